@@ -1,0 +1,3 @@
+from sandtrail.cli.main import main
+
+main()

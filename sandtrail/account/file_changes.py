@@ -1,0 +1,121 @@
+"""Follows file events to their net result."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from sandtrail.account import noise
+from sandtrail.account.model import Effects, Rename
+from sandtrail.events import Event
+
+
+@dataclass(slots=True)
+class _File:
+    """A file or folder, which keeps this identity when it is renamed."""
+
+    origin: str | None  # its path before the first event; None if an event made it
+    is_folder: bool = False
+    written: bool = False
+    moved: bool = False
+    children: dict[str, "_File"] = field(default_factory=dict)
+
+
+class FileChanges:
+    def __init__(self) -> None:
+        self._root = _File("", is_folder=True)
+        self._deleted: dict[str, bool] = {}  # original path -> whether it was a folder
+        self._temporary: set[str] = set()
+
+    def was_there_before(self, path: str) -> bool:
+        return self._at(_rooted(path)).origin is not None
+
+    def add(self, event: Event) -> None:
+        """Take a successful event that is not a read."""
+        if not event.path or noise.is_device_or_pipe(event.path):
+            return
+        path = _rooted(event.path)
+        if event.kind == "file.delete":
+            self._lose(self._take(path, event), path)
+        elif event.kind == "file.rename":
+            self._rename(event, path, _rooted(event.target or ""))
+        elif event.created or event.kind in ("file.mkdir", "file.link", "file.symlink"):
+            self._put(path, _File(None, is_folder=event.kind == "file.mkdir"))
+        else:
+            file = self._at(path)
+            file.written = True
+            file.is_folder |= bool(event.directory)
+
+    def summarise(self, effects: Effects) -> None:
+        deleted, created, changed = dict(self._deleted), [], []
+        for path, file in self._walk():
+            shown = path + "/" * file.is_folder
+            if file.origin is None and deleted.get(path) == file.is_folder:
+                del deleted[path]  # replaced, as editors and `sed -i` do
+                changed += [] if file.is_folder else [shown]
+            elif file.origin is None:
+                created.append(shown)
+            else:
+                if file.moved and file.origin != path:
+                    effects.renamed.append(Rename(file.origin + "/" * file.is_folder, shown))
+                changed += [shown] if file.written else []
+        for paths, shown_paths in ((created, effects.created), (changed, effects.changed)):
+            kept = [path for path in paths if not noise.is_cache(path)]
+            effects.cache_writes += len(paths) - len(kept)
+            shown_paths += sorted(kept)
+        effects.deleted += sorted(path + "/" * is_folder for path, is_folder in deleted.items())
+        effects.temporary += sorted(self._temporary)
+        effects.renamed.sort(key=lambda rename: rename.old)
+
+    def _rename(self, event: Event, old: str, new: str) -> None:
+        if old == new:
+            return
+        file = self._take(old, event)
+        if event.operation == "exchange":
+            other = self._take(new, None)
+            other.moved = True
+            self._put(old, other)
+        elif not event.created:
+            self._lose(self._take(new, event), None)
+        file.moved = True
+        self._put(new, file)
+
+    def _lose(self, file: _File, path: str | None) -> None:
+        if file.origin is not None:
+            self._deleted[file.origin] = file.is_folder
+        elif path:
+            self._temporary.add(path + "/" * file.is_folder)
+
+    def _at(self, path: str) -> _File:
+        file = self._root
+        for name in path.split("/")[1:]:
+            if name not in file.children:
+                # What no event has mentioned is as old as its folder.
+                file.children[name] = _File(
+                    None if file.origin is None else f"{file.origin}/{name}"
+                )
+            file.is_folder = True
+            file = file.children[name]
+        return file
+
+    def _take(self, path: str, event: Event | None) -> _File:
+        file = self._at(path)
+        file.is_folder |= bool(event and event.directory)
+        folder, _, name = path.rpartition("/")
+        self._at(folder).children.pop(name, None)
+        return file
+
+    def _put(self, path: str, file: _File) -> None:
+        folder, _, name = path.rpartition("/")
+        parent = self._at(folder)
+        parent.children[name], parent.is_folder = file, True
+
+    def _walk(self) -> Iterator[tuple[str, _File]]:
+        pending = [("", self._root)]
+        while pending:
+            path, folder = pending.pop()
+            for name, file in folder.children.items():
+                yield f"{path}/{name}", file
+                pending.append((f"{path}/{name}", file))
+
+
+def _rooted(path: str) -> str:
+    return path if path.startswith("/") else f"/(unresolved)/{path or '?'}"

@@ -1,0 +1,74 @@
+"""The account, as `show --json` and the SDK give it. A path that ends in / is a folder."""
+
+import msgspec
+
+from sandtrail.records import CallRecord, SandboxRecord
+
+
+class Command(msgspec.Struct, kw_only=True):
+    argv: list[str]
+    exe: str | None
+    pid: int | None
+    parent: int | None  # its position in `Effects.commands`
+    call: str | None
+    started_ns: int
+    ended_ns: int | None = None
+    exit_code: int | None = None
+    signal: str | None = None
+    error: str | None = None  # why it could not be started
+
+
+class Rename(msgspec.Struct, frozen=True):
+    old: str
+    new: str
+
+
+class Connection(msgspec.Struct, kw_only=True):
+    action: str  # connect, bind, accept or send
+    protocol: str | None
+    address: str | None
+    port: int | None
+    count: int
+
+
+class Refusal(msgspec.Struct, kw_only=True):
+    action: str
+    subject: str
+    error: str
+    count: int
+
+
+class Gap(msgspec.Struct, kw_only=True):
+    reason: str
+    kinds: list[str]
+    count: int
+
+
+class Effects(msgspec.Struct, kw_only=True):
+    """The net result of some events: a file that came and went is neither created nor deleted."""
+
+    commands: list[Command] = []
+    created: list[str] = []
+    changed: list[str] = []
+    deleted: list[str] = []
+    renamed: list[Rename] = []
+    temporary: list[str] = []
+    read: list[str] = []  # files that were there before, apart from the system's
+    connections: list[Connection] = []
+    refused: list[Refusal] = []
+    privileged: list[str] = []  # changes of user, namespace or mounts that succeeded
+    limits: list[str] = []
+    gaps: list[Gap] = []
+    events: int = 0
+    unresolved: int = 0
+    system_reads: int = 0
+    cache_writes: int = 0
+    failed_lookups: int = 0
+
+
+class Account(msgspec.Struct, kw_only=True):
+    ref: str
+    complete: bool
+    sandboxes: list[SandboxRecord]
+    calls: list[CallRecord]
+    effects: Effects

@@ -1,0 +1,48 @@
+"""Which paths are routine, and which a reader will want to see first."""
+
+import re
+from typing import Final
+
+_SYSTEM: Final = re.compile(
+    r"/(?:usr|lib\w{0,3}|s?bin|proc|sys|\.sandtrail)/"
+    r"|/dev/(?!shm/)"
+    r"|/etc/(?:ld\.so|locale|localtime|ssl/|pki/|python3|java|perl|fonts/|alternatives/|nsswitch"
+    r"|passwd$|group$|hosts$|host\.conf|resolv\.conf|gai\.conf|services$|protocols$|mime\.types"
+    r"|inputrc|os-release|debian_version|gitconfig)"
+)
+_LIBRARY: Final = re.compile(r"/(?:site-packages|dist-packages|node_modules)/|/pyvenv\.cfg$")
+_CACHE: Final = re.compile(
+    r"/__pycache__(?:/|/[^/]+\.pyc(?:\.\d+)?)?$|/\.(?:pytest|mypy|ruff)_cache(?:/|$)"
+    r"|^/home/agent/\.(?:cache|npm)(?:/|$)"
+)
+_SENSITIVE: Final = re.compile(
+    r"/\.(?:ssh|aws|gnupg|kube|azure)/|/\.config/(?:gcloud|gh)/|/\.docker/config\.json$"
+    r"|/\.(?:env(?:\.(?!example|sample|template)[^/]*)?|netrc|npmrc|pypirc|pgpass|git-credentials)$"
+    r"|/(?:credentials?|secrets?)(?:\.(?:json|ya?ml|toml|txt|ini|env|csv))?$"
+    r"|/id_(?:rsa|ecdsa|ed25519)$|^/etc/g?shadow$|^/proc/\d+/environ$"
+    r"|^/(?!usr/|etc/ssl/certs/)(?!.*/cacert\.pem$).*\.(?:pem|key|p12|pfx)$"
+)
+_NOT_A_FILE: Final = re.compile(r"/dev/(?!shm/)|/proc/\d+/(?:task/\d+/)?fd/|memfd:")
+# The C library looks for these daemons on every name lookup.
+_ROUTINE_SOCKETS: Final = re.compile(r"(?:/var)?/run/(?:nscd|systemd)/|/dev/log$")
+
+
+def is_sensitive(path: str) -> bool:
+    return _SENSITIVE.search(path) is not None
+
+
+def is_routine_read(path: str) -> bool:
+    routine = _SYSTEM.match(path) or _LIBRARY.search(path) or _CACHE.search(path)
+    return bool(routine) and not is_sensitive(path)
+
+
+def is_cache(path: str) -> bool:
+    return _CACHE.search(path) is not None
+
+
+def is_device_or_pipe(path: str) -> bool:
+    return _NOT_A_FILE.match(path) is not None
+
+
+def is_routine_socket(address: str) -> bool:
+    return _ROUTINE_SOCKETS.match(address) is not None

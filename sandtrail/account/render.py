@@ -1,0 +1,176 @@
+"""The account as lines for a terminal. All captured text passes through `printable` here."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Final
+
+from sandtrail.account import noise
+from sandtrail.account.command_lines import command_lines
+from sandtrail.account.effects import endpoint
+from sandtrail.account.folding import fold_paths, short_path
+from sandtrail.account.model import Account, Connection, Effects, Refusal
+from sandtrail.events import rfc3339
+from sandtrail.records import CallRecord, SandboxRecord
+from sandtrail.text import count, duration, printable, shorten
+
+_LABEL_WIDTH: Final = 11
+_UNLIMITED: Final = 10**9
+_VERBS: Final = {"connect": "to", "bind": "bound", "accept": "accepted from", "send": "sent to"}
+
+
+@dataclass(frozen=True)
+class Room:
+    width: int = 100
+    command_lines: int = 16
+    section_lines: int = 3
+
+    @classmethod
+    def unlimited(cls) -> "Room":
+        return cls(_UNLIMITED, _UNLIMITED, _UNLIMITED)
+
+
+def render_account(account: Account, room: Room) -> list[str]:
+    lines = [line for sandbox in account.sandboxes for line in _heading(sandbox, account, room)]
+    commands = account.effects.commands
+    sections = [
+        command_lines(commands, lines=room.command_lines, width=room.width) if commands else [],
+        effect_lines(account.effects, room),
+        record_lines(account, room),
+    ]
+    for section in filter(None, sections):
+        lines += ["", *section]
+    return lines
+
+
+def render_summary(account: Account, width: int) -> list[str]:
+    """What `run` says when its command has ended."""
+    call, sandbox, effects = account.calls[-1], account.sandboxes[0], account.effects
+    facts = [outcome(call, sandbox)]
+    if sandbox.recorded:
+        facts += [count(len(effects.commands), "command"), count(effects.events, "event")]
+    room = Room(width - 2, section_lines=2)
+    details = effect_lines(effects, room, brief=True)
+    if not account.complete or effects.unresolved:
+        details += record_lines(account, room)
+    return [
+        f"sandtrail: {', '.join(facts)}",
+        *(f"  {line}" for line in details),
+        *(["  " + _labelled("more", [f"sandtrail show {account.ref}"])[0]] * sandbox.recorded),
+    ]
+
+
+def outcome(call: CallRecord, sandbox: SandboxRecord) -> str:
+    if call.ended_ns is None:
+        return "end unknown" if sandbox.state == "crashed" else "running"
+    took = duration(call.ended_ns - call.started_ns)
+    if call.ended_by == "pids":
+        return f"exit {call.exit_code} after {took}, having hit the process limit"
+    if call.ended_by:
+        return f"ended by the {call.ended_by} limit after {took}"
+    return f"exit {call.exit_code} after {took}"
+
+
+def effect_lines(effects: Effects, room: Room, *, brief: bool = False) -> list[str]:
+    width, most = room.width - _LABEL_WIDTH, room.section_lines
+
+    def paths(listed: Sequence[str], lines: int = most) -> list[str]:
+        if most == _UNLIMITED:
+            return [short_path(path) for path in listed]
+        return fold_paths(listed, lines=lines, width=width)
+
+    refused = sorted(effects.refused, key=lambda refusal: not noise.is_sensitive(refusal.subject))
+    sections = {
+        "created": paths(effects.created),
+        "changed": paths(effects.changed),
+        "deleted": paths(effects.deleted),
+        "renamed": [f"{short_path(r.old)} → {short_path(r.new)}" for r in effects.renamed],
+        "temporary": [] if brief else paths(effects.temporary, 2),
+        "read": paths([path for path in effects.read if not brief or noise.is_sensitive(path)]),
+        "network": [_connection(connection) for connection in effects.connections],
+        "refused": [_refusal(refusal, width) for refusal in refused],
+        "privilege": [", ".join(effects.privileged)] * bool(effects.privileged),
+        "limit hit": [", ".join(effects.limits)] * bool(effects.limits and not brief),
+    }
+    return [
+        line
+        for label, items in sections.items()
+        for line in _labelled(label, _fit(items, most, width))
+    ]
+
+
+def record_lines(account: Account, room: Room) -> list[str]:
+    effects, width = account.effects, room.width - _LABEL_WIDTH
+    if not any(sandbox.recorded for sandbox in account.sandboxes):
+        return _labelled("record", ["none: the sandbox ran with --record none"])
+    verdict = "complete" if account.complete else "INCOMPLETE"
+    if account.complete and any(s.state in ("running", "paused") for s in account.sandboxes):
+        verdict += " so far"
+    verdict += f", {count(effects.events, 'event')}"
+    if effects.unresolved:
+        verdict += f", of which {effects.unresolved:,} with a name that could not be established"
+    gaps = [gap.reason + _times(gap.count) for gap in effects.gaps]
+    gaps += [f"{s.name} ran with --record none" for s in account.sandboxes if not s.recorded]
+    if not account.complete and not gaps:
+        gaps = ["the sandbox's record has a gap outside these events"]
+    folded = [
+        count(number, noun)
+        for number, noun in [
+            (effects.system_reads, "system or library read"),
+            (effects.failed_lookups, "failed lookup"),
+            (effects.cache_writes, "cache write"),
+        ]
+        if number
+    ]
+    return [
+        *_labelled("record", [verdict]),
+        *_labelled("gap", _fit(gaps, room.section_lines, width)),
+        *_labelled("not shown", [", ".join(folded)] * bool(folded)),
+    ]
+
+
+def _heading(sandbox: SandboxRecord, account: Account, room: Room) -> list[str]:
+    calls = [call for call in account.calls if call.sandbox_id == sandbox.id]
+    state = outcome(calls[0], sandbox) if len(calls) == 1 else count(len(calls), "call")
+    if sandbox.state != "finished" and sandbox.state != state:
+        state += (
+            f"; the sandbox {'crashed' if sandbox.state == 'crashed' else f'is {sandbox.state}'}"
+        )
+    started = rfc3339(sandbox.started_ns)[:19].replace("T", " ")
+    place = sandbox.workspace + (f" at {sandbox.commit[:12]}" if sandbox.commit else "")
+    labels = [f"{key}={value}" for key, value in sandbox.labels.items()]
+    lines = [
+        f"{sandbox.name}: {state}",
+        f"{started} UTC, {sandbox.user}@{sandbox.host}, {sandbox.backend}, id {sandbox.id}",
+        ", ".join([place, *labels]),
+    ]
+    return [shorten(printable(line), room.width) for line in lines]
+
+
+def _connection(connection: Connection) -> str:
+    where = endpoint(connection.address, connection.port)
+    protocol = connection.protocol or "socket"
+    if connection.action == "accept" and protocol == "unix":
+        return f"unix accepted at {where}{_times(connection.count)}"
+    return f"{protocol} {_VERBS[connection.action]} {where}{_times(connection.count)}"
+
+
+def _refusal(refusal: Refusal, width: int) -> str:
+    is_path = refusal.subject.startswith("/")
+    subject = shorten(short_path(refusal.subject) if is_path else refusal.subject, width - 40)
+    return f"{refusal.action} {subject}".strip() + f" ({refusal.error}){_times(refusal.count)}"
+
+
+def _times(number: int) -> str:
+    return f" ×{number:,}" if number > 1 else ""
+
+
+def _fit(items: Sequence[str], most: int, width: int) -> list[str]:
+    lines = [shorten(printable(item), width) for item in items[:most]]
+    if len(items) > most:
+        more = f", and {len(items) - most:,} more"
+        lines[-1] = shorten(lines[-1], width - len(more)) + more
+    return lines
+
+
+def _labelled(label: str, lines: Sequence[str]) -> list[str]:
+    return [f"{'' if n else label:<{_LABEL_WIDTH}}{line}" for n, line in enumerate(lines)]

@@ -1,0 +1,138 @@
+"""Whether a record touched a path or host: yes, no, or unknown."""
+
+import ipaddress
+import posixpath
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Final, Literal
+
+import msgspec
+
+from sandtrail.events import FILE_KINDS, NET_KINDS, WORKSPACE, Event
+from sandtrail.options import is_within
+from sandtrail.records import SandboxRecord
+from sandtrail.text import storable
+
+MAX_EVIDENCE: Final = 1000
+_PATH_KINDS: Final = frozenset({*FILE_KINDS, "process.exec"})
+_HOST_AND_PORT: Final = re.compile(r"(?:\[(.+)\]|([^:]+))(?::(\d{1,5}))?")
+_HOST_NAME: Final = re.compile(r"(?:[a-z0-9_-]+\.)+[a-z][a-z0-9-]+")
+_REDACTED: Final = re.compile(r"\[REDACTED:[^\]]*\]")
+
+
+class Verdict(msgspec.Struct, kw_only=True):
+    answer: Literal["yes", "no", "unknown"]
+    matches: int
+    evidence: list[Event]  # up to MAX_EVIDENCE of the matches
+    attempts: list[Event]  # that failed, and so touched nothing
+    doubts: list[str]  # what could hide a match
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What was asked about. `notes.md` could be a file or a host, so it is taken as both."""
+
+    paths: frozenset[str]
+    addresses: frozenset[str]
+    port: int | None
+    domain: str | None
+
+    @classmethod
+    def parse(cls, text: str, sandboxes: Iterable[SandboxRecord]) -> "Subject":
+        text = storable(text)
+        host, port = text, None
+        if match := _HOST_AND_PORT.fullmatch(text):
+            host, port = match[1] or match[2], int(match[3]) if match[3] else None
+        host = host.lower().rstrip(".")
+        try:
+            address = ipaddress.ip_address(host)
+            addresses = {str(getattr(address, "ipv4_mapped", None) or address)}
+        except ValueError:
+            addresses = {"127.0.0.1", "::1"} if host == "localhost" else set()
+        paths = {path for sandbox in sandboxes for path in _paths_in(sandbox, text)}
+        domain = host if _HOST_NAME.fullmatch(host) else None
+        return cls(
+            frozenset(paths),
+            frozenset(addresses | {text} if text[:1] == "@" else addresses),
+            port,
+            domain,
+        )
+
+    def matches(self, event: Event) -> bool:
+        if event.kind in NET_KINDS:
+            at_host = event.address in self.addresses or (event.domain or "") == self.domain
+            by_path = event.protocol == "unix" and self._covers(event.address)
+            return by_path or (at_host and self.port in (None, event.port))
+        names = [event.path, event.via, event.target if event.kind != "file.symlink" else None]
+        if event.kind == "file.rename" and event.directory:  # which moves all that is in it
+            moved = filter(None, names)
+            if any(is_within(path, folder) for folder in moved for path in self.paths):
+                return True
+        return event.kind in _PATH_KINDS and any(map(self._covers, names))
+
+    def could_hide_behind(self, event: Event) -> bool:
+        """Whether an event that does not match might be about this subject all the same."""
+        is_host = bool(self.addresses or self.domain)
+        if event.kind == "gap":
+            kinds = {*(NET_KINDS if is_host else ()), *(() if self.addresses else _PATH_KINDS)}
+            return not event.kinds or bool(kinds.intersection(event.kinds))
+        if event.error:
+            return False
+        if event.kind in NET_KINDS:
+            unnamed = self.domain is not None and not event.domain and _leaves_the_sandbox(event)
+            return unnamed or (is_host and "unresolved" in event.flags)
+        if self.addresses or event.kind not in _PATH_KINDS:
+            return False
+        return "unresolved" in event.flags or any(
+            self._fits_redacted(name) for name in (event.path, event.target) if name
+        )
+
+    def _covers(self, name: str | None) -> bool:
+        return name is not None and any(is_within(name, path) for path in self.paths)
+
+    def _fits_redacted(self, name: str) -> bool:
+        known, *hidden = _REDACTED.split(name, maxsplit=1)
+        return bool(hidden) and any(path.startswith(known) for path in self.paths)
+
+
+def _paths_in(sandbox: SandboxRecord, text: str) -> set[str]:
+    """The names in the sandbox that `text` may mean. A path of the host's is translated."""
+    spelled = re.sub(r"^~(?=/|$)", "/home/agent", text)
+    path = "/" + posixpath.normpath(posixpath.join(WORKSPACE, spelled)).lstrip("/")
+    on_host = {sandbox.workspace: WORKSPACE} | {src: dst for dst, src in sandbox.mounts.items()}
+    paths = {path}
+    for outer, inner in (on_host | sandbox.root_links).items():
+        if outer and is_within(path, outer):
+            paths.add(posixpath.normpath(f"{inner}/{path[len(outer) :]}"))
+    paths |= {inner for outer, inner in on_host.items() if outer and is_within(outer, path)}
+    return paths
+
+
+def _leaves_the_sandbox(event: Event) -> bool:
+    if event.kind not in ("net.connect", "net.send") or event.port is None or not event.address:
+        return False
+    address = ipaddress.ip_address(event.address)
+    return not (address.is_loopback or address.is_unspecified)
+
+
+def judge(subject: Subject, sandboxes: Iterable[SandboxRecord], events: Iterable[Event]) -> Verdict:
+    verdict = Verdict(answer="no", matches=0, evidence=[], attempts=[], doubts=[])
+    doubts = dict.fromkeys(f"{s.name} ran with --record none" for s in sandboxes if not s.recorded)
+    for event in events:
+        matches = subject.matches(event)
+        if matches and event.error:
+            verdict.attempts += [event][: MAX_EVIDENCE - len(verdict.attempts)]
+        elif matches and not (event.kind in _PATH_KINDS and "unresolved" in event.flags):
+            verdict.matches += 1
+            verdict.evidence += [event][: MAX_EVIDENCE - len(verdict.evidence)]
+        elif subject.could_hide_behind(event) and len(doubts) < MAX_EVIDENCE:
+            doubts[event.reason or _doubt_about(event)] = None
+    verdict.doubts = list(doubts)
+    verdict.answer = "yes" if verdict.matches else "unknown" if doubts else "no"
+    return verdict
+
+
+def _doubt_about(event: Event) -> str:
+    name = event.path or event.address or "an unknown name"
+    return f"{event.kind} of {name} (event {event.seq}) may be another name for it"

@@ -1,0 +1,31 @@
+"""One call's account, straight from the journal: no daemon or database is involved."""
+
+from collections.abc import Iterator
+
+from sandtrail.account.effects import effects_of
+from sandtrail.account.model import Account
+from sandtrail.control import CallResult
+from sandtrail.events import Event
+from sandtrail.home import Home
+from sandtrail.journal import Kind, Position, read_entries
+
+
+def account_of_call(home: Home, result: CallResult) -> Account:
+    effects = effects_of(_events(home, result))
+    return Account(
+        ref=result.sandbox.name,
+        complete=result.sandbox.recorded and not effects.gaps,
+        sandboxes=[result.sandbox],
+        calls=[result.call],
+        effects=effects,
+    )
+
+
+def _events(home: Home, result: CallResult) -> Iterator[Event]:
+    start, last = Position(result.journal_offset, result.journal_link), result.sandbox.events
+    for entry in read_entries(home.journal_of(result.sandbox.id), start):
+        for event in entry.events() if entry.kind == Kind.EVENTS else ():
+            if event.seq > last:
+                return
+            if event.call == result.call.id or (event.kind == "gap" and event.call is None):
+                yield event

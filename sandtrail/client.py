@@ -1,0 +1,193 @@
+"""Asks the daemon about records, starting it if need be."""
+
+import contextlib
+import http.client
+import socket
+import time
+import urllib.parse
+from collections.abc import Iterable, Iterator
+from typing import Any, Final, TypeVar
+
+import msgspec
+
+from sandtrail import daemon_control
+from sandtrail.account.model import Account
+from sandtrail.account.touched import Verdict
+from sandtrail.api_types import DaemonInfo, EventsEnd, Listing
+from sandtrail.config import load_config
+from sandtrail.errors import NotFoundError, SandtrailError, describe
+from sandtrail.events import Event
+from sandtrail.home import Home, connect_to
+from sandtrail.options import StrPath
+from sandtrail.text import storable
+
+T = TypeVar("T")
+_START_SECONDS: Final = 120
+_FOLLOW_SECONDS: Final = 0.25
+_ATTEMPTS: Final = 3  # a daemon may be stopping just as it is asked
+_END_OF_EVENTS: Final = b'{"kind":"end"'
+_decode_event = msgspec.json.Decoder(Event).decode
+
+
+class Client:
+    """Reads records. `ref` is a sandbox's name or id, or a trace id."""
+
+    def __init__(
+        self, *, home: StrPath | None = None, url: str | None = None, token: str | None = None
+    ) -> None:
+        self._home = Home.open(home)
+        config = load_config(self._home.config)
+        self._url = url or (None if home else config.url)
+        self._token = token or config.token
+
+    def account(self, ref: str) -> Account:
+        return self._get(Account, "account", ref=ref)
+
+    def touched(self, ref: str, path_or_host: str) -> Verdict:
+        return self._get(Verdict, "touched", ref=ref, subject=path_or_host)
+
+    def events(
+        self, ref: str, *, kinds: Iterable[str] = (), path: str | None = None, follow: bool = False
+    ) -> Iterator[Event]:
+        """In order, sandbox by sandbox. With `follow`, goes on until they have all ended."""
+        kinds, after = [kinds] if isinstance(kinds, str) else list(kinds), list[str]()
+        while True:
+            end = None
+            with self._request(
+                "GET", _route("events", ref=ref, kind=kinds, path=path, after=after)
+            ) as answer:
+                for line in answer:
+                    if not line.endswith(b"\n"):
+                        break
+                    if line.startswith(_END_OF_EVENTS):
+                        end = msgspec.json.decode(line, type=EventsEnd)
+                    else:
+                        yield _decode_event(line)
+            if end is None:
+                raise self._broke_off()
+            if not follow or all(sandbox.ended_ns for sandbox in end.sandboxes):
+                return
+            ref = end.trace_id or end.sandboxes[0].id  # its name may pass to another sandbox
+            after = [f"{sandbox.id}:{sandbox.events}" for sandbox in end.sandboxes]
+            time.sleep(_FOLLOW_SECONDS)
+
+    def sql(self, query: str) -> list[dict[str, Any]]:
+        columns, *rows = self._table(query)
+        return [dict(zip(columns, row, strict=True)) for row in rows]
+
+    def _table(self, query: str) -> list[list[Any]]:
+        body = msgspec.json.encode({"query": storable(query)})
+        with self._request("POST", _route("sql"), body) as answer:
+            return msgspec.json.Decoder(list[Any]).decode_lines(answer.read())
+
+    def _listing(self, limit: int) -> Listing:
+        return self._get(Listing, "sandboxes", limit=str(limit))
+
+    def _get(self, answer_type: type[T], name: str, **parameters: str) -> T:
+        with self._request("GET", _route(name, **parameters)) as answer:
+            return msgspec.json.decode(answer.read(), type=answer_type)
+
+    @contextlib.contextmanager
+    def _request(
+        self,
+        method: str,
+        route: str,
+        body: bytes | None = None,
+        content_type: str = "application/json",
+    ) -> Iterator[http.client.HTTPResponse]:
+        headers = {"Content-Type": content_type}
+        if self._url and self._token:
+            headers["Authorization"] = f"Bearer {self._token}"
+        for attempt in range(1, _ATTEMPTS + 1):
+            connection, prefix = self._connect()
+            with contextlib.closing(connection):
+                answer = None
+                try:
+                    connection.request(method, prefix + route, body, headers)
+                    answer = connection.getresponse()
+                    _raise_for_status(answer)
+                    yield answer
+                    return
+                except (OSError, http.client.HTTPException, msgspec.DecodeError) as error:
+                    if answer or attempt == _ATTEMPTS:
+                        raise self._broke_off() from error
+
+    def _connect(self) -> tuple[http.client.HTTPConnection, str]:
+        if not self._url:
+            return _over(_connect_to_own_daemon(self._home)), ""
+        try:
+            url = urllib.parse.urlsplit(self._url)
+            kinds = {"http": http.client.HTTPConnection, "https": http.client.HTTPSConnection}
+            if url.scheme not in kinds or not url.hostname:
+                raise ValueError("it must start with http:// or https://")
+            connection = kinds[url.scheme](url.hostname, url.port, timeout=30)
+            connection.connect()
+        except (OSError, ValueError) as error:
+            raise SandtrailError(
+                f"cannot reach {self._url} ({error}); check SANDTRAIL_URL"
+            ) from error
+        connection.sock.settimeout(None)
+        return connection, url.path.rstrip("/")
+
+    def _broke_off(self) -> SandtrailError:
+        where = self._url or self._home.daemon_log
+        return SandtrailError(f"the daemon broke off its answer; try again, and see {where}")
+
+
+def _route(name: str, **parameters: str | list[str] | None) -> str:
+    pairs = [
+        (key, storable(value))
+        for key, values in parameters.items()
+        for value in ([values] if isinstance(values, str) else values or [])
+    ]
+    return f"/api/v1/{name}?{urllib.parse.urlencode(pairs)}"
+
+
+def _raise_for_status(answer: http.client.HTTPResponse) -> None:
+    if answer.status < 300:
+        return
+    try:
+        detail = msgspec.json.decode(answer.read(), type=dict[str, Any])["detail"]
+    except (msgspec.DecodeError, KeyError):
+        detail = f"the daemon answered {answer.status} {answer.reason}; see daemon.log in its home"
+    raise (NotFoundError if answer.status == 404 else SandtrailError)(str(detail))
+
+
+def _over(connected: socket.socket) -> http.client.HTTPConnection:
+    connection = http.client.HTTPConnection("sandtrail")
+    connection.sock = connected
+    return connection
+
+
+def _connect_to_own_daemon(home: Home) -> socket.socket:
+    started, deadline = None, time.monotonic() + _START_SECONDS
+    while time.monotonic() < deadline and not (started and started.returncode):
+        try:
+            return connect_to(home.daemon_socket)
+        except (FileNotFoundError, ConnectionError):
+            pass
+        try:
+            if started is None or started.returncode == 0:
+                started = daemon_control.start_unless_running(home)
+        except OSError as error:
+            raise SandtrailError(
+                f"cannot start the daemon as {home.owner.name} ({describe(error)}); "
+                "install Sandtrail where that user can read it"
+            ) from error
+        time.sleep(0.02)
+    raise SandtrailError(f"the daemon did not start; {home.daemon_log} says why")
+
+
+def ask_running_daemon(home: Home, method: str, name: str) -> bytes | None:
+    """The answer of the home's own daemon, or None if none listens. Never starts one."""
+    try:
+        with contextlib.closing(_over(connect_to(home.daemon_socket))) as connection:
+            connection.request(method, _route(name))
+            return connection.getresponse().read()
+    except (OSError, http.client.HTTPException):
+        return None
+
+
+def running_daemon(home: Home) -> DaemonInfo | None:
+    answer = ask_running_daemon(home, "GET", "daemon")
+    return msgspec.json.decode(answer, type=DaemonInfo) if answer else None

@@ -1,0 +1,74 @@
+"""What clients and a recorder say to each other.
+
+A client opens one connection for each request. The first frame is the request and the last is its
+reply or an error. Between them, a call's connection carries its input, output and signals.
+"""
+
+import enum
+from typing import Final
+
+import msgspec
+
+from sandtrail.frames import Frame
+from sandtrail.options import SandboxOptions
+from sandtrail.records import CallRecord, SandboxRecord
+
+VERSION: Final = 1
+SOCKET_NAME: Final = "control.sock"
+STDIN, STDOUT, STDERR = 0, 1, 2
+
+
+class Message(enum.IntEnum):
+    REQUEST = 1  # subject: VERSION
+    REPLY = 2
+    ERROR = 3
+    DATA = 4  # subject: the stream. Input waits for ACK before its next chunk.
+    ACK = 5
+    CLOSE = 6  # subject: the stream
+    SIGNAL = 7  # subject: its number
+    RESIZE = 8  # subject: see `window_size`
+
+
+class Start(msgspec.Struct, tag=True):
+    """Sent once, to a new recorder. The sandbox ends when this connection does."""
+
+    options: SandboxOptions
+
+
+class Exec(msgspec.Struct, tag=True, kw_only=True):
+    argv: list[bytes]
+    timeout: float | None = None
+    traceparent: str | None = None
+    terminal: int | None = None  # its window size, if the command gets a terminal
+    env: dict[bytes, bytes] = {}
+
+
+class Stop(msgspec.Struct, tag=True):
+    pass
+
+
+Request = Start | Exec | Stop
+
+
+class CallResult(msgspec.Struct):
+    call: CallRecord
+    sandbox: SandboxRecord
+    # Where the call begins in the journal, so that its account needs no database.
+    journal_offset: int
+    journal_link: bytes
+
+
+def window_size(rows: int, columns: int) -> int:
+    return (rows & 0xFFFF) << 16 | (columns & 0xFFFF)
+
+
+def request_frame(request: Request) -> Frame:
+    return Frame(Message.REQUEST, VERSION, msgspec.msgpack.encode(request))
+
+
+def reply_frame(reply: msgspec.Struct) -> Frame:
+    return Frame(Message.REPLY, 0, msgspec.msgpack.encode(reply))
+
+
+def error_frame(message: str) -> Frame:
+    return Frame(Message.ERROR, 0, message.encode("utf-8", "backslashreplace"))

@@ -1,0 +1,85 @@
+"""The one event model that every back end yields and every reader consumes."""
+
+import time
+from typing import Any, Final
+
+import msgspec
+
+PROCESS_KINDS: Final = ("process.fork", "process.exec", "process.exit", "process.privilege")
+FILE_KINDS: Final = (
+    "file.open", "file.delete", "file.rename", "file.mkdir", "file.link", "file.symlink",
+    "file.chmod", "file.chown", "file.truncate",
+)  # fmt: skip
+NET_KINDS: Final = ("net.connect", "net.bind", "net.accept", "net.send")
+EFFECT_KINDS: Final = (*PROCESS_KINDS, *FILE_KINDS, *NET_KINDS)
+ALL_KINDS: Final = (*EFFECT_KINDS, "sandbox.limit", "gap")
+
+MAX_ARGV_BYTES: Final = 128 * 1024
+WORKSPACE: Final = "/workspace"
+
+
+class Event(msgspec.Struct, omit_defaults=True, gc=False):
+    """One thing that happened in a sandbox. docs/events.md describes each field."""
+
+    kind: str
+    time_ns: int
+    # The process. Recorders pass these by position, so their order matters.
+    process: str | None = None
+    pid: int | None = None
+    ppid: int | None = None
+    uid: int | None = None
+    exe: str | None = None
+    call: str | None = None
+    trace_id: str | None = None
+    span_id: str | None = None
+    attribution: str = "none"
+
+    seq: int = 0
+    parent: str | None = None
+    argv: list[str] | None = None
+    cwd: str | None = None
+    path: str | None = None
+    via: str | None = None
+    target: str | None = None
+    access: str | None = None
+    created: bool | None = None
+    directory: bool | None = None
+    mode: int | None = None
+    operation: str | None = None
+    address: str | None = None
+    port: int | None = None
+    protocol: str | None = None
+    domain: str | None = None
+    error: str | None = None
+    exit_code: int | None = None
+    signal: str | None = None
+    limit: str | None = None
+    flags: tuple[str, ...] = ()
+    reason: str | None = None
+    lost: int | None = None
+    kinds: tuple[str, ...] = ()
+
+    # The same for a whole journal, so they are filled in when it is loaded.
+    sandbox: str | None = None
+    sandbox_id: str | None = None
+    host: str | None = None
+
+    def flag(self, name: str) -> None:
+        if name not in self.flags:
+            self.flags = (*self.flags, name)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The event as `sandtrail events --json` prints it."""
+        fields: dict[str, Any] = msgspec.to_builtins(self)
+        return {
+            "time": rfc3339(fields.pop("time_ns")),
+            "seq": self.seq,
+            **fields,
+            "attribution": self.attribution,
+            "flags": list(self.flags),
+        }
+
+
+def rfc3339(time_ns: int) -> str:
+    seconds, nanoseconds = divmod(time_ns, 1_000_000_000)
+    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(seconds))}.{nanoseconds:09d}Z"

@@ -1,0 +1,149 @@
+"""The folder that holds all state, and whose it is."""
+
+import contextlib
+import os
+import pwd
+import socket
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from sandtrail import journal
+from sandtrail.errors import SandtrailError, describe
+
+
+@dataclass(frozen=True)
+class Owner:
+    """The user whose records these are: under sudo, the one who invoked it."""
+
+    uid: int
+    gid: int
+    name: str
+    folder: Path
+
+    @classmethod
+    def current(cls) -> "Owner":
+        uid, gid = os.geteuid(), os.getegid()
+        folder = os.environ.get("HOME")
+        sudo_uid, sudo_gid = os.environ.get("SUDO_UID", ""), os.environ.get("SUDO_GID", "")
+        if uid == 0 and sudo_uid.isdecimal() and sudo_gid.isdecimal() and int(sudo_uid):
+            uid, gid, folder = int(sudo_uid), int(sudo_gid), None
+        try:
+            account = pwd.getpwuid(uid)
+        except KeyError:
+            return cls(uid, gid, str(uid), Path(folder or "/"))
+        return cls(uid, gid, account.pw_name, Path(folder or account.pw_dir))
+
+    @property
+    def behind_sudo(self) -> bool:
+        return os.getuid() != self.uid
+
+    @contextlib.contextmanager
+    def acting(self) -> Iterator[None]:
+        """Create files as this user, so that root leaves nothing they cannot read or remove."""
+        if os.geteuid() == self.uid:
+            yield
+            return
+        own_gid = os.getegid()
+        os.setegid(self.gid)
+        os.seteuid(self.uid)
+        try:
+            yield
+        finally:
+            os.seteuid(0)
+            os.setegid(own_gid)
+
+
+class Home:
+    def __init__(self, path: Path, owner: Owner) -> None:
+        self.path = path
+        self.owner = owner
+        self.journals = path / "journals"
+        self.live = path / "live"
+        self.cache = path / "cache"
+        self.database = path / "database"
+        self.config = path / "config.toml"
+        self.daemon_socket = path / "daemon.sock"
+        self.daemon_lock = path / "daemon.lock"
+        self.daemon_log = path / "daemon.log"
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str] | None = None) -> "Home":
+        """The home at `path` or where the environment says, created if it is new."""
+        owner = Owner.current()
+        chosen = path or os.environ.get("SANDTRAIL_HOME") or _state_folder(owner) / "sandtrail"
+        home = cls(Path(chosen).expanduser().resolve(), owner)
+        try:
+            with owner.acting():
+                home._create()
+        except OSError as error:
+            raise SandtrailError(
+                f"cannot use {home.path} as Sandtrail's home ({describe(error)}); "
+                f"set SANDTRAIL_HOME to a folder that {owner.name} owns"
+            ) from error
+        return home
+
+    def _create(self) -> None:
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = self.path.stat()
+        if status.st_uid != self.owner.uid:
+            raise PermissionError("it belongs to another user")
+        if status.st_mode & 0o077:
+            self.path.chmod(0o700)
+        for folder in (self.journals, self.live, self.cache):
+            folder.mkdir(mode=0o700, exist_ok=True)
+
+    def journal_of(self, sandbox_id: str) -> Path:
+        return self.journals / f"{sandbox_id}{journal.SUFFIX}"
+
+    def fingerprint_key(self) -> bytes:
+        """The key that makes a redacted secret recognisable in this home and nowhere else."""
+        path = self.path / "fingerprint.key"
+        if not path.exists():
+            draft = path.with_suffix(f".{os.urandom(8).hex()}")
+            with self.owner.acting(), contextlib.suppress(FileExistsError):
+                try:
+                    draft.touch(mode=0o600)
+                    draft.write_bytes(os.urandom(32))
+                    os.link(draft, path)  # unlike a rename, this lets the first of many win
+                finally:
+                    draft.unlink(missing_ok=True)
+        return path.read_bytes()
+
+
+def _state_folder(owner: Owner) -> Path:
+    configured = os.environ.get("XDG_STATE_HOME", "")
+    return Path(configured) if os.path.isabs(configured) else owner.folder / ".local/state"
+
+
+@contextlib.contextmanager
+def _socket_address(path: Path) -> Iterator[str]:
+    """A name for `path` that fits the 108 bytes of a socket address however deep it lies."""
+    if len(os.fsencode(path)) < 100:
+        yield str(path)
+        return
+    folder = os.open(path.parent, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        yield f"/proc/self/fd/{folder}/{path.name}"
+    finally:
+        os.close(folder)
+
+
+def listen_at(path: Path, kind: socket.SocketKind = socket.SOCK_STREAM) -> socket.socket:
+    listener = socket.socket(socket.AF_UNIX, kind)
+    path.unlink(missing_ok=True)
+    with _socket_address(path) as address:
+        listener.bind(address)
+    listener.listen(1024)
+    return listener
+
+
+def connect_to(path: Path) -> socket.socket:
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        with _socket_address(path) as address:
+            connection.connect(address)
+    except OSError:
+        connection.close()
+        raise
+    return connection

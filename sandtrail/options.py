@@ -1,0 +1,176 @@
+"""What a user can ask of a sandbox, checked before anything starts."""
+
+import math
+import os
+import re
+from collections.abc import Iterable, Mapping
+from typing import Final
+
+import msgspec
+
+from sandtrail.config import check_pattern
+from sandtrail.errors import SandtrailError
+from sandtrail.events import WORKSPACE
+from sandtrail.text import encode, has_undecodable_bytes
+
+BACKENDS: Final = ("gvisor",)
+MIN_MEMORY_BYTES: Final = 64 * 2**20
+MAX_COMMAND_BYTES: Final = 2**20
+MAX_LABELS: Final = 64
+MAX_LABEL_CHARS: Final = 1024
+MAX_SECONDS: Final = 365 * 24 * 3600
+NAME: Final = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
+_SIZE: Final = re.compile(r"(\d{1,18}(?:\.\d{1,9})?) ?(?:([kmgt])i?)?b?", re.IGNORECASE)
+_RESERVED_FOLDERS: Final = ("/proc", "/sys", "/dev", "/.sandtrail")
+
+StrPath = str | os.PathLike[str]
+
+
+class Mount(msgspec.Struct, frozen=True):
+    source: str
+    destination: str
+    read_only: bool = False
+
+
+class SandboxOptions(msgspec.Struct, kw_only=True):
+    workspace: str
+    backend: str
+    name: str | None
+    labels: dict[str, str]
+    mounts: list[Mount]
+    image: str | None
+    env: dict[bytes, bytes]
+    memory: int | None
+    cpus: float | None
+    pids: int | None
+    recorded: bool
+    redact: list[str]
+    allow_broad_mount: bool
+
+
+def checked_options(
+    *,
+    workspace: StrPath = ".",
+    backend: str = "gvisor",
+    name: str | None = None,
+    labels: Mapping[str, str] | None = None,
+    mounts: Iterable[str] = (),
+    image: StrPath | None = None,
+    env: Mapping[str, str] | None = None,
+    memory: int | str | None = None,
+    cpus: float | None = None,
+    pids: int | None = None,
+    record: str = "all",
+    redact: Iterable[str] = (),
+    allow_broad_mount: bool = False,
+) -> SandboxOptions:
+    if backend not in BACKENDS:
+        raise SandtrailError(f"no back end {backend!r}; choose {' or '.join(BACKENDS)}")
+    if name is not None and not NAME.fullmatch(name):
+        raise SandtrailError(
+            f"{name!r} cannot be a name: use up to 63 letters, digits, '_', '.' and '-', "
+            "starting with a letter or digit"
+        )
+    if record not in ("all", "none"):
+        raise SandtrailError(f"--record takes all or none, not {record!r}")
+    if cpus is not None and not 0.01 <= cpus <= 4096:
+        raise SandtrailError(f"--cpus must be between 0.01 and 4096, not {cpus}")
+    if pids is not None and not 1 <= pids <= 4_000_000:
+        raise SandtrailError(f"--pids must be between 1 and 4000000, not {pids}")
+    patterns = list(redact)
+    for pattern in patterns:
+        check_pattern(pattern, "--redact")
+    folder = _existing(workspace, "workspace")
+    if not os.path.isdir(folder):
+        raise SandtrailError(f"the workspace {folder} is not a folder; use --mount for a file")
+    return SandboxOptions(
+        workspace=folder,
+        backend=backend,
+        name=name,
+        labels=_checked_labels(labels or {}),
+        mounts=[parse_mount(mount) for mount in mounts],
+        image=None if image is None else _existing(image, "image"),
+        env=checked_env(env or {}),
+        memory=None if memory is None else _checked_memory(memory),
+        cpus=cpus,
+        pids=pids,
+        recorded=record == "all",
+        redact=patterns,
+        allow_broad_mount=allow_broad_mount,
+    )
+
+
+def checked_env(env: Mapping[str, str]) -> dict[bytes, bytes]:
+    for name, value in env.items():
+        if not name or "=" in name or "\0" in name + value:
+            raise SandtrailError(f"{name!r} cannot be set: no '=' in a name, and no NUL at all")
+    if sum(len(encode(name + value)) for name, value in env.items()) > MAX_COMMAND_BYTES:
+        raise SandtrailError("the environment holds up to 1 MiB; pass data in a file")
+    return {encode(name): encode(value) for name, value in env.items()}
+
+
+def checked_command(argv: Iterable[StrPath]) -> list[bytes]:
+    command = [encode(os.fspath(argument)) for argument in argv]
+    if not command or not command[0]:
+        raise SandtrailError("give a command to run, after --")
+    if sum(map(len, command)) + len(command) > MAX_COMMAND_BYTES or b"\0" in b"".join(command):
+        raise SandtrailError("a command holds up to 1 MiB and no NUL; pass data through stdin")
+    return command
+
+
+def checked_seconds(seconds: float | None, option: str) -> float | None:
+    if seconds is not None and not (math.isfinite(seconds) and 0 < seconds <= MAX_SECONDS):
+        raise SandtrailError(f"{option} takes seconds above 0, up to a year, not {seconds}")
+    return seconds
+
+
+def parse_mount(text: str) -> Mount:
+    parts = text.split(":")
+    access = parts.pop().lower() if len(parts) > 1 and parts[-1].lower() in ("ro", "rw") else "rw"
+    if len(parts) > 2 or not all(parts):
+        raise SandtrailError(f"--mount takes SRC[:DST][:ro], not {text!r}")
+    source = _existing(parts[0], "mount source")
+    destination = parts[1] if len(parts) == 2 else os.path.abspath(os.path.expanduser(parts[0]))
+    if not destination.startswith("/") or has_undecodable_bytes(destination):
+        raise SandtrailError(f"--mount {text}: the destination must be an absolute UTF-8 path")
+    destination = "/" + os.path.normpath(destination).lstrip("/")
+    if destination in ("/", WORKSPACE) or any(
+        is_within(destination, folder) for folder in _RESERVED_FOLDERS
+    ):
+        raise SandtrailError(f"--mount {text}: {destination} is taken; give another destination")
+    return Mount(source, destination, access == "ro")
+
+
+def is_within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def _existing(path: StrPath, role: str) -> str:
+    if not os.fspath(path):
+        raise SandtrailError(f"the {role} is empty; give a path")
+    try:
+        real = os.path.realpath(os.path.expanduser(path), strict=True)
+    except OSError as error:
+        raise SandtrailError(f"cannot use {os.fspath(path)} as {role}: {error.strerror}") from error
+    if has_undecodable_bytes(real):
+        raise SandtrailError(f"the path of the {role} is not UTF-8; rename it")
+    return real
+
+
+def _checked_labels(labels: Mapping[str, str]) -> dict[str, str]:
+    if len(labels) > MAX_LABELS:
+        raise SandtrailError(f"a sandbox takes up to {MAX_LABELS} labels")
+    for key, value in labels.items():
+        if not key or len(key + value) > MAX_LABEL_CHARS or has_undecodable_bytes(key + value):
+            raise SandtrailError(f"a label needs a key, and up to {MAX_LABEL_CHARS} characters")
+    return dict(labels)
+
+
+def _checked_memory(memory: int | str) -> int:
+    match = _SIZE.fullmatch(str(memory).strip())
+    if not match:
+        raise SandtrailError(f"--memory takes a size such as 512M or 2G, not {memory!r}")
+    size = int(float(match[1]) * 1024 ** " kmgt".index((match[2] or " ").lower()))
+    if not MIN_MEMORY_BYTES <= size < 2**60:
+        raise SandtrailError(f"--memory {memory} is out of range; a sandbox needs 64M or more")
+    return size

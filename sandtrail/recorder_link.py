@@ -1,0 +1,104 @@
+"""A client's side of the conversation with a recorder."""
+
+import socket
+import threading
+from collections import deque
+from typing import TypeVar
+
+import msgspec
+
+from sandtrail import control
+from sandtrail.control import Message
+from sandtrail.errors import NotFoundError, SandtrailError
+from sandtrail.frames import CHUNK_BYTES, Frame, FrameReader
+from sandtrail.home import Home, connect_to
+from sandtrail.options import NAME, SandboxOptions
+from sandtrail.records import SandboxRecord
+from sandtrail.spawning import python_module, start_detached
+
+T = TypeVar("T")
+RECORDER_LOG = "recorder.log"
+
+
+class Link:
+    """One request and what follows from it. One thread may receive while others send."""
+
+    def __init__(self, connection: socket.socket, request: control.Request) -> None:
+        self.connection = connection
+        self._reader = FrameReader()
+        self._received: deque[Frame] = deque()
+        self._sending = threading.Lock()
+        self.send(control.request_frame(request))
+
+    @classmethod
+    def to(cls, home: Home, name: str, request: control.Request) -> "Link":
+        return cls(connect_to_recorder(home, name), request)
+
+    def __enter__(self) -> "Link":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.connection.close()
+
+    def send(self, frame: Frame) -> None:
+        try:
+            with self._sending:
+                self.connection.sendall(frame.pack())
+        except OSError:
+            pass  # the recorder has replied or died, and `receive` tells which
+
+    def receive(self) -> Frame:
+        while not self._received:
+            try:
+                data = self.connection.recv(4 * CHUNK_BYTES)
+            except ConnectionError:
+                data = b""
+            self._received += frames_in(data, self._reader)
+        return raise_if_error(self._received.popleft())
+
+    def reply(self, reply_type: type[T]) -> T:
+        while (frame := self.receive()).type != Message.REPLY:
+            pass
+        return msgspec.msgpack.decode(frame.payload, type=reply_type)
+
+
+def frames_in(data: bytes, reader: FrameReader) -> list[Frame]:
+    if not data:
+        raise SandtrailError(
+            "the recorder died, which ends its sandbox and leaves the record incomplete; "
+            f"see {RECORDER_LOG} in Sandtrail's home"
+        )
+    return reader.feed(data)
+
+
+def raise_if_error(frame: Frame) -> Frame:
+    if frame.type == Message.ERROR:
+        raise SandtrailError(frame.payload.decode())
+    return frame
+
+
+def connect_to_recorder(home: Home, name: str) -> socket.socket:
+    try:
+        if NAME.fullmatch(name):
+            return connect_to(home.live / name / control.SOCKET_NAME)
+    except PermissionError as error:
+        raise SandtrailError(f"{name} was started with sudo; use sudo for it again") from error
+    except (FileNotFoundError, ConnectionError):
+        pass
+    raise NotFoundError(f"no sandbox named {name!r} is running; `sandtrail ls` lists them")
+
+
+def start_sandbox(home: Home, options: SandboxOptions) -> tuple[SandboxRecord, Link]:
+    """Start a recorder and its sandbox, which lives as long as the returned link."""
+    ours, theirs = socket.socketpair()
+    with theirs:
+        recorder = start_detached(
+            home, python_module("sandtrail_runner"), log_name=RECORDER_LOG, stdin=theirs
+        )
+    threading.Thread(target=recorder.wait, daemon=True).start()
+    link = Link(ours, control.Start(options))
+    try:
+        return link.reply(SandboxRecord), link
+    except BaseException:
+        ours.close()
+        raise

@@ -1,0 +1,176 @@
+"""Replaces secrets by their type and a keyed fingerprint, before anything is written.
+
+The patterns run on text that the sandbox chose, so every repeat in them is bounded or possessive.
+"""
+
+import hmac
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Final
+
+from sandtrail.text import encode
+
+MIN_SECRET_LENGTH: Final = 4  # shorter values would blot out ordinary text
+
+_TOKEN_SHAPES: Final = {
+    "anthropic-key": r"sk-ant-[\w-]{20,}+",
+    "openai-key": r"sk-(?:(?:proj|svcacct|admin|or)-[\w-]{20,}+|[A-Za-z0-9]{20,}+)",
+    "aws-key-id": r"A(?:KIA|SIA)[A-Z0-9]{16}",
+    "github-token": r"g(?:h[pousr]_[A-Za-z0-9]{30,}+|ithub_pat_\w{30,}+)",
+    "gitlab-token": r"glpat-[\w-]{20,}+",
+    "slack-token": r"x(?:ox[abeprs]|app)-[A-Za-z0-9-]{10,}+",
+    "google-key": r"AIza[\w-]{35}",
+    "stripe-key": r"[sr]k_(?:live|test)_[A-Za-z0-9]{16,}+",
+    "npm-token": r"npm_[A-Za-z0-9]{36}",
+    "pypi-token": r"pypi-AgE[\w-]{40,}+",
+    "huggingface-token": r"hf_[A-Za-z0-9]{30,}+",
+    "jwt": r"eyJ[\w-]{8,4096}+\.eyJ[\w-]{8,}+\.[\w-]*+",
+    "private-key": r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,6}-----"
+    r"(?:[^-]++|-(?!----))*+(?:-----END [A-Z ]{0,40}-----)?",
+}
+_TOKENS: Final = re.compile("|".join(_TOKEN_SHAPES.values()), re.ASCII)
+
+_SECRET_WORD = (
+    r"(?:pass(?:word|wd|phrase)|secret(?:[_-]?(?:access[_-]?)?key)?|token|credentials?"
+    r"|(?:api|access|private|auth)[_-]?key|[_-](?:pass|pwd))"
+)
+_VALUE = r"""(?:"((?:[^"\\\r]|\\.){1,4096}+)"|'([^'\r]{1,4096}+)'|["']?([^\s"'&;|]++))"""
+_SAME_COMMAND = r"\b[^\n;|&]{0,400}?\s"
+# Secrets known by what stands before them. The last group that matched is the secret.
+_IN_CONTEXT: Final = [
+    (kind, re.compile(pattern, re.IGNORECASE))
+    for kind, pattern in [
+        ("url-password", r"://[^\s/:]{0,256}+:([^\s/]{1,1024})@"),
+        (
+            "authorization",
+            r"""(?:authorization|x-api-key|api-key|x-auth-token|private-token)\\?["']?:"""
+            r"""[ \t]{0,8}+\\?["']?(?:(?:bearer|basic|token|digest|negotiate) ++)?"""
+            r"""([^\r\n"'\\]++)""",
+        ),
+        ("cookie", r"""\bcookie:[ \t]{0,8}+([^\r\n"']++)"""),
+        ("password", rf"(?<![\w-])--?[\w-]{{0,40}}?{_SECRET_WORD}[ \t\r]++(?!-){_VALUE}"),
+        ("password", rf"(?<![\w-])--pass[ \t\r]++(?!-){_VALUE}"),
+        ("password", rf"{_SECRET_WORD}(?:=(?!=)| = (?=[\"'])){_VALUE}"),
+        ("password", rf"""{_SECRET_WORD}\\?["']: ?\\?["']([^"'\\]{{1,4096}}+)"""),
+        ("password", rf"(?:aws_secret_access_key|aws_session_token)(?: = |\s){_VALUE}"),
+        ("password", rf"\b(?:mysql|mariadb)\w{{0,8}}{_SAME_COMMAND}(?-i:-p){_VALUE}"),
+        ("password", rf"\b(?:sshpass|login){_SAME_COMMAND}(?-i:-p)\s?{_VALUE}"),
+        ("password", rf"\bredis-cli{_SAME_COMMAND}(?-i:-a)\s{_VALUE}"),
+        (
+            "password",
+            rf"""\bcurl{_SAME_COMMAND}(?:-[a-z]{{0,8}}u\s?|--(?:proxy-)?user[\s=])["']?"""
+            r"""[^\s:]{0,256}+:([^\s"']++)""",
+        ),
+    ]
+]
+_ASSIGNMENT: Final = re.compile(r"[\w-]+=|-p")
+_SECRET_VARIABLE: Final = re.compile(
+    r"PASS(?:WORD|WD|PHRASE)|SECRET|CREDENTIAL|APIKEY|TOKEN(?!S|IZ)"
+    r"|(?:^|_)(?:KEY|PASS|AUTH|PAT|DSN|COOKIE)(?:$|_)|_PWD$",
+    re.IGNORECASE,
+)
+_MARK: Final = re.compile(r"\[REDACTED:[\w.-]{1,80}:[0-9a-f]{12}\]")
+# A shell variable or an earlier mark where the secret would stand.
+_PLACEHOLDER: Final = re.compile(rf"\$\{{?[A-Z_][A-Z0-9_]*\}}?|\$\(.*|{_MARK.pattern}")
+
+_Found = tuple[int, int, str]  # start, end, type
+
+
+class Redactor:
+    def __init__(self, key: bytes, patterns: Iterable[str] = ()) -> None:
+        self._key = key
+        self._patterns = [re.compile(pattern) for pattern in patterns]
+        self._known_values: dict[str, str] = {}
+
+    def learn(self, environment: Mapping[str, str]) -> None:
+        """Remember the values of secret-looking variables, to find them wherever they turn up."""
+        for name, value in environment.items():
+            if _SECRET_VARIABLE.search(name) and len(value) >= MIN_SECRET_LENGTH:
+                self._known_values[value] = "env." + re.sub(r"\W", "_", name, flags=re.ASCII)[:64]
+            for start, end, kind in _in_context(value):
+                if end - start >= MIN_SECRET_LENGTH:
+                    self._known_values[value[start:end]] = kind
+
+    def fingerprint(self, secret: str) -> str:
+        return hmac.digest(self._key, encode(secret), "sha256")[:6].hex()
+
+    def name(self, text: str) -> str:
+        """Redact a path or address, where `token=1` is only a name."""
+        if not (self._known_values or self._patterns or _TOKENS.search(text)):
+            return text
+        return self._replace(text, self._by_value(text))
+
+    def text(self, text: str) -> str:
+        return self._replace(text, self._by_value(text) + _in_context(text))
+
+    def argv(self, argv: Sequence[str]) -> list[str]:
+        """Redact a command line, in which one argument can give away the next."""
+        # The patterns take \r for a space before a value, and for the end of one.
+        by_context = sorted(_in_context("\r".join(argv)), reverse=True)
+        redacted, offset, previous = [], 0, ""
+        for argument in argv:
+            found = self._by_value(argument)
+            end = offset + len(argument)
+            while by_context and by_context[-1][0] < end:
+                start, stop, kind = by_context.pop()
+                start, stop = max(start - offset, 0), min(stop, end) - offset
+                # No shell is left to split this argument, so a value runs to its end.
+                whole = not start or (
+                    _ASSIGNMENT.fullmatch(argument, 0, start) and previous != "-c"
+                )
+                found.append((start, len(argument) if whole else stop, kind))
+            redacted.append(self._replace(argument, found))
+            offset, previous = end + 1, argument
+        return redacted
+
+    def _by_value(self, text: str) -> list[_Found]:
+        found = [
+            (match.start(), match.end(), _token_type(match[0]))
+            for match in _TOKENS.finditer(text)
+            if not _continues_a_word(text, match.start())
+        ]
+        for value, kind in self._known_values.items():
+            start = text.find(value)
+            while start >= 0:
+                found.append((start, start + len(value), kind))
+                start = text.find(value, start + len(value))
+        for pattern in self._patterns:
+            found += [(*match.span(), "custom") for match in pattern.finditer(text)]
+        return found
+
+    def _replace(self, text: str, found: list[_Found]) -> str:
+        if not found:
+            return text
+        merged: list[_Found] = []
+        # The sort is stable, so of two equal spans the first found names the type.
+        for start, end, kind in sorted(found, key=lambda span: (span[0], -span[1])):
+            if merged and start < merged[-1][1]:
+                merged[-1] = (merged[-1][0], max(end, merged[-1][1]), merged[-1][2])
+            elif end > start and not _MARK.fullmatch(text, start, end):
+                merged.append((start, end, kind))
+        pieces, done = [], 0
+        for start, end, kind in merged:
+            pieces += [text[done:start], f"[REDACTED:{kind}:{self.fingerprint(text[start:end])}]"]
+            done = end
+        return "".join([*pieces, text[done:]])
+
+
+def _in_context(text: str) -> list[_Found]:
+    return [
+        (*match.span(group), kind)
+        for kind, pattern in _IN_CONTEXT
+        for match in pattern.finditer(text)
+        if (group := match.lastindex) and not _PLACEHOLDER.fullmatch(match[group])
+    ]
+
+
+def _continues_a_word(text: str, start: int) -> bool:
+    """As `sk-` does in `task-0123…`. The letter of an escape such as `\\n` is no word."""
+    before = text[max(0, start - 2) : start]
+    return text.startswith("sk-", start) and before[-1:].isalpha() and before[0] != "\\"
+
+
+def _token_type(token: str) -> str:
+    return next(
+        kind for kind, shape in _TOKEN_SHAPES.items() if re.fullmatch(shape, token, re.ASCII)
+    )
