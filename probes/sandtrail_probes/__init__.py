@@ -1,0 +1,1 @@
+"""Turns what a kernel reports into events."""

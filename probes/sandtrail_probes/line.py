@@ -1,0 +1,59 @@
+"""The recorder's line to the init. init/init.h has the same numbers."""
+
+import enum
+import struct
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Final
+
+INIT_PROGRAM: Final = Path(__file__).parent / "bin" / "init"
+INIT_IN_SANDBOX: Final = "/.sandtrail/init"
+NUMBER: Final = struct.Struct("<i")
+_SPAWN: Final = struct.Struct("<7I")
+
+
+class Line(enum.IntEnum):
+    """Frame types. The subject is a call's number unless stated."""
+
+    HELLO = 1  # from the init: it is ready
+    SPAWN = 2  # see `spawn_payload`
+    SPAWNED = 3  # from the init: the pid, or minus errno
+    GO = 4  # the process may exec
+    EXITED = 5  # from the init, after the last output: the wait status
+    DATA = 6  # both ways, for a stream: one chunk, which the other side acknowledges
+    ACK = 7  # both ways, for a stream
+    CLOSE = 8  # both ways, for a stream
+    SIGNAL = 9  # a signal number, for the call's process group
+    KILL = 10  # the subject is a pid
+    RESIZE = 11  # rows and columns
+    SHUTDOWN = 12
+    BYE = 13  # from the init: every process is gone
+
+
+class SpawnFlag(enum.IntFlag):
+    TERMINAL = 1
+    EMULATE_SIGNAL_KEYS = 2
+
+
+def stream_of(call_number: int, fd: int) -> int:
+    return call_number * 4 + fd
+
+
+def call_and_fd(stream: int) -> tuple[int, int]:
+    return divmod(stream, 4)
+
+
+def spawn_payload(
+    *,
+    flags: int,
+    window: int,
+    uid: int,
+    gid: int,
+    max_processes: int,
+    cwd: bytes,
+    argv: Sequence[bytes],
+    env: Mapping[bytes, bytes],
+) -> bytes:
+    strings = [cwd, *argv, *(name + b"=" + value for name, value in env.items()), b""]
+    header = _SPAWN.pack(flags, window, uid, gid, max_processes, len(argv), len(env))
+    return header + b"\0".join(strings)

@@ -1,0 +1,1 @@
+"""gVisor as a source: its seccheck stream, joined with its strace log."""

@@ -1,0 +1,211 @@
+"""Joins gVisor's two streams into events, and accounts for whatever is missing from either."""
+
+import struct
+import time
+from collections.abc import Callable, Iterable
+from typing import Final
+
+from google.protobuf.message import DecodeError
+
+from sandtrail.events import EFFECT_KINDS
+from sandtrail_probes.file_tree import FileTree, Node
+from sandtrail_probes.processes import ProcessTable
+from sandtrail_probes.seccheck import syscalls
+from sandtrail_probes.seccheck.file_calls import FileCalls
+from sandtrail_probes.seccheck.finished_call import FinishedCall
+from sandtrail_probes.seccheck.messages import CLASSES, HEADER, TYPE_NUMBERS, Message
+from sandtrail_probes.seccheck.paths import LOST_BYTE, Resolver
+from sandtrail_probes.seccheck.process_calls import ProcessCalls
+from sandtrail_probes.seccheck.socket_calls import SocketCalls
+from sandtrail_probes.seccheck.strace_log import StraceLog, readings, signed
+from sandtrail_probes.seccheck.syscalls import Syscall
+from sandtrail_probes.seccheck.tasks import Descriptors, Location, Mounts, Task
+
+INIT_PID: Final = 1
+_OPEN, _RAW = TYPE_NUMBERS["Open"], TYPE_NUMBERS["Raw"]
+_MAKES_LINKS: Final = {("file.symlink",), ("file.link",), ("file.rename",)}
+# An exec whose report is over the socket's limit is counted as dropped, but the log has it.
+_LARGE_EXEC_CHARS: Final = 100_000
+
+
+class Decoder:
+    """Feed `log` everything that it has before each call to `decode`: a call's log record is
+    written before its packet."""
+
+    def __init__(self, processes: ProcessTable, tree: FileTree) -> None:
+        self.log = StraceLog()
+        self.processes = processes
+        self._tasks: dict[int, Task] = {}
+        self._entered: dict[int, Syscall] = {}  # thread -> the call it is in
+        self._proofs: set[str] = set()
+        self._drops_explained = 0
+        self._drops_expected = 0
+        self._link_lost = False
+        self.resolver = Resolver(tree, self._tasks, self._link_may_be_unseen)
+
+        self._files = FileCalls(processes, self.resolver)
+        self._process_calls = process = ProcessCalls(processes, self._tasks)
+        sockets = SocketCalls(processes, self.resolver)
+        self._by_syscall = {**self._files.handlers, **process.handlers, **sockets.handlers}
+        handlers: dict[str, Callable[[Task, Message], None]] = {
+            "Start": lambda task, message: self._proofs.add("start"),
+            "Open": self._open,
+            "Raw": self._raw,
+            "Clone": process.clone,
+            "Loaded": process.loaded,
+            "ThreadExit": process.thread_exit,
+            "ProcessExit": process.process_exit,
+            "Close": process.close,
+            "Pipe": process.pipe,
+            "Dup": process.dup,
+            "Fcntl": process.fcntl,
+            "Socket": sockets.socket,
+            "SocketPair": sockets.socket_pair,
+            "Connect": sockets.connect,
+            "Bind": sockets.bind,
+            "Accept": sockets.accept,
+        }
+        self._by_type = {
+            TYPE_NUMBERS[name]: (CLASSES[name].FromString, handler)
+            for name, handler in handlers.items()
+        }
+        init = processes.adopt(INIT_PID, housekeeping=True)
+        self._tasks[INIT_PID] = Task(INIT_PID, init, Location(tree.root, Mounts()), Descriptors())
+
+    @property
+    def missing_proof(self) -> str | None:
+        """What has not yet been seen of the init's first steps."""
+        return next((p for p in ("start", "open", "strace log") if p not in self._proofs), None)
+
+    def mount_point(self, path: str) -> Node:
+        """Where the runtime puts a mount: it follows the root's symlinks, and makes the rest."""
+        place = self.resolver.resolve(
+            self._tasks[INIT_PID], None, path, follow=True, succeeded=True
+        )
+        return place.node or self.resolver.folder_at(path)
+
+    def decode(self, packets: Iterable[bytes]) -> None:
+        tasks, entered, by_type = self._tasks, self._entered, self._by_type
+        for packet in packets:
+            try:
+                header_size, message_type, drops = HEADER.unpack_from(packet)
+                if message_type not in by_type:
+                    continue
+                parse, handle = by_type[message_type]
+                message = parse(packet[header_size:])
+            except (struct.error, DecodeError):
+                self._gap(None, "gVisor sent a message that cannot be decoded", EFFECT_KINDS, 1)
+                continue
+            tid = message.context.tid
+            task = tasks.get(tid) or self._adopt(tid, message_type)
+            if message_type != _OPEN and tid in entered and entered[tid].name in syscalls.OPENS:
+                self._open_was_discarded(task)
+            handle(task, message)
+            if drops > self._drops_explained:
+                self._account_for(drops)
+
+    def finish(self) -> None:
+        """The stream has ended. A call that is still open may or may not have had its effect."""
+        for tid, call in self._entered.items():
+            task = self._tasks.get(tid)
+            if call.kinds and task and not task.process.housekeeping:
+                self._gap(task, f"the sandbox ended during a call to {call.name}", call.kinds, 1)
+        self._entered.clear()
+
+    def _open(self, task: Task, message: Message) -> None:
+        if self._entered.pop(task.tid, None):
+            self._proofs.add("open")
+        self._files.open(task, message)
+
+    def _open_was_discarded(self, task: Task) -> None:
+        del self._entered[task.tid]
+        reason = "gVisor discarded the report of an open, as it does if a name is not UTF-8"
+        self._gap(task, reason, ("file.open",), 1)
+
+    def _raw(self, task: Task, message: Message) -> None:
+        syscall = syscalls.BY_NUMBER.get(message.number)
+        if syscall is None:
+            return
+        if not message.HasField("exit"):
+            self._entered[task.tid] = syscall
+            return
+        self._entered.pop(task.tid, None)
+        values = (message.a0, message.a1, message.a2, message.a3, message.a4, message.a5)
+        outcome = message.exit
+        call = FinishedCall(
+            syscall,
+            task,
+            message.context.time,
+            values,
+            outcome.result,
+            outcome.errno,
+            self.resolver,
+        )
+        if syscall.logged:
+            self._read_log(call)
+        if syscall.name in syscalls.ID_COUNTS:
+            self._process_calls.set_id(call, message.context.credentials)
+        elif handle := self._by_syscall.get(syscall.name):
+            handle(call)
+
+    def _read_log(self, call: FinishedCall) -> None:
+        task, syscall = call.task, call.syscall
+        entry = self.log.take_entry(task.tid, syscall.name)
+        found = readings(entry, syscall, call.values) if entry else []
+        if len(found) > 1:
+            found = [texts for texts in found if self._agrees_with_model(call, texts)]
+        if len(found) == 1:
+            call.texts = found[0]
+            self._proofs.add("strace log")
+        if syscall.kinds == ("process.exec",) and not call.error and not task.loaded_binary:
+            self._drops_expected += len(entry or "") > _LARGE_EXEC_CHARS
+        if not syscall.kinds or syscall.kinds == ("net.send",):
+            return
+        if call.texts is None:
+            self._link_lost |= syscall.kinds in _MAKES_LINKS and not call.error
+            self._gap(
+                task, f"gVisor's log of a call to {syscall.name} is unreadable", syscall.kinds
+            )
+        elif any(
+            LOST_BYTE in text and kind != "v"
+            for kind, text in zip(syscall.logged, call.texts, strict=False)
+        ):
+            reason = f"gVisor replaced bytes that are not UTF-8 in a name given to {syscall.name}"
+            self._gap(task, reason, syscall.kinds)
+
+    def _agrees_with_model(self, call: FinishedCall, texts: list[str]) -> bool:
+        for kind, value, text in zip(call.syscall.logged, call.values, texts, strict=False):
+            known = self.resolver.start_of(call.task, signed(value)) if kind == "d" else None
+            if known and known.path != text:
+                return False
+        return True
+
+    def _account_for(self, drops: int) -> None:
+        lost, self._drops_explained = drops - self._drops_explained, drops
+        # An oversized exec raises the count before its own call has returned.
+        in_flight = sum(call.kinds == ("process.exec",) for call in self._entered.values())
+        if lost > self._drops_expected + in_flight:
+            self._link_lost = True
+            self._gap(None, "gVisor dropped messages", EFFECT_KINDS, lost - self._drops_expected)
+        elif lost > self._drops_expected:
+            self._drops_explained -= lost - self._drops_expected  # judged when it has
+        self._drops_expected = max(0, self._drops_expected - lost)
+
+    def _adopt(self, tid: int, message_type: int) -> Task:
+        if message_type == TYPE_NUMBERS["Start"]:
+            return self._tasks.get(INIT_PID) or self._adopt(INIT_PID, _RAW)
+        process = self.processes.by_pid.get(tid) or self.processes.adopt(tid)
+        task = self._tasks[tid] = Task(tid, process, Location(None, Mounts()), Descriptors())
+        if message_type != TYPE_NUMBERS["ThreadExit"]:
+            self._gap(task, "a thread appeared whose start was not reported", ("process.fork",), 1)
+        else:  # a thread that was killed in the middle of its exec
+            del self._tasks[tid], self.processes.by_pid[tid]
+        return task
+
+    def _link_may_be_unseen(self) -> bool:
+        return self._link_lost or any(c.kinds in _MAKES_LINKS for c in self._entered.values())
+
+    def _gap(
+        self, task: Task | None, reason: str, kinds: tuple[str, ...], lost: int | None = None
+    ) -> None:
+        self.processes.gap(task.process if task else None, time.time_ns(), reason, kinds, lost)

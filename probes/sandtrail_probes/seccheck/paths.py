@@ -1,0 +1,191 @@
+"""Resolves a path as spelled to the file that the call reached, on the model of the files."""
+
+import posixpath
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Final
+
+from sandtrail.events import Event
+from sandtrail_probes.file_tree import FileTree, Node
+from sandtrail_probes.seccheck.strace_log import AT_FDCWD
+from sandtrail_probes.seccheck.tasks import Task
+
+LOST_BYTE: Final = "\ufffd"  # what the strace log makes of a byte that is not UTF-8
+DELETED: Final = " (deleted)"
+_MAX_SYMLINKS: Final = 40
+_PROCESS_FOLDER: Final = re.compile(r"/proc/(\d{1,9})(?:/task/(\d{1,9}))?(/fd)?")
+_DEVICES: Final = ("null", "zero", "full", "random", "urandom", "tty")
+_DEVICE_LINKS: Final = {
+    "fd": "/proc/self/fd",
+    "stdin": "/proc/self/fd/0",
+    "stdout": "/proc/self/fd/1",
+    "stderr": "/proc/self/fd/2",
+    "ptmx": "pts/ptmx",
+}
+
+
+@dataclass(slots=True)
+class Place:
+    path: str | None
+    sure: bool = True
+    node: Node | None = None  # None if nothing is there
+    folder: Node | None = None
+    name: str = ""
+    via: str | None = None
+
+    def describe(self, event: Event) -> None:
+        event.path, event.via = self.path, self.via
+        if not self.sure:
+            event.flag("unresolved")
+
+    @property
+    def was_free(self) -> bool | None:
+        """Whether the name was unused before the call, or None if the model cannot say."""
+        if not self.sure or not self.folder:
+            return None
+        if not self.folder.listed and (self.folder.shared or not self.folder.origin):
+            return None
+        return self.node is None
+
+
+class _ProcNode(Node):
+    """A name under /proc. It is made for one lookup, because it depends on who asks and when."""
+
+    __slots__ = ()
+
+
+class Resolver:
+    def __init__(
+        self, tree: FileTree, tasks: dict[int, Task], link_may_be_unseen: Callable[[], bool]
+    ) -> None:
+        self.tree = tree
+        self._tasks = tasks
+        self._link_may_be_unseen = link_may_be_unseen
+        self._proc = _ProcNode("proc", tree.root, folder=True)
+        assert tree.root.children is not None
+        tree.root.children["proc"] = self._proc
+        devices = self.folder_at("/dev")
+        tree.mount(devices, None, shared=False)
+        for name in _DEVICES:
+            tree.add(devices, name)
+        for name, link in _DEVICE_LINKS.items():
+            tree.add(devices, name, link=link)
+
+    def folder_at(self, real_path: str) -> Node:
+        """The node for a path that the kernel gave, and that therefore exists and has no links."""
+        node = self.tree.root
+        for name in filter(None, real_path.split("/")):
+            if isinstance(node, _ProcNode):
+                node = _ProcNode(name, node, folder=True)
+                continue
+            child = self.tree.child(node, name)
+            if child is None or child.children is None:
+                child = self.tree.add(node, name, is_folder=True)
+                child.listed = not child.shared
+            node = child
+        return node
+
+    def start_of(self, task: Task, fd: int, kernel_path: str = "") -> Node | None:
+        """The folder that a relative path starts from. The kernel's word overrides the model."""
+        known = task.location.cwd if fd == AT_FDCWD else task.fds.open.get(fd)
+        node = known if isinstance(known, Node) else None
+        if not kernel_path.startswith("/") or task.location.mounts.altered:
+            return node
+        if node and node.path in (kernel_path, kernel_path.removesuffix(DELETED)):
+            return node
+        node = self.folder_at(kernel_path)
+        if fd == AT_FDCWD:
+            task.location.cwd = node
+        return node
+
+    def resolve(
+        self,
+        task: Task,
+        start: Node | None,
+        spelled: str,
+        *,
+        follow: bool,
+        succeeded: bool,
+        creates: bool = False,
+    ) -> Place:
+        if spelled.startswith("/"):
+            start = self.tree.root
+        elif not spelled:
+            return Place(None, sure=not succeeded)
+        if start is None:
+            return Place(spelled, sure=False)
+        follow = follow or spelled.endswith(("/", "/."))
+        place, links = self._walk(task, start, spelled, follow, succeeded, creates)
+        if links:
+            place.via = posixpath.normpath(posixpath.join(start.path, spelled.lstrip("/")))
+        if task.location.mounts.altered or LOST_BYTE in (place.path or ""):
+            place.sure = False
+        return place
+
+    def _walk(
+        self, task: Task, node: Node, spelled: str, follow: bool, succeeded: bool, creates: bool
+    ) -> tuple[Place, int]:
+        pending = _components(spelled)
+        sure, links = True, 0
+        while pending:
+            name = pending.pop()
+            if name == "..":
+                node = node.parent or node
+                continue
+            passes_through = follow or bool(pending)
+            if isinstance(node, _ProcNode):
+                child = self._proc_child(task, node, name, passes_through)
+                sure = sure and (child is not None or not succeeded)
+                links += child is not None and child.parent is not node
+            else:
+                child = self.tree.child(node, name)
+                if child is None and succeeded and (pending or not creates):
+                    child = self.tree.discover(node, name) if node.shared else None
+                    if child is None:
+                        # It is there, though no event made it. It is taken for no link only if
+                        # none can have been made out of sight.
+                        if passes_through and (node.shared or self._link_may_be_unseen()):
+                            sure = False
+                        child = self.tree.add(node, name, is_folder=bool(pending))
+            if child is None:
+                path = node.path_of(name)
+                if pending:
+                    return Place(posixpath.normpath("/".join([path, *pending[::-1]])), sure), links
+                return Place(path, sure, None, node, name), links
+            if child.link is None or not passes_through:
+                node = child
+            elif (links := links + 1) > _MAX_SYMLINKS:
+                return Place(child.path, sure=not succeeded), links
+            else:
+                pending += _components(child.link)
+                node = self.tree.root if child.link.startswith("/") else node
+        return Place(node.path, sure, node, node.parent, node.name), links
+
+    def _proc_child(self, task: Task, folder: Node, name: str, follow: bool) -> Node | None:
+        """None for a link whose target is not known."""
+        plain = _ProcNode(name, folder, folder=True)
+        if folder is self._proc:
+            pid = task.process.pid
+            links = {"self": f"{pid}", "thread-self": f"{pid}/task/{task.tid}"}
+            plain.link = links.get(name)
+            return plain
+        match = _PROCESS_FOLDER.fullmatch(folder.path)
+        if not match or not follow or not (match[3] or name in ("cwd", "root", "exe")):
+            return plain
+        owner = self._tasks.get(int(match[2] or match[1]))
+        if owner is None or owner.location.mounts.altered:
+            return None
+        if match[3]:
+            target = owner.fds.open.get(int(name)) if name.isdecimal() else None
+            return target if target is None or isinstance(target, Node) else plain
+        if name == "exe":
+            exe = owner.process.exe or ""
+            plain.link = exe if exe.startswith("/") else None
+            return plain
+        return owner.location.cwd if name == "cwd" else self.tree.root
+
+
+def _components(path: str) -> list[str]:
+    """Last first, to be popped."""
+    return [name for name in reversed(path.split("/")) if name and name != "."]

@@ -1,0 +1,169 @@
+"""Process events, and the descriptors that processes hand on."""
+
+import errno
+import fcntl
+import os
+from collections.abc import Callable
+from typing import Final
+
+from sandtrail.text import decode
+from sandtrail_probes.processes import ProcessTable, errno_name
+from sandtrail_probes.seccheck.finished_call import FinishedCall, memfd_name
+from sandtrail_probes.seccheck.messages import Message
+from sandtrail_probes.seccheck.paths import DELETED, LOST_BYTE
+from sandtrail_probes.seccheck.strace_log import signed, strings_in, variable_in
+from sandtrail_probes.seccheck.syscalls import ID_COUNTS
+from sandtrail_probes.seccheck.tasks import CLONE_ANY_NAMESPACE, CLONE_FILES, Nameless, Task
+
+_PTRACE_REQUESTS_THAT_ATTACH: Final = (0, 16, 0x4206)  # TRACEME, ATTACH, SEIZE
+_CLOSE_RANGE_UNSHARE, _CLOSE_RANGE_CLOEXEC = 2, 4
+_REMOUNTS: Final = ("mount", "umount2", "pivot_root", "chroot", "setns")
+
+
+class ProcessCalls:
+    def __init__(self, processes: ProcessTable, tasks: dict[int, Task]) -> None:
+        self._processes = processes
+        self._tasks = tasks
+        self.handlers: dict[str, Callable[[FinishedCall], None]] = {
+            **dict.fromkeys(["execve", "execveat"], self._exec),
+            **dict.fromkeys(["clone", "clone3", "fork", "vfork"], self._clone_returned),
+            **dict.fromkeys(_REMOUNTS, self._remount),
+            **dict.fromkeys(
+                ["setgroups", "process_vm_readv", "process_vm_writev"], self._privilege
+            ),
+            **dict.fromkeys(["openat2", "io_uring_setup"], self._unreadable),
+            "unshare": self._unshare,
+            "ptrace": self._ptrace,
+            "memfd_create": self._memfd,
+            "close_range": self._close_range,
+        }
+
+    def clone(self, task: Task, message: Message) -> None:
+        process, time_ns = task.process, message.context.time
+        if message.flags & CLONE_ANY_NAMESPACE:
+            self._processes.record(process, "process.privilege", time_ns).operation = "clone"
+        if message.tid == message.pid:
+            process = self._processes.fork(process, message.pid, time_ns)
+        self._tasks[message.tid] = task.clone(message.tid, process, message.flags)
+
+    def loaded(self, task: Task, message: Message) -> None:
+        task.loaded_binary = decode(message.binary)
+
+    def thread_exit(self, task: Task, _: Message) -> None:
+        if task.tid != task.process.pid:
+            self._tasks.pop(task.tid, None)
+
+    def process_exit(self, _: Task, message: Message) -> None:
+        self._tasks.pop(message.context.pid, None)
+        self._processes.exit(message.context.pid, message.context.time, message.status)
+
+    def close(self, task: Task, message: Message) -> None:
+        task.fds.open.pop(message.fd, None)
+
+    def pipe(self, task: Task, message: Message) -> None:
+        if not message.exit.errno:
+            for fd in (message.reader, message.writer):
+                task.fds.put(fd, Nameless(), message.flags)
+
+    def dup(self, task: Task, message: Message) -> None:
+        if not message.exit.errno and message.exit.result != message.fd:
+            task.fds.put(message.exit.result, task.fds.open.get(message.fd), message.flags)
+
+    def fcntl(self, task: Task, message: Message) -> None:
+        if message.exit.errno:
+            return
+        description, command = task.fds.open.get(message.fd), message.command
+        if command == fcntl.F_SETFD:
+            task.fds.put(message.fd, description, os.O_CLOEXEC * (message.argument & 1))
+        elif command in (fcntl.F_DUPFD, fcntl.F_DUPFD_CLOEXEC):
+            task.fds.put(
+                message.exit.result, description, os.O_CLOEXEC * (command != fcntl.F_DUPFD)
+            )
+
+    def set_id(self, call: FinishedCall, credentials: Message) -> None:
+        """Programs set the ids they already have all the time; that is no attempt at anything."""
+        name, process = call.syscall.name, call.task.process
+        asked = {signed(value) for value in call.values[: ID_COUNTS[name]]} - {-1}
+        if name.endswith("gid"):
+            changes = asked - {credentials.gid}
+        else:
+            changes = asked - {process.uid}
+            process.update(uid=credentials.uid)
+        if changes or call.error:
+            self._privilege(call)
+
+    def _exec(self, call: FinishedCall) -> None:
+        task, index = call.task, call.syscall.logged.index("p")
+        place = call.place(index, follow=True, flags=call.values[4] if index else 0)
+        exe, task.loaded_binary = task.loaded_binary, None
+        if exe and not call.error:
+            exe = memfd_name(exe) or (exe if exe == place.path else exe.removesuffix(DELETED))
+            # The kernel's name for the file is better than the model's.
+            if exe.startswith("/") and not task.location.mounts.altered:
+                place.path, place.sure = exe, True
+        event = self._processes.exec(
+            task.process,
+            call.time_ns,
+            exe=exe or place.path,
+            argv=strings_in(call.texts[index + 1]) if call.texts else None,
+            traceparent=variable_in(call.texts[index + 2], "TRACEPARENT") if call.texts else None,
+            error=call.error,
+        )
+        place.describe(event)
+        event.cwd = task.location.cwd.path if task.location.cwd else None
+        if event.cwd is None or LOST_BYTE in event.cwd:
+            event.flag("unresolved")
+        if not call.error:
+            task.fds = task.fds.copy(for_exec=True)
+            # Whichever thread calls exec takes over the process's id.
+            self._tasks.pop(task.tid, None)
+            task.tid = task.process.pid
+            self._tasks[task.tid] = task
+
+    def _clone_returned(self, call: FinishedCall) -> None:
+        if errno_name(call.error) in (None, "EINTR", "ENOSYS"):
+            return  # the C library tries clone3 first, and falls back
+        name = call.syscall.name
+        if (name == "clone" and call.values[0] & CLONE_ANY_NAMESPACE) or call.error == errno.EPERM:
+            self._privilege(call)
+        else:
+            self._processes.fork_failed(call.task.process, call.time_ns, call.error)
+
+    def _privilege(self, call: FinishedCall) -> None:
+        process = call.task.process
+        event = self._processes.record(process, "process.privilege", call.time_ns, call.error)
+        event.operation = call.syscall.name
+
+    def _remount(self, call: FinishedCall) -> None:
+        self._privilege(call)
+        if not call.error:
+            call.task.location.mounts.altered = True
+
+    def _unshare(self, call: FinishedCall) -> None:
+        if call.values[0] & CLONE_ANY_NAMESPACE:
+            self._privilege(call)
+        if not call.error:
+            call.task.unshare(call.values[0])
+
+    def _ptrace(self, call: FinishedCall) -> None:
+        if call.values[0] in _PTRACE_REQUESTS_THAT_ATTACH:
+            self._privilege(call)
+
+    def _unreadable(self, call: FinishedCall) -> None:
+        if call.error not in (errno.ENOSYS, errno.EPERM):
+            reason = f"gVisor does not report what {call.syscall.name} does"
+            self._processes.gap(call.task.process, call.time_ns, reason, call.syscall.kinds)
+
+    def _memfd(self, call: FinishedCall) -> None:
+        if not call.error:
+            call.task.fds.put(call.result, Nameless(), os.O_CLOEXEC * (call.values[1] & 1))
+
+    def _close_range(self, call: FinishedCall) -> None:
+        if call.error:
+            return
+        first, last, flags = (value & 0xFFFFFFFF for value in call.values[:3])
+        if flags & _CLOSE_RANGE_UNSHARE:
+            call.task.unshare(CLONE_FILES)
+        fds = call.task.fds
+        for fd in [fd for fd in fds.open if first <= fd <= last]:
+            fds.put(fd, fds.open[fd] if flags & _CLOSE_RANGE_CLOEXEC else None, os.O_CLOEXEC)

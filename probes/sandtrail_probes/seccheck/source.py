@@ -1,0 +1,87 @@
+"""The socket and the FIFO that gVisor writes to."""
+
+import contextlib
+import fcntl
+import os
+import socket
+import sys
+import termios
+from pathlib import Path
+from typing import Final
+
+from sandtrail.home import listen_at
+from sandtrail_probes.seccheck.decoder import Decoder
+from sandtrail_probes.seccheck.messages import HANDSHAKE, MAX_PACKET_BYTES
+
+SOCKET_NAME: Final = "trace.sock"
+LOG_NAME: Final = "strace.fifo"
+_BATCH_PACKETS: Final = 512
+_BATCH_BYTES: Final = 8 * 1024 * 1024
+_LOG_BYTES: Final = 1024 * 1024
+_MAX_LOG_READS: Final = 256
+
+
+class SeccheckSource:
+    def __init__(self, folder: Path, decoder: Decoder) -> None:
+        self.decoder = decoder
+        self.listener = listen_at(folder / SOCKET_NAME, socket.SOCK_SEQPACKET)
+        self.connection: socket.socket | None = None
+        self.ended = False
+        self._greeted = False
+        self._buffer = memoryview(bytearray(MAX_PACKET_BYTES))
+        os.mkfifo(folder / LOG_NAME, 0o600)
+        # Open for writing too, so that it does not read as ended between runsc's processes.
+        self.log_fd = os.open(folder / LOG_NAME, os.O_RDWR | os.O_NONBLOCK)
+        with contextlib.suppress(PermissionError):  # over the user's allowance: only slower
+            fcntl.fcntl(self.log_fd, fcntl.F_SETPIPE_SZ, _LOG_BYTES)
+
+    def accept(self) -> socket.socket:
+        self.connection, _ = self.listener.accept()
+        self.connection.setblocking(False)
+        return self.connection
+
+    def catch_up(self) -> None:
+        """Decode all that has been sent so far, however fast more follows."""
+        if self.connection:
+            queued = fcntl.ioctl(self.connection, termios.FIONREAD, bytes(4))
+            waiting = int.from_bytes(queued, sys.byteorder)
+            while waiting > 0 and (size := self.read()):
+                waiting -= size
+
+    def read(self) -> int:
+        """Decode one batch, and return its size in bytes."""
+        packets = self._receive()
+        if packets and not self._greeted and self.connection:
+            self._greeted = True
+            del packets[0]
+            self.connection.send(HANDSHAKE)
+        # Only now: the log must be at least as far on as the packets.
+        with contextlib.suppress(BlockingIOError):
+            for _ in range(_MAX_LOG_READS):
+                self.decoder.log.feed(os.read(self.log_fd, 64 * 1024))
+        self.decoder.decode(packets)
+        return sum(map(len, packets))
+
+    def _receive(self) -> list[bytes]:
+        packets: list[bytes] = []
+        if self.connection is None or self.ended:
+            return packets
+        receive, buffer, budget = self.connection.recv_into, self._buffer, _BATCH_BYTES
+        try:
+            for _ in range(_BATCH_PACKETS):
+                if not (size := receive(buffer)):
+                    raise ConnectionResetError
+                packets.append(bytes(buffer[:size]))
+                if (budget := budget - size) < 0:
+                    break
+        except BlockingIOError:
+            pass
+        except ConnectionError:
+            self.ended = True
+        return packets
+
+    def close(self) -> None:
+        self.listener.close()
+        if self.connection:
+            self.connection.close()
+        os.close(self.log_fd)

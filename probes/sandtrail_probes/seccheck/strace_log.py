@@ -1,0 +1,185 @@
+"""gVisor's strace log: the only source for the paths of deletes, renames and their kin.
+
+It prints names without quotes, so its text alone could be forged by a file or process name. It is
+therefore never believed on its own. A raw point says which thread made which call, with which
+pointers and result; the log only supplies the text behind those pointers.
+"""
+
+import re
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import Final
+
+import msgspec
+
+from sandtrail.text import decode
+from sandtrail_probes.seccheck.syscalls import Syscall
+
+AT_FDCWD: Final = -100
+MAX_RECORD_BYTES: Final = 32 * 1024 * 1024  # an exec of 2 MiB, escaped twice
+MAX_WAITING_CHARS: Final = 128 * 1024 * 1024
+MAX_IMITATIONS: Final = 6  # of one pointer in one record; more are not worth weighing
+_PROCESS_NAME_CHARS: Final = 15
+
+_RECORD_START: Final = b'{"msg":"'  # cannot occur inside a JSON string
+_OF_A_THREAD: Final = re.compile(
+    r"(?:strace\.go:\d+\] )?\[ *\d+(?:\( *\d+\))?: *(\d{1,9})(?:\( *\d+\))?\] "
+    r"(?=.{0,15} [EX] \w+\()",
+    re.DOTALL,
+)
+_QUOTED: Final = r'"(?:[^"\\]++|\\.)*+"'
+_STRING_LIST: Final = re.compile(rf"\[(?:{_QUOTED}(?:, {_QUOTED})*+)?\]|\{{error [^\"]*\}}")
+_QUOTED_STRING: Final = re.compile(_QUOTED)
+_ESCAPE: Final = re.compile(rb"\\(x[0-9a-f]{2}|u[0-9a-f]{4}|U000[0-9a-f]{5}|U0010[0-9a-f]{4}|.)")
+_SHORT_ESCAPES: Final = dict(zip(b"abfnrtv", b"\a\b\f\n\r\t\v", strict=True))
+
+
+class _Record(msgspec.Struct):
+    msg: str
+    level: str = ""
+
+
+_decode_record = msgspec.json.Decoder(_Record).decode
+
+
+class StraceLog:
+    def __init__(self) -> None:
+        self.warnings: deque[str] = deque(maxlen=5)  # gVisor's own, for a failed start
+        self._unfinished = bytearray()
+        self._by_thread: dict[int, deque[str]] = {}
+        self._waiting_chars = 0
+
+    def feed(self, data: bytes) -> None:
+        """Take the next bytes of the log. A record that is lost here shows as a gap later, when
+        its raw point finds nothing."""
+        self._unfinished += data
+        if self._unfinished[-3:].rstrip().endswith(b'"}') or _RECORD_START in data:
+            *whole, last = self._unfinished.split(_RECORD_START)
+            for piece in whole:
+                self._add(piece)
+            self._unfinished = bytearray(
+                b"" if self._add(last) or not whole else _RECORD_START + last
+            )
+        if len(self._unfinished) > MAX_RECORD_BYTES:
+            self._unfinished.clear()
+
+    def _add(self, piece: bytearray) -> bool:
+        try:
+            record = _decode_record(_RECORD_START + piece)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            return False
+        match = _OF_A_THREAD.match(record.msg)
+        if match and self._waiting_chars < MAX_WAITING_CHARS:
+            text = record.msg[match.end() :]
+            self._by_thread.setdefault(int(match[1]), deque()).append(text)
+            self._waiting_chars += len(text)
+        elif record.level == "warning":
+            self.warnings.append(record.msg[:300])
+        return True
+
+    def take_entry(self, tid: int, name: str) -> str | None:
+        """The entry record of the call that this thread just finished.
+
+        A thread logs an entry and an exit for each call, in turn. Taking them in pairs is what
+        keeps a process name that looks like one of them from shifting the rest.
+        """
+        entry = self._take(tid, f" E {name}(")
+        return entry if self._take(tid, f" X {name}(") else None
+
+    def _take(self, tid: int, marker: str) -> str | None:
+        records = self._by_thread.get(tid)
+        while records:
+            text = records.popleft()
+            self._waiting_chars -= len(text)
+            if not records:
+                del self._by_thread[tid]
+            if text.find(marker, 0, _PROCESS_NAME_CHARS + len(marker)) >= 0:
+                return text
+        return None
+
+
+def signed(value: int) -> int:
+    """A register as the 32-bit int that the kernel takes it for."""
+    return (value + 2**31) % 2**32 - 2**31
+
+
+def readings(entry: str, call: Syscall, values: Sequence[int]) -> list[list[str]]:
+    """Each way to read an entry record as the texts of the call's arguments, by position.
+
+    There is more than one only if a name imitates the very pointers that the call used.
+    """
+    layout = call.logged.rstrip("-")
+    own_tail = len(call.logged) - len(layout)
+    body = entry.removesuffix(")").rsplit(", ", own_tail)[0]
+    leads, lead = [], f" E {call.name}("
+    for kind, value in zip(layout, values, strict=False):
+        if kind == "x":
+            lead += f"{value:#x}, "
+        else:
+            leads.append(lead + _opening(kind, value, body))
+            lead = ", "
+    if any(body.count(lead) > MAX_IMITATIONS for lead in leads):
+        return []
+    text_kinds = layout.replace("x", "")
+    splits = (
+        split
+        for start in _occurrences(body, leads[0], 0, _PROCESS_NAME_CHARS + len(leads[0]))
+        for split in _splits(body, start + len(leads[0]), leads[1:], text_kinds)
+    )
+    return [["" if kind == "x" else next(texts) for kind in layout] for texts in map(iter, splits)]
+
+
+def _opening(kind: str, value: int, body: str) -> str:
+    if kind == "d":
+        return "AT_FDCWD " if signed(value) == AT_FDCWD else f"{signed(value) % 2**64:#x} "
+    if value == 0 and kind == "p" and "<null>" in body:
+        return "<null>"
+    return "null" if value == 0 and kind == "s" and ", null" in body else f"{value:#x} "
+
+
+def _occurrences(text: str, part: str, start: int, end: int | None = None) -> list[int]:
+    found = []
+    while (start := text.find(part, start, end)) >= 0:
+        found.append(start)
+        start += 1
+    return found
+
+
+def _splits(body: str, start: int, leads: list[str], kinds: str) -> Iterator[list[str]]:
+    ends = _occurrences(body, leads[0], start) if leads else [len(body)]
+    for end in ends:
+        if kinds[0] == "v" and not _STRING_LIST.fullmatch(body, start, end):
+            continue
+        if not leads:
+            yield [body[start:]]
+            continue
+        for rest in _splits(body, end + len(leads[0]), leads[1:], kinds[1:]):
+            yield [body[start:end], *rest]
+
+
+def strings_in(string_list: str) -> list[str]:
+    """The members of a list as Go quotes it, byte for byte."""
+    return [unquote(quoted) for quoted in _QUOTED_STRING.findall(string_list)]
+
+
+def variable_in(string_list: str, name: str) -> str | None:
+    prefix = f'"{name}='
+    if prefix in string_list:
+        for quoted in _QUOTED_STRING.findall(string_list):
+            if quoted.startswith(prefix):
+                return unquote(quoted)[len(name) + 1 :]
+    return None
+
+
+def unquote(quoted: str) -> str:
+    if "\\" not in quoted:
+        return quoted[1:-1]
+    return decode(_ESCAPE.sub(_unescape, quoted[1:-1].encode()))
+
+
+def _unescape(match: re.Match[bytes]) -> bytes:
+    letter, digits = match[1][0], match[1][1:]
+    if not digits:
+        return bytes([_SHORT_ESCAPES.get(letter, letter)])
+    code = int(digits, 16)
+    return bytes([code]) if letter == ord("x") else chr(code).encode("utf-8", "surrogatepass")
