@@ -1,0 +1,1 @@
+"""Launches one sandbox and records it."""

@@ -1,0 +1,16 @@
+"""The recorder process. Its standard input is a socket to the client that started it."""
+
+import os
+import socket
+
+from sandtrail_runner.recorder import Recorder
+
+
+def main() -> None:
+    starter = socket.socket(fileno=os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.umask(0o022)
+    Recorder(starter).run()
+
+
+main()

@@ -1,0 +1,51 @@
+"""What the recorder needs from a kind of sandbox."""
+
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from sandtrail.config import Config
+from sandtrail.home import Home
+from sandtrail.options import SandboxOptions
+from sandtrail_probes.processes import ProcessTable
+from sandtrail_runner.cgroups import Cgroups
+from sandtrail_runner.layout import Layout
+from sandtrail_runner.loop import Loop
+
+
+@dataclass
+class Launch:
+    """All that a back end is given. It puts its events into `processes`."""
+
+    sandbox_id: str
+    options: SandboxOptions
+    config: Config
+    home: Home
+    folder: Path
+    layout: Layout
+    cgroups: Cgroups
+    loop: Loop
+    processes: ProcessTable
+
+
+class Backend(Protocol):
+    runtime: str  # its name and version, for the record
+    spawn_flags: int
+
+    def start(self) -> socket.socket:
+        """Launch the init, and return the line to it."""
+
+    def prove_tracing(self) -> None:
+        """Raise unless the init's first steps were seen."""
+
+    def prepare_for_call(self, *, idle: bool) -> None: ...
+
+    def catch_up(self) -> None:
+        """Decode everything that has happened until now."""
+
+    def end(self, patience: float) -> None:
+        """Return when the sandbox is gone and its last event is decoded. May be called again."""
+
+    def complaint(self) -> str:
+        """After `end`, what the runtime said went wrong."""

@@ -1,0 +1,231 @@
+"""Commands in the sandbox: each joins one client's connection to its process and streams."""
+
+import functools
+import os
+import signal
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Final
+
+from sandtrail import control
+from sandtrail.control import STDERR, STDIN, STDOUT, CallResult, Message
+from sandtrail.errors import SandtrailError
+from sandtrail.events import WORKSPACE, Event
+from sandtrail.frames import CHUNK_BYTES, Frame
+from sandtrail.journal import Position
+from sandtrail.records import CallRecord
+from sandtrail.redaction import Redactor
+from sandtrail.text import decode
+from sandtrail.tracecontext import TraceContext
+from sandtrail_probes import line
+from sandtrail_probes.line import NUMBER, Line, SpawnFlag
+from sandtrail_probes.processes import Call
+from sandtrail_runner.backend import Backend, Launch
+from sandtrail_runner.loop import Channel, Timer
+from sandtrail_runner.record_writer import RecordWriter
+
+EXIT_TIMEOUT, EXIT_FAILURE, EXIT_KILLED = 124, 125, 128 + signal.SIGKILL
+MAX_RUNNING_CALLS: Final = 250
+_KILL_AGAIN_SECONDS: Final = 0.01
+
+
+@dataclass
+class _Running:
+    number: int
+    client: Channel
+    lineage: Call
+    record: CallRecord
+    journal_start: Position
+    pid: int | None = None
+    timer: Timer | None = None
+    being_killed: bool = False
+    input_in_flight: bool = False
+    unacknowledged: set[int] = field(default_factory=set)  # output streams that wait for the client
+
+
+class Calls:
+    def __init__(
+        self,
+        launch: Launch,
+        backend: Backend,
+        init: Channel,
+        writer: RecordWriter,
+        redactor: Redactor,
+    ) -> None:
+        self._launch = launch
+        self._processes = launch.processes
+        self._backend = backend
+        self._init = init
+        self._writer = writer
+        self._redactor = redactor
+        self._running: dict[int, _Running] = {}
+        self._started = 0
+        self._memory_kills = 0
+
+    def start(self, client: Channel, request: control.Exec) -> None:
+        if len(self._running) >= MAX_RUNNING_CALLS:
+            client.send(control.error_frame(f"{MAX_RUNNING_CALLS} commands run here already; wait"))
+            return
+        has_workload = any(not process.housekeeping for process in self._processes.by_pid.values())
+        self._backend.prepare_for_call(idle=not (has_workload or self._running))
+        self._writer.add(self._processes.take_events())
+        self._redactor.learn({decode(name): decode(value) for name, value in request.env.items()})
+        given = TraceContext.parse(request.traceparent or "")
+        lineage = Call(os.urandom(8).hex(), given or TraceContext.new(), given is not None)
+        record = CallRecord(
+            id=lineage.id,
+            sandbox_id=self._launch.sandbox_id,
+            argv=self._writer.stored_argv(request.argv),
+            trace_id=lineage.trace.trace_id,
+            span_id=lineage.trace.span_id,
+            trace_given=lineage.trace_given,
+            started_ns=time.time_ns(),
+        )
+        self._started += 1
+        call = _Running(self._started, client, lineage, record, self._writer.flush())
+        self._running[call.number] = call
+        self._writer.write_call(record)
+        client.on_frame = lambda frame: self._from_client(call, frame)
+        client.on_sent = lambda: self._acknowledge_output(call)
+        client.on_close = lambda: self._abandon(call)
+        if request.timeout:
+            call.timer = self._launch.loop.after(request.timeout, lambda: self._time_out(call))
+        self._init.send(Frame(Line.SPAWN, call.number, self._spawn_payload(request, lineage)))
+
+    def _spawn_payload(self, request: control.Exec, lineage: Call) -> bytes:
+        layout = self._launch.layout
+        on_terminal = request.terminal is not None
+        return line.spawn_payload(
+            flags=SpawnFlag.TERMINAL | self._backend.spawn_flags if on_terminal else 0,
+            window=request.terminal or 0,
+            uid=layout.uid,
+            gid=layout.gid,
+            max_processes=self._launch.options.pids or 0,
+            cwd=WORKSPACE.encode(),
+            argv=request.argv,
+            env={b"TRACEPARENT": lineage.trace.traceparent().encode()} | layout.env | request.env,
+        )
+
+    def from_init(self, frame: Frame) -> None:
+        of_a_stream = frame.type in (Line.DATA, Line.ACK, Line.CLOSE)
+        number, fd = line.call_and_fd(frame.subject) if of_a_stream else (frame.subject, 0)
+        if not (call := self._running.get(number)):
+            return
+        if frame.type == Line.SPAWNED and len(frame.payload) == NUMBER.size:
+            self._release(call, *NUMBER.unpack(frame.payload))
+        elif frame.type == Line.EXITED and len(frame.payload) == NUMBER.size:
+            self._exited(call, *NUMBER.unpack(frame.payload))
+        elif frame.type == Line.DATA and fd in (STDOUT, STDERR) and fd not in call.unacknowledged:
+            call.client.send(Frame(Message.DATA, fd, frame.payload[:CHUNK_BYTES]))
+            call.unacknowledged.add(fd)
+            if call.client.closed or not call.client.backlog:
+                self._acknowledge_output(call)
+        elif frame.type in (Line.ACK, Line.CLOSE) and fd == STDIN and call.input_in_flight:
+            call.input_in_flight = False
+            call.client.send(Frame(Message.ACK if frame.type == Line.ACK else Message.CLOSE, STDIN))
+
+    def _from_client(self, call: _Running, frame: Frame) -> None:
+        if call.number not in self._running:
+            return
+        if frame.type == Message.DATA and frame.payload and not call.input_in_flight:
+            call.input_in_flight = True
+            self._init.send(Frame(Line.DATA, line.stream_of(call.number, STDIN), frame.payload))
+        elif frame.type == Message.CLOSE and frame.subject in (STDIN, STDOUT, STDERR):
+            self._init.send(Frame(Line.CLOSE, line.stream_of(call.number, frame.subject)))
+        elif frame.type == Message.SIGNAL and frame.subject == signal.SIGKILL:
+            self._kill(call)
+        elif frame.type in (Message.SIGNAL, Message.RESIZE):
+            order = Line.SIGNAL if frame.type == Message.SIGNAL else Line.RESIZE
+            self._init.send(Frame(order, call.number, frame.subject.to_bytes(4, "little")))
+
+    def _acknowledge_output(self, call: _Running) -> None:
+        while call.unacknowledged:
+            self._init.send(Frame(Line.ACK, line.stream_of(call.number, call.unacknowledged.pop())))
+
+    def _release(self, call: _Running, pid: int) -> None:
+        if pid <= 0:
+            self._conclude(call, EXIT_FAILURE)
+            call.client.send(control.error_frame(f"cannot start a process: {os.strerror(-pid)}"))
+            return
+        self._backend.catch_up()
+        seen = self._processes.launch(pid, call.lineage, self._launch.layout.uid)
+        if self._launch.options.recorded and not seen:
+            raise SandtrailError("tracing has stopped working, so the sandbox was stopped")
+        call.pid = pid
+        self._init.send(Frame(Line.GO, call.number))
+
+    def _time_out(self, call: _Running) -> None:
+        self._backend.catch_up()
+        # A command that has exited while its client is slow to read has not timed out.
+        if call.pid is None or call.pid in call.lineage.pids or not self._launch.options.recorded:
+            self._hit_limit(call, "time")
+            self._kill(call)
+
+    def _abandon(self, call: _Running) -> None:
+        if call.number in self._running:
+            self._acknowledge_output(call)
+            self._kill(call)
+
+    def _kill(self, call: _Running) -> None:
+        """End this call's processes and no others, again and again while they fork."""
+        call.being_killed = True
+        if call.number in self._running:
+            self._init.send(Frame(Line.SIGNAL, call.number, NUMBER.pack(signal.SIGKILL)))
+        self._backend.catch_up()
+        for pid in call.lineage.pids:
+            self._init.send(Frame(Line.KILL, pid))
+        if call.lineage.pids and not self._init.closed:
+            self._launch.loop.after(_KILL_AGAIN_SECONDS, lambda: self._kill(call))
+
+    def _exited(self, call: _Running, wait_status: int) -> None:
+        if call.number not in self._running:
+            return
+        self._backend.catch_up()
+        if call.being_killed and call.lineage.pids:
+            self._launch.loop.after(_KILL_AGAIN_SECONDS, lambda: self._exited(call, wait_status))
+            return
+        exit_code = 128 + (wait_status & 0x7F) if wait_status & 0x7F else wait_status >> 8 & 0xFF
+        if exit_code and not call.record.ended_by:
+            if self._memory_ran_out():
+                self._hit_limit(call, "memory")
+            elif call.lineage.hit_process_limit:
+                call.record.ended_by = "pids"
+        self._conclude(call, EXIT_TIMEOUT if call.record.ended_by == "time" else exit_code)
+        self._reply(call)
+
+    def sandbox_ended(self) -> tuple[bool, list[Callable[[], None]]]:
+        """Conclude the calls that still ran. Returns whether memory ran out, and their replies,
+        which are due once the record is finished."""
+        out_of_memory, calls = self._memory_ran_out(), list(self._running.values())
+        if out_of_memory and not calls:
+            self._processes.events.append(Event("sandbox.limit", time.time_ns(), limit="memory"))
+        for call in calls:
+            if out_of_memory:
+                self._hit_limit(call, "memory")
+            self._conclude(call, EXIT_TIMEOUT if call.record.ended_by == "time" else EXIT_KILLED)
+        return out_of_memory, [functools.partial(self._reply, call) for call in calls]
+
+    def _memory_ran_out(self) -> bool:
+        before, self._memory_kills = self._memory_kills, self._launch.cgroups.memory_kills()
+        return self._memory_kills > before
+
+    def _hit_limit(self, call: _Running, limit: str) -> None:
+        record = call.record
+        record.ended_by = limit
+        event = Event("sandbox.limit", time.time_ns(), limit=limit, attribution="launched")
+        event.call, event.trace_id, event.span_id = record.id, record.trace_id, record.span_id
+        self._processes.events.append(event)
+
+    def _conclude(self, call: _Running, exit_code: int) -> None:
+        del self._running[call.number]
+        if call.timer:
+            call.timer.cancel()
+        call.record.ended_ns, call.record.exit_code = time.time_ns(), exit_code
+        self._writer.add(self._processes.take_events())
+        self._writer.write_call(call.record)
+
+    def _reply(self, call: _Running) -> None:
+        start = call.journal_start
+        result = CallResult(call.record, self._writer.sandbox, start.offset, start.link)
+        call.client.send(control.reply_frame(result))

@@ -1,0 +1,60 @@
+"""`sandtrail doctor`'s questions about the host. Prints one JSON object a line."""
+
+import json
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from sandtrail.config import load_config
+from sandtrail.errors import SandtrailError
+from sandtrail.home import Home
+from sandtrail_runner import cgroups
+from sandtrail_runner.runsc import find_runsc
+
+# A switch that bars user namespaces, and the value at which it does.
+_NAMESPACE_SWITCHES = {
+    "user.max_user_namespaces": "0",
+    "kernel.unprivileged_userns_clone": "0",
+    "kernel.apparmor_restrict_unprivileged_userns": "1",
+}
+
+Finding = tuple[str, str, str]  # subject; ok, limited or broken; detail
+
+
+def _runsc(home: Home) -> Finding:
+    try:
+        runsc = find_runsc(load_config(home.config), home)
+    except SandtrailError as error:
+        return "runsc", "broken", str(error)
+    detail = f"{runsc.path}, version {runsc.version}, platform {runsc.platform}"
+    if runsc.platform == "ptrace":
+        return "runsc", "limited", f"{detail}; one from 2024 or later is several times faster"
+    return "runsc", "ok", detail
+
+
+def _user_namespaces() -> Iterator[Finding]:
+    for switch, barring in _NAMESPACE_SWITCHES.items():
+        path = Path("/proc/sys", *switch.split("."))
+        if os.geteuid() and path.exists() and path.read_text().strip() == barring:
+            yield (
+                "user namespaces",
+                "broken",
+                f"sysctl {switch} is {barring}; change it or use sudo",
+            )
+
+
+def _limits() -> Finding:
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            cgroups.Cgroups(f"doctor-{os.getpid()}", Path(folder)).limit(2**30, 0.5)
+        except SandtrailError as error:
+            return "limits", "limited", str(error)
+        finally:
+            cgroups.remove_listed(Path(folder))
+    return "limits", "ok", "--memory and --cpus can be enforced"
+
+
+if __name__ == "__main__":
+    for finding in (_runsc(Home.open()), *_user_namespaces(), _limits()):
+        print(json.dumps(finding))

@@ -1,0 +1,166 @@
+"""The gVisor back end."""
+
+import json
+import os
+import socket
+import time
+from typing import Any, Final
+
+from sandtrail.errors import SandtrailError
+from sandtrail_probes import host_files
+from sandtrail_probes.file_tree import FileTree
+from sandtrail_probes.line import INIT_IN_SANDBOX, SpawnFlag
+from sandtrail_probes.seccheck import source, syscalls
+from sandtrail_probes.seccheck.decoder import Decoder
+from sandtrail_runner.backend import Launch
+from sandtrail_runner.host_root import HOSTNAME
+from sandtrail_runner.keeper import Keeper
+from sandtrail_runner.layout import SCRATCH_FOLDERS, Layout
+from sandtrail_runner.runsc import find_runsc
+
+# The init's own. It gives up all of them before it runs a command.
+_INIT_CAPABILITIES: Final = [
+    "CAP_SETUID", "CAP_SETGID", "CAP_SETPCAP", "CAP_KILL", "CAP_CHOWN", "CAP_DAC_OVERRIDE",
+]  # fmt: skip
+_WORTHWHILE_BYTES: Final = 4096
+_GATHER_SECONDS: Final = 0.0005
+
+
+class Gvisor:
+    spawn_flags: int = SpawnFlag.EMULATE_SIGNAL_KEYS
+
+    def __init__(self, launch: Launch) -> None:
+        self._launch = launch
+        self._runsc = find_runsc(launch.config, launch.home)
+        self.runtime = f"runsc {self._runsc.version}, {self._runsc.platform}"
+        self._keeper: Keeper | None = None
+        self._source: source.SeccheckSource | None = None
+        self._lister: host_files.MountLister | None = None
+
+    def start(self) -> socket.socket:
+        launch = self._launch
+        (launch.folder / "config.json").write_text(json.dumps(_oci_spec(launch.layout)))
+        command = [*self._base_command(), "--network=none", "--overlay2=root:memory"]
+        if launch.options.recorded:
+            command += self._start_tracing()
+        command += ["run", "--bundle=.", launch.sandbox_id]
+        self._keeper = Keeper(command, launch.folder, launch.layout, launch.cgroups.folders)
+        return self._keeper.line
+
+    def _base_command(self) -> list[str]:
+        """Paths are relative to the live folder: a socket's may be no longer than 108 bytes."""
+        return [
+            self._runsc.path,
+            "--root=state",
+            f"--platform={self._runsc.platform}",
+            "--ignore-cgroups",
+            *(["--rootless"] if os.geteuid() else []),
+        ]
+
+    def _start_tracing(self) -> list[str]:
+        launch = self._launch
+        decoder = Decoder(launch.processes, FileTree(str(launch.layout.root), host_files.inspect))
+        self._lister = _mount_in_model(decoder, launch.layout)
+        self._source = source.SeccheckSource(launch.folder, decoder)
+        launch.loop.watch(self._source.listener.fileno(), self._accept)
+        launch.loop.watch(self._source.log_fd, self._read)
+        session = syscalls.trace_session(source.SOCKET_NAME)
+        (launch.folder / "trace.json").write_text(json.dumps(session))
+        return [
+            f"--pod-init-config={launch.folder}/trace.json",
+            "--strace",
+            f"--strace-syscalls={','.join(syscalls.logged_names())}",
+            "--strace-log-size=1",
+            f"--debug-log={source.LOG_NAME}",
+            "--debug-log-format=json",
+            "--debug-command=boot",
+        ]
+
+    def _accept(self) -> None:
+        assert self._source
+        self._launch.loop.forget(self._source.listener.fileno())
+        self._launch.loop.watch(self._source.accept().fileno(), self._read)
+
+    def _read(self) -> None:
+        assert self._source
+        # Waking the recorder costs the sandbox more than the message does, so let a few gather.
+        if self._source.read() < _WORTHWHILE_BYTES:
+            time.sleep(_GATHER_SECONDS)
+        if self._source.ended and self._source.connection:
+            self._launch.loop.forget(self._source.connection.fileno())
+
+    def prove_tracing(self) -> None:
+        self.catch_up()
+        if self._source and (missing := self._source.decoder.missing_proof):
+            raise SandtrailError(
+                f"{self.runtime} started without working tracing (no {missing} message came), so "
+                "nothing was run; use a runsc that docs/sandbox.md lists as tested"
+            )
+
+    def prepare_for_call(self, *, idle: bool) -> None:
+        self.catch_up()
+        if self._lister:
+            self._lister.refresh(sandbox_is_idle=idle)
+
+    def catch_up(self) -> None:
+        if self._source:
+            self._source.catch_up()
+
+    def end(self, patience: float) -> None:
+        self.catch_up()
+        if self._keeper:
+            self._keeper.end(patience)
+        if self._source:
+            self.catch_up()
+            self._source.decoder.finish()
+
+    def complaint(self) -> str:
+        return self._keeper.complaint() if self._keeper else ""
+
+
+def _mount_in_model(decoder: Decoder, layout: Layout) -> host_files.MountLister:
+    resolver, writable = decoder.resolver, []
+    for folder in ("/sys", *SCRATCH_FOLDERS):
+        resolver.tree.mount(resolver.folder_at(folder), None, shared=False)
+    for mount in layout.binds:
+        place = decoder.mount_point(mount.destination)
+        if os.path.isdir(mount.source):
+            resolver.tree.mount(place, mount.source, shared=not mount.read_only)
+            writable += [] if mount.read_only else [place]
+    return host_files.MountLister(resolver.tree, writable)
+
+
+def _oci_spec(layout: Layout) -> dict[str, Any]:
+    def mount(kind: str, source: str, destination: str, *options: str) -> dict[str, Any]:
+        return {"type": kind, "source": source, "destination": destination, "options": options}
+
+    owner = (f"uid={layout.uid}", f"gid={layout.gid}")
+    mounts = [
+        mount("proc", "proc", "/proc"),
+        mount("tmpfs", "tmpfs", "/dev/shm", "mode=1777"),
+        *(
+            mount("tmpfs", "tmpfs", folder, "mode=1777" if folder == "/tmp" else "mode=700", *owner)
+            for folder in SCRATCH_FOLDERS
+        ),
+        *(
+            mount("bind", bind.source, bind.destination, "rbind", "ro" if bind.read_only else "rw")
+            for bind in layout.binds
+        ),
+    ]
+    capability_sets = ("bounding", "effective", "permitted")
+    return {
+        "ociVersion": "1.0.2",
+        "hostname": HOSTNAME,
+        "root": {"path": str(layout.root), "readonly": False},
+        "mounts": mounts,
+        "process": {
+            "args": [INIT_IN_SANDBOX],
+            "cwd": "/",
+            "env": ["HOME=/"],
+            "user": {"uid": 0, "gid": 0},
+            "capabilities": dict.fromkeys(capability_sets, _INIT_CAPABILITIES),
+        },
+        "linux": {
+            "namespaces": [{"type": kind} for kind in ("pid", "mount", "ipc", "uts", "network")]
+        },
+    }

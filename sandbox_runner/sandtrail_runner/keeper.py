@@ -1,0 +1,63 @@
+"""Starts a sandbox's runtime under the keeper program, which ends it if the recorder dies."""
+
+import os
+import select
+import socket
+import stat
+import subprocess
+from pathlib import Path
+from typing import Final
+
+from sandtrail.errors import SandtrailError
+from sandtrail_probes.line import INIT_PROGRAM
+from sandtrail_runner.layout import Layout
+
+KEEPER_PROGRAM: Final = Path(__file__).parent / "bin" / "keeper"
+_LOG_NAME: Final = "runtime.log"
+
+
+class Keeper:
+    def __init__(
+        self, command: list[str], live_folder: Path, layout: Layout, cgroups: list[Path]
+    ) -> None:
+        if not (KEEPER_PROGRAM.exists() and INIT_PROGRAM.exists()):
+            raise SandtrailError("Sandtrail's helper programs are not built; install it with pip")
+        self._log = live_folder / _LOG_NAME
+        self.line, init_end = socket.socketpair()
+        lifeline, self._lifeline = os.pipe()
+        arguments = [str(lifeline), f"{_forbidden_bits(layout):o}", *map(str, cgroups)]
+        with init_end, self._log.open("wb") as log, open(lifeline, "rb"):
+            self._process = subprocess.Popen(
+                [str(KEEPER_PROGRAM), *arguments, "--", *command],
+                cwd=live_folder,
+                env={"PATH": os.defpath},
+                stdin=init_end.fileno(),
+                stdout=log,
+                stderr=log,
+                pass_fds=[lifeline],
+            )
+
+    def end(self, patience: float = 0) -> None:
+        """Return when every process of the sandbox is gone, killing them after `patience`."""
+        if self._process.returncode is not None:
+            return
+        with open(os.pidfd_open(self._process.pid), "rb") as exit_notice:
+            select.select([exit_notice], [], [], patience)
+        os.close(self._lifeline)
+        self._process.wait()
+
+    def complaint(self) -> str:
+        """The runtime's own words on why it failed."""
+        with self._log.open(errors="replace") as log:
+            lines = [line.strip() for line in log.read(64 * 1024).splitlines() if line.strip()]
+        return lines[0][:400] if lines else ""
+
+
+def _forbidden_bits(layout: Layout) -> int:
+    """In a setgid folder every new folder has that bit, so there it has to be allowed."""
+    shares_a_group = any(
+        os.stat(mount.source).st_mode & stat.S_ISGID and os.path.isdir(mount.source)
+        for mount in layout.binds
+        if not mount.read_only
+    )
+    return stat.S_ISUID if shares_a_group else stat.S_ISUID | stat.S_ISGID

@@ -1,0 +1,90 @@
+"""What a sandbox sees of the host, and as whom: the same plan for every back end."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Final
+
+from sandtrail.errors import SandtrailError
+from sandtrail.events import WORKSPACE
+from sandtrail.home import Home
+from sandtrail.options import Mount, SandboxOptions, is_within
+from sandtrail_probes.line import INIT_IN_SANDBOX, INIT_PROGRAM
+from sandtrail_runner.host_root import HOME, build_host_root
+
+SCRATCH_FOLDERS: Final = ("/tmp", HOME)  # in memory, and the workload's own
+_DEFAULT_PATH: Final = b"/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+@dataclass
+class Layout:
+    root: Path
+    binds: list[Mount]  # parents before their children
+    uid: int
+    gid: int
+    env: dict[bytes, bytes]
+
+    def root_links(self) -> dict[str, str]:
+        return {
+            f"/{entry.name}": os.path.normpath(os.path.join("/", os.readlink(entry)))
+            for entry in os.scandir(self.root)
+            if entry.is_symlink() and (entry.name + os.readlink(entry)).isascii()
+        }
+
+
+def plan_layout(options: SandboxOptions, home: Home, live_folder: Path) -> Layout:
+    asked = [Mount(options.workspace, WORKSPACE), *options.mounts]
+    _refuse_unsafe(asked, options, home)
+    owner = os.stat(options.workspace)
+    # Without root, the user's own files appear in the sandbox as uid 0's.
+    uid, gid = (owner.st_uid, owner.st_gid) if os.geteuid() == 0 else (0, 0)
+    env = {b"PATH": _DEFAULT_PATH, b"HOME": HOME.encode()}
+    if options.image:
+        from sandtrail_runner.images import image_root  # its imports would slow every start
+
+        root, image_env = image_root(Path(options.image), home, asked, live_folder)
+        system: list[Mount] = []
+        env |= image_env
+    else:
+        root = live_folder / "root"
+        system = build_host_root(root, uid, gid)
+    init = Mount(str(INIT_PROGRAM), INIT_IN_SANDBOX, read_only=True)
+    binds = {mount.destination: mount for mount in (*system, init, *asked)}
+    for mount in list(binds.values()):
+        for cover in _hiding_the_home(mount, home, live_folder):
+            binds.setdefault(cover.destination, cover)
+    ordered = sorted(binds.values(), key=lambda mount: mount.destination.count("/"))
+    return Layout(root, ordered, uid, gid, env | options.env)
+
+
+def _refuse_unsafe(mounts: list[Mount], options: SandboxOptions, home: Home) -> None:
+    user_folder = os.path.realpath(home.owner.folder)
+    destinations = [mount.destination for mount in mounts]
+    for mount in mounts:
+        if destinations.count(mount.destination) > 1:
+            raise SandtrailError(f"two mounts go to {mount.destination}; give each its own place")
+        if is_within(mount.source, str(home.path)):
+            raise SandtrailError(
+                f"{mount.source} is part of Sandtrail's home, which no sandbox may see; "
+                "use another folder, or move SANDTRAIL_HOME"
+            )
+        if is_within(user_folder, mount.source) and not options.allow_broad_mount:
+            raise SandtrailError(
+                f"{mount.source} would show the sandbox your whole home folder; use a project "
+                "folder as the workspace, or add --allow-broad-mount"
+            )
+
+
+def _hiding_the_home(mount: Mount, home: Home, live_folder: Path) -> list[Mount]:
+    """Cover Sandtrail's home with an empty folder. The folders that lead to it become mount points
+    too, so that the sandbox cannot rename one and plant a home of its own."""
+    if not home.path.is_relative_to(mount.source):
+        return []
+    empty = live_folder / "empty"
+    empty.mkdir(exist_ok=True)
+    inside = home.path.relative_to(mount.source)
+    leading = [] if mount.read_only else inside.parents[:-1]
+    return [
+        *(Mount(str(mount.source / step), str(mount.destination / step)) for step in leading),
+        Mount(str(empty), str(mount.destination / inside), read_only=True),
+    ]

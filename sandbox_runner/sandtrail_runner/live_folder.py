@@ -1,0 +1,48 @@
+"""A running sandbox's folder in the home. Holding its lock is what owning its name means."""
+
+import contextlib
+import fcntl
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from sandtrail.errors import SandtrailError
+from sandtrail.home import Home
+from sandtrail_runner import cgroups
+
+
+@contextlib.contextmanager
+def live_folder(home: Home, name: str) -> Iterator[Path]:
+    folder = home.live / name
+    with contextlib.ExitStack() as held:
+        with _locked(home.live, wait=True):
+            for other in home.live.iterdir():
+                with contextlib.suppress(OSError), _locked(other):
+                    _remove(other)  # its recorder was killed
+            try:
+                folder.mkdir(mode=0o700)
+            except FileExistsError as error:
+                raise SandtrailError(
+                    f"a sandbox named {name} is already running; choose another name"
+                ) from error
+            held.enter_context(_locked(folder))
+        try:
+            yield folder
+        finally:
+            _remove(folder)
+
+
+@contextlib.contextmanager
+def _locked(folder: Path, *, wait: bool = False) -> Iterator[None]:
+    fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        yield
+    finally:
+        os.close(fd)
+
+
+def _remove(folder: Path) -> None:
+    cgroups.remove_listed(folder)
+    shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,120 @@
+"""The recorder's one thread: descriptors, timers, and framed connections that never block it."""
+
+import heapq
+import select
+import socket
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from sandtrail.frames import CHUNK_BYTES, Frame, FrameError, FrameReader
+
+Callback = Callable[[], object]
+
+
+@dataclass(order=True)
+class Timer:
+    due: float
+    callback: Callback | None = field(compare=False)
+
+    def cancel(self) -> None:
+        self.callback = None
+
+
+class Loop:
+    def __init__(self) -> None:
+        self._poller = select.epoll()
+        self._callbacks: dict[int, Callback] = {}
+        self._timers: list[Timer] = []
+
+    def watch(self, fd: int, callback: Callback, *, writable: bool = False) -> None:
+        """The callback may also run when nothing is ready."""
+        change = self._poller.modify if fd in self._callbacks else self._poller.register
+        change(fd, select.EPOLLIN | (select.EPOLLOUT if writable else 0))
+        self._callbacks[fd] = callback
+
+    def forget(self, fd: int) -> None:
+        if self._callbacks.pop(fd, None):
+            self._poller.unregister(fd)
+
+    def after(self, seconds: float, callback: Callback) -> Timer:
+        timer = Timer(time.monotonic() + seconds, callback)
+        heapq.heappush(self._timers, timer)
+        return timer
+
+    def turn(self) -> None:
+        wait = min(max(0, self._timers[0].due - time.monotonic()), 3600) if self._timers else None
+        for fd, _ in self._poller.poll(wait):
+            if callback := self._callbacks.get(fd):
+                callback()
+        while self._timers and self._timers[0].due <= time.monotonic():
+            if callback := heapq.heappop(self._timers).callback:
+                callback()
+
+
+class Channel:
+    """A framed connection. Its owner sets the three callbacks."""
+
+    def __init__(self, loop: Loop, connection: socket.socket) -> None:
+        self.on_frame: Callable[[Frame], object] = lambda frame: None
+        self.on_close: Callback = lambda: None
+        self.on_sent: Callback = lambda: None  # a backlog has cleared
+        self.closed = False
+        self._loop = loop
+        self._connection = connection
+        self._reader = FrameReader()
+        self._unsent = bytearray()
+        connection.setblocking(False)
+        loop.watch(connection.fileno(), self._serve)
+
+    @property
+    def backlog(self) -> int:
+        return len(self._unsent)
+
+    def send(self, frame: Frame) -> None:
+        if self.closed:
+            return
+        had_backlog = bool(self._unsent)
+        self._unsent += frame.pack()
+        if not had_backlog and not self._send_some():
+            self._loop.watch(self._connection.fileno(), self._serve, writable=True)
+
+    def close(self, patience: float = 0) -> None:
+        if self.closed:
+            return
+        self.closed = True
+        self._loop.forget(self._connection.fileno())
+        with self._connection:
+            if self._unsent and patience:
+                self._connection.settimeout(patience)
+                while not self._send_some():
+                    pass
+        self.on_close()
+
+    def _send_some(self) -> bool:
+        try:
+            del self._unsent[: self._connection.send(self._unsent)]
+        except BlockingIOError:
+            return False
+        except OSError:
+            self._unsent.clear()  # the peer is gone, which reading will show
+        return not self._unsent
+
+    def _serve(self) -> None:
+        if self._unsent and self._send_some():
+            self._loop.watch(self._connection.fileno(), self._serve)
+            self.on_sent()
+        if self.closed:
+            return
+        try:
+            data = self._connection.recv(2 * CHUNK_BYTES)
+            frames = self._reader.feed(data)
+        except BlockingIOError:
+            return
+        except (OSError, FrameError):
+            data, frames = b"", []
+        for frame in frames:
+            if not self.closed:
+                self.on_frame(frame)
+        if not data:
+            self.close()

@@ -1,0 +1,124 @@
+"""The one way into a journal: everything is redacted, bounded and numbered here."""
+
+import time
+from collections.abc import Sequence
+from typing import Final
+
+import msgspec
+
+from sandtrail.errors import SandtrailError, describe
+from sandtrail.events import MAX_ARGV_BYTES, Event
+from sandtrail.home import Home
+from sandtrail.journal import JournalWriter, Kind, Position
+from sandtrail.records import CallRecord, SandboxRecord
+from sandtrail.redaction import Redactor
+from sandtrail.text import decode, encode, escape_bytes, has_undecodable_bytes, storable
+
+_BATCH_EVENTS: Final = 4096
+_BATCH_CHARS: Final = 8 * 1024 * 1024
+_MAX_NAME_CHARS: Final = 64 * 1024
+_TEXT_FIELDS: Final = ("path", "via", "target", "exe", "cwd", "address")
+
+
+class RecordWriter:
+    def __init__(self, home: Home, sandbox: SandboxRecord, redactor: Redactor) -> None:
+        self.sandbox = sandbox
+        self._redactor = redactor
+        self._batch: list[Event] = []
+        self._batch_chars = 0
+        self._path = home.journal_of(sandbox.id)
+        sandbox.labels = {key: redactor.text(value) for key, value in sandbox.labels.items()}
+        sandbox.repository = sandbox.repository and redactor.text(sandbox.repository)
+        with home.owner.acting():
+            self._journal = JournalWriter(self._path, sandbox)
+
+    @property
+    def has_unwritten_events(self) -> bool:
+        return bool(self._batch)
+
+    def add(self, events: list[Event]) -> None:
+        sandbox, redact = self.sandbox, self._redactor.name
+        plain: set[str | None] = {None}
+        for event in events:
+            sandbox.events += 1
+            event.seq = sandbox.events
+            sandbox.gaps += event.kind == "gap"
+            # Most events have a short, plain path and no other text.
+            needs_care = bool(event.argv or event.via or event.target or event.cwd or event.address)
+            for text in (event.path, event.exe):
+                if text is None or text in plain:
+                    continue
+                if len(text) < 1024 and text.isascii() and redact(text) == text:
+                    plain.add(text)
+                else:
+                    needs_care = True
+            if needs_care:
+                self._batch_chars += self._clean(event)
+            self._batch.append(event)
+            if len(self._batch) >= _BATCH_EVENTS or self._batch_chars >= _BATCH_CHARS:
+                self.flush()
+
+    def flush(self) -> Position:
+        if self._batch:
+            batch, self._batch, self._batch_chars = self._batch, [], 0
+            self._append(Kind.EVENTS, batch)
+        return self._journal.position
+
+    def stored_argv(self, argv: list[bytes]) -> list[str]:
+        kept, _ = _bounded(self._redactor.argv([decode(argument) for argument in argv]))
+        return [storable(argument) for argument in kept]
+
+    def write_call(self, call: CallRecord) -> None:
+        self.flush()
+        self._append(Kind.CALL, [call])
+
+    def write_state(self, state: str) -> None:
+        self.flush()
+        self.sandbox.state = state
+        self._append(Kind.SANDBOX, [self.sandbox])
+
+    def finish(self, reason: str) -> None:
+        self.sandbox.ended_ns, self.sandbox.end_reason = time.time_ns(), reason
+        self.write_state("finished")
+        self._journal.close()
+
+    def _append(self, kind: Kind, items: Sequence[msgspec.Struct]) -> None:
+        try:
+            self._journal.append(kind, items)
+        except OSError as error:
+            raise SandtrailError(
+                f"cannot write {self._path} ({describe(error)}), so the sandbox was stopped "
+                "and its record is incomplete; free some space there"
+            ) from error
+
+    def _clean(self, event: Event) -> int:
+        """Returns how much text the event holds."""
+        texts = {name: text for name in _TEXT_FIELDS if (text := getattr(event, name))}
+        redacted = {name: self._redactor.name(text) for name, text in texts.items()}
+        argv = self._redactor.argv(event.argv or [])
+        if redacted != texts or argv != (event.argv or []):
+            event.flag("redacted")
+        texts = {name: text[:_MAX_NAME_CHARS] for name, text in redacted.items()}
+        argv, argv_was_cut = _bounded(argv)
+        if argv_was_cut or texts != redacted:
+            event.flag("truncated")
+        everything = "".join([*texts.values(), *argv])
+        if has_undecodable_bytes(everything):
+            event.flag("escaped")
+            texts = {name: escape_bytes(text) for name, text in texts.items()}
+            argv = [escape_bytes(argument) for argument in argv]
+        for name, text in texts.items():
+            setattr(event, name, text)
+        if event.argv:
+            event.argv = argv
+        return len(everything) + len(argv)
+
+
+def _bounded(argv: list[str]) -> tuple[list[str], bool]:
+    room = MAX_ARGV_BYTES
+    for index, argument in enumerate(argv):
+        raw = encode(argument)
+        if max(len(raw), 1) > room:
+            return [*argv[:index], raw[:room].decode("utf-8", "ignore")], True
+        room -= max(len(raw), 1)
+    return argv, False
