@@ -1,0 +1,1 @@
+"""The daemon: loads journals into ClickHouse and answers questions about them."""

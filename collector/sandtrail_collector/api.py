@@ -1,0 +1,149 @@
+"""The HTTP API. Each answer includes all that was journaled before the request came."""
+
+import hmac
+import itertools
+import os
+import time
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from typing import Annotated, Any
+
+import msgspec
+from fastapi import APIRouter, Body, FastAPI, Query, Request, Response
+from fastapi.responses import StreamingResponse
+
+import sandtrail
+from sandtrail import api_types
+from sandtrail.errors import NotFoundError, SandtrailError
+from sandtrail.events import ALL_KINDS, Event
+from sandtrail_collector.queries import EventFilter, Queries, Scope
+from sandtrail_collector.services import DatabaseError, Services
+from sandtrail_collector.user_sql import run_user_sql
+
+_JSON_LINES = "application/x-ndjson"
+
+
+def build_app(
+    services: Services, *, token: str | None, on_demand: bool, shut_down: Callable[[], None]
+) -> FastAPI:
+    app = FastAPI(title="Sandtrail", version=sandtrail.__version__, docs_url=None, redoc_url=None)
+    app.include_router(_reading_routes(services), prefix="/api/v1")
+
+    @app.middleware("http")
+    async def authorise(
+        request: Request, serve: Callable[[Request], Awaitable[Response]]
+    ) -> Response:
+        if request.url.path == "/healthz":
+            return await serve(request)
+        # Whoever can reach the Unix socket can read the home itself.
+        if request.client is not None and not _carries(request, token):
+            return _error(401, "this daemon needs its token; set SANDTRAIL_TOKEN")
+        services.last_used = time.monotonic()
+        return await serve(request)
+
+    @app.exception_handler(SandtrailError)
+    def explain(_: Request, error: SandtrailError) -> Response:
+        status = {NotFoundError: 404, DatabaseError: 503}.get(type(error), 400)
+        return _error(status, str(error))
+
+    @app.get("/healthz")
+    async def health() -> dict[str, str]:
+        return {"status": "ok"}
+
+    @app.get("/api/v1/daemon")
+    async def daemon() -> Response:
+        return _json(api_types.DaemonInfo(os.getpid(), sandtrail.__version__, on_demand))
+
+    @app.post("/api/v1/daemon/stop", status_code=202)
+    async def stop() -> None:
+        shut_down()
+
+    return app
+
+
+def _reading_routes(services: Services) -> APIRouter:
+    routes = APIRouter()
+
+    def resolve(ref: str) -> tuple[Queries, Scope]:
+        database = services.synced()
+        if reason := database.ingester.unreadable.get(ref):
+            raise SandtrailError(reason)
+        return database.queries, database.queries.resolve(ref)
+
+    @routes.get("/sandboxes")
+    def sandboxes(limit: Annotated[int, Query(ge=1, le=1_000_000)] = 1000) -> Response:
+        """The newest sandboxes first, each with its first call."""
+        database = services.synced()
+        found = database.queries.sandboxes(limit)
+        calls = database.queries.first_calls([sandbox.id for sandbox in found])
+        return _json(api_types.Listing(found, calls, database.ingester.unreadable))
+
+    @routes.get("/account")
+    def account(ref: str) -> Response:
+        queries, scope = resolve(ref)
+        return _json(queries.account(scope))
+
+    @routes.get("/touched")
+    def touched(ref: str, subject: Annotated[str, Query(min_length=1)]) -> Response:
+        queries, scope = resolve(ref)
+        return _json(queries.touched(scope, subject))
+
+    @routes.get("/events")
+    def events(
+        ref: str,
+        kind: Annotated[list[str] | None, Query()] = None,
+        path: str | None = None,
+        after: Annotated[list[str] | None, Query(description="SANDBOX_ID:SEQ")] = None,
+    ) -> Response:
+        """One event a line. The last line is no event: it says how far the answer goes."""
+        wanted = EventFilter(_expand_kinds(kind or []), path, _positions(after or []))
+        queries, scope = resolve(ref)
+        end = api_types.EventsEnd(scope.sandboxes, scope.trace_id)
+        return StreamingResponse(_lines(queries.events(scope, wanted), end), media_type=_JSON_LINES)
+
+    @routes.post("/sql")
+    def sql(query: Annotated[str, Body(embed=True)]) -> Response:
+        """JSON arrays, one a line: the columns' names, then the rows."""
+        return Response(run_user_sql(services.synced().store, query), media_type=_JSON_LINES)
+
+    return routes
+
+
+def _carries(request: Request, token: str | None) -> bool:
+    scheme, _, given = request.headers.get("authorization", "").partition(" ")
+    if not token or scheme.lower() != "bearer":
+        return False
+    return hmac.compare_digest(given.strip().encode("latin-1"), token.encode())
+
+
+def _expand_kinds(asked: list[str]) -> list[str]:
+    """`file` and `file.*` mean every file event."""
+    kinds = []
+    for name in (name.strip().lower() for names in asked for name in names.split(",")):
+        family = name.removesuffix(".*") + "."
+        if not (found := [kind for kind in ALL_KINDS if kind == name or kind.startswith(family)]):
+            raise SandtrailError(f"no event has the kind {name!r}; choose {', '.join(ALL_KINDS)}")
+        kinds += found
+    return kinds
+
+
+def _positions(after: list[str]) -> dict[str, int]:
+    pairs = [text.partition(":") for text in after]
+    if not all(seq.isdecimal() and len(seq) < 19 for _, _, seq in pairs):
+        raise SandtrailError("`after` takes SANDBOX_ID:SEQ")
+    return {sandbox_id: int(seq) for sandbox_id, _, seq in pairs}
+
+
+def _lines(events: Iterable[Event], end: api_types.EventsEnd) -> Iterator[bytes]:
+    encoder, events = msgspec.json.Encoder(), iter(events)
+    while batch := list(itertools.islice(events, 5000)):
+        yield encoder.encode_lines(batch)
+    yield encoder.encode_lines([end])
+
+
+def _json(value: Any) -> Response:
+    return Response(msgspec.json.encode(value), media_type="application/json")
+
+
+def _error(status: int, message: str) -> Response:
+    headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
+    return Response(msgspec.json.encode({"detail": message}), status, headers, "application/json")

@@ -1,0 +1,177 @@
+"""Loads journals into ClickHouse, each event exactly once.
+
+No position is stored, so none can disagree with the data. Events are numbered without holes and
+inserted in order, so the rows that a sandbox has say where to go on after any crash.
+"""
+
+import logging
+import os
+import threading
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Final
+
+import msgspec
+
+from sandtrail import journal
+from sandtrail.errors import SandtrailError
+from sandtrail.events import EFFECT_KINDS, Event
+from sandtrail.journal import Entry, JournalDamagedError, Kind, Position
+from sandtrail.records import SandboxRecord
+from sandtrail_collector.store import Store
+
+_INSERT_BYTES: Final = 32 * 1024 * 1024
+_ENDED: Final = ("finished", "crashed")
+_TABLES: Final = {Kind.CALL: "calls"}
+
+log = logging.getLogger(__name__)
+
+
+class _Stored(msgspec.Struct):
+    sandbox_id: str
+    rows: int
+    last_seq: int
+
+
+@dataclass
+class _Progress:
+    stored_events: int = 0
+    position: Position = field(default_factory=Position)
+    sandbox: SandboxRecord | None = None
+    events: int = 0
+    gaps: int = 0
+    last_time_ns: int = 0
+
+
+class Ingester:
+    def __init__(self, store: Store, journals: Path) -> None:
+        self.unreadable: dict[str, str] = {}  # sandbox id -> why its journal cannot be loaded
+        self._store = store
+        self._journals = journals
+        self._lock = threading.Lock()
+        self._rows: dict[str, list[bytes]] = {}
+        self._row_bytes = 0
+        self._loading: dict[str, _Progress] = {}
+        self._done: set[str] = set()
+        self._knows_the_store = False
+
+    @property
+    def has_running_sandboxes(self) -> bool:
+        return bool(self._loading)
+
+    def sync(self) -> None:
+        """Return when all that the journals hold now is in the database."""
+        with self._lock:
+            if not self._knows_the_store:
+                self._start_from_the_store()
+            self._knows_the_store = False  # until all that is read has been inserted
+            names = (name for name in os.listdir(self._journals) if name.endswith(journal.SUFFIX))
+            ids = {name.removesuffix(journal.SUFFIX) for name in names}
+            for sandbox_id in sorted(ids - self._done):
+                self._load(sandbox_id)
+            self._insert()
+            self._knows_the_store = True
+
+    def _start_from_the_store(self) -> None:
+        self._rows, self._row_bytes = {}, 0
+        counts = "SELECT sandbox_id, count() AS rows, max(seq) AS last_seq FROM events GROUP BY 1"
+        stored = {row.sandbox_id: row for row in self._store.select(_Stored, counts)}
+        ended = "SELECT id, events FROM sandboxes WHERE state IN ('finished', 'crashed')"
+        self._done = {
+            row["id"]
+            for row in self._store.select(dict[str, Any], ended)
+            if row["events"] == (stored[row["id"]].rows if row["id"] in stored else 0)
+        }
+        self._loading = {}
+        for sandbox_id, row in stored.items():
+            if sandbox_id in self._done or not self._path(sandbox_id).exists():
+                continue
+            if row.rows == row.last_seq:
+                self._loading[sandbox_id] = _Progress(stored_events=row.rows)
+            else:  # the database lost a part, as it can when the power fails
+                self._store.command(
+                    "ALTER TABLE events DELETE WHERE sandbox_id = {id:String} "
+                    "SETTINGS mutations_sync = 1",
+                    {"id": sandbox_id},
+                )
+
+    def _path(self, sandbox_id: str) -> Path:
+        return self._journals / f"{sandbox_id}{journal.SUFFIX}"
+
+    def _load(self, sandbox_id: str) -> None:
+        progress, path = self._loading.setdefault(sandbox_id, _Progress()), self._path(sandbox_id)
+        start, failure = progress.position, None
+        try:
+            # Asked first: a recorder that is gone has written all that it ever will.
+            if not journal.is_being_written(path):
+                failure = "the recorder died, and its last events with it"
+            for entry in journal.read_entries(path, start):
+                self._take(entry, progress)
+        except (JournalDamagedError, msgspec.DecodeError) as error:
+            failure = str(error)
+        except (SandtrailError, OSError) as error:
+            failure, progress.sandbox = str(error), None
+        sandbox = progress.sandbox
+        if sandbox is None:
+            log.warning("cannot load %s: %s", path, failure)
+            self.unreadable[sandbox_id] = failure or "it is empty"
+        elif failure and sandbox.state not in _ENDED:
+            self._end_with_gap(sandbox, progress, failure)
+        if sandbox and (progress.position != start or sandbox.state in _ENDED):
+            sandbox.events, sandbox.gaps = progress.events, progress.gaps
+            # A crash outranks even what was loaded before the damage was done.
+            revision = progress.position.offset + (2**62 if sandbox.state == "crashed" else 0)
+            self._queue("sandboxes", msgspec.json.encode(sandbox) + b"\n", {"revision": revision})
+        if sandbox is None or sandbox.state in _ENDED:
+            self._done.add(sandbox_id)
+            del self._loading[sandbox_id]
+
+    def _take(self, entry: Entry, progress: _Progress) -> None:
+        if entry.kind == Kind.SANDBOX:
+            progress.sandbox = msgspec.json.decode(entry.lines, type=SandboxRecord)
+        elif progress.sandbox is None:
+            raise JournalDamagedError("it does not say whose it is")
+        elif entry.kind == Kind.EVENTS:
+            self._take_events(entry.lines, progress, progress.sandbox)
+        else:
+            self._queue(_TABLES[entry.kind], entry.lines, {"revision": entry.end.offset})
+        progress.position = entry.end
+
+    def _take_events(self, lines: bytes, progress: _Progress, sandbox: SandboxRecord) -> None:
+        count = lines.count(b"\n")
+        last = lines[lines.rfind(b"\n", 0, -1) + 1 :]
+        progress.last_time_ns = msgspec.json.decode(last, type=Event).time_ns
+        progress.gaps += lines.count(b'{"kind":"gap"')  # in a string, the quotes would be escaped
+        already_stored = max(0, progress.stored_events - progress.events)
+        progress.events += count
+        if already_stored < count:
+            origin = {"sandbox_id": sandbox.id, "sandbox": sandbox.name, "host": sandbox.host}
+            self._queue("events", lines.split(b"\n", already_stored)[-1], origin)
+
+    def _end_with_gap(self, sandbox: SandboxRecord, progress: _Progress, reason: str) -> None:
+        """The journal stays as it was left. The gap exists only in the database."""
+        sandbox.state, sandbox.end_reason = "crashed", reason
+        sandbox.ended_ns = progress.last_time_ns or sandbox.started_ns
+        progress.events = max(progress.events, progress.stored_events - 1)
+        gap = Event("gap", sandbox.ended_ns, seq=progress.events + 1)
+        gap.reason, gap.kinds = reason, EFFECT_KINDS
+        self._take_events(msgspec.json.encode(gap) + b"\n", progress, sandbox)
+
+    def _queue(self, table: str, lines: bytes, common: dict[str, Any]) -> None:
+        """Add the `common` fields to each line, without parsing it."""
+        opening = msgspec.json.encode(common)[:-1] + b","
+        rows = opening + lines[1:].replace(b"\n{", b"\n" + opening)
+        self._rows.setdefault(table, []).append(rows)
+        self._row_bytes += len(rows)
+        if self._row_bytes >= _INSERT_BYTES:
+            self._insert()
+
+    def _insert(self) -> None:
+        # Sandboxes last: a row there that says "finished" vouches for all the others.
+        for table in sorted(self._rows, key=lambda table: table == "sandboxes"):
+            columns = Event.__struct_fields__ if table == "events" else None
+            try:
+                self._store.insert(table, b"".join(self._rows[table]), columns)
+            except OSError as error:  # must not be taken for a fault of the journal being read
+                raise RuntimeError(f"cannot write to the database: {error}") from error
+        self._rows, self._row_bytes = {}, 0

@@ -1,0 +1,140 @@
+"""The questions that the API asks of the database."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Final
+
+from sandtrail.account.effects import effects_of
+from sandtrail.account.model import Account
+from sandtrail.account.touched import Subject, Verdict, judge
+from sandtrail.errors import NotFoundError
+from sandtrail.events import Event
+from sandtrail.records import CallRecord, SandboxRecord
+from sandtrail_collector.store import Store
+
+_PAGE_EVENTS: Final = 50_000
+_TRACE_ID: Final = re.compile(r"[0-9a-f]{32}")
+_EVENT_COLUMNS: Final = "* EXCEPT (time), toUnixTimestamp64Nano(time) AS time_ns"
+
+
+@dataclass
+class Scope:
+    """What a REF means: one sandbox, or one trace across the sandboxes that it used."""
+
+    ref: str
+    sandboxes: list[SandboxRecord]
+    trace_id: str | None = None
+
+
+@dataclass
+class EventFilter:
+    kinds: list[str]
+    path_glob: str | None = None
+    after: dict[str, int] | None = None  # sandbox id -> the last seq already seen
+
+
+class Queries:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def sandboxes(self, limit: int) -> list[SandboxRecord]:
+        sql = "SELECT * FROM sandboxes ORDER BY started_ns DESC LIMIT {limit:UInt32}"
+        return self._store.select(SandboxRecord, sql, {"limit": limit})
+
+    def first_calls(self, sandbox_ids: list[str]) -> list[CallRecord]:
+        sql = """SELECT * FROM calls WHERE sandbox_id IN {ids:Array(String)}
+                 ORDER BY started_ns LIMIT 1 BY sandbox_id"""
+        return self._store.select(CallRecord, sql, {"ids": sandbox_ids})
+
+    def resolve(self, ref: str) -> Scope:
+        sql = """SELECT * FROM sandboxes WHERE id = {ref:String} OR name = {ref:String}
+                 ORDER BY id = {ref:String} DESC, started_ns DESC LIMIT 1"""
+        if found := self._store.select(SandboxRecord, sql, {"ref": ref}):
+            return Scope(ref, found)
+        if _TRACE_ID.fullmatch(trace_id := ref.lower()):
+            sql = """SELECT * FROM sandboxes WHERE id IN (
+                         SELECT sandbox_id FROM calls WHERE trace_id = {trace:String} UNION ALL
+                         SELECT DISTINCT sandbox_id FROM events WHERE trace_id = {trace:String}
+                     ) ORDER BY started_ns"""
+            if found := self._store.select(SandboxRecord, sql, {"trace": trace_id}):
+                return Scope(ref, found, trace_id)
+        raise NotFoundError(f"no sandbox or trace is called {ref!r}; `sandtrail ls` lists them")
+
+    def calls(self, scope: Scope) -> list[CallRecord]:
+        sql = """SELECT * FROM calls WHERE sandbox_id IN {ids:Array(String)}
+                 AND {trace:String} IN ('', trace_id) ORDER BY started_ns"""
+        ids = [sandbox.id for sandbox in scope.sandboxes]
+        return self._store.select(CallRecord, sql, {"ids": ids, "trace": scope.trace_id or ""})
+
+    def events(self, scope: Scope, wanted: EventFilter) -> Iterator[Event]:
+        conditions, parameters = ["1"], dict[str, Any]()
+        if wanted.kinds:
+            conditions.append("kind IN {kinds:Array(String)}")
+            parameters["kinds"] = wanted.kinds
+        if wanted.path_glob:
+            conditions.append("arrayExists(x -> match(x, {glob:String}), [path, via, target])")
+            parameters["glob"] = glob_to_regex(wanted.path_glob)
+        return self._events(scope, " AND ".join(conditions), parameters, wanted.after or {})
+
+    def account(self, scope: Scope) -> Account:
+        effects = effects_of(self._events(scope, "1", {}, {}))
+        complete = not effects.gaps and all(sandbox.recorded for sandbox in scope.sandboxes)
+        return Account(
+            ref=scope.ref,
+            complete=complete,
+            sandboxes=scope.sandboxes,
+            calls=self.calls(scope),
+            effects=effects,
+        )
+
+    def touched(self, scope: Scope, text: str) -> Verdict:
+        subject = Subject.parse(text, scope.sandboxes)
+        # Wider than the real test, which `judge` makes.
+        candidates = """kind NOT LIKE 'file.%' OR kind = 'file.rename' OR notEmpty(flags)
+            OR arrayExists(p -> startsWith(path, p) OR startsWith(via, p) OR startsWith(target, p),
+                           {paths:Array(String)})"""
+        events = self._events(scope, candidates, {"paths": sorted(subject.paths)}, {})
+        return judge(subject, scope.sandboxes, events)
+
+    def _events(
+        self, scope: Scope, condition: str, parameters: dict[str, Any], after: dict[str, int]
+    ) -> Iterator[Event]:
+        """In pages, and only as many as there were when the scope was resolved."""
+        if scope.trace_id:
+            # A gap that belongs to no process may hide events of any trace.
+            in_trace = "trace_id = {trace:String} OR (kind = 'gap' AND trace_id IS NULL)"
+            condition = f"({condition}) AND ({in_trace})"
+        sql = f"""SELECT {_EVENT_COLUMNS} FROM events WHERE sandbox_id = {{id:String}}
+                  AND seq > {{after:UInt64}} AND seq <= {{until:UInt64}} AND ({condition})
+                  ORDER BY seq"""
+        for sandbox in scope.sandboxes:
+            for start in range(after.get(sandbox.id, 0), sandbox.events, _PAGE_EVENTS):
+                until = min(start + _PAGE_EVENTS, sandbox.events)
+                page = {
+                    "id": sandbox.id,
+                    "after": start,
+                    "until": until,
+                    "trace": scope.trace_id or "",
+                }
+                for event in self._store.select(Event, sql, parameters | page):
+                    if event.kind != "process.exec":
+                        event.argv = None
+                    yield event
+
+
+def glob_to_regex(glob: str) -> str:
+    """`*` crosses folders, as in `find -path`. A relative pattern may start in any folder."""
+    pieces = []
+    for token in re.findall(r"\[!?\]?[^\]]*\]|.", glob, re.DOTALL):
+        if len(token) > 2:
+            members = token[1:-1].removeprefix("!")
+            escaped = "".join(char if char == "-" else _literal(char) for char in members)
+            pieces.append(f"[{'^' if token[1] == '!' and members else ''}{escaped or '!'}]")
+        else:
+            pieces.append({"*": ".*", "?": "."}.get(token) or "".join(map(_literal, token)))
+    return f"(?s)^{'' if glob.startswith('/') else '(?:.*/)?'}{''.join(pieces)}$"
+
+
+def _literal(char: str) -> str:
+    return f"\\x{ord(char):02x}" if char.isascii() and not char.isalnum() else char

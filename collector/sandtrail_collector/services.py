@@ -1,0 +1,81 @@
+"""The daemon's parts behind the API. The database opens in the background, so that the daemon
+answers at once."""
+
+import contextlib
+import logging
+import threading
+import time
+from dataclasses import dataclass
+from typing import Final
+
+from sandtrail.errors import SandtrailError
+from sandtrail.home import Home
+from sandtrail_collector.ingest import Ingester
+from sandtrail_collector.queries import Queries
+from sandtrail_collector.store import Store
+
+_SYNC_SECONDS: Final = 3.0  # a request does not wait for this: it loads what is new itself
+
+log = logging.getLogger(__name__)
+
+
+class DatabaseError(SandtrailError):
+    """The database is not usable now. The journals are unharmed."""
+
+
+@dataclass
+class Database:
+    store: Store
+    ingester: Ingester
+    queries: Queries
+
+
+class Services:
+    def __init__(self, home: Home) -> None:
+        self.home = home
+        self.last_used = time.monotonic()
+        self._database: Database | None = None
+        self._opening = threading.Lock()
+        self._closing = threading.Event()
+        self._worker = threading.Thread(target=self._keep_in_step, name="ingest")
+        self._worker.start()
+
+    def synced(self) -> Database:
+        """The database, holding all that has been journaled until now."""
+        try:
+            database = self._open()
+            database.ingester.sync()
+        except SandtrailError:
+            raise
+        except Exception as error:
+            log.exception("cannot load the journals")
+            cause = str(error).partition("\n")[0][:200]
+            raise DatabaseError(
+                f"the database is not usable ({cause}); if it is damaged, run `sandtrail down` and "
+                f"delete {self.home.database}, which is then rebuilt from the journals"
+            ) from error
+        return database
+
+    def close(self) -> None:
+        self._closing.set()
+        self._worker.join()
+        if self._database:
+            self._database.store.close()
+
+    def _open(self) -> Database:
+        with self._opening:
+            if self._database is None:
+                store = Store(self.home.database)
+                self._database = Database(
+                    store, Ingester(store, self.home.journals), Queries(store)
+                )
+            return self._database
+
+    def _keep_in_step(self) -> None:
+        while not self._closing.is_set():
+            pause = 30.0  # after a failure
+            with contextlib.suppress(SandtrailError):
+                if self.synced().ingester.has_running_sandboxes:
+                    self.last_used = time.monotonic()
+                pause = _SYNC_SECONDS
+            self._closing.wait(pause)

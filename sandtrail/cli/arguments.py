@@ -1,0 +1,98 @@
+"""The command line. Each command names its handler, which is imported only when it is needed."""
+
+import argparse
+from typing import Any, NoReturn
+
+import sandtrail
+from sandtrail.errors import SandtrailError
+from sandtrail.options import BACKENDS
+
+_REF = "a sandbox's name (its latest use), its id, or a trace id"
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        raise SandtrailError(f"{message}; see `{self.prog} --help`")
+
+
+def build_parser() -> Parser:
+    parser = Parser(prog="sandtrail", description=(sandtrail.__doc__ or "").partition("\n")[0])
+    parser.add_argument("--version", action="version", version=f"sandtrail {sandtrail.__version__}")
+    commands = parser.add_subparsers(dest="subcommand", metavar="COMMAND")
+
+    def command(name: str, module: str, summary: str, *, json: bool = False) -> Parser:
+        added = commands.add_parser(name, help=summary, description=summary)
+        added.set_defaults(handler=(module, name))
+        if json:
+            added.add_argument("--json", action="store_true", help="print JSON")
+        return added
+
+    run = command("run", "running", "run one command in a new sandbox, and say what it did")
+    run.usage = "sandtrail run [OPTIONS] -- CMD..."
+    _add_sandbox_options(run)
+    _add_call_options(run)
+    run.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+
+    show = command("show", "reading", "the one-screen account of a record", json=True)
+    show.add_argument("ref", metavar="REF", help=_REF)
+    show.add_argument("--all", action="store_true", help="list everything, without folding")
+
+    events = command("events", "reading", "the raw events, in order", json=True)
+    events.add_argument("ref", metavar="REF", help=_REF)
+    events.add_argument("-f", "--follow", action="store_true", help="until the sandbox ends")
+    _add_list(events, "--kind", "KIND", "only this kind (file.open) or family (file)")
+    events.add_argument("--path", metavar="GLOB", help="only these paths; * crosses folders")
+
+    touched = command("touched", "reading", "yes, no or unknown (exit 0, 1, 3), and why", json=True)
+    touched.add_argument("ref", metavar="REF", help=_REF)
+    touched.add_argument("subject", metavar="PATH_OR_HOST", help="a folder covers all inside it")
+
+    ls = command("ls", "reading", "the sandboxes, newest first", json=True)
+    ls.add_argument("--all", action="store_true", help="not only the newest 50")
+
+    sql = command("sql", "reading", "read-only SQL over events, calls and sandboxes", json=True)
+    sql.add_argument("query", metavar="QUERY", help="a SELECT, or - to read it from stdin")
+
+    serve = command("serve", "serving", "run the daemon in the foreground")
+    serve.add_argument("--port", type=int, help="listen on TCP too; needs SANDTRAIL_TOKEN")
+    serve.add_argument("--host", default="127.0.0.1", help="the address for --port (%(default)s)")
+    command("down", "serving", "stop the daemon; sandboxes go on, and are recorded")
+    command("doctor", "doctor", "what works here, and the cure for what does not", json=True)
+    command("demo", "demo", "record a short script and show the account")
+    return parser
+
+
+def _add_list(parser: Any, flag: str, metavar: str, summary: str) -> None:
+    parser.add_argument(flag, action="append", default=[], metavar=metavar, help=summary)
+
+
+def _add_sandbox_options(parser: Parser) -> None:
+    group = parser.add_argument_group("sandbox")
+    group.add_argument("--name", help="a name for the sandbox and its record")
+    group.add_argument("--backend", default=BACKENDS[0], help=" or ".join(BACKENDS))
+    group.add_argument(
+        "--workspace", default=".", metavar="DIR", help="writable at /workspace (default: .)"
+    )
+    _add_list(group, "--mount", "SRC[:DST][:ro]", "show one more file or folder")
+    group.add_argument("--image", metavar="PATH", help="a root folder, tarball or OCI archive")
+    _add_list(group, "--env", "NAME[=VALUE]", "set a variable, or pass this one on")
+    _add_list(group, "--label", "KEY=VALUE", "keep a label with the record")
+    group.add_argument("--memory", metavar="SIZE", help="such as 512M")
+    group.add_argument("--cpus", type=float, metavar="N", help="such as 0.5")
+    group.add_argument("--pids", type=int, metavar="N", help="processes and threads at once")
+    group.add_argument("--record", default="all", metavar="all|none", help="none only isolates")
+    _add_list(group, "--redact", "REGEX", "one more kind of secret to keep out of the record")
+    group.add_argument(
+        "--allow-broad-mount", action="store_true", help="allow / or your home folder as a mount"
+    )
+
+
+def _add_call_options(parser: Parser) -> None:
+    group = parser.add_argument_group("command")
+    group.add_argument("--timeout", type=float, metavar="SECONDS", help="then kill it; exit 124")
+    group.add_argument("--traceparent", help="its trace (default: $TRACEPARENT, or a new one)")
+    group.add_argument("--no-tty", action="store_true", help="use pipes even on a terminal")
+    group.add_argument("-q", "--quiet", action="store_true", help="no summary unless it has gaps")

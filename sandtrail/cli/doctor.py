@@ -1,0 +1,93 @@
+"""What works on this machine, and the cure for what does not. Each answer comes from trying."""
+
+import argparse
+import functools
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator
+from typing import Final
+
+from sandtrail import control
+from sandtrail.call_account import account_of_call
+from sandtrail.cli import output
+from sandtrail.client import Client
+from sandtrail.config import load_config
+from sandtrail.errors import SandtrailError
+from sandtrail.home import Home, Owner
+from sandtrail.options import BACKENDS, checked_options
+from sandtrail.recorder_link import Link, start_sandbox
+from sandtrail.records import SandboxRecord
+from sandtrail.spawning import child_environment, python_module
+from sandtrail.text import count
+
+_LOW_DISK_BYTES: Final = 2**30
+Finding = tuple[str, str, str]  # subject; ok, limited or broken; detail
+
+
+def doctor(arguments: argparse.Namespace) -> int:
+    findings = list(_examine())
+    if arguments.json:
+        for subject, status, detail in findings:
+            output.print_json({"check": subject, "status": status, "detail": detail})
+    else:
+        output.print_table([(status, subject, detail) for subject, status, detail in findings])
+    return 2 if any(status == "broken" for _, status, _ in findings) else 0
+
+
+def _examine() -> Iterator[Finding]:
+    try:
+        home = Home.open()
+        config = load_config(home.config)
+    except SandtrailError as error:
+        yield "home", "broken", str(error)
+        return
+    free = shutil.disk_usage(home.path).free
+    detail = f"{home.path}, {free / 2**30:.1f} GiB free"
+    if free < _LOW_DISK_BYTES:
+        yield "home", "limited", f"{detail}; a full disk stops sandboxes, so free some space"
+    else:
+        yield "home", "ok", detail
+    host = subprocess.run(
+        python_module("sandtrail_runner.checkup"),
+        env=child_environment(home),
+        cwd="/",
+        stdout=subprocess.PIPE,
+    )
+    yield from map(json.loads, host.stdout.splitlines())
+    for backend in BACKENDS:
+        yield _attempt(backend, functools.partial(_record_a_command, backend, config.runsc))
+    yield _attempt("database", _ask_the_database)
+
+
+def _attempt(subject: str, check: Callable[[], str]) -> Finding:
+    try:
+        return subject, "ok", check()
+    except SandtrailError as error:
+        return subject, "broken", str(error).removesuffix("; try `sandtrail doctor`")
+
+
+def _record_a_command(backend: str, runsc: str | None) -> str:
+    """In a home of its own, so that it leaves no record."""
+    with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryDirectory() as workspace:
+        owner = Owner.current()
+        os.chown(scratch, owner.uid, owner.gid)
+        home = Home.open(scratch)
+        home.config.write_text(f"runsc = {json.dumps(runsc)}" if runsc else "")
+        sandbox, link = start_sandbox(home, checked_options(workspace=workspace, backend=backend))
+        with link:
+            request = control.Exec(argv=[b"sh", b"-c", b": > made; mv made moved"])
+            with Link.to(home, sandbox.name, request) as call:
+                account = account_of_call(home, call.reply(control.CallResult))
+            with Link.to(home, sandbox.name, control.Stop()) as stop:
+                stop.reply(SandboxRecord)
+    if not account.complete or account.effects.created != ["/workspace/moved"]:
+        raise SandtrailError("a test command was not recorded correctly; use a tested runtime")
+    return f"recorded a test command ({count(account.effects.events, 'event')})"
+
+
+def _ask_the_database() -> str:
+    (row,) = Client().sql("SELECT version() AS version, count() AS events FROM events")
+    return f"ClickHouse {row['version']}, {count(row['events'], 'event')}"

@@ -1,0 +1,55 @@
+"""Where words go: data to stdout, Sandtrail's own to stderr."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any, TextIO
+
+import msgspec
+
+from sandtrail.text import printable, shorten
+
+_DEFAULT_WIDTH = 100
+# JSON leaves these raw, yet terminals obey them or readers split lines at them.
+_RISKY_IN_JSON = {
+    code: f"\\u{code:04x}"
+    for code in (*range(0x7F, 0xA0), *range(0x2028, 0x202F), *range(0x2066, 0x206A))
+}
+
+
+def width_of(stream: TextIO) -> int:
+    try:
+        return min(max(os.get_terminal_size(stream.fileno()).columns or _DEFAULT_WIDTH, 70), 160)
+    except (OSError, ValueError):
+        return _DEFAULT_WIDTH
+
+
+def say(message: str) -> None:
+    say_lines([f"sandtrail: {printable(message)}"])
+
+
+def say_lines(lines: Iterable[str]) -> None:
+    with contextlib.suppress(OSError):  # a closed stderr must not change the exit status
+        sys.stderr.write("".join(f"{line}\n" for line in lines))
+        sys.stderr.flush()
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    sys.stdout.writelines(f"{line}\n" for line in lines)
+
+
+def print_json(value: Any) -> None:
+    line = msgspec.json.encode(value)
+    if not line.isascii() or b"\x7f" in line:
+        line = line.decode().translate(_RISKY_IN_JSON).encode()
+    sys.stdout.buffer.write(line + b"\n")
+
+
+def print_table(rows: Sequence[Sequence[str]], width: int | None = None) -> None:
+    """Only the last column is cut to fit `width`."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [min(max(map(len, column)), 80) for column in zip(*cells, strict=True)]
+    for *first, last in cells:
+        start = "".join(f"{cell:<{size}}  " for cell, size in zip(first, widths, strict=False))
+        print((start + (shorten(last, max(20, width - len(start))) if width else last)).rstrip())

@@ -1,0 +1,60 @@
+"""Commands that run and stop the daemon."""
+
+import argparse
+import os
+import time
+
+from sandtrail import daemon_control
+from sandtrail.cli import output
+from sandtrail.client import ask_running_daemon, running_daemon
+from sandtrail.config import load_config
+from sandtrail.errors import SandtrailError
+from sandtrail.home import Home
+from sandtrail.spawning import child_environment, python_module
+
+_STOP_SECONDS = 120
+
+
+def serve(arguments: argparse.Namespace) -> int:
+    home = Home.open()
+    options = []
+    if arguments.port is not None:
+        if not 0 <= arguments.port <= 65535:
+            raise SandtrailError(f"--port takes a number up to 65535, not {arguments.port}")
+        if not load_config(home.config).token:
+            raise SandtrailError("--port needs a token for its clients; set SANDTRAIL_TOKEN")
+        options = ["--host", arguments.host, "--port", str(arguments.port)]
+    lock, _ = _take_over(home, also_from_foreground=False)
+    os.set_inheritable(lock, True)
+    command, environment = python_module("sandtrail_collector", *options), child_environment(home)
+    if home.owner.behind_sudo:
+        os.setgroups([])
+        os.setgid(home.owner.gid)
+        os.setuid(home.owner.uid)
+    os.chdir("/")
+    os.execve(command[0], command, environment)
+
+
+def down(_: argparse.Namespace) -> int:
+    lock, stopped_one = _take_over(Home.open(), also_from_foreground=True)
+    os.close(lock)
+    output.say("the daemon has stopped" if stopped_one else "no daemon was running")
+    return 0
+
+
+def _take_over(home: Home, *, also_from_foreground: bool) -> tuple[int, bool]:
+    """The daemon's lock, and whether a daemon had to be stopped for it."""
+    deadline, stopped_one = time.monotonic() + _STOP_SECONDS, False
+    while (lock := daemon_control.take_lock(home)) is None:
+        if daemon := running_daemon(home):
+            if not (daemon.on_demand or also_from_foreground):
+                raise SandtrailError(
+                    f"`sandtrail serve` already runs here as pid {daemon.pid}; "
+                    "`sandtrail down` stops it"
+                )
+            ask_running_daemon(home, "POST", "daemon/stop")
+        if time.monotonic() > deadline:
+            raise SandtrailError(f"the daemon does not stop; see {home.daemon_log}")
+        stopped_one = True
+        time.sleep(0.05)
+    return lock, stopped_one
