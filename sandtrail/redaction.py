@@ -1,6 +1,7 @@
 """Replaces secrets by their type and a keyed fingerprint, before anything is written.
 
-The patterns run on text that the sandbox chose, so every repeat in them is bounded or possessive.
+The patterns run on text that the sandbox chose, so their repeats are bounded or possessive.
+A group is never possessive: Python before 3.11.5 matches those wrongly.
 """
 
 import hmac
@@ -26,7 +27,7 @@ _TOKEN_SHAPES: Final = {
     "huggingface-token": r"hf_[A-Za-z0-9]{30,}+",
     "jwt": r"eyJ[\w-]{8,4096}+\.eyJ[\w-]{8,}+\.[\w-]*+",
     "private-key": r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,6}-----"
-    r"(?:[^-]++|-(?!----))*+(?:-----END [A-Z ]{0,40}-----)?",
+    r"[^-]*+(?:-(?!----)[^-]*+)*(?:-----END [A-Z ]{0,40}-----)?",
 }
 _TOKENS: Final = re.compile("|".join(_TOKEN_SHAPES.values()), re.ASCII)
 
@@ -34,7 +35,7 @@ _SECRET_WORD = (
     r"(?:pass(?:word|wd|phrase)|secret(?:[_-]?(?:access[_-]?)?key)?|token|credentials?"
     r"|(?:api|access|private|auth)[_-]?key|[_-](?:pass|pwd))"
 )
-_VALUE = r"""(?:"((?:[^"\\\r]|\\.){1,4096}+)"|'([^'\r]{1,4096}+)'|["']?([^\s"'&;|]++))"""
+_VALUE = r"""(?:"((?:[^"\\\r]|\\.){1,4096})"|'([^'\r]{1,4096}+)'|["']?([^\s"'&;|]++))"""
 _SAME_COMMAND = r"\b[^\n;|&]{0,400}?\s"
 # Secrets known by what stands before them. The last group that matched is the secret.
 _IN_CONTEXT: Final = [

@@ -1,6 +1,7 @@
 """The embedded ClickHouse, and its schema's migrations."""
 
 import contextlib
+import os
 import queue
 from collections.abc import Iterator, Mapping, Sequence
 from importlib import resources
@@ -32,16 +33,19 @@ _INSERT_SETTINGS: Final = {
 class Store:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        # The engine would take a ? in the home's path for the start of its options.
+        os.chdir(folder.parent)
+        self._path = f"file:{folder.name}"
         self._idle: queue.SimpleQueue[Client] = queue.SimpleQueue()
         # The engine lives as long as one client does.
-        self._anchor = clickhouse_connect.get_client(interface="chdb", path=str(folder))
+        self._anchor = clickhouse_connect.get_client(interface="chdb", path=self._path)
         self._anchor.command(f"CREATE DATABASE IF NOT EXISTS {DATABASE}")
         self._migrate()
 
     def connect(self, **settings: Any) -> Client:
         return clickhouse_connect.get_client(
             interface="chdb",
-            path=str(self._folder),
+            path=self._path,
             database=DATABASE,
             settings=_SETTINGS | settings,
         )

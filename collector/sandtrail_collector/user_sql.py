@@ -24,16 +24,34 @@ _LIMITS: Final = {
     "date_time_output_format": "iso",
     "readonly": 1,  # last, because it bars further settings
 }
-_TABLE_FUNCTIONS: Final = {"numbers", "zeros", "generate_series", "generateseries"}
-_BARRED_FUNCTIONS: Final = re.compile(
-    r"(?i:file|filesystem\w*|catboost\w*|hasColumnInTable|generateSerialID|showCertificate"
-    r"|getServerSetting|eval)|ai[A-Z]\w*"
+# Functions are barred by the engine's own categories, so that a new one is barred until examined.
+_BARRED_FUNCTIONS: Final = """
+    WITH risky AS (
+        SELECT name FROM system.functions WHERE toString(categories) IN (
+            'Other', 'AI', 'Introspection', 'Internal', 'Machine Learning', 'Dictionary',
+            'Embedded Dictionary'
+        ) OR (toString(categories) = '' AND alias_to = '')
+    )
+    SELECT lower(name) FROM (
+        SELECT name, alias_to FROM system.functions WHERE name IN risky OR alias_to IN risky
+        UNION ALL SELECT name, '' FROM system.table_functions
+    ) WHERE NOT match(if(alias_to = '', name, alias_to), {harmless:String})
+"""
+_HARMLESS: Final = (
+    r"^(numbers|zeros|generate_?[sS]eries|bar|transform|formatReadable.*|version|toTypeName|digits"
+    r"|countDigits|neighbor|running.*|rowNumberIn.*|currentUser|currentDatabase|hostName|byteSize"
+    r"|revision|materialize|ignore|parse(ReadableSize.*|TimeDelta)|finalizeAggregation"
+    r"|caseWithExpression)$"
 )
-_BARRED_TABLES: Final = re.compile(r"(?i:system)\.(?!(?:tables|columns|functions|one|numbers)$)")
+_SYSTEM_TABLES: Final = ("tables", "columns", "functions", "one", "numbers")
 _TOKEN: Final = re.compile(
-    r"""'(?:[^'\\]|\\.)*'|`(?:[^`\\]|\\.)*`|"(?:[^"\\]|\\.)*"|\w+|\S""", re.S
+    r"""'(?:[^'\\]|\\.)*'|`(?:[^`\\]|\\.)*`|"(?:[^"\\]|\\.)*"|\w+|\S""", re.DOTALL
 )
-_STAND_INS: Final = {"SHOW TABLES": "SELECT name FROM system.tables WHERE database = 'sandtrail'"}
+_OWN_TABLES: Final = "SELECT name FROM system.tables WHERE database = 'sandtrail'"
+_OWN_COLUMNS: Final = (
+    "SELECT name, type FROM system.columns WHERE database = 'sandtrail' AND table = '{}' "
+    "AND default_kind != 'EPHEMERAL'"
+)
 
 
 def run_user_sql(store: Store, query: str) -> bytes:
@@ -56,28 +74,30 @@ def _checked(client: Client, query: str) -> str:
         f"SELECT hex(formatQuerySingleLine(unhex('{query.encode().hex()}')))"
     )
     canonical = bytes.fromhex(str(formatted)).decode(errors="replace")
-    canonical = _STAND_INS.get(canonical, canonical)
+    if canonical == "SHOW TABLES":
+        return _OWN_TABLES
+    if described := re.fullmatch(r"DESCRIBE TABLE (\w+)", canonical):
+        return _OWN_COLUMNS.format(described[1])
     tokens = _TOKEN.findall(canonical)
-    if next((t for t in tokens if t != "("), "") not in ("SELECT", "WITH", "DESCRIBE"):
+    if next((token for token in tokens if token != "("), "") not in ("SELECT", "WITH"):
         raise SandtrailError("`sql` only reads: give a SELECT, DESCRIBE or SHOW TABLES")
-    for index, token in enumerate(tokens):
-        name, before = token.strip('`"'), tokens[max(0, index - 2) : index]
-        is_called = tokens[index + 1 : index + 2] == ["("] or "APPLY" in before
-        if token in ("OUTFILE", "SETTINGS") or (is_called and _BARRED_FUNCTIONS.fullmatch(name)):
-            raise _refusal(name)
-    wrapped = f"SELECT * FROM ({canonical})"
-    tree = client.raw_query(f"EXPLAIN AST {wrapped}", fmt="TSVRaw").decode(errors="replace")
-    for function in re.findall(r"^ *TableExpression .*\n *Function (\S*)", tree, re.MULTILINE):
-        if function.lower() not in _TABLE_FUNCTIONS:
-            raise _refusal(f"{function}()")
-    for table in re.findall(r"^ *(?:Table)?Identifier (\S*)", tree, re.MULTILINE):
-        if _BARRED_TABLES.match(table):
-            raise _refusal(table)
-    return wrapped
+    rows = client.query(_BARRED_FUNCTIONS, {"harmless": _HARMLESS}).result_rows
+    barred = {name for (name,) in rows}
+    names = [token.strip('`"') for token in tokens]
+    for before, name, after, next_name in zip(
+        ["", *names], names, [*names[1:], ""], [*names[2:], "", ""], strict=False
+    ):
+        # Even a bare name can be a function: arrayMap(file, [...]).
+        is_plain_word = after != "(" and (before == "AS" or name == "NULL")
+        if name in ("OUTFILE", "SETTINGS") or (name.lower() in barred and not is_plain_word):
+            raise _refusal(f"the function or clause {name}; if it is an alias, rename it")
+        if name.lower() == "system" and after == "." and next_name not in _SYSTEM_TABLES:
+            raise _refusal(f"system.{next_name}")
+    return f"SELECT * FROM ({canonical})"
 
 
 def _refusal(what: str) -> SandtrailError:
-    return SandtrailError(f"`sql` reads Sandtrail's own tables and nothing else, so not: {what}")
+    return SandtrailError(f"`sql` reads only Sandtrail's own tables, and does not allow {what}")
 
 
 def _gist(message: str) -> str:

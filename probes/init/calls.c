@@ -6,7 +6,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
+#include <sys/ioctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -14,13 +14,13 @@ struct call {
 	struct call *next;
 	uint32_t id;
 	pid_t pid;
-	int go_fd, relay_fd;
+	int go_fd;
 	bool exited;
 	int32_t status;
 };
 
 /* Descriptors in pairs, of which the init keeps one and the child the other. */
-enum { END_STDIN, END_STDOUT, END_STDERR, END_GO, END_RELAY, END_COUNT };
+enum { END_STDIN, END_STDOUT, END_STDERR, END_GO, END_COUNT };
 struct ends {
 	int init[END_COUNT], child[END_COUNT];
 };
@@ -53,25 +53,24 @@ static bool open_pipe(struct ends *ends, int index)
 	return true;
 }
 
+static bool open_stdio(struct ends *ends, const struct spawn_request *request)
+{
+	if (!(request->flags & SPAWN_TERMINAL))
+		return open_pipe(ends, END_STDIN) && open_pipe(ends, END_STDOUT) &&
+		       open_pipe(ends, END_STDERR);
+	int master = terminal_open(request->window, &ends->child[END_STDIN]);
+	return (ends->init[END_STDOUT] = master) >= 0 &&
+	       (ends->init[END_STDIN] = fcntl(master, F_DUPFD_CLOEXEC, 3)) >= 0;
+}
+
 static bool open_ends(struct ends *ends, const struct spawn_request *request)
 {
 	memset(ends, -1, sizeof *ends);
-	if (request->flags & SPAWN_TERMINAL) {
-		int master = terminal_open(request->window, &ends->child[END_STDIN]);
-		if ((ends->init[END_STDOUT] = master) < 0 ||
-		    (ends->init[END_STDIN] = fcntl(master, F_DUPFD_CLOEXEC, 3)) < 0 ||
-		    !open_pipe(ends, END_RELAY))
-			return false;
-	} else {
-		for (int fd = 0; fd < 3; fd++)
-			if (!open_pipe(ends, fd))
-				return false;
-	}
-	/* So that the command can open them again, as /dev/stdout. Older gVisors allow only the mode. */
-	for (int fd = 0; fd < 3; fd++)
-		if (ends->child[fd] >= 0 && fchown(ends->child[fd], request->uid, request->gid))
-			fchmod(ends->child[fd], 0666);
-	return open_pipe(ends, END_GO);
+	/* Only their owner can open them again, as /dev/stdout. */
+	bool opened = !act_as(request->uid) && open_stdio(ends, request);
+	if (act_as(INIT_UID))
+		end_sandbox();
+	return opened && open_pipe(ends, END_GO);
 }
 
 static _Noreturn void run_child(struct ends *ends, struct spawn_request *request)
@@ -81,7 +80,7 @@ static _Noreturn void run_child(struct ends *ends, struct spawn_request *request
 	for (int fd = 0; fd < 3; fd++)
 		dup2(ends->child[on_terminal ? END_STDIN : fd], fd);
 	if (on_terminal)
-		terminal_adopt(0, ends->child[END_RELAY]);
+		ioctl(0, TIOCSCTTY, 0);
 	close_all_but(ends->child[END_GO]);
 
 	/* Do nothing until the recorder knows which call this pid belongs to. */
@@ -109,13 +108,11 @@ void call_spawn(uint32_t id, char *payload, size_t length)
 		return;
 	}
 	struct call *call = allocate(sizeof *call);
-	*call = (struct call){ calls, id, pid, ends.init[END_GO], ends.init[END_RELAY], false, 0 };
+	*call = (struct call){ calls, id, pid, ends.init[END_GO], false, 0 };
 	calls = call;
 	for (int fd = 0; fd < 3; fd++)
 		if (ends.init[fd] >= 0)
 			stream_add(STREAM_OF(id, fd), ends.init[fd], fd != END_STDIN);
-	if (request->flags & SPAWN_EMULATE_SIGNAL_KEYS)
-		stream_find(STREAM_OF(id, END_STDIN))->signal_fd = call->relay_fd;
 }
 
 void call_go(uint32_t id)
@@ -134,13 +131,9 @@ void call_signal(uint32_t id, int number)
 
 void call_resize(uint32_t id, uint32_t window)
 {
-	struct call *call = find_call(id);
 	struct stream *master = stream_find(STREAM_OF(id, END_STDOUT));
-	if (!call || !master || call->relay_fd < 0)
-		return;
-	terminal_resize(master->fd, window);
-	if (write(call->relay_fd, &(char){ SIGWINCH }, 1) != 1)
-		call_signal(id, SIGWINCH);
+	if (master)
+		terminal_resize(master->fd, window);
 }
 
 void calls_reap(void)
@@ -156,9 +149,6 @@ void calls_reap(void)
 			stream_close(STREAM_OF(call->id, END_STDIN));
 			stream_start_draining(STREAM_OF(call->id, END_STDOUT));
 			stream_start_draining(STREAM_OF(call->id, END_STDERR));
-			if (call->relay_fd >= 0)
-				close(call->relay_fd);
-			call->relay_fd = -1;
 		}
 	}
 }

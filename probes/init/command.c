@@ -16,8 +16,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* A user of its own, so that a workload that runs as uid 0 cannot signal or inspect the init. */
-#define INIT_UID 65533
 #define STATUS_SANDTRAIL_FAILED 125
 
 static int set_capabilities(bool keep)
@@ -38,6 +36,12 @@ void become_init_user(void)
 		perror("init: cannot change user");
 		_exit(1);
 	}
+}
+
+/* Changes the owner of what the init creates. INIT_UID changes it back. */
+int act_as(uid_t uid)
+{
+	return setresuid(-1, uid, -1) || set_capabilities(true) || prctl(PR_SET_DUMPABLE, 0, 0, 0, 0);
 }
 
 /* Keeps the three standard descriptors too. */

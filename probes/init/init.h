@@ -10,6 +10,8 @@
 
 #define CHUNK_BYTES (64 * 1024)
 #define MAX_PAYLOAD_BYTES (4 * 1024 * 1024)
+/* A user of its own, so that a workload that runs as uid 0 cannot signal or inspect the init. */
+#define INIT_UID 65533
 
 /* sandtrail_probes/line.py has the same numbers and says what each frame carries. */
 enum frame_type {
@@ -32,7 +34,7 @@ struct frame_header {
 	uint32_t type, subject, length;
 };
 
-enum spawn_flags { SPAWN_TERMINAL = 1, SPAWN_EMULATE_SIGNAL_KEYS = 2 };
+enum spawn_flags { SPAWN_TERMINAL = 1 };
 
 /* Followed by NUL-ended strings: the working directory, argv, the environment. */
 struct spawn_request {
@@ -61,7 +63,6 @@ struct stream {
 	ssize_t drain_budget;
 	char *unwritten;
 	size_t written, unwritten_length;
-	int signal_fd; /* a terminal's relay, if its signal keys need emulating */
 };
 struct stream *stream_add(uint32_t id, int fd, bool readable);
 struct stream *stream_find(uint32_t id);
@@ -76,8 +77,7 @@ void streams_serve(const struct pollfd *slots);
 /* terminal.c */
 int terminal_open(uint32_t window, int *replica);
 void terminal_resize(int master, uint32_t window);
-void terminal_adopt(int replica, int relay_fd);
-ssize_t terminal_write(int master, int relay_fd, const char *data, size_t length);
+_Noreturn void run_on_host_terminal(void);
 
 /* calls.c */
 void call_spawn(uint32_t id, char *payload, size_t length);
@@ -89,5 +89,6 @@ void calls_report_exits(void);
 
 /* command.c */
 void become_init_user(void);
+int act_as(uid_t uid);
 void close_all_but(int keep);
 _Noreturn void run_command(const struct spawn_request *request, char *strings);

@@ -12,10 +12,17 @@ int line_fd;
 
 _Noreturn void end_sandbox(void)
 {
+	if (getpid() != 1)
+		_exit(125);
+
 	/* Again after each death: a process may have been forking during the last sweep. */
 	do
 		kill(-1, SIGKILL);
 	while (waitpid(-1, NULL, __WALL) > 0 || errno == EINTR);
+
+	/* Those that the runtime started are not our children. */
+	for (int waited_ms = 0; waited_ms < 200 && !kill(-1, SIGKILL); waited_ms++)
+		usleep(1000);
 
 	/* One more traced call, whose message carries the final count of dropped ones. */
 	close(-1);

@@ -71,8 +71,11 @@ static _Noreturn void serve(int child_signals)
 	}
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
+	if (argc == 2 && !strcmp(argv[1], "terminal"))
+		run_on_host_terminal();
+
 	/* Anywhere else, ending "the sandbox" would kill all of the user's processes. */
 	if (getpid() != 1) {
 		fputs("This is Sandtrail's init. It runs only as pid 1 of a sandbox.\n", stderr);

@@ -18,9 +18,7 @@ static struct stream *streams;
 struct stream *stream_add(uint32_t id, int fd, bool readable)
 {
 	struct stream *stream = allocate(sizeof *stream);
-	*stream = (struct stream){
-		.next = streams, .id = id, .fd = fd, .readable = readable, .signal_fd = -1
-	};
+	*stream = (struct stream){ .next = streams, .id = id, .fd = fd, .readable = readable };
 	fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
 	return streams = stream;
 }
@@ -59,9 +57,7 @@ static bool write_some(struct stream *stream)
 {
 	const char *rest = stream->unwritten + stream->written;
 	size_t length = stream->unwritten_length - stream->written;
-	ssize_t done = stream->signal_fd < 0 ?
-			       write(stream->fd, rest, length) :
-			       terminal_write(stream->fd, stream->signal_fd, rest, length);
+	ssize_t done = write(stream->fd, rest, length);
 	if (done < 0 && errno != EAGAIN) {
 		finish(stream);
 		return false;

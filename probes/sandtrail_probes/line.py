@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Final
 
 INIT_PROGRAM: Final = Path(__file__).parent / "bin" / "init"
-INIT_IN_SANDBOX: Final = "/.sandtrail/init"
+# A mount point, which the sandbox cannot rename to put a program of its own there.
+TOOLS_IN_SANDBOX: Final = "/.sandtrail"
+INIT_IN_SANDBOX: Final = f"{TOOLS_IN_SANDBOX}/init"
 NUMBER: Final = struct.Struct("<i")
 _SPAWN: Final = struct.Struct("<7I")
 
@@ -30,11 +32,6 @@ class Line(enum.IntEnum):
     BYE = 13  # from the init: every process is gone
 
 
-class SpawnFlag(enum.IntFlag):
-    TERMINAL = 1
-    EMULATE_SIGNAL_KEYS = 2
-
-
 def stream_of(call_number: int, fd: int) -> int:
     return call_number * 4 + fd
 
@@ -45,8 +42,7 @@ def call_and_fd(stream: int) -> tuple[int, int]:
 
 def spawn_payload(
     *,
-    flags: int,
-    window: int,
+    window: int | None,
     uid: int,
     gid: int,
     max_processes: int,
@@ -54,6 +50,9 @@ def spawn_payload(
     argv: Sequence[bytes],
     env: Mapping[bytes, bytes],
 ) -> bytes:
+    """A command with a `window` size gets a terminal."""
     strings = [cwd, *argv, *(name + b"=" + value for name, value in env.items()), b""]
-    header = _SPAWN.pack(flags, window, uid, gid, max_processes, len(argv), len(env))
+    header = _SPAWN.pack(
+        window is not None, window or 0, uid, gid, max_processes, len(argv), len(env)
+    )
     return header + b"\0".join(strings)

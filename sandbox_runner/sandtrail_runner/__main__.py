@@ -11,6 +11,7 @@ def main() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.umask(0o022)
     Recorder(starter).run()
+    os._exit(0)  # the clients have been told that nothing is left, so do not linger
 
 
 main()

@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Protocol
 
 from sandtrail.config import Config
+from sandtrail.frames import Frame
 from sandtrail.home import Home
 from sandtrail.options import SandboxOptions
 from sandtrail_probes.processes import ProcessTable
 from sandtrail_runner.cgroups import Cgroups
 from sandtrail_runner.layout import Layout
-from sandtrail_runner.loop import Loop
+from sandtrail_runner.loop import Channel, Loop
 
 
 @dataclass
@@ -29,9 +30,12 @@ class Launch:
     processes: ProcessTable
 
 
+class FrameSink(Protocol):
+    def send(self, frame: Frame) -> None: ...
+
+
 class Backend(Protocol):
     runtime: str  # its name and version, for the record
-    spawn_flags: int
 
     def start(self) -> socket.socket:
         """Launch the init, and return the line to it."""
@@ -40,6 +44,9 @@ class Backend(Protocol):
         """Raise unless the init's first steps were seen."""
 
     def prepare_for_call(self, *, idle: bool) -> None: ...
+
+    def line_for_terminal(self, init: Channel, number: int, window: int) -> FrameSink:
+        """Where the frames of a call with a terminal go. The answers come as if from `init`."""
 
     def catch_up(self) -> None:
         """Decode everything that has happened until now."""

@@ -19,9 +19,9 @@ from sandtrail.redaction import Redactor
 from sandtrail.text import decode
 from sandtrail.tracecontext import TraceContext
 from sandtrail_probes import line
-from sandtrail_probes.line import NUMBER, Line, SpawnFlag
+from sandtrail_probes.line import NUMBER, Line
 from sandtrail_probes.processes import Call
-from sandtrail_runner.backend import Backend, Launch
+from sandtrail_runner.backend import Backend, FrameSink, Launch
 from sandtrail_runner.loop import Channel, Timer
 from sandtrail_runner.record_writer import RecordWriter
 
@@ -34,6 +34,7 @@ _KILL_AGAIN_SECONDS: Final = 0.01
 class _Running:
     number: int
     client: Channel
+    line: FrameSink
     lineage: Call
     record: CallRecord
     journal_start: Position
@@ -83,7 +84,10 @@ class Calls:
             started_ns=time.time_ns(),
         )
         self._started += 1
-        call = _Running(self._started, client, lineage, record, self._writer.flush())
+        sink: FrameSink = self._init
+        if request.terminal is not None:
+            sink = self._backend.line_for_terminal(self._init, self._started, request.terminal)
+        call = _Running(self._started, client, sink, lineage, record, self._writer.flush())
         self._running[call.number] = call
         self._writer.write_call(record)
         client.on_frame = lambda frame: self._from_client(call, frame)
@@ -91,14 +95,12 @@ class Calls:
         client.on_close = lambda: self._abandon(call)
         if request.timeout:
             call.timer = self._launch.loop.after(request.timeout, lambda: self._time_out(call))
-        self._init.send(Frame(Line.SPAWN, call.number, self._spawn_payload(request, lineage)))
+        call.line.send(Frame(Line.SPAWN, call.number, self._spawn_payload(request, lineage)))
 
     def _spawn_payload(self, request: control.Exec, lineage: Call) -> bytes:
         layout = self._launch.layout
-        on_terminal = request.terminal is not None
         return line.spawn_payload(
-            flags=SpawnFlag.TERMINAL | self._backend.spawn_flags if on_terminal else 0,
-            window=request.terminal or 0,
+            window=request.terminal,
             uid=layout.uid,
             gid=layout.gid,
             max_processes=self._launch.options.pids or 0,
@@ -130,18 +132,18 @@ class Calls:
             return
         if frame.type == Message.DATA and frame.payload and not call.input_in_flight:
             call.input_in_flight = True
-            self._init.send(Frame(Line.DATA, line.stream_of(call.number, STDIN), frame.payload))
+            call.line.send(Frame(Line.DATA, line.stream_of(call.number, STDIN), frame.payload))
         elif frame.type == Message.CLOSE and frame.subject in (STDIN, STDOUT, STDERR):
-            self._init.send(Frame(Line.CLOSE, line.stream_of(call.number, frame.subject)))
+            call.line.send(Frame(Line.CLOSE, line.stream_of(call.number, frame.subject)))
         elif frame.type == Message.SIGNAL and frame.subject == signal.SIGKILL:
             self._kill(call)
         elif frame.type in (Message.SIGNAL, Message.RESIZE):
             order = Line.SIGNAL if frame.type == Message.SIGNAL else Line.RESIZE
-            self._init.send(Frame(order, call.number, frame.subject.to_bytes(4, "little")))
+            call.line.send(Frame(order, call.number, frame.subject.to_bytes(4, "little")))
 
     def _acknowledge_output(self, call: _Running) -> None:
         while call.unacknowledged:
-            self._init.send(Frame(Line.ACK, line.stream_of(call.number, call.unacknowledged.pop())))
+            call.line.send(Frame(Line.ACK, line.stream_of(call.number, call.unacknowledged.pop())))
 
     def _release(self, call: _Running, pid: int) -> None:
         if pid <= 0:
@@ -153,7 +155,7 @@ class Calls:
         if self._launch.options.recorded and not seen:
             raise SandtrailError("tracing has stopped working, so the sandbox was stopped")
         call.pid = pid
-        self._init.send(Frame(Line.GO, call.number))
+        call.line.send(Frame(Line.GO, call.number))
 
     def _time_out(self, call: _Running) -> None:
         self._backend.catch_up()
@@ -171,7 +173,7 @@ class Calls:
         """End this call's processes and no others, again and again while they fork."""
         call.being_killed = True
         if call.number in self._running:
-            self._init.send(Frame(Line.SIGNAL, call.number, NUMBER.pack(signal.SIGKILL)))
+            call.line.send(Frame(Line.SIGNAL, call.number, NUMBER.pack(signal.SIGKILL)))
         self._backend.catch_up()
         for pid in call.lineage.pids:
             self._init.send(Frame(Line.KILL, pid))

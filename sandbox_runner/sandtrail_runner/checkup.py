@@ -29,7 +29,11 @@ def _runsc(home: Home) -> Finding:
         return "runsc", "broken", str(error)
     detail = f"{runsc.path}, version {runsc.version}, platform {runsc.platform}"
     if runsc.platform == "ptrace":
-        return "runsc", "limited", f"{detail}; one from 2024 or later is several times faster"
+        return (
+            "runsc",
+            "limited",
+            f"{detail}; in it `ls FILE` fails, and 2024's is faster (Debian: bookworm-backports)",
+        )
     return "runsc", "ok", detail
 
 

@@ -9,13 +9,15 @@ from typing import Any, Final
 from sandtrail.errors import SandtrailError
 from sandtrail_probes import host_files
 from sandtrail_probes.file_tree import FileTree
-from sandtrail_probes.line import INIT_IN_SANDBOX, SpawnFlag
+from sandtrail_probes.line import INIT_IN_SANDBOX
 from sandtrail_probes.seccheck import source, syscalls
 from sandtrail_probes.seccheck.decoder import Decoder
-from sandtrail_runner.backend import Launch
+from sandtrail_runner.backend import FrameSink, Launch
 from sandtrail_runner.host_root import HOSTNAME
+from sandtrail_runner.host_terminal import HostTerminal
 from sandtrail_runner.keeper import Keeper
 from sandtrail_runner.layout import SCRATCH_FOLDERS, Layout
+from sandtrail_runner.loop import Channel
 from sandtrail_runner.runsc import find_runsc
 
 # The init's own. It gives up all of them before it runs a command.
@@ -27,8 +29,6 @@ _GATHER_SECONDS: Final = 0.0005
 
 
 class Gvisor:
-    spawn_flags: int = SpawnFlag.EMULATE_SIGNAL_KEYS
-
     def __init__(self, launch: Launch) -> None:
         self._launch = launch
         self._runsc = find_runsc(launch.config, launch.home)
@@ -102,6 +102,15 @@ class Gvisor:
         if self._lister:
             self._lister.refresh(sandbox_is_idle=idle)
 
+    def line_for_terminal(self, init: Channel, number: int, window: int) -> FrameSink:
+        launch = self._launch
+        helper = _process("terminal") | {"terminal": True}
+        (launch.folder / "terminal.json").write_text(json.dumps(helper))
+        if self._source:
+            self._source.decoder.helpers_expected += 1
+        command = [*self._base_command(), "exec", "--process=terminal.json", launch.sandbox_id]
+        return HostTerminal(command, launch.folder, launch.loop, init, number, window)
+
     def catch_up(self) -> None:
         if self._source:
             self._source.catch_up()
@@ -130,6 +139,16 @@ def _mount_in_model(decoder: Decoder, layout: Layout) -> host_files.MountLister:
     return host_files.MountLister(resolver.tree, writable)
 
 
+def _process(*arguments: str) -> dict[str, Any]:
+    return {
+        "args": [INIT_IN_SANDBOX, *arguments],
+        "cwd": "/",
+        "env": ["HOME=/"],
+        "user": {"uid": 0, "gid": 0},
+        "capabilities": dict.fromkeys(("bounding", "effective", "permitted"), _INIT_CAPABILITIES),
+    }
+
+
 def _oci_spec(layout: Layout) -> dict[str, Any]:
     def mount(kind: str, source: str, destination: str, *options: str) -> dict[str, Any]:
         return {"type": kind, "source": source, "destination": destination, "options": options}
@@ -147,19 +166,12 @@ def _oci_spec(layout: Layout) -> dict[str, Any]:
             for bind in layout.binds
         ),
     ]
-    capability_sets = ("bounding", "effective", "permitted")
     return {
         "ociVersion": "1.0.2",
         "hostname": HOSTNAME,
         "root": {"path": str(layout.root), "readonly": False},
         "mounts": mounts,
-        "process": {
-            "args": [INIT_IN_SANDBOX],
-            "cwd": "/",
-            "env": ["HOME=/"],
-            "user": {"uid": 0, "gid": 0},
-            "capabilities": dict.fromkeys(capability_sets, _INIT_CAPABILITIES),
-        },
+        "process": _process(),
         "linux": {
             "namespaces": [{"type": kind} for kind in ("pid", "mount", "ipc", "uts", "network")]
         },

@@ -9,7 +9,7 @@ from sandtrail.errors import SandtrailError
 from sandtrail.events import WORKSPACE
 from sandtrail.home import Home
 from sandtrail.options import Mount, SandboxOptions, is_within
-from sandtrail_probes.line import INIT_IN_SANDBOX, INIT_PROGRAM
+from sandtrail_probes.line import INIT_PROGRAM, TOOLS_IN_SANDBOX
 from sandtrail_runner.host_root import HOME, build_host_root
 
 SCRATCH_FOLDERS: Final = ("/tmp", HOME)  # in memory, and the workload's own
@@ -48,7 +48,7 @@ def plan_layout(options: SandboxOptions, home: Home, live_folder: Path) -> Layou
     else:
         root = live_folder / "root"
         system = build_host_root(root, uid, gid)
-    init = Mount(str(INIT_PROGRAM), INIT_IN_SANDBOX, read_only=True)
+    init = Mount(str(INIT_PROGRAM.parent), TOOLS_IN_SANDBOX, read_only=True)
     binds = {mount.destination: mount for mount in (*system, init, *asked)}
     for mount in list(binds.values()):
         for cover in _hiding_the_home(mount, home, live_folder):

@@ -27,10 +27,12 @@ class Loop:
         self._callbacks: dict[int, Callback] = {}
         self._timers: list[Timer] = []
 
-    def watch(self, fd: int, callback: Callback, *, writable: bool = False) -> None:
+    def watch(
+        self, fd: int, callback: Callback, *, readable: bool = True, writable: bool = False
+    ) -> None:
         """The callback may also run when nothing is ready."""
         change = self._poller.modify if fd in self._callbacks else self._poller.register
-        change(fd, select.EPOLLIN | (select.EPOLLOUT if writable else 0))
+        change(fd, select.EPOLLIN * readable | select.EPOLLOUT * writable)
         self._callbacks[fd] = callback
 
     def forget(self, fd: int) -> None:

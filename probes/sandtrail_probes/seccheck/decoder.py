@@ -19,10 +19,11 @@ from sandtrail_probes.seccheck.process_calls import ProcessCalls
 from sandtrail_probes.seccheck.socket_calls import SocketCalls
 from sandtrail_probes.seccheck.strace_log import StraceLog, readings, signed
 from sandtrail_probes.seccheck.syscalls import Syscall
-from sandtrail_probes.seccheck.tasks import Descriptors, Location, Mounts, Task
+from sandtrail_probes.seccheck.tasks import Descriptors, Location, Mounts, Nameless, Task
 
 INIT_PID: Final = 1
-_OPEN, _RAW = TYPE_NUMBERS["Open"], TYPE_NUMBERS["Raw"]
+_OPEN: Final = TYPE_NUMBERS["Open"]
+_EXITS: Final = (TYPE_NUMBERS["ThreadExit"], TYPE_NUMBERS["ProcessExit"])
 _MAKES_LINKS: Final = {("file.symlink",), ("file.link",), ("file.rename",)}
 # An exec whose report is over the socket's limit is counted as dropped, but the log has it.
 _LARGE_EXEC_CHARS: Final = 100_000
@@ -35,12 +36,14 @@ class Decoder:
     def __init__(self, processes: ProcessTable, tree: FileTree) -> None:
         self.log = StraceLog()
         self.processes = processes
+        self.helpers_expected = 0  # Sandtrail's own, whose start gVisor does not report
         self._tasks: dict[int, Task] = {}
         self._entered: dict[int, Syscall] = {}  # thread -> the call it is in
         self._proofs: set[str] = set()
         self._drops_explained = 0
         self._drops_expected = 0
         self._link_lost = False
+        self._first_mounts = Mounts()
         self.resolver = Resolver(tree, self._tasks, self._link_may_be_unseen)
 
         self._files = FileCalls(processes, self.resolver)
@@ -69,8 +72,7 @@ class Decoder:
             TYPE_NUMBERS[name]: (CLASSES[name].FromString, handler)
             for name, handler in handlers.items()
         }
-        init = processes.adopt(INIT_PID, housekeeping=True)
-        self._tasks[INIT_PID] = Task(INIT_PID, init, Location(tree.root, Mounts()), Descriptors())
+        self._add_own_task(INIT_PID)
 
     @property
     def missing_proof(self) -> str | None:
@@ -97,7 +99,10 @@ class Decoder:
                 self._gap(None, "gVisor sent a message that cannot be decoded", EFFECT_KINDS, 1)
                 continue
             tid = message.context.tid
-            task = tasks.get(tid) or self._adopt(tid, message_type)
+            if not (task := tasks.get(tid)):
+                if message_type in _EXITS:
+                    continue  # a zombie's exit is reported again when it gets a new parent
+                task = self._adopt(tid)
             if message_type != _OPEN and tid in entered and entered[tid].name in syscalls.OPENS:
                 self._open_was_discarded(task)
             handle(task, message)
@@ -191,16 +196,21 @@ class Decoder:
             self._drops_explained -= lost - self._drops_expected  # judged when it has
         self._drops_expected = max(0, self._drops_expected - lost)
 
-    def _adopt(self, tid: int, message_type: int) -> Task:
-        if message_type == TYPE_NUMBERS["Start"]:
-            return self._tasks.get(INIT_PID) or self._adopt(INIT_PID, _RAW)
-        process = self.processes.by_pid.get(tid) or self.processes.adopt(tid)
+    def _adopt(self, tid: int) -> Task:
+        if self.helpers_expected:
+            self.helpers_expected -= 1
+            return self._add_own_task(tid)
+        process = self.processes.adopt(tid)
         task = self._tasks[tid] = Task(tid, process, Location(None, Mounts()), Descriptors())
-        if message_type != TYPE_NUMBERS["ThreadExit"]:
-            self._gap(task, "a thread appeared whose start was not reported", ("process.fork",), 1)
-        else:  # a thread that was killed in the middle of its exec
-            del self._tasks[tid], self.processes.by_pid[tid]
+        self._gap(task, "a thread appeared whose start was not reported", ("process.fork",), 1)
         return task
+
+    def _add_own_task(self, pid: int) -> Task:
+        process, fds = self.processes.adopt(pid, housekeeping=True), Descriptors()
+        fds.open = dict.fromkeys(range(3), Nameless())
+        location = Location(self.resolver.tree.root, self._first_mounts)
+        self._tasks[pid] = Task(pid, process, location, fds)
+        return self._tasks[pid]
 
     def _link_may_be_unseen(self) -> bool:
         return self._link_lost or any(c.kinds in _MAKES_LINKS for c in self._entered.values())

@@ -27,8 +27,8 @@ _OF_A_THREAD: Final = re.compile(
     r"(?=.{0,15} [EX] \w+\()",
     re.DOTALL,
 )
-_QUOTED: Final = r'"(?:[^"\\]++|\\.)*+"'
-_STRING_LIST: Final = re.compile(rf"\[(?:{_QUOTED}(?:, {_QUOTED})*+)?\]|\{{error [^\"]*\}}")
+_QUOTED: Final = r'"[^"\\]*+(?:\\.[^"\\]*+)*"'
+_STRING_LIST: Final = re.compile(rf"\[(?:{_QUOTED}(?:, {_QUOTED})*)?\]|\{{error [^\"]*\}}")
 _QUOTED_STRING: Final = re.compile(_QUOTED)
 _ESCAPE: Final = re.compile(rb"\\(x[0-9a-f]{2}|u[0-9a-f]{4}|U000[0-9a-f]{5}|U0010[0-9a-f]{4}|.)")
 _SHORT_ESCAPES: Final = dict(zip(b"abfnrtv", b"\a\b\f\n\r\t\v", strict=True))

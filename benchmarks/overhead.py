@@ -1,0 +1,87 @@
+"""What recording costs: each workload recorded and unrecorded, in turn, in one run.
+
+Usage: python benchmarks/overhead.py [--backend NAME] [--pairs N] [WORKLOAD...]
+"""
+
+import argparse
+import json
+import os
+import re
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+SANDTRAIL = [sys.executable, "-m", "sandtrail"]
+
+
+def recorder_peak_mb(run: subprocess.Popen[str]) -> float:
+    peak_kb = 0
+    while run.poll() is None:
+        try:
+            for pid in Path(f"/proc/{run.pid}/task/{run.pid}/children").read_text().split():
+                if b"sandtrail_runner" in Path(f"/proc/{pid}/cmdline").read_bytes():
+                    status = Path(f"/proc/{pid}/status").read_text()
+                    peak_kb = max([peak_kb, *map(int, re.findall(r"VmHWM:\s*(\d+)", status))])
+        except OSError:
+            pass  # it ended just now
+        time.sleep(0.1)
+    return peak_kb / 1024
+
+
+def measure(workload: str, backend: str, record: str) -> tuple[float, float]:
+    """The workload's own seconds, and the recorder's peak memory."""
+    options = ["--quiet", "--name", workload, "--backend", backend, "--record", record]
+    command = [*SANDTRAIL, "run", *options, "--", "python3", "workloads.py", workload]
+    with subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True
+    ) as run:
+        peak = recorder_peak_mb(run)
+        return float(run.communicate()[0]), peak
+
+
+def stored_events(workload: str) -> int:
+    """Also waits until the daemon has loaded them, so that it is idle for the next run."""
+    account = json.loads(subprocess.check_output([*SANDTRAIL, "show", "--json", workload]))
+    if not account["complete"]:
+        sys.exit(f"{workload} lost events, so its time means nothing")
+    return int(account["effects"]["events"])
+
+
+def report(workload: str, backend: str, pairs: int) -> None:
+    ratios, baselines, peaks = [], [], []
+    for _ in range(pairs):
+        baseline, _ = measure(workload, backend, "none")
+        seconds, peak = measure(workload, backend, "all")
+        events = stored_events(workload)
+        ratios.append(seconds / baseline)
+        baselines.append(baseline)
+        peaks.append(peak)
+    print(
+        f"{workload:<7} ×{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f}) "
+        f"of {statistics.median(baselines):.1f} s, {events:,} events, recorder {max(peaks):.0f} MB"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--backend", default="gvisor")
+    parser.add_argument("--pairs", type=int, default=3)
+    parser.add_argument("workloads", nargs="*", default=["coding", "spawn", "storm"])
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as home, tempfile.TemporaryDirectory() as workspace:
+        os.environ["SANDTRAIL_HOME"] = home
+        shutil.copy(Path(__file__).with_name("workloads.py"), workspace)
+        os.chdir(workspace)
+        try:
+            for workload in arguments.workloads:
+                report(workload, arguments.backend, arguments.pairs)
+        finally:
+            subprocess.run([*SANDTRAIL, "down"], stderr=subprocess.DEVNULL)
+
+
+if __name__ == "__main__":
+    main()

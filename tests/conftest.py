@@ -1,0 +1,91 @@
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.support import CHECKOUT, PLAIN_USER, Sandtrail, require_root, runsc_of
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=200
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared_home(tmp_path_factory):
+    """One home, and so one daemon, for the tests that do not disturb it."""
+    folder = tmp_path_factory.mktemp("shared")
+    yield folder / "home"
+    Sandtrail(folder / "home", folder)("down")
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    (tmp_path / "workspace").mkdir()
+    return tmp_path / "workspace"
+
+
+@pytest.fixture
+def sandtrail(shared_home, workspace):
+    return Sandtrail(shared_home, workspace, {"SANDTRAIL_RUNSC": runsc_of(2024)})
+
+
+@pytest.fixture
+def alone(sandtrail, tmp_path):
+    """With a new home of its own."""
+    own = sandtrail.but(home=tmp_path / "home")
+    yield own
+    own("down")
+
+
+@pytest.fixture(params=[2022, 2024], ids="gvisor-{}".format)
+def each_gvisor(request, sandtrail):
+    return sandtrail.with_env(SANDTRAIL_RUNSC=runsc_of(request.param))
+
+
+@pytest.fixture
+def each_backend(each_gvisor):
+    return each_gvisor
+
+
+@pytest.fixture(scope="session")
+def installed():
+    """A folder that every user can read, with the wheel installed as a user would install it."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        folder.chmod(0o755)
+        for command in (
+            [sys.executable, "-m", "build", "--outdir", folder, CHECKOUT],
+            ["/usr/bin/python3", "-m", "venv", folder],
+        ):
+            subprocess.run(command, check=True, capture_output=True, cwd=folder, umask=0o022)
+        install = [folder / "bin/pip", "install", "--constraint", CHECKOUT / "constraints.txt"]
+        subprocess.run([*install, *folder.glob("*.whl")], check=True, umask=0o022)
+        for year in (2022, 2024):
+            shutil.copy(runsc_of(year), folder)
+        yield folder
+
+
+@pytest.fixture(params=[2022, 2024], ids="gvisor-{}".format)
+def plain_user(request, installed):
+    require_root()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "project").mkdir()
+        for owned in (folder, folder / "project"):
+            os.chown(owned, PLAIN_USER, PLAIN_USER)
+        runsc = str(installed / f"runsc-{request.param}")
+        user = Sandtrail(
+            folder / "state",
+            folder / "project",
+            {"SANDTRAIL_RUNSC": runsc, "HOME": name, "PATH": os.defpath},
+            program=(str(installed / "bin/sandtrail"),),
+            user=PLAIN_USER,
+        )
+        yield user
+        user("down")

@@ -1,0 +1,191 @@
+"""Drives the installed `sandtrail` command as a user would."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+import uuid
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import pytest
+
+CHECKOUT = Path(__file__).parent.parent
+W = "/workspace"
+PLAIN_USER = 54321  # needs no account
+
+
+def require(condition, reason):
+    """Skip for lack of the real thing. In CI, that is a failure."""
+    if not condition:
+        if os.environ.get("CI") == "true":
+            pytest.fail(f"CI lacks what this test needs: {reason}")
+        pytest.skip(reason)
+
+
+def require_root():
+    require(os.geteuid() == 0, "needs root")
+
+
+def runsc_of(year):
+    path = CHECKOUT / ".tools" / f"runsc-{year}"
+    require(path.exists(), f"needs Debian's runsc of {year}: run scripts/fetch-runsc")
+    return str(path)
+
+
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)
+    return result
+
+
+def new_name():
+    return f"t-{uuid.uuid4().hex[:10]}"
+
+
+def matching(events, **wanted):
+    """The events with these field values. A callable is a test of a value that is present."""
+
+    def fits(value, expected):
+        return value is not None and expected(value) if callable(expected) else value == expected
+
+    return [e for e in events if all(fits(e.get(key), want) for key, want in wanted.items())]
+
+
+@dataclass
+class Run:
+    name: str
+    status: int
+    stdout: str
+    stderr: str
+    sandtrail: "Sandtrail"
+
+    def events(self, *options):
+        return self.sandtrail.json_lines("events", self.name, *options)
+
+    def account(self):
+        return self.sandtrail.json_lines("show", self.name)[0]
+
+    def touched(self, subject):
+        done = self.sandtrail("touched", self.name, subject)
+        answer = done.stdout.partition("\n")[0]
+        assert done.returncode == {"yes": 0, "no": 1, "unknown": 3}[answer]
+        return answer
+
+
+@dataclass
+class Sandtrail:
+    home: Path
+    workspace: Path
+    env: dict = field(default_factory=dict)
+    backend: str = "gvisor"
+    program: tuple = (str(Path(sys.executable).with_name("sandtrail")),)
+    user: int | None = None
+
+    def but(self, **changes):
+        return replace(self, **changes)
+
+    def with_env(self, **variables):
+        return self.but(env=self.env | variables)
+
+    @property
+    def environment(self):
+        ours = ("SANDTRAIL_", "OTEL_", "SUDO_", "TRACEPARENT")
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(ours)}
+        return inherited | {"SANDTRAIL_HOME": str(self.home)} | self.env
+
+    def start(self, *arguments, **options):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        as_user = {"user": self.user, "group": self.user, "extra_groups": []} if self.user else {}
+        return subprocess.Popen(
+            [*self.program, *map(os.fspath, arguments)],
+            cwd=self.workspace,
+            env=self.environment,
+            **as_user | pipes | options,
+        )
+
+    def __call__(self, *arguments, stdin=b""):
+        with self.start(*arguments) as process:
+            try:
+                streams = process.communicate(stdin, timeout=600)
+            finally:
+                process.kill()
+        stdout, stderr = (stream.decode(errors="surrogateescape") for stream in streams)
+        assert "Traceback" not in stderr or arguments[0] in ("run", "exec"), stderr
+        return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
+
+    def json_lines(self, *arguments):
+        done = self(*arguments, "--json")
+        assert done.returncode == 0, done.stderr
+        return [json.loads(line) for line in done.stdout.splitlines()]
+
+    def run(self, *command, options=(), stdin=b"", status=0):
+        name = new_name()
+        chosen = ["--backend", self.backend, "--name", name, *options]
+        done = self("run", *chosen, "--", *command, stdin=stdin)
+        assert status in (None, done.returncode), done.stderr
+        return Run(name, done.returncode, done.stdout, done.stderr, self)
+
+    def shell(self, script, *options, **more):
+        return self.run("sh", "-c", script, options=options, **more)
+
+    def python(self, program, *options, **more):
+        return self.run("/usr/bin/python3", "-S", "-c", program, options=options, **more)
+
+    def processes(self, module):
+        """The pids of this home's recorders or daemons."""
+        return [
+            pid
+            for pid, command, environment in _process_list()
+            if module.encode() in command and f"SANDTRAIL_HOME={self.home}".encode() in environment
+        ]
+
+    def assert_nothing_left(self):
+        deadline = time.monotonic() + 5  # a process that has said goodbye still has to exit
+        while self.leftovers() and time.monotonic() < deadline:
+            time.sleep(0.02)
+        assert self.leftovers() == []
+
+    def leftovers(self):
+        """Whatever sandboxes of this home have left on the host."""
+        cgroups = [
+            path
+            for tree in Path("/sys/fs/cgroup").iterdir()
+            for path in tree.glob("**/sandtrail-*")
+            if not tree.is_symlink()
+        ]
+        mounts = [
+            line for line in Path("/proc/mounts").read_text().splitlines() if str(self.home) in line
+        ]
+        live = list((self.home / "live").glob("*"))
+        return [
+            *self.processes("sandtrail_runner"),
+            *self.runtime_processes(),
+            *cgroups,
+            *mounts,
+            *live,
+        ]
+
+    def runtime_processes(self):
+        marker = f"{self.home}/live/".encode()
+        return [pid for pid, command, _ in _process_list() if any(marker in w for w in command)]
+
+
+def _process_list():
+    for folder in Path("/proc").glob("[0-9]*"):
+        try:
+            command, environment = ((folder / n).read_bytes() for n in ("cmdline", "environ"))
+        except OSError:
+            continue
+        yield int(folder.name), command.split(b"\0"), environment.split(b"\0")
+
+
+def assert_one_clear_line(done, status, *words):
+    assert done.returncode == status, done.stderr
+    assert done.stdout == ""
+    assert done.stderr.startswith("sandtrail: ") and done.stderr.count("\n") == 1, done.stderr
+    for word in words:
+        assert word in done.stderr
