@@ -44,6 +44,8 @@ def prepare(folder):
     with zipfile.ZipFile(folder / "tiny-1-py3-none-any.whl", "w") as wheel:
         for name, text in files.items():
             wheel.writestr(zipfile.ZipInfo(name), text)
+    for path in folder.iterdir():
+        os.utime(path, (1e9, 1e9))  # git reads a file again if it is as new as the index
 
 
 def without_random_parts(line):
