@@ -13,6 +13,7 @@ from setuptools.command.build_py import build_py
 # Package, program, folder of its sources.
 PROGRAMS = [
     ("sandtrail_probes", "init", "probes/init"),
+    ("sandtrail_probes", "sandtrail", "probes/tools"),
     ("sandtrail_runner", "keeper", "sandbox_runner/keeper"),
 ]
 # Static, because the init runs inside images that have any C library or none.

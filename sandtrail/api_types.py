@@ -9,6 +9,8 @@ class DaemonInfo(msgspec.Struct):
     pid: int
     version: str
     on_demand: bool
+    exports: bool = False
+    export_problem: str | None = None
 
 
 class Listing(msgspec.Struct):

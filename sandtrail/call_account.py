@@ -12,9 +12,10 @@ from sandtrail.journal import Kind, Position, read_entries
 
 def account_of_call(home: Home, result: CallResult) -> Account:
     effects = effects_of(_events(home, result))
+    effects.complete &= result.sandbox.recorded
     return Account(
         ref=result.sandbox.name,
-        complete=result.sandbox.recorded and not effects.gaps,
+        complete=effects.complete,
         sandboxes=[result.sandbox],
         calls=[result.call],
         effects=effects,

@@ -19,6 +19,7 @@ from sandtrail.errors import NotFoundError, SandtrailError, describe
 from sandtrail.events import Event
 from sandtrail.home import Home, connect_to
 from sandtrail.options import StrPath
+from sandtrail.records import SandboxRecord, SpanRecord
 from sandtrail.text import storable
 
 T = TypeVar("T")
@@ -39,6 +40,13 @@ class Client:
         config = load_config(self._home.config)
         self._url = url or (None if home else config.url)
         self._token = token or config.token
+
+    def sandboxes(self, limit: int = 1000) -> list[SandboxRecord]:
+        """The newest first."""
+        return self._listing(limit).sandboxes
+
+    def spans(self, ref: str) -> list[SpanRecord]:
+        return self._get(list[SpanRecord], "spans", ref=ref)
 
     def account(self, ref: str) -> Account:
         return self._get(Account, "account", ref=ref)
@@ -79,6 +87,10 @@ class Client:
         body = msgspec.json.encode({"query": storable(query)})
         with self._request("POST", _route("sql"), body) as answer:
             return msgspec.json.Decoder(list[Any]).decode_lines(answer.read())
+
+    def _send_spans(self, request: bytes, content_type: str) -> bytes:
+        with self._request("POST", "/v1/traces", request, content_type) as answer:
+            return answer.read()
 
     def _listing(self, limit: int) -> Listing:
         return self._get(Listing, "sandboxes", limit=str(limit))
@@ -147,7 +159,8 @@ def _raise_for_status(answer: http.client.HTTPResponse) -> None:
     if answer.status < 300:
         return
     try:
-        detail = msgspec.json.decode(answer.read(), type=dict[str, Any])["detail"]
+        fields = msgspec.json.decode(answer.read(), type=dict[str, Any])
+        detail = fields.get("detail") or fields["message"]
     except (msgspec.DecodeError, KeyError):
         detail = f"the daemon answered {answer.status} {answer.reason}; see daemon.log in its home"
     raise (NotFoundError if answer.status == 404 else SandtrailError)(str(detail))

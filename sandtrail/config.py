@@ -1,5 +1,6 @@
 """Settings: the home's config.toml, overridden by the environment."""
 
+import hashlib
 import os
 import re
 from pathlib import Path
@@ -10,6 +11,7 @@ import msgspec
 from sandtrail.errors import SandtrailError, describe
 
 VERSION: Final = 1
+OTLP_PREFIX: Final = "OTEL_EXPORTER_OTLP_"
 MAX_CONFIG_BYTES: Final = 1024 * 1024
 _VARIABLES: Final = {"url": "SANDTRAIL_URL", "token": "SANDTRAIL_TOKEN", "runsc": "SANDTRAIL_RUNSC"}
 
@@ -20,6 +22,21 @@ class Config(msgspec.Struct, kw_only=True):
     token: str | None = None
     runsc: str | None = None
     redact: list[str] = []
+    store_prompts: bool = True
+    store_output: bool = True
+    relay_spans: bool = False
+    export_events: bool = False
+    otlp: dict[str, str] = {}  # the OTEL_EXPORTER_OTLP_* variables, without that prefix
+
+    @property
+    def exports(self) -> bool:
+        return "ENDPOINT" in self.otlp or "TRACES_ENDPOINT" in self.otlp
+
+    def daemon_digest(self) -> str:
+        """Stands for the settings that a daemon reads once, as it starts."""
+        switches = [self.store_prompts, self.relay_spans, self.export_events]
+        settings = msgspec.json.encode([sorted(self.otlp.items()), self.redact, switches])
+        return hashlib.sha256(settings).hexdigest()
 
 
 def load_config(path: Path) -> Config:
@@ -33,6 +50,10 @@ def load_config(path: Path) -> Config:
         raise SandtrailError(f"{path}: {error}") from error
     if config.version != VERSION:
         raise SandtrailError(f"{path} has format version {config.version}; upgrade Sandtrail")
+    variables = {k: v for k, v in os.environ.items() if k.startswith(OTLP_PREFIX) and v}
+    config.otlp = {
+        k.upper().removeprefix(OTLP_PREFIX): v for k, v in (config.otlp | variables).items()
+    }
     for pattern in config.redact:
         check_pattern(pattern, f"{path}: redact")
     return config

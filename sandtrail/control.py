@@ -9,6 +9,7 @@ from typing import Final
 
 import msgspec
 
+from sandtrail.errors import SandtrailError
 from sandtrail.frames import Frame
 from sandtrail.options import SandboxOptions
 from sandtrail.records import CallRecord, SandboxRecord
@@ -30,9 +31,11 @@ class Message(enum.IntEnum):
 
 
 class Start(msgspec.Struct, tag=True):
-    """Sent once, to a new recorder. The sandbox ends when this connection does."""
+    """Sent once, to a new recorder. Unless detached, the sandbox ends with this connection."""
 
     options: SandboxOptions
+    detached: bool = False
+    idle_timeout: float | None = None
 
 
 class Exec(msgspec.Struct, tag=True, kw_only=True):
@@ -41,13 +44,27 @@ class Exec(msgspec.Struct, tag=True, kw_only=True):
     traceparent: str | None = None
     terminal: int | None = None  # its window size, if the command gets a terminal
     env: dict[bytes, bytes] = {}
+    cwd: bytes = b""
+    keep_output: bool = True
 
 
 class Stop(msgspec.Struct, tag=True):
     pass
 
 
-Request = Start | Exec | Stop
+class Pause(msgspec.Struct, tag=True):
+    pass
+
+
+class Resume(msgspec.Struct, tag=True):
+    pass
+
+
+class Describe(msgspec.Struct, tag=True):
+    pass
+
+
+Request = Start | Exec | Stop | Pause | Resume | Describe
 
 
 class CallResult(msgspec.Struct):
@@ -64,6 +81,16 @@ def window_size(rows: int, columns: int) -> int:
 
 def request_frame(request: Request) -> Frame:
     return Frame(Message.REQUEST, VERSION, msgspec.msgpack.encode(request))
+
+
+def parse_request(frame: Frame) -> Request:
+    if frame.type != Message.REQUEST or frame.subject != VERSION:
+        raise SandtrailError("another version of Sandtrail started this sandbox; use that one")
+    try:
+        request: Request = msgspec.msgpack.decode(frame.payload, type=Request)
+    except msgspec.DecodeError as error:
+        raise SandtrailError(f"the sandbox's recorder cannot do that: {error}") from error
+    return request
 
 
 def reply_frame(reply: msgspec.Struct) -> Frame:

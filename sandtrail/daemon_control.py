@@ -9,6 +9,7 @@ import subprocess
 import threading
 from typing import Any
 
+from sandtrail.config import Config, load_config
 from sandtrail.home import Home
 from sandtrail.spawning import python_module, start_detached
 
@@ -25,11 +26,32 @@ def take_lock(home: Home) -> int | None:
     return lock
 
 
+def note_settings(lock: int, config: Config) -> None:
+    """Leave word in the lock file of the settings that the new daemon will have."""
+    os.pwrite(lock, config.daemon_digest().encode(), 0)
+
+
+def settings_conflict(home: Home, config: Config) -> str | None:
+    """A warning if a daemon runs, and not as this process would have it."""
+    if (lock := take_lock(home)) is not None:
+        os.close(lock)
+        return None
+    # Without the variables, a command has no wish about export that could be in conflict.
+    has_wishes = config.otlp or config.redact or not config.store_prompts
+    if not has_wishes or home.daemon_lock.read_text() in ("", config.daemon_digest()):
+        return None
+    return (
+        "the running daemon started with other OTEL_EXPORTER_OTLP_* variables or settings, and "
+        "keeps them; `sandtrail down`, and the next command starts one with these"
+    )
+
+
 def start_unless_running(home: Home) -> subprocess.Popen[bytes] | None:
     """Returns at once, with the new daemon if one was started."""
     if (lock := take_lock(home)) is None:
         return None
     try:
+        note_settings(lock, load_config(home.config))
         daemon = start_detached(
             home,
             python_module("sandtrail_collector", "--on-demand"),

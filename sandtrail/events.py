@@ -16,6 +16,10 @@ ALL_KINDS: Final = (*EFFECT_KINDS, "sandbox.limit", "gap")
 
 MAX_ARGV_BYTES: Final = 128 * 1024
 WORKSPACE: Final = "/workspace"
+# A mount point, which the sandbox cannot rename to put programs of its own there.
+TOOLS_IN_SANDBOX: Final = "/.sandtrail"
+COMMAND_IN_SANDBOX: Final = f"{TOOLS_IN_SANDBOX}/sandtrail"
+INTAKE_PORT: Final = 4318  # as in probes/init/intake.h
 
 
 class Event(msgspec.Struct, omit_defaults=True, gc=False):

@@ -59,9 +59,11 @@ class Home:
         self.path = path
         self.owner = owner
         self.journals = path / "journals"
+        self.span_journals = path / "spans"
         self.live = path / "live"
         self.cache = path / "cache"
         self.database = path / "database"
+        self.export_state = path / "export.sqlite"
         self.config = path / "config.toml"
         self.daemon_socket = path / "daemon.sock"
         self.daemon_lock = path / "daemon.lock"
@@ -90,11 +92,14 @@ class Home:
             raise PermissionError("it belongs to another user")
         if status.st_mode & 0o077:
             self.path.chmod(0o700)
-        for folder in (self.journals, self.live, self.cache):
+        for folder in (self.journals, self.span_journals, self.live, self.cache):
             folder.mkdir(mode=0o700, exist_ok=True)
 
     def journal_of(self, sandbox_id: str) -> Path:
         return self.journals / f"{sandbox_id}{journal.SUFFIX}"
+
+    def new_span_journal(self) -> Path:
+        return self.span_journals / f"{os.urandom(10).hex()}{journal.SUFFIX}"
 
     def fingerprint_key(self) -> bytes:
         """The key that makes a redacted secret recognisable in this home and nowhere else."""

@@ -22,6 +22,7 @@ import zstandard
 
 from sandtrail.errors import SandtrailError
 from sandtrail.events import Event
+from sandtrail.records import SpanRecord
 
 VERSION: Final = 1
 SUFFIX: Final = ".journal"
@@ -40,6 +41,7 @@ class Kind(enum.IntEnum):
     SANDBOX = 1
     CALL = 2
     EVENTS = 3
+    SPANS = 4
 
 
 class JournalDamagedError(SandtrailError):
@@ -69,7 +71,7 @@ class Entry:
 
 
 class JournalWriter:
-    def __init__(self, path: Path, first: msgspec.Struct) -> None:
+    def __init__(self, path: Path, kind: Kind, first: Sequence[msgspec.Struct]) -> None:
         # Readers must never find the file unlocked or without its first entry.
         draft = path.with_suffix(".draft")
         self._file = open(draft, "xb", opener=_private)  # noqa: SIM115
@@ -78,7 +80,7 @@ class JournalWriter:
             self._compressor = zstandard.ZstdCompressor(level=3)
             self.position = Position()
             self._file.write(_PREAMBLE)
-            self.append(Kind.SANDBOX, [first])
+            self.append(kind, first)
             draft.rename(path)
         finally:
             draft.unlink(missing_ok=True)
@@ -94,6 +96,11 @@ class JournalWriter:
     def close(self) -> None:
         with self._file:
             os.fdatasync(self._file)
+
+
+def span_batches(spans: Sequence[SpanRecord]) -> Iterator[Sequence[SpanRecord]]:
+    """Few enough that the largest spans still fit in an entry."""
+    return (spans[start : start + 200] for start in range(0, len(spans), 200))
 
 
 def _private(path: str, flags: int) -> int:

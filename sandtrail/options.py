@@ -16,6 +16,7 @@ from sandtrail.text import encode, has_undecodable_bytes
 BACKENDS: Final = ("gvisor",)
 MIN_MEMORY_BYTES: Final = 64 * 2**20
 MAX_COMMAND_BYTES: Final = 2**20
+DEFAULT_IDLE_SECONDS: Final = 3600.0
 MAX_LABELS: Final = 64
 MAX_LABEL_CHARS: Final = 1024
 MAX_SECONDS: Final = 365 * 24 * 3600
@@ -46,6 +47,7 @@ class SandboxOptions(msgspec.Struct, kw_only=True):
     recorded: bool
     redact: list[str]
     allow_broad_mount: bool
+    intake: bool
 
 
 def checked_options(
@@ -63,6 +65,7 @@ def checked_options(
     record: str = "all",
     redact: Iterable[str] = (),
     allow_broad_mount: bool = False,
+    intake: bool = True,
 ) -> SandboxOptions:
     if backend not in BACKENDS:
         raise SandtrailError(f"no back end {backend!r}; choose {' or '.join(BACKENDS)}")
@@ -97,6 +100,7 @@ def checked_options(
         recorded=record == "all",
         redact=patterns,
         allow_broad_mount=allow_broad_mount,
+        intake=intake and record == "all",
     )
 
 

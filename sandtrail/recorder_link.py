@@ -1,5 +1,6 @@
 """A client's side of the conversation with a recorder."""
 
+import re
 import socket
 import threading
 from collections import deque
@@ -12,12 +13,13 @@ from sandtrail.control import Message
 from sandtrail.errors import NotFoundError, SandtrailError
 from sandtrail.frames import CHUNK_BYTES, Frame, FrameReader
 from sandtrail.home import Home, connect_to
-from sandtrail.options import NAME, SandboxOptions
+from sandtrail.options import NAME
 from sandtrail.records import SandboxRecord
 from sandtrail.spawning import python_module, start_detached
 
 T = TypeVar("T")
 RECORDER_LOG = "recorder.log"
+_SANDBOX_ID = re.compile(r"[0-9a-f]{20}")
 
 
 class Link:
@@ -77,26 +79,34 @@ def raise_if_error(frame: Frame) -> Frame:
     return frame
 
 
-def connect_to_recorder(home: Home, name: str) -> socket.socket:
+def connect_to_recorder(home: Home, name_or_id: str) -> socket.socket:
     try:
-        if NAME.fullmatch(name):
-            return connect_to(home.live / name / control.SOCKET_NAME)
+        if NAME.fullmatch(name_or_id):
+            folder = home.live / name_or_id
+            if not folder.exists() and _SANDBOX_ID.fullmatch(name_or_id):
+                folder = next((mark.parent for mark in home.live.glob(f"*/{name_or_id}")), folder)
+            return connect_to(folder / control.SOCKET_NAME)
     except PermissionError as error:
-        raise SandtrailError(f"{name} was started with sudo; use sudo for it again") from error
+        raise SandtrailError(f"{name_or_id} was started with sudo; use sudo again") from error
     except (FileNotFoundError, ConnectionError):
         pass
-    raise NotFoundError(f"no sandbox named {name!r} is running; `sandtrail ls` lists them")
+    raise NotFoundError(f"no sandbox {name_or_id!r} is running; `sandtrail ls` lists them")
 
 
-def start_sandbox(home: Home, options: SandboxOptions) -> tuple[SandboxRecord, Link]:
-    """Start a recorder and its sandbox, which lives as long as the returned link."""
+def ask(home: Home, name_or_id: str, request: control.Request) -> SandboxRecord:
+    with Link.to(home, name_or_id, request) as link:
+        return link.reply(SandboxRecord)
+
+
+def start_sandbox(home: Home, request: control.Start) -> tuple[SandboxRecord, Link]:
+    """Start a recorder and its sandbox, which unless detached lives as long as the link."""
     ours, theirs = socket.socketpair()
     with theirs:
         recorder = start_detached(
             home, python_module("sandtrail_runner"), log_name=RECORDER_LOG, stdin=theirs
         )
     threading.Thread(target=recorder.wait, daemon=True).start()
-    link = Link(ours, control.Start(options))
+    link = Link(ours, request)
     try:
         return link.reply(SandboxRecord), link
     except BaseException:

@@ -47,3 +47,43 @@ class CallRecord(msgspec.Struct, kw_only=True):
     ended_ns: int | None = None
     exit_code: int | None = None
     ended_by: str | None = None  # the limit that ended it
+    # Its events up to its end lie between these; its background processes' may come later.
+    after_seq: int = 0
+    last_seq: int = 0
+    stdout: str = ""  # the head and tail, redacted
+    stderr: str = ""
+
+
+class ToolRequest(msgspec.Struct):
+    """A tool call that a model asked for."""
+
+    id: str
+    tool: str
+    arguments: str
+
+
+class SpanRecord(msgspec.Struct, kw_only=True):
+    """A span of the agent's own tracing, or one made from its hooks."""
+
+    trace_id: str
+    span_id: str
+    parent_id: str | None
+    name: str
+    started_ns: int
+    ended_ns: int | None
+    received_ns: int = 0
+    sandbox_id: str = ""  # set if it came from inside a sandbox, and is thus only that one's word
+    source: str = "otlp"  # or hook
+    service: str = ""
+    role: str = "other"  # or agent, model, tool
+    conversation: str | None = None
+    model: str | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    requests: list[ToolRequest] = []
+    tool: str | None = None
+    tool_call_id: str | None = None
+    input: str | None = None  # the prompt, or a tool's arguments
+    output: str | None = None
+    error: str | None = None
+    attributes: str | None = None  # JSON; kept only for spans that are to be passed on

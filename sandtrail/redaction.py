@@ -4,13 +4,16 @@ The patterns run on text that the sandbox chose, so their repeats are bounded or
 A group is never possessive: Python before 3.11.5 matches those wrongly.
 """
 
+import contextlib
 import hmac
+import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Final
+from typing import Any, Final
 
 from sandtrail.text import encode
 
+CONTEXT_CHARS: Final = 8192  # looked at beyond a cut, so that a secret across it is seen whole
 MIN_SECRET_LENGTH: Final = 4  # shorter values would blot out ordinary text
 
 _TOKEN_SHAPES: Final = {
@@ -53,6 +56,10 @@ _IN_CONTEXT: Final = [
         ("password", rf"(?<![\w-])--pass[ \t\r]++(?!-){_VALUE}"),
         ("password", rf"{_SECRET_WORD}(?:=(?!=)| = (?=[\"'])){_VALUE}"),
         ("password", rf"""{_SECRET_WORD}\\?["']: ?\\?["']([^"'\\]{{1,4096}}+)"""),
+        (
+            "password",
+            rf"(?m:^)[ \t]{{0,40}}+[\w.-]{{0,40}}?{_SECRET_WORD}(?:: | = ){_VALUE}(?m:\r?$)",
+        ),
         ("password", rf"(?:aws_secret_access_key|aws_session_token)(?: = |\s){_VALUE}"),
         ("password", rf"\b(?:mysql|mariadb)\w{{0,8}}{_SAME_COMMAND}(?-i:-p){_VALUE}"),
         ("password", rf"\b(?:sshpass|login){_SAME_COMMAND}(?-i:-p)\s?{_VALUE}"),
@@ -70,6 +77,7 @@ _SECRET_VARIABLE: Final = re.compile(
     r"|(?:^|_)(?:KEY|PASS|AUTH|PAT|DSN|COOKIE)(?:$|_)|_PWD$",
     re.IGNORECASE,
 )
+_SECRET_FIELD: Final = re.compile(rf"(?:{_SECRET_WORD}|authorization|cookie)$", re.IGNORECASE)
 _MARK: Final = re.compile(r"\[REDACTED:[\w.-]{1,80}:[0-9a-f]{12}\]")
 # A shell variable or an earlier mark where the secret would stand.
 _PLACEHOLDER: Final = re.compile(rf"\$\{{?[A-Z_][A-Z0-9_]*\}}?|\$\(.*|{_MARK.pattern}")
@@ -103,6 +111,36 @@ class Redactor:
 
     def text(self, text: str) -> str:
         return self._replace(text, self._by_value(text) + _in_context(text))
+
+    def named(self, name: str, value: str) -> str:
+        """Redact a value whole if its name says that it is a secret."""
+        is_secret = _SECRET_FIELD.search(name[-100:]) and not _PLACEHOLDER.fullmatch(value)
+        return self._replace(value, [(0, len(value), "password")]) if is_secret else value
+
+    def head(self, text: str, limit: int) -> str:
+        """The redacted beginning of a text that may be JSON, where escapes would hide secrets."""
+        seen = text[: limit + CONTEXT_CHARS]
+        redacted = None
+        if seen.startswith(("{", "[")):
+            with contextlib.suppress(ValueError, RecursionError):
+                document = json.loads(seen)
+                cleaned = self._within(document)
+                redacted = seen if cleaned == document else json.dumps(cleaned)
+        redacted = redacted or self.text(seen)
+        if len(seen) < len(text):
+            return redacted[: max(0, min(limit, len(redacted) - CONTEXT_CHARS))] + "…"
+        return redacted if len(redacted) <= limit else redacted[:limit] + "…"
+
+    def _within(self, value: Any, name: str = "") -> Any:
+        if isinstance(value, str):
+            well_formed = value.encode(errors="replace").decode()
+            return self.named(name, self.head(well_formed, len(value) + CONTEXT_CHARS))
+        if isinstance(value, dict):
+            return {self._within(key): self._within(member, key) for key, member in value.items()}
+        if isinstance(value, list):
+            members = [self._within(member) for member in value]
+            return self.argv(members) if all(isinstance(m, str) for m in members) else members
+        return value
 
     def argv(self, argv: Sequence[str]) -> list[str]:
         """Redact a command line, in which one argument can give away the next."""

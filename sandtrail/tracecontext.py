@@ -4,6 +4,7 @@ import os
 import re
 from typing import NamedTuple
 
+FORM = "00-<32 hex digits>-<16 hex digits>-01, in lower case"
 _TRACEPARENT = re.compile(r"([0-9a-f]{2})-([0-9a-f]{32})-([0-9a-f]{16})-([0-9a-f]{2})(-.*)?")
 
 

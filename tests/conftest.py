@@ -53,6 +53,16 @@ def each_backend(each_gvisor):
     return each_gvisor
 
 
+@pytest.fixture
+def sdk_options(each_backend, monkeypatch):
+    """What to give `Sandbox` to get the same back end and home as `each_backend`."""
+    for name in [*os.environ]:
+        if name.startswith(("SANDTRAIL_", "OTEL_", "SUDO_", "TRACEPARENT")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("SANDTRAIL_RUNSC", each_backend.env["SANDTRAIL_RUNSC"])
+    return {name: getattr(each_backend, name) for name in ("workspace", "backend", "home")}
+
+
 @pytest.fixture(scope="session")
 def installed():
     """A folder that every user can read, with the wheel installed as a user would install it."""

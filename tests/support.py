@@ -1,5 +1,6 @@
 """Drives the installed `sandtrail` command as a user would."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -44,6 +45,45 @@ def wait_for(condition, seconds=60):
 
 def new_name():
     return f"t-{uuid.uuid4().hex[:10]}"
+
+
+def new_trace():
+    """A trace id, and a function that gives the traceparent of a numbered span in it."""
+    trace_id = uuid.uuid4().hex
+    return trace_id, lambda number: f"00-{trace_id}-{span_id(number)}-01"
+
+
+def span_id(number):
+    return f"{number:016x}"
+
+
+def otlp_span(trace_id, number, attributes=None, parent=None, name="span", **more):
+    """A span in OTLP's JSON."""
+
+    def value(plain):
+        return {"intValue": str(plain)} if isinstance(plain, int) else {"stringValue": plain}
+
+    return {
+        "traceId": trace_id,
+        "spanId": span_id(number),
+        "parentSpanId": span_id(parent) if parent else "",
+        "name": name,
+        "startTimeUnixNano": str(10**18 + number),
+        "endTimeUnixNano": 10**18 + 1000,
+        "attributes": [{"key": k, "value": value(v)} for k, v in (attributes or {}).items()],
+        **more,
+    }
+
+
+def tool_span(trace_id, number, arguments, **more):
+    attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "shell"}
+    return otlp_span(
+        trace_id, number, attributes | {"gen_ai.tool.call.arguments": arguments}, **more
+    )
+
+
+def otlp_json(*spans):
+    return json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}).encode()
 
 
 def matching(events, **wanted):
@@ -134,6 +174,19 @@ class Sandtrail:
 
     def python(self, program, *options, **more):
         return self.run("/usr/bin/python3", "-S", "-c", program, options=options, **more)
+
+    @contextlib.contextmanager
+    def created(self, *options):
+        name = new_name()
+        done = self("create", "--backend", self.backend, "--name", name, *options)
+        assert (done.returncode, done.stdout) == (0, f"{name}\n"), done.stderr
+        try:
+            yield name
+        finally:
+            self("stop", name)
+
+    def show(self, ref):
+        return self.json_lines("show", ref)[0]
 
     def processes(self, module):
         """The pids of this home's recorders or daemons."""

@@ -1,8 +1,8 @@
 """The HTTP API. Each answer includes all that was journaled before the request came."""
 
+import asyncio
 import hmac
 import itertools
-import os
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import Annotated, Any
@@ -15,17 +15,26 @@ import sandtrail
 from sandtrail import api_types
 from sandtrail.errors import NotFoundError, SandtrailError
 from sandtrail.events import ALL_KINDS, Event
+from sandtrail.spans import otlp
 from sandtrail_collector.queries import EventFilter, Queries, Scope
 from sandtrail_collector.services import DatabaseError, Services
+from sandtrail_collector.span_inbox import MAX_BODY_BYTES, SpanInbox
 from sandtrail_collector.user_sql import run_user_sql
 
+_OTLP_REQUESTS_AT_ONCE = 16
 _JSON_LINES = "application/x-ndjson"
 
 
 def build_app(
-    services: Services, *, token: str | None, on_demand: bool, shut_down: Callable[[], None]
+    services: Services,
+    inbox: SpanInbox,
+    *,
+    token: str | None,
+    describe: Callable[[], api_types.DaemonInfo],
+    shut_down: Callable[[], None],
 ) -> FastAPI:
     app = FastAPI(title="Sandtrail", version=sandtrail.__version__, docs_url=None, redoc_url=None)
+    app.include_router(_otlp_routes(inbox))
     app.include_router(_reading_routes(services), prefix="/api/v1")
 
     @app.middleware("http")
@@ -51,13 +60,43 @@ def build_app(
 
     @app.get("/api/v1/daemon")
     async def daemon() -> Response:
-        return _json(api_types.DaemonInfo(os.getpid(), sandtrail.__version__, on_demand))
+        return _json(describe())
 
     @app.post("/api/v1/daemon/stop", status_code=202)
     async def stop() -> None:
         shut_down()
 
     return app
+
+
+def _otlp_routes(inbox: SpanInbox) -> APIRouter:
+    routes = APIRouter()
+    slots = asyncio.Semaphore(_OTLP_REQUESTS_AT_ONCE)
+
+    async def receive(request: Request, content_type: str) -> otlp.Answer:
+        if slots.locked():
+            raise otlp.OtlpError(429, "too many requests at once; try again")
+        async with slots:
+            body = bytearray()
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > MAX_BODY_BYTES:
+                    raise otlp.too_large(MAX_BODY_BYTES)
+            encoding = request.headers.get("content-encoding", "")
+            return await asyncio.to_thread(inbox.receive, bytes(body), content_type, encoding)
+
+    @routes.post("/v1/traces")
+    async def traces(request: Request) -> Response:
+        """OTLP/HTTP, as protobuf or JSON."""
+        content_type = request.headers.get("content-type", "")
+        try:
+            answer = await receive(request, content_type)
+        except otlp.OtlpError as error:
+            answer = otlp.refused(error, content_type)
+        headers = {"Retry-After": "1"} if answer.status in (429, 503) else None
+        return Response(answer.body, answer.status, headers, answer.content_type)
+
+    return routes
 
 
 def _reading_routes(services: Services) -> APIRouter:
@@ -81,6 +120,11 @@ def _reading_routes(services: Services) -> APIRouter:
     def account(ref: str) -> Response:
         queries, scope = resolve(ref)
         return _json(queries.account(scope))
+
+    @routes.get("/spans")
+    def spans(ref: str) -> Response:
+        queries, scope = resolve(ref)
+        return _json(queries.spans(scope))
 
     @routes.get("/touched")
     def touched(ref: str, subject: Annotated[str, Query(min_length=1)]) -> Response:

@@ -8,7 +8,6 @@ import logging
 import os
 import threading
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Final
 
 import msgspec
@@ -16,13 +15,14 @@ import msgspec
 from sandtrail import journal
 from sandtrail.errors import SandtrailError
 from sandtrail.events import EFFECT_KINDS, Event
+from sandtrail.home import Home
 from sandtrail.journal import Entry, JournalDamagedError, Kind, Position
 from sandtrail.records import SandboxRecord
+from sandtrail_collector.rows import RowQueue
+from sandtrail_collector.span_inbox import SpanLoader
 from sandtrail_collector.store import Store
 
-_INSERT_BYTES: Final = 32 * 1024 * 1024
 _ENDED: Final = ("finished", "crashed")
-_TABLES: Final = {Kind.CALL: "calls"}
 
 log = logging.getLogger(__name__)
 
@@ -44,16 +44,19 @@ class _Progress:
 
 
 class Ingester:
-    def __init__(self, store: Store, journals: Path) -> None:
+    def __init__(self, store: Store, home: Home) -> None:
         self.unreadable: dict[str, str] = {}  # sandbox id -> why its journal cannot be loaded
         self._store = store
-        self._journals = journals
+        self._home = home
         self._lock = threading.Lock()
-        self._rows: dict[str, list[bytes]] = {}
-        self._row_bytes = 0
+        self._rows = RowQueue(store)
         self._loading: dict[str, _Progress] = {}
         self._done: set[str] = set()
-        self._knows_the_store = False
+        self._spans: SpanLoader | None = None  # None until the store's state is known
+
+    @property
+    def inserts(self) -> int:
+        return self._rows.inserts
 
     @property
     def has_running_sandboxes(self) -> bool:
@@ -62,18 +65,20 @@ class Ingester:
     def sync(self) -> None:
         """Return when all that the journals hold now is in the database."""
         with self._lock:
-            if not self._knows_the_store:
-                self._start_from_the_store()
-            self._knows_the_store = False  # until all that is read has been inserted
-            names = (name for name in os.listdir(self._journals) if name.endswith(journal.SUFFIX))
+            spans = self._spans or self._start_from_the_store()
+            self._spans = None  # until all that is read has been inserted
+            names = (
+                name for name in os.listdir(self._home.journals) if name.endswith(journal.SUFFIX)
+            )
             ids = {name.removesuffix(journal.SUFFIX) for name in names}
             for sandbox_id in sorted(ids - self._done):
                 self._load(sandbox_id)
-            self._insert()
-            self._knows_the_store = True
+            spans.load()
+            self._rows.insert()
+            self._spans = spans
 
-    def _start_from_the_store(self) -> None:
-        self._rows, self._row_bytes = {}, 0
+    def _start_from_the_store(self) -> SpanLoader:
+        self._rows.clear()
         counts = "SELECT sandbox_id, count() AS rows, max(seq) AS last_seq FROM events GROUP BY 1"
         stored = {row.sandbox_id: row for row in self._store.select(_Stored, counts)}
         ended = "SELECT id, events FROM sandboxes WHERE state IN ('finished', 'crashed')"
@@ -84,7 +89,7 @@ class Ingester:
         }
         self._loading = {}
         for sandbox_id, row in stored.items():
-            if sandbox_id in self._done or not self._path(sandbox_id).exists():
+            if sandbox_id in self._done or not self._home.journal_of(sandbox_id).exists():
                 continue
             if row.rows == row.last_seq:
                 self._loading[sandbox_id] = _Progress(stored_events=row.rows)
@@ -94,12 +99,13 @@ class Ingester:
                     "SETTINGS mutations_sync = 1",
                     {"id": sandbox_id},
                 )
-
-    def _path(self, sandbox_id: str) -> Path:
-        return self._journals / f"{sandbox_id}{journal.SUFFIX}"
+        return SpanLoader(self._store, self._rows, self._home)
 
     def _load(self, sandbox_id: str) -> None:
-        progress, path = self._loading.setdefault(sandbox_id, _Progress()), self._path(sandbox_id)
+        progress, path = (
+            self._loading.setdefault(sandbox_id, _Progress()),
+            self._home.journal_of(sandbox_id),
+        )
         start, failure = progress.position, None
         try:
             # Asked first: a recorder that is gone has written all that it ever will.
@@ -121,7 +127,9 @@ class Ingester:
             sandbox.events, sandbox.gaps = progress.events, progress.gaps
             # A crash outranks even what was loaded before the damage was done.
             revision = progress.position.offset + (2**62 if sandbox.state == "crashed" else 0)
-            self._queue("sandboxes", msgspec.json.encode(sandbox) + b"\n", {"revision": revision})
+            self._rows.add(
+                "sandboxes", msgspec.json.encode(sandbox) + b"\n", {"revision": revision}
+            )
         if sandbox is None or sandbox.state in _ENDED:
             self._done.add(sandbox_id)
             del self._loading[sandbox_id]
@@ -133,8 +141,11 @@ class Ingester:
             raise JournalDamagedError("it does not say whose it is")
         elif entry.kind == Kind.EVENTS:
             self._take_events(entry.lines, progress, progress.sandbox)
+        elif entry.kind == Kind.SPANS:
+            place = {"journal": progress.sandbox.id, "position": entry.end.offset}
+            self._rows.add("spans", entry.lines, place)
         else:
-            self._queue(_TABLES[entry.kind], entry.lines, {"revision": entry.end.offset})
+            self._rows.add("calls", entry.lines, {"revision": entry.end.offset})
         progress.position = entry.end
 
     def _take_events(self, lines: bytes, progress: _Progress, sandbox: SandboxRecord) -> None:
@@ -146,7 +157,7 @@ class Ingester:
         progress.events += count
         if already_stored < count:
             origin = {"sandbox_id": sandbox.id, "sandbox": sandbox.name, "host": sandbox.host}
-            self._queue("events", lines.split(b"\n", already_stored)[-1], origin)
+            self._rows.add("events", lines.split(b"\n", already_stored)[-1], origin)
 
     def _end_with_gap(self, sandbox: SandboxRecord, progress: _Progress, reason: str) -> None:
         """The journal stays as it was left. The gap exists only in the database."""
@@ -156,22 +167,3 @@ class Ingester:
         gap = Event("gap", sandbox.ended_ns, seq=progress.events + 1)
         gap.reason, gap.kinds = reason, EFFECT_KINDS
         self._take_events(msgspec.json.encode(gap) + b"\n", progress, sandbox)
-
-    def _queue(self, table: str, lines: bytes, common: dict[str, Any]) -> None:
-        """Add the `common` fields to each line, without parsing it."""
-        opening = msgspec.json.encode(common)[:-1] + b","
-        rows = opening + lines[1:].replace(b"\n{", b"\n" + opening)
-        self._rows.setdefault(table, []).append(rows)
-        self._row_bytes += len(rows)
-        if self._row_bytes >= _INSERT_BYTES:
-            self._insert()
-
-    def _insert(self) -> None:
-        # Sandboxes last: a row there that says "finished" vouches for all the others.
-        for table in sorted(self._rows, key=lambda table: table == "sandboxes"):
-            columns = Event.__struct_fields__ if table == "events" else None
-            try:
-                self._store.insert(table, b"".join(self._rows[table]), columns)
-            except OSError as error:  # must not be taken for a fault of the journal being read
-                raise RuntimeError(f"cannot write to the database: {error}") from error
-        self._rows, self._row_bytes = {}, 0

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Final
 
-from sandtrail.account.effects import effects_of
+import msgspec
+
 from sandtrail.account.model import Account
+from sandtrail.account.steps import build_account
 from sandtrail.account.touched import Subject, Verdict, judge
 from sandtrail.errors import NotFoundError
 from sandtrail.events import Event
-from sandtrail.records import CallRecord, SandboxRecord
+from sandtrail.records import CallRecord, SandboxRecord, SpanRecord
 from sandtrail_collector.store import Store
 
 _PAGE_EVENTS: Final = 50_000
@@ -57,6 +59,14 @@ class Queries:
                          SELECT sandbox_id FROM calls WHERE trace_id = {trace:String} UNION ALL
                          SELECT DISTINCT sandbox_id FROM events WHERE trace_id = {trace:String}
                      ) ORDER BY started_ns"""
+            scope = Scope(
+                ref, self._store.select(SandboxRecord, sql, {"trace": trace_id}), trace_id
+            )
+            if scope.sandboxes or self.spans(scope):
+                return scope
+            # A trace that began inside a sandbox, and that no command of it claimed.
+            sql = """SELECT * FROM sandboxes WHERE id IN (
+                         SELECT sandbox_id FROM spans WHERE trace_id = {trace:String})"""
             if found := self._store.select(SandboxRecord, sql, {"trace": trace_id}):
                 return Scope(ref, found, trace_id)
         raise NotFoundError(f"no sandbox or trace is called {ref!r}; `sandtrail ls` lists them")
@@ -77,16 +87,36 @@ class Queries:
             parameters["glob"] = glob_to_regex(wanted.path_glob)
         return self._events(scope, " AND ".join(conditions), parameters, wanted.after or {})
 
+    def spans(self, scope: Scope) -> list[SpanRecord]:
+        """What came from inside a sandbox counts only where that sandbox is in scope."""
+        of_the_host = """sandbox_id = '' AND trace_id IN (
+                             SELECT trace_id FROM calls WHERE sandbox_id IN {ids:Array(String)})"""
+        condition = f"sandbox_id IN {{ids:Array(String)}} OR {of_the_host}"
+        if scope.trace_id:
+            condition = """trace_id = {trace:String}
+                           AND (sandbox_id = '' OR sandbox_id IN {ids:Array(String)})"""
+        sql = f"SELECT * EXCEPT (attributes) FROM spans WHERE {condition} ORDER BY started_ns"
+        ids = [sandbox.id for sandbox in scope.sandboxes]
+        return self._store.select(SpanRecord, sql, {"ids": ids, "trace": scope.trace_id or ""})
+
     def account(self, scope: Scope) -> Account:
-        effects = effects_of(self._events(scope, "1", {}, {}))
-        complete = not effects.gaps and all(sandbox.recorded for sandbox in scope.sandboxes)
-        return Account(
-            ref=scope.ref,
-            complete=complete,
-            sandboxes=scope.sandboxes,
-            calls=self.calls(scope),
-            effects=effects,
-        )
+        events = self._events(scope, "1", {}, {})
+        calls, spans = self.calls(scope), self.spans(scope)
+        return build_account(scope.ref, scope.trace_id, scope.sandboxes, calls, spans, events)
+
+    def events_of_call(
+        self, sandbox: SandboxRecord, call_id: str, after: int, until: int
+    ) -> Iterator[Event]:
+        scope = Scope(sandbox.id, [msgspec.structs.replace(sandbox, events=until)])
+        condition = "call = {call:String} OR (kind = 'gap' AND call IS NULL)"
+        return self._events(scope, condition, {"call": call_id}, {sandbox.id: after})
+
+    def calls_with_late_events(self, sandbox: SandboxRecord) -> set[str]:
+        sql = """SELECT DISTINCT id FROM events JOIN (
+                     SELECT id, last_seq FROM calls
+                     WHERE sandbox_id = {id:String} AND ended_ns IS NOT NULL
+                 ) AS ended ON call = id WHERE sandbox_id = {id:String} AND seq > last_seq"""
+        return {row["id"] for row in self._store.select(dict[str, str], sql, {"id": sandbox.id})}
 
     def touched(self, scope: Scope, text: str) -> Verdict:
         subject = Subject.parse(text, scope.sandboxes)

@@ -66,9 +66,7 @@ class Services:
         with self._opening:
             if self._database is None:
                 store = Store(self.home.database)
-                self._database = Database(
-                    store, Ingester(store, self.home.journals), Queries(store)
-                )
+                self._database = Database(store, Ingester(store, self.home), Queries(store))
             return self._database
 
     def _keep_in_step(self) -> None:

@@ -32,9 +32,10 @@ _BARRED_FUNCTIONS: Final = """
             'Embedded Dictionary'
         ) OR (toString(categories) = '' AND alias_to = '')
     )
-    SELECT lower(name) FROM (
-        SELECT name, alias_to FROM system.functions WHERE name IN risky OR alias_to IN risky
-        UNION ALL SELECT name, '' FROM system.table_functions
+    SELECT lower(name) || call FROM (
+        SELECT name, alias_to, '' AS call FROM system.functions
+        WHERE name IN risky OR alias_to IN risky
+        UNION ALL SELECT name, '', '(' FROM system.table_functions
     ) WHERE NOT match(if(alias_to = '', name, alias_to), {harmless:String})
 """
 _HARMLESS: Final = (
@@ -88,8 +89,8 @@ def _checked(client: Client, query: str) -> str:
         ["", *names], names, [*names[1:], ""], [*names[2:], "", ""], strict=False
     ):
         # Even a bare name can be a function: arrayMap(file, [...]).
-        is_plain_word = after != "(" and (before == "AS" or name == "NULL")
-        if name in ("OUTFILE", "SETTINGS") or (name.lower() in barred and not is_plain_word):
+        is_barred = name.lower() in barred and (after == "(" or before != "AS")
+        if is_barred or name.lower() + after in barred or name in ("OUTFILE", "SETTINGS"):
             raise _refusal(f"the function or clause {name}; if it is an alias, rename it")
         if name.lower() == "system" and after == "." and next_name not in _SYSTEM_TABLES:
             raise _refusal(f"system.{next_name}")

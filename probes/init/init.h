@@ -28,6 +28,7 @@ enum frame_type {
 	FRAME_RESIZE = 11,
 	FRAME_SHUTDOWN = 12,
 	FRAME_BYE = 13,
+	FRAME_LISTEN = 14,
 };
 
 struct frame_header {
@@ -42,6 +43,7 @@ struct spawn_request {
 };
 
 #define STREAM_OF(call, fd) ((call) * 4 + (fd))
+#define INTAKE_STREAM 0x80000000u
 
 /* line.c */
 extern int line_fd;
@@ -70,9 +72,15 @@ void stream_close(uint32_t id);
 void stream_take(uint32_t id, const char *data, size_t length);
 void stream_start_draining(uint32_t id);
 bool stream_is_drained(uint32_t id);
-size_t streams_count(void);
+size_t streams_count(uint32_t id_bits);
 int streams_prepare(struct pollfd *slots);
 void streams_serve(const struct pollfd *slots);
+
+/* intake.c */
+extern int intake_fd;
+void intake_listen(void);
+bool intake_has_room(void);
+void intake_accept(void);
 
 /* terminal.c */
 int terminal_open(uint32_t window, int *replica);

@@ -44,6 +44,9 @@ static void obey_one_frame(void)
 	case FRAME_RESIZE:
 		call_resize(header.subject, number);
 		break;
+	case FRAME_LISTEN:
+		intake_listen();
+		break;
 	case FRAME_SHUTDOWN:
 	default:
 		end_sandbox();
@@ -54,16 +57,19 @@ static void obey_one_frame(void)
 static _Noreturn void serve(int child_signals)
 {
 	for (;;) {
-		size_t count = 2 + streams_count();
+		size_t count = 3 + streams_count(0);
 		struct pollfd *slots = allocate(count * sizeof *slots);
 		slots[0] = (struct pollfd){ line_fd, POLLIN, 0 };
 		slots[1] = (struct pollfd){ child_signals, POLLIN, 0 };
-		poll(slots, count, streams_prepare(slots + 2));
+		slots[2] = (struct pollfd){ intake_has_room() ? intake_fd : -1, POLLIN, 0 };
+		poll(slots, count, streams_prepare(slots + 3));
 
 		struct signalfd_siginfo ignored;
-		streams_serve(slots + 2);
+		streams_serve(slots + 3);
 		if (slots[1].revents && read(child_signals, &ignored, sizeof ignored) > 0)
 			calls_reap();
+		if (slots[2].revents)
+			intake_accept();
 		if (slots[0].revents)
 			obey_one_frame();
 		calls_report_exits();

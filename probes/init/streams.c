@@ -117,11 +117,11 @@ static bool is_draining_now(const struct stream *stream)
 	return stream->drain_deadline_ms && !stream->discarding && !stream->awaiting_ack;
 }
 
-size_t streams_count(void)
+size_t streams_count(uint32_t id_bits)
 {
 	size_t count = 0;
 	for (struct stream *stream = streams; stream; stream = stream->next)
-		count++;
+		count += (stream->id & id_bits) == id_bits;
 	return count;
 }
 

@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Final
 
+from sandtrail.events import TOOLS_IN_SANDBOX
+
 INIT_PROGRAM: Final = Path(__file__).parent / "bin" / "init"
-# A mount point, which the sandbox cannot rename to put a program of its own there.
-TOOLS_IN_SANDBOX: Final = "/.sandtrail"
 INIT_IN_SANDBOX: Final = f"{TOOLS_IN_SANDBOX}/init"
+INTAKE_STREAM: Final = 2**31  # set in the number of a connection to the intake
 NUMBER: Final = struct.Struct("<i")
 _SPAWN: Final = struct.Struct("<7I")
 
@@ -30,6 +31,7 @@ class Line(enum.IntEnum):
     RESIZE = 11  # rows and columns
     SHUTDOWN = 12
     BYE = 13  # from the init: every process is gone
+    LISTEN = 14  # open the intake
 
 
 def stream_of(call_number: int, fd: int) -> int:

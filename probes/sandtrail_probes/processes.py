@@ -7,6 +7,7 @@ from typing import Any, Final
 
 from sandtrail.events import Event
 from sandtrail.tracecontext import TraceContext
+from sandtrail_probes.tool_calls import ToolCalls
 
 MAX_DESTINATIONS: Final = 10_000  # remembered for one process; past it, sends repeat
 _RESTART_CODES: Final = range(512, 517)  # the kernel's private forms of EINTR
@@ -91,9 +92,14 @@ class ProcessTable:
         self.by_pid: dict[int, Process] = {}
         self._id_prefix = sandbox_id[:8]
         self._born = 0
+        self.tool_calls = ToolCalls()
 
     def take_events(self) -> list[Event]:
         events, self.events = self.events, []
+        if self.tool_calls:
+            for event in events:
+                if event.attribution == "launched" and event.kind.startswith("file."):
+                    self.tool_calls.attribute(event)
         return events
 
     def record(self, process: Process, kind: str, time_ns: int, error: int = 0) -> Event:
@@ -158,23 +164,32 @@ class ProcessTable:
         if process.call:
             process.housekeeping = False
         if not error:
-            process.update(exe=exe, cause=self._cause_after_exec(process, traceparent))
-            process.traceparent = traceparent
+            cause = self._claim(process, traceparent) or self._match(process, argv) or process.cause
+            process.update(exe=exe, cause=cause, traceparent=traceparent)
         event = self.record(process, "process.exec", time_ns, error)
         event.argv, event.parent = argv, process.parent_id
         return event
 
     @staticmethod
-    def _cause_after_exec(process: Process, traceparent: str | None) -> Cause:
-        claim = TraceContext.parse(traceparent or "")
+    def _claim(process: Process, traceparent: str | None) -> Cause | None:
+        claim, call = TraceContext.parse(traceparent or ""), process.call
         if not claim or traceparent == process.traceparent:
-            return process.cause
-        if call := process.call:
-            if claim[:2] == call.trace[:2]:
-                return process.cause
-            if call.trace_given and claim.trace_id != call.trace.trace_id:
-                return process.cause
+            return None
+        if call and claim[:2] == call.trace[:2]:
+            return None
+        if call and call.trace_given and claim.trace_id != call.trace.trace_id:
+            return None
         return Cause(claim.trace_id, claim.span_id, "claimed")
+
+    def _match(self, process: Process, argv: list[str] | None) -> Cause | None:
+        """A process that already belongs to one tool call cannot be taken over by another."""
+        if (
+            not (self.tool_calls and process.call and argv)
+            or process.cause.attribution == "matched"
+        ):
+            return None
+        found = self.tool_calls.take_match(process.call.id, argv)
+        return Cause(found.trace_id, found.span_id, "matched") if found else None
 
     def exit(self, pid: int, time_ns: int, wait_status: int) -> None:
         if not (process := self.by_pid.pop(pid, None)):

@@ -3,14 +3,14 @@
 import os
 import socket
 
-from sandtrail_runner.recorder import Recorder
+from sandtrail_runner.recorder import record
 
 
 def main() -> None:
     starter = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.umask(0o022)
-    Recorder(starter).run()
+    record(starter)
     os._exit(0)  # the clients have been told that nothing is left, so do not linger
 
 

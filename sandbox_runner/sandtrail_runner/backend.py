@@ -1,6 +1,7 @@
 """What the recorder needs from a kind of sandbox."""
 
 import socket
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -50,6 +51,9 @@ class Backend(Protocol):
 
     def catch_up(self) -> None:
         """Decode everything that has happened until now."""
+
+    def set_paused(self, paused: bool, done: Callable[[str | None], None]) -> None:
+        """Return at once, and later call `done` with what went wrong, if anything."""
 
     def end(self, patience: float) -> None:
         """Return when the sandbox is gone and its last event is decoded. May be called again."""

@@ -23,6 +23,7 @@ from sandtrail_probes.line import NUMBER, Line
 from sandtrail_probes.processes import Call
 from sandtrail_runner.backend import Backend, FrameSink, Launch
 from sandtrail_runner.loop import Channel, Timer
+from sandtrail_runner.output_sample import OutputSample
 from sandtrail_runner.record_writer import RecordWriter
 
 EXIT_TIMEOUT, EXIT_FAILURE, EXIT_KILLED = 124, 125, 128 + signal.SIGKILL
@@ -40,6 +41,8 @@ class _Running:
     journal_start: Position
     pid: int | None = None
     timer: Timer | None = None
+    seconds_left: float | None = None
+    samples: dict[int, OutputSample] = field(default_factory=dict)
     being_killed: bool = False
     input_in_flight: bool = False
     unacknowledged: set[int] = field(default_factory=set)  # output streams that wait for the client
@@ -64,6 +67,10 @@ class Calls:
         self._started = 0
         self._memory_kills = 0
 
+    @property
+    def are_running(self) -> bool:
+        return bool(self._running)
+
     def start(self, client: Channel, request: control.Exec) -> None:
         if len(self._running) >= MAX_RUNNING_CALLS:
             client.send(control.error_frame(f"{MAX_RUNNING_CALLS} commands run here already; wait"))
@@ -82,6 +89,7 @@ class Calls:
             span_id=lineage.trace.span_id,
             trace_given=lineage.trace_given,
             started_ns=time.time_ns(),
+            after_seq=self._writer.sandbox.events,
         )
         self._started += 1
         sink: FrameSink = self._init
@@ -93,9 +101,28 @@ class Calls:
         client.on_frame = lambda frame: self._from_client(call, frame)
         client.on_sent = lambda: self._acknowledge_output(call)
         client.on_close = lambda: self._abandon(call)
-        if request.timeout:
-            call.timer = self._launch.loop.after(request.timeout, lambda: self._time_out(call))
+        if (
+            request.keep_output
+            and self._launch.config.store_output
+            and self._launch.options.recorded
+        ):
+            call.samples = {STDOUT: OutputSample(), STDERR: OutputSample()}
+        call.seconds_left = request.timeout
+        self._start_clock(call)
         call.line.send(Frame(Line.SPAWN, call.number, self._spawn_payload(request, lineage)))
+
+    def set_paused(self, paused: bool) -> None:
+        """A timeout does not run while the sandbox is paused."""
+        for call in self._running.values():
+            if not paused:
+                self._start_clock(call)
+            elif call.timer:
+                call.seconds_left = call.timer.due - time.monotonic()
+                call.timer.cancel()
+
+    def _start_clock(self, call: _Running) -> None:
+        if call.seconds_left is not None:
+            call.timer = self._launch.loop.after(call.seconds_left, lambda: self._time_out(call))
 
     def _spawn_payload(self, request: control.Exec, lineage: Call) -> bytes:
         layout = self._launch.layout
@@ -104,7 +131,7 @@ class Calls:
             uid=layout.uid,
             gid=layout.gid,
             max_processes=self._launch.options.pids or 0,
-            cwd=WORKSPACE.encode(),
+            cwd=os.path.join(WORKSPACE.encode(), request.cwd),
             argv=request.argv,
             env={b"TRACEPARENT": lineage.trace.traceparent().encode()} | layout.env | request.env,
         )
@@ -121,6 +148,8 @@ class Calls:
         elif frame.type == Line.DATA and fd in (STDOUT, STDERR) and fd not in call.unacknowledged:
             call.client.send(Frame(Message.DATA, fd, frame.payload[:CHUNK_BYTES]))
             call.unacknowledged.add(fd)
+            if call.samples:
+                call.samples[fd].add(frame.payload)
             if call.client.closed or not call.client.backlog:
                 self._acknowledge_output(call)
         elif frame.type in (Line.ACK, Line.CLOSE) and fd == STDIN and call.input_in_flight:
@@ -159,6 +188,8 @@ class Calls:
 
     def _time_out(self, call: _Running) -> None:
         self._backend.catch_up()
+        if call.record.ended_by:
+            return
         # A command that has exited while its client is slow to read has not timed out.
         if call.pid is None or call.pid in call.lineage.pids or not self._launch.options.recorded:
             self._hit_limit(call, "time")
@@ -225,6 +256,10 @@ class Calls:
             call.timer.cancel()
         call.record.ended_ns, call.record.exit_code = time.time_ns(), exit_code
         self._writer.add(self._processes.take_events())
+        call.record.last_seq = self._writer.sandbox.events
+        if call.samples:
+            texts = (call.samples[fd].text(self._redactor) for fd in (STDOUT, STDERR))
+            call.record.stdout, call.record.stderr = texts
         self._writer.write_call(call.record)
 
     def _reply(self, call: _Running) -> None:

@@ -3,7 +3,9 @@
 import json
 import os
 import socket
+import subprocess
 import time
+from collections.abc import Callable
 from typing import Any, Final
 
 from sandtrail.errors import SandtrailError
@@ -114,6 +116,25 @@ class Gvisor:
     def catch_up(self) -> None:
         if self._source:
             self._source.catch_up()
+
+    def set_paused(self, paused: bool, done: Callable[[str | None], None]) -> None:
+        """It must not wait: a sandbox that is blocked on its recorder cannot pause."""
+        launch, verb = self._launch, "pause" if paused else "resume"
+        runsc = subprocess.Popen(
+            [*self._base_command(), verb, launch.sandbox_id],
+            cwd=launch.folder,
+            env={"PATH": os.defpath},
+            stderr=subprocess.PIPE,
+        )
+
+        def check() -> None:
+            if runsc.poll() is None:
+                launch.loop.after(0.005, check)
+            else:
+                complaint = runsc.communicate()[1].decode(errors="replace").partition("\n")[0]
+                done(f"runsc cannot {verb}: {complaint}" if runsc.returncode else None)
+
+        check()
 
     def end(self, patience: float) -> None:
         self.catch_up()

@@ -6,14 +6,18 @@ from pathlib import Path
 from typing import Final
 
 from sandtrail.errors import SandtrailError
-from sandtrail.events import WORKSPACE
+from sandtrail.events import INTAKE_PORT, TOOLS_IN_SANDBOX, WORKSPACE
 from sandtrail.home import Home
 from sandtrail.options import Mount, SandboxOptions, is_within
-from sandtrail_probes.line import INIT_PROGRAM, TOOLS_IN_SANDBOX
+from sandtrail_probes.line import INIT_PROGRAM
 from sandtrail_runner.host_root import HOME, build_host_root
 
 SCRATCH_FOLDERS: Final = ("/tmp", HOME)  # in memory, and the workload's own
 _DEFAULT_PATH: Final = b"/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_INTAKE_ENV: Final = {
+    b"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{INTAKE_PORT}".encode(),
+    b"OTEL_EXPORTER_OTLP_PROTOCOL": b"http/protobuf",
+}
 
 
 @dataclass
@@ -48,6 +52,8 @@ def plan_layout(options: SandboxOptions, home: Home, live_folder: Path) -> Layou
     else:
         root = live_folder / "root"
         system = build_host_root(root, uid, gid)
+    env[b"PATH"] = TOOLS_IN_SANDBOX.encode() + b":" + env[b"PATH"]
+    env |= _INTAKE_ENV if options.intake else {}
     init = Mount(str(INIT_PROGRAM.parent), TOOLS_IN_SANDBOX, read_only=True)
     binds = {mount.destination: mount for mount in (*system, init, *asked)}
     for mount in list(binds.values()):

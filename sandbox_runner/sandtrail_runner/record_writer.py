@@ -9,8 +9,8 @@ import msgspec
 from sandtrail.errors import SandtrailError, describe
 from sandtrail.events import MAX_ARGV_BYTES, Event
 from sandtrail.home import Home
-from sandtrail.journal import JournalWriter, Kind, Position
-from sandtrail.records import CallRecord, SandboxRecord
+from sandtrail.journal import JournalWriter, Kind, Position, span_batches
+from sandtrail.records import CallRecord, SandboxRecord, SpanRecord
 from sandtrail.redaction import Redactor
 from sandtrail.text import decode, encode, escape_bytes, has_undecodable_bytes, storable
 
@@ -30,7 +30,7 @@ class RecordWriter:
         sandbox.labels = {key: redactor.text(value) for key, value in sandbox.labels.items()}
         sandbox.repository = sandbox.repository and redactor.text(sandbox.repository)
         with home.owner.acting():
-            self._journal = JournalWriter(self._path, sandbox)
+            self._journal = JournalWriter(self._path, Kind.SANDBOX, [sandbox])
 
     @property
     def has_unwritten_events(self) -> bool:
@@ -71,6 +71,10 @@ class RecordWriter:
     def write_call(self, call: CallRecord) -> None:
         self.flush()
         self._append(Kind.CALL, [call])
+
+    def write_spans(self, spans: list[SpanRecord]) -> None:
+        for batch in span_batches(spans):
+            self._append(Kind.SPANS, batch)
 
     def write_state(self, state: str) -> None:
         self.flush()

@@ -1,258 +1,50 @@
-"""The life of one sandbox: launch it, record it, serve its clients, and leave nothing behind."""
+"""The recorder's process. Its clients get their last word only after the clearing up."""
 
 import contextlib
-import functools
-import os
-import signal
 import socket
-import time
 import traceback
-from collections.abc import Callable
 from typing import Final
 
-import msgspec
-
 from sandtrail import control
-from sandtrail.config import load_config
-from sandtrail.control import Message
 from sandtrail.errors import SandtrailError, describe
-from sandtrail.events import EFFECT_KINDS
 from sandtrail.frames import Frame
-from sandtrail.home import Home, listen_at
-from sandtrail.options import SandboxOptions
 from sandtrail.recorder_link import RECORDER_LOG
-from sandtrail.records import SandboxRecord
-from sandtrail.redaction import Redactor
-from sandtrail.text import decode
-from sandtrail_probes.line import Line
-from sandtrail_probes.processes import ProcessTable
-from sandtrail_runner.backend import Backend, Launch
-from sandtrail_runner.calls import Calls
-from sandtrail_runner.cgroups import Cgroups
-from sandtrail_runner.gvisor import Gvisor
-from sandtrail_runner.layout import plan_layout
-from sandtrail_runner.live_folder import live_folder
-from sandtrail_runner.loop import Channel, Loop, Timer
-from sandtrail_runner.provenance import repository_and_commit
-from sandtrail_runner.record_writer import RecordWriter
+from sandtrail_runner.loop import Channel, Loop
+from sandtrail_runner.sandbox import RunningSandbox
 
-_BACKENDS: Final[dict[str, Callable[[Launch], Backend]]] = {"gvisor": Gvisor}
-_START_SECONDS: Final = 60
-_STOP_SECONDS: Final = 10
-_FLUSH_SECONDS: Final = 0.2
 _LAST_WORDS_SECONDS: Final = 5
 
 
-class Recorder:
-    """The process around a `_Sandbox`. Clients get their last word only after the clearing up."""
-
-    def __init__(self, starter: socket.socket) -> None:
-        self._loop = Loop()
-        self._starter = Channel(self._loop, starter)
-        self._clients = {self._starter}
-
-    def run(self) -> None:
-        try:
-            with contextlib.ExitStack() as cleanup:
-                request = self._first_request()
-                sandbox = _Sandbox(request, self._loop, self._clients, cleanup)
-                replies = sandbox.run(self._starter)
-            for reply in replies:
-                reply()
-            last_word = "the sandbox has ended"
-        except SandtrailError as error:
-            last_word = str(error)
-        except OSError as error:
-            traceback.print_exc()
-            last_word = f"the sandbox cannot go on: {describe(error)}"
-        except Exception as error:
-            traceback.print_exc()
-            last_word = f"the recorder failed ({error!r}); see {RECORDER_LOG} in Sandtrail's home"
-        for client in list(self._clients):
-            client.on_close = lambda: None
-            client.send(control.error_frame(last_word))
-            client.close(patience=_LAST_WORDS_SECONDS)
-
-    def _first_request(self) -> control.Start:
-        frames: list[Frame] = []
-        self._starter.on_frame = frames.append
-        while not (frames or self._starter.closed):
-            self._loop.turn()
-        if not frames or not isinstance(request := _parse_request(frames[0]), control.Start):
-            raise SandtrailError("a recorder must be told what to start")
-        return request
-
-
-def _parse_request(frame: Frame) -> control.Request:
-    if frame.type != Message.REQUEST or frame.subject != control.VERSION:
-        raise SandtrailError("another version of Sandtrail started this sandbox; use that one")
+def record(connection: socket.socket) -> None:
+    loop = Loop()
+    starter = Channel(loop, connection)
+    clients = {starter}
     try:
-        request: control.Request = msgspec.msgpack.decode(frame.payload, type=control.Request)
-    except msgspec.DecodeError as error:
-        raise SandtrailError(f"the sandbox's recorder cannot do that: {error}") from error
+        with contextlib.ExitStack() as cleanup:
+            sandbox = RunningSandbox(_first_request(loop, starter), loop, clients, cleanup)
+            replies = sandbox.run(starter)
+        for reply in replies:
+            reply()
+        last_word = "the sandbox has ended"
+    except SandtrailError as error:
+        last_word = str(error)
+    except OSError as error:
+        traceback.print_exc()
+        last_word = f"the sandbox cannot go on: {describe(error)}"
+    except Exception as error:
+        traceback.print_exc()
+        last_word = f"the recorder failed ({error!r}); see {RECORDER_LOG} in Sandtrail's home"
+    for client in list(clients):
+        client.on_close = lambda: None
+        client.send(control.error_frame(last_word))
+        client.close(patience=_LAST_WORDS_SECONDS)
+
+
+def _first_request(loop: Loop, starter: Channel) -> control.Start:
+    frames: list[Frame] = []
+    starter.on_frame = frames.append
+    while not (frames or starter.closed):
+        loop.turn()
+    if not frames or not isinstance(request := control.parse_request(frames[0]), control.Start):
+        raise SandtrailError("a recorder must be told what to start")
     return request
-
-
-class _Sandbox:
-    def __init__(
-        self,
-        request: control.Start,
-        loop: Loop,
-        clients: set[Channel],
-        cleanup: contextlib.ExitStack,
-    ) -> None:
-        options, home, sandbox_id = request.options, Home.open(), os.urandom(10).hex()
-        self._loop = loop
-        self._clients = clients
-        self._stop_reason: str | None = None
-        self._stoppers: list[Channel] = []
-        self._flush_timer: Timer | None = None
-        self._said: set[int] = set()
-        self._watch_signals()
-
-        name = options.name or f"run-{sandbox_id[:6]}"
-        folder = cleanup.enter_context(live_folder(home, name))
-        config = load_config(home.config)
-        layout = plan_layout(options, home, folder)
-        cgroups = Cgroups(sandbox_id, folder)
-        self._processes = ProcessTable(sandbox_id)
-        self._launch = launch = Launch(
-            sandbox_id, options, config, home, folder, layout, cgroups, loop, self._processes
-        )
-        self._backend = _BACKENDS[options.backend](launch)
-        cgroups.limit(options.memory, options.cpus)
-        cleanup.callback(self._backend.end, 0)
-        self._init = Channel(loop, self._backend.start())
-        self._init.on_frame = lambda frame: self._said.add(frame.type)
-
-        # Done while the runtime starts.
-        record = _describe_sandbox(launch, name, self._backend.runtime)
-        redactor = Redactor(home.fingerprint_key(), [*config.redact, *options.redact])
-        redactor.learn({decode(name): decode(value) for name, value in options.env.items()})
-        self._await_init()
-
-        self._writer = RecordWriter(home, record, redactor)
-        self._calls = Calls(launch, self._backend, self._init, self._writer, redactor)
-        self._init.on_frame = self._from_init
-        self._listener = cleanup.enter_context(listen_at(folder / control.SOCKET_NAME))
-        self._listener.setblocking(False)
-        loop.watch(self._listener.fileno(), self._accept)
-
-    def _watch_signals(self) -> None:
-        wakeup, notify = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        signal.set_wakeup_fd(notify)
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            signal.signal(number, lambda *_: None)
-
-        def stop() -> None:
-            self._loop.forget(wakeup)
-            self._stop("signalled")
-
-        self._loop.watch(wakeup, stop)
-
-    def _await_init(self) -> None:
-        timer = self._loop.after(_START_SECONDS, self._init.close)
-        while Line.HELLO not in self._said and not self._init.closed:
-            self._loop.turn()
-        timer.cancel()
-        if not self._init.closed:
-            self._backend.prove_tracing()
-            return
-        self._backend.end(1)
-        if self._launch.cgroups.memory_kills():
-            raise SandtrailError("the sandbox ran out of memory as it started; raise --memory")
-        complaint = self._backend.complaint() or "it gave no reason"
-        raise SandtrailError(f"the sandbox did not start ({complaint}); try `sandtrail doctor`")
-
-    def run(self, starter: Channel) -> list[Callable[[], None]]:
-        """Returns the replies that are due when all is cleared up."""
-        starter.send(control.reply_frame(self._writer.sandbox))
-        starter.on_close = lambda: self._stop("its owner went away")
-        if starter.closed:
-            starter.on_close()
-        while not self._init.closed:
-            self._loop.turn()
-            if self._processes.events:
-                self._writer.add(self._processes.take_events())
-            if self._writer.has_unwritten_events and not self._flush_timer:
-                self._flush_timer = self._loop.after(_FLUSH_SECONDS, self._flush)
-        return self._finish()
-
-    def _finish(self) -> list[Callable[[], None]]:
-        orderly = Line.BYE in self._said
-        self._backend.end(_STOP_SECONDS if orderly else 0)
-        out_of_memory, replies = self._calls.sandbox_ended()
-        reason = "out of memory" if out_of_memory else self._stop_reason or "stopped"
-        if not orderly and not out_of_memory:
-            reason = "the sandbox died"
-            self._processes.gap(None, time.time_ns(), "the sandbox died unannounced", EFFECT_KINDS)
-        self._writer.add(self._processes.take_events())
-        self._writer.finish(reason)
-        stopped = control.reply_frame(self._writer.sandbox)
-        return [*replies, *(functools.partial(client.send, stopped) for client in self._stoppers)]
-
-    def _flush(self) -> None:
-        self._flush_timer = None
-        self._writer.flush()
-
-    def _from_init(self, frame: Frame) -> None:
-        if frame.type == Line.BYE:
-            self._said.add(frame.type)
-            self._init.close()
-        else:
-            self._calls.from_init(frame)
-
-    def _accept(self) -> None:
-        try:
-            connection, _ = self._listener.accept()
-        except (BlockingIOError, ConnectionError):
-            return
-        self._clients -= {client for client in self._clients if client.closed}
-        client = Channel(self._loop, connection)
-        self._clients.add(client)
-        client.on_frame = lambda frame: self._serve(client, frame)
-
-    def _serve(self, client: Channel, frame: Frame) -> None:
-        client.on_frame = lambda frame: None
-        try:
-            request = _parse_request(frame)
-        except SandtrailError as error:
-            client.send(control.error_frame(str(error)))
-            return
-        if isinstance(request, control.Stop):
-            self._stoppers.append(client)
-            self._stop("stopped")
-        elif self._stop_reason or not isinstance(request, control.Exec):
-            client.send(control.error_frame("the sandbox is stopping"))
-        else:
-            self._calls.start(client, request)
-
-    def _stop(self, reason: str) -> None:
-        if not self._stop_reason:
-            self._stop_reason = reason
-            self._init.send(Frame(Line.SHUTDOWN))
-            self._loop.after(_STOP_SECONDS, self._init.close)
-
-
-def _describe_sandbox(launch: Launch, name: str, runtime: str) -> SandboxRecord:
-    options: SandboxOptions = launch.options
-    repository, commit = repository_and_commit(options.workspace)
-    limits = {"memory": options.memory, "cpus": options.cpus, "pids": options.pids}
-    return SandboxRecord(
-        id=launch.sandbox_id,
-        name=name,
-        host=socket.gethostname(),
-        user=launch.home.owner.name,
-        started_ns=time.time_ns(),
-        backend=options.backend,
-        runtime=runtime,
-        recorded=options.recorded,
-        workspace=options.workspace,
-        mounts={mount.destination: mount.source for mount in options.mounts},
-        root_links=launch.layout.root_links(),
-        image=options.image,
-        repository=repository,
-        commit=commit,
-        labels=options.labels,
-        limits={limit: str(value) for limit, value in limits.items() if value},
-    )

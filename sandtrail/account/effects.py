@@ -7,8 +7,9 @@ from typing import Final
 from sandtrail.account import noise
 from sandtrail.account.file_changes import FileChanges
 from sandtrail.account.model import Command, Connection, Effects, Gap, Refusal
-from sandtrail.events import Event
+from sandtrail.events import COMMAND_IN_SANDBOX, INTAKE_PORT, Event
 
+_SHELLS: Final = ("/usr/bin/dash", "/usr/bin/bash")
 _DENIALS: Final = ("EACCES", "EPERM", "EROFS", "ENOSPC", "EDQUOT")
 
 
@@ -63,6 +64,7 @@ class EffectsBuilder:
         effects = self._effects
         for files in self._files.values():
             files.summarise(effects)
+        effects.complete = not self._gaps
         effects.read = sorted(self._read)
         effects.connections = [
             Connection(action=action, protocol=protocol, address=address, port=port, count=count)
@@ -100,6 +102,8 @@ class EffectsBuilder:
         return self._routine[path]
 
     def _add_connection(self, event: Event, action: str) -> None:
+        if (event.address, event.port) == ("127.0.0.1", INTAKE_PORT) and action == "connect":
+            return  # the agent reporting to Sandtrail
         if event.error and noise.is_routine_socket(event.address or ""):
             self._effects.failed_lookups += 1
         elif event.error:
@@ -132,6 +136,10 @@ class _CommandTree:
 
     def _exec(self, event: Event) -> None:
         own, argv = self._own[event.process], event.argv or [event.path or "?"]
+        if argv[-1:] == [f"{COMMAND_IN_SANDBOX} hook"] and event.exe in _SHELLS and len(argv) == 3:
+            return
+        if event.exe == COMMAND_IN_SANDBOX and argv[1:] == ["hook"]:
+            return
         command = Command(
             argv=argv,
             exe=event.path if event.error else event.exe,

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from sandtrail.records import CallRecord, SandboxRecord
+from sandtrail.records import CallRecord, SandboxRecord, ToolRequest
 
 
 class Command(msgspec.Struct, kw_only=True):
@@ -47,6 +47,7 @@ class Gap(msgspec.Struct, kw_only=True):
 class Effects(msgspec.Struct, kw_only=True):
     """The net result of some events: a file that came and went is neither created nor deleted."""
 
+    complete: bool = True
     commands: list[Command] = []
     created: list[str] = []
     changed: list[str] = []
@@ -66,9 +67,31 @@ class Effects(msgspec.Struct, kw_only=True):
     failed_lookups: int = 0
 
 
+class Step(msgspec.Struct, kw_only=True):
+    """A span that matters, beside what it caused."""
+
+    kind: str  # agent, model or tool; or span, for one that events name but that has not come
+    span_id: str
+    started_ns: int
+    name: str | None = None  # of the tool or model
+    input: str | None = None  # the arguments or the prompt
+    output: str | None = None
+    error: str | None = None
+    requests: list[ToolRequest] = []
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    reported_by: str | None = None  # the sandbox that sent the span, if it came from inside one
+    calls: list[str] = []
+    attribution: list[str] = []
+    effects: Effects | None = None
+
+
 class Account(msgspec.Struct, kw_only=True):
     ref: str
     complete: bool
     sandboxes: list[SandboxRecord]
     calls: list[CallRecord]
     effects: Effects
+    trace_id: str | None = None  # if `ref` is one
+    steps: list[Step] = []
+    unattributed: Effects | None = None  # what belongs to none of the steps

@@ -1,19 +1,17 @@
-"""The account as lines for a terminal. All captured text passes through `printable` here."""
+"""Effects as lines for a terminal. All captured text passes through `printable`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Final
 
 from sandtrail.account import noise
-from sandtrail.account.command_lines import command_lines
 from sandtrail.account.effects import endpoint
 from sandtrail.account.folding import fold_paths, short_path
 from sandtrail.account.model import Account, Connection, Effects, Refusal
-from sandtrail.events import rfc3339
 from sandtrail.records import CallRecord, SandboxRecord
 from sandtrail.text import count, duration, printable, shorten
 
-_LABEL_WIDTH: Final = 11
+LABEL_WIDTH: Final = 11
 _UNLIMITED: Final = 10**9
 _VERBS: Final = {"connect": "to", "bind": "bound", "accept": "accepted from", "send": "sent to"}
 
@@ -29,19 +27,6 @@ class Room:
         return cls(_UNLIMITED, _UNLIMITED, _UNLIMITED)
 
 
-def render_account(account: Account, room: Room) -> list[str]:
-    lines = [line for sandbox in account.sandboxes for line in _heading(sandbox, account, room)]
-    commands = account.effects.commands
-    sections = [
-        command_lines(commands, lines=room.command_lines, width=room.width) if commands else [],
-        effect_lines(account.effects, room),
-        record_lines(account, room),
-    ]
-    for section in filter(None, sections):
-        lines += ["", *section]
-    return lines
-
-
 def render_summary(account: Account, width: int) -> list[str]:
     """What `run` says when its command has ended."""
     call, sandbox, effects = account.calls[-1], account.sandboxes[0], account.effects
@@ -55,7 +40,7 @@ def render_summary(account: Account, width: int) -> list[str]:
     return [
         f"sandtrail: {', '.join(facts)}",
         *(f"  {line}" for line in details),
-        *(["  " + _labelled("more", [f"sandtrail show {account.ref}"])[0]] * sandbox.recorded),
+        *(["  " + labelled("more", [f"sandtrail show {account.ref}"])[0]] * sandbox.recorded),
     ]
 
 
@@ -71,7 +56,7 @@ def outcome(call: CallRecord, sandbox: SandboxRecord) -> str:
 
 
 def effect_lines(effects: Effects, room: Room, *, brief: bool = False) -> list[str]:
-    width, most = room.width - _LABEL_WIDTH, room.section_lines
+    width, most = room.width - LABEL_WIDTH, room.section_lines
 
     def paths(listed: Sequence[str], lines: int = most) -> list[str]:
         if most == _UNLIMITED:
@@ -94,14 +79,16 @@ def effect_lines(effects: Effects, room: Room, *, brief: bool = False) -> list[s
     return [
         line
         for label, items in sections.items()
-        for line in _labelled(label, _fit(items, most, width))
+        for line in labelled(label, _fit(items, most, width))
     ]
 
 
 def record_lines(account: Account, room: Room) -> list[str]:
-    effects, width = account.effects, room.width - _LABEL_WIDTH
+    effects, width = account.effects, room.width - LABEL_WIDTH
+    if not account.sandboxes:
+        return labelled("record", ["none: no sandbox ran anything for this trace"])
     if not any(sandbox.recorded for sandbox in account.sandboxes):
-        return _labelled("record", ["none: the sandbox ran with --record none"])
+        return labelled("record", ["none: the sandbox ran with --record none"])
     verdict = "complete" if account.complete else "INCOMPLETE"
     if account.complete and any(s.state in ("running", "paused") for s in account.sandboxes):
         verdict += " so far"
@@ -122,28 +109,10 @@ def record_lines(account: Account, room: Room) -> list[str]:
         if number
     ]
     return [
-        *_labelled("record", [verdict]),
-        *_labelled("gap", _fit(gaps, room.section_lines, width)),
-        *_labelled("not shown", [", ".join(folded)] * bool(folded)),
+        *labelled("record", [verdict]),
+        *labelled("gap", _fit(gaps, room.section_lines, width)),
+        *labelled("not shown", [", ".join(folded)] * bool(folded)),
     ]
-
-
-def _heading(sandbox: SandboxRecord, account: Account, room: Room) -> list[str]:
-    calls = [call for call in account.calls if call.sandbox_id == sandbox.id]
-    state = outcome(calls[0], sandbox) if len(calls) == 1 else count(len(calls), "call")
-    if sandbox.state != "finished" and sandbox.state != state:
-        state += (
-            f"; the sandbox {'crashed' if sandbox.state == 'crashed' else f'is {sandbox.state}'}"
-        )
-    started = rfc3339(sandbox.started_ns)[:19].replace("T", " ")
-    place = sandbox.workspace + (f" at {sandbox.commit[:12]}" if sandbox.commit else "")
-    labels = [f"{key}={value}" for key, value in sandbox.labels.items()]
-    lines = [
-        f"{sandbox.name}: {state}",
-        f"{started} UTC, {sandbox.user}@{sandbox.host}, {sandbox.backend}, id {sandbox.id}",
-        ", ".join([place, *labels]),
-    ]
-    return [shorten(printable(line), room.width) for line in lines]
 
 
 def _connection(connection: Connection) -> str:
@@ -172,5 +141,5 @@ def _fit(items: Sequence[str], most: int, width: int) -> list[str]:
     return lines
 
 
-def _labelled(label: str, lines: Sequence[str]) -> list[str]:
-    return [f"{'' if n else label:<{_LABEL_WIDTH}}{line}" for n, line in enumerate(lines)]
+def labelled(label: str, lines: Sequence[str]) -> list[str]:
+    return [f"{'' if n else label:<{LABEL_WIDTH}}{line}" for n, line in enumerate(lines)]

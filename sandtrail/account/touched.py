@@ -116,9 +116,11 @@ def _leaves_the_sandbox(event: Event) -> bool:
     return not (address.is_loopback or address.is_unspecified)
 
 
-def judge(subject: Subject, sandboxes: Iterable[SandboxRecord], events: Iterable[Event]) -> Verdict:
+def judge(subject: Subject, sandboxes: list[SandboxRecord], events: Iterable[Event]) -> Verdict:
     verdict = Verdict(answer="no", matches=0, evidence=[], attempts=[], doubts=[])
     doubts = dict.fromkeys(f"{s.name} ran with --record none" for s in sandboxes if not s.recorded)
+    if not sandboxes:
+        doubts["no sandbox ran anything for this trace"] = None
     for event in events:
         matches = subject.matches(event)
         if matches and event.error:

@@ -1,11 +1,12 @@
 """The command line. Each command names its handler, which is imported only when it is needed."""
 
 import argparse
+import keyword
 from typing import Any, NoReturn
 
 import sandtrail
 from sandtrail.errors import SandtrailError
-from sandtrail.options import BACKENDS
+from sandtrail.options import BACKENDS, DEFAULT_IDLE_SECONDS
 
 _REF = "a sandbox's name (its latest use), its id, or a trace id"
 
@@ -25,7 +26,7 @@ def build_parser() -> Parser:
 
     def command(name: str, module: str, summary: str, *, json: bool = False) -> Parser:
         added = commands.add_parser(name, help=summary, description=summary)
-        added.set_defaults(handler=(module, name))
+        added.set_defaults(handler=(module, name + "_" * keyword.iskeyword(name)))
         if json:
             added.add_argument("--json", action="store_true", help="print JSON")
         return added
@@ -35,6 +36,37 @@ def build_parser() -> Parser:
     _add_sandbox_options(run)
     _add_call_options(run)
     run.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+
+    create = command("create", "running", "start a sandbox that stays, and print its name")
+    _add_sandbox_options(create)
+    create.add_argument(
+        "--idle-timeout",
+        type=float,
+        default=DEFAULT_IDLE_SECONDS,
+        metavar="SECONDS",
+        help="stop it after so long without a command (default: an hour; 0: never)",
+    )
+
+    execute = command("exec", "running", "run a command in a sandbox that is there")
+    execute.usage = "sandtrail exec [OPTIONS] NAME -- CMD..."
+    execute.add_argument("name", metavar="NAME")
+    _add_call_options(execute)
+    _add_list(execute, "--env", "NAME[=VALUE]", "set a variable, or pass this one on")
+    execute.add_argument("--cwd", default="", metavar="DIR", help="default: /workspace")
+    execute.add_argument("command", nargs="*", help=argparse.SUPPRESS)
+    for verb in ("pause", "resume", "stop"):
+        command(verb, "running", f"{verb} a sandbox").add_argument("name", metavar="NAME")
+
+    hook = command("hook", "receiving", "record an agent's hook, given as JSON on stdin")
+    hook.add_argument(
+        "--settings",
+        nargs="?",
+        const="claude",
+        choices=["claude", "codex"],
+        help="print the settings that make an agent inside a sandbox call this",
+    )
+    spans = command("import", "receiving", "read saved OTLP JSON, to explain a record afterwards")
+    spans.add_argument("files", nargs="+", metavar="FILE", help="may be gzipped; - is stdin")
 
     show = command("show", "reading", "the one-screen account of a record", json=True)
     show.add_argument("ref", metavar="REF", help=_REF)
@@ -61,7 +93,9 @@ def build_parser() -> Parser:
     serve.add_argument("--host", default="127.0.0.1", help="the address for --port (%(default)s)")
     command("down", "serving", "stop the daemon; sandboxes go on, and are recorded")
     command("doctor", "doctor", "what works here, and the cure for what does not", json=True)
-    command("demo", "demo", "record a short script and show the account")
+    demo = command("demo", "demo", "watch a small agent go wrong, and see the account")
+    demo.add_argument("--base-url", help="a real OpenAI-style endpoint; uses $OPENAI_API_KEY")
+    demo.add_argument("--model", help="the model to ask at --base-url")
     return parser
 
 
@@ -85,6 +119,9 @@ def _add_sandbox_options(parser: Parser) -> None:
     group.add_argument("--pids", type=int, metavar="N", help="processes and threads at once")
     group.add_argument("--record", default="all", metavar="all|none", help="none only isolates")
     _add_list(group, "--redact", "REGEX", "one more kind of secret to keep out of the record")
+    group.add_argument(
+        "--no-intake", action="store_true", help="take no spans or hooks; leaves port 4318 free"
+    )
     group.add_argument(
         "--allow-broad-mount", action="store_true", help="allow / or your home folder as a mount"
     )

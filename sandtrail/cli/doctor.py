@@ -13,13 +13,13 @@ from typing import Final
 from sandtrail import control
 from sandtrail.call_account import account_of_call
 from sandtrail.cli import output
-from sandtrail.client import Client
+from sandtrail.client import Client, running_daemon
 from sandtrail.config import load_config
+from sandtrail.daemon_control import settings_conflict
 from sandtrail.errors import SandtrailError
 from sandtrail.home import Home, Owner
 from sandtrail.options import BACKENDS, checked_options
-from sandtrail.recorder_link import Link, start_sandbox
-from sandtrail.records import SandboxRecord
+from sandtrail.recorder_link import Link, ask, start_sandbox
 from sandtrail.spawning import child_environment, python_module
 from sandtrail.text import count
 
@@ -60,6 +60,11 @@ def _examine() -> Iterator[Finding]:
     for backend in BACKENDS:
         yield _attempt(backend, functools.partial(_record_a_command, backend, config.runsc))
     yield _attempt("database", _ask_the_database)
+    daemon = running_daemon(home)
+    if problem := settings_conflict(home, config) or (daemon and daemon.export_problem):
+        yield "export", "broken", problem
+    elif daemon and daemon.exports:
+        yield "export", "ok", "on, and no batch has failed"
 
 
 def _attempt(subject: str, check: Callable[[], str]) -> Finding:
@@ -76,13 +81,13 @@ def _record_a_command(backend: str, runsc: str | None) -> str:
         os.chown(scratch, owner.uid, owner.gid)
         home = Home.open(scratch)
         home.config.write_text(f"runsc = {json.dumps(runsc)}" if runsc else "")
-        sandbox, link = start_sandbox(home, checked_options(workspace=workspace, backend=backend))
+        options = checked_options(workspace=workspace, backend=backend)
+        sandbox, link = start_sandbox(home, control.Start(options))
         with link:
             request = control.Exec(argv=[b"sh", b"-c", b": > made; mv made moved"])
             with Link.to(home, sandbox.name, request) as call:
                 account = account_of_call(home, call.reply(control.CallResult))
-            with Link.to(home, sandbox.name, control.Stop()) as stop:
-                stop.reply(SandboxRecord)
+            ask(home, sandbox.name, control.Stop())
     if not account.complete or account.effects.created != ["/workspace/moved"]:
         raise SandtrailError("a test command was not recorded correctly; use a tested runtime")
     return f"recorded a test command ({count(account.effects.events, 'event')})"

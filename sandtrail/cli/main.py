@@ -39,12 +39,18 @@ def main() -> NoReturn:
 
 def _dispatch(words: list[str]) -> int:
     parser = build_parser()
+    command: list[str] = []
+    if words[:1] == ["exec"] and "--" in words:
+        # Options may follow the name, and argparse drops a -- from within the command.
+        words, command = words[: words.index("--")], words[words.index("--") + 1 :]
     arguments = parser.parse_args(words)
     if arguments.subcommand is None:
         parser.print_help(sys.stderr)
         return 2
     if getattr(arguments, "command", [])[:1] == ["--"]:
         del arguments.command[0]
+    if command:
+        arguments.command += command
     module, name = arguments.handler
     status: int = getattr(importlib.import_module(f"sandtrail.cli.{module}"), name)(arguments)
     return status

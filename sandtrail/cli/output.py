@@ -8,6 +8,9 @@ from typing import Any, TextIO
 
 import msgspec
 
+from sandtrail.config import load_config
+from sandtrail.daemon_control import settings_conflict
+from sandtrail.home import Home
 from sandtrail.text import printable, shorten
 
 _DEFAULT_WIDTH = 100
@@ -27,6 +30,12 @@ def width_of(stream: TextIO) -> int:
 
 def say(message: str) -> None:
     say_lines([f"sandtrail: {printable(message)}"])
+
+
+def warn_of_conflict(home: Home) -> None:
+    config = load_config(home.config)
+    if not config.url and (conflict := settings_conflict(home, config)):
+        say(conflict)
 
 
 def say_lines(lines: Iterable[str]) -> None:

@@ -7,10 +7,12 @@ from typing import Any, Final
 import msgspec
 
 from sandtrail.account.effects import endpoint
-from sandtrail.account.render import Room, render_account
+from sandtrail.account.render import Room
+from sandtrail.account.render_account import render_account
 from sandtrail.cli import output
 from sandtrail.client import Client
 from sandtrail.events import Event, rfc3339
+from sandtrail.home import Home
 from sandtrail.records import CallRecord, SandboxRecord
 from sandtrail.text import command_line, printable, shorten
 
@@ -18,8 +20,13 @@ _TOUCHED_STATUS: Final = {"yes": 0, "no": 1, "unknown": 3}
 _EVIDENCE_LINES: Final = 20
 
 
+def _client() -> Client:
+    output.warn_of_conflict(Home.open())
+    return Client()
+
+
 def show(arguments: argparse.Namespace) -> int:
-    account = Client().account(arguments.ref)
+    account = _client().account(arguments.ref)
     if arguments.json:
         output.print_json(account)
     else:
@@ -29,7 +36,7 @@ def show(arguments: argparse.Namespace) -> int:
 
 
 def events(arguments: argparse.Namespace) -> int:
-    for event in Client().events(
+    for event in _client().events(
         arguments.ref, kinds=arguments.kind, path=arguments.path, follow=arguments.follow
     ):
         if arguments.json:
@@ -42,7 +49,7 @@ def events(arguments: argparse.Namespace) -> int:
 
 
 def touched(arguments: argparse.Namespace) -> int:
-    verdict = Client().touched(arguments.ref, arguments.subject)
+    verdict = _client().touched(arguments.ref, arguments.subject)
     if arguments.json:
         listed = {
             name: [event.to_dict() for event in getattr(verdict, name)]
@@ -67,7 +74,7 @@ def touched(arguments: argparse.Namespace) -> int:
 
 def ls(arguments: argparse.Namespace) -> int:
     limit = 1_000_000 if arguments.all or arguments.json else 50
-    listing = Client()._listing(limit)
+    listing = _client()._listing(limit)
     calls = {call.sandbox_id: call for call in listing.first_calls}
     for reason in listing.unreadable.values():
         output.say(f"one journal cannot be read: {reason}")
@@ -97,7 +104,7 @@ def sql(arguments: argparse.Namespace) -> int:
     query = arguments.query
     if query == "-":
         query = sys.stdin.buffer.read(2**20).decode("utf-8-sig", "replace")
-    columns, *rows = Client()._table(query)
+    columns, *rows = _client()._table(query)
     if arguments.json:
         for row in rows:
             output.print_json(dict(zip(columns, row, strict=True)))

@@ -5,33 +5,73 @@ import contextlib
 import os
 import sys
 
-import msgspec
-
 from sandtrail import control, daemon_control
 from sandtrail.cli import output, stdio
 from sandtrail.control import CallResult
 from sandtrail.errors import SandtrailError
 from sandtrail.home import Home
-from sandtrail.options import SandboxOptions, checked_command, checked_options, checked_seconds
-from sandtrail.recorder_link import Link, start_sandbox
-from sandtrail.records import SandboxRecord
-from sandtrail.tracecontext import TraceContext
+from sandtrail.options import (
+    SandboxOptions,
+    checked_command,
+    checked_env,
+    checked_options,
+    checked_seconds,
+)
+from sandtrail.recorder_link import Link, ask, start_sandbox
+from sandtrail.text import count
+from sandtrail.tracecontext import FORM, TraceContext
 
 
 def run(arguments: argparse.Namespace) -> int:
     home, options, request = Home.open(), _sandbox_options(arguments), _exec_request(arguments)
-    sandbox, owner = start_sandbox(home, options)
+    sandbox, owner = start_sandbox(home, control.Start(options))
     with owner:
         result = _execute(home, sandbox.name, request)
-        with (
-            contextlib.suppress(SandtrailError),
-            Link.to(home, sandbox.name, control.Stop()) as link,
-        ):
-            result = msgspec.structs.replace(result, sandbox=link.reply(SandboxRecord))
-    # Last, so that it takes no time from the command. The record does not depend on it.
-    with contextlib.suppress(OSError):
-        daemon_control.start_unless_running(home)
+        with contextlib.suppress(SandtrailError):  # it has ended by itself
+            result.sandbox = ask(home, sandbox.id, control.Stop())
     return _report(home, result, arguments)
+
+
+def create(arguments: argparse.Namespace) -> int:
+    home, options = Home.open(), _sandbox_options(arguments)
+    idle_timeout = checked_seconds(arguments.idle_timeout or None, "--idle-timeout")
+    sandbox, link = start_sandbox(home, control.Start(options, True, idle_timeout))
+    with link:
+        print(sandbox.name)
+    _wake_daemon(home)
+    return 0
+
+
+def exec(arguments: argparse.Namespace) -> int:
+    home, request = Home.open(), _exec_request(arguments)
+    request.env |= checked_env(_variables(arguments.env))
+    request.cwd = os.fsencode(arguments.cwd)
+    return _report(home, _execute(home, arguments.name, request), arguments)
+
+
+def pause(arguments: argparse.Namespace) -> int:
+    return _order(arguments.name, control.Pause())
+
+
+def resume(arguments: argparse.Namespace) -> int:
+    return _order(arguments.name, control.Resume())
+
+
+def stop(arguments: argparse.Namespace) -> int:
+    return _order(arguments.name, control.Stop())
+
+
+def _order(name: str, request: control.Request) -> int:
+    sandbox = ask(Home.open(), name, request)
+    output.say(f"{sandbox.name} is {sandbox.state}, with {count(sandbox.events, 'event')} recorded")
+    return 0
+
+
+def _wake_daemon(home: Home) -> None:
+    """Last, so that it takes no time from the command. The record does not depend on it."""
+    with contextlib.suppress(OSError, SandtrailError):
+        if not daemon_control.start_unless_running(home):
+            output.warn_of_conflict(home)
 
 
 def _execute(home: Home, name: str, request: control.Exec) -> CallResult:
@@ -43,6 +83,7 @@ def _report(home: Home, result: CallResult, arguments: argparse.Namespace) -> in
     from sandtrail.account.render import render_summary
     from sandtrail.call_account import account_of_call
 
+    _wake_daemon(home)
     if not arguments.quiet or not result.sandbox.complete:
         account = account_of_call(home, result)
         if not arguments.quiet or account.effects.gaps:
@@ -67,6 +108,7 @@ def _sandbox_options(arguments: argparse.Namespace) -> SandboxOptions:
         record=arguments.record,
         redact=arguments.redact,
         allow_broad_mount=arguments.allow_broad_mount,
+        intake=not arguments.no_intake,
     )
 
 
@@ -92,11 +134,10 @@ def _exec_request(arguments: argparse.Namespace) -> control.Exec:
 
 
 def _traceparent(given: str | None) -> str | None:
-    form = "00-<32 hex digits>-<16 hex digits>-01, in lower case"
     if given is not None and not TraceContext.parse(given):
-        raise SandtrailError(f"--traceparent {given!r} is not of the form {form}")
+        raise SandtrailError(f"--traceparent {given!r} is not of the form {FORM}")
     inherited = os.environ.get("TRACEPARENT")
     if given is None and inherited and not TraceContext.parse(inherited):
-        output.say(f"ignoring $TRACEPARENT, which is not of the form {form}")
+        output.say(f"ignoring $TRACEPARENT, which is not of the form {FORM}")
         return None
     return given or inherited or None

@@ -25,6 +25,7 @@ def serve(arguments: argparse.Namespace) -> int:
             raise SandtrailError("--port needs a token for its clients; set SANDTRAIL_TOKEN")
         options = ["--host", arguments.host, "--port", str(arguments.port)]
     lock, _ = _take_over(home, also_from_foreground=False)
+    daemon_control.note_settings(lock, load_config(home.config))
     os.set_inheritable(lock, True)
     command, environment = python_module("sandtrail_collector", *options), child_environment(home)
     if home.owner.behind_sudo:

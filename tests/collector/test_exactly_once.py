@@ -21,7 +21,7 @@ class Journal:
             id=name, name=name, host="h", user="u", started_ns=1, backend="gvisor"
         )
         self.path = Home.open(sandtrail.home).journal_of(name)
-        self.writer = JournalWriter(self.path, self.record)
+        self.writer = JournalWriter(self.path, Kind.SANDBOX, [self.record])
 
     def add(self, count):
         numbers = range(self.record.events + 1, self.record.events + count + 1)

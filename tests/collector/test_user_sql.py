@@ -23,9 +23,9 @@ def test_ordinary_queries(sandtrail, client):
     mixed = """SELECT count(*), uniq(e.pid), any(CASE kind WHEN 'gap' THEN NULL ELSE 1 END), max(time),
         formatReadableSize(sum(length(argv))), topK(2)(exe), row_number() OVER () FROM events e"""
     assert len(client.sql(mixed)) == 1
-    for table in ("events", "calls", "sandboxes"):
+    for table in ("events", "calls", "sandboxes", "spans"):
         columns = ", ".join(f"`{column['name']}`" for column in client.sql(f"DESCRIBE {table}"))
-        assert client.sql(f"SELECT {columns} FROM {table} LIMIT 1")
+        assert client.sql(f"SELECT {columns} FROM {table} LIMIT 1") or table == "spans"
     assert {"name": "events"} in client.sql("show tables")
     assert client.sql("SELECT sum(number) AS n FROM numbers(5)") == [{"n": 10}]
     assert sandtrail("sql", "SELECT '\\e[2J' AS a, [1] AS b").stdout.split() == [

@@ -16,8 +16,9 @@ def test_programs_work_and_nothing_else_of_the_host_shows(each_backend, tmp_path
         for path in {" ".join(map(str, hidden))}; do [ ! -e $path ] || echo $path; done
         env | cut -d= -f1 | sort | xargs; whoami > /dev/null; hostname
     """
+    otel = "OTEL_EXPORTER_OTLP_ENDPOINT OTEL_EXPORTER_OTLP_PROTOCOL"
     run = each_backend.with_env(HOST_ONLY="1").shell(script, "--env", "GIVEN=1")
-    assert run.stdout == "b\nGIVEN HOME PATH PWD TRACEPARENT\nsandbox\n"
+    assert run.stdout == f"b\nGIVEN HOME {otel} PATH PWD TRACEPARENT\nsandbox\n"
 
 
 def test_only_writes_to_the_workspace_last(each_backend):

@@ -19,7 +19,7 @@ from sandtrail.tracecontext import TraceContext
 @pytest.fixture(scope="module")
 def written(tmp_path_factory):
     path = tmp_path_factory.mktemp("journal") / "a.journal"
-    writer = JournalWriter(path, Event("gap", 0))
+    writer = JournalWriter(path, Kind.EVENTS, [Event("gap", 0)])
     assert journal.is_being_written(path)
     for n in range(3):
         writer.append(Kind.EVENTS, [Event("file.open", n, path=f"/{n}")])

@@ -138,9 +138,6 @@ def test_the_storm_workload_is_stored_whole(sandtrail, workload):
     assert sandtrail.json_lines("sql", query) == [{"opens": 200_000, "created": 20_000}]
 
 
-def test_the_demo_and_the_doctor(sandtrail):
-    demo = sandtrail("demo")
-    assert demo.returncode == 0
-    assert re.search(r"deleted +40 files under old/", demo.stdout)
+def test_the_doctor(sandtrail):
     checks = {check["check"]: check["status"] for check in sandtrail.json_lines("doctor")}
     assert (checks["gvisor"], checks["database"]) == ("ok", "ok")

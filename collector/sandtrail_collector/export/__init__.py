@@ -1,0 +1,1 @@
+"""Puts effects into the tracing that the user already has."""

@@ -1,0 +1,181 @@
+"""Works through what is stored and not yet exported. A position moves only after its batch has
+arrived, so an outage or a restart can repeat spans but never skip them."""
+
+import contextlib
+import functools
+import itertools
+import json
+import logging
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any, Final
+
+from sandtrail.config import Config
+from sandtrail.errors import SandtrailError
+from sandtrail.home import Home
+from sandtrail.records import CallRecord, SandboxRecord, SpanRecord
+from sandtrail_collector.export.effect_spans import OutgoingSpan, effect_spans
+from sandtrail_collector.export.positions import Positions
+from sandtrail_collector.export.sender import Sender, SendError
+from sandtrail_collector.queries import EventFilter, Scope
+from sandtrail_collector.services import Database
+
+_PAUSE_SECONDS: Final = 0.5
+_LONGEST_PAUSE_SECONDS: Final = 15.0
+_BATCH: Final = 2000
+_TO_RELAY: Final = "attributes IS NOT NULL AND ended_ns IS NOT NULL"
+
+log = logging.getLogger(__name__)
+
+
+class Exporter:
+    def __init__(self, home: Home, config: Config, synced: Callable[[], Database]) -> None:
+        self.is_behind = True
+        self.problem: str | None = None
+        self._home, self._config, self._synced = home, config, synced
+        self._closing = threading.Event()
+        self._failures: Counter[str] = Counter()
+        self._sender: Sender | None = None
+        self._thread = threading.Thread(target=self._run, name="export")
+        self._thread.start()
+
+    def close(self) -> None:
+        self._closing.set()
+        if self._sender:
+            self._sender.close()  # which cuts its retries short
+        self._thread.join()
+
+    def _run(self) -> None:
+        try:
+            self._sender = sender = Sender(self._config)
+            with contextlib.closing(Positions(self._home.export_state)) as positions:
+                self._keep_exporting(sender, positions)
+        except Exception as error:
+            self.problem, self.is_behind = f"export cannot start: {error}", False
+            log.error("%s", self.problem)
+
+    def _keep_exporting(self, sender: Sender, positions: Positions) -> None:
+        pause, seen_inserts = _PAUSE_SECONDS, -1
+        while not self._closing.wait(pause):
+            try:
+                database = self._synced()
+                if (inserts := database.ingester.inserts) != seen_inserts:
+                    self.is_behind = True
+                    self._export_all(_Backlog(database, sender, positions, self._config))
+                seen_inserts, pause = inserts, _PAUSE_SECONDS
+                self.problem, self.is_behind = None, False
+            except Exception as error:
+                if not isinstance(error, SendError | SandtrailError):
+                    log.exception("cannot export")
+                self.problem = f"export is failing, and will resume; see {self._home.daemon_log}"
+                pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+
+    def _export_all(self, backlog: "_Backlog") -> None:
+        # What has failed least goes first, so that a batch the receiver hates holds up no other.
+        for name, job in sorted(backlog.jobs(), key=lambda named: self._failures[named[0]]):
+            self._failures[name] += 1
+            for _ in job():
+                if self._closing.is_set():
+                    return
+            del self._failures[name]
+
+
+class _Backlog:
+    """Each job yields after every position that it stores."""
+
+    def __init__(
+        self, database: Database, sender: Sender, positions: Positions, config: Config
+    ) -> None:
+        self._store, self._queries = database.store, database.queries
+        self._sender, self._positions, self._config = sender, positions, config
+
+    def jobs(self) -> Iterator[tuple[str, Callable[[], Iterator[None]]]]:
+        finished, logged, relayed = map(self._positions.of, ("sandbox", "events", "spans"))
+        sql = f"SELECT journal, max(position) AS last FROM spans WHERE {_TO_RELAY} GROUP BY journal"
+        for row in self._store.select(dict[str, Any], sql):
+            name = row["journal"]
+            if row["last"] > (after := relayed.get(name, 0)):
+                yield f"spans {name}", functools.partial(self._relay, name, after)
+        for row in self._store.select(dict[str, Any], "SELECT id, events FROM sandboxes"):
+            ref = row["id"]
+            if ref not in finished:
+                yield f"effects {ref}", functools.partial(self._effects, ref)
+            if self._config.export_events and row["events"] > (after := logged.get(ref, 0)):
+                yield f"events {ref}", functools.partial(self._events, ref, after)
+
+    def _effects(self, sandbox_id: str) -> Iterator[None]:
+        scope = self._queries.resolve(sandbox_id)
+        sandbox, kind = scope.sandboxes[0], f"calls of {sandbox_id}"
+        stages = self._positions.of(kind)  # 1: up to its end; 2: its background processes too
+        calls = self._queries.calls(scope)
+        late = self._queries.calls_with_late_events(sandbox) if sandbox.ended_ns else set()
+        for call in calls:
+            is_loaded = call.ended_ns and call.last_seq <= sandbox.events
+            last_seq = call.last_seq if call.ended_ns else sandbox.events
+            if call.id not in stages and (is_loaded or sandbox.ended_ns):
+                self._send_effects(sandbox, call, call.after_seq, last_seq, late=False)
+                self._positions.set(kind, call.id, 1)
+                yield
+            if call.id in late and stages.get(call.id) != 2:
+                self._send_effects(sandbox, call, last_seq, sandbox.events, late=True)
+                self._positions.set(kind, call.id, 2)
+                yield
+        if sandbox.ended_ns:
+            self._positions.set("sandbox", sandbox_id)
+
+    def _send_effects(
+        self, sandbox: SandboxRecord, call: CallRecord, after: int, until: int, *, late: bool
+    ) -> None:
+        events = self._queries.events_of_call(sandbox, call.id, after, until)
+        self._sender.send_spans(effect_spans(sandbox, call, events, late=late))
+
+    def _events(self, sandbox_id: str, after: int) -> Iterator[None]:
+        scope: Scope = self._queries.resolve(sandbox_id)
+        events = self._queries.events(scope, EventFilter([], after={sandbox_id: after}))
+        while batch := list(itertools.islice(events, _BATCH)):
+            self._sender.send_events(batch)
+            self._positions.set("events", sandbox_id, batch[-1].seq)
+            yield
+
+    def _relay(self, journal: str, after: int) -> Iterator[None]:
+        rows = f"""FROM spans WHERE {_TO_RELAY}
+                   AND journal = {{journal:String}} AND position > {{after:UInt64}}"""
+        while True:
+            page = {"journal": journal, "after": after}
+            sql = f"SELECT DISTINCT position {rows} ORDER BY position LIMIT 10"
+            if not (entries := self._store.select(dict[str, int], sql, page)):
+                return
+            after = entries[-1]["position"]
+            spans = self._store.select(
+                SpanRecord, f"SELECT * {rows} AND position <= {after:d}", page
+            )
+            self._sender.send_spans([_relayed(span) for span in spans])
+            self._positions.set("spans", journal, after)
+            yield
+
+
+def _relayed(span: SpanRecord) -> OutgoingSpan:
+    attributes = json.loads(span.attributes or "{}")
+    if span.source == "hook":
+        is_tool = span.role == "tool"
+        attributes = {
+            "gen_ai.operation.name": "execute_tool" if is_tool else "invoke_agent",
+            "gen_ai.tool.name": span.tool,
+            "gen_ai.tool.call.id": span.tool_call_id,
+            "gen_ai.tool.call.arguments" if is_tool else "input.value": span.input,
+            "gen_ai.tool.call.result": span.output,
+            "gen_ai.conversation.id": span.conversation,
+        }
+    attributes["sandtrail.sandbox.id"] = span.sandbox_id or None
+    return OutgoingSpan(
+        span.trace_id,
+        span.span_id,
+        span.parent_id,
+        span.name,
+        span.started_ns,
+        span.ended_ns or span.started_ns,
+        {key: value for key, value in attributes.items() if value is not None},
+        span.error,
+        span.service or "sandtrail",
+    )

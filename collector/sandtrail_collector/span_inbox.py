@@ -1,0 +1,102 @@
+"""Spans that reach the daemon. They are journaled first, so they need no working database."""
+
+import contextlib
+import logging
+import os
+import threading
+from typing import Final
+
+import msgspec
+
+from sandtrail import journal
+from sandtrail.config import Config
+from sandtrail.errors import SandtrailError, describe
+from sandtrail.home import Home
+from sandtrail.journal import JournalWriter, Kind, Position
+from sandtrail.redaction import Redactor
+from sandtrail.spans import otlp
+from sandtrail.spans.privacy import Privacy
+from sandtrail_collector.rows import RowQueue
+from sandtrail_collector.store import Store
+
+MAX_BODY_BYTES: Final = 64 * 1024 * 1024
+
+log = logging.getLogger(__name__)
+
+
+class SpanInbox:
+    def __init__(self, home: Home, config: Config) -> None:
+        self._home = home
+        redactor = Redactor(home.fingerprint_key(), config.redact)
+        self._privacy = Privacy(redactor, config.store_prompts, keep_attributes=config.relay_spans)
+        self._lock = threading.Lock()
+        self._journal: JournalWriter | None = None
+
+    def receive(self, body: bytes, content_type: str, encoding: str) -> otlp.Answer:
+        received = otlp.read_request(body, content_type, encoding, MAX_BODY_BYTES, self._privacy)
+        with self._lock:
+            try:
+                for batch in journal.span_batches(received.spans):
+                    if self._journal:
+                        self._journal.append(Kind.SPANS, batch)
+                    else:
+                        self._journal = JournalWriter(
+                            self._home.new_span_journal(), Kind.SPANS, batch
+                        )
+            except OSError as error:
+                self.close()  # its last entry may be torn
+                raise otlp.OtlpError(503, f"cannot store spans: {describe(error)}") from error
+        return otlp.accepted(received.rejected, content_type)
+
+    def close(self) -> None:
+        writer, self._journal = self._journal, None
+        with contextlib.suppress(OSError):
+            if writer:
+                writer.close()
+
+
+class _Loaded(msgspec.Struct):
+    journal: str
+    position: int
+    link: str
+    closed: bool
+
+
+class SpanLoader:
+    """Loads the journals of the inbox, and those that hooks on the host leave."""
+
+    def __init__(self, store: Store, rows: RowQueue, home: Home) -> None:
+        self._rows = rows
+        self._folder = home.span_journals
+        loaded = store.select(_Loaded, "SELECT * FROM span_journals")
+        self._closed = {row.journal for row in loaded if row.closed}
+        self._positions = {
+            row.journal: Position(row.position, bytes.fromhex(row.link))
+            for row in loaded
+            if not row.closed
+        }
+
+    def load(self) -> None:
+        for name in os.listdir(self._folder):
+            if name.endswith(journal.SUFFIX) and name not in self._closed:
+                self._load(name)
+
+    def _load(self, name: str) -> None:
+        start = position = self._positions.pop(name, Position())
+        try:
+            closed = not journal.is_being_written(self._folder / name)
+            for entry in journal.read_entries(self._folder / name, start):
+                position = entry.end
+                self._rows.add("spans", entry.lines, {"journal": name, "position": position.offset})
+        except (SandtrailError, OSError) as error:
+            log.warning("cannot load all spans: %s", error)
+            closed = True
+        if closed:
+            self._closed.add(name)
+        else:
+            self._positions[name] = position
+        if closed or position != start:
+            progress = {"position": position.offset, "link": position.link.hex(), "closed": closed}
+            self._rows.add(
+                "span_journals", msgspec.json.encode(progress) + b"\n", {"journal": name}
+            )

@@ -1,0 +1,91 @@
+"""Matches the tool calls that an agent's hooks announce to what then happens."""
+
+import posixpath
+import re
+from dataclasses import dataclass
+from typing import Final
+
+from sandtrail.events import Event
+
+MAX_OPEN: Final = 256
+MAX_COMMAND_CHARS: Final = 256 * 1024
+# Agents wrap a command in layers of quoting and add a redirect. Without these, it is as announced.
+_WRAPPING: Final = re.compile(r"""\\?<\s*/dev/null|[\s'"\\]""")
+
+
+@dataclass
+class ToolCall:
+    trace_id: str
+    span_id: str
+    call_id: str  # only that call's processes can match
+    command: str | list[str] | None = None
+    file_path: str | None = None
+
+    def __post_init__(self) -> None:
+        self.bare_command = _bare(self.command) if isinstance(self.command, str) else ""
+
+    def is_run_by(self, argv: list[str], bare_arguments: list[str]) -> bool:
+        wanted = self.bare_command
+        if not wanted:
+            return self.command == argv
+        return "".join(bare_arguments) == wanted or any(
+            argument == wanted
+            or argument.endswith((f"eval{wanted}", f"sh-c{wanted}", f"sh-lc{wanted}"))
+            or f"eval{wanted}&&pwd" in argument
+            for argument, before in zip(bare_arguments[1:], argv, strict=False)
+            if before.startswith("-")
+        )
+
+
+class ToolCalls:
+    def __init__(self) -> None:
+        self._open: dict[str, ToolCall] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._open)
+
+    def begin(self, tool_call: ToolCall) -> None:
+        if len(self._open) >= MAX_OPEN:
+            del self._open[next(iter(self._open))]
+        self._open[tool_call.span_id] = tool_call
+
+    def end(self, span_id: str) -> None:
+        self._open.pop(span_id, None)
+
+    def take_match(self, call_id: str, argv: list[str]) -> ToolCall | None:
+        """The one open tool call that this exec starts. Between two alike, it does not guess."""
+        bare_arguments = [_bare(argument) for argument in argv]
+        found = [
+            tool_call
+            for tool_call in self._open.values()
+            if tool_call.call_id == call_id and tool_call.is_run_by(argv, bare_arguments)
+        ]
+        if len(found) != 1:
+            return None
+        found[0].command, found[0].bare_command = None, ""
+        return found[0]
+
+    def attribute(self, event: Event) -> None:
+        """A file tool starts no process: the agent itself touches the file, or a draft of it."""
+        found = [
+            tool_call
+            for tool_call in self._open.values()
+            if tool_call.call_id == event.call
+            and tool_call.file_path
+            and any(
+                name == tool_call.file_path or name.startswith(f"{tool_call.file_path}.tmp")
+                for name in (event.path, event.via, event.target)
+                if name
+            )
+        ]
+        if len(found) == 1:
+            event.trace_id, event.span_id = found[0].trace_id, found[0].span_id
+            event.attribution = "window"
+
+
+def absolute(path: str, cwd: object) -> str:
+    return posixpath.normpath(posixpath.join(cwd if isinstance(cwd, str) else "/workspace", path))
+
+
+def _bare(text: str) -> str:
+    return _WRAPPING.sub("", text) if len(text) <= MAX_COMMAND_CHARS else ""

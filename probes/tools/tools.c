@@ -1,0 +1,96 @@
+/* The `sandtrail` command inside a sandbox. It has no more rights than the workload, so what it
+ * does is recorded like any program's, and no symlink can lead it out of the sandbox. */
+#include <arpa/inet.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "../init/intake.h"
+
+#define MAX_HOOK_BYTES (8 * 1024 * 1024)
+#define HOOK_SECONDS 2
+
+static int write_all(int fd, const char *bytes, size_t length)
+{
+	for (ssize_t done; length; bytes += done, length -= done)
+		if ((done = write(fd, bytes, length)) < 0)
+			return -1;
+	return 0;
+}
+
+static void give_up(int number)
+{
+	(void)number;
+	_exit(0);
+}
+
+/* Whatever happens, it exits 0 and prints nothing to stdout: an agent would obey either. */
+static int hook(void)
+{
+	static char body[MAX_HOOK_BYTES];
+	signal(SIGALRM, give_up);
+	signal(SIGPIPE, give_up);
+	alarm(HOOK_SECONDS);
+	size_t length = fread(body, 1, sizeof body, stdin);
+
+	struct sockaddr_in intake = { AF_INET, htons(INTAKE_PORT), { htonl(INADDR_LOOPBACK) }, { 0 } };
+	int fd = socket(AF_INET, SOCK_STREAM, 0);
+	char answer[512] = "";
+	/* Waiting for the answer puts this hook before the tool's first event. */
+	if (connect(fd, (struct sockaddr *)&intake, sizeof intake) ||
+	    dprintf(fd, "POST /hook?pid=%d HTTP/1.1\r\nHost: sandtrail\r\nContent-Length: %zu\r\n\r\n",
+		    getpid(), length) < 0 ||
+	    write_all(fd, body, length) || read(fd, answer, sizeof answer - 1) < 0 ||
+	    strncmp(answer, "HTTP/1.1 2", 10))
+		fputs("sandtrail: this hook was not recorded; is its input a hook's JSON?\n", stderr);
+	return 0;
+}
+
+static int copy(int from, int to)
+{
+	static char chunk[64 * 1024];
+	ssize_t length;
+	while ((length = read(from, chunk, sizeof chunk)) > 0)
+		if (write_all(to, chunk, length))
+			return -1;
+	return length;
+}
+
+static void make_parents(char *path)
+{
+	for (char *slash = path; *slash && (slash = strchr(slash + 1, '/')); *slash = '/') {
+		*slash = 0;
+		if (access(path, F_OK))
+			mkdir(path, 0777);
+	}
+}
+
+/* The exit status is an errno. */
+static int transfer(char *path, int writing)
+{
+	struct stat status;
+	if (writing)
+		make_parents(path);
+	/* Not blocking, in case it is a FIFO. */
+	int fd = open(path, O_NONBLOCK | (writing ? O_WRONLY | O_CREAT | O_TRUNC : O_RDONLY), 0666);
+	if (fd < 0 || fstat(fd, &status))
+		return errno;
+	if (!S_ISREG(status.st_mode))
+		return S_ISDIR(status.st_mode) ? EISDIR : EINVAL;
+	return (writing ? copy(0, fd) : copy(fd, 1)) || close(fd) ? errno : 0;
+}
+
+int main(int argc, char **argv)
+{
+	if (argc >= 2 && !strcmp(argv[1], "hook"))
+		return hook();
+	if (argc == 3 && (!strcmp(argv[1], "read") || !strcmp(argv[1], "write")))
+		return transfer(argv[2], argv[1][0] == 'w');
+	fputs("Inside a sandbox, there is only `sandtrail hook`, with a hook's JSON on stdin.\n", stderr);
+	return 2;
+}

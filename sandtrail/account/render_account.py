@@ -1,0 +1,128 @@
+"""`show`: a sandbox's account, or a trace's, step by step."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Final
+
+from sandtrail.account.command_lines import command_lines
+from sandtrail.account.model import Account, Effects, Step
+from sandtrail.account.render import (
+    LABEL_WIDTH,
+    Room,
+    effect_lines,
+    labelled,
+    outcome,
+    record_lines,
+)
+from sandtrail.events import rfc3339
+from sandtrail.records import SandboxRecord
+from sandtrail.text import count, printable, shorten
+
+_INDENT: Final = " " * LABEL_WIDTH
+_STEP_COMMAND_LINES: Final = 5
+_WEAKER_LINKS: Final = {
+    "claimed": "by a TRACEPARENT set inside the sandbox",
+    "matched": "by matching the command to a hook",
+    "window": "by the file's name and the time",
+}
+
+
+def render_account(account: Account, room: Room) -> list[str]:
+    if account.steps:
+        sections = [_trace_heading(account, room), *_step_sections(account, room)]
+    else:
+        commands = account.effects.commands
+        sections = [
+            *(_heading(sandbox, account, room) for sandbox in account.sandboxes),
+            command_lines(commands, lines=room.command_lines, width=room.width),
+            effect_lines(account.effects, room),
+        ]
+    sections.append(record_lines(account, room))
+    return [line for section in sections if section for line in ["", *section]][1:]
+
+
+def _heading(sandbox: SandboxRecord, account: Account, room: Room) -> list[str]:
+    calls = [call for call in account.calls if call.sandbox_id == sandbox.id]
+    state = outcome(calls[0], sandbox) if len(calls) == 1 else count(len(calls), "call")
+    if sandbox.state == "crashed":
+        state += "; the sandbox crashed"
+    elif sandbox.state not in ("finished", state):
+        state += f"; the sandbox is {sandbox.state}"
+    elif sandbox.end_reason not in (None, "stopped"):
+        state += f"; the sandbox ended: {sandbox.end_reason}"
+    started = rfc3339(sandbox.started_ns)[:19].replace("T", " ")
+    place = sandbox.workspace + (f" at {sandbox.commit[:12]}" if sandbox.commit else "")
+    labels = [f"{key}={value}" for key, value in sandbox.labels.items()]
+    lines = [
+        f"{sandbox.name}: {state}",
+        f"{started} UTC, {sandbox.user}@{sandbox.host}, {sandbox.backend}, id {sandbox.id}",
+        ", ".join([place, *labels]),
+    ]
+    return [shorten(printable(line), room.width) for line in lines]
+
+
+def _trace_heading(account: Account, room: Room) -> list[str]:
+    if not account.trace_id:
+        return _heading(account.sandboxes[0], account, room)
+    kinds = [step.kind for step in account.steps]
+    facts = [count(kinds.count(kind), f"{kind} call") for kind in ("model", "tool")]
+    started = rfc3339(account.steps[0].started_ns)[:19].replace("T", " ")
+    names = ", ".join(sandbox.name for sandbox in account.sandboxes) or "no sandbox"
+    lines = [f"trace {account.trace_id}: {', '.join(facts)}", f"{started} UTC, in {names}"]
+    return [shorten(printable(line), room.width) for line in lines]
+
+
+def _step_sections(account: Account, room: Room) -> Iterator[list[str]]:
+    lines, prompt = list[str](), None
+    for step in account.steps:
+        if step.kind in ("agent", "model") and step.input and step.input != prompt:
+            prompt = step.input
+            lines += _said("prompt", prompt, room)
+        if step.kind == "model":
+            lines += _said("model", _model_call(step), room)
+        elif step.kind != "agent":
+            lines += _tool_call(step, account, room)
+    yield lines
+    if account.unattributed and (rest := _effects(account.unattributed, room)):
+        yield ["outside any tool call", *rest]
+
+
+def _model_call(step: Step) -> str:
+    asked = ", ".join(request.tool for request in step.requests)
+    parts = [step.output and f'says "{step.output}"', asked and f"calls {asked}", step.error]
+    tokens = ""
+    if step.input_tokens is not None:
+        tokens = f" ({step.input_tokens:,} tokens in, {step.output_tokens or 0:,} out)"
+    return " ".join([f"{step.name}{tokens}", *filter(None, parts)])
+
+
+def _tool_call(step: Step, account: Account, room: Room) -> list[str]:
+    if step.kind == "span":
+        lines = _said("span", f"{step.span_id} (not received)", room)
+    else:
+        lines = _said("tool", f"{step.name} {step.input or ''}".strip(), room)
+    notes = [("failed", step.error)] if step.error else []
+    links = [_WEAKER_LINKS[kind] for kind in step.attribution if kind in _WEAKER_LINKS]
+    notes += [("linked", ", and ".join(links))] * bool(links)
+    if step.effects is None:
+        notes.append(("effects", "not recorded" if step.calls else "none in any sandbox"))
+    elif len(account.sandboxes) > 1:
+        used = {call.sandbox_id for call in account.calls if call.id in step.calls}
+        notes += [("in", s.name) for s in account.sandboxes if s.id in used]
+    narrow = replace(room, width=room.width - LABEL_WIDTH)
+    lines += _effects(step.effects, room) if step.effects else []
+    return lines + [_INDENT + line for label, text in notes for line in _said(label, text, narrow)]
+
+
+def _effects(effects: Effects, room: Room) -> list[str]:
+    narrow = replace(room, width=room.width - LABEL_WIDTH)
+    most = room.command_lines if room == Room.unlimited() else _STEP_COMMAND_LINES
+    lines = command_lines(effects.commands, lines=most, width=narrow.width)
+    lines += effect_lines(effects, narrow)
+    lines += labelled("gap", ["the record of this is incomplete"] * bool(effects.gaps))
+    return [_INDENT + line for line in lines]
+
+
+def _said(label: str, text: str, room: Room) -> list[str]:
+    width = room.width - LABEL_WIDTH
+    return labelled(label, [shorten(printable(shorten(text, 4 * width)), width)])

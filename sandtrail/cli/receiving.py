@@ -1,0 +1,126 @@
+"""Commands that take in what an agent says about itself."""
+
+import argparse
+import gzip
+import hashlib
+import io
+import json
+import os
+import re
+import signal
+import sys
+import time
+import zlib
+from collections.abc import Iterator
+from typing import Any, Final
+
+from sandtrail.cli import output
+from sandtrail.config import load_config
+from sandtrail.errors import SandtrailError
+from sandtrail.events import COMMAND_IN_SANDBOX
+from sandtrail.home import Home
+from sandtrail.journal import JournalWriter, Kind
+from sandtrail.redaction import Redactor
+from sandtrail.spans.hooks import MAX_HOOK_BYTES, Hook, hook_settings
+from sandtrail.spans.privacy import Privacy
+from sandtrail.text import count
+from sandtrail.tracecontext import TraceContext
+
+MAX_IMPORT_BYTES: Final = 256 * 1024 * 1024
+_NEXT_VALUE: Final = re.compile(r"[^\s\ufeff]")
+_HOOK_SECONDS: Final = 2
+_SPANS_A_REQUEST: Final = 200
+_SETTINGS_FILES: Final = {
+    "claude": ".claude/settings.json",
+    "codex": ".codex/hooks.json, with `codex_hooks = true` under [features] in its config.toml",
+}
+
+
+def hook(arguments: argparse.Namespace) -> int:
+    """On the host. It exits 0 and keeps stdout empty whatever happens: an agent obeys both."""
+    if arguments.settings:
+        print(json.dumps(hook_settings(f"{COMMAND_IN_SANDBOX} hook", arguments.settings), indent=2))
+        output.say(f"put this in the workspace's {_SETTINGS_FILES[arguments.settings]}")
+        return 0
+    signal.signal(signal.SIGALRM, lambda *_: os._exit(0))
+    signal.alarm(_HOOK_SECONDS)
+    try:
+        _journal_hook(Hook.parse(sys.stdin.buffer.read(MAX_HOOK_BYTES)))
+    except Exception as error:
+        output.say(f"this hook was not recorded: {error}")
+    return 0
+
+
+def _journal_hook(hook: Hook) -> None:
+    home, given = Home.open(), TraceContext.parse(os.environ.get("TRACEPARENT", ""))
+    of_session = hashlib.sha256(json.dumps(hook.fields.get("session_id")).encode()).hexdigest()[:32]
+    span = hook.span(
+        given.trace_id if given else of_session, given and given.span_id, time.time_ns()
+    )
+    if span:
+        config = load_config(home.config)
+        privacy = Privacy(
+            Redactor(home.fingerprint_key(), config.redact), config.store_prompts, True
+        )
+        with home.owner.acting():
+            JournalWriter(home.new_span_journal(), Kind.SPANS, [privacy.cleaned(span, {})]).close()
+
+
+def import_(arguments: argparse.Namespace) -> int:
+    from sandtrail.client import Client
+
+    # Every file is read before any is sent, so that a bad one changes nothing.
+    requests = [request for name in arguments.files for request in _requests_in(name)]
+    client, traces = Client(), dict[str, None]()
+    total = rejected = 0
+    for request, spans in requests:
+        answer = json.loads(client._send_spans(json.dumps(request).encode(), "application/json"))
+        rejected += int(answer.get("partialSuccess", {}).get("rejectedSpans", 0))
+        total += len(spans)
+        traces |= dict.fromkeys(str(span.get("traceId", "")).lower() for span in spans)
+    hint = f"; try `sandtrail show {next(iter(traces))}`" if total > rejected else ""
+    output.say(f"imported {count(total - rejected, 'span')}{hint}")
+    if rejected:
+        raise SandtrailError(f"left out {count(rejected, 'span')} without valid ids in hex")
+    return 0
+
+
+def _requests_in(name: str) -> list[tuple[dict[str, Any], list[dict[str, Any]]]]:
+    try:
+        requests = [
+            ({"resourceSpans": [group | {"scopeSpans": [scope | {"spans": spans}]}]}, spans)
+            for document in _documents(_text_of(name), name)
+            for group in document.get("resourceSpans") or document.get("resource_spans") or []
+            for scope in group.pop("scopeSpans", None) or group.pop("scope_spans", None) or []
+            for start in range(0, len(scope.get("spans", [])), _SPANS_A_REQUEST)
+            for spans in [[dict(span) for span in scope["spans"][start : start + _SPANS_A_REQUEST]]]
+        ]
+    except (AttributeError, TypeError, ValueError, LookupError):
+        requests = []
+    if not requests:
+        raise SandtrailError(f"{name} holds no spans; it should be OTLP JSON, with `resourceSpans`")
+    return requests
+
+
+def _text_of(name: str) -> str:
+    with sys.stdin.buffer if name == "-" else open(name, "rb") as file:
+        raw = file.read(MAX_IMPORT_BYTES + 1)
+    try:
+        if raw.startswith(b"\x1f\x8b"):
+            raw = gzip.GzipFile(fileobj=io.BytesIO(raw)).read(MAX_IMPORT_BYTES + 1)
+        if len(raw) > MAX_IMPORT_BYTES:
+            raise SandtrailError(f"{name} holds more than 256 MiB; split it")
+        return raw.decode(json.detect_encoding(raw))
+    except (OSError, EOFError, zlib.error, UnicodeDecodeError) as error:
+        raise SandtrailError(f"{name} is not JSON in UTF-8, plain or gzipped: {error}") from error
+
+
+def _documents(text: str, name: str) -> Iterator[Any]:
+    """One JSON value, one a line as the OpenTelemetry Collector writes them, or a list."""
+    decoder, position = json.JSONDecoder(), 0
+    while start := _NEXT_VALUE.search(text, position):
+        try:
+            value, position = decoder.raw_decode(text, start.start())
+        except (ValueError, RecursionError) as error:
+            raise SandtrailError(f"{name} is not valid JSON: {error}") from error
+        yield from value if isinstance(value, list) else [value]

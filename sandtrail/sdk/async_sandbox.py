@@ -1,0 +1,73 @@
+"""`Sandbox` for asyncio. Commands take no threads, so any number may wait at once."""
+
+import asyncio
+import contextlib
+from typing import Self, Unpack
+
+from sandtrail import control
+from sandtrail.frames import CHUNK_BYTES
+from sandtrail.options import StrPath
+from sandtrail.sdk.exchange import Command, Exchange, RunOptions
+from sandtrail.sdk.handle import Handle
+from sandtrail.sdk.result import Result
+
+
+class AsyncSandbox(Handle):
+    async def __aenter__(self) -> Self:
+        try:
+            await asyncio.to_thread(self._started)
+        except asyncio.CancelledError:
+            asyncio.get_running_loop().run_in_executor(None, self._leave)
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await asyncio.to_thread(self._leave)
+
+    @property
+    def files(self) -> "AsyncFiles":
+        return AsyncFiles(self)
+
+    async def run(self, command: Command, **options: Unpack[RunOptions]) -> Result:
+        """As `Sandbox.run`. Cancelling it kills the command's processes."""
+        return (await self._converse(Exchange(command, options))).result(self._home)
+
+    async def pause(self) -> None:
+        await asyncio.to_thread(self._order, control.Pause())
+
+    async def resume(self) -> None:
+        await asyncio.to_thread(self._order, control.Resume())
+
+    async def stop(self) -> None:
+        await asyncio.to_thread(self._stop)
+
+    async def _converse(self, exchange: Exchange) -> Exchange:
+        if self._record is None:
+            await asyncio.to_thread(self._started)
+        loop = asyncio.get_running_loop()
+        with self._connection() as connection:
+            connection.setblocking(False)
+            outgoing = exchange.opening()
+            while exchange.outcome is None:
+                incoming = b""
+                with contextlib.suppress(ConnectionError):  # what it said last tells why
+                    await loop.sock_sendall(connection, outgoing)
+                with contextlib.suppress(ConnectionError):
+                    incoming = await loop.sock_recv(connection, 4 * CHUNK_BYTES)
+                outgoing = exchange.receive(incoming)
+                await asyncio.sleep(0)  # a flood of output must not starve other tasks
+        return exchange
+
+
+class AsyncFiles:
+    def __init__(self, sandbox: AsyncSandbox) -> None:
+        self._sandbox = sandbox
+
+    async def read(self, path: StrPath) -> str:
+        return (await self.read_bytes(path)).decode()
+
+    async def read_bytes(self, path: StrPath) -> bytes:
+        return (await self._sandbox._converse(Exchange.to_read(path))).transferred()
+
+    async def write(self, path: StrPath, content: str | bytes) -> None:
+        (await self._sandbox._converse(Exchange.to_write(path, content))).transferred()

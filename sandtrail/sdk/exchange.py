@@ -1,0 +1,147 @@
+"""One call's conversation with the recorder, free of I/O so that both sandboxes can drive it."""
+
+import codecs
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Final, TypedDict
+
+import msgspec
+
+from sandtrail import control
+from sandtrail.call_account import account_of_call
+from sandtrail.control import STDERR, STDIN, STDOUT, CallResult, Message
+from sandtrail.errors import SandtrailError
+from sandtrail.events import COMMAND_IN_SANDBOX
+from sandtrail.frames import CHUNK_BYTES, Frame, FrameReader
+from sandtrail.home import Home
+from sandtrail.options import StrPath, checked_command, checked_env, checked_seconds
+from sandtrail.recorder_link import frames_in, raise_if_error
+from sandtrail.sdk.ambient import traceparent_for
+from sandtrail.sdk.result import Result
+from sandtrail.text import encode
+
+DEFAULT_MAX_OUTPUT: Final = 8 * 1024 * 1024
+MAX_FILE_BYTES: Final = 256 * 1024 * 1024
+_TRANSFER_SECONDS: Final = 600
+
+Command = str | Sequence[StrPath]
+
+
+class RunOptions(TypedDict, total=False):
+    timeout: float | None
+    stdin: str | bytes
+    env: Mapping[str, str]
+    cwd: StrPath
+    traceparent: str | None
+    on_stdout: Callable[[str], object] | None
+    on_stderr: Callable[[str], object] | None
+    max_output: int
+
+
+class _Output:
+    """Keeps both ends of a stream, and passes all of it to a listener."""
+
+    def __init__(self, limit: int, listener: Callable[[str], object] | None) -> None:
+        self.head, self._tail, self.left_out = bytearray(), bytearray(), 0
+        self._head_limit, self._tail_limit = limit - limit // 2, limit // 2
+        self._listener = listener
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+
+    def add(self, chunk: bytes, *, last: bool = False) -> None:
+        room = self._head_limit - len(self.head)
+        self.head += chunk[:room]
+        self._tail += chunk[room:]
+        if (excess := len(self._tail) - self._tail_limit) > 0:
+            del self._tail[:excess]
+            self.left_out += excess
+        if self._listener and (text := self._decoder.decode(chunk, last)):
+            self._listener(text)
+
+    def content(self) -> bytes:
+        mark = f"\n[… {self.left_out:,} bytes left out …]\n".encode() if self.left_out else b""
+        return bytes(self.head + mark + self._tail)
+
+
+class Exchange:
+    def __init__(self, command: Command, options: RunOptions, *, keep_output: bool = True) -> None:
+        if unknown := options.keys() - RunOptions.__annotations__.keys():
+            raise TypeError(f"run() takes no argument {min(unknown)!r}")
+        if (limit := options.get("max_output", DEFAULT_MAX_OUTPUT)) < 0:
+            raise SandtrailError("max_output is a number of bytes, 0 or more")
+        self._request = control.Exec(
+            argv=checked_command(["sh", "-c", command] if isinstance(command, str) else command),
+            timeout=checked_seconds(options.get("timeout"), "timeout"),
+            traceparent=traceparent_for(options.get("traceparent")),
+            env=checked_env(options.get("env", {})),
+            cwd=checked_command([options.get("cwd") or "."])[0],
+            keep_output=keep_output,
+        )
+        stdin = options.get("stdin", b"")
+        self._input = memoryview(encode(stdin) if isinstance(stdin, str) else stdin)
+        self._outputs = {
+            STDOUT: _Output(limit, options.get("on_stdout")),
+            STDERR: _Output(limit, options.get("on_stderr")),
+        }
+        self._reader = FrameReader()
+        self.outcome: CallResult | None = None
+
+    @classmethod
+    def to_read(cls, path: StrPath) -> "Exchange":
+        options = RunOptions(timeout=_TRANSFER_SECONDS, max_output=MAX_FILE_BYTES)
+        return cls([COMMAND_IN_SANDBOX, "read", path], options, keep_output=False)
+
+    @classmethod
+    def to_write(cls, path: StrPath, content: str | bytes) -> "Exchange":
+        options = RunOptions(timeout=_TRANSFER_SECONDS, stdin=content)
+        return cls([COMMAND_IN_SANDBOX, "write", path], options, keep_output=False)
+
+    def opening(self) -> bytes:
+        return control.request_frame(self._request).pack() + self._next_input()
+
+    def receive(self, data: bytes) -> bytes:
+        """Take what was read, or nothing at the end of the connection. Returns what to send."""
+        answer = b""
+        for frame in frames_in(data, self._reader):
+            if raise_if_error(frame).type == Message.REPLY:
+                self.outcome = msgspec.msgpack.decode(frame.payload, type=CallResult)
+                for output in self._outputs.values():
+                    output.add(b"", last=True)
+                return b""
+            if frame.type == Message.DATA:
+                self._outputs[frame.subject].add(frame.payload)
+            elif frame.type == Message.ACK:
+                answer += self._next_input()
+        if not self._request.keep_output and self._outputs[STDOUT].left_out:
+            raise SandtrailError("that file is larger than 256 MiB; move it into the workspace")
+        return answer
+
+    def result(self, home: Home) -> Result:
+        outcome = self.outcome
+        assert outcome
+        call = outcome.call
+        stdout, stderr = (out.content().decode(errors="replace") for out in self._outputs.values())
+        return Result(
+            exit_code=call.exit_code or 0,
+            stdout=stdout,
+            stderr=stderr,
+            truncated=any(output.left_out for output in self._outputs.values()),
+            ended_by=call.ended_by,
+            trace_id=call.trace_id,
+            span_id=call.span_id,
+            call=call.id,
+            _read_effects=lambda: account_of_call(home, outcome).effects,
+        )
+
+    def transferred(self) -> bytes:
+        """A file transfer's content, or its error as the built-in functions would raise it."""
+        assert self.outcome
+        status, path = self.outcome.call.exit_code or 0, os.fsdecode(self._request.argv[-1])
+        if status >= 124:
+            raise SandtrailError(f"the transfer of {path} was cut off, with status {status}")
+        if status:
+            raise OSError(status, os.strerror(status), path)
+        return self._outputs[STDOUT].content()
+
+    def _next_input(self) -> bytes:
+        chunk, self._input = bytes(self._input[:CHUNK_BYTES]), self._input[CHUNK_BYTES:]
+        return Frame(Message.DATA if chunk else Message.CLOSE, STDIN, chunk).pack()

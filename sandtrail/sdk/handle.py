@@ -1,0 +1,106 @@
+"""What `Sandbox` and `AsyncSandbox` share: starting a sandbox once, and reaching it."""
+
+import contextlib
+import socket
+import threading
+from collections.abc import Iterable, Mapping
+from typing import Self
+
+from sandtrail import control, daemon_control
+from sandtrail.config import load_config
+from sandtrail.errors import NotFoundError, SandtrailError
+from sandtrail.home import Home
+from sandtrail.options import StrPath, checked_options, checked_seconds
+from sandtrail.recorder_link import Link, ask, connect_to_recorder, start_sandbox
+from sandtrail.records import SandboxRecord
+
+
+class Handle:
+    def __init__(
+        self,
+        workspace: StrPath = ".",
+        *,
+        backend: str = "gvisor",
+        name: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        mounts: Iterable[str] = (),
+        image: StrPath | None = None,
+        env: Mapping[str, str] | None = None,
+        memory: int | str | None = None,
+        cpus: float | None = None,
+        pids: int | None = None,
+        record: str = "all",
+        redact: Iterable[str] = (),
+        allow_broad_mount: bool = False,
+        intake: bool = True,
+        idle_timeout: float | None = None,
+        home: StrPath | None = None,
+    ) -> None:
+        """The options are those of `sandtrail create`. The sandbox starts when it is first used,
+        and ends with its `with` block, with `stop()`, or with this process."""
+        options = checked_options(
+            workspace=workspace, backend=backend, name=name, labels=labels, mounts=mounts,
+            image=image, env=env, memory=memory, cpus=cpus, pids=pids, record=record,
+            redact=redact, allow_broad_mount=allow_broad_mount, intake=intake,
+        )  # fmt: skip
+        self._set_up(
+            home, control.Start(options, False, checked_seconds(idle_timeout, "idle_timeout"))
+        )
+
+    @classmethod
+    def connect(cls, name: str, *, home: StrPath | None = None) -> Self:
+        """A sandbox that is already running. Leaving its `with` block does not stop it."""
+        handle = cls.__new__(cls)
+        handle._set_up(home, None)
+        handle._record = ask(handle._home, name, control.Describe())
+        return handle
+
+    def _set_up(self, home: StrPath | None, start: control.Start | None) -> None:
+        self._home = Home.open(home)
+        self._start = start
+        self._starting = threading.Lock()
+        self._record: SandboxRecord | None = None
+        self._owner: Link | None = None
+
+    @property
+    def name(self) -> str:
+        return self._started().name
+
+    @property
+    def id(self) -> str:
+        return self._started().id
+
+    def _started(self) -> SandboxRecord:
+        with self._starting:
+            if self._record is None:
+                assert self._start
+                self._record, self._owner = start_sandbox(self._home, self._start)
+                # Only export needs a daemon before someone asks a question.
+                with contextlib.suppress(OSError):
+                    if load_config(self._home.config).exports:
+                        daemon_control.start_unless_running(self._home)
+            return self._record
+
+    def _connection(self) -> socket.socket:
+        sandbox = self._started()
+        try:
+            return connect_to_recorder(self._home, sandbox.id)  # its name may have passed on
+        except NotFoundError as error:
+            raise SandtrailError(
+                f"the sandbox {sandbox.name} has ended; `sandtrail show {sandbox.id}` says why"
+            ) from error
+
+    def _order(self, request: control.Request) -> None:
+        with Link(self._connection(), request) as link:
+            link.reply(SandboxRecord)
+
+    def _stop(self) -> None:
+        with self._starting:
+            record, owner = self._record, self._owner
+        if record:
+            with contextlib.suppress(SandtrailError), owner or contextlib.nullcontext():
+                ask(self._home, record.id, control.Stop())
+
+    def _leave(self) -> None:
+        if self._start:
+            self._stop()

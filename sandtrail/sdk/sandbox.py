@@ -1,0 +1,70 @@
+"""The sandbox for code that blocks. Any number of threads may use one at once."""
+
+import contextlib
+from typing import Self, Unpack
+
+from sandtrail import control
+from sandtrail.frames import CHUNK_BYTES
+from sandtrail.options import StrPath
+from sandtrail.sdk.exchange import Command, Exchange, RunOptions
+from sandtrail.sdk.handle import Handle
+from sandtrail.sdk.result import Result
+
+
+class Sandbox(Handle):
+    def __enter__(self) -> Self:
+        self._started()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._leave()
+
+    @property
+    def files(self) -> "Files":
+        return Files(self)
+
+    def run(self, command: Command, **options: Unpack[RunOptions]) -> Result:
+        """Run a string with `sh -c`, or a list as it is, under the current OpenTelemetry span.
+
+        A command that fails or times out is a result, not an exception. If this call is
+        interrupted, the command's processes are killed.
+        """
+        return self._converse(Exchange(command, options)).result(self._home)
+
+    def pause(self) -> None:
+        self._order(control.Pause())
+
+    def resume(self) -> None:
+        self._order(control.Resume())
+
+    def stop(self) -> None:
+        self._stop()
+
+    def _converse(self, exchange: Exchange) -> Exchange:
+        with self._connection() as connection:
+            outgoing = exchange.opening()
+            while exchange.outcome is None:
+                incoming = b""
+                with contextlib.suppress(ConnectionError):  # what it said last tells why
+                    connection.sendall(outgoing)
+                with contextlib.suppress(ConnectionError):
+                    incoming = connection.recv(4 * CHUNK_BYTES)
+                outgoing = exchange.receive(incoming)
+        return exchange
+
+
+class Files:
+    """Transfers are commands in the sandbox: recorded, and unable to reach anything outside it."""
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        self._sandbox = sandbox
+
+    def read(self, path: StrPath) -> str:
+        return self.read_bytes(path).decode()
+
+    def read_bytes(self, path: StrPath) -> bytes:
+        return self._sandbox._converse(Exchange.to_read(path)).transferred()
+
+    def write(self, path: StrPath, content: str | bytes) -> None:
+        """Missing folders are made."""
+        self._sandbox._converse(Exchange.to_write(path, content)).transferred()

@@ -1,0 +1,85 @@
+"""The JSON that Claude Code and Codex give their hooks."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from typing import Any, Final
+
+from sandtrail.errors import SandtrailError
+from sandtrail.records import SpanRecord
+from sandtrail.spans.conventions import as_text
+
+MAX_HOOK_BYTES: Final = 8 * 1024 * 1024
+BEFORE: Final = "PreToolUse"
+AFTER: Final = ("PostToolUse", "PostToolUseFailure")
+PROMPT: Final = "UserPromptSubmit"
+
+
+@dataclass(frozen=True)
+class Hook:
+    fields: dict[str, Any]
+
+    @classmethod
+    def parse(cls, raw: bytes) -> "Hook":
+        try:
+            fields = json.loads(raw)
+        except (ValueError, RecursionError):
+            fields = None
+        if not isinstance(fields, dict) or not isinstance(fields.get("hook_event_name"), str):
+            raise SandtrailError("a hook is one JSON object, up to 8 MiB, with a hook_event_name")
+        return cls(fields)
+
+    @property
+    def event(self) -> str:
+        return str(self.fields["hook_event_name"])
+
+    @property
+    def command(self) -> str | list[str] | None:
+        command = self._input("command") or self._input("cmd")
+        if isinstance(command, list):
+            return [str(word) for word in command]
+        return command if isinstance(command, str) else None
+
+    @property
+    def file_path(self) -> str | None:
+        path = self._input("file_path") or self._input("notebook_path")
+        return path if isinstance(path, str) else None
+
+    def span(self, trace_id: str, parent_id: str | None, now_ns: int) -> SpanRecord | None:
+        """A tool's hooks before and after give the same span. Other hooks give none."""
+        if self.event not in (BEFORE, *AFTER, PROMPT):
+            return None
+        text = {key: as_text(value) for key, value in self.fields.items()}
+        is_prompt = self.event == PROMPT
+        identity = text.get("tool_use_id") or [text.get("tool_name"), text.get("tool_input")]
+        seed = json.dumps([trace_id, text.get("session_id"), now_ns if is_prompt else identity])
+        took_ms = self.fields.get("duration_ms")
+        took_ns = (
+            int(took_ms * 1e6) if isinstance(took_ms, int | float) and 0 < took_ms < 1e9 else 0
+        )
+        return SpanRecord(
+            trace_id=trace_id,
+            span_id=hashlib.sha256(seed.encode()).hexdigest()[:16],
+            parent_id=parent_id,
+            name="prompt" if is_prompt else f"execute_tool {text.get('tool_name')}",
+            source="hook",
+            role="agent" if is_prompt else "tool",
+            started_ns=now_ns - took_ns,
+            ended_ns=None if self.event == BEFORE else now_ns,
+            conversation=text.get("session_id"),
+            tool=text.get("tool_name"),
+            tool_call_id=text.get("tool_use_id"),
+            input=text.get("prompt" if is_prompt else "tool_input"),
+            output=text.get("tool_response"),
+            error=text.get("error"),
+        )
+
+    def _input(self, key: str) -> Any:
+        tool_input = self.fields.get("tool_input")
+        return tool_input.get(key) if isinstance(tool_input, dict) else None
+
+
+def hook_settings(command: str, agent: str) -> dict[str, Any]:
+    events = [PROMPT, BEFORE, *AFTER] if agent == "claude" else [BEFORE, AFTER[0]]
+    hooks = [{"hooks": [{"type": "command", "command": command, "timeout": 5}]}]
+    return {"hooks": dict.fromkeys(events, hooks)}

@@ -1,0 +1,188 @@
+"""OTLP/HTTP trace requests and their answers, by the specification."""
+
+import base64
+import json
+import re
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Final, NamedTuple
+
+from google.protobuf import json_format
+from google.protobuf.message import DecodeError, Message
+from google.rpc.status_pb2 import Status
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
+    ExportTraceServiceRequest,
+    ExportTraceServiceResponse,
+)
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
+
+from sandtrail.records import SpanRecord
+from sandtrail.spans.conventions import recognise
+from sandtrail.spans.privacy import Privacy
+
+PROTOBUF: Final = "application/x-protobuf"
+JSON: Final = "application/json"
+MAX_SPANS: Final = 100_000  # in one request
+EXPORTED_BY: Final = "sandtrail.exported_by"  # on the resource of all that Sandtrail exports
+_STATUS_ERROR: Final = 2
+_ID_FIELD: Final = re.compile(r"(?:trace|span|parent_?span)_?id", re.IGNORECASE)
+_INVALID_ARGUMENT, _UNAVAILABLE = 3, 14
+
+
+class OtlpError(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Answer(NamedTuple):
+    status: int
+    content_type: str
+    body: bytes
+
+
+@dataclass
+class Received:
+    spans: list[SpanRecord]
+    rejected: int
+
+
+def too_large(limit: int) -> OtlpError:
+    return OtlpError(413, f"a request holds up to {limit >> 20} MiB; send smaller batches")
+
+
+def read_request(
+    body: bytes, content_type: str, encoding: str, limit: int, privacy: Privacy
+) -> Received:
+    kind = _media_type(content_type)
+    if kind not in (PROTOBUF, JSON):
+        raise OtlpError(415, f"send {PROTOBUF} or {JSON}")
+    request = _parse(_decompressed(body, encoding.strip().lower(), limit), kind)
+    scopes = (scope for group in request.resource_spans for scope in group.scope_spans)
+    if (total := sum(len(scope.spans) for scope in scopes)) > MAX_SPANS:
+        raise OtlpError(413, f"a request holds up to {MAX_SPANS:,} spans; send smaller batches")
+    spans = list(_valid_spans(request, privacy))
+    return Received([span for span in spans if span], total - len(spans))
+
+
+def accepted(rejected: int, content_type: str) -> Answer:
+    response = ExportTraceServiceResponse()
+    if rejected:
+        response.partial_success.rejected_spans = rejected
+        response.partial_success.error_message = "a span needs a trace id and a span id, not zero"
+    return _answer(200, response, content_type)
+
+
+def refused(error: OtlpError, content_type: str) -> Answer:
+    code = _UNAVAILABLE if error.status in (429, 503) else _INVALID_ARGUMENT
+    return _answer(error.status, Status(code=code, message=str(error)), content_type)
+
+
+def _answer(status: int, message: Message, content_type: str) -> Answer:
+    if _media_type(content_type) == PROTOBUF:
+        return Answer(status, PROTOBUF, message.SerializeToString())
+    return Answer(status, JSON, json_format.MessageToJson(message, indent=None).encode())
+
+
+def _media_type(content_type: str) -> str:
+    return content_type.partition(";")[0].strip().lower()
+
+
+def _decompressed(body: bytes, encoding: str, limit: int) -> bytes:
+    if encoding in ("", "identity"):
+        return body
+    if encoding not in ("gzip", "deflate"):
+        raise OtlpError(415, "send it plain or with gzip")
+    whole = bytearray()
+    for _ in range(1000):  # a gzip file may have several members
+        inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
+        try:
+            whole += inflater.decompress(body, limit + 1 - len(whole))
+        except zlib.error:
+            break
+        if len(whole) > limit:
+            raise too_large(limit)
+        if not inflater.eof:
+            break
+        if not (body := inflater.unused_data):
+            return bytes(whole)
+    raise OtlpError(400, "the body is not whole, valid gzip")
+
+
+def _parse(body: bytes, kind: str) -> ExportTraceServiceRequest:
+    request = ExportTraceServiceRequest()
+    try:
+        if kind == PROTOBUF:
+            request.ParseFromString(body)
+        elif body.strip():
+            # JavaScript cuts strings between the halves of a character, and protobuf refuses those.
+            document = json.loads(body, object_hook=_mended)
+            if not isinstance(document, dict):
+                raise ValueError("it is no object")
+            json_format.ParseDict(document, request, ignore_unknown_fields=True)
+    except (DecodeError, json_format.Error, ValueError, TypeError, RecursionError) as error:
+        # The parser's own words could quote a secret.
+        place = f" (line {error.lineno})" if isinstance(error, json.JSONDecodeError) else ""
+        raise OtlpError(400, f"the body is not an OTLP trace request in {kind}{place}") from error
+    return request
+
+
+def _mended(fields: dict[str, Any]) -> dict[str, Any]:
+    """OTLP writes ids in hex, where protobuf's JSON expects base64."""
+    for key, value in fields.items():
+        if not isinstance(value, str):
+            continue
+        if _ID_FIELD.fullmatch(key):
+            is_hex = re.fullmatch(r"(?:[0-9a-fA-F]{2})*", value)
+            fields[key] = base64.b64encode(bytes.fromhex(value) if is_hex else b"?").decode()
+        elif not value.isascii():
+            fields[key] = value.encode(errors="replace").decode()
+    return fields
+
+
+def _valid_spans(
+    request: ExportTraceServiceRequest, privacy: Privacy
+) -> Iterator[SpanRecord | None]:
+    """None for a span that is valid but is Sandtrail's own export, come back."""
+    for group in request.resource_spans:
+        resource = _attributes(group.resource.attributes)
+        for span in (span for scope in group.scope_spans for span in scope.spans):
+            lengths = (len(span.trace_id), len(span.span_id), len(span.parent_span_id) or 8)
+            if lengths != (16, 8, 8) or not any(span.trace_id) or not any(span.span_id):
+                continue
+            if EXPORTED_BY in resource:
+                yield None
+                continue
+            started = min(span.start_time_unix_nano, 2**62)
+            record = SpanRecord(
+                trace_id=span.trace_id.hex(),
+                span_id=span.span_id.hex(),
+                parent_id=span.parent_span_id.hex() if any(span.parent_span_id) else None,
+                name=span.name,
+                service=str(resource.get("service.name", "")),
+                started_ns=started,
+                ended_ns=max(started, min(span.end_time_unix_nano, 2**62)),
+                error=(span.status.message or "error")
+                if span.status.code == _STATUS_ERROR
+                else None,
+            )
+            attributes = _attributes(span.attributes)
+            recognise(record, attributes)
+            yield privacy.cleaned(record, attributes)
+
+
+def _attributes(pairs: Iterable[KeyValue]) -> dict[str, Any]:
+    return {pair.key: _value(pair.value) for pair in pairs}
+
+
+def _value(value: AnyValue) -> Any:
+    match value.WhichOneof("value"):
+        case "array_value":
+            return [_value(member) for member in value.array_value.values]
+        case "kvlist_value":
+            return _attributes(value.kvlist_value.values)
+        case None | "bytes_value":
+            return None
+        case scalar:
+            return getattr(value, scalar)

@@ -1,0 +1,66 @@
+"""What of a span is kept: redacted, bounded, and without prompts if the user says so."""
+
+import json
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Final
+
+from sandtrail.records import SpanRecord, ToolRequest
+from sandtrail.redaction import Redactor
+
+MAX_CONTENT_CHARS: Final = 32 * 1024
+_MAX_NAME_CHARS: Final = 256
+_MAX_ATTRIBUTE_CHARS: Final = 128 * 1024  # of one span, together
+_NAMES: Final = ("name", "service", "tool", "tool_call_id", "model", "conversation")
+# Text attributes that say what a span is, and nothing of what was said.
+_DESCRIPTIVE: Final = (".kind", ".type", ".name", "_name", "model", ".id", "_id", ".operationId")
+
+
+@dataclass
+class Privacy:
+    redactor: Redactor
+    store_prompts: bool
+    keep_attributes: bool  # they are needed only to pass the span on
+
+    def cleaned(self, span: SpanRecord, attributes: Mapping[str, Any]) -> SpanRecord:
+        span.received_ns = time.time_ns()
+        for field in _NAMES:
+            if text := getattr(span, field):
+                setattr(span, field, self._name(text))
+        span.input, span.output = self._content(span.input), self._content(span.output)
+        span.error = span.error and (self._content(span.error) or "error")
+        span.requests = [
+            ToolRequest(self._name(r.id), self._name(r.tool), self._content(r.arguments) or "")
+            for r in span.requests
+        ]
+        if self.keep_attributes:
+            span.attributes = json.dumps(self._attributes(attributes))
+        return span
+
+    def _name(self, text: str) -> str:
+        return self.redactor.head(_well_formed(text), _MAX_NAME_CHARS)
+
+    def _content(self, text: str | None) -> str | None:
+        if text is None or not self.store_prompts:
+            return None
+        return self.redactor.head(_well_formed(text), MAX_CONTENT_CHARS)
+
+    def _attributes(self, attributes: Mapping[str, Any]) -> dict[str, Any]:
+        kept: dict[str, Any] = {}
+        room = _MAX_ATTRIBUTE_CHARS
+        for key, value in attributes.items():
+            if room <= 0:
+                break
+            if not isinstance(value, bool | int | float):
+                if value is None or not (self.store_prompts or key.endswith(_DESCRIPTIVE)):
+                    continue
+                text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+                value = self.redactor.named(key, self.redactor.head(text, MAX_CONTENT_CHARS))
+            kept[self._name(key)] = value
+            room -= len(key) + len(str(value))
+        return kept
+
+
+def _well_formed(text: str) -> str:
+    return text if text.isascii() else text.encode(errors="replace").decode()
