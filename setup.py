@@ -4,6 +4,7 @@ import os
 import shlex
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 from setuptools import Distribution, setup
@@ -18,6 +19,11 @@ PROGRAMS = [
 ]
 # Static, because the init runs inside images that have any C library or none.
 C_FLAGS = ["-static", "-s", "-O2", "-std=gnu11", "-D_GNU_SOURCE", "-Wall", "-Wextra"]
+BPF_FLAGS = ["-c", "-O2", "-g", "-Wall", f"-DTARGET_{os.uname().machine}"]
+# Without clang on the machine, the build fetches Zig, which has one inside.
+HAS_CLANG = shutil.which("clang") is not None
+ZIG = [sys.executable, "-m", "ziglang", "cc", "-target", "bpfel-freestanding", "-fno-sanitize=all"]
+BPF_COMPILER = ["clang", "-target", "bpfel"] if HAS_CLANG else ZIG
 
 
 class BuildWithPrograms(build_py):
@@ -27,11 +33,19 @@ class BuildWithPrograms(build_py):
         if not shutil.which(compiler[0]):
             raise SystemExit("Sandtrail needs a C compiler to build: apt install gcc libc6-dev")
         for package, program, folder in PROGRAMS:
-            in_place = Path(self.get_package_dir(package))
-            output = (in_place if self.editable_mode else Path(self.build_lib, package)) / "bin"
-            output.mkdir(parents=True, exist_ok=True)
+            output = self.output_of(package)
             sources = sorted(Path(folder).glob("*.c"))
             subprocess.run([*compiler, *C_FLAGS, *sources, "-o", output / program], check=True)
+        probes = self.output_of("sandtrail_probes") / "probes.bpf.o"
+        subprocess.run(
+            [*BPF_COMPILER, *BPF_FLAGS, "probes/bpf/probes.bpf.c", "-o", probes], check=True
+        )
+
+    def output_of(self, package: str) -> Path:
+        in_place = Path(self.get_package_dir(package))
+        folder = (in_place if self.editable_mode else Path(self.build_lib, package)) / "bin"
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
 
 
 class PlatformDistribution(Distribution):
@@ -47,6 +61,7 @@ class AnyPythonWheel(bdist_wheel):
 
 
 setup(
+    setup_requires=[] if HAS_CLANG else ["ziglang"],
     distclass=PlatformDistribution,
     cmdclass={"build_py": BuildWithPrograms, "bdist_wheel": AnyPythonWheel},
 )

@@ -38,6 +38,22 @@ class Start(msgspec.Struct, tag=True):
     idle_timeout: float | None = None
 
 
+class Attach(msgspec.Struct, tag=True):
+    """Sent to a new recorder: record a cgroup, given by its folder, a pid or a container's id."""
+
+    options: SandboxOptions  # its name, labels, patterns and probes
+    cgroup: str | None = None
+    pid: int | None = None
+    container: str | None = None
+
+
+class Adopt(msgspec.Struct, tag=True):
+    """Sent to a new recorder: record the gVisor sandbox on the connection that it has inherited."""
+
+    fd: int
+    labels: dict[str, str]
+
+
 class Exec(msgspec.Struct, tag=True, kw_only=True):
     argv: list[bytes]
     timeout: float | None = None
@@ -64,7 +80,8 @@ class Describe(msgspec.Struct, tag=True):
     pass
 
 
-Request = Start | Exec | Stop | Pause | Resume | Describe
+Opening = Start | Attach | Adopt
+Request = Opening | Exec | Stop | Pause | Resume | Describe
 
 
 class CallResult(msgspec.Struct):

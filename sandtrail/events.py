@@ -12,7 +12,7 @@ FILE_KINDS: Final = (
 )  # fmt: skip
 NET_KINDS: Final = ("net.connect", "net.bind", "net.accept", "net.send")
 EFFECT_KINDS: Final = (*PROCESS_KINDS, *FILE_KINDS, *NET_KINDS)
-ALL_KINDS: Final = (*EFFECT_KINDS, "sandbox.limit", "gap")
+ALL_KINDS: Final = (*EFFECT_KINDS, "sandbox.limit", "probe", "gap")
 
 MAX_ARGV_BYTES: Final = 128 * 1024
 WORKSPACE: Final = "/workspace"
@@ -58,6 +58,7 @@ class Event(msgspec.Struct, omit_defaults=True, gc=False):
     exit_code: int | None = None
     signal: str | None = None
     limit: str | None = None
+    data: str | None = None  # what a user's probe submitted, as JSON
     flags: tuple[str, ...] = ()
     reason: str | None = None
     lost: int | None = None
@@ -75,6 +76,8 @@ class Event(msgspec.Struct, omit_defaults=True, gc=False):
     def to_dict(self) -> dict[str, Any]:
         """The event as `sandtrail events --json` prints it."""
         fields: dict[str, Any] = msgspec.to_builtins(self)
+        if self.data:
+            fields["data"] = msgspec.json.decode(self.data)
         return {
             "time": rfc3339(fields.pop("time_ns")),
             "seq": self.seq,

@@ -13,7 +13,7 @@ from sandtrail.errors import SandtrailError
 from sandtrail.events import WORKSPACE
 from sandtrail.text import encode, has_undecodable_bytes
 
-BACKENDS: Final = ("gvisor",)
+BACKENDS: Final = ("gvisor", "bubblewrap")
 MIN_MEMORY_BYTES: Final = 64 * 2**20
 MAX_COMMAND_BYTES: Final = 2**20
 DEFAULT_IDLE_SECONDS: Final = 3600.0
@@ -48,6 +48,7 @@ class SandboxOptions(msgspec.Struct, kw_only=True):
     redact: list[str]
     allow_broad_mount: bool
     intake: bool
+    probes: list[str]
 
 
 def checked_options(
@@ -66,6 +67,7 @@ def checked_options(
     redact: Iterable[str] = (),
     allow_broad_mount: bool = False,
     intake: bool = True,
+    probes: Iterable[StrPath] = (),
 ) -> SandboxOptions:
     if backend not in BACKENDS:
         raise SandtrailError(f"no back end {backend!r}; choose {' or '.join(BACKENDS)}")
@@ -100,8 +102,21 @@ def checked_options(
         recorded=record == "all",
         redact=patterns,
         allow_broad_mount=allow_broad_mount,
+        probes=checked_probes(probes, backend if record == "all" else "--record none"),
         intake=intake and record == "all",
     )
+
+
+def checked_probes(probes: Iterable[StrPath], backend: str) -> list[str]:
+    files = [_existing(probe, "probe") for probe in probes]
+    if files and backend == "--record none":
+        raise SandtrailError("--probe adds to a record, so it cannot go with --record none")
+    if files and backend != "bubblewrap":
+        raise SandtrailError(
+            f"under {backend} a --probe would see only the runtime, not the commands; "
+            "use --backend bubblewrap, or `sandtrail attach`"
+        )
+    return files
 
 
 def checked_env(env: Mapping[str, str]) -> dict[bytes, bytes]:

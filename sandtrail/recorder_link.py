@@ -98,12 +98,17 @@ def ask(home: Home, name_or_id: str, request: control.Request) -> SandboxRecord:
         return link.reply(SandboxRecord)
 
 
-def start_sandbox(home: Home, request: control.Start) -> tuple[SandboxRecord, Link]:
+def start_sandbox(home: Home, request: control.Opening) -> tuple[SandboxRecord, Link]:
     """Start a recorder and its sandbox, which unless detached lives as long as the link."""
+    handed_on = [request.fd] if isinstance(request, control.Adopt) else []
     ours, theirs = socket.socketpair()
     with theirs:
         recorder = start_detached(
-            home, python_module("sandtrail_runner"), log_name=RECORDER_LOG, stdin=theirs
+            home,
+            python_module("sandtrail_runner"),
+            log_name=RECORDER_LOG,
+            stdin=theirs,
+            pass_fds=handed_on,
         )
     threading.Thread(target=recorder.wait, daemon=True).start()
     link = Link(ours, request)

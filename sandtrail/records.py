@@ -15,6 +15,9 @@ class SandboxRecord(msgspec.Struct, kw_only=True):
     backend: str
     runtime: str = ""
     recorded: bool = True
+    attached_to: str | None = (
+        None  # if something else launched it; `started_ns` is then the record's
+    )
     workspace: str = ""
     mounts: dict[str, str] = {}  # folder in the sandbox -> folder on the host
     root_links: dict[str, str] = {}  # such as /bin -> /usr/bin

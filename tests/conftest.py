@@ -8,7 +8,15 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from tests.support import CHECKOUT, PLAIN_USER, Sandtrail, require_root, runsc_of
+from tests.support import (
+    CHECKOUT,
+    PLAIN_USER,
+    Sandtrail,
+    require,
+    require_ebpf,
+    require_root,
+    runsc_of,
+)
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=200
@@ -49,8 +57,17 @@ def each_gvisor(request, sandtrail):
 
 
 @pytest.fixture
-def each_backend(each_gvisor):
-    return each_gvisor
+def bubblewrap(sandtrail):
+    require_ebpf()
+    require(shutil.which("bwrap"), "needs bubblewrap")
+    return sandtrail.but(backend="bubblewrap")
+
+
+@pytest.fixture(params=["gvisor-2022", "gvisor-2024", "bubblewrap"])
+def each_backend(request, sandtrail):
+    if request.param == "bubblewrap":
+        return request.getfixturevalue("bubblewrap")
+    return sandtrail.with_env(SANDTRAIL_RUNSC=runsc_of(request.param[-4:]))
 
 
 @pytest.fixture

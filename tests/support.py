@@ -29,6 +29,11 @@ def require_root():
     require(os.geteuid() == 0, "needs root")
 
 
+def require_ebpf():
+    require_root()
+    require(Path("/sys/kernel/btf/vmlinux").exists(), "needs a kernel with BTF")
+
+
 def runsc_of(year):
     path = CHECKOUT / ".tools" / f"runsc-{year}"
     require(path.exists(), f"needs Debian's runsc of {year}: run scripts/fetch-runsc")

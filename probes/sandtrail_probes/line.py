@@ -10,6 +10,10 @@ from sandtrail.events import TOOLS_IN_SANDBOX
 
 INIT_PROGRAM: Final = Path(__file__).parent / "bin" / "init"
 INIT_IN_SANDBOX: Final = f"{TOOLS_IN_SANDBOX}/init"
+# The init gives up all of them before it runs a command.
+INIT_CAPABILITIES: Final = [
+    "CAP_SETUID", "CAP_SETGID", "CAP_SETPCAP", "CAP_KILL", "CAP_CHOWN", "CAP_DAC_OVERRIDE",
+]  # fmt: skip
 INTAKE_STREAM: Final = 2**31  # set in the number of a connection to the intake
 NUMBER: Final = struct.Struct("<i")
 _SPAWN: Final = struct.Struct("<7I")

@@ -53,6 +53,7 @@ class Process:
     ppid: int | None = None
     parent_id: str | None = None
     uid: int | None = None
+    gid: int | None = None  # once a call has shown it
     exe: str | None = None
     call: Call | None = None
     cause: Cause = Cause()
@@ -133,6 +134,7 @@ class ProcessTable:
     def fork(self, parent: Process, pid: int, time_ns: int) -> Process:
         child = self.adopt(pid, housekeeping=parent.housekeeping)
         child.ppid, child.uid, child.exe = parent.pid, parent.uid, parent.exe
+        child.gid = parent.gid
         if not parent.housekeeping:
             child.parent_id, child.call = parent.id, parent.call
             child.cause, child.traceparent = parent.cause, parent.traceparent

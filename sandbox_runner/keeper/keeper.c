@@ -1,75 +1,32 @@
 /* Runs a sandbox's runtime on the host, and outlives it.
  *
- *     keeper LIFELINE_FD FORBIDDEN_MODE_BITS [CGROUP_FOLDER...] -- PROGRAM ARGUMENT...
+ *     keeper -l LIFELINE_FD -m FORBIDDEN_MODE_BITS [-c CGROUP]... [-k] [-b BRAKE] -- PROGRAM...
  *
- * The runtime joins the cgroups and is barred from giving any file the forbidden mode bits. When
- * the lifeline closes, the recorder is dead: the keeper kills the sandbox, even a paused one, and
- * removes the cgroups. */
+ * The runtime joins the cgroups and is barred from giving any file the forbidden mode bits. With -k
+ * the sandbox shares this kernel. When the lifeline closes, the recorder is dead: the keeper kills
+ * the sandbox, even a paused one, and removes the cgroups. */
+#include "keeper.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <linux/audit.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <poll.h>
 #include <signal.h>
-#include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/signalfd.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#if defined(__x86_64__)
-#define NATIVE_ARCH AUDIT_ARCH_X86_64
-#elif defined(__aarch64__)
-#define NATIVE_ARCH AUDIT_ARCH_AARCH64
-#else
-#error "Sandtrail runs on x86-64 and arm64"
-#endif
-#define SYSCALL_FCHMODAT2 452
+#define MAX_CGROUPS 8
 
-#define LOAD(field) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, field))
-#define ALLOW BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)
-#define CHECK_MODE(number, argument, bits)                                              \
-	BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 4), LOAD(args[argument]),        \
-		BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, bits, 0, 1),                       \
-		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM), ALLOW
-
-static _Noreturn void die(const char *subject)
+_Noreturn void die(const char *subject)
 {
 	fprintf(stderr, "%s: %s\n", subject, strerror(errno));
 	_exit(125);
-}
-
-/* On the host and not in the sandbox, so that the refused call is still seen and recorded. */
-static void forbid_mode_bits(unsigned bits)
-{
-	struct sock_filter rules[] = {
-		LOAD(arch),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, NATIVE_ARCH, 1, 0),
-		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOSYS),
-		LOAD(nr),
-#ifdef SYS_open
-		CHECK_MODE(SYS_open, 2, bits),
-		CHECK_MODE(SYS_creat, 1, bits),
-		CHECK_MODE(SYS_chmod, 1, bits),
-		CHECK_MODE(SYS_mknod, 1, bits),
-#endif
-		CHECK_MODE(SYS_openat, 3, bits),
-		CHECK_MODE(SYS_fchmod, 1, bits),
-		CHECK_MODE(SYS_fchmodat, 2, bits),
-		CHECK_MODE(SYSCALL_FCHMODAT2, 2, bits),
-		CHECK_MODE(SYS_mknodat, 2, bits),
-		ALLOW,
-	};
-	struct sock_fprog program = { sizeof rules / sizeof *rules, rules };
-	if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ||
-	    prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program))
-		die("cannot install the filter against setuid files");
 }
 
 static void join_cgroup(const char *folder)
@@ -95,20 +52,31 @@ static void kill_descendants(void)
 
 int main(int argc, char **argv)
 {
-	int separator = 3;
-	while (separator < argc && strcmp(argv[separator], "--"))
-		separator++;
-	if (separator + 1 >= argc) {
-		fputs("usage: keeper LIFELINE_FD MODE_BITS [CGROUP...] -- PROGRAM ARGUMENT...\n", stderr);
-		return 2;
+	const char *cgroups[MAX_CGROUPS];
+	int cgroup_count = 0, lifeline = -1, alarms = -1;
+	unsigned forbidden_bits = 0;
+	bool shares_the_kernel = false;
+	for (int option; (option = getopt(argc, argv, "+l:m:c:kb:")) != -1;) {
+		if (option == 'l')
+			lifeline = atoi(optarg);
+		else if (option == 'm')
+			forbidden_bits = strtoul(optarg, NULL, 8);
+		else if (option == 'c' && cgroup_count < MAX_CGROUPS)
+			cgroups[cgroup_count++] = optarg;
+		else if (option == 'k')
+			shares_the_kernel = true;
+		else if (option == 'b')
+			alarms = brake_open(optarg);
+		else
+			return 2;
 	}
-	int lifeline = atoi(argv[1]);
 	sigset_t child_signal, before;
 	sigemptyset(&child_signal);
 	sigaddset(&child_signal, SIGCHLD);
 	sigprocmask(SIG_BLOCK, &child_signal, &before);
 	int child_signals = signalfd(-1, &child_signal, SFD_CLOEXEC);
-	if (child_signals < 0 || fcntl(lifeline, F_SETFD, FD_CLOEXEC) || prctl(PR_SET_CHILD_SUBREAPER, 1))
+	if (child_signals < 0 || optind == argc || fcntl(lifeline, F_SETFD, FD_CLOEXEC) ||
+	    prctl(PR_SET_CHILD_SUBREAPER, 1))
 		die("keeper");
 
 	pid_t runtime = fork();
@@ -117,18 +85,23 @@ int main(int argc, char **argv)
 	if (runtime == 0) {
 		sigprocmask(SIG_SETMASK, &before, NULL);
 		prctl(PR_SET_PDEATHSIG, SIGKILL);
-		for (int i = 3; i < separator; i++)
-			join_cgroup(argv[i]);
-		forbid_mode_bits(strtoul(argv[2], NULL, 8));
-		execv(argv[separator + 1], argv + separator + 1);
-		die(argv[separator + 1]);
+		for (int i = 0; i < cgroup_count; i++)
+			join_cgroup(cgroups[i]);
+		install_filter(forbidden_bits, shares_the_kernel);
+		execv(argv[optind], argv + optind);
+		die(argv[optind]);
 	}
 	close(0); /* the init's line, which must close when the sandbox ends */
+	if (alarms >= 0)
+		setpriority(PRIO_PROCESS, 0, -20); /* it has milliseconds in which to brake */
 
-	struct pollfd watched[] = { { lifeline, POLLIN, 0 }, { child_signals, POLLIN, 0 } };
+	struct pollfd watched[] = { { lifeline, POLLIN, 0 }, { child_signals, POLLIN, 0 }, { alarms, POLLIN, 0 } };
 	struct signalfd_siginfo ignored;
+	bool braking = false;
 	int status;
-	while (poll(watched, 2, -1) < 0 || !watched[0].revents) {
+	while (poll(watched, braking ? 2 : 3, braking ? 2 : -1) < 0 || !watched[0].revents) {
+		if (alarms >= 0)
+			braking = brake_update();
 		if (watched[1].revents && read(child_signals, &ignored, sizeof ignored) > 0 &&
 		    waitpid(runtime, &status, WNOHANG) == runtime) {
 			kill_descendants();
@@ -137,7 +110,7 @@ int main(int argc, char **argv)
 	}
 	kill(runtime, SIGKILL);
 	kill_descendants();
-	for (int i = 3; i < separator; i++)
-		rmdir(argv[i]);
+	while (cgroup_count)
+		rmdir(cgroups[--cgroup_count]);
 	return 128 + SIGKILL;
 }

@@ -36,6 +36,7 @@ class FrameSink(Protocol):
 
 
 class Backend(Protocol):
+    counts_processes_by_cgroup: bool  # and not by RLIMIT_NPROC
     runtime: str  # its name and version, for the record
 
     def start(self) -> socket.socket:

@@ -28,6 +28,7 @@ from sandtrail_runner.record_writer import RecordWriter
 
 EXIT_TIMEOUT, EXIT_FAILURE, EXIT_KILLED = 124, 125, 128 + signal.SIGKILL
 MAX_RUNNING_CALLS: Final = 250
+_KILL_SECONDS: Final = 30
 _KILL_AGAIN_SECONDS: Final = 0.01
 
 
@@ -43,9 +44,13 @@ class _Running:
     timer: Timer | None = None
     seconds_left: float | None = None
     samples: dict[int, OutputSample] = field(default_factory=dict)
-    being_killed: bool = False
+    kill_until: float = 0  # an exit that was lost must not keep it waiting for ever
     input_in_flight: bool = False
     unacknowledged: set[int] = field(default_factory=set)  # output streams that wait for the client
+
+    @property
+    def is_dying(self) -> bool:
+        return bool(self.lineage.pids) and time.monotonic() < self.kill_until
 
 
 class Calls:
@@ -125,12 +130,12 @@ class Calls:
             call.timer = self._launch.loop.after(call.seconds_left, lambda: self._time_out(call))
 
     def _spawn_payload(self, request: control.Exec, lineage: Call) -> bytes:
-        layout = self._launch.layout
+        layout, by_cgroup = self._launch.layout, self._backend.counts_processes_by_cgroup
         return line.spawn_payload(
             window=request.terminal,
             uid=layout.uid,
             gid=layout.gid,
-            max_processes=self._launch.options.pids or 0,
+            max_processes=0 if by_cgroup else self._launch.options.pids or 0,
             cwd=os.path.join(WORKSPACE.encode(), request.cwd),
             argv=request.argv,
             env={b"TRACEPARENT": lineage.trace.traceparent().encode()} | layout.env | request.env,
@@ -202,24 +207,26 @@ class Calls:
 
     def _kill(self, call: _Running) -> None:
         """End this call's processes and no others, again and again while they fork."""
-        call.being_killed = True
+        call.kill_until = call.kill_until or time.monotonic() + _KILL_SECONDS
         if call.number in self._running:
             call.line.send(Frame(Line.SIGNAL, call.number, NUMBER.pack(signal.SIGKILL)))
         self._backend.catch_up()
         for pid in call.lineage.pids:
             self._init.send(Frame(Line.KILL, pid))
-        if call.lineage.pids and not self._init.closed:
+        if call.is_dying and not self._init.closed:
             self._launch.loop.after(_KILL_AGAIN_SECONDS, lambda: self._kill(call))
 
     def _exited(self, call: _Running, wait_status: int) -> None:
         if call.number not in self._running:
             return
         self._backend.catch_up()
-        if call.being_killed and call.lineage.pids:
+        if call.is_dying:
             self._launch.loop.after(_KILL_AGAIN_SECONDS, lambda: self._exited(call, wait_status))
             return
         exit_code = 128 + (wait_status & 0x7F) if wait_status & 0x7F else wait_status >> 8 & 0xFF
-        if exit_code and not call.record.ended_by:
+        if not exit_code and self._memory_ran_out():  # it killed something else
+            self._processes.events.append(Event("sandbox.limit", time.time_ns(), limit="memory"))
+        elif exit_code and not call.record.ended_by:
             if self._memory_ran_out():
                 self._hit_limit(call, "memory")
             elif call.lineage.hit_process_limit:

@@ -59,19 +59,42 @@ class Cgroups:
         self._live_folder = live_folder
         self._memory_events: Path | None = None
 
-    def limit(self, memory: int | None, cpus: float | None) -> None:
-        wanted = [name for name, value in (("memory", memory), ("cpu", cpus)) if value]
+    def limit(self, memory: int | None, cpus: float | None, pids: int | None = None) -> None:
+        asked = {"memory": memory, "cpu": cpus, "pids": pids}
+        wanted = [controller for controller, value in asked.items() if value]
         try:
             if memory:
                 self._limit_memory(*self._folder_for("memory", wanted), memory)
             if cpus:
                 self._limit_cpu(*self._folder_for("cpu", wanted), cpus)
+            if pids:
+                (self._folder_for("pids", wanted)[1] / "pids.max").write_text(str(pids))
         except OSError as error:
-            options = " and ".join({"memory": "--memory", "cpu": "--cpus"}[n] for n in wanted)
+            options = " and ".join("--cpus" if name == "cpu" else f"--{name}" for name in wanted)
             raise SandtrailError(
                 f"{options} cannot be enforced here ({describe(error)}); "
                 "run with sudo, or without that limit"
             ) from error
+
+    def freezers(self) -> tuple[Path, Path]:
+        """Two nested version 2 cgroups: one for the user to pause, and one for the keeper's brake.
+
+        Call it after `limit`, whose cgroup on a version 2 host is the outer one.
+        """
+        hierarchy = hierarchy_of(None)
+        if hierarchy is None:
+            raise SandtrailError("no cgroup v2 tree is mounted; mount one, or use --backend gvisor")
+        limited = (folder for folder in self.folders if (folder / "cgroup.freeze").exists())
+        outer = next(limited, None) or self._make(hierarchy.own / self._name)
+        return outer, self._make(outer / f"{self._name}-brake")
+
+    def _make(self, folder: Path) -> Path:
+        if folder not in self.folders:
+            self.folders.append(folder)
+            # Listed first, so that whoever clears up after a crash finds it.
+            (self._live_folder / _LIST_NAME).write_text("\n".join(map(str, self.folders)))
+            folder.mkdir()
+        return folder
 
     def memory_kills(self) -> int:
         text = self._memory_events.read_text() if self._memory_events else ""
@@ -105,13 +128,7 @@ class Cgroups:
         parent = (
             hierarchy.own if hierarchy.version == 1 else _delegating_ancestor(hierarchy, wanted)
         )
-        folder = parent / self._name
-        if folder not in self.folders:
-            self.folders.append(folder)
-            # Listed first, so that whoever clears up after a crash finds it.
-            (self._live_folder / _LIST_NAME).write_text("\n".join(map(str, self.folders)))
-            folder.mkdir()
-        return hierarchy.version, folder
+        return hierarchy.version, self._make(parent / self._name)
 
 
 def _delegating_ancestor(hierarchy: Hierarchy, controllers: list[str]) -> Path:
@@ -127,7 +144,7 @@ def _delegating_ancestor(hierarchy: Hierarchy, controllers: list[str]) -> Path:
 
 def remove_listed(live_folder: Path) -> None:
     with contextlib.suppress(FileNotFoundError):
-        for folder in map(Path, (live_folder / _LIST_NAME).read_text().splitlines()):
+        for folder in map(Path, (live_folder / _LIST_NAME).read_text().splitlines()[::-1]):
             if folder.name.startswith(_PREFIX):
                 with contextlib.suppress(OSError):
                     folder.rmdir()

@@ -9,28 +9,27 @@ from collections.abc import Callable
 from typing import Any, Final
 
 from sandtrail.errors import SandtrailError
+from sandtrail.home import listen_at
 from sandtrail_probes import host_files
 from sandtrail_probes.file_tree import FileTree
-from sandtrail_probes.line import INIT_IN_SANDBOX
-from sandtrail_probes.seccheck import source, syscalls
+from sandtrail_probes.line import INIT_CAPABILITIES, INIT_IN_SANDBOX
+from sandtrail_probes.seccheck import session, source
 from sandtrail_probes.seccheck.decoder import Decoder
 from sandtrail_runner.backend import FrameSink, Launch
 from sandtrail_runner.host_root import HOSTNAME
 from sandtrail_runner.host_terminal import HostTerminal
 from sandtrail_runner.keeper import Keeper
-from sandtrail_runner.layout import SCRATCH_FOLDERS, Layout
+from sandtrail_runner.layout import SCRATCH_FOLDERS, Layout, mount_in_model
 from sandtrail_runner.loop import Channel
 from sandtrail_runner.runsc import find_runsc
 
-# The init's own. It gives up all of them before it runs a command.
-_INIT_CAPABILITIES: Final = [
-    "CAP_SETUID", "CAP_SETGID", "CAP_SETPCAP", "CAP_KILL", "CAP_CHOWN", "CAP_DAC_OVERRIDE",
-]  # fmt: skip
 _WORTHWHILE_BYTES: Final = 4096
 _GATHER_SECONDS: Final = 0.0005
 
 
 class Gvisor:
+    counts_processes_by_cgroup = False  # it would count the host's threads
+
     def __init__(self, launch: Launch) -> None:
         self._launch = launch
         self._runsc = find_runsc(launch.config, launch.home)
@@ -46,7 +45,7 @@ class Gvisor:
         if launch.options.recorded:
             command += self._start_tracing()
         command += ["run", "--bundle=.", launch.sandbox_id]
-        self._keeper = Keeper(command, launch.folder, launch.layout, launch.cgroups.folders)
+        self._keeper = Keeper(command, launch)
         return self._keeper.line
 
     def _base_command(self) -> list[str]:
@@ -62,26 +61,32 @@ class Gvisor:
     def _start_tracing(self) -> list[str]:
         launch = self._launch
         decoder = Decoder(launch.processes, FileTree(str(launch.layout.root), host_files.inspect))
-        self._lister = _mount_in_model(decoder, launch.layout)
-        self._source = source.SeccheckSource(launch.folder, decoder)
-        launch.loop.watch(self._source.listener.fileno(), self._accept)
-        launch.loop.watch(self._source.log_fd, self._read)
-        session = syscalls.trace_session(source.SOCKET_NAME)
-        (launch.folder / "trace.json").write_text(json.dumps(session))
+        self._lister = mount_in_model(decoder.resolver, launch.layout)
+        log_fd = source.open_log(launch.folder / source.LOG_NAME)
+        self._source = source.SeccheckSource(decoder, log_fd)
+        listener = listen_at(launch.folder / source.SOCKET_NAME, socket.SOCK_SEQPACKET)
+        launch.loop.watch(listener.fileno(), lambda: self._accept(listener))
+        launch.loop.watch(log_fd, self._read)
+        (launch.folder / "trace.json").write_text(
+            json.dumps(session.trace_session(source.SOCKET_NAME))
+        )
         return [
             f"--pod-init-config={launch.folder}/trace.json",
             "--strace",
-            f"--strace-syscalls={','.join(syscalls.logged_names())}",
+            f"--strace-syscalls={','.join(session.logged_names())}",
             "--strace-log-size=1",
             f"--debug-log={source.LOG_NAME}",
             "--debug-log-format=json",
             "--debug-command=boot",
         ]
 
-    def _accept(self) -> None:
+    def _accept(self, listener: socket.socket) -> None:
         assert self._source
-        self._launch.loop.forget(self._source.listener.fileno())
-        self._launch.loop.watch(self._source.accept().fileno(), self._read)
+        self._launch.loop.forget(listener.fileno())
+        with listener:
+            connection, _ = listener.accept()
+        self._source.take(connection)
+        self._launch.loop.watch(connection.fileno(), self._read)
 
     def _read(self) -> None:
         assert self._source
@@ -148,25 +153,13 @@ class Gvisor:
         return self._keeper.complaint() if self._keeper else ""
 
 
-def _mount_in_model(decoder: Decoder, layout: Layout) -> host_files.MountLister:
-    resolver, writable = decoder.resolver, []
-    for folder in ("/sys", *SCRATCH_FOLDERS):
-        resolver.tree.mount(resolver.folder_at(folder), None, shared=False)
-    for mount in layout.binds:
-        place = decoder.mount_point(mount.destination)
-        if os.path.isdir(mount.source):
-            resolver.tree.mount(place, mount.source, shared=not mount.read_only)
-            writable += [] if mount.read_only else [place]
-    return host_files.MountLister(resolver.tree, writable)
-
-
 def _process(*arguments: str) -> dict[str, Any]:
     return {
         "args": [INIT_IN_SANDBOX, *arguments],
         "cwd": "/",
         "env": ["HOME=/"],
         "user": {"uid": 0, "gid": 0},
-        "capabilities": dict.fromkeys(("bounding", "effective", "permitted"), _INIT_CAPABILITIES),
+        "capabilities": dict.fromkeys(("bounding", "effective", "permitted"), INIT_CAPABILITIES),
     }
 
 

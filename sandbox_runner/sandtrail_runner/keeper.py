@@ -5,11 +5,13 @@ import select
 import socket
 import stat
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Final
 
 from sandtrail.errors import SandtrailError
 from sandtrail_probes.line import INIT_PROGRAM
+from sandtrail_runner.backend import Launch
 from sandtrail_runner.layout import Layout
 
 KEEPER_PROGRAM: Final = Path(__file__).parent / "bin" / "keeper"
@@ -18,14 +20,21 @@ _LOG_NAME: Final = "runtime.log"
 
 class Keeper:
     def __init__(
-        self, command: list[str], live_folder: Path, layout: Layout, cgroups: list[Path]
+        self,
+        command: list[str],
+        launch: Launch,
+        options: Sequence[str] = (),
+        fds: Sequence[int] = (),
     ) -> None:
+        """`options` are further ones for the keeper, and `fds` those that they name."""
+        live_folder = launch.folder
         if not (KEEPER_PROGRAM.exists() and INIT_PROGRAM.exists()):
             raise SandtrailError("Sandtrail's helper programs are not built; install it with pip")
         self._log = live_folder / _LOG_NAME
         self.line, init_end = socket.socketpair()
         lifeline, self._lifeline = os.pipe()
-        arguments = [str(lifeline), f"{_forbidden_bits(layout):o}", *map(str, cgroups)]
+        arguments = [f"-l{lifeline}", f"-m{_forbidden_bits(launch.layout):o}", *options]
+        arguments += (f"-c{folder}" for folder in launch.cgroups.folders)
         with init_end, self._log.open("wb") as log, open(lifeline, "rb"):
             self._process = subprocess.Popen(
                 [str(KEEPER_PROGRAM), *arguments, "--", *command],
@@ -34,7 +43,7 @@ class Keeper:
                 stdin=init_end.fileno(),
                 stdout=log,
                 stderr=log,
-                pass_fds=[lifeline],
+                pass_fds=[lifeline, *fds],
             )
 
     def end(self, patience: float = 0) -> None:

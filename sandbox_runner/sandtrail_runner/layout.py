@@ -9,6 +9,8 @@ from sandtrail.errors import SandtrailError
 from sandtrail.events import INTAKE_PORT, TOOLS_IN_SANDBOX, WORKSPACE
 from sandtrail.home import Home
 from sandtrail.options import Mount, SandboxOptions, is_within
+from sandtrail_probes.calls.paths import Resolver
+from sandtrail_probes.host_files import MountLister
 from sandtrail_probes.line import INIT_PROGRAM
 from sandtrail_runner.host_root import HOME, build_host_root
 
@@ -61,6 +63,18 @@ def plan_layout(options: SandboxOptions, home: Home, live_folder: Path) -> Layou
             binds.setdefault(cover.destination, cover)
     ordered = sorted(binds.values(), key=lambda mount: mount.destination.count("/"))
     return Layout(root, ordered, uid, gid, env | options.env)
+
+
+def mount_in_model(resolver: Resolver, layout: Layout) -> MountLister:
+    writable = []
+    for folder in ("/sys", *SCRATCH_FOLDERS):
+        resolver.tree.mount(resolver.folder_at(folder), None, shared=False)
+    for mount in layout.binds:
+        place = resolver.mount_point(mount.destination)
+        if os.path.isdir(mount.source):
+            resolver.tree.mount(place, mount.source, shared=not mount.read_only)
+            writable += [] if mount.read_only else [place]
+    return MountLister(resolver.tree, writable)
 
 
 def _refuse_unsafe(mounts: list[Mount], options: SandboxOptions, home: Home) -> None:

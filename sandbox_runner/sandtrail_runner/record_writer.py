@@ -52,6 +52,8 @@ class RecordWriter:
                     plain.add(text)
                 else:
                     needs_care = True
+            if event.data:
+                event.data = self._redactor.head(event.data, _BATCH_CHARS)
             if needs_care:
                 self._batch_chars += self._clean(event)
             self._batch.append(event)

@@ -10,7 +10,7 @@ from sandtrail.errors import SandtrailError, describe
 from sandtrail.frames import Frame
 from sandtrail.recorder_link import RECORDER_LOG
 from sandtrail_runner.loop import Channel, Loop
-from sandtrail_runner.sandbox import RunningSandbox
+from sandtrail_runner.recording import Host, Recording
 
 _LAST_WORDS_SECONDS: Final = 5
 
@@ -21,8 +21,8 @@ def record(connection: socket.socket) -> None:
     clients = {starter}
     try:
         with contextlib.ExitStack() as cleanup:
-            sandbox = RunningSandbox(_first_request(loop, starter), loop, clients, cleanup)
-            replies = sandbox.run(starter)
+            host = Host(loop, clients, cleanup)
+            replies = _begin(_first_request(loop, starter), host).run(starter)
         for reply in replies:
             reply()
         last_word = "the sandbox has ended"
@@ -40,11 +40,26 @@ def record(connection: socket.socket) -> None:
         client.close(patience=_LAST_WORDS_SECONDS)
 
 
-def _first_request(loop: Loop, starter: Channel) -> control.Start:
+def _begin(request: control.Opening, host: Host) -> Recording:
+    """Each kind is imported only when it is asked for, to keep the start quick."""
+    if isinstance(request, control.Attach):
+        from sandtrail_runner.attached import AttachedCgroup
+
+        return AttachedCgroup(request, host)
+    if isinstance(request, control.Adopt):
+        from sandtrail_runner.adopted import AdoptedGvisor
+
+        return AdoptedGvisor(request, host)
+    from sandtrail_runner.sandbox import RunningSandbox
+
+    return RunningSandbox(request, host)
+
+
+def _first_request(loop: Loop, starter: Channel) -> control.Opening:
     frames: list[Frame] = []
     starter.on_frame = frames.append
     while not (frames or starter.closed):
         loop.turn()
-    if not frames or not isinstance(request := control.parse_request(frames[0]), control.Start):
+    if not frames or not isinstance(request := control.parse_request(frames[0]), control.Opening):
         raise SandtrailError("a recorder must be told what to start")
     return request

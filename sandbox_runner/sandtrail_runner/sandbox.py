@@ -1,78 +1,55 @@
-"""The life of one sandbox: launch it, record it, serve its clients, and leave nothing behind."""
+"""The life of a sandbox that Sandtrail launches."""
 
-import contextlib
-import functools
-import os
-import signal
 import socket
 import time
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Final
 
 from sandtrail import control
-from sandtrail.config import load_config
 from sandtrail.errors import SandtrailError
 from sandtrail.events import EFFECT_KINDS
 from sandtrail.frames import Frame
-from sandtrail.home import Home, listen_at
 from sandtrail.options import SandboxOptions
 from sandtrail.records import SandboxRecord
 from sandtrail.redaction import Redactor
 from sandtrail.text import decode
 from sandtrail_probes.line import INTAKE_STREAM, Line
-from sandtrail_probes.processes import ProcessTable
 from sandtrail_runner.backend import Backend, Launch
 from sandtrail_runner.calls import Calls
 from sandtrail_runner.cgroups import Cgroups
-from sandtrail_runner.gvisor import Gvisor
 from sandtrail_runner.layout import plan_layout
-from sandtrail_runner.live_folder import live_folder
-from sandtrail_runner.loop import Channel, Loop, Timer
+from sandtrail_runner.loop import Channel, Timer
 from sandtrail_runner.provenance import repository_and_commit
-from sandtrail_runner.record_writer import RecordWriter
+from sandtrail_runner.recording import Host, Recording, Replies
 
 if TYPE_CHECKING:
     from sandtrail_runner.intake import Intake
 
-_BACKENDS: Final[dict[str, Callable[[Launch], Backend]]] = {"gvisor": Gvisor}
 _START_SECONDS: Final = 60
 _STOP_SECONDS: Final = 10
-_FLUSH_SECONDS: Final = 0.2
 
 
-class RunningSandbox:
-    def __init__(
-        self,
-        request: control.Start,
-        loop: Loop,
-        clients: set[Channel],
-        cleanup: contextlib.ExitStack,
-    ) -> None:
-        options, home, sandbox_id = request.options, Home.open(), os.urandom(10).hex()
-        self._loop = loop
-        self._clients = clients
-        self._stop_reason: str | None = None
-        self._stoppers: list[Channel] = []
-        self._flush_timer: Timer | None = None
+class RunningSandbox(Recording):
+    def __init__(self, request: control.Start, host: Host) -> None:
+        super().__init__(host)
+        options, home, config, sandbox_id = request.options, self._home, self._config, self._id
+        loop, cleanup = host.loop, host.cleanup
         self._said: set[int] = set()
         self._request = request
         self._idle_timer: Timer | None = None
         self._intake: Intake | None = None
         self._switching = False  # between running and paused
-        self._watch_signals()
 
         name = options.name or f"{'box' if request.detached else 'run'}-{sandbox_id[:6]}"
-        folder = cleanup.enter_context(live_folder(home, name))
-        (folder / sandbox_id).touch()  # so that clients can find it by its id
-        config = load_config(home.config)
+        folder = self._claim(name)
         layout = plan_layout(options, home, folder)
         cgroups = Cgroups(sandbox_id, folder)
-        self._processes = ProcessTable(sandbox_id)
         self._launch = launch = Launch(
             sandbox_id, options, config, home, folder, layout, cgroups, loop, self._processes
         )
-        self._backend = _BACKENDS[options.backend](launch)
-        cgroups.limit(options.memory, options.cpus)
+        self._backend = _backend_for(launch)
+        by_cgroup = options.pids and self._backend.counts_processes_by_cgroup
+        # The runtime and the init are in the cgroup too.
+        cgroups.limit(options.memory, options.cpus, (options.pids or 0) + 2 if by_cgroup else None)
         cleanup.callback(self._backend.end, 0)
         self._init = Channel(loop, self._backend.start())
         self._init.on_frame = lambda frame: self._said.add(frame.type)
@@ -85,26 +62,11 @@ class RunningSandbox:
         redactor.learn({decode(name): decode(value) for name, value in options.env.items()})
         self._await_init()
 
-        self._writer = RecordWriter(home, record, redactor)
+        self._open_record(record, redactor)
         self._calls = Calls(launch, self._backend, self._init, self._writer, redactor)
         self._init.on_frame = self._from_init
         if options.intake:
             self._init.send(Frame(Line.LISTEN))
-        self._listener = cleanup.enter_context(listen_at(folder / control.SOCKET_NAME))
-        self._listener.setblocking(False)
-        loop.watch(self._listener.fileno(), self._accept)
-
-    def _watch_signals(self) -> None:
-        wakeup, notify = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        signal.set_wakeup_fd(notify)
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            signal.signal(number, lambda *_: None)
-
-        def stop() -> None:
-            self._loop.forget(wakeup)
-            self._stop("signalled")
-
-        self._loop.watch(wakeup, stop)
 
     def _await_init(self) -> None:
         timer = self._loop.after(_START_SECONDS, self._init.close)
@@ -120,36 +82,30 @@ class RunningSandbox:
         complaint = self._backend.complaint() or "it gave no reason"
         raise SandtrailError(f"the sandbox did not start ({complaint}); try `sandtrail doctor`")
 
-    def run(self, starter: Channel) -> list[Callable[[], None]]:
-        """Returns the replies that are due when all is cleared up."""
-        starter.send(control.reply_frame(self._writer.sandbox))
+    def run(self, starter: Channel) -> Replies:
         if not self._request.detached:
             starter.on_close = lambda: self._stop("its owner went away")
         if starter.closed:
             starter.on_close()
-        while not self._init.closed:
-            self._mind_idleness()
-            self._loop.turn()
-            if self._processes.events:
-                self._writer.add(self._processes.take_events())
-            if self._writer.has_unwritten_events and not self._flush_timer:
-                self._flush_timer = self._loop.after(_FLUSH_SECONDS, self._flush)
-        return self._finish()
+        return super().run(starter)
 
-    def _finish(self) -> list[Callable[[], None]]:
+    def _goes_on(self) -> bool:
+        self._mind_idleness()
+        return not self._init.closed
+
+    def _finish(self) -> Replies:
         orderly = Line.BYE in self._said
         self._backend.end(_STOP_SECONDS if orderly else 0)
         out_of_memory, replies = self._calls.sandbox_ended()
-        reason = "out of memory" if out_of_memory else self._stop_reason or "stopped"
+        reason = (
+            "out of memory" if out_of_memory and not orderly else self._stop_reason or "stopped"
+        )
         if not orderly and not out_of_memory:
             reason = "the sandbox died"
             self._processes.gap(None, time.time_ns(), "the sandbox died unannounced", EFFECT_KINDS)
-        self._writer.add(self._processes.take_events())
         if self._intake:
             self._intake.finish()
-        self._writer.finish(reason)
-        stopped = control.reply_frame(self._writer.sandbox)
-        return [*replies, *(functools.partial(client.send, stopped) for client in self._stoppers)]
+        return [*replies, *self._close_record(reason)]
 
     def _mind_idleness(self) -> None:
         is_idle = not self._calls.are_running and self._writer.sandbox.state == "running"
@@ -158,10 +114,6 @@ class RunningSandbox:
             self._idle_timer = None
         elif is_idle and not self._idle_timer and (seconds := self._request.idle_timeout):
             self._idle_timer = self._loop.after(seconds, lambda: self._stop("idle"))
-
-    def _flush(self) -> None:
-        self._flush_timer = None
-        self._writer.flush()
 
     def _from_init(self, frame: Frame) -> None:
         if frame.type == Line.BYE:
@@ -178,32 +130,13 @@ class RunningSandbox:
         else:
             self._calls.from_init(frame)
 
-    def _accept(self) -> None:
-        try:
-            connection, _ = self._listener.accept()
-        except (BlockingIOError, ConnectionError):
-            return
-        self._clients -= {client for client in self._clients if client.closed}
-        client = Channel(self._loop, connection)
-        self._clients.add(client)
-        client.on_frame = lambda frame: self._serve(client, frame)
-
-    def _serve(self, client: Channel, frame: Frame) -> None:
-        client.on_frame = lambda frame: None
-        try:
-            request = control.parse_request(frame)
-        except SandtrailError as error:
-            client.send(control.error_frame(str(error)))
-            return
-        if isinstance(request, control.Stop):
-            self._stoppers.append(client)
-            self._stop("stopped")
-        elif self._stop_reason:
+    def _serve(self, client: Channel, request: control.Request) -> None:
+        if self._stop_reason:
             client.send(control.error_frame("the sandbox is stopping"))
         elif isinstance(request, control.Pause | control.Resume):
             self._switch("paused" if isinstance(request, control.Pause) else "running", client)
         elif not isinstance(request, control.Exec):
-            client.send(control.reply_frame(self._writer.sandbox))
+            super()._serve(client, request)
         elif self._writer.sandbox.state == "paused":
             name = self._writer.sandbox.name
             client.send(control.error_frame(f"{name} is paused; `sandtrail resume {name}` first"))
@@ -238,6 +171,16 @@ class RunningSandbox:
             self._init.send(Frame(Line.SHUTDOWN))
             self._switch("running", None)
             self._loop.after(_STOP_SECONDS, self._init.close)
+
+
+def _backend_for(launch: Launch) -> Backend:
+    if launch.options.backend == "bubblewrap":
+        from sandtrail_runner.bubblewrap import Bubblewrap
+
+        return Bubblewrap(launch)
+    from sandtrail_runner.gvisor import Gvisor
+
+    return Gvisor(launch)
 
 
 def _describe_sandbox(launch: Launch, name: str, runtime: str) -> SandboxRecord:

@@ -55,6 +55,8 @@ class EffectsBuilder:
             self._commands.add(event)
         elif family == "process":
             self._refused["fork", "", event.error or ""] += 1
+        elif family == "probe":
+            effects.probes[event.operation or ""] = effects.probes.get(event.operation or "", 0) + 1
         elif event.limit and event.limit not in effects.limits:
             effects.limits.append(event.limit)
         elif family == "gap":
@@ -89,6 +91,8 @@ class EffectsBuilder:
                 self._refused[action, path, event.error] += 1
             else:
                 self._effects.failed_lookups += 1
+        elif event.operation == "tmpfile":
+            return  # it has no name unless it is linked later
         elif action != "read":
             self._files[event.sandbox_id].add(event)
         elif self._is_routine(path):
@@ -144,7 +148,7 @@ class _CommandTree:
             argv=argv,
             exe=event.path if event.error else event.exe,
             pid=event.pid,
-            parent=self._nearest.get(event.process),
+            parent=self._nearest.get(event.process, self._nearest.get(event.parent)),
             call=event.call,
             started_ns=event.time_ns,
             error=event.error,

@@ -58,6 +58,7 @@ class Effects(msgspec.Struct, kw_only=True):
     connections: list[Connection] = []
     refused: list[Refusal] = []
     privileged: list[str] = []  # changes of user, namespace or mounts that succeeded
+    probes: dict[str, int] = {}  # how often each output of the user's probes submitted
     limits: list[str] = []
     gaps: list[Gap] = []
     events: int = 0

@@ -74,6 +74,7 @@ def effect_lines(effects: Effects, room: Room, *, brief: bool = False) -> list[s
         "network": [_connection(connection) for connection in effects.connections],
         "refused": [_refusal(refusal, width) for refusal in refused],
         "privilege": [", ".join(effects.privileged)] * bool(effects.privileged),
+        "probes": [name + _times(number) for name, number in effects.probes.items()],
         "limit hit": [", ".join(effects.limits)] * bool(effects.limits and not brief),
     }
     return [

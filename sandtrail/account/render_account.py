@@ -52,6 +52,9 @@ def _heading(sandbox: SandboxRecord, account: Account, room: Room) -> list[str]:
         state += f"; the sandbox ended: {sandbox.end_reason}"
     started = rfc3339(sandbox.started_ns)[:19].replace("T", " ")
     place = sandbox.workspace + (f" at {sandbox.commit[:12]}" if sandbox.commit else "")
+    if sandbox.attached_to:
+        state = "recording" if sandbox.state == "running" else sandbox.end_reason or sandbox.state
+        place = f"{sandbox.attached_to}; nothing before that time is on record"
     labels = [f"{key}={value}" for key, value in sandbox.labels.items()]
     lines = [
         f"{sandbox.name}: {state}",

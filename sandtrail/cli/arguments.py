@@ -57,6 +57,17 @@ def build_parser() -> Parser:
     for verb in ("pause", "resume", "stop"):
         command(verb, "running", f"{verb} a sandbox").add_argument("name", metavar="NAME")
 
+    attach = command("attach", "attaching", "record a running container or cgroup, until `stop`")
+    target = attach.add_mutually_exclusive_group(required=True)
+    target.add_argument("--cgroup", metavar="PATH", help="a version 2 cgroup, and those below it")
+    target.add_argument("--pid", type=int, help="the whole cgroup of this process")
+    target.add_argument("--container", metavar="ID", help="of Docker, containerd, Podman or runc")
+    _add_record_options(attach)
+    listen = command("listen", "attaching", "record gVisor sandboxes that others launch")
+    listen.add_argument("--socket", metavar="PATH", help="default: seccheck.sock in the home")
+    listen.add_argument("--config", action="store_true", help="print the settings for runsc")
+    _add_list(listen, "--label", "KEY=VALUE", "keep a label with each record")
+
     hook = command("hook", "receiving", "record an agent's hook, given as JSON on stdin")
     hook.add_argument(
         "--settings",
@@ -103,9 +114,16 @@ def _add_list(parser: Any, flag: str, metavar: str, summary: str) -> None:
     parser.add_argument(flag, action="append", default=[], metavar=metavar, help=summary)
 
 
+def _add_record_options(group: Any) -> None:
+    group.add_argument("--name", help="a name for the sandbox and its record")
+    _add_list(group, "--label", "KEY=VALUE", "keep a label with the record")
+    _add_list(group, "--redact", "REGEX", "one more kind of secret to keep out of the record")
+    _add_list(group, "--probe", "FILE.c", "add what this BCC program submits (eBPF only)")
+
+
 def _add_sandbox_options(parser: Parser) -> None:
     group = parser.add_argument_group("sandbox")
-    group.add_argument("--name", help="a name for the sandbox and its record")
+    _add_record_options(group)
     group.add_argument("--backend", default=BACKENDS[0], help=" or ".join(BACKENDS))
     group.add_argument(
         "--workspace", default=".", metavar="DIR", help="writable at /workspace (default: .)"
@@ -113,12 +131,10 @@ def _add_sandbox_options(parser: Parser) -> None:
     _add_list(group, "--mount", "SRC[:DST][:ro]", "show one more file or folder")
     group.add_argument("--image", metavar="PATH", help="a root folder, tarball or OCI archive")
     _add_list(group, "--env", "NAME[=VALUE]", "set a variable, or pass this one on")
-    _add_list(group, "--label", "KEY=VALUE", "keep a label with the record")
     group.add_argument("--memory", metavar="SIZE", help="such as 512M")
     group.add_argument("--cpus", type=float, metavar="N", help="such as 0.5")
     group.add_argument("--pids", type=int, metavar="N", help="processes and threads at once")
     group.add_argument("--record", default="all", metavar="all|none", help="none only isolates")
-    _add_list(group, "--redact", "REGEX", "one more kind of secret to keep out of the record")
     group.add_argument(
         "--no-intake", action="store_true", help="take no spans or hooks; leaves port 4318 free"
     )

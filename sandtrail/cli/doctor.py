@@ -58,7 +58,10 @@ def _examine() -> Iterator[Finding]:
     )
     yield from map(json.loads, host.stdout.splitlines())
     for backend in BACKENDS:
-        yield _attempt(backend, functools.partial(_record_a_command, backend, config.runsc))
+        check = functools.partial(_record_a_command, backend, config.runsc)
+        _, status, detail = _attempt(backend, check)
+        is_optional = status == "broken" and backend != BACKENDS[0]
+        yield backend, "limited" if is_optional else status, detail
     yield _attempt("database", _ask_the_database)
     daemon = running_daemon(home)
     if problem := settings_conflict(home, config) or (daemon and daemon.export_problem):

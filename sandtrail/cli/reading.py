@@ -128,6 +128,7 @@ def event_line(event: Event) -> str:
         "created" if event.created and event.kind == "file.open" else event.access,
         subject,
         event.operation,
+        event.data,
         None if event.mode is None else f"{event.mode:o}",
         None if event.exit_code is None else f"exit {event.exit_code}",
         event.signal or event.limit or event.reason,

@@ -38,7 +38,7 @@ def create(arguments: argparse.Namespace) -> int:
     sandbox, link = start_sandbox(home, control.Start(options, True, idle_timeout))
     with link:
         print(sandbox.name)
-    _wake_daemon(home)
+    wake_daemon(home)
     return 0
 
 
@@ -67,7 +67,7 @@ def _order(name: str, request: control.Request) -> int:
     return 0
 
 
-def _wake_daemon(home: Home) -> None:
+def wake_daemon(home: Home) -> None:
     """Last, so that it takes no time from the command. The record does not depend on it."""
     with contextlib.suppress(OSError, SandtrailError):
         if not daemon_control.start_unless_running(home):
@@ -83,7 +83,7 @@ def _report(home: Home, result: CallResult, arguments: argparse.Namespace) -> in
     from sandtrail.account.render import render_summary
     from sandtrail.call_account import account_of_call
 
-    _wake_daemon(home)
+    wake_daemon(home)
     if not arguments.quiet or not result.sandbox.complete:
         account = account_of_call(home, result)
         if not arguments.quiet or account.effects.gaps:
@@ -91,14 +91,18 @@ def _report(home: Home, result: CallResult, arguments: argparse.Namespace) -> in
     return result.call.exit_code or 0
 
 
-def _sandbox_options(arguments: argparse.Namespace) -> SandboxOptions:
+def labels_of(arguments: argparse.Namespace) -> dict[str, str]:
     if missing := [pair for pair in arguments.label if "=" not in pair]:
         raise SandtrailError(f"--label takes KEY=VALUE, not {missing[0]!r}")
+    return dict(pair.split("=", 1) for pair in arguments.label)
+
+
+def _sandbox_options(arguments: argparse.Namespace) -> SandboxOptions:
     return checked_options(
         workspace=arguments.workspace,
         backend=arguments.backend,
         name=arguments.name,
-        labels=dict(pair.split("=", 1) for pair in arguments.label),
+        labels=labels_of(arguments),
         mounts=arguments.mount,
         image=arguments.image,
         env=_variables(arguments.env),
@@ -108,6 +112,7 @@ def _sandbox_options(arguments: argparse.Namespace) -> SandboxOptions:
         record=arguments.record,
         redact=arguments.redact,
         allow_broad_mount=arguments.allow_broad_mount,
+        probes=arguments.probe,
         intake=not arguments.no_intake,
     )
 

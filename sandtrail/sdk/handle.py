@@ -33,6 +33,7 @@ class Handle:
         redact: Iterable[str] = (),
         allow_broad_mount: bool = False,
         intake: bool = True,
+        probes: Iterable[StrPath] = (),
         idle_timeout: float | None = None,
         home: StrPath | None = None,
     ) -> None:
@@ -41,7 +42,7 @@ class Handle:
         options = checked_options(
             workspace=workspace, backend=backend, name=name, labels=labels, mounts=mounts,
             image=image, env=env, memory=memory, cpus=cpus, pids=pids, record=record,
-            redact=redact, allow_broad_mount=allow_broad_mount, intake=intake,
+            redact=redact, allow_broad_mount=allow_broad_mount, intake=intake, probes=probes,
         )  # fmt: skip
         self._set_up(
             home, control.Start(options, False, checked_seconds(idle_timeout, "idle_timeout"))

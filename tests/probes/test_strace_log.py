@@ -5,12 +5,12 @@ from hypothesis import strategies as st
 
 from sandtrail.text import decode
 from sandtrail_probes.addresses import parse_sockaddr
+from sandtrail_probes.calls.syscalls import BY_NUMBER
 from sandtrail_probes.file_tree import FileTree
 from sandtrail_probes.processes import ProcessTable
 from sandtrail_probes.seccheck import strace_log
 from sandtrail_probes.seccheck.decoder import Decoder
 from sandtrail_probes.seccheck.messages import CLASSES, HEADER, TYPE_NUMBERS
-from sandtrail_probes.seccheck.syscalls import BY_NUMBER
 
 CALLS = {call.name: (number, call) for number, call in BY_NUMBER.items()}
 PIECES = [

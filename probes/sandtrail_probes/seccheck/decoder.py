@@ -8,18 +8,20 @@ from typing import Final
 from google.protobuf.message import DecodeError
 
 from sandtrail.events import EFFECT_KINDS
-from sandtrail_probes.file_tree import FileTree, Node
+from sandtrail.text import decode
+from sandtrail_probes.calls import syscalls
+from sandtrail_probes.calls.file_calls import FileCalls
+from sandtrail_probes.calls.finished_call import FinishedCall
+from sandtrail_probes.calls.paths import Resolver
+from sandtrail_probes.calls.privilege_calls import PrivilegeCalls
+from sandtrail_probes.calls.syscalls import Syscall, signed
+from sandtrail_probes.calls.tasks import Descriptors, Location, Mounts, Nameless, Task
+from sandtrail_probes.file_tree import FileTree
 from sandtrail_probes.processes import ProcessTable
-from sandtrail_probes.seccheck import syscalls
-from sandtrail_probes.seccheck.file_calls import FileCalls
-from sandtrail_probes.seccheck.finished_call import FinishedCall
 from sandtrail_probes.seccheck.messages import CLASSES, HEADER, TYPE_NUMBERS, Message
-from sandtrail_probes.seccheck.paths import LOST_BYTE, Resolver
 from sandtrail_probes.seccheck.process_calls import ProcessCalls
 from sandtrail_probes.seccheck.socket_calls import SocketCalls
-from sandtrail_probes.seccheck.strace_log import StraceLog, readings, signed
-from sandtrail_probes.seccheck.syscalls import Syscall
-from sandtrail_probes.seccheck.tasks import Descriptors, Location, Mounts, Nameless, Task
+from sandtrail_probes.seccheck.strace_log import StraceLog, readings
 
 INIT_PID: Final = 1
 _OPEN: Final = TYPE_NUMBERS["Open"]
@@ -44,12 +46,13 @@ class Decoder:
         self._drops_expected = 0
         self._link_lost = False
         self._first_mounts = Mounts()
-        self.resolver = Resolver(tree, self._tasks, self._link_may_be_unseen)
+        self.resolver = Resolver(tree, self._tasks, self._link_may_be_unseen, garbles=True)
 
         self._files = FileCalls(processes, self.resolver)
-        self._process_calls = process = ProcessCalls(processes, self._tasks)
+        process = ProcessCalls(processes, self._tasks)
         sockets = SocketCalls(processes, self.resolver)
         self._by_syscall = {**self._files.handlers, **process.handlers, **sockets.handlers}
+        self._by_syscall |= PrivilegeCalls(processes).handlers
         handlers: dict[str, Callable[[Task, Message], None]] = {
             "Start": lambda task, message: self._proofs.add("start"),
             "Open": self._open,
@@ -70,21 +73,17 @@ class Decoder:
         }
         self._by_type = {
             TYPE_NUMBERS[name]: (CLASSES[name].FromString, handler)
-            for name, handler in handlers.items()
+            for name, handler in (handlers | self._further_handlers()).items()
         }
         self._add_own_task(INIT_PID)
+
+    def _further_handlers(self) -> dict[str, Callable[[Task, Message], None]]:
+        return {}
 
     @property
     def missing_proof(self) -> str | None:
         """What has not yet been seen of the init's first steps."""
         return next((p for p in ("start", "open", "strace log") if p not in self._proofs), None)
-
-    def mount_point(self, path: str) -> Node:
-        """Where the runtime puts a mount: it follows the root's symlinks, and makes the rest."""
-        place = self.resolver.resolve(
-            self._tasks[INIT_PID], None, path, follow=True, succeeded=True
-        )
-        return place.node or self.resolver.folder_at(path)
 
     def decode(self, packets: Iterable[bytes]) -> None:
         tasks, entered, by_type = self._tasks, self._entered, self._by_type
@@ -120,7 +119,12 @@ class Decoder:
     def _open(self, task: Task, message: Message) -> None:
         if self._entered.pop(task.tid, None):
             self._proofs.add("open")
-        self._files.open(task, message)
+        spelled, outcome, start = decode(message.name), message.exit, None
+        if spelled[:1] != "/":
+            folder = message.folder or message.context.cwd
+            start = self.resolver.start_of(task, message.fd, decode(folder))
+        time_ns, flags = message.context.time, message.flags
+        self._files.open(task, time_ns, start, spelled, flags, outcome.result, outcome.errno)
 
     def _open_was_discarded(self, task: Task) -> None:
         del self._entered[task.tid]
@@ -149,8 +153,8 @@ class Decoder:
         if syscall.logged:
             self._read_log(call)
         if syscall.name in syscalls.ID_COUNTS:
-            self._process_calls.set_id(call, message.context.credentials)
-        elif handle := self._by_syscall.get(syscall.name):
+            call.uid, call.gid = message.context.credentials.uid, message.context.credentials.gid
+        if handle := self._by_syscall.get(syscall.name):
             handle(call)
 
     def _read_log(self, call: FinishedCall) -> None:
@@ -172,7 +176,7 @@ class Decoder:
                 task, f"gVisor's log of a call to {syscall.name} is unreadable", syscall.kinds
             )
         elif any(
-            LOST_BYTE in text and kind != "v"
+            self.resolver.is_garbled(text) and kind != "v"
             for kind, text in zip(syscall.logged, call.texts, strict=False)
         ):
             reason = f"gVisor replaced bytes that are not UTF-8 in a name given to {syscall.name}"

@@ -18,22 +18,24 @@ _SCALARS: Final = {
     "int32": _Field.TYPE_INT32,
     "uint": _Field.TYPE_UINT64,
     "bytes": _Field.TYPE_BYTES,
+    "list": _Field.TYPE_BYTES,
 }
 _CALL: Final = "context:1:Context exit:2:Exit"
 # Message name -> its type number on the wire, and its fields as name:number:type.
 _SCHEMA: Final = {
     "Credentials": (None, "uid:1:uint gid:4:uint"),
-    "Context": (None, "time:1:int tid:2:int32 pid:4:int32 credentials:7:Credentials"),
+    "Context": (None, "time:1:int tid:2:int32 pid:4:int32 credentials:7:Credentials cwd:8:bytes"),
     "Exit": (None, "result:1:int errno:2:int"),
-    "Start": (1, "context:1:Context"),
+    "Start": (1, "context:1:Context id:2:bytes cwd:3:bytes argv:4:list env:5:list"),
     "Clone": (2, "context:1:Context tid:3:int32 pid:4:int32 flags:6:uint"),
-    "Loaded": (3, "context:1:Context binary:2:bytes"),
+    "Loaded": (3, "context:1:Context binary:2:bytes argv:3:list env:4:list"),
     "ProcessExit": (4, "context:1:Context status:2:int32"),
-    "ThreadExit": (5, "context:1:Context"),
+    "ThreadExit": (5, "context:1:Context status:2:int32"),
     "Raw": (6, f"{_CALL} number:4:uint " + " ".join(f"a{n}:{n + 5}:uint" for n in range(6))),
     "Open": (7, f"{_CALL} fd:4:int folder:5:bytes name:6:bytes flags:7:uint"),
     "Close": (8, f"{_CALL} fd:4:int"),
     "Connect": (10, f"{_CALL} fd:4:int address:6:bytes"),
+    "Exec": (11, f"{_CALL} name:6:bytes argv:7:list"),
     "Socket": (12, f"{_CALL} family:4:int32 type:5:int32 protocol:6:int32"),
     "Pipe": (17, f"{_CALL} flags:4:uint reader:5:int32 writer:6:int32"),
     "Fcntl": (18, f"{_CALL} fd:4:int32 command:6:int32 argument:7:int"),
@@ -53,6 +55,8 @@ def _build() -> dict[str, Any]:
         for field_name, number, kind in (field.split(":") for field in fields.split()):
             field = message.field.add(name=field_name, number=int(number))
             field.label, field.type = _Field.LABEL_OPTIONAL, _SCALARS.get(kind, _Field.TYPE_MESSAGE)
+            if kind == "list":
+                field.label = _Field.LABEL_REPEATED
             if kind not in _SCALARS:
                 field.type_name = f".sandtrail.{kind}"
     pool = descriptor_pool.DescriptorPool()

@@ -4,20 +4,16 @@ import errno
 import fcntl
 import os
 from collections.abc import Callable
-from typing import Final
 
 from sandtrail.text import decode
-from sandtrail_probes.processes import ProcessTable, errno_name
-from sandtrail_probes.seccheck.finished_call import FinishedCall, memfd_name
+from sandtrail_probes.calls.finished_call import FinishedCall, memfd_name
+from sandtrail_probes.calls.paths import DELETED
+from sandtrail_probes.calls.tasks import CLONE_ANY_NAMESPACE, CLONE_FILES, Nameless, Task
+from sandtrail_probes.processes import ProcessTable
 from sandtrail_probes.seccheck.messages import Message
-from sandtrail_probes.seccheck.paths import DELETED, LOST_BYTE
-from sandtrail_probes.seccheck.strace_log import signed, strings_in, variable_in
-from sandtrail_probes.seccheck.syscalls import ID_COUNTS
-from sandtrail_probes.seccheck.tasks import CLONE_ANY_NAMESPACE, CLONE_FILES, Nameless, Task
+from sandtrail_probes.seccheck.strace_log import strings_in, variable_in
 
-_PTRACE_REQUESTS_THAT_ATTACH: Final = (0, 16, 0x4206)  # TRACEME, ATTACH, SEIZE
 _CLOSE_RANGE_UNSHARE, _CLOSE_RANGE_CLOEXEC = 2, 4
-_REMOUNTS: Final = ("mount", "umount2", "pivot_root", "chroot", "setns")
 
 
 class ProcessCalls:
@@ -26,14 +22,7 @@ class ProcessCalls:
         self._tasks = tasks
         self.handlers: dict[str, Callable[[FinishedCall], None]] = {
             **dict.fromkeys(["execve", "execveat"], self._exec),
-            **dict.fromkeys(["clone", "clone3", "fork", "vfork"], self._clone_returned),
-            **dict.fromkeys(_REMOUNTS, self._remount),
-            **dict.fromkeys(
-                ["setgroups", "process_vm_readv", "process_vm_writev"], self._privilege
-            ),
             **dict.fromkeys(["openat2", "io_uring_setup"], self._unreadable),
-            "unshare": self._unshare,
-            "ptrace": self._ptrace,
             "memfd_create": self._memfd,
             "close_range": self._close_range,
         }
@@ -80,18 +69,6 @@ class ProcessCalls:
                 message.exit.result, description, os.O_CLOEXEC * (command != fcntl.F_DUPFD)
             )
 
-    def set_id(self, call: FinishedCall, credentials: Message) -> None:
-        """Programs set the ids they already have all the time; that is no attempt at anything."""
-        name, process = call.syscall.name, call.task.process
-        asked = {signed(value) for value in call.values[: ID_COUNTS[name]]} - {-1}
-        if name.endswith("gid"):
-            changes = asked - {credentials.gid}
-        else:
-            changes = asked - {process.uid}
-            process.update(uid=credentials.uid)
-        if changes or call.error:
-            self._privilege(call)
-
     def _exec(self, call: FinishedCall) -> None:
         task, index = call.task, call.syscall.logged.index("p")
         place = call.place(index, follow=True, flags=call.values[4] if index else 0)
@@ -111,7 +88,7 @@ class ProcessCalls:
         )
         place.describe(event)
         event.cwd = task.location.cwd.path if task.location.cwd else None
-        if event.cwd is None or LOST_BYTE in event.cwd:
+        if event.cwd is None or call.resolver.is_garbled(event.cwd):
             event.flag("unresolved")
         if not call.error:
             task.fds = task.fds.copy(for_exec=True)
@@ -119,35 +96,6 @@ class ProcessCalls:
             self._tasks.pop(task.tid, None)
             task.tid = task.process.pid
             self._tasks[task.tid] = task
-
-    def _clone_returned(self, call: FinishedCall) -> None:
-        if errno_name(call.error) in (None, "EINTR", "ENOSYS"):
-            return  # the C library tries clone3 first, and falls back
-        name = call.syscall.name
-        if (name == "clone" and call.values[0] & CLONE_ANY_NAMESPACE) or call.error == errno.EPERM:
-            self._privilege(call)
-        else:
-            self._processes.fork_failed(call.task.process, call.time_ns, call.error)
-
-    def _privilege(self, call: FinishedCall) -> None:
-        process = call.task.process
-        event = self._processes.record(process, "process.privilege", call.time_ns, call.error)
-        event.operation = call.syscall.name
-
-    def _remount(self, call: FinishedCall) -> None:
-        self._privilege(call)
-        if not call.error:
-            call.task.location.mounts.altered = True
-
-    def _unshare(self, call: FinishedCall) -> None:
-        if call.values[0] & CLONE_ANY_NAMESPACE:
-            self._privilege(call)
-        if not call.error:
-            call.task.unshare(call.values[0])
-
-    def _ptrace(self, call: FinishedCall) -> None:
-        if call.values[0] in _PTRACE_REQUESTS_THAT_ATTACH:
-            self._privilege(call)
 
     def _unreadable(self, call: FinishedCall) -> None:
         if call.error not in (errno.ENOSYS, errno.EPERM):

@@ -14,12 +14,13 @@ from sandtrail_probes.addresses import (
     protocol_name,
     unix_address,
 )
+from sandtrail_probes.calls.finished_call import FinishedCall
+from sandtrail_probes.calls.paths import Resolver
+from sandtrail_probes.calls.syscalls import signed
+from sandtrail_probes.calls.tasks import Socket, Task
 from sandtrail_probes.processes import ProcessTable, errno_name
-from sandtrail_probes.seccheck.finished_call import FinishedCall
 from sandtrail_probes.seccheck.messages import Message
-from sandtrail_probes.seccheck.paths import Resolver
-from sandtrail_probes.seccheck.strace_log import signed, unquote
-from sandtrail_probes.seccheck.tasks import Socket, Task
+from sandtrail_probes.seccheck.strace_log import unquote
 
 _LOGGED_IP: Final = re.compile(r"\{Family: AF_INET(6?), Addr: ([0-9a-f:.]*), Port: (\d{1,5})\}")
 _LOGGED_UNIX: Final = re.compile(r'\{Family: AF_UNIX, Addr: (".*")\}')
@@ -109,26 +110,8 @@ class SocketCalls:
     ) -> Event:
         event = self._processes.record(task.process, kind, time_ns, error)
         event.protocol = known.protocol if known else None
-        if address is None:
-            return event
-        event.address, event.port = address
-        if address.port is None:
-            event.protocol = "unix"
-        if address.is_path and kind != "net.accept":
-            binds = kind == "net.bind"
-            place = self._resolver.resolve(
-                task,
-                task.location.cwd,
-                address.host,
-                follow=not binds,
-                succeeded=not error,
-                creates=binds,
-            )
-            event.address = place.path
-            if not place.sure:
-                event.flag("unresolved")
-            if binds and not error and place.folder:
-                self._resolver.tree.add(place.folder, place.name)
+        if address:
+            self._resolver.describe_address(task, address, event)
         return event
 
 

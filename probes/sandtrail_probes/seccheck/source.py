@@ -9,7 +9,6 @@ import termios
 from pathlib import Path
 from typing import Final
 
-from sandtrail.home import listen_at
 from sandtrail_probes.seccheck.decoder import Decoder
 from sandtrail_probes.seccheck.messages import HANDSHAKE, MAX_PACKET_BYTES
 
@@ -22,23 +21,17 @@ _MAX_LOG_READS: Final = 256
 
 
 class SeccheckSource:
-    def __init__(self, folder: Path, decoder: Decoder) -> None:
+    def __init__(self, decoder: Decoder, log_fd: int | None = None) -> None:
         self.decoder = decoder
-        self.listener = listen_at(folder / SOCKET_NAME, socket.SOCK_SEQPACKET)
+        self.log_fd = log_fd
         self.connection: socket.socket | None = None
         self.ended = False
         self._greeted = False
         self._buffer = memoryview(bytearray(MAX_PACKET_BYTES))
-        os.mkfifo(folder / LOG_NAME, 0o600)
-        # Open for writing too, so that it does not read as ended between runsc's processes.
-        self.log_fd = os.open(folder / LOG_NAME, os.O_RDWR | os.O_NONBLOCK)
-        with contextlib.suppress(PermissionError):  # over the user's allowance: only slower
-            fcntl.fcntl(self.log_fd, fcntl.F_SETPIPE_SZ, _LOG_BYTES)
 
-    def accept(self) -> socket.socket:
-        self.connection, _ = self.listener.accept()
-        self.connection.setblocking(False)
-        return self.connection
+    def take(self, connection: socket.socket) -> None:
+        self.connection = connection
+        connection.setblocking(False)
 
     def catch_up(self) -> None:
         """Decode all that has been sent so far, however fast more follows."""
@@ -58,6 +51,8 @@ class SeccheckSource:
         # Only now: the log must be at least as far on as the packets.
         with contextlib.suppress(BlockingIOError):
             for _ in range(_MAX_LOG_READS):
+                if self.log_fd is None:
+                    break
                 self.decoder.log.feed(os.read(self.log_fd, 64 * 1024))
         self.decoder.decode(packets)
         return sum(map(len, packets))
@@ -80,8 +75,11 @@ class SeccheckSource:
             self.ended = True
         return packets
 
-    def close(self) -> None:
-        self.listener.close()
-        if self.connection:
-            self.connection.close()
-        os.close(self.log_fd)
+
+def open_log(path: Path) -> int:
+    os.mkfifo(path, 0o600)
+    # Open for writing too, so that it does not read as ended between runsc's processes.
+    fd = os.open(path, os.O_RDWR | os.O_NONBLOCK)
+    with contextlib.suppress(PermissionError):  # over the user's allowance: only slower
+        fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, _LOG_BYTES)
+    return fd

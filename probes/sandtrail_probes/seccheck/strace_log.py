@@ -13,9 +13,8 @@ from typing import Final
 import msgspec
 
 from sandtrail.text import decode
-from sandtrail_probes.seccheck.syscalls import Syscall
+from sandtrail_probes.calls.syscalls import AT_FDCWD, Syscall, signed
 
-AT_FDCWD: Final = -100
 MAX_RECORD_BYTES: Final = 32 * 1024 * 1024  # an exec of 2 MiB, escaped twice
 MAX_WAITING_CHARS: Final = 128 * 1024 * 1024
 MAX_IMITATIONS: Final = 6  # of one pointer in one record; more are not worth weighing
@@ -96,11 +95,6 @@ class StraceLog:
             if text.find(marker, 0, _PROCESS_NAME_CHARS + len(marker)) >= 0:
                 return text
         return None
-
-
-def signed(value: int) -> int:
-    """A register as the 32-bit int that the kernel takes it for."""
-    return (value + 2**31) % 2**32 - 2**31
 
 
 def readings(entry: str, call: Syscall, values: Sequence[int]) -> list[list[str]]:

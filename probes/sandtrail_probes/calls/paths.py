@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from typing import Final
 
 from sandtrail.events import Event
+from sandtrail_probes.addresses import Address
+from sandtrail_probes.calls.syscalls import AT_FDCWD
+from sandtrail_probes.calls.tasks import Descriptors, Location, Mounts, Task
 from sandtrail_probes.file_tree import FileTree, Node
-from sandtrail_probes.seccheck.strace_log import AT_FDCWD
-from sandtrail_probes.seccheck.tasks import Task
+from sandtrail_probes.processes import Process
 
-LOST_BYTE: Final = "\ufffd"  # what the strace log makes of a byte that is not UTF-8
+_LOST_BYTE: Final = "\ufffd"  # what the strace log makes of a byte that is not UTF-8
 DELETED: Final = " (deleted)"
 _MAX_SYMLINKS: Final = 40
 _PROCESS_FOLDER: Final = re.compile(r"/proc/(\d{1,9})(?:/task/(\d{1,9}))?(/fd)?")
@@ -57,8 +59,14 @@ class _ProcNode(Node):
 
 class Resolver:
     def __init__(
-        self, tree: FileTree, tasks: dict[int, Task], link_may_be_unseen: Callable[[], bool]
+        self,
+        tree: FileTree,
+        tasks: dict[int, Task],
+        link_may_be_unseen: Callable[[], bool],
+        *,
+        garbles: bool,
     ) -> None:
+        self._garbles = garbles
         self.tree = tree
         self._tasks = tasks
         self._link_may_be_unseen = link_may_be_unseen
@@ -71,6 +79,15 @@ class Resolver:
             tree.add(devices, name)
         for name, link in _DEVICE_LINKS.items():
             tree.add(devices, name, link=link)
+
+    def is_garbled(self, text: str | None) -> bool:
+        return self._garbles and _LOST_BYTE in (text or "")
+
+    def mount_point(self, path: str) -> Node:
+        """Where a runtime puts a mount: it follows the root's symlinks, and makes the rest."""
+        nobody = Task(0, Process("", 0), Location(None, Mounts()), Descriptors())
+        place = self.resolve(nobody, None, path, follow=True, succeeded=True)
+        return place.node or self.folder_at(path)
 
     def folder_at(self, real_path: str) -> Node:
         """The node for a path that the kernel gave, and that therefore exists and has no links."""
@@ -119,9 +136,27 @@ class Resolver:
         place, links = self._walk(task, start, spelled, follow, succeeded, creates)
         if links:
             place.via = posixpath.normpath(posixpath.join(start.path, spelled.lstrip("/")))
-        if task.location.mounts.altered or LOST_BYTE in (place.path or ""):
+        if task.location.mounts.altered or self.is_garbled(place.path):
             place.sure = False
         return place
+
+    def describe_address(self, task: Task, address: Address, event: Event) -> None:
+        """A Unix socket's name is a path like any other."""
+        event.address, event.port = address
+        if address.port is None:
+            event.protocol = "unix"
+        if not address.is_path or event.kind == "net.accept":
+            return
+        binds, succeeded = event.kind == "net.bind", not event.error
+        start = task.location.cwd
+        place = self.resolve(
+            task, start, address.host, follow=not binds, succeeded=succeeded, creates=binds
+        )
+        event.address = place.path
+        if not place.sure:
+            event.flag("unresolved")
+        if binds and succeeded and place.folder:
+            self.tree.add(place.folder, place.name)
 
     def _walk(
         self, task: Task, node: Node, spelled: str, follow: bool, succeeded: bool, creates: bool

@@ -5,13 +5,11 @@ from collections.abc import Callable
 from typing import Final
 
 from sandtrail.events import Event
-from sandtrail.text import decode
+from sandtrail_probes.calls.finished_call import AT_EMPTY_PATH, FinishedCall
+from sandtrail_probes.calls.paths import Place, Resolver
+from sandtrail_probes.calls.tasks import Task
 from sandtrail_probes.file_tree import Node
 from sandtrail_probes.processes import ProcessTable
-from sandtrail_probes.seccheck.finished_call import AT_EMPTY_PATH, FinishedCall
-from sandtrail_probes.seccheck.messages import Message
-from sandtrail_probes.seccheck.paths import LOST_BYTE, Place, Resolver
-from sandtrail_probes.seccheck.tasks import Task
 
 _WRITE_FLAGS: Final = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _CREATE_NEW: Final = os.O_CREAT | os.O_EXCL
@@ -31,20 +29,25 @@ class FileCalls:
             **dict.fromkeys(["mkdir", "mkdirat", "mknod", "mknodat"], self._make),
             **dict.fromkeys(["link", "linkat"], self._link),
             **dict.fromkeys(["symlink", "symlinkat"], self._symlink),
-            **dict.fromkeys(["chmod", "fchmod", "fchmodat", "truncate", "ftruncate"], self._alter),
+            **dict.fromkeys(["chmod", "fchmod", "fchmodat", "fchmodat2"], self._alter),
+            **dict.fromkeys(["truncate", "ftruncate"], self._alter),
             **dict.fromkeys(["chown", "lchown", "fchown", "fchownat"], self._alter),
             **dict.fromkeys(["chdir", "fchdir"], self._change_folder),
         }
 
-    def open(self, task: Task, message: Message) -> None:
-        flags, outcome, spelled = message.flags, message.exit, decode(message.name)
-        error = outcome.errno
+    def open(
+        self,
+        task: Task,
+        time_ns: int,
+        start: Node | None,
+        spelled: str,
+        flags: int,
+        fd: int,
+        error: int,
+    ) -> None:
         if flags & os.O_PATH:
             flags &= os.O_NOFOLLOW | os.O_DIRECTORY | os.O_CLOEXEC  # the kernel ignores the rest
         exclusive = flags & _CREATE_NEW == _CREATE_NEW
-        start = None
-        if spelled[:1] != "/":
-            start = self._resolver.start_of(task, message.fd, decode(message.folder))
         place = self._resolver.resolve(
             task,
             start,
@@ -53,9 +56,9 @@ class FileCalls:
             succeeded=not error,
             creates=bool(flags & os.O_CREAT),
         )
-        event = self._processes.record(task.process, "file.open", message.context.time, error)
+        event = self._processes.record(task.process, "file.open", time_ns, error)
         place.describe(event)
-        event.access = "write" if flags & _WRITE_FLAGS else "read"
+        event.access = access_of(flags)
         if error:
             event.created = False
             return
@@ -63,7 +66,7 @@ class FileCalls:
         node = self._add(place) if exclusive or place.node is None else place.node
         if flags & os.O_DIRECTORY or (node and _is_real_folder(node)):
             event.directory = True
-        task.fds.put(outcome.result, node if place.sure else None, flags)
+        task.fds.put(fd, node if place.sure else None, flags)
 
     def _record(self, call: FinishedCall, place: Place) -> Event:
         kind = call.syscall.kinds[0]
@@ -129,7 +132,7 @@ class FileCalls:
         place = call.place(call.syscall.logged.rindex("p"), creates=True)
         event = self._record(call, place)
         event.target = call.text(0)
-        if LOST_BYTE in (event.target or ""):
+        if self._resolver.is_garbled(event.target):
             event.flag("unresolved")
         if not call.error:
             self._add(place, link=event.target)
@@ -137,13 +140,13 @@ class FileCalls:
     def _alter(self, call: FinishedCall) -> None:
         name, layout = call.syscall.name, call.syscall.logged
         if "p" in layout:
-            flags = call.values[4] if name == "fchownat" else 0
+            flags = call.values[len(layout) - 1] if name in ("fchownat", "fchmodat2") else 0
             place = call.place(layout.index("p"), follow=name != "lchown", flags=flags)
         else:
             place = call.descriptor_place(0)
         event = self._record(call, place)
         if event.kind == "file.chmod":
-            event.mode = call.values[len(layout) - 1] & 0o7777
+            event.mode = call.values[layout.index("-")] & 0o7777
         if place.node and _is_real_folder(place.node):
             event.directory = True
 
@@ -151,8 +154,14 @@ class FileCalls:
         if not call.error:
             by_name = call.syscall.name == "chdir"
             place = call.place(0, follow=True) if by_name else call.descriptor_place(0)
-            trusted = place.sure or LOST_BYTE in (place.path or "")  # which taints all below it
+            trusted = place.sure or self._resolver.is_garbled(
+                place.path
+            )  # which taints all below it
             call.task.location.cwd = place.node if trusted else None
+
+
+def access_of(open_flags: int) -> str:
+    return "write" if open_flags & _WRITE_FLAGS and not open_flags & os.O_PATH else "read"
 
 
 def _is_real_folder(node: Node) -> bool:

@@ -1,16 +1,18 @@
-"""The system calls watched through raw points, and the trace session that asks for them."""
+"""The system calls that Sandtrail watches."""
 
 import platform
-from typing import Any, Final, NamedTuple
+from typing import Final, NamedTuple
 
 from sandtrail.events import FILE_KINDS, NET_KINDS
+
+AT_FDCWD: Final = -100
 
 
 class Syscall(NamedTuple):
     name: str
     kinds: tuple[str, ...]  # what a lost report of it may hide
-    # How the strace log prints its arguments, if it is logged: d a descriptor and its path,
-    # p a path, v a list of strings, s a structure, x a number, - other text of gVisor's own.
+    # Its arguments, if any is text: d a descriptor, p a path, v a list of strings, s a structure,
+    # x a number (or a descriptor whose path gVisor leaves out), - anything after the last text.
     logged: str = ""
 
 
@@ -72,63 +74,20 @@ _TABLE: Final = [
     (101, 117, Syscall("ptrace", _PRIVILEGE)),
     (310, 270, Syscall("process_vm_readv", _PRIVILEGE)),
     (311, 271, Syscall("process_vm_writev", _PRIVILEGE)),
-    # The tested versions refuse these. If a later one does not, the record must say so.
+    # The tested versions of gVisor refuse these.
     (437, 437, Syscall("openat2", _OPEN)),
     (425, 425, Syscall("io_uring_setup", FILE_KINDS + NET_KINDS)),
 ]
-_ON_ARM: Final = platform.machine() == "aarch64"
+ON_ARM: Final = platform.machine() == "aarch64"
 BY_NUMBER: Final = {
-    number: call for x86, arm, call in _TABLE if (number := arm if _ON_ARM else x86) is not None
+    number: call for x86, arm, call in _TABLE if (number := arm if ON_ARM else x86) is not None
 }
 OPENS: Final = frozenset({"open", "creat", "openat"})
 ID_COUNTS: Final = {
     "setuid": 1, "setgid": 1, "setreuid": 2, "setregid": 2, "setresuid": 3, "setresgid": 3,
 }  # fmt: skip
-_TYPED: Final = [
-    "connect", "bind", "accept", "accept4", "socket", "socketpair", "pipe2", "fcntl", "dup", "dup3",
-    *([] if _ON_ARM else ["pipe", "dup2"]),
-]  # fmt: skip
 
 
-def logged_names() -> list[str]:
-    return [call.name for call in BY_NUMBER.values() if call.logged]
-
-
-def trace_session(endpoint: str) -> dict[str, Any]:
-    """The content of `--pod-init-config`.
-
-    gVisor silently discards a message whose text is not UTF-8. So no point asks for the working
-    directory or process name, and each open has a raw twin, which has no text and always arrives.
-    """
-
-    def point(name: str, *context: str, optional: str = "") -> dict[str, Any]:
-        fields = ["thread_id", *context]
-        return {"name": name, "context_fields": fields, "optional_fields": optional.split()}
-
-    points = [
-        point("container/start"),
-        point("sentry/clone", "time"),
-        point("sentry/execve"),
-        point("sentry/task_exit", "time"),
-        point("sentry/exit_notify_parent", "time", "group_id"),
-        point("syscall/close/enter"),
-        *(point(f"syscall/{name}/exit", "time") for name in _TYPED),
-    ]
-    for number, call in BY_NUMBER.items():
-        if call.name in OPENS:
-            folder = "fd_path" if call.name == "openat" else ""
-            points.append(point(f"syscall/sysno/{number}/enter"))
-            points.append(point(f"syscall/{call.name}/exit", "time", optional=folder))
-        else:
-            # A raw exit takes its context fields from the enter point.
-            context = ["time", "credentials"] if call.name in ID_COUNTS else ["time"]
-            points += [point(f"syscall/sysno/{number}/{at}", *context) for at in ("enter", "exit")]
-    # So many retries that a full socket blocks the sandbox and drops nothing.
-    sink = {"endpoint": endpoint, "retries": 2_000_000_000, "backoff": "25us", "backoff_max": "1ms"}
-    return {
-        "trace_session": {
-            "name": "Default",
-            "points": points,
-            "sinks": [{"name": "remote", "config": sink}],
-        }
-    }
+def signed(value: int) -> int:
+    """A register as the 32-bit int that the kernel takes it for."""
+    return (value + 2**31) % 2**32 - 2**31

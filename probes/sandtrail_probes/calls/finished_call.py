@@ -1,14 +1,13 @@
-"""A system call as its raw point and the strace log together describe it."""
+"""A system call that has returned, with the text behind its arguments."""
 
 import errno
 from dataclasses import dataclass
 from typing import Final
 
+from sandtrail_probes.calls.paths import DELETED, Place, Resolver
+from sandtrail_probes.calls.syscalls import AT_FDCWD, Syscall, signed
+from sandtrail_probes.calls.tasks import Task
 from sandtrail_probes.file_tree import Node
-from sandtrail_probes.seccheck.paths import DELETED, Place, Resolver
-from sandtrail_probes.seccheck.strace_log import AT_FDCWD, signed
-from sandtrail_probes.seccheck.syscalls import Syscall
-from sandtrail_probes.seccheck.tasks import Task
 
 AT_SYMLINK_NOFOLLOW: Final = 0x100
 AT_EMPTY_PATH: Final = 0x1000
@@ -23,7 +22,9 @@ class FinishedCall:
     result: int
     error: int
     resolver: Resolver
-    texts: list[str] | None = None  # None if the log's record was missing or ambiguous
+    texts: list[str] | None = None  # None if they could not be read
+    uid: int = 0  # with the next, only after a call that sets ids
+    gid: int = 0
 
     def text(self, index: int) -> str | None:
         if self.texts is None:
@@ -71,10 +72,11 @@ class FinishedCall:
         if memfd := memfd_name(kernel_path):
             return Place(memfd)
         if not kernel_path.startswith("/"):
-            return Place(f"/proc/{self.task.process.pid}/fd/{fd}")
+            return Place(f"/proc/{self.task.process.pid}/fd/{fd}", sure=bool(kernel_path))
         return self.resolver.resolve(self.task, None, kernel_path, follow=False, succeeded=False)
 
 
 def memfd_name(kernel_path: str) -> str | None:
     name = kernel_path.removesuffix(DELETED).removeprefix("/")
-    return name if name.startswith("memfd:") and kernel_path.endswith(DELETED) else None
+    has_no_place = kernel_path.endswith(DELETED) or not kernel_path.startswith("/")
+    return name if name.startswith("memfd:") and has_no_place else None

@@ -1,0 +1,1 @@
+"""System calls into events, the same way whichever source reported them."""

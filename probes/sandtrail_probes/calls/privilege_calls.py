@@ -1,0 +1,70 @@
+"""Attempts to change user, namespace or mounts, or to trace a process."""
+
+import errno
+from collections.abc import Callable
+from typing import Final
+
+from sandtrail_probes.calls.finished_call import FinishedCall
+from sandtrail_probes.calls.syscalls import ID_COUNTS, signed
+from sandtrail_probes.calls.tasks import CLONE_ANY_NAMESPACE
+from sandtrail_probes.processes import ProcessTable, errno_name
+
+_PTRACE_REQUESTS_THAT_ATTACH: Final = (0, 16, 0x4206)  # TRACEME, ATTACH, SEIZE
+_REMOUNTS: Final = ("mount", "umount2", "pivot_root", "chroot", "setns", "move_mount")
+
+
+class PrivilegeCalls:
+    def __init__(self, processes: ProcessTable) -> None:
+        self._processes = processes
+        self.handlers: dict[str, Callable[[FinishedCall], None]] = {
+            **dict.fromkeys(["clone", "clone3", "fork", "vfork"], self._clone_failed),
+            **dict.fromkeys(ID_COUNTS, self._set_id),
+            **dict.fromkeys(["setgroups", "process_vm_readv", "process_vm_writev"], self.attempt),
+            **dict.fromkeys(_REMOUNTS, self._remount),
+            "unshare": self._unshare,
+            "ptrace": self._ptrace,
+        }
+
+    def attempt(self, call: FinishedCall) -> None:
+        process = call.task.process
+        event = self._processes.record(process, "process.privilege", call.time_ns, call.error)
+        event.operation = call.syscall.name
+
+    def _set_id(self, call: FinishedCall) -> None:
+        """Programs set the ids they already have all the time; that is no attempt at anything."""
+        name, process = call.syscall.name, call.task.process
+        asked = {signed(value) for value in call.values[: ID_COUNTS[name]]} - {-1}
+        if name.endswith("gid"):
+            changes, process.gid = (
+                asked - {call.gid if process.gid is None else process.gid},
+                call.gid,
+            )
+        else:
+            changes = asked - {process.uid}
+            process.update(uid=call.uid)
+        if changes or call.error:
+            self.attempt(call)
+
+    def _clone_failed(self, call: FinishedCall) -> None:
+        if errno_name(call.error) in (None, "EINTR", "ENOSYS"):
+            return  # the C library tries clone3 first, and falls back
+        wants_a_namespace = call.syscall.name == "clone" and call.values[0] & CLONE_ANY_NAMESPACE
+        if wants_a_namespace or call.error == errno.EPERM:
+            self.attempt(call)
+        else:
+            self._processes.fork_failed(call.task.process, call.time_ns, call.error)
+
+    def _remount(self, call: FinishedCall) -> None:
+        self.attempt(call)
+        if not call.error:
+            call.task.location.mounts.altered = True
+
+    def _unshare(self, call: FinishedCall) -> None:
+        if call.values[0] & CLONE_ANY_NAMESPACE:
+            self.attempt(call)
+        if not call.error:
+            call.task.unshare(call.values[0])
+
+    def _ptrace(self, call: FinishedCall) -> None:
+        if call.values[0] in _PTRACE_REQUESTS_THAT_ATTACH:
+            self.attempt(call)

@@ -1,0 +1,1 @@
+"""The eBPF probes as a source, on any kernel that the sandbox shares."""

@@ -1,0 +1,323 @@
+"""Turns the probes' records into events."""
+
+import errno
+import itertools
+import os
+import posixpath
+import re
+import stat
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Final, NamedTuple
+
+from sandtrail.events import EFFECT_KINDS, FILE_KINDS, NET_KINDS
+from sandtrail.text import decode
+from sandtrail_probes.addresses import parse_sockaddr, protocol_name
+from sandtrail_probes.calls.file_calls import access_of
+from sandtrail_probes.calls.finished_call import FinishedCall
+from sandtrail_probes.calls.paths import Place
+from sandtrail_probes.calls.privilege_calls import PrivilegeCalls
+from sandtrail_probes.calls.syscalls import AT_FDCWD
+from sandtrail_probes.calls.tasks import Descriptors, Location, Mounts, Nameless, Task
+from sandtrail_probes.ebpf import layout
+from sandtrail_probes.ebpf.layout import BY_NUMBER, NO_ARGUMENT, RECORD, Record
+from sandtrail_probes.ebpf.running import RunningProcess
+from sandtrail_probes.ebpf.user_probes import ProbeOutput
+from sandtrail_probes.ebpf.views import View, Views
+from sandtrail_probes.file_tree import Node
+from sandtrail_probes.processes import Process, ProcessTable, errno_name
+
+_TICK_NS: Final = 10**9 // os.sysconf("SC_CLK_TCK")
+_BY_DESCRIPTOR: Final = re.compile(r"/(?:proc/self|dev)/fd/(\d{1,7})(/|$)")
+_CREAT_FLAGS: Final = os.O_CREAT | os.O_WRONLY | os.O_TRUNC
+_FLAGS_ARGUMENT: Final = {
+    n: {"open": 1, "creat": None}.get(c.name, 2) for n, c in BY_NUMBER.items()
+}
+_PATH_ARGUMENTS: Final = {number: layout.path_arguments(call) for number, call in BY_NUMBER.items()}
+_IO_URING: Final = "it uses io_uring, whose operations cannot be seen"
+
+
+@dataclass(slots=True)
+class _Known:
+    process: Process
+    started_ticks: int
+
+
+class _Report(NamedTuple):
+    """A record, for all but the commonest kind."""
+
+    process: Process
+    time_ns: int
+    number: int
+    result: int
+    values: tuple[int, ...]
+    texts: list[bytes]
+    host_pid: int
+    uid: int
+    gid: int
+    mount_namespace: int
+
+
+class Decoder:
+    def __init__(self, processes: ProcessTable, views: Views, *, launched: bool) -> None:
+        self.processes = processes
+        self.probe_outputs: list[ProbeOutput] = []
+        self.saw_the_init = False
+        self._views = views
+        self._launched = launched
+        self._known: dict[int, _Known] = {}  # by the pid that the recorder sees
+        self._host_pids: dict[int, int] = {}  # by global pid, which is all that a user's probe has
+        self._privileges = PrivilegeCalls(processes)
+        self._handlers: dict[int, Callable[[_Report], None]] = {
+            Record.OPEN: self._failed_open,
+            Record.CALL: self._call,
+            Record.SOCKET: self._socket,
+            Record.EXEC: self._exec,
+            Record.FORK: self._fork,
+            Record.EXIT: self._exit,
+            Record.BLIND: self._blind_spot,
+        }
+
+    def add_running(self, running: Iterable[RunningProcess], pid_depth: int) -> None:
+        for found in running:
+            process = self.processes.adopt(found.pids[min(pid_depth, found.pid_depth)])
+            process.uid = found.uid
+            if parent := self._known.get(found.parent):
+                process.ppid, process.parent_id = parent.process.pid, parent.process.id
+            self._known[found.pids[0]] = _Known(process, found.started_ticks)
+            event = self.processes.exec(
+                process,
+                time.time_ns(),
+                exe=found.exe,
+                argv=found.argv,
+                traceparent=found.traceparent,
+            )
+            event.path, event.cwd, event.operation = found.exe, found.cwd, "already running"
+            if found.has_io_uring:
+                self.processes.gap(process, event.time_ns, _IO_URING, FILE_KINDS + NET_KINDS)
+
+    def note_loss(self, reason: str, lost: int | None) -> None:
+        self._views.events_were_lost()
+        self.processes.gap(None, time.time_ns(), reason, EFFECT_KINDS, lost)
+
+    def decode(self, records: Iterable[bytes], boot_ns: int) -> None:
+        unpack, all_known, opened = RECORD.unpack_from, self._known, int(Record.OPEN)
+        for raw in records:
+            fields = unpack(raw)
+            kind, number, result, since_boot, started, global_pid, host_pid, pid, uid = fields[:9]
+            known = all_known.get(host_pid)
+            if known is None or known.started_ticks != started // _TICK_NS:
+                if kind == Record.PROBE:
+                    self._probe(number, boot_ns + since_boot, global_pid, raw[RECORD.size :])
+                    continue
+                # Two threads may both report the exit. Bubblewrap's own process is outside.
+                if kind == Record.EXIT or (self._launched and not pid and kind != Record.FORK):
+                    continue
+                known = self._meet(host_pid, pid, started, uid)
+            self._host_pids[global_pid] = host_pid
+            process = known.process
+            if kind == opened and result >= 0 and fields[17] and not process.housekeeping:
+                self._open(process, boot_ns + since_boot, fields, raw)
+                continue
+            if process.housekeeping and kind not in (Record.FORK, Record.EXEC, Record.EXIT):
+                self.saw_the_init |= kind == opened and process.exe is not None
+                continue
+            ends = list(itertools.accumulate(fields[15:20], initial=RECORD.size))
+            texts = [raw[start:end] for start, end in itertools.pairwise(ends)]
+            self._handlers[kind](
+                _Report(
+                    process, boot_ns + since_boot, number, result, fields[10:15], texts, host_pid,
+                    uid, fields[20], fields[9],
+                )
+            )  # fmt: skip
+            if kind == Record.EXIT:
+                del self._host_pids[global_pid]
+
+    def _meet(self, host_pid: int, pid: int, started: int, uid: int) -> _Known:
+        """A process that entered the cgroup from outside, or whose fork was lost."""
+        is_own = self._launched and pid <= 1
+        process = self.processes.adopt(
+            pid if self._launched else pid or host_pid, housekeeping=is_own
+        )
+        process.uid = uid
+        known = self._known[host_pid] = _Known(process, started // _TICK_NS)
+        return known
+
+    def _open(self, process: Process, time_ns: int, fields: tuple[int, ...], raw: bytes) -> None:
+        """The commonest record by far, and one that needs no model: the kernel named the file."""
+        number, created, mode, name_end = (
+            fields[1],
+            fields[13],
+            fields[14],
+            RECORD.size + fields[15],
+        )
+        base_end = name_end + fields[16]
+        path = decode(raw[base_end:])
+        flags = _CREAT_FLAGS if (at := _FLAGS_ARGUMENT[number]) is None else fields[10 + at]
+        event = self.processes.record(process, "file.open", time_ns)
+        event.path, event.access, event.created = path, access_of(flags), bool(created)
+        view = self._views.of(fields[9], fields[6])
+        if view.names_another_place:
+            event.flag("unresolved")
+        name = raw[RECORD.size : name_end]
+        if name != raw[base_end:] and name:
+            base = "/" if name[:1] == b"/" else decode(raw[name_end:base_end])
+            spelled = posixpath.normpath(posixpath.join(base, decode(name)))
+            if path[0] != "/":
+                event.path = path[1:] if path.startswith(":memfd:") else _by_pid(spelled, process)
+            elif spelled != path:
+                event.via = spelled
+        if stat.S_ISDIR(mode):
+            event.directory = True
+        elif flags & os.O_TMPFILE == os.O_TMPFILE:
+            event.operation, event.via = "tmpfile", None
+        elif created:
+            folder, _, own_name = path.rpartition("/")
+            view.resolver.tree.add(view.resolver.folder_at(folder), own_name)
+
+    def _failed_open(self, report: _Report) -> None:
+        """Or one whose descriptor another thread closed at once."""
+        view, task = self._task_for(report)
+        flags = (
+            _CREAT_FLAGS if (at := _FLAGS_ARGUMENT[report.number]) is None else report.values[at]
+        )
+        name, start = self._start(view, task, *report.texts[:2])
+        view.files.open(task, report.time_ns, start, name, flags, -1, max(0, -report.result))
+
+    def _call(self, report: _Report) -> None:
+        syscall, (view, task) = BY_NUMBER[report.number], self._task_for(report)
+        texts = [""] * 5
+        for which, (folder, name) in enumerate(_PATH_ARGUMENTS[report.number]):
+            spelled, base = report.texts[2 * which : 2 * which + 2]
+            if name != NO_ARGUMENT:
+                texts[name] = decode(spelled)
+                if syscall.kinds == ("file.symlink",) and not which:
+                    continue  # the link's text, which is not looked up
+                if spelled[:1] == b"/" or folder == NO_ARGUMENT:
+                    self._start(view, task, spelled, base)
+            if folder != NO_ARGUMENT and spelled[:1] != b"/":
+                texts[folder] = decode(base).replace(":memfd:", "memfd:", base[:1] == b":")
+        call = FinishedCall(
+            syscall, task, report.time_ns, report.values, report.result, max(0, -report.result),
+            view.resolver, texts, report.uid, report.gid,
+        )  # fmt: skip
+        if syscall.name.startswith("clone") and not call.error:
+            self._privileges.attempt(call)
+        elif syscall.kinds or call.error:
+            handle = view.files.handlers.get(syscall.name) or self._privileges.handlers.get(
+                syscall.name
+            )
+            (handle or self._privileges.attempt)(call)
+
+    def _socket(self, report: _Report) -> None:
+        (kind,), error = BY_NUMBER[report.number].kinds, max(0, -report.result)
+        protocol, address = protocol_name(*report.values[:3]), parse_sockaddr(report.texts[0])
+        if (not address and kind != "net.accept") or error in (errno.EALREADY, errno.EISCONN):
+            return
+        if kind == "net.send" and not report.process.is_first_send_to((address, protocol, error)):
+            return
+        if kind == "net.connect" and errno_name(error) in ("EINPROGRESS", "EINTR"):
+            error = 0
+        event = self.processes.record(report.process, kind, report.time_ns, error)
+        event.protocol = protocol
+        if address and address.is_path:
+            view, task = self._task_for(report)
+            task.location.cwd = view.resolver.start_of(task, AT_FDCWD, decode(report.texts[1]))
+            view.resolver.describe_address(task, address, event)
+        elif address:
+            event.address, event.port = address
+
+    def _exec(self, report: _Report) -> None:
+        process, error, is_script = report.process, max(0, -report.result), report.values[0]
+        name, base, program, arguments, last = report.texts
+        exe, cwd = decode(program).removeprefix(":") or None, decode(last if error else base)
+        if process.housekeeping and not process.call:
+            process.update(exe=exe)
+            return
+        if process.uid != report.uid:
+            process.update(uid=report.uid)
+        view, task = self._task_for(report)
+        if error or is_script:
+            spelled, start = self._start(
+                view, task, name, base if error or name[:1] != b"/" else b"/"
+            )
+            place = view.resolver.resolve(task, start, spelled, follow=True, succeeded=not error)
+        else:
+            spelled = posixpath.normpath(posixpath.join(cwd, decode(name)))
+            place = Place(exe, bool(exe) and not view.names_another_place)
+            place.via = spelled if spelled != exe else None
+        event = self.processes.exec(
+            process,
+            report.time_ns,
+            exe=exe,
+            argv=decode(arguments).removesuffix("\0").split("\0") if arguments else [],
+            traceparent=None if error else decode(last).partition("=")[2] or None,
+            error=error,
+        )
+        place.describe(event)
+        event.cwd = cwd or None
+        if not cwd or not (arguments or error):
+            event.flag("unresolved")
+
+    def _fork(self, report: _Report) -> None:
+        global_pid, host_pid, pid, started_low, started_high = report.values
+        if self._launched and pid == 1:
+            return  # the init is met when it first acts
+        child = self.processes.fork(report.process, pid or host_pid, report.time_ns)
+        self._known[host_pid] = _Known(child, (started_high << 32 | started_low) // _TICK_NS)
+        self._host_pids[global_pid] = host_pid
+
+    def _exit(self, report: _Report) -> None:
+        del self._known[report.host_pid]
+        self._views.process_ended(report.host_pid)
+        self.processes.by_pid[report.process.pid] = report.process  # two namespaces may share a pid
+        self.processes.exit(report.process.pid, report.time_ns, report.result)
+
+    def _blind_spot(self, report: _Report) -> None:
+        if report.number == layout.NUMBER_32_BIT:
+            reason, kinds = "it makes 32-bit system calls, which cannot be seen", EFFECT_KINDS
+            self.processes.gap(report.process, report.time_ns, reason, kinds)
+        else:
+            self.processes.gap(report.process, report.time_ns, _IO_URING, FILE_KINDS + NET_KINDS)
+
+    def _probe(self, number: int, time_ns: int, global_pid: int, payload: bytes) -> None:
+        known = self._known.get(self._host_pids.get(global_pid, global_pid))
+        if number >= len(self.probe_outputs) or (
+            self._launched and not known and not self.saw_the_init
+        ):
+            return
+        event = self.processes.record(known.process if known else Process("", 0), "probe", time_ns)
+        event.operation, event.data = self.probe_outputs[number].read(payload)
+        if not known:
+            event.process = event.pid = None
+
+    def _task_for(self, report: _Report) -> tuple[View, Task]:
+        view, process = self._views.of(report.mount_namespace, report.host_pid), report.process
+        task = Task(process.pid, process, Location(None, view.mounts), Descriptors())
+        view.tasks.clear()
+        view.tasks[process.pid] = task
+        return view, task
+
+    @staticmethod
+    def _start(view: View, task: Task, name: bytes, base: bytes) -> tuple[str, Node | None]:
+        """Tell the model where the kernel says that this name starts from."""
+        spelled, real, resolver = decode(name), decode(base), view.resolver
+        if match := _BY_DESCRIPTOR.match(spelled):
+            if real.startswith("/"):
+                place = resolver.resolve(task, None, real, follow=False, succeeded=True)
+                task.fds.put(int(match[1]), resolver.folder_at(real) if match[2] else place.node, 0)
+            elif real:
+                task.fds.put(int(match[1]), Nameless(), 0)
+        elif not spelled.startswith("/"):
+            task.location.cwd = resolver.start_of(task, AT_FDCWD, real)
+        elif real != "/":  # in a chroot
+            task.location.mounts = Mounts(altered=True)
+        return spelled, task.location.cwd
+
+
+def _by_pid(spelled: str, process: Process) -> str:
+    """The name that gVisor's record gives a pipe or socket that is opened again."""
+    standard = {"/dev/stdin": "/dev/fd/0", "/dev/stdout": "/dev/fd/1", "/dev/stderr": "/dev/fd/2"}
+    match = _BY_DESCRIPTOR.fullmatch(standard.get(spelled, spelled))
+    return f"/proc/{process.pid}/fd/{match[1]}" if match else spelled

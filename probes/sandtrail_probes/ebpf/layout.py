@@ -1,0 +1,107 @@
+"""The structures of bpf/record.h, and the rules that tell the probes which calls to report."""
+
+import enum
+import struct
+from typing import Final
+
+from sandtrail.events import FILE_KINDS, NET_KINDS
+from sandtrail_probes.calls import syscalls
+from sandtrail_probes.calls.syscalls import ON_ARM, Syscall
+
+# Each field of a structure, and its format.
+RECORD_FIELDS: Final = {
+    "type": "H", "number": "H", "result": "i", "time": "Q", "started": "Q", "global_pid": "I",
+    "host_pid": "I", "pid": "I", "uid": "I", "mount_namespace": "I", "values": "5I",
+    "lengths": "5I", "gid": "I",
+}  # fmt: skip
+RULE_FIELDS: Final = {"handling": "B", "folder": "2B", "name": "2B", "unused": "3x"}
+SETTINGS_FIELDS: Final = {
+    "recorder_pid_namespace": "I", "pid_depth": "I", "alarm_bytes": "Q", "lost": "Q",
+}  # fmt: skip
+RECORD, RULE, SETTINGS = (
+    struct.Struct("=" + "".join(fields.values()))
+    for fields in (RECORD_FIELDS, RULE_FIELDS, SETTINGS_FIELDS)
+)
+NO_ARGUMENT: Final = 7
+NUMBER_32_BIT: Final = 0xFFFF
+
+
+class Record(enum.IntEnum):
+    OPEN = 1
+    CALL = 2
+    SOCKET = 3
+    EXEC = 4
+    FORK = 5
+    EXIT = 6
+    BLIND = 7
+    PROBE = 8
+
+
+class Handle(enum.IntEnum):
+    OPEN = 1
+    OPENAT2 = 2
+    CALL = 3
+    EXEC = 4
+    CLONE = 5
+    CLONE3 = 6
+    ADDRESS = 7
+    ACCEPT = 8
+    SENDTO = 9
+    SENDMSG = 10
+    SENDMMSG = 11
+    BLIND = 12
+
+
+_PRIVILEGE: Final = ("process.privilege",)
+# Those that gVisor has typed points for, or does not implement: x86-64, arm64, the call.
+_FURTHER: Final = [
+    (42, 203, Syscall("connect", ("net.connect",))),
+    (49, 200, Syscall("bind", ("net.bind",))),
+    (43, 202, Syscall("accept", ("net.accept",))),
+    (288, 242, Syscall("accept4", ("net.accept",))),
+    (304, 265, Syscall("open_by_handle_at", ("file.open",))),
+    (452, 452, Syscall("fchmodat2", ("file.chmod",), "dp--")),
+    (426, 426, Syscall("io_uring_enter", FILE_KINDS + NET_KINDS)),
+    (428, 428, Syscall("open_tree", _PRIVILEGE)),
+    (429, 429, Syscall("move_mount", _PRIVILEGE)),
+    (430, 430, Syscall("fsopen", _PRIVILEGE)),
+    (438, 438, Syscall("pidfd_getfd", _PRIVILEGE)),
+    (442, 442, Syscall("mount_setattr", _PRIVILEGE)),
+]
+# The kernel is asked for working directories and descriptors, so these need no following.
+_NOT_NEEDED: Final = ("chdir", "fchdir", "memfd_create", "close_range")
+BY_NUMBER: Final = {
+    **{number: call for number, call in syscalls.BY_NUMBER.items() if call.name not in _NOT_NEEDED},
+    **{arm if ON_ARM else x86: call for x86, arm, call in _FURTHER},
+}
+_HANDLING: Final = {
+    **dict.fromkeys(["open", "creat", "openat", "open_by_handle_at"], Handle.OPEN),
+    **dict.fromkeys(["execve", "execveat"], Handle.EXEC),
+    **dict.fromkeys(["clone", "fork", "vfork"], Handle.CLONE),
+    **dict.fromkeys(["connect", "bind"], Handle.ADDRESS),
+    **dict.fromkeys(["accept", "accept4"], Handle.ACCEPT),
+    **dict.fromkeys(["io_uring_setup", "io_uring_enter"], Handle.BLIND),
+    **{
+        name: Handle[name.upper()]
+        for name in ("openat2", "clone3", "sendto", "sendmsg", "sendmmsg")
+    },
+}
+_OPEN_LAYOUTS: Final = {"open": "p", "creat": "p", "openat": "dp", "openat2": "dp"}
+
+
+def path_arguments(call: Syscall) -> list[tuple[int, int]]:
+    """For each file that the call names, which argument is its descriptor and which its name."""
+    layout = _OPEN_LAYOUTS.get(call.name, call.logged)
+    named = [
+        (index - 1 if index and layout[index - 1] in "dx" else NO_ARGUMENT, index)
+        for index, kind in enumerate(layout)
+        if kind == "p"
+    ]
+    return named or ([(0, NO_ARGUMENT)] if layout.startswith("d") else [])
+
+
+def rule_for(call: Syscall) -> bytes:
+    first, second = [*path_arguments(call), *[(NO_ARGUMENT, NO_ARGUMENT)] * 2][:2]
+    return RULE.pack(
+        _HANDLING.get(call.name, Handle.CALL), first[0], second[0], first[1], second[1]
+    )

@@ -1,0 +1,97 @@
+"""Models of the files, one for each mount namespace.
+
+Opens come with the kernel's own path. Other calls come with the real path of where they start and
+a name as spelled, whose symlinks only a model can follow.
+"""
+
+import os
+from typing import Protocol
+
+from sandtrail_probes import host_files
+from sandtrail_probes.calls.file_calls import FileCalls
+from sandtrail_probes.calls.paths import Resolver
+from sandtrail_probes.calls.tasks import Mounts, Task
+from sandtrail_probes.file_tree import FileTree
+from sandtrail_probes.processes import ProcessTable
+
+
+class View:
+    def __init__(self, processes: ProcessTable, tree: FileTree, *, altered: bool = False) -> None:
+        self.tasks: dict[int, Task] = {}
+        self.mounts = Mounts(altered)
+        self.names_another_place = altered  # so even the kernel's paths may not be the sandbox's
+        self.lost_events = False
+        self.resolver = Resolver(tree, self.tasks, lambda: self.lost_events, garbles=False)
+        self.files = FileCalls(processes, self.resolver)
+
+
+class Views(Protocol):
+    def of(self, mount_namespace: int, host_pid: int) -> View: ...
+
+    def process_ended(self, host_pid: int) -> None: ...
+
+    def events_were_lost(self) -> None: ...
+
+
+class LaunchedViews:
+    """The sandbox's own namespace is known in full, and any that it makes is not known at all."""
+
+    def __init__(self, processes: ProcessTable, tree: FileTree) -> None:
+        self.first = View(processes, tree)
+        self._other = View(processes, FileTree(None, host_files.inspect), altered=True)
+        self._first_namespace: int | None = None
+
+    def of(self, mount_namespace: int, host_pid: int) -> View:
+        self._first_namespace = self._first_namespace or mount_namespace
+        return self.first if mount_namespace == self._first_namespace else self._other
+
+    def process_ended(self, host_pid: int) -> None:
+        pass
+
+    def events_were_lost(self) -> None:
+        self.first.lost_events = True
+
+
+class AttachedViews:
+    """Each namespace is looked into, when a name in it is first needed, through /proc."""
+
+    def __init__(self, processes: ProcessTable) -> None:
+        self._processes = processes
+        self._views: dict[int, tuple[View, int | None, set[int]]] = {}  # with its root and users
+
+    def of(self, mount_namespace: int, host_pid: int) -> View:
+        if mount_namespace not in self._views:
+            root = _open_root(host_pid, mount_namespace)
+            tree = FileTree(None if root is None else f"/proc/self/fd/{root}", host_files.inspect)
+            tree.root.shared, tree.root.listed = True, False
+            self._views[mount_namespace] = View(self._processes, tree), root, set()
+        view, _, users = self._views[mount_namespace]
+        users.add(host_pid)
+        if view.mounts.altered:  # what was learned before a mount no longer holds
+            self._forget(mount_namespace)
+            return self.of(mount_namespace, host_pid)
+        return view
+
+    def process_ended(self, host_pid: int) -> None:
+        """A namespace's number is reused, and an open root would keep its mounts alive."""
+        for namespace, (_, _, users) in list(self._views.items()):
+            users.discard(host_pid)
+            if not users:
+                self._forget(namespace)
+
+    def _forget(self, mount_namespace: int) -> None:
+        if (known := self._views.pop(mount_namespace, None)) and known[1] is not None:
+            os.close(known[1])
+
+    def events_were_lost(self) -> None:
+        for namespace in list(self._views):
+            self._forget(namespace)
+
+
+def _open_root(host_pid: int, mount_namespace: int) -> int | None:
+    try:
+        if os.stat(f"/proc/{host_pid}/ns/mnt").st_ino == mount_namespace:
+            return os.open(f"/proc/{host_pid}/root", os.O_PATH)
+    except OSError:
+        pass
+    return None

@@ -1,0 +1,59 @@
+"""The trace session that Sandtrail asks gVisor for."""
+
+from typing import Any, Final
+
+from sandtrail_probes.calls.syscalls import BY_NUMBER, ID_COUNTS, ON_ARM, OPENS
+
+_TYPED: Final = [
+    "connect", "bind", "accept", "accept4", "socket", "socketpair", "pipe2", "fcntl", "dup", "dup3",
+    *([] if ON_ARM else ["pipe", "dup2"]),
+]  # fmt: skip
+
+
+def logged_names() -> list[str]:
+    return [call.name for call in BY_NUMBER.values() if call.logged]
+
+
+def trace_session(endpoint: str, *, with_log: bool = True) -> dict[str, Any]:
+    """The content of `--pod-init-config`.
+
+    gVisor silently discards a message whose text is not UTF-8. So no point asks for the working
+    directory or process name, and each open has a raw twin, which has no text and always arrives.
+    Without the log, the working directory has to be asked for all the same.
+    """
+
+    def point(name: str, *context: str, optional: str = "") -> dict[str, Any]:
+        fields = ["thread_id", *context]
+        return {"name": name, "context_fields": fields, "optional_fields": optional.split()}
+
+    place = [] if with_log else ["time", "cwd", "credentials"]
+    points = [
+        point("container/start", *place, optional="" if with_log else "env"),
+        point("sentry/clone", "time"),
+        point("sentry/execve", *place),
+        point("sentry/task_exit", "time"),
+        point("sentry/exit_notify_parent", "time", "group_id"),
+        point("syscall/close/enter"),
+        *(point(f"syscall/{name}/exit", "time") for name in _TYPED),
+    ]
+    for number, call in BY_NUMBER.items():
+        if call.name in OPENS:
+            folder = "fd_path" if call.name == "openat" else ""
+            points.append(point(f"syscall/sysno/{number}/enter"))
+            points.append(point(f"syscall/{call.name}/exit", *place or ["time"], optional=folder))
+        elif call.kinds == ("process.exec",) and not with_log:
+            points.append(point(f"syscall/sysno/{number}/enter"))
+            points.append(point(f"syscall/{call.name}/exit", *place))
+        elif with_log or not (call.logged or call.kinds == ("net.send",)):
+            # A raw exit takes its context fields from the enter point.
+            context = ["time", "credentials"] if call.name in ID_COUNTS else ["time"]
+            points += [point(f"syscall/sysno/{number}/{at}", *context) for at in ("enter", "exit")]
+    # So many retries that a full socket blocks the sandbox and drops nothing.
+    sink = {"endpoint": endpoint, "retries": 2_000_000_000, "backoff": "25us", "backoff_max": "1ms"}
+    return {
+        "trace_session": {
+            "name": "Default",
+            "points": points,
+            "sinks": [{"name": "remote", "config": sink}],
+        }
+    }

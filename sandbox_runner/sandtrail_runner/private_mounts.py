@@ -1,0 +1,31 @@
+"""Mounts that only this recorder and its sandbox see, and that vanish with them."""
+
+import ctypes
+import os
+from pathlib import Path
+from typing import Final
+
+_CLONE_NEWNS: Final = 0x20000
+_MS_NOSUID, _MS_REC, _MS_SLAVE = 2, 0x4000, 0x80000
+_MNT_DETACH: Final = 2
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def leave_the_hosts_mounts() -> None:
+    _check(_libc.unshare(_CLONE_NEWNS), "unshare")
+    _check(_libc.mount(None, b"/", None, ctypes.c_ulong(_MS_REC | _MS_SLAVE), None), "/")
+
+
+def mount(kind: str, folder: Path, options: str) -> None:
+    folder.mkdir()
+    flags = ctypes.c_ulong(_MS_NOSUID)
+    _check(_libc.mount(kind.encode(), bytes(folder), kind.encode(), flags, options.encode()), kind)
+
+
+def unmount(folder: Path) -> None:
+    _libc.umount2(bytes(folder), _MNT_DETACH)
+
+
+def _check(result: int, subject: str) -> None:
+    if result:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), subject)

@@ -1,0 +1,150 @@
+"""What every kind of recorder does: hold a name, write a journal, and answer clients."""
+
+import abc
+import contextlib
+import functools
+import os
+import signal
+import socket
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Final, NamedTuple
+
+from sandtrail import control
+from sandtrail.config import load_config
+from sandtrail.errors import SandtrailError
+from sandtrail.frames import Frame
+from sandtrail.home import Home, listen_at
+from sandtrail.records import SandboxRecord
+from sandtrail.redaction import Redactor
+from sandtrail_probes.processes import ProcessTable
+from sandtrail_runner.live_folder import live_folder
+from sandtrail_runner.loop import Channel, Loop, Timer
+from sandtrail_runner.record_writer import RecordWriter
+
+_FLUSH_SECONDS: Final = 0.2
+Replies = list[Callable[[], None]]  # due once all is cleared up
+
+
+class Host(NamedTuple):
+    loop: Loop
+    clients: set[Channel]
+    cleanup: contextlib.ExitStack
+
+
+class Recording(abc.ABC):
+    _writer: RecordWriter
+    _folder: Path
+
+    def __init__(self, host: Host) -> None:
+        self._loop, self._clients, self._cleanup = host
+        self._home = Home.open()
+        self._config = load_config(self._home.config)
+        self._id = os.urandom(10).hex()
+        self._processes = ProcessTable(self._id)
+        self._stop_reason: str | None = None
+        self._stoppers: list[Channel] = []
+        self._flush_timer: Timer | None = None
+        self._watch_signals()
+
+    def run(self, starter: Channel) -> Replies:
+        starter.send(control.reply_frame(self._writer.sandbox))
+        while self._goes_on():
+            if self._processes.events:
+                self._writer.add(self._processes.take_events())
+            if self._writer.has_unwritten_events and not self._flush_timer:
+                self._flush_timer = self._loop.after(_FLUSH_SECONDS, self._flush)
+            self._loop.turn()
+        return self._finish()
+
+    @abc.abstractmethod
+    def _finish(self) -> Replies:
+        """Take the last events, and end with `_close_record`."""
+
+    def _goes_on(self) -> bool:
+        return not self._stop_reason
+
+    def _stop(self, reason: str) -> None:
+        self._stop_reason = self._stop_reason or reason
+
+    def _serve(self, client: Channel, request: control.Request) -> None:
+        sandbox = self._writer.sandbox
+        if isinstance(request, control.Describe):
+            client.send(control.reply_frame(sandbox))
+        else:
+            refusal = (
+                f"Sandtrail did not launch {sandbox.name}; it can only record it, or stop that"
+            )
+            client.send(control.error_frame(refusal))
+
+    def _claim(self, name: str) -> Path:
+        self._folder = self._cleanup.enter_context(live_folder(self._home, name))
+        (self._folder / self._id).touch()  # so that clients can find it by its id
+        return self._folder
+
+    def _describe_other(self, backend: str, what: str, labels: dict[str, str]) -> SandboxRecord:
+        """The record of something that Sandtrail did not launch."""
+        return SandboxRecord(
+            id=self._id,
+            name=self._folder.name,
+            host=socket.gethostname(),
+            user=self._home.owner.name,
+            started_ns=time.time_ns(),
+            backend=backend,
+            attached_to=what,
+            labels=labels,
+        )
+
+    def _open_record(self, record: SandboxRecord, redactor: Redactor) -> None:
+        self._writer = RecordWriter(self._home, record, redactor)
+        listener = self._cleanup.enter_context(listen_at(self._folder / control.SOCKET_NAME))
+        listener.setblocking(False)
+        self._loop.watch(listener.fileno(), lambda: self._accept(listener))
+
+    def _close_record(self, reason: str) -> Replies:
+        self._writer.add(self._processes.take_events())
+        self._writer.finish(reason)
+        stopped = control.reply_frame(self._writer.sandbox)
+        return [functools.partial(client.send, stopped) for client in self._stoppers]
+
+    def _flush(self) -> None:
+        self._flush_timer = None
+        self._writer.flush()
+
+    def _watch_signals(self) -> None:
+        wakeup, notify = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(notify)
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, lambda *_: None)
+
+        def stop() -> None:
+            self._loop.forget(wakeup)
+            if not hasattr(self, "_writer"):
+                raise SandtrailError("the recorder was told to end before it had begun")
+            self._stop("signalled")
+
+        self._loop.watch(wakeup, stop)
+
+    def _accept(self, listener: socket.socket) -> None:
+        try:
+            connection, _ = listener.accept()
+        except (BlockingIOError, ConnectionError):
+            return
+        self._clients -= {client for client in self._clients if client.closed}
+        client = Channel(self._loop, connection)
+        self._clients.add(client)
+        client.on_frame = lambda frame: self._take_request(client, frame)
+
+    def _take_request(self, client: Channel, frame: Frame) -> None:
+        client.on_frame = lambda frame: None
+        try:
+            request = control.parse_request(frame)
+        except SandtrailError as error:
+            client.send(control.error_frame(str(error)))
+            return
+        if isinstance(request, control.Stop):
+            self._stoppers.append(client)
+            self._stop("stopped")
+        else:
+            self._serve(client, request)

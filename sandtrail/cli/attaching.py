@@ -1,0 +1,74 @@
+"""Commands that record what something else launches."""
+
+import argparse
+import json
+import os
+from typing import Final
+
+from sandtrail import control
+from sandtrail.cli import output
+from sandtrail.cli.running import labels_of, wake_daemon
+from sandtrail.errors import SandtrailError
+from sandtrail.home import Home
+from sandtrail.options import checked_options
+from sandtrail.recorder_link import start_sandbox
+from sandtrail.spawning import child_environment, python_module
+
+_MAX_SOCKET_BYTES: Final = 99
+_SETTINGS: Final = """\
+sandtrail: save what stdout gets as /etc/sandtrail/pod-init.json, and keep `listen` running.
+
+Plain runsc:
+  runsc --pod-init-config=/etc/sandtrail/pod-init.json run ...
+
+Docker (restart it, then `docker run --runtime=sandtrail ...`):
+  runsc install --runtime=sandtrail -- --pod-init-config=/etc/sandtrail/pod-init.json
+
+containerd, in config.toml (version 2):
+  [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.sandtrail]
+    runtime_type = "io.containerd.runsc.v1"
+  [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.sandtrail.options]
+    TypeUrl = "io.containerd.runsc.v1.options"
+    ConfigPath = "/etc/sandtrail/runsc.toml"
+and in /etc/sandtrail/runsc.toml:
+  [runsc_config]
+    pod-init-config = "/etc/sandtrail/pod-init.json"
+"""
+
+
+def attach(arguments: argparse.Namespace) -> int:
+    options = checked_options(
+        workspace="/",
+        backend="bubblewrap",  # which has the same probes
+        name=arguments.name,
+        labels=labels_of(arguments),
+        redact=arguments.redact,
+        probes=arguments.probe,
+    )
+    home, cgroup = Home.open(), arguments.cgroup
+    if cgroup and os.path.exists(os.path.join(cgroup, "cgroup.procs")):
+        cgroup = os.path.realpath(cgroup)
+    request = control.Attach(options, cgroup, arguments.pid, arguments.container)
+    sandbox, link = start_sandbox(home, request)
+    with link:
+        output.say(f"recording {sandbox.attached_to} until `sandtrail stop {sandbox.name}`")
+    print(sandbox.name)
+    wake_daemon(home)
+    return 0
+
+
+def listen(arguments: argparse.Namespace) -> int:
+    home = Home.open()
+    path = os.path.abspath(arguments.socket or home.path / "seccheck.sock")
+    if len(os.fsencode(path)) > _MAX_SOCKET_BYTES:
+        raise SandtrailError(f"{path} is too long for a socket; give a shorter one with --socket")
+    words = [path, json.dumps(checked_options(workspace="/", labels=labels_of(arguments)).labels)]
+    if arguments.config:
+        words = ["--config", path]
+        output.say_lines(_SETTINGS.splitlines())
+    command, environment = (
+        python_module("sandtrail_runner.listener", *words),
+        child_environment(home),
+    )
+    os.chdir("/")
+    os.execve(command[0], command, environment)
