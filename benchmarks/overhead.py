@@ -1,6 +1,7 @@
 """What recording costs: each workload recorded and unrecorded, in turn, in one run.
 
 Usage: python benchmarks/overhead.py [--backend NAME] [--pairs N] [WORKLOAD...]
+Under bubblewrap it also runs each under strace, in the unrecorded sandbox.
 """
 
 import argparse
@@ -13,9 +14,11 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 SANDTRAIL = [sys.executable, "-m", "sandtrail"]
+STRACE = ["strace", "-f", "--seccomp-bpf", "-y", "-o/tmp/log", "-etrace=%file,%process,%network"]
 
 
 def recorder_peak_mb(run: subprocess.Popen[str]) -> float:
@@ -32,10 +35,12 @@ def recorder_peak_mb(run: subprocess.Popen[str]) -> float:
     return peak_kb / 1024
 
 
-def measure(workload: str, backend: str, record: str) -> tuple[float, float]:
+def measure(
+    workload: str, backend: str, record: str, wrapper: Sequence[str] = ()
+) -> tuple[float, float]:
     """The workload's own seconds, and the recorder's peak memory."""
     options = ["--quiet", "--name", workload, "--backend", backend, "--record", record]
-    command = [*SANDTRAIL, "run", *options, "--", "python3", "workloads.py", workload]
+    command = [*SANDTRAIL, "run", *options, "--", *wrapper, "python3", "workloads.py", workload]
     with subprocess.Popen(
         command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True
     ) as run:
@@ -51,8 +56,12 @@ def stored_events(workload: str) -> int:
     return int(account["effects"]["events"])
 
 
+def spread(ratios: list[float]) -> str:
+    return f"×{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+
+
 def report(workload: str, backend: str, pairs: int) -> None:
-    ratios, baselines, peaks = [], [], []
+    ratios, strace_ratios, baselines, peaks = [], [], [], []
     for _ in range(pairs):
         baseline, _ = measure(workload, backend, "none")
         seconds, peak = measure(workload, backend, "all")
@@ -60,9 +69,12 @@ def report(workload: str, backend: str, pairs: int) -> None:
         ratios.append(seconds / baseline)
         baselines.append(baseline)
         peaks.append(peak)
+        if backend == "bubblewrap" and len(strace_ratios) < 3:
+            strace_ratios.append(measure(workload, backend, "none", STRACE)[0] / baseline)
     print(
-        f"{workload:<7} ×{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f}) "
-        f"of {statistics.median(baselines):.1f} s, {events:,} events, recorder {max(peaks):.0f} MB"
+        f"{workload:<7} {spread(ratios)} of {statistics.median(baselines):.2f} s, "
+        f"{events:,} events, recorder {max(peaks):.0f} MB"
+        + (f"; strace {spread(strace_ratios)}" if strace_ratios else "")
     )
 
 
@@ -77,6 +89,7 @@ def main() -> None:
         shutil.copy(Path(__file__).with_name("workloads.py"), workspace)
         os.chdir(workspace)
         try:
+            subprocess.run([*SANDTRAIL, "ls"], capture_output=True)  # or its start is measured
             for workload in arguments.workloads:
                 report(workload, arguments.backend, arguments.pairs)
         finally:

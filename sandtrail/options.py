@@ -82,7 +82,7 @@ def checked_options(
         raise SandtrailError(f"--cpus must be between 0.01 and 4096, not {cpus}")
     if pids is not None and not 1 <= pids <= 4_000_000:
         raise SandtrailError(f"--pids must be between 1 and 4000000, not {pids}")
-    patterns = list(redact)
+    patterns = _listed(redact)
     for pattern in patterns:
         check_pattern(pattern, "--redact")
     folder = _existing(workspace, "workspace")
@@ -93,7 +93,7 @@ def checked_options(
         backend=backend,
         name=name,
         labels=_checked_labels(labels or {}),
-        mounts=[parse_mount(mount) for mount in mounts],
+        mounts=[parse_mount(mount) for mount in _listed(mounts)],
         image=None if image is None else _existing(image, "image"),
         env=checked_env(env or {}),
         memory=None if memory is None else _checked_memory(memory),
@@ -108,7 +108,7 @@ def checked_options(
 
 
 def checked_probes(probes: Iterable[StrPath], backend: str) -> list[str]:
-    files = [_existing(probe, "probe") for probe in probes]
+    files = [_existing(probe, "probe") for probe in _listed(probes)]
     if files and backend == "--record none":
         raise SandtrailError("--probe adds to a record, so it cannot go with --record none")
     if files and backend != "bubblewrap":
@@ -121,6 +121,8 @@ def checked_probes(probes: Iterable[StrPath], backend: str) -> list[str]:
 
 def checked_env(env: Mapping[str, str]) -> dict[bytes, bytes]:
     for name, value in env.items():
+        if not isinstance(value, str):
+            raise SandtrailError(f"the value of {name} must be a string, not {value!r}")
         if not name or "=" in name or "\0" in name + value:
             raise SandtrailError(f"{name!r} cannot be set: no '=' in a name, and no NUL at all")
     if sum(len(encode(name + value)) for name, value in env.items()) > MAX_COMMAND_BYTES:
@@ -162,6 +164,11 @@ def parse_mount(text: str) -> Mount:
 
 def is_within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def _listed(values: Iterable[StrPath]) -> list[str]:
+    """A lone string is one value, not a list of its characters."""
+    return [os.fspath(v) for v in ([values] if isinstance(values, str | os.PathLike) else values)]
 
 
 def _existing(path: StrPath, role: str) -> str:

@@ -39,12 +39,24 @@ _SECRET_WORD = (
     r"|(?:api|access|private|auth)[_-]?key|[_-](?:pass|pwd))"
 )
 _VALUE = r"""(?:"((?:[^"\\\r]|\\.){1,4096})"|'([^'\r]{1,4096}+)'|["']?([^\s"'&;|]++))"""
+_SECRET_CAPITALS = (
+    r"[A-Z0-9_]{0,60}?(?:SECRET|TOKEN|PASSWORD|PASSWD|_KEY)(?:_[A-Z0-9_]{1,40}+)?"
+    r"(?<!_FILE)(?<!_PATH)(?<!_URL)(?<!_ID)"
+)
 _SAME_COMMAND = r"\b[^\n;|&]{0,400}?\s"
 # Secrets known by what stands before them. The last group that matched is the secret.
 _IN_CONTEXT: Final = [
     (kind, re.compile(pattern, re.IGNORECASE))
     for kind, pattern in [
-        ("url-password", r"://[^\s/:]{0,256}+:([^\s/]{1,1024})@"),
+        ("url-password", r"://[^\s/:@]{0,256}+:(?!\d{1,5}/)([^\s/]{1,1024}|[^\s@]{1,256})@"),
+        ("url-password", r"https?://([\w.~-]{16,512}+)@"),  # a token where the user's name goes
+        ("authorization", r"\b(?-i:Bearer) ([\w.~+/=-]{8,}+)"),
+        ("password", rf"""(?<![\w$])(?-i:{_SECRET_CAPITALS})=(?!/\S*\.\w+\b)(?!["'])([^\s;]++)"""),
+        (
+            "password",
+            rf"""(?<![\w$])(?-i:{_SECRET_CAPITALS})(?:=|\\?"? ?: )(?!/\S*\.\w+\b){_VALUE}""",
+        ),
+        ("password", r"\b(?:machine|login) \S{1,256}+\s{1,20}+password (\S++)"),
         (
             "authorization",
             r"""(?:authorization|x-api-key|api-key|x-auth-token|private-token)\\?["']?:"""
@@ -54,11 +66,12 @@ _IN_CONTEXT: Final = [
         ("cookie", r"""\bcookie:[ \t]{0,8}+([^\r\n"']++)"""),
         ("password", rf"(?<![\w-])--?[\w-]{{0,40}}?{_SECRET_WORD}[ \t\r]++(?!-){_VALUE}"),
         ("password", rf"(?<![\w-])--pass[ \t\r]++(?!-){_VALUE}"),
-        ("password", rf"{_SECRET_WORD}(?:=(?!=)| = (?=[\"'])){_VALUE}"),
-        ("password", rf"""{_SECRET_WORD}\\?["']: ?\\?["']([^"'\\]{{1,4096}}+)"""),
+        ("password", rf"{_SECRET_WORD}(?:=(?!=|/\S*\.\w+\b)| = (?=[\"'])){_VALUE}"),
+        ("password", rf"""{_SECRET_WORD}\\?["'] ?: {{0,8}}\\?["']([^"'\\]{{1,4096}}+)"""),
         (
             "password",
-            rf"(?m:^)[ \t]{{0,40}}+[\w.-]{{0,40}}?{_SECRET_WORD}(?:: | = ){_VALUE}(?m:\r?$)",
+            rf"(?m:^)[ \t-]{{0,40}}+[\w.-]{{0,40}}?{_SECRET_WORD}(?::| =)[ \t]{{1,40}}+{_VALUE}"
+            r"(?=[ \t]{0,40}+(?:#|\r|\n|\Z))",
         ),
         ("password", rf"(?:aws_secret_access_key|aws_session_token)(?: = |\s){_VALUE}"),
         ("password", rf"\b(?:mysql|mariadb)\w{{0,8}}{_SAME_COMMAND}(?-i:-p){_VALUE}"),
@@ -77,7 +90,10 @@ _SECRET_VARIABLE: Final = re.compile(
     r"|(?:^|_)(?:KEY|PASS|AUTH|PAT|DSN|COOKIE)(?:$|_)|_PWD$",
     re.IGNORECASE,
 )
-_SECRET_FIELD: Final = re.compile(rf"(?:{_SECRET_WORD}|authorization|cookie)$", re.IGNORECASE)
+_SECRET_FIELD: Final = re.compile(
+    rf"(?:{_SECRET_WORD}|authorization|cookie|(?-i:^{_SECRET_CAPITALS}))$", re.IGNORECASE
+)
+_NAMES_A_FILE: Final = re.compile(r"\w*(?:_FILE|_PATH|_DIR|CREDENTIALS)=[/~.]\S*|\w+=/\S*\.\w+")
 _MARK: Final = re.compile(r"\[REDACTED:[\w.-]{1,80}:[0-9a-f]{12}\]")
 # A shell variable or an earlier mark where the secret would stand.
 _PLACEHOLDER: Final = re.compile(rf"\$\{{?[A-Z_][A-Z0-9_]*\}}?|\$\(.*|{_MARK.pattern}")
@@ -94,7 +110,8 @@ class Redactor:
     def learn(self, environment: Mapping[str, str]) -> None:
         """Remember the values of secret-looking variables, to find them wherever they turn up."""
         for name, value in environment.items():
-            if _SECRET_VARIABLE.search(name) and len(value) >= MIN_SECRET_LENGTH:
+            is_secret = _SECRET_VARIABLE.search(name) and len(value) >= MIN_SECRET_LENGTH
+            if is_secret and not _NAMES_A_FILE.fullmatch(f"{name}={value[:4096]}"):
                 self._known_values[value] = "env." + re.sub(r"\W", "_", name, flags=re.ASCII)[:64]
             for start, end, kind in _in_context(value):
                 if end - start >= MIN_SECRET_LENGTH:
@@ -135,6 +152,8 @@ class Redactor:
         if isinstance(value, str):
             well_formed = value.encode(errors="replace").decode()
             return self.named(name, self.head(well_formed, len(value) + CONTEXT_CHARS))
+        if isinstance(value, int) and abs(value) > 999 and _SECRET_FIELD.search(name[-100:]):
+            return self.named(name, str(value))
         if isinstance(value, dict):
             return {self._within(key): self._within(member, key) for key, member in value.items()}
         if isinstance(value, list):

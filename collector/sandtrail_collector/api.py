@@ -127,7 +127,7 @@ def _reading_routes(services: Services) -> APIRouter:
         return _json(queries.spans(scope))
 
     @routes.get("/touched")
-    def touched(ref: str, subject: Annotated[str, Query(min_length=1)]) -> Response:
+    def touched(ref: str, subject: str) -> Response:
         queries, scope = resolve(ref)
         return _json(queries.touched(scope, subject))
 

@@ -1,5 +1,6 @@
 """The questions that the API asks of the database."""
 
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,9 +11,10 @@ import msgspec
 from sandtrail.account.model import Account
 from sandtrail.account.steps import build_account
 from sandtrail.account.touched import Subject, Verdict, judge
-from sandtrail.errors import NotFoundError
-from sandtrail.events import Event
+from sandtrail.errors import NotFoundError, SandtrailError
+from sandtrail.events import WORKSPACE, Event
 from sandtrail.records import CallRecord, SandboxRecord, SpanRecord
+from sandtrail.text import storable
 from sandtrail_collector.store import Store
 
 _PAGE_EVENTS: Final = 50_000
@@ -84,7 +86,7 @@ class Queries:
             parameters["kinds"] = wanted.kinds
         if wanted.path_glob:
             conditions.append("arrayExists(x -> match(x, {glob:String}), [path, via, target])")
-            parameters["glob"] = glob_to_regex(wanted.path_glob)
+            parameters["glob"] = glob_to_regex(_in_the_sandbox(wanted.path_glob, scope))
         return self._events(scope, " AND ".join(conditions), parameters, wanted.after or {})
 
     def spans(self, scope: Scope) -> list[SpanRecord]:
@@ -119,7 +121,10 @@ class Queries:
         return {row["id"] for row in self._store.select(dict[str, str], sql, {"id": sandbox.id})}
 
     def touched(self, scope: Scope, text: str) -> Verdict:
-        subject = Subject.parse(text, scope.sandboxes)
+        if not text or "\0" in text:
+            raise SandtrailError("give a path or a host to ask about")
+        on_host = storable(os.path.realpath(text)) if text.startswith("/") else text
+        subject = Subject.parse(text, scope.sandboxes, on_host)
         # Wider than the real test, which `judge` makes.
         candidates = """kind NOT LIKE 'file.%' OR kind = 'file.rename' OR notEmpty(flags)
             OR arrayExists(p -> startsWith(path, p) OR startsWith(via, p) OR startsWith(target, p),
@@ -153,12 +158,21 @@ class Queries:
                     yield event
 
 
+def _in_the_sandbox(glob: str, scope: Scope) -> str:
+    for prefix in (".", *(sandbox.workspace for sandbox in scope.sandboxes)):
+        if prefix not in ("", "/") and glob.startswith(f"{prefix}/"):
+            return WORKSPACE + glob.removeprefix(prefix)
+    return glob
+
+
 def glob_to_regex(glob: str) -> str:
     """`*` crosses folders, as in `find -path`. A relative pattern may start in any folder."""
     pieces = []
     for token in re.findall(r"\[!?\]?[^\]]*\]|.", glob, re.DOTALL):
         if len(token) > 2:
             members = token[1:-1].removeprefix("!")
+            if any(low > high for low, high in re.findall(r"(.)-(.)", members)):
+                raise SandtrailError(f"{token} in --path is a range that runs backwards")
             escaped = "".join(char if char == "-" else _literal(char) for char in members)
             pieces.append(f"[{'^' if token[1] == '!' and members else ''}{escaped or '!'}]")
         else:

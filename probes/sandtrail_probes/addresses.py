@@ -5,6 +5,7 @@ import socket
 import sys
 from typing import Final, NamedTuple
 
+from sandtrail.events import Event
 from sandtrail.text import decode
 
 _SOCKET_TYPE_MASK: Final = 0xF
@@ -29,6 +30,12 @@ def protocol_name(family: int, socket_type: int, protocol: int) -> str | None:
     if protocol in (socket.IPPROTO_ICMP, socket.IPPROTO_ICMPV6):
         return "icmp"
     return _IP_PROTOCOLS.get(socket_type & _SOCKET_TYPE_MASK, "raw")
+
+
+def note_connect_in_progress(event: Event) -> None:
+    """Such a connect goes on after its call has returned, so it has not failed yet."""
+    if event.kind == "net.connect" and event.error in ("EINPROGRESS", "EINTR"):
+        event.error, event.operation = None, "in progress"
 
 
 def parse_sockaddr(raw: bytes) -> Address | None:

@@ -5,7 +5,8 @@ its overlay and /tmp never reach the host at all. So writable mounts are listed 
 starts, and from then on the model follows the events.
 """
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Final, NamedTuple
 
 MAX_NODES: Final = 400_000  # past this, new plain files are not remembered
@@ -66,8 +67,18 @@ class FileTree:
     def __init__(self, root_origin: str | None, inspect: Callable[[str], HostEntry | None]) -> None:
         self._inspect = inspect
         self._nodes = 0
+        self._watched: tuple[Node | None, set[str]] = (None, set())
         self.root = Node("", None, folder=True)
         self.root.origin, self.root.listed = root_origin, root_origin is None
+
+    @contextlib.contextmanager
+    def watching(self, folder: Node) -> Iterator[set[str]]:
+        """Collects the names in `folder` that come or go meanwhile."""
+        self._watched = (folder, set())
+        try:
+            yield self._watched[1]
+        finally:
+            self._watched = (None, set())
 
     def child(self, folder: Node, name: str) -> Node | None:
         children = folder.children
@@ -102,6 +113,8 @@ class FileTree:
     def remove(self, folder: Node, name: str) -> None:
         if folder.children is None:
             return
+        if folder is self._watched[0]:
+            self._watched[1].add(name)
         if folder.children.pop(name, None):
             self._nodes -= 1
         if not folder.listed and folder.origin and not folder.shared:
@@ -127,5 +140,7 @@ class FileTree:
     def _attach(self, node: Node, folder: Node) -> None:
         if folder.children is None:
             folder.children = {}
+        if folder is self._watched[0]:
+            self._watched[1].add(node.name)
         self._nodes += folder.children.get(node.name) is None
         folder.children[node.name] = node

@@ -4,13 +4,14 @@ import os
 import stat
 import time
 from collections import deque
+from collections.abc import Callable
 from typing import Final
 
 from sandtrail_probes.file_tree import FileTree, HostEntry, Node
 
 MAX_LISTED_NAMES: Final = 200_000  # for all writable mounts; deeper names are looked up when used
-# File times are coarse, and a call's report follows its effect.
-_SETTLED_NS: Final = 50_000_000
+_COARSE_NS: Final = 50_000_000  # a folder can change again without its time changing
+_SETTLE_ATTEMPTS: Final = 5
 
 
 def inspect(path: str) -> HostEntry | None:
@@ -22,59 +23,70 @@ def inspect(path: str) -> HostEntry | None:
 
 
 class MountLister:
-    """Keeps the model in step with what others do to the writable mounts between commands."""
+    """Keeps the model in step with what others do to the writable mounts.
+
+    The sandbox goes on while a folder is listed. So the events are caught up with afterwards, and a
+    difference is the host's doing only if none of them mentions that name.
+    """
 
     def __init__(self, tree: FileTree, mounts: list[Node]) -> None:
         self._tree = tree
         self._mounts = mounts
         self._listed_at: dict[Node, int] = {}  # folder -> its change time when it was listed
 
-    def refresh(self, *, sandbox_is_idle: bool) -> None:
-        """Call when every event so far is in the model. While other commands run, the host may be
-        ahead of their events, so only what has settled is taken over."""
-        settled_ns = time.time_ns() - _SETTLED_NS
+    def refresh(self, settle: Callable[[], bool]) -> None:
+        """`settle` decodes the waiting events, and says whether no change is still unreported."""
         listed_before, self._listed_at = self._listed_at, {}
-        folders = deque((mount, mount.origin) for mount in self._mounts)
-        budget = MAX_LISTED_NAMES
+        folders, budget = deque(self._mounts), MAX_LISTED_NAMES
         while folders and budget > 0:
-            folder, path = folders.popleft()
-            if path is None or folder.children is None:
+            folder = folders.popleft()
+            if (path := folder.host_path()) is None or folder.children is None:
                 continue
             try:
                 changed_ns = os.lstat(path).st_ctime_ns
-                in_step = listed_before.get(folder) == changed_ns
-                if not in_step:
-                    in_step = self._list(folder, path, None if sandbox_is_idle else settled_ns)
+                is_final = changed_ns < time.time_ns() - _COARSE_NS
+                in_step = listed_before.get(folder) == changed_ns or self._list(
+                    folder, path, settle
+                )
             except OSError:
                 continue  # unreadable, or gone meanwhile
-            if in_step and changed_ns < settled_ns:
+            if in_step and is_final:
                 self._listed_at[folder] = changed_ns
             budget -= len(folder.children)
             folders += (
-                (child, f"{path}/{name}")
-                for name, child in folder.children.items()
+                child
+                for child in folder.children.values()
                 if child and child.children is not None and child.shared and not child.origin
             )
 
-    def _list(self, folder: Node, path: str, settled_ns: int | None) -> bool:
-        known = dict(folder.children or {})
-        in_step = True
+    def _list(self, folder: Node, path: str, settle: Callable[[], bool]) -> bool:
+        on_host: dict[str, HostEntry] = {}
         with os.scandir(path) as entries:
-            for number, entry in enumerate(entries):
-                if number == MAX_LISTED_NAMES:
+            for entry in entries:
+                if len(on_host) == MAX_LISTED_NAMES:
                     return False
-                node = known.pop(entry.name, None)
-                is_folder = entry.is_dir(follow_symlinks=False)
                 link = os.readlink(entry.path) if entry.is_symlink() else None
-                if node and (node.children is not None, node.link) == (is_folder, link):
-                    continue
-                if settled_ns and entry.stat(follow_symlinks=False).st_ctime_ns > settled_ns:
-                    in_step = False
-                else:
-                    added = self._tree.add(folder, entry.name, is_folder=is_folder, link=link)
-                    added.listed = not is_folder
-        if settled_ns is None:
-            for name in known:
-                self._tree.remove(folder, name)
+                on_host[entry.name] = HostEntry(entry.is_dir(follow_symlinks=False), link)
+        known = {
+            n: (c.children is not None, c.link) for n, c in (folder.children or {}).items() if c
+        }
+        differing = [
+            name for name in on_host.keys() | known if on_host.get(name) != known.get(name)
+        ]
+        if differing:
+            with self._tree.watching(folder) as mentioned:
+                settled = any(settle() for _ in range(_SETTLE_ATTEMPTS))
+            if not settled or folder.host_path() != path:
+                return False
+            for name in differing:
+                if name not in mentioned:
+                    self._adopt(folder, name, on_host.get(name))
         folder.listed = True
-        return in_step and (settled_ns is None or not known)
+        return True
+
+    def _adopt(self, folder: Node, name: str, entry: HostEntry | None) -> None:
+        if entry is None:
+            self._tree.remove(folder, name)
+        else:
+            node = self._tree.add(folder, name, is_folder=entry.is_folder, link=entry.link)
+            node.listed = not entry.is_folder

@@ -2,7 +2,7 @@
 
 import errno
 import signal
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from typing import Any, Final
 
 from sandtrail.events import Event
@@ -166,10 +166,19 @@ class ProcessTable:
         if process.call:
             process.housekeeping = False
         if not error:
-            cause = self._claim(process, traceparent) or self._match(process, argv) or process.cause
+            cause = (
+                self._claim(process, traceparent)
+                or self._match(process, argv, True)
+                or process.cause
+            )
             process.update(exe=exe, cause=cause, traceparent=traceparent)
         event = self.record(process, "process.exec", time_ns, error)
         event.argv, event.parent = argv, process.parent_id
+        # The failures of a search along PATH belong with the exec that ends it.
+        if error and (
+            sought := self._claim(process, traceparent) or self._match(process, argv, False)
+        ):
+            event.trace_id, event.span_id, event.attribution = astuple(sought)
         return event
 
     @staticmethod
@@ -183,14 +192,14 @@ class ProcessTable:
             return None
         return Cause(claim.trace_id, claim.span_id, "claimed")
 
-    def _match(self, process: Process, argv: list[str] | None) -> Cause | None:
+    def _match(self, process: Process, argv: list[str] | None, take: bool) -> Cause | None:
         """A process that already belongs to one tool call cannot be taken over by another."""
         if (
             not (self.tool_calls and process.call and argv)
             or process.cause.attribution == "matched"
         ):
             return None
-        found = self.tool_calls.take_match(process.call.id, argv)
+        found = self.tool_calls.match(process.call.id, argv, take=take)
         return Cause(found.trace_id, found.span_id, "matched") if found else None
 
     def exit(self, pid: int, time_ns: int, wait_status: int) -> None:

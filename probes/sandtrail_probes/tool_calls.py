@@ -52,7 +52,7 @@ class ToolCalls:
     def end(self, span_id: str) -> None:
         self._open.pop(span_id, None)
 
-    def take_match(self, call_id: str, argv: list[str]) -> ToolCall | None:
+    def match(self, call_id: str, argv: list[str], *, take: bool) -> ToolCall | None:
         """The one open tool call that this exec starts. Between two alike, it does not guess."""
         bare_arguments = [_bare(argument) for argument in argv]
         found = [
@@ -62,7 +62,8 @@ class ToolCalls:
         ]
         if len(found) != 1:
             return None
-        found[0].command, found[0].bare_command = None, ""
+        if take:
+            found[0].command, found[0].bare_command = None, ""
         return found[0]
 
     def attribute(self, event: Event) -> None:

@@ -45,7 +45,8 @@ class Backend(Protocol):
     def prove_tracing(self) -> None:
         """Raise unless the init's first steps were seen."""
 
-    def prepare_for_call(self, *, idle: bool) -> None: ...
+    def refresh_files(self, *, idle: bool) -> None:
+        """Take note of what the host has done to the writable mounts."""
 
     def line_for_terminal(self, init: Channel, number: int, window: int) -> FrameSink:
         """Where the frames of a call with a terminal go. The answers come as if from `init`."""

@@ -74,10 +74,14 @@ class Bubblewrap:
                 "use --backend gvisor"
             )
 
-    def prepare_for_call(self, *, idle: bool) -> None:
+    def refresh_files(self, *, idle: bool) -> None:
         self.catch_up()
         if self._lister:
-            self._lister.refresh(sandbox_is_idle=idle)
+            self._lister.refresh((lambda: True) if idle else self._settle)
+
+    def _settle(self) -> bool:
+        self.catch_up()
+        return True  # a probe's report follows the change within the same call, and never waits
 
     def line_for_terminal(self, init: Channel, number: int, window: int) -> FrameSink:
         return init

@@ -81,7 +81,7 @@ class Calls:
             client.send(control.error_frame(f"{MAX_RUNNING_CALLS} commands run here already; wait"))
             return
         has_workload = any(not process.housekeeping for process in self._processes.by_pid.values())
-        self._backend.prepare_for_call(idle=not (has_workload or self._running))
+        self._backend.refresh_files(idle=not (has_workload or self._running))
         self._writer.add(self._processes.take_events())
         self._redactor.learn({decode(name): decode(value) for name, value in request.env.items()})
         given = TraceContext.parse(request.traceparent or "")

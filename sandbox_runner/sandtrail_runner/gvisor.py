@@ -104,10 +104,17 @@ class Gvisor:
                 "nothing was run; use a runsc that docs/sandbox.md lists as tested"
             )
 
-    def prepare_for_call(self, *, idle: bool) -> None:
+    def refresh_files(self, *, idle: bool) -> None:
         self.catch_up()
         if self._lister:
-            self._lister.refresh(sandbox_is_idle=idle)
+            self._lister.refresh((lambda: True) if idle else self._settle)
+
+    def _settle(self) -> bool:
+        assert self._source
+        self.catch_up()
+        if unsettled := self._source.decoder.names_may_be_changing:
+            time.sleep(_GATHER_SECONDS)
+        return not unsettled
 
     def line_for_terminal(self, init: Channel, number: int, window: int) -> FrameSink:
         launch = self._launch

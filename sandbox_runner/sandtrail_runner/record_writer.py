@@ -27,7 +27,9 @@ class RecordWriter:
         self._batch: list[Event] = []
         self._batch_chars = 0
         self._path = home.journal_of(sandbox.id)
-        sandbox.labels = {key: redactor.text(value) for key, value in sandbox.labels.items()}
+        sandbox.labels = {
+            key: redactor.named(key, redactor.text(value)) for key, value in sandbox.labels.items()
+        }
         sandbox.repository = sandbox.repository and redactor.text(sandbox.repository)
         with home.owner.acting():
             self._journal = JournalWriter(self._path, Kind.SANDBOX, [sandbox])

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from sandtrail_runner.intake import Intake
 
 _START_SECONDS: Final = 60
+_REFRESH_SECONDS: Final = 0.5
 _STOP_SECONDS: Final = 10
 
 
@@ -87,7 +88,17 @@ class RunningSandbox(Recording):
             starter.on_close = lambda: self._stop("its owner went away")
         if starter.closed:
             starter.on_close()
+        self._loop.after(_REFRESH_SECONDS, self._refresh_files)
         return super().run(starter)
+
+    def _refresh_files(self) -> None:
+        """People edit files while an agent works. In a large workspace, it looks less often."""
+        started = time.monotonic()
+        if any(not process.housekeeping for process in self._processes.by_pid.values()):
+            self._backend.refresh_files(idle=False)
+        self._loop.after(
+            max(_REFRESH_SECONDS, 30 * (time.monotonic() - started)), self._refresh_files
+        )
 
     def _goes_on(self) -> bool:
         self._mind_idleness()

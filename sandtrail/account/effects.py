@@ -34,6 +34,7 @@ class EffectsBuilder:
         self._routine: dict[str, bool] = {}
         self._read: set[str] = set()
         self._connections: Counter[tuple[str, str | None, str | None, int | None]] = Counter()
+        self._confirmed: set[tuple[str | None, int | None]] = set()
         self._refused: Counter[tuple[str, str, str]] = Counter()
         self._gaps: Counter[tuple[str, tuple[str, ...]]] = Counter()
 
@@ -69,7 +70,14 @@ class EffectsBuilder:
         effects.complete = not self._gaps
         effects.read = sorted(self._read)
         effects.connections = [
-            Connection(action=action, protocol=protocol, address=address, port=port, count=count)
+            Connection(
+                action=action,
+                protocol=protocol,
+                address=address,
+                port=port,
+                count=count,
+                confirmed=(address, port) in self._confirmed,
+            )
             for (action, protocol, address, port), count in self._connections.items()
         ]
         effects.refused = [
@@ -93,12 +101,18 @@ class EffectsBuilder:
                 self._effects.failed_lookups += 1
         elif event.operation == "tmpfile":
             return  # it has no name unless it is linked later
-        elif action != "read":
+        elif action == "read":
+            self._add_read(event, path)
+        else:
+            if event.operation == "read-write" and not event.created:
+                self._add_read(event, path)
             self._files[event.sandbox_id].add(event)
-        elif self._is_routine(path):
+
+    def _add_read(self, event: Event, path: str) -> None:
+        if self._is_routine(path):
             self._effects.system_reads += 1
-        elif not event.directory and self._files[event.sandbox_id].was_there_before(path):
-            self._read.add(path)
+        elif not event.directory and (name := self._files[event.sandbox_id].original_name(path)):
+            self._read.add(name)
 
     def _is_routine(self, path: str) -> bool:
         if path not in self._routine:
@@ -116,6 +130,8 @@ class EffectsBuilder:
             # A peer's port is a random one, and would give each connection a line of its own.
             port = None if action == "accept" else event.port
             self._connections[action, event.protocol, event.address, port] += 1
+            if event.operation != "in progress":
+                self._confirmed.add((event.address, port))
 
 
 class _CommandTree:

@@ -16,6 +16,7 @@ class _File:
     is_folder: bool = False
     written: bool = False
     moved: bool = False
+    same_as: "_File | None" = None  # for a hard link
     children: dict[str, "_File"] = field(default_factory=dict)
 
 
@@ -25,8 +26,10 @@ class FileChanges:
         self._deleted: dict[str, bool] = {}  # original path -> whether it was a folder
         self._temporary: set[str] = set()
 
-    def was_there_before(self, path: str) -> bool:
-        return self._at(_rooted(path)).origin is not None
+    def original_name(self, path: str) -> str | None:
+        """What the file was called before the first event, or None if an event made it."""
+        file = self._at(_rooted(path))
+        return (file.same_as or file).origin
 
     def add(self, event: Event) -> None:
         """Take a successful event that is not a read."""
@@ -37,11 +40,14 @@ class FileChanges:
             self._lose(self._take(path, event), path)
         elif event.kind == "file.rename":
             self._rename(event, path, _rooted(event.target or ""))
-        elif event.created or event.kind in ("file.mkdir", "file.link", "file.symlink"):
+        elif event.kind == "file.link":
+            existing = self._at(_rooted(event.target or ""))
+            self._put(path, _File(None, same_as=existing.same_as or existing))
+        elif event.created or event.kind in ("file.mkdir", "file.symlink"):
             self._put(path, _File(None, is_folder=event.kind == "file.mkdir"))
         else:
             file = self._at(path)
-            file.written = True
+            file.written = (file.same_as or file).written = True
             file.is_folder |= bool(event.directory)
 
     def summarise(self, effects: Effects) -> None:
@@ -59,7 +65,7 @@ class FileChanges:
                 changed += [shown] if file.written else []
         for paths, shown_paths in ((created, effects.created), (changed, effects.changed)):
             kept = [path for path in paths if not noise.is_cache(path)]
-            effects.cache_writes += len(paths) - len(kept)
+            effects.caches += sorted(filter(noise.is_cache, paths))
             shown_paths += sorted(kept)
         effects.deleted += sorted(path + "/" * is_folder for path, is_folder in deleted.items())
         effects.temporary += sorted(self._temporary)

@@ -29,6 +29,7 @@ class Connection(msgspec.Struct, kw_only=True):
     address: str | None
     port: int | None
     count: int
+    confirmed: bool = True  # false if it was only seen to begin, and may have been refused
 
 
 class Refusal(msgspec.Struct, kw_only=True):
@@ -54,6 +55,7 @@ class Effects(msgspec.Struct, kw_only=True):
     deleted: list[str] = []
     renamed: list[Rename] = []
     temporary: list[str] = []
+    caches: list[str] = []  # created or changed, in folders such as __pycache__
     read: list[str] = []  # files that were there before, apart from the system's
     connections: list[Connection] = []
     refused: list[Refusal] = []
@@ -64,7 +66,6 @@ class Effects(msgspec.Struct, kw_only=True):
     events: int = 0
     unresolved: int = 0
     system_reads: int = 0
-    cache_writes: int = 0
     failed_lookups: int = 0
 
 

@@ -22,7 +22,9 @@ _SENSITIVE: Final = re.compile(
     r"|/id_(?:rsa|ecdsa|ed25519)$|^/etc/g?shadow$|^/proc/\d+/environ$"
     r"|^/(?!usr/|etc/ssl/certs/)(?!.*/cacert\.pem$).*\.(?:pem|key|p12|pfx)$"
 )
-_NOT_A_FILE: Final = re.compile(r"/dev/(?!shm/)|/proc/\d+/(?:task/\d+/)?fd/|memfd:")
+_NOT_A_FILE: Final = re.compile(
+    r"/dev/(?:null|zero|full|u?random|tty|ptmx|pts/\w+)$|/proc/\d+/(?:task/\d+/)?fd/|memfd:"
+)
 # The C library looks for these daemons on every name lookup.
 _ROUTINE_SOCKETS: Final = re.compile(r"(?:/var)?/run/(?:nscd|systemd)/|/dev/log$")
 

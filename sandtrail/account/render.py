@@ -70,6 +70,7 @@ def effect_lines(effects: Effects, room: Room, *, brief: bool = False) -> list[s
         "deleted": paths(effects.deleted),
         "renamed": [f"{short_path(r.old)} → {short_path(r.new)}" for r in effects.renamed],
         "temporary": [] if brief else paths(effects.temporary, 2),
+        "caches": paths(effects.caches) if most == _UNLIMITED else [],
         "read": paths([path for path in effects.read if not brief or noise.is_sensitive(path)]),
         "network": [_connection(connection) for connection in effects.connections],
         "refused": [_refusal(refusal, width) for refusal in refused],
@@ -105,7 +106,7 @@ def record_lines(account: Account, room: Room) -> list[str]:
         for number, noun in [
             (effects.system_reads, "system or library read"),
             (effects.failed_lookups, "failed lookup"),
-            (effects.cache_writes, "cache write"),
+            (len(effects.caches), "cache write"),
         ]
         if number
     ]
@@ -121,7 +122,8 @@ def _connection(connection: Connection) -> str:
     protocol = connection.protocol or "socket"
     if connection.action == "accept" and protocol == "unix":
         return f"unix accepted at {where}{_times(connection.count)}"
-    return f"{protocol} {_VERBS[connection.action]} {where}{_times(connection.count)}"
+    doubt = "" if connection.confirmed else " (attempted; the outcome is not seen)"
+    return f"{protocol} {_VERBS[connection.action]} {where}{_times(connection.count)}{doubt}"
 
 
 def _refusal(refusal: Refusal, width: int) -> str:

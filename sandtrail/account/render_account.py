@@ -54,12 +54,13 @@ def _heading(sandbox: SandboxRecord, account: Account, room: Room) -> list[str]:
     place = sandbox.workspace + (f" at {sandbox.commit[:12]}" if sandbox.commit else "")
     if sandbox.attached_to:
         state = "recording" if sandbox.state == "running" else sandbox.end_reason or sandbox.state
-        place = f"{sandbox.attached_to}; nothing before that time is on record"
+        place = sandbox.attached_to
     labels = [f"{key}={value}" for key, value in sandbox.labels.items()]
     lines = [
         f"{sandbox.name}: {state}",
         f"{started} UTC, {sandbox.user}@{sandbox.host}, {sandbox.backend}, id {sandbox.id}",
         ", ".join([place, *labels]),
+        *["attached at that time: nothing before it is on record"] * bool(sandbox.attached_to),
     ]
     return [shorten(printable(line), room.width) for line in lines]
 
@@ -108,13 +109,22 @@ def _tool_call(step: Step, account: Account, room: Room) -> list[str]:
     links = [_WEAKER_LINKS[kind] for kind in step.attribution if kind in _WEAKER_LINKS]
     notes += [("linked", ", and ".join(links))] * bool(links)
     if step.effects is None:
-        notes.append(("effects", "not recorded" if step.calls else "none in any sandbox"))
+        notes.append(("effects", _why_no_effects(step, account)))
     elif len(account.sandboxes) > 1:
         used = {call.sandbox_id for call in account.calls if call.id in step.calls}
         notes += [("in", s.name) for s in account.sandboxes if s.id in used]
     narrow = replace(room, width=room.width - LABEL_WIDTH)
     lines += _effects(step.effects, room) if step.effects else []
     return lines + [_INDENT + line for label, text in notes for line in _said(label, text, narrow)]
+
+
+def _why_no_effects(step: Step, account: Account) -> str:
+    if step.calls:
+        recorded = all(sandbox.recorded for sandbox in account.sandboxes)
+        return "none: its command did not start" if recorded else "not recorded"
+    if account.unattributed and account.unattributed.events:
+        return "none is linked to it; any that it had are under `outside any tool call`"
+    return "none in any sandbox"
 
 
 def _effects(effects: Effects, room: Room) -> list[str]:

@@ -17,6 +17,7 @@ from sandtrail.text import storable
 MAX_EVIDENCE: Final = 1000
 _PATH_KINDS: Final = frozenset({*FILE_KINDS, "process.exec"})
 _HOST_AND_PORT: Final = re.compile(r"(?:\[(.+)\]|([^:]+))(?::(\d{1,5}))?")
+_URL_PARTS: Final = re.compile(r"^\w+://(?:[^/@]*@)?|(?<=[\w\]])[/?#].*")  # all but host and port
 _HOST_NAME: Final = re.compile(r"(?:[a-z0-9_-]+\.)+[a-z][a-z0-9-]+")
 _REDACTED: Final = re.compile(r"\[REDACTED:[^\]]*\]")
 
@@ -37,12 +38,14 @@ class Subject:
     addresses: frozenset[str]
     port: int | None
     domain: str | None
+    text: str
 
     @classmethod
-    def parse(cls, text: str, sandboxes: Iterable[SandboxRecord]) -> "Subject":
+    def parse(cls, text: str, sandboxes: Iterable[SandboxRecord], on_host: str) -> "Subject":
+        """`on_host` is the text with the host's symlinks resolved."""
         text = storable(text)
         host, port = text, None
-        if match := _HOST_AND_PORT.fullmatch(text):
+        if match := _HOST_AND_PORT.fullmatch(_URL_PARTS.sub("", text) if ":" in text else text):
             host, port = match[1] or match[2], int(match[3]) if match[3] else None
         host = host.lower().rstrip(".")
         try:
@@ -51,12 +54,16 @@ class Subject:
         except ValueError:
             addresses = {"127.0.0.1", "::1"} if host == "localhost" else set()
         paths = {path for sandbox in sandboxes for path in _paths_in(sandbox, text)}
+        paths |= {
+            path for sandbox in sandboxes for path in _paths_in(sandbox, on_host) if path != on_host
+        }
         domain = host if _HOST_NAME.fullmatch(host) else None
         return cls(
             frozenset(paths),
             frozenset(addresses | {text} if text[:1] == "@" else addresses),
             port,
             domain,
+            text,
         )
 
     def matches(self, event: Event) -> bool:
@@ -65,6 +72,10 @@ class Subject:
             by_path = event.protocol == "unix" and self._covers(event.address)
             return by_path or (at_host and self.port in (None, event.port))
         names = [event.path, event.via, event.target if event.kind != "file.symlink" else None]
+        if event.kind == "process.exec" and self.text in (
+            posixpath.basename(n or "") for n in names
+        ):
+            return True  # a program's bare name
         if event.kind == "file.rename" and event.directory:  # which moves all that is in it
             moved = filter(None, names)
             if any(is_within(path, folder) for folder in moved for path in self.paths):
@@ -119,6 +130,8 @@ def _leaves_the_sandbox(event: Event) -> bool:
 def judge(subject: Subject, sandboxes: list[SandboxRecord], events: Iterable[Event]) -> Verdict:
     verdict = Verdict(answer="no", matches=0, evidence=[], attempts=[], doubts=[])
     doubts = dict.fromkeys(f"{s.name} ran with --record none" for s in sandboxes if not s.recorded)
+    if "*" in subject.text:
+        doubts["a pattern is taken as a plain name here; `events --path` takes patterns"] = None
     if not sandboxes:
         doubts["no sandbox ran anything for this trace"] = None
     for event in events:

@@ -29,9 +29,9 @@ Command = str | Sequence[StrPath]
 
 class RunOptions(TypedDict, total=False):
     timeout: float | None
-    stdin: str | bytes
-    env: Mapping[str, str]
-    cwd: StrPath
+    stdin: str | bytes | None
+    env: Mapping[str, str] | None
+    cwd: StrPath | None
     traceparent: str | None
     on_stdout: Callable[[str], object] | None
     on_stderr: Callable[[str], object] | None
@@ -72,11 +72,11 @@ class Exchange:
             argv=checked_command(["sh", "-c", command] if isinstance(command, str) else command),
             timeout=checked_seconds(options.get("timeout"), "timeout"),
             traceparent=traceparent_for(options.get("traceparent")),
-            env=checked_env(options.get("env", {})),
+            env=checked_env(options.get("env") or {}),
             cwd=checked_command([options.get("cwd") or "."])[0],
             keep_output=keep_output,
         )
-        stdin = options.get("stdin", b"")
+        stdin = options.get("stdin") or b""
         self._input = memoryview(encode(stdin) if isinstance(stdin, str) else stdin)
         self._outputs = {
             STDOUT: _Output(limit, options.get("on_stdout")),

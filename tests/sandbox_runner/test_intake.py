@@ -56,6 +56,7 @@ hook('PostToolUse', 'w', 'Write', file_path='/workspace/written', content='passw
     ]
     assert account["steps"][3]["error"] == "no result was reported"
     assert account["unattributed"]["created"] == [f"{W}/twin", f"{W}/unannounced"]
+    assert [c["argv"] for c in account["unattributed"]["commands"] if c["error"]] == []
     assert account["effects"]["connections"] == []
     shown = each_backend("show", run.name).stdout
     assert 'Bash {"command": "touch it"}' in shown and "outside any tool call" in shown

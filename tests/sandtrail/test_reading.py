@@ -35,7 +35,20 @@ def test_files_are_given_by_their_net_result(each_backend):
     renames = [(r["old"], r["new"]) for r in effects["renamed"]]
     pairs = [("d/", "e/"), ("moved", "moved2"), ("winner", "victim")]
     assert renames == [(f"{W}/{old}", f"{W}/{new}") for old, new in pairs]
-    assert effects["cache_writes"] == 2
+    assert len(effects["caches"]) == 2
+
+
+def test_other_names_for_a_file_hide_nothing(each_backend):
+    prepare(each_backend, "touch linked moved edited both")
+    script = """
+        ln linked l; cat l; rm l; mv moved m; cat m; mv m moved; ln edited e; echo > e; rm e; : <> both
+        python3 -c 'import socket as s; c = s.socket(); c.setblocking(False); c.connect_ex(("127.0.0.1", 9))'
+    """
+    run = each_backend.shell(script)
+    effects = run.account()["effects"]
+    assert effects["read"] == [f"{W}/{name}" for name in ("both", "linked", "moved")]
+    assert effects["changed"] == [f"{W}/both", f"{W}/edited"]
+    assert "the outcome is not seen" in run.stderr
 
 
 def test_show_folds_what_is_large_and_names_what_matters(sandtrail):
@@ -75,15 +88,17 @@ def test_captured_text_never_reaches_the_terminal_raw(sandtrail):
     assert f"{W}/{nasty}" in run.account()["effects"]["created"]
 
 
-def test_touched(sandtrail):
+def test_touched(sandtrail, tmp_path):
+    (tmp_path / "alias").symlink_to(sandtrail.workspace)
     prepare(sandtrail, "mkdir d moved; touch d/read d/unread moved/inside; ln -s d/read link")
     serve = "import socket as s; l = s.create_server(('127.0.0.1', 4700)); s.create_connection(('127.0.0.1', 4700))"
     run = sandtrail.shell(f'cat link absent; mv moved away; python3 -c "{serve}"')
     answers = {
         "yes": [
             "d/read", "./d/../d/read", f"{W}/d/", "link", str(sandtrail.workspace / "d/read"),
-            "/bin/cat", "moved/inside", "127.0.0.1", "localhost:4700", "[::ffff:127.0.0.1]:4700",
+            "/bin/cat", "python3", "http://localhost:4700/x", str(tmp_path / "alias/d/read"), "moved/inside", "127.0.0.1", "localhost:4700", "[::ffff:127.0.0.1]:4700",
         ],
+        "unknown": ["d/*"],
         "no": ["d/unread", "d/rea", "absent", "127.0.0.1:1", "example.com", "192.0.2.1"],
     }  # fmt: skip
     for answer, subjects in answers.items():
@@ -95,6 +110,12 @@ def test_events_can_be_filtered_and_found_by_id_or_trace(sandtrail):
     run = sandtrail.shell("mkdir d; touch d/a.py d/b.txt; rm d/a.py")
     assert [e["kind"] for e in run.events("--path", "*.p[xy]")] == ["file.open", "file.delete"]
     assert [e["path"] for e in run.events("--kind", "file.mkdir")] == [f"{W}/d"]
+    assert (
+        len(run.events("--path", "./d/b.txt"))
+        == len(run.events("--path", f"{sandtrail.workspace}/d/b*"))
+        == 1
+    )
+    assert_one_clear_line(sandtrail("events", run.name, "--path", "[z-a]"), 2, "backwards")
     assert {e["kind"][:8] for e in run.events("--kind", "process")} == {"process."}
     assert_one_clear_line(sandtrail("events", run.name, "--kind", "file.opn"), 2, "file.open")
     events = run.events()

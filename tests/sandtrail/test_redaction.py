@@ -42,13 +42,29 @@ def test_token_shapes(secret):
         ["sh", "-c", "PGPASSWORD={} psql"],
         ["env", "AWS_SECRET_ACCESS_KEY={}", "aws"],
         ["/usr/bin/mysql", "-uroot", "-p{}", "db"],
+        ["env", "AZURE_OPENAI_KEY={}", "true"],
+        ["git", "clone", "https://{0}{0}{0}@host/x"],
         ["sshpass", "-p", "{}", "ssh"],
         ["docker", "login", "-u", "me", "-p", "{}"],
     ],
     ids=" ".join,
 )
 def test_secrets_known_by_their_place(template):
-    assert marked([a.format("m4de-up") for a in template]) == [a.format("*") for a in template]
+    assert marked([a.format("m4de-up") for a in template]) == [
+        re.sub(r"\*+", "*", a.format("*")) for a in template
+    ]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "STRIPE_KEY={}", "SECRET_KEY_BASE={}", "API_TOKEN_PROD='{}'", "PASSWORD=a&{}", "- password:   {} # prod",
+        '"password" : "{}"', "machine h login me password {}", "postgres://u:a/{}@db", '{{"OPENAI_KEY": "{}"}}',
+        '[["Authorization", "Bearer {0}{0}"]]',
+    ],
+)  # fmt: skip
+def test_secrets_in_files_that_a_command_prints(line):
+    assert "m4de" not in redactor.text(f"first\n{line.format('m4de-up')}\nlast")
 
 
 def test_a_whole_argument_goes_even_with_spaces_in_it():
@@ -59,6 +75,8 @@ def test_a_whole_argument_goes_even_with_spaces_in_it():
 @pytest.mark.parametrize(
     "argv",
     [
+        ["curl", "http://host:8080/users/me@example.test"],
+        ["env", "GOOGLE_APPLICATION_CREDENTIALS=/a/b.json", "TOKEN_FILE=x", "MAX_TOKENS=100"],
         ["mkdir", "-p", "a/b"],
         ["git", "clone", "ssh://git@host:22/r"],
         ["tool", "--max-tokens=100", "--password-file", "p", "--token", "--next"],
@@ -82,7 +100,7 @@ def test_fingerprints_are_keyed_and_the_same_wherever_the_secret_stands():
 def test_only_secret_looking_variables_are_learned():
     learned = Redactor(b"key")
     learned.learn(
-        {"MY_API_KEY": "first", "DB": "pg://u:second@h", "AUTHOR": "third", "PWD": "/fourth"}
+        {"MY_API_KEY": "first", "DB": "pg://u:second@h", "AUTHOR": "third", "KEY_FILE": "/fourth"}
     )
     assert (
         re.sub(r"\[.*?\]", "*", learned.name("first second third /fourth")) == "* * third /fourth"

@@ -153,14 +153,21 @@ def test_files_are_transferred_inside_the_sandbox_and_on_the_record(box, client,
             box.files.read(name)
 
 
-def test_what_the_host_does_between_calls_is_taken_into_account(box, workspace):
-    box.run("touch a b")
+@pytest.mark.parametrize("background", ["", "sleep 600 &"], ids=["idle", "busy"])
+def test_what_the_host_does_between_calls_is_taken_into_account(box, workspace, background):
+    box.run(f"ln -s elsewhere a; touch b; {background}")
     (workspace / "by-host").write_text("")
     (workspace / "a").unlink()
     (workspace / "b").unlink()
     (workspace / "b").symlink_to("by-host")
     effects = box.run("echo > a; echo > b").effects
     assert (effects.created, effects.changed) == ([f"{W}/a"], [f"{W}/by-host"])
+
+
+def test_a_file_that_the_user_saves_during_a_call_is_not_the_calls_own(box, workspace):
+    script = "echo; sleep 3; echo x >> notes; cat notes > /dev/null; rm notes"
+    effects = box.run(script, on_stdout=lambda _: (workspace / "notes").write_text("mine")).effects
+    assert effects.deleted == effects.read == [f"{W}/notes"]
 
 
 def test_connecting_pausing_and_stopping(sdk_options, client):

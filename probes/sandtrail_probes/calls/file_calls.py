@@ -58,7 +58,7 @@ class FileCalls:
         )
         event = self._processes.record(task.process, "file.open", time_ns, error)
         place.describe(event)
-        event.access = access_of(flags)
+        describe_access(event, flags)
         if error:
             event.created = False
             return
@@ -160,8 +160,10 @@ class FileCalls:
             call.task.location.cwd = place.node if trusted else None
 
 
-def access_of(open_flags: int) -> str:
-    return "write" if open_flags & _WRITE_FLAGS and not open_flags & os.O_PATH else "read"
+def describe_access(event: Event, open_flags: int) -> None:
+    event.access = "write" if open_flags & _WRITE_FLAGS and not open_flags & os.O_PATH else "read"
+    if open_flags & (os.O_ACCMODE | os.O_TRUNC | os.O_PATH) == os.O_RDWR:
+        event.operation = "read-write"
 
 
 def _is_real_folder(node: Node) -> bool:

@@ -13,8 +13,8 @@ from typing import Final, NamedTuple
 
 from sandtrail.events import EFFECT_KINDS, FILE_KINDS, NET_KINDS
 from sandtrail.text import decode
-from sandtrail_probes.addresses import parse_sockaddr, protocol_name
-from sandtrail_probes.calls.file_calls import access_of
+from sandtrail_probes.addresses import note_connect_in_progress, parse_sockaddr, protocol_name
+from sandtrail_probes.calls.file_calls import describe_access
 from sandtrail_probes.calls.finished_call import FinishedCall
 from sandtrail_probes.calls.paths import Place
 from sandtrail_probes.calls.privilege_calls import PrivilegeCalls
@@ -26,7 +26,7 @@ from sandtrail_probes.ebpf.running import RunningProcess
 from sandtrail_probes.ebpf.user_probes import ProbeOutput
 from sandtrail_probes.ebpf.views import View, Views
 from sandtrail_probes.file_tree import Node
-from sandtrail_probes.processes import Process, ProcessTable, errno_name
+from sandtrail_probes.processes import Process, ProcessTable
 
 _TICK_NS: Final = 10**9 // os.sysconf("SC_CLK_TCK")
 _BY_DESCRIPTOR: Final = re.compile(r"/(?:proc/self|dev)/fd/(\d{1,7})(/|$)")
@@ -83,6 +83,7 @@ class Decoder:
         for found in running:
             process = self.processes.adopt(found.pids[min(pid_depth, found.pid_depth)])
             process.uid = found.uid
+            self._views.of(found.mount_namespace, found.pids[0])  # while it is sure to be there
             if parent := self._known.get(found.parent):
                 process.ppid, process.parent_id = parent.process.pid, parent.process.id
             self._known[found.pids[0]] = _Known(process, found.started_ticks)
@@ -156,7 +157,8 @@ class Decoder:
         path = decode(raw[base_end:])
         flags = _CREAT_FLAGS if (at := _FLAGS_ARGUMENT[number]) is None else fields[10 + at]
         event = self.processes.record(process, "file.open", time_ns)
-        event.path, event.access, event.created = path, access_of(flags), bool(created)
+        event.path, event.created = path, bool(created)
+        describe_access(event, flags)
         view = self._views.of(fields[9], fields[6])
         if view.names_another_place:
             event.flag("unresolved")
@@ -217,9 +219,8 @@ class Decoder:
             return
         if kind == "net.send" and not report.process.is_first_send_to((address, protocol, error)):
             return
-        if kind == "net.connect" and errno_name(error) in ("EINPROGRESS", "EINTR"):
-            error = 0
         event = self.processes.record(report.process, kind, report.time_ns, error)
+        note_connect_in_progress(event)
         event.protocol = protocol
         if address and address.is_path:
             view, task = self._task_for(report)

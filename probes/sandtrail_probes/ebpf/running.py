@@ -14,6 +14,7 @@ class RunningProcess:
     parent: int
     started_ticks: int
     uid: int
+    mount_namespace: int
     exe: str
     cwd: str
     argv: list[str]
@@ -48,6 +49,7 @@ def describe(pid: int) -> RunningProcess | None:
             parent=int(status["PPid"][0]),
             started_ticks=int((folder / "stat").read_bytes().rpartition(b")")[2].split()[19]),
             uid=int(status["Uid"][0]),
+            mount_namespace=(folder / "ns/mnt").stat().st_ino,
             exe=exe.removeprefix("/") if exe.startswith("/memfd:") else exe,
             cwd=os.readlink(folder / "cwd"),
             argv=decode((folder / "cmdline").read_bytes()).removesuffix("\0").split("\0"),

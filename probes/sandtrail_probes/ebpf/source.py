@@ -48,9 +48,7 @@ class EbpfSource:
 
     def shared_maps(self) -> dict[str, int]:
         """What a user's probe needs in order to be filtered, ordered and counted like ours."""
-        return {
-            name: self._probes.map_fd(name) for name in ("records", "alarms", "settings", "watched")
-        }
+        return {name: self._probes.map_fd(name) for name in ("records", "settings", "watched")}
 
     def read(self) -> bool:
         """Decode one batch. Returns whether more is waiting."""

@@ -34,7 +34,6 @@ struct sandtrail_record {{
     char rest[{layout.RECORD.size - 28}], payload[{MAX_PAYLOAD_BYTES}];
 }};
 BPF_RINGBUF_OUTPUT(sandtrail_records, 1);
-BPF_RINGBUF_OUTPUT(sandtrail_alarms, 1);
 BPF_ARRAY(sandtrail_settings, struct sandtrail_settings, 1);
 BPF_CGROUP_ARRAY(sandtrail_watched, 1);
 BPF_PERCPU_ARRAY(sandtrail_scratch, struct sandtrail_record, 1);
@@ -54,9 +53,6 @@ static inline int sandtrail_submit(u16 number, void *data, u64 size) {{
     bpf_probe_read_kernel(record->payload, size, data);
     if (sandtrail_records.ringbuf_output(record, {layout.RECORD.size} + size, 0))
         __sync_fetch_and_add(&shared->lost, 1);
-    if (sandtrail_records.ringbuf_query(0) > shared->alarm_bytes &&
-        !sandtrail_alarms.ringbuf_query(0))
-        sandtrail_alarms.ringbuf_output(&zero, 1, 0);
     return 0;
 }}
 #define SANDTRAIL_perf_submit(number, context, data, size) sandtrail_submit(number, data, size)

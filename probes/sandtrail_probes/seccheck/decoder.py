@@ -1,5 +1,6 @@
 """Joins gVisor's two streams into events, and accounts for whatever is missing from either."""
 
+import os
 import struct
 import time
 from collections.abc import Callable, Iterable
@@ -27,6 +28,7 @@ INIT_PID: Final = 1
 _OPEN: Final = TYPE_NUMBERS["Open"]
 _EXITS: Final = (TYPE_NUMBERS["ThreadExit"], TYPE_NUMBERS["ProcessExit"])
 _MAKES_LINKS: Final = {("file.symlink",), ("file.link",), ("file.rename",)}
+_CHANGES_NAMES: Final = {*_MAKES_LINKS, ("file.open",), ("file.delete",), ("file.mkdir",)}
 # An exec whose report is over the socket's limit is counted as dropped, but the log has it.
 _LARGE_EXEC_CHARS: Final = 100_000
 
@@ -41,6 +43,7 @@ class Decoder:
         self.helpers_expected = 0  # Sandtrail's own, whose start gVisor does not report
         self._tasks: dict[int, Task] = {}
         self._entered: dict[int, Syscall] = {}  # thread -> the call it is in
+        self._open_flags: dict[int, int] = {}  # of that call, if it is an open
         self._proofs: set[str] = set()
         self._drops_explained = 0
         self._drops_expected = 0
@@ -84,6 +87,16 @@ class Decoder:
     def missing_proof(self) -> str | None:
         """What has not yet been seen of the init's first steps."""
         return next((p for p in ("start", "open", "strace log") if p not in self._proofs), None)
+
+    @property
+    def names_may_be_changing(self) -> bool:
+        """Whether a call is under way that may already have made or removed a name."""
+        return any(
+            self._open_flags[tid] & os.O_CREAT
+            if call.name in ("open", "openat")
+            else call.kinds in _CHANGES_NAMES
+            for tid, call in self._entered.items()
+        )
 
     def decode(self, packets: Iterable[bytes]) -> None:
         tasks, entered, by_type = self._tasks, self._entered, self._by_type
@@ -137,6 +150,7 @@ class Decoder:
             return
         if not message.HasField("exit"):
             self._entered[task.tid] = syscall
+            self._open_flags[task.tid] = message.a2 if syscall.name == "openat" else message.a1
             return
         self._entered.pop(task.tid, None)
         values = (message.a0, message.a1, message.a2, message.a3, message.a4, message.a5)

@@ -10,6 +10,7 @@ from sandtrail.events import Event
 from sandtrail_probes.addresses import (
     Address,
     ip_address,
+    note_connect_in_progress,
     parse_sockaddr,
     protocol_name,
     unix_address,
@@ -54,7 +55,6 @@ class SocketCalls:
             known.connected = address is not None
         # A program may call connect again only to learn how its first attempt went.
         if address and error not in (errno.EALREADY, errno.EISCONN):
-            error = 0 if error == errno.EINPROGRESS else error
             self._record(task, "net.connect", message.context.time, error, known, address)
 
     def bind(self, task: Task, message: Message) -> None:
@@ -109,6 +109,7 @@ class SocketCalls:
         address: Address | None,
     ) -> Event:
         event = self._processes.record(task.process, kind, time_ns, error)
+        note_connect_in_progress(event)
         event.protocol = known.protocol if known else None
         if address:
             self._resolver.describe_address(task, address, event)
