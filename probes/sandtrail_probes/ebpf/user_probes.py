@@ -86,8 +86,10 @@ def scoped(source: str, first_number: int) -> tuple[str, list[str]]:
     """The program with a guard in each entry point and its submissions redirected, and the names of
     its outputs. Lines keep their numbers, for the compiler's messages."""
     blanked = _COMMENT_OR_STRING.sub(lambda match: re.sub(r"[^\n]", " ", match[0]), source)
+    # BCC puts a tracepoint's structure before its function, which would shift the numbers.
+    guard = " if (!sandtrail_is_watched()) return 0;\n#line {}\n"
     edits = [
-        (m.end(), m.end(), " if (!sandtrail_is_watched()) return 0;")
+        (m.end(), m.end(), guard.format(blanked.count("\n", 0, m.end()) + 1))
         for m in _ENTRY.finditer(blanked)
     ]
     if not edits:
