@@ -36,10 +36,26 @@ class BuildWithPrograms(build_py):
             output = self.output_of(package)
             sources = sorted(Path(folder).glob("*.c"))
             subprocess.run([*compiler, *C_FLAGS, *sources, "-o", output / program], check=True)
+        self.build_guest_agent(compiler)
         probes = self.output_of("sandtrail_probes") / "probes.bpf.o"
         subprocess.run(
             [*BPF_COMPILER, *BPF_FLAGS, "probes/bpf/probes.bpf.c", "-o", probes], check=True
         )
+
+    def build_guest_agent(self, compiler: list[str]) -> None:
+        """Only Firecracker needs it, so without libbpf's archive the rest still installs."""
+        archives = {
+            name: subprocess.getoutput(shlex.join([*compiler, f"-print-file-name=lib{name}.a"]))
+            for name in ("bpf", "elf", "z", "zstd")
+        }
+        found = [path for path in archives.values() if os.path.isabs(path)]
+        if not all(archives[name] in found for name in ("bpf", "elf", "z")):
+            self.warn("no libbpf.a, libelf.a or libz.a, so --backend firecracker will not work")
+            return
+        shared = ["sandbox_runner/keeper/brake.c", "sandbox_runner/keeper/filter.c"]
+        sources = [*sorted(Path("sandbox_runner/guest").glob("*.c")), *shared]
+        output = self.output_of("sandtrail_runner") / "guest"
+        subprocess.run([*compiler, *C_FLAGS, *sources, *found, "-o", output], check=True)
 
     def output_of(self, package: str) -> Path:
         in_place = Path(self.get_package_dir(package))

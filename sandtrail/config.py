@@ -13,7 +13,7 @@ from sandtrail.errors import SandtrailError, describe
 VERSION: Final = 1
 OTLP_PREFIX: Final = "OTEL_EXPORTER_OTLP_"
 MAX_CONFIG_BYTES: Final = 1024 * 1024
-_VARIABLES: Final = {"url": "SANDTRAIL_URL", "token": "SANDTRAIL_TOKEN", "runsc": "SANDTRAIL_RUNSC"}
+_VARIABLES: Final = ("url", "token", "runsc", "firecracker", "guest")
 
 
 class Config(msgspec.Struct, kw_only=True):
@@ -21,6 +21,8 @@ class Config(msgspec.Struct, kw_only=True):
     url: str | None = None
     token: str | None = None
     runsc: str | None = None
+    firecracker: str | None = None
+    guest: str | None = None  # the folder that `sandtrail guest` builds in
     redact: list[str] = []
     store_prompts: bool = True
     store_output: bool = True
@@ -41,8 +43,8 @@ class Config(msgspec.Struct, kw_only=True):
 
 def load_config(path: Path) -> Config:
     settings = _read(path) if path.exists() else {}
-    for key, variable in _VARIABLES.items():
-        if value := os.environ.get(variable):
+    for key in _VARIABLES:
+        if value := os.environ.get(f"SANDTRAIL_{key.upper()}"):
             settings[key] = value
     try:
         config = msgspec.convert(settings, Config)

@@ -76,12 +76,16 @@ class Resume(msgspec.Struct, tag=True):
     pass
 
 
+class Sync(msgspec.Struct, tag=True):
+    pass
+
+
 class Describe(msgspec.Struct, tag=True):
     pass
 
 
 Opening = Start | Attach | Adopt
-Request = Opening | Exec | Stop | Pause | Resume | Describe
+Request = Opening | Exec | Stop | Pause | Resume | Sync | Describe
 
 
 class CallResult(msgspec.Struct):

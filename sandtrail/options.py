@@ -13,7 +13,7 @@ from sandtrail.errors import SandtrailError
 from sandtrail.events import WORKSPACE
 from sandtrail.text import encode, has_undecodable_bytes
 
-BACKENDS: Final = ("gvisor", "bubblewrap")
+BACKENDS: Final = ("gvisor", "bubblewrap", "firecracker")
 MIN_MEMORY_BYTES: Final = 64 * 2**20
 MAX_COMMAND_BYTES: Final = 2**20
 DEFAULT_IDLE_SECONDS: Final = 3600.0

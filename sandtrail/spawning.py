@@ -17,8 +17,9 @@ def child_environment(home: Home) -> dict[str, str]:
     environment = {**os.environ, "SANDTRAIL_HOME": str(home.path)}
     search_path = environment.get("PATH", os.defpath).split(os.pathsep)
     environment["PATH"] = os.pathsep.join(filter(os.path.isabs, search_path))
-    if "/" in environment.get("SANDTRAIL_RUNSC", ""):
-        environment["SANDTRAIL_RUNSC"] = os.path.abspath(environment["SANDTRAIL_RUNSC"])
+    for name in ("SANDTRAIL_RUNSC", "SANDTRAIL_FIRECRACKER", "SANDTRAIL_GUEST"):
+        if (value := environment.get(name)) and ("/" in value or name == "SANDTRAIL_GUEST"):
+            environment[name] = os.path.abspath(value)
     return environment
 
 

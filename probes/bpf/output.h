@@ -129,8 +129,9 @@ INLINE char *free_text(struct scratch *scratch)
 	return scratch->text + (used & (TEXT_BYTES - 1));
 }
 
-INLINE void add_length(struct scratch *scratch, u32 index, long length)
+INLINE void add_length(struct scratch *scratch, u64 index, long length)
 {
+	OPAQUE(index);
 	if (length > 0 && index < 5) {
 		scratch->record.lengths[index] += length;
 		scratch->used += length;

@@ -85,7 +85,8 @@ INLINE void report_failed_exec(struct scratch *scratch, const struct rule *rule)
 	finish(scratch);
 }
 
-INLINE void report_blind_spot(u16 number)
+/* Not inline: a chain of calls shares 512 bytes of stack, and this needs half. */
+__attribute__((noinline)) int report_blind_spot(u32 number)
 {
 	struct record record;
 	describe_process(&record, RECORD_BLIND);
@@ -93,6 +94,7 @@ INLINE void report_blind_spot(u16 number)
 	record.number = number;
 	if (!map_lookup(&reported, &key) && send(&record, sizeof record))
 		map_update(&reported, &key, &(u8){ 1 }, 0);
+	return 0;
 }
 
 INLINE void report_socket_call(struct scratch *scratch, u8 handling)

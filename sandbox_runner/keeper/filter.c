@@ -7,6 +7,7 @@
 #include <linux/seccomp.h>
 #include <stddef.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 
 #if defined(__x86_64__)
@@ -44,6 +45,11 @@ void install_filter(unsigned bits, bool shares_the_kernel)
 		REFUSE(SYS_keyctl, absent),
 		REFUSE(SYS_add_key, absent),
 		REFUSE(SYS_request_key, absent),
+		/* vsock knows no network namespaces, and in a guest it leads to the recorder. */
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_socket, 0, 4),
+		LOAD(args[0]),
+		REFUSE(AF_VSOCK, SECCOMP_RET_ERRNO | EAFNOSUPPORT),
+		LOAD(nr),
 #ifdef SYS_open
 		CHECK_MODE(SYS_open, 2, bits),
 		CHECK_MODE(SYS_creat, 1, bits),

@@ -1,5 +1,6 @@
 """What the recorder needs from a kind of sandbox."""
 
+import abc
 import socket
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from sandtrail_runner.cgroups import Cgroups
 from sandtrail_runner.layout import Layout
 from sandtrail_runner.loop import Channel, Loop
 
+Done = Callable[[str | None], None]  # called later, with what went wrong, if anything
+
 
 @dataclass
 class Launch:
@@ -29,36 +32,56 @@ class Launch:
     cgroups: Cgroups
     loop: Loop
     processes: ProcessTable
+    note: Callable[[str], None]  # tell the user, and keep it with the record
 
 
 class FrameSink(Protocol):
     def send(self, frame: Frame) -> None: ...
 
 
-class Backend(Protocol):
-    counts_processes_by_cgroup: bool  # and not by RLIMIT_NPROC
+class Backend(abc.ABC):
     runtime: str  # its name and version, for the record
+    counts_processes_by_cgroup = False  # and not by RLIMIT_NPROC
+    start_seconds = 60
+    stop_seconds = 10
 
+    def __init__(self, launch: Launch) -> None:
+        self._launch = launch
+
+    @abc.abstractmethod
     def start(self) -> socket.socket:
-        """Launch the init, and return the line to it."""
+        """Set the limits, launch the init, and return the line to it."""
 
+    @abc.abstractmethod
     def prove_tracing(self) -> None:
         """Raise unless the init's first steps were seen."""
 
-    def refresh_files(self, *, idle: bool) -> None:
-        """Take note of what the host has done to the writable mounts."""
+    @abc.abstractmethod
+    def set_paused(self, paused: bool, done: Done) -> None: ...
 
-    def line_for_terminal(self, init: Channel, number: int, window: int) -> FrameSink:
-        """Where the frames of a call with a terminal go. The answers come as if from `init`."""
-
-    def catch_up(self) -> None:
-        """Decode everything that has happened until now."""
-
-    def set_paused(self, paused: bool, done: Callable[[str | None], None]) -> None:
-        """Return at once, and later call `done` with what went wrong, if anything."""
-
+    @abc.abstractmethod
     def end(self, patience: float) -> None:
         """Return when the sandbox is gone and its last event is decoded. May be called again."""
 
+    @abc.abstractmethod
     def complaint(self) -> str:
         """After `end`, what the runtime said went wrong."""
+
+    def catch_up(self) -> None:
+        """Decode everything that happened before the init's last frame."""
+        return
+
+    def refresh_files(self, *, idle: bool) -> None:
+        """Take note of what the host has done to the writable mounts."""
+        return
+
+    def sync(self, done: Done) -> None:
+        """Bring the sandbox's changes to the host's folders, if it works on copies."""
+        done(None)
+
+    def line_for_terminal(self, init: Channel, number: int, window: int) -> FrameSink:
+        """Where the frames of a call with a terminal go. The answers come as if from `init`."""
+        return init
+
+    def memory_kills(self) -> int:
+        return self._launch.cgroups.memory_kills()

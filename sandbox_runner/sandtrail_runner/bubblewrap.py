@@ -6,7 +6,6 @@ import shutil
 import socket
 import stat
 import subprocess
-from collections.abc import Callable
 from pathlib import Path
 from typing import Final
 
@@ -19,17 +18,16 @@ from sandtrail_probes.ebpf.views import LaunchedViews
 from sandtrail_probes.file_tree import FileTree
 from sandtrail_probes.line import INIT_CAPABILITIES, INIT_IN_SANDBOX
 from sandtrail_runner import private_mounts
-from sandtrail_runner.backend import FrameSink, Launch
+from sandtrail_runner.backend import Backend, Done, Launch
 from sandtrail_runner.host_root import HOME, HOSTNAME
 from sandtrail_runner.keeper import Keeper
 from sandtrail_runner.layout import Layout, mount_in_model
-from sandtrail_runner.loop import Channel
 from sandtrail_runner.probing import Probing
 
 _DEVICES: Final = ("null", "zero", "full", "random", "urandom", "tty")
 
 
-class Bubblewrap:
+class Bubblewrap(Backend):
     counts_processes_by_cgroup = True  # RLIMIT_NPROC would count the whole host's, and not root's
 
     def __init__(self, launch: Launch) -> None:
@@ -40,7 +38,7 @@ class Bubblewrap:
             )
         if not (program := shutil.which("bwrap")):
             raise SandtrailError("bwrap is not on PATH; `apt install bubblewrap`, or use gvisor")
-        self._launch = launch
+        super().__init__(launch)
         self._program = program
         self.runtime = subprocess.check_output([program, "--version"], text=True).strip()
         self._scratch = launch.folder / "scratch"
@@ -50,6 +48,8 @@ class Bubblewrap:
 
     def start(self) -> socket.socket:
         launch = self._launch
+        pids = launch.options.pids and launch.options.pids + 2  # bubblewrap and the init count too
+        launch.cgroups.limit(launch.options.memory, launch.options.cpus, pids)
         self._pausable, braked = launch.cgroups.freezers()
         options, fds = ["-k"], []
         if launch.options.recorded:
@@ -83,14 +83,11 @@ class Bubblewrap:
         self.catch_up()
         return True  # a probe's report follows the change within the same call, and never waits
 
-    def line_for_terminal(self, init: Channel, number: int, window: int) -> FrameSink:
-        return init
-
     def catch_up(self) -> None:
         if self._probing:
             self._probing.source.catch_up()
 
-    def set_paused(self, paused: bool, done: Callable[[str | None], None]) -> None:
+    def set_paused(self, paused: bool, done: Done) -> None:
         (self._pausable / "cgroup.freeze").write_text(str(int(paused)))
 
         def check() -> None:

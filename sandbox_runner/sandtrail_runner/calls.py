@@ -247,7 +247,7 @@ class Calls:
         return out_of_memory, [functools.partial(self._reply, call) for call in calls]
 
     def _memory_ran_out(self) -> bool:
-        before, self._memory_kills = self._memory_kills, self._launch.cgroups.memory_kills()
+        before, self._memory_kills = self._memory_kills, self._backend.memory_kills()
         return self._memory_kills > before
 
     def _hit_limit(self, call: _Running, limit: str) -> None:

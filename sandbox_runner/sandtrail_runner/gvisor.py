@@ -5,7 +5,6 @@ import os
 import socket
 import subprocess
 import time
-from collections.abc import Callable
 from typing import Any, Final
 
 from sandtrail.errors import SandtrailError
@@ -15,7 +14,7 @@ from sandtrail_probes.file_tree import FileTree
 from sandtrail_probes.line import INIT_CAPABILITIES, INIT_IN_SANDBOX
 from sandtrail_probes.seccheck import session, source
 from sandtrail_probes.seccheck.decoder import Decoder
-from sandtrail_runner.backend import FrameSink, Launch
+from sandtrail_runner.backend import Backend, Done, FrameSink, Launch
 from sandtrail_runner.host_root import HOSTNAME
 from sandtrail_runner.host_terminal import HostTerminal
 from sandtrail_runner.keeper import Keeper
@@ -27,11 +26,9 @@ _WORTHWHILE_BYTES: Final = 4096
 _GATHER_SECONDS: Final = 0.0005
 
 
-class Gvisor:
-    counts_processes_by_cgroup = False  # it would count the host's threads
-
+class Gvisor(Backend):
     def __init__(self, launch: Launch) -> None:
-        self._launch = launch
+        super().__init__(launch)
         self._runsc = find_runsc(launch.config, launch.home)
         self.runtime = f"runsc {self._runsc.version}, {self._runsc.platform}"
         self._keeper: Keeper | None = None
@@ -40,6 +37,7 @@ class Gvisor:
 
     def start(self) -> socket.socket:
         launch = self._launch
+        launch.cgroups.limit(launch.options.memory, launch.options.cpus)
         (launch.folder / "config.json").write_text(json.dumps(_oci_spec(launch.layout)))
         command = [*self._base_command(), "--network=none", "--overlay2=root:memory"]
         if launch.options.recorded:
@@ -129,7 +127,7 @@ class Gvisor:
         if self._source:
             self._source.catch_up()
 
-    def set_paused(self, paused: bool, done: Callable[[str | None], None]) -> None:
+    def set_paused(self, paused: bool, done: Done) -> None:
         """It must not wait: a sandbox that is blocked on its recorder cannot pause."""
         launch, verb = self._launch, "pause" if paused else "resume"
         runsc = subprocess.Popen(

@@ -48,9 +48,17 @@ def build_host_root(root: Path, uid: int, gid: int) -> list[Mount]:
             mounts.append(Mount(str(source.resolve()), str(source), read_only=True))
         else:
             shutil.copyfile(source, root / name)
-    for name, text in _generated_etc(uid, gid).items():
-        (root / "etc" / name).write_text(text)
+    write_etc(root / "etc", uid, gid)
     return mounts
+
+
+def write_etc(folder: Path, uid: int, gid: int) -> list[Mount]:
+    """Returns the mounts that put these files into another root."""
+    folder.mkdir(exist_ok=True)
+    files = _generated_etc(uid, gid)
+    for name, text in files.items():
+        (folder / name).write_text(text)
+    return [Mount(str(folder / name), f"/etc/{name}", read_only=True) for name in files]
 
 
 def _generated_etc(uid: int, gid: int) -> dict[str, str]:

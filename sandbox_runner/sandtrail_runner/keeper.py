@@ -25,6 +25,7 @@ class Keeper:
         launch: Launch,
         options: Sequence[str] = (),
         fds: Sequence[int] = (),
+        output: int | None = None,
     ) -> None:
         """`options` are further ones for the keeper, and `fds` those that they name."""
         live_folder = launch.folder
@@ -33,7 +34,7 @@ class Keeper:
         self._log = live_folder / _LOG_NAME
         self.line, init_end = socket.socketpair()
         lifeline, self._lifeline = os.pipe()
-        arguments = [f"-l{lifeline}", f"-m{_forbidden_bits(launch.layout):o}", *options]
+        arguments = [f"-l{lifeline}", f"-m{forbidden_bits(launch.layout):o}", *options]
         arguments += (f"-c{folder}" for folder in launch.cgroups.folders)
         with init_end, self._log.open("wb") as log, open(lifeline, "rb"):
             self._process = subprocess.Popen(
@@ -41,8 +42,8 @@ class Keeper:
                 cwd=live_folder,
                 env={"PATH": os.defpath},
                 stdin=init_end.fileno(),
-                stdout=log,
-                stderr=log,
+                stdout=output or log,
+                stderr=output or log,
                 pass_fds=[lifeline, *fds],
             )
 
@@ -62,7 +63,7 @@ class Keeper:
         return lines[0][:400] if lines else ""
 
 
-def _forbidden_bits(layout: Layout) -> int:
+def forbidden_bits(layout: Layout) -> int:
     """In a setgid folder every new folder has that bit, so there it has to be allowed."""
     shares_a_group = any(
         os.stat(mount.source).st_mode & stat.S_ISGID and os.path.isdir(mount.source)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
 
+from sandtrail.config import Config
 from sandtrail.errors import SandtrailError
 from sandtrail.events import INTAKE_PORT, TOOLS_IN_SANDBOX, WORKSPACE
 from sandtrail.home import Home
@@ -12,9 +13,11 @@ from sandtrail.options import Mount, SandboxOptions, is_within
 from sandtrail_probes.calls.paths import Resolver
 from sandtrail_probes.host_files import MountLister
 from sandtrail_probes.line import INIT_PROGRAM
-from sandtrail_runner.host_root import HOME, build_host_root
+from sandtrail_runner.firecracker.guest import GuestFiles
+from sandtrail_runner.host_root import HOME, build_host_root, write_etc
 
 SCRATCH_FOLDERS: Final = ("/tmp", HOME)  # in memory, and the workload's own
+_GUEST_USER: Final = 1000
 _DEFAULT_PATH: Final = b"/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _INTAKE_ENV: Final = {
     b"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{INTAKE_PORT}".encode(),
@@ -38,19 +41,25 @@ class Layout:
         }
 
 
-def plan_layout(options: SandboxOptions, home: Home, live_folder: Path) -> Layout:
+def plan_layout(options: SandboxOptions, config: Config, home: Home, live_folder: Path) -> Layout:
     asked = [Mount(options.workspace, WORKSPACE), *options.mounts]
     _refuse_unsafe(asked, options, home)
-    owner = os.stat(options.workspace)
-    # Without root, the user's own files appear in the sandbox as uid 0's.
-    uid, gid = (owner.st_uid, owner.st_gid) if os.geteuid() == 0 else (0, 0)
+    owner, in_a_guest = os.stat(options.workspace), options.backend == "firecracker"
+    if in_a_guest:  # where uid 0 would own the kernel's switches in /proc
+        uid, gid = owner.st_uid or _GUEST_USER, owner.st_gid or _GUEST_USER
+    else:  # without root, the user's own files appear in the sandbox as uid 0's
+        uid, gid = (owner.st_uid, owner.st_gid) if os.geteuid() == 0 else (0, 0)
     env = {b"PATH": _DEFAULT_PATH, b"HOME": HOME.encode()}
     if options.image:
         from sandtrail_runner.images import image_root  # its imports would slow every start
 
-        root, image_env = image_root(Path(options.image), home, asked, live_folder)
+        points = [] if in_a_guest else asked
+        root, image_env = image_root(Path(options.image), home, points, live_folder)
         system: list[Mount] = []
         env |= image_env
+    elif in_a_guest:
+        root = GuestFiles.of(config, home).default_root()
+        system = write_etc(live_folder / "etc", uid, gid)
     else:
         root = live_folder / "root"
         system = build_host_root(root, uid, gid)
@@ -58,7 +67,7 @@ def plan_layout(options: SandboxOptions, home: Home, live_folder: Path) -> Layou
     env |= _INTAKE_ENV if options.intake else {}
     init = Mount(str(INIT_PROGRAM.parent), TOOLS_IN_SANDBOX, read_only=True)
     binds = {mount.destination: mount for mount in (*system, init, *asked)}
-    for mount in list(binds.values()):
+    for mount in [] if in_a_guest else list(binds.values()):  # a guest's copy leaves the home out
         for cover in _hiding_the_home(mount, home, live_folder):
             binds.setdefault(cover.destination, cover)
     ordered = sorted(binds.values(), key=lambda mount: mount.destination.count("/"))

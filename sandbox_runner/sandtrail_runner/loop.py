@@ -81,6 +81,11 @@ class Channel:
         if not had_backlog and not self._send_some():
             self._loop.watch(self._connection.fileno(), self._serve, writable=True)
 
+    def close_when_sent(self) -> None:
+        self.on_sent = self.close
+        if not self._unsent:
+            self.close()
+
     def close(self, patience: float = 0) -> None:
         if self.closed:
             return

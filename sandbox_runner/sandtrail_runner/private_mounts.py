@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Final
 
 _CLONE_NEWNS: Final = 0x20000
-_MS_NOSUID, _MS_REC, _MS_SLAVE = 2, 0x4000, 0x80000
+_MS_NOSUID, _MS_BIND, _MS_REC, _MS_SLAVE = 2, 0x1000, 0x4000, 0x80000
 _MNT_DETACH: Final = 2
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -20,6 +20,11 @@ def mount(kind: str, folder: Path, options: str) -> None:
     folder.mkdir()
     flags = ctypes.c_ulong(_MS_NOSUID)
     _check(_libc.mount(kind.encode(), bytes(folder), kind.encode(), flags, options.encode()), kind)
+
+
+def bind_file(file: Path, place: Path) -> None:
+    place.touch()
+    _check(_libc.mount(bytes(file), bytes(place), None, ctypes.c_ulong(_MS_BIND), None), str(file))
 
 
 def unmount(folder: Path) -> None:

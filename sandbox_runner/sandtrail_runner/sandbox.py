@@ -4,6 +4,8 @@ import socket
 import time
 from typing import TYPE_CHECKING, Final
 
+import msgspec
+
 from sandtrail import control
 from sandtrail.errors import SandtrailError
 from sandtrail.events import EFFECT_KINDS
@@ -11,7 +13,7 @@ from sandtrail.frames import Frame
 from sandtrail.options import SandboxOptions
 from sandtrail.records import SandboxRecord
 from sandtrail.redaction import Redactor
-from sandtrail.text import decode
+from sandtrail.text import decode, shorten, storable
 from sandtrail_probes.line import INTAKE_STREAM, Line
 from sandtrail_runner.backend import Backend, Launch
 from sandtrail_runner.calls import Calls
@@ -24,9 +26,8 @@ from sandtrail_runner.recording import Host, Recording, Replies
 if TYPE_CHECKING:
     from sandtrail_runner.intake import Intake
 
-_START_SECONDS: Final = 60
+_MAX_NOTES: Final = 100
 _REFRESH_SECONDS: Final = 0.5
-_STOP_SECONDS: Final = 10
 
 
 class RunningSandbox(Recording):
@@ -38,29 +39,37 @@ class RunningSandbox(Recording):
         self._request = request
         self._idle_timer: Timer | None = None
         self._intake: Intake | None = None
-        self._switching = False  # between running and paused
+        self._switching = False  # between running and paused, or syncing
+        self._notes: list[str] = []
 
+        self._redactor = redactor = Redactor(
+            home.fingerprint_key(), [*config.redact, *options.redact]
+        )
+        redactor.learn({decode(name): decode(value) for name, value in options.env.items()})
         name = options.name or f"{'box' if request.detached else 'run'}-{sandbox_id[:6]}"
         folder = self._claim(name)
-        layout = plan_layout(options, home, folder)
+        layout = plan_layout(options, config, home, folder)
         cgroups = Cgroups(sandbox_id, folder)
         self._launch = launch = Launch(
-            sandbox_id, options, config, home, folder, layout, cgroups, loop, self._processes
+            sandbox_id,
+            options,
+            config,
+            home,
+            folder,
+            layout,
+            cgroups,
+            loop,
+            self._processes,
+            self._note,
         )
         self._backend = _backend_for(launch)
-        by_cgroup = options.pids and self._backend.counts_processes_by_cgroup
-        # The runtime and the init are in the cgroup too.
-        cgroups.limit(options.memory, options.cpus, (options.pids or 0) + 2 if by_cgroup else None)
         cleanup.callback(self._backend.end, 0)
         self._init = Channel(loop, self._backend.start())
         self._init.on_frame = lambda frame: self._said.add(frame.type)
 
         # Done while the runtime starts.
         record = _describe_sandbox(launch, name, self._backend.runtime)
-        self._redactor = redactor = Redactor(
-            home.fingerprint_key(), [*config.redact, *options.redact]
-        )
-        redactor.learn({decode(name): decode(value) for name, value in options.env.items()})
+        record.notes = self._notes
         self._await_init()
 
         self._open_record(record, redactor)
@@ -69,8 +78,12 @@ class RunningSandbox(Recording):
         if options.intake:
             self._init.send(Frame(Line.LISTEN))
 
+    def _note(self, text: str) -> None:
+        self._notes.append(shorten(self._redactor.name(text), 2000))
+        del self._notes[:-_MAX_NOTES]
+
     def _await_init(self) -> None:
-        timer = self._loop.after(_START_SECONDS, self._init.close)
+        timer = self._loop.after(self._backend.start_seconds, self._init.close)
         while Line.HELLO not in self._said and not self._init.closed:
             self._loop.turn()
         timer.cancel()
@@ -78,7 +91,7 @@ class RunningSandbox(Recording):
             self._backend.prove_tracing()
             return
         self._backend.end(1)
-        if self._launch.cgroups.memory_kills():
+        if self._backend.memory_kills():
             raise SandtrailError("the sandbox ran out of memory as it started; raise --memory")
         complaint = self._backend.complaint() or "it gave no reason"
         raise SandtrailError(f"the sandbox did not start ({complaint}); try `sandtrail doctor`")
@@ -106,14 +119,17 @@ class RunningSandbox(Recording):
 
     def _finish(self) -> Replies:
         orderly = Line.BYE in self._said
-        self._backend.end(_STOP_SECONDS if orderly else 0)
+        self._stop_reason = self._stop_reason or "stopped"
+        self._backend.end(self._backend.stop_seconds if orderly else 0)
         out_of_memory, replies = self._calls.sandbox_ended()
-        reason = (
-            "out of memory" if out_of_memory and not orderly else self._stop_reason or "stopped"
-        )
+        reason = "out of memory" if out_of_memory and not orderly else self._stop_reason
         if not orderly and not out_of_memory:
             reason = "the sandbox died"
-            self._processes.gap(None, time.time_ns(), "the sandbox died unannounced", EFFECT_KINDS)
+            cause = (
+                self._backend.complaint() if self._launch.options.backend == "firecracker" else ""
+            )
+            why = ": ".join(filter(None, ["the sandbox died unannounced", storable(cause)]))
+            self._processes.gap(None, time.time_ns(), why, EFFECT_KINDS)
         if self._intake:
             self._intake.finish()
         return [*replies, *self._close_record(reason)]
@@ -146,13 +162,32 @@ class RunningSandbox(Recording):
             client.send(control.error_frame("the sandbox is stopping"))
         elif isinstance(request, control.Pause | control.Resume):
             self._switch("paused" if isinstance(request, control.Pause) else "running", client)
-        elif not isinstance(request, control.Exec):
+        elif not isinstance(request, control.Exec | control.Sync):
             super()._serve(client, request)
         elif self._writer.sandbox.state == "paused":
             name = self._writer.sandbox.name
             client.send(control.error_frame(f"{name} is paused; `sandtrail resume {name}` first"))
+        elif isinstance(request, control.Sync):
+            self._sync(client)
         else:
             self._calls.start(client, request)
+
+    def _sync(self, client: Channel) -> None:
+        """The reply's notes are only those that this caused."""
+
+        def done(failure: str | None) -> None:
+            self._switching = False
+            new = [note for note in self._notes if id(note) not in earlier]
+            if new:
+                self._writer.write_state(self._writer.sandbox.state)
+            reply = control.reply_frame(msgspec.structs.replace(self._writer.sandbox, notes=new))
+            client.send(control.error_frame(failure) if failure else reply)
+
+        if self._switching:
+            self._loop.after(0.01, lambda: self._serve(client, control.Sync()))
+        else:
+            self._switching, earlier = True, {id(note): note for note in self._notes}
+            self._backend.sync(done)
 
     def _switch(self, state: str, client: Channel | None) -> None:
         def done(failure: str | None) -> None:
@@ -181,7 +216,7 @@ class RunningSandbox(Recording):
             self._stop_reason = reason
             self._init.send(Frame(Line.SHUTDOWN))
             self._switch("running", None)
-            self._loop.after(_STOP_SECONDS, self._init.close)
+            self._loop.after(self._backend.stop_seconds, self._init.close)
 
 
 def _backend_for(launch: Launch) -> Backend:
@@ -189,6 +224,10 @@ def _backend_for(launch: Launch) -> Backend:
         from sandtrail_runner.bubblewrap import Bubblewrap
 
         return Bubblewrap(launch)
+    if launch.options.backend == "firecracker":
+        from sandtrail_runner.firecracker.backend import Firecracker
+
+        return Firecracker(launch)
     from sandtrail_runner.gvisor import Gvisor
 
     return Gvisor(launch)

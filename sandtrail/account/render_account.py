@@ -1,5 +1,6 @@
 """`show`: a sandbox's account, or a trace's, step by step."""
 
+import textwrap
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Final
@@ -37,7 +38,9 @@ def render_account(account: Account, room: Room) -> list[str]:
             command_lines(commands, lines=room.command_lines, width=room.width),
             effect_lines(account.effects, room),
         ]
-    sections.append(record_lines(account, room))
+    notes = [printable(note) for sandbox in account.sandboxes for note in sandbox.notes]
+    wrapped = [line for note in notes for line in textwrap.wrap(note, room.width - LABEL_WIDTH)]
+    sections.append([*labelled("note", wrapped), *record_lines(account, room)])
     return [line for section in sections if section for line in ["", *section]][1:]
 
 

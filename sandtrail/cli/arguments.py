@@ -56,6 +56,13 @@ def build_parser() -> Parser:
     execute.add_argument("command", nargs="*", help=argparse.SUPPRESS)
     for verb in ("pause", "resume", "stop"):
         command(verb, "running", f"{verb} a sandbox").add_argument("name", metavar="NAME")
+    sync = command("sync", "running", "bring a microVM's changes to the workspace now")
+    sync.add_argument("name", metavar="NAME")
+    guest = command("guest", "guest", "build what --backend firecracker boots; needs no root")
+    guest.add_argument("--kernel", metavar="FILE", help="a vmlinux, a bzImage, or a .deb of one")
+    guest.add_argument("--modules", metavar="DIR", help="default: /lib/modules/ITS-RELEASE")
+    guest.add_argument("--image", metavar="PATH", help="prepare this, and not the default root")
+    guest.add_argument("--rebuild", action="store_true", help="download everything again")
 
     attach = command("attach", "attaching", "record a running container or cgroup, until `stop`")
     target = attach.add_mutually_exclusive_group(required=True)

@@ -14,7 +14,7 @@ from sandtrail import control
 from sandtrail.call_account import account_of_call
 from sandtrail.cli import output
 from sandtrail.client import Client, running_daemon
-from sandtrail.config import load_config
+from sandtrail.config import Config, load_config
 from sandtrail.daemon_control import settings_conflict
 from sandtrail.errors import SandtrailError
 from sandtrail.home import Home, Owner
@@ -58,7 +58,7 @@ def _examine() -> Iterator[Finding]:
     )
     yield from map(json.loads, host.stdout.splitlines())
     for backend in BACKENDS:
-        check = functools.partial(_record_a_command, backend, config.runsc)
+        check = functools.partial(_record_a_command, backend, config, home)
         _, status, detail = _attempt(backend, check)
         is_optional = status == "broken" and backend != BACKENDS[0]
         yield backend, "limited" if is_optional else status, detail
@@ -77,13 +77,15 @@ def _attempt(subject: str, check: Callable[[], str]) -> Finding:
         return subject, "broken", str(error).removesuffix("; try `sandtrail doctor`")
 
 
-def _record_a_command(backend: str, runsc: str | None) -> str:
+def _record_a_command(backend: str, config: Config, real_home: Home) -> str:
     """In a home of its own, so that it leaves no record."""
     with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryDirectory() as workspace:
         owner = Owner.current()
         os.chown(scratch, owner.uid, owner.gid)
         home = Home.open(scratch)
-        home.config.write_text(f"runsc = {json.dumps(runsc)}" if runsc else "")
+        guest = config.guest or str(real_home.cache / "guest")
+        places = {"runsc": config.runsc, "firecracker": config.firecracker, "guest": guest}
+        home.config.write_text("".join(f"{k} = {json.dumps(v)}\n" for k, v in places.items() if v))
         options = checked_options(workspace=workspace, backend=backend)
         sandbox, link = start_sandbox(home, control.Start(options))
         with link:
@@ -93,7 +95,7 @@ def _record_a_command(backend: str, runsc: str | None) -> str:
             ask(home, sandbox.name, control.Stop())
     if not account.complete or account.effects.created != ["/workspace/moved"]:
         raise SandtrailError("a test command was not recorded correctly; use a tested runtime")
-    return f"recorded a test command ({count(account.effects.events, 'event')})"
+    return f"{sandbox.runtime} recorded a test command"
 
 
 def _ask_the_database() -> str:

@@ -25,10 +25,12 @@ from sandtrail.tracecontext import FORM, TraceContext
 def run(arguments: argparse.Namespace) -> int:
     home, options, request = Home.open(), _sandbox_options(arguments), _exec_request(arguments)
     sandbox, owner = start_sandbox(home, control.Start(options))
+    _say_notes(sandbox.notes)
     with owner:
         result = _execute(home, sandbox.name, request)
         with contextlib.suppress(SandtrailError):  # it has ended by itself
             result.sandbox = ask(home, sandbox.id, control.Stop())
+    _say_notes([note for note in result.sandbox.notes if note not in sandbox.notes])
     return _report(home, result, arguments)
 
 
@@ -38,6 +40,7 @@ def create(arguments: argparse.Namespace) -> int:
     sandbox, link = start_sandbox(home, control.Start(options, True, idle_timeout))
     with link:
         print(sandbox.name)
+    _say_notes(sandbox.notes)
     wake_daemon(home)
     return 0
 
@@ -61,8 +64,20 @@ def stop(arguments: argparse.Namespace) -> int:
     return _order(arguments.name, control.Stop())
 
 
+def sync(arguments: argparse.Namespace) -> int:
+    notes = ask(Home.open(), arguments.name, control.Sync()).notes
+    _say_notes(notes or ["the workspace has the sandbox's changes"])
+    return 2 if notes else 0
+
+
+def _say_notes(notes: list[str]) -> None:
+    for note in notes:
+        output.say(note)
+
+
 def _order(name: str, request: control.Request) -> int:
     sandbox = ask(Home.open(), name, request)
+    _say_notes(sandbox.notes if isinstance(request, control.Stop) else [])
     output.say(f"{sandbox.name} is {sandbox.state}, with {count(sandbox.events, 'event')} recorded")
     return 0
 

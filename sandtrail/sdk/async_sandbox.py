@@ -38,6 +38,9 @@ class AsyncSandbox(Handle):
     async def resume(self) -> None:
         await asyncio.to_thread(self._order, control.Resume())
 
+    async def sync(self) -> None:
+        await asyncio.to_thread(self._sync)
+
     async def stop(self) -> None:
         await asyncio.to_thread(self._stop)
 

@@ -3,6 +3,7 @@
 import contextlib
 import socket
 import threading
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Self
 
@@ -13,6 +14,7 @@ from sandtrail.home import Home
 from sandtrail.options import StrPath, checked_options, checked_seconds
 from sandtrail.recorder_link import Link, ask, connect_to_recorder, start_sandbox
 from sandtrail.records import SandboxRecord
+from sandtrail.text import printable
 
 
 class Handle:
@@ -62,6 +64,7 @@ class Handle:
         self._starting = threading.Lock()
         self._record: SandboxRecord | None = None
         self._owner: Link | None = None
+        self._told: set[str] = set()
 
     @property
     def name(self) -> str:
@@ -76,6 +79,7 @@ class Handle:
             if self._record is None:
                 assert self._start
                 self._record, self._owner = start_sandbox(self._home, self._start)
+                self._warn(self._record)
                 # Only export needs a daemon before someone asks a question.
                 with contextlib.suppress(OSError):
                     if load_config(self._home.config).exports:
@@ -91,16 +95,25 @@ class Handle:
                 f"the sandbox {sandbox.name} has ended; `sandtrail show {sandbox.id}` says why"
             ) from error
 
-    def _order(self, request: control.Request) -> None:
+    def _order(self, request: control.Request) -> SandboxRecord:
         with Link(self._connection(), request) as link:
-            link.reply(SandboxRecord)
+            return link.reply(SandboxRecord)
+
+    def _sync(self) -> None:
+        self._warn(self._order(control.Sync()))
+
+    def _warn(self, sandbox: SandboxRecord) -> None:
+        for note in sandbox.notes:
+            if note not in self._told:
+                self._told.add(note)
+                warnings.warn(f"{sandbox.name}: {printable(note)}", RuntimeWarning, stacklevel=2)
 
     def _stop(self) -> None:
         with self._starting:
             record, owner = self._record, self._owner
         if record:
             with contextlib.suppress(SandtrailError), owner or contextlib.nullcontext():
-                ask(self._home, record.id, control.Stop())
+                self._warn(ask(self._home, record.id, control.Stop()))
 
     def _leave(self) -> None:
         if self._start:

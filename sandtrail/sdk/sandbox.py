@@ -37,6 +37,10 @@ class Sandbox(Handle):
     def resume(self) -> None:
         self._order(control.Resume())
 
+    def sync(self) -> None:
+        """Bring a microVM's changes to the workspace now. Other back ends share it anyway."""
+        self._sync()
+
     def stop(self) -> None:
         self._stop()
 

@@ -105,3 +105,8 @@ def rule_for(call: Syscall) -> bytes:
     return RULE.pack(
         _HANDLING.get(call.name, Handle.CALL), first[0], second[0], first[1], second[1]
     )
+
+
+def all_rules() -> bytes:
+    calls = map(BY_NUMBER.get, range(max(BY_NUMBER) + 1))
+    return b"".join(rule_for(call) if call else bytes(RULE.size) for call in calls)

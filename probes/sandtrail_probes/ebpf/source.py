@@ -19,6 +19,33 @@ _LENGTH: Final = struct.Struct("I")
 _BUSY, _DISCARDED, _RING_HEADER_BYTES = 1 << 31, 1 << 30, 8
 
 
+def split_ring(data: bytes | mmap.mmap, position: int, end: int) -> tuple[list[bytes], int]:
+    """The finished records that start before `end`, and the position after them."""
+    records = []
+    while position < end:
+        (length,) = _LENGTH.unpack_from(data, position)
+        if length & _BUSY:
+            break
+        position += _RING_HEADER_BYTES
+        if not length & _DISCARDED:
+            records.append(data[position : position + length])
+        position += ((length & ~_DISCARDED) + 7) & ~7
+    return records, position
+
+
+class Losses:
+    def __init__(self, decoder: Decoder) -> None:
+        self._decoder = decoder
+        self._lost = self._skipped = 0
+
+    def update(self, lost: int, skipped: int) -> None:
+        if lost > self._lost:
+            self._decoder.note_loss("the ring was full", lost - self._lost)
+        if skipped > self._skipped:
+            self._decoder.note_loss("the kernel skipped a probe, here or elsewhere", None)
+        self._lost, self._skipped = lost, skipped
+
+
 class EbpfSource:
     def __init__(self, decoder: Decoder, cgroup: Path, pid_depth: int) -> None:
         self.decoder = decoder
@@ -40,7 +67,7 @@ class EbpfSource:
             mmap.mmap(self.fd, page, prot=mmap.PROT_READ, offset=page)
         ).cast("Q")
         self._data = mmap.mmap(self.fd, 2 * RING_BYTES, prot=mmap.PROT_READ, offset=2 * page)
-        self._lost = self._skipped = 0
+        self._losses = Losses(decoder)
         probes.attach()
 
     def brake_fds(self) -> list[int]:
@@ -52,21 +79,13 @@ class EbpfSource:
 
     def read(self) -> bool:
         """Decode one batch. Returns whether more is waiting."""
-        position, data = self._consumed[0], self._data
-        end = min(self._produced[0], position + _BATCH_BYTES)
-        records = []
-        while position < end:
-            start = position & (RING_BYTES - 1)
-            (length,) = _LENGTH.unpack_from(data, start)
-            if length & _BUSY:
-                break
-            start += _RING_HEADER_BYTES
-            if not length & _DISCARDED:
-                records.append(data[start : start + length])
-            position += ((length & ~_DISCARDED) + _RING_HEADER_BYTES + 7) & ~7
-        self._consumed[0] = position
+        position = self._consumed[0]
+        start, length = position % RING_BYTES, min(self._produced[0] - position, _BATCH_BYTES)
+        records, end = split_ring(self._data, start, start + length)
+        self._consumed[0] = position = position + end - start
         boot_ns = time.time_ns() - time.clock_gettime_ns(time.CLOCK_BOOTTIME)
-        self._count_losses()
+        *_, lost = layout.SETTINGS.unpack(self._probes.get("settings", 0, layout.SETTINGS.size))
+        self._losses.update(lost, self._probes.skipped_runs())
         self.decoder.decode(records, boot_ns)
         return position < self._produced[0]
 
@@ -78,13 +97,3 @@ class EbpfSource:
     def end(self) -> None:
         self._probes.detach()
         self.catch_up()
-
-    def _count_losses(self) -> None:
-        *_, lost = layout.SETTINGS.unpack(self._probes.get("settings", 0, layout.SETTINGS.size))
-        if lost > self._lost:
-            self.decoder.note_loss("the ring was full", lost - self._lost)
-        if (skipped := self._probes.skipped_runs()) > self._skipped:
-            self.decoder.note_loss(
-                "the kernel skipped a probe, here or elsewhere on the host", None
-            )
-        self._lost, self._skipped = lost, skipped

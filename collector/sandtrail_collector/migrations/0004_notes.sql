@@ -1,0 +1,1 @@
+ALTER TABLE sandboxes ADD COLUMN IF NOT EXISTS notes Array(String);

@@ -1,0 +1,1 @@
+"""The Firecracker back end: a microVM, recorded by eBPF from inside."""

@@ -1,0 +1,21 @@
+"""Hands `sandtrail guest` to the package that can build one."""
+
+import argparse
+import json
+import os
+
+from sandtrail.errors import SandtrailError
+from sandtrail.home import Home
+from sandtrail.spawning import child_environment, python_module
+
+
+def guest(arguments: argparse.Namespace) -> int:
+    if arguments.modules and not arguments.kernel:
+        raise SandtrailError("--modules goes with --kernel")
+    given = (arguments.kernel, arguments.modules, arguments.image)
+    paths = [path and os.path.realpath(path, strict=True) for path in given]
+    options = json.dumps([*paths, arguments.rebuild])
+    command = python_module("sandtrail_runner.firecracker.building", options)
+    environment = child_environment(Home.open())
+    os.chdir("/")
+    os.execve(command[0], command, environment)
