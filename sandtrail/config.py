@@ -28,6 +28,7 @@ class Config(msgspec.Struct, kw_only=True):
     store_output: bool = True
     relay_spans: bool = False
     export_events: bool = False
+    allow_host_stack: bool = True
     otlp: dict[str, str] = {}  # the OTEL_EXPORTER_OTLP_* variables, without that prefix
 
     @property

@@ -12,7 +12,8 @@ FILE_KINDS: Final = (
 )  # fmt: skip
 NET_KINDS: Final = ("net.connect", "net.bind", "net.accept", "net.send")
 EFFECT_KINDS: Final = (*PROCESS_KINDS, *FILE_KINDS, *NET_KINDS)
-ALL_KINDS: Final = (*EFFECT_KINDS, "sandbox.limit", "probe", "gap")
+GATEWAY_KINDS: Final = ("net.close", "net.dns", "net.http")
+ALL_KINDS: Final = (*EFFECT_KINDS, *GATEWAY_KINDS, "sandbox.limit", "probe", "gap")
 
 MAX_ARGV_BYTES: Final = 128 * 1024
 WORKSPACE: Final = "/workspace"
@@ -20,6 +21,9 @@ WORKSPACE: Final = "/workspace"
 TOOLS_IN_SANDBOX: Final = "/.sandtrail"
 COMMAND_IN_SANDBOX: Final = f"{TOOLS_IN_SANDBOX}/sandtrail"
 INTAKE_PORT: Final = 4318  # as in probes/init/intake.h
+PROXY_PORT: Final = 4319
+# The operation of a connect or send whose outcome only the gateway knows.
+VIA_GATEWAY: Final = "via gateway"
 
 
 class Event(msgspec.Struct, omit_defaults=True, gc=False):
@@ -54,6 +58,17 @@ class Event(msgspec.Struct, omit_defaults=True, gc=False):
     port: int | None = None
     protocol: str | None = None
     domain: str | None = None
+    connection: int | None = None
+    verdict: str | None = None
+    allow: str | None = None
+    answers: tuple[str, ...] = ()
+    bytes_sent: int | None = None
+    bytes_received: int | None = None
+    duration_ns: int | None = None
+    method: str | None = None
+    url: str | None = None
+    status: int | None = None
+    secrets: tuple[str, ...] = ()
     error: str | None = None
     exit_code: int | None = None
     signal: str | None = None

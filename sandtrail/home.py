@@ -122,7 +122,7 @@ def _state_folder(owner: Owner) -> Path:
 
 
 @contextlib.contextmanager
-def _socket_address(path: Path) -> Iterator[str]:
+def socket_address(path: Path) -> Iterator[str]:
     """A name for `path` that fits the 108 bytes of a socket address however deep it lies."""
     if len(os.fsencode(path)) < 100:
         yield str(path)
@@ -137,7 +137,7 @@ def _socket_address(path: Path) -> Iterator[str]:
 def listen_at(path: Path, kind: socket.SocketKind = socket.SOCK_STREAM) -> socket.socket:
     listener = socket.socket(socket.AF_UNIX, kind)
     path.unlink(missing_ok=True)
-    with _socket_address(path) as address:
+    with socket_address(path) as address:
         listener.bind(address)
     listener.listen(1024)
     return listener
@@ -146,7 +146,7 @@ def listen_at(path: Path, kind: socket.SocketKind = socket.SOCK_STREAM) -> socke
 def connect_to(path: Path) -> socket.socket:
     connection = socket.socket(socket.AF_UNIX)
     try:
-        with _socket_address(path) as address:
+        with socket_address(path) as address:
             connection.connect(address)
     except OSError:
         connection.close()

@@ -26,6 +26,7 @@ class SandboxRecord(msgspec.Struct, kw_only=True):
     commit: str | None = None
     labels: dict[str, str] = {}
     limits: dict[str, str] = {}
+    network: list[str] = []  # the options that gave it one
     notes: list[str] = []  # what its user should know, such as files that did not come back
     state: str = "running"  # or paused, finished, crashed
     ended_ns: int | None = None

@@ -15,6 +15,7 @@ from sandtrail.text import encode
 
 CONTEXT_CHARS: Final = 8192  # looked at beyond a cut, so that a secret across it is seen whole
 MIN_SECRET_LENGTH: Final = 4  # shorter values would blot out ordinary text
+_MAX_MARKS: Final = 64
 
 _TOKEN_SHAPES: Final = {
     "anthropic-key": r"sk-ant-[\w-]{20,}+",
@@ -50,6 +51,7 @@ _IN_CONTEXT: Final = [
     for kind, pattern in [
         ("url-password", r"://[^\s/:@]{0,256}+:(?!\d{1,5}/)([^\s/]{1,1024}|[^\s@]{1,256})@"),
         ("url-password", r"https?://([\w.~-]{16,512}+)@"),  # a token where the user's name goes
+        ("url-secret", r"[?&](?:key|auth|code|sig|(?:x-\w{1,8}-)?signature)=([\w.~%+/=-]{16,}+)"),
         ("authorization", r"\b(?-i:Bearer) ([\w.~+/=-]{8,}+)"),
         ("password", rf"""(?<![\w$])(?-i:{_SECRET_CAPITALS})=(?!/\S*\.\w+\b)(?!["'])([^\s;]++)"""),
         (
@@ -112,10 +114,19 @@ class Redactor:
         for name, value in environment.items():
             is_secret = _SECRET_VARIABLE.search(name) and len(value) >= MIN_SECRET_LENGTH
             if is_secret and not _NAMES_A_FILE.fullmatch(f"{name}={value[:4096]}"):
-                self._known_values[value] = "env." + re.sub(r"\W", "_", name, flags=re.ASCII)[:64]
+                self.learn_secret(name, value)
             for start, end, kind in _in_context(value):
                 if end - start >= MIN_SECRET_LENGTH:
                     self._known_values[value[start:end]] = kind
+
+    def learn_secret(self, name: str, value: str) -> None:
+        self._known_values[value] = "env." + re.sub(r"\W", "_", name, flags=re.ASCII)[:64]
+
+    @staticmethod
+    def marks(redacted: str) -> tuple[str, ...]:
+        """The type and fingerprint of each secret that was taken out of a text."""
+        found = dict.fromkeys(mark[len("[REDACTED:") : -1] for mark in _MARK.findall(redacted))
+        return tuple(found)[:_MAX_MARKS]
 
     def fingerprint(self, secret: str) -> str:
         return hmac.digest(self._key, encode(secret), "sha256")[:6].hex()

@@ -12,6 +12,8 @@ from pathlib import Path
 
 import pytest
 
+from sandtrail.journal import Kind, read_entries
+
 CHECKOUT = Path(__file__).parent.parent
 W = "/workspace"
 PLAIN_USER = 54321  # needs no account
@@ -91,6 +93,13 @@ def otlp_json(*spans):
     return json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}).encode()
 
 
+def journal_events(home, sandbox_id):
+    """For where the database takes too long to start."""
+    entries = read_entries(home / "journals" / f"{sandbox_id}.journal")
+    batches = (entry.events() for entry in entries if entry.kind == Kind.EVENTS)
+    return [event.to_dict() | {"time_ns": event.time_ns} for batch in batches for event in batch]
+
+
 def matching(events, **wanted):
     """The events with these field values. A callable is a test of a value that is present."""
 
@@ -140,6 +149,8 @@ class Sandtrail:
     def environment(self):
         ours = ("SANDTRAIL_", "OTEL_", "SUDO_", "TRACEPARENT")
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(ours)}
+        if self.backend == "firecracker":
+            inherited["SANDTRAIL_GUEST"] = os.environ["SANDTRAIL_GUEST"]
         return inherited | {"SANDTRAIL_HOME": str(self.home)} | self.env
 
     def start(self, *arguments, **options):

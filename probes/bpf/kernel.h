@@ -142,7 +142,7 @@ struct in6_addr {
 };
 struct sock_common {
 	u32 skc_daddr;
-	u16 skc_dport, skc_family;
+	u16 skc_dport, skc_num, skc_family;
 	struct in6_addr skc_v6_daddr;
 };
 struct sock {

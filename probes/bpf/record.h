@@ -11,7 +11,7 @@ typedef int s32;
 enum record_type {
 	RECORD_OPEN = 1,   /* texts: name, base, real path; values 3 and 4: created, mode */
 	RECORD_CALL = 2,   /* texts: name and base, for each of up to two paths */
-	RECORD_SOCKET = 3, /* texts: address, working directory; values: family, type, protocol */
+	RECORD_SOCKET = 3, /* texts: address, working directory; values: family, type, protocol, own port */
 	RECORD_EXEC = 4,   /* texts: name, base, program, arguments, TRACEPARENT or working directory */
 	RECORD_FORK = 5,   /* values: the child's three pids, and its start */
 	RECORD_EXIT = 6,   /* result: the wait status */

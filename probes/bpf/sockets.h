@@ -22,16 +22,17 @@ INLINE int describe_socket(struct record *record, struct sock *sock)
 	record->values[0] = family;
 	record->values[1] = READ(sock->sk_type);
 	record->values[2] = READ(sock->sk_protocol);
+	record->values[3] = family == AF_UNIX ? 0 : READ(sock->__sk_common.skc_num);
 	return family == AF_UNIX || family == AF_INET || family == AF_INET6;
 }
 
-/* With `only_once`, each process reports each destination and outcome a single time. */
+/* With `only_once`, each socket reports each destination and outcome a single time. */
 __attribute__((noinline)) int report_address(struct scratch *scratch, u64 address, u32 size, int only_once)
 {
 	if (!scratch || !address || !size)
 		return 0;
 	struct record *record = &scratch->record;
-	struct once key = { record->started, record->global_pid, record->values[1] };
+	struct once key = { record->started ^ (u64)record->values[3] << 48, record->global_pid, record->values[1] };
 	u64 length = size < ADDRESS_BYTES ? size : ADDRESS_BYTES;
 	OPAQUE(length);
 	if (length > ADDRESS_BYTES || read_user(key.address, length, (void *)address))

@@ -29,6 +29,7 @@ enum frame_type {
 	FRAME_SHUTDOWN = 12,
 	FRAME_BYE = 13,
 	FRAME_LISTEN = 14,
+	FRAME_ACCEPTED = 15,
 };
 
 struct frame_header {
@@ -44,6 +45,7 @@ struct spawn_request {
 
 #define STREAM_OF(call, fd) ((call) * 4 + (fd))
 #define INTAKE_STREAM 0x80000000u
+#define PROXY_STREAM 0x40000000u
 
 /* line.c */
 extern int line_fd;
@@ -76,11 +78,11 @@ size_t streams_count(uint32_t id_bits);
 int streams_prepare(struct pollfd *slots);
 void streams_serve(const struct pollfd *slots);
 
-/* intake.c */
-extern int intake_fd;
-void intake_listen(void);
-bool intake_has_room(void);
-void intake_accept(void);
+/* listeners.c */
+#define LISTENER_COUNT 2
+void listener_open(uint16_t port);
+void listeners_prepare(struct pollfd *slots);
+void listeners_serve(const struct pollfd *slots);
 
 /* terminal.c */
 int terminal_open(uint32_t window, int *replica);

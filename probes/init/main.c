@@ -45,7 +45,7 @@ static void obey_one_frame(void)
 		call_resize(header.subject, number);
 		break;
 	case FRAME_LISTEN:
-		intake_listen();
+		listener_open(header.subject);
 		break;
 	case FRAME_SHUTDOWN:
 	default:
@@ -57,19 +57,18 @@ static void obey_one_frame(void)
 static _Noreturn void serve(int child_signals)
 {
 	for (;;) {
-		size_t count = 3 + streams_count(0);
+		size_t first_stream = 2 + LISTENER_COUNT, count = first_stream + streams_count(0);
 		struct pollfd *slots = allocate(count * sizeof *slots);
 		slots[0] = (struct pollfd){ line_fd, POLLIN, 0 };
 		slots[1] = (struct pollfd){ child_signals, POLLIN, 0 };
-		slots[2] = (struct pollfd){ intake_has_room() ? intake_fd : -1, POLLIN, 0 };
-		poll(slots, count, streams_prepare(slots + 3));
+		listeners_prepare(slots + 2);
+		poll(slots, count, streams_prepare(slots + first_stream));
 
 		struct signalfd_siginfo ignored;
-		streams_serve(slots + 3);
+		streams_serve(slots + first_stream);
 		if (slots[1].revents && read(child_signals, &ignored, sizeof ignored) > 0)
 			calls_reap();
-		if (slots[2].revents)
-			intake_accept();
+		listeners_serve(slots + 2);
 		if (slots[0].revents)
 			obey_one_frame();
 		calls_report_exits();

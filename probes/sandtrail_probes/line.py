@@ -15,6 +15,7 @@ INIT_CAPABILITIES: Final = [
     "CAP_SETUID", "CAP_SETGID", "CAP_SETPCAP", "CAP_KILL", "CAP_CHOWN", "CAP_DAC_OVERRIDE",
 ]  # fmt: skip
 INTAKE_STREAM: Final = 2**31  # set in the number of a connection to the intake
+PROXY_STREAM: Final = 2**30  # and in that of one to the proxy
 NUMBER: Final = struct.Struct("<i")
 _SPAWN: Final = struct.Struct("<7I")
 
@@ -35,7 +36,8 @@ class Line(enum.IntEnum):
     RESIZE = 11  # rows and columns
     SHUTDOWN = 12
     BYE = 13  # from the init: every process is gone
-    LISTEN = 14  # open the intake
+    LISTEN = 14  # the subject is the intake's port, or the proxy's
+    ACCEPTED = 15  # from the init, for a new stream to the proxy: its source port
 
 
 def stream_of(call_number: int, fd: int) -> int:

@@ -3,11 +3,14 @@
 import errno
 import signal
 from dataclasses import astuple, dataclass, field
-from typing import Any, Final
+from typing import TYPE_CHECKING, Any, Final
 
 from sandtrail.events import Event
 from sandtrail.tracecontext import TraceContext
 from sandtrail_probes.tool_calls import ToolCalls
+
+if TYPE_CHECKING:
+    from sandtrail_probes.dials import Dials
 
 MAX_DESTINATIONS: Final = 10_000  # remembered for one process; past it, sends repeat
 _RESTART_CODES: Final = range(512, 517)  # the kernel's private forms of EINTR
@@ -94,6 +97,7 @@ class ProcessTable:
         self._id_prefix = sandbox_id[:8]
         self._born = 0
         self.tool_calls = ToolCalls()
+        self.dials: Dials | None = None  # if the sandbox has a gateway
 
     def take_events(self) -> list[Event]:
         events, self.events = self.events, []

@@ -20,6 +20,7 @@ class ToolCall:
     call_id: str  # only that call's processes can match
     command: str | list[str] | None = None
     file_path: str | None = None
+    model_id: str | None = None  # the model's own id for it
 
     def __post_init__(self) -> None:
         self.bare_command = _bare(self.command) if isinstance(self.command, str) else ""
@@ -45,6 +46,9 @@ class ToolCalls:
         return bool(self._open)
 
     def begin(self, tool_call: ToolCall) -> None:
+        for other in list(self._open.values()):  # the gateway and a hook may both announce it
+            if tool_call.model_id and other.model_id == tool_call.model_id:
+                del self._open[other.span_id]
         if len(self._open) >= MAX_OPEN:
             del self._open[next(iter(self._open))]
         self._open[tool_call.span_id] = tool_call

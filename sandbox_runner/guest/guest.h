@@ -32,9 +32,9 @@ struct frame {
 	uint32_t type, subject, length;
 };
 
-struct start {
+struct __attribute__((packed)) start {
 	uint64_t memory_bytes;
-	uint32_t uid, gid, forbidden_bits;
+	uint32_t uid, gid, forbidden_bits, usr_is_read_only;
 	uint32_t address, gateway, netmask; /* in network order; 0 without a network */
 };
 

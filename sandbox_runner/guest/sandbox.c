@@ -24,6 +24,7 @@
 #endif
 
 #define INIT "/.sandtrail/init"
+#define READ_ONLY (MS_REMOUNT | MS_BIND | MS_RDONLY | MS_NOSUID | MS_NODEV)
 
 static struct planned_mount {
 	struct planned_mount *next;
@@ -115,7 +116,7 @@ static void attach(const struct planned_mount *planned)
 	else
 		mknod(path, S_IFREG | 0644, 0);
 	if (syscall(SYS_move_mount, planned->fd, "", AT_FDCWD, path, MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_SYMLINKS) ||
-	    (planned->read_only && mount(NULL, path, NULL, MS_REMOUNT | MS_BIND | MS_RDONLY | MS_NOSUID | MS_NODEV, NULL)))
+	    (planned->read_only && mount(NULL, path, NULL, READ_ONLY, NULL)))
 		die(path);
 }
 
@@ -127,6 +128,10 @@ static _Noreturn void become_the_init(const struct start *start, int line)
 	enter_the_root();
 	mount_at("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL);
 	make_devices();
+	if (start->usr_is_read_only) {
+		mount_at("/usr", "/usr", NULL, MS_BIND, NULL);
+		mount_at(NULL, "/usr", NULL, READ_ONLY, NULL);
+	}
 	for (struct planned_mount *planned = plan; planned; planned = planned->next)
 		attach(planned);
 	if (unshare(CLONE_NEWCGROUP) || sethostname("sandbox", 7) || setsid() < 0 || dup2(line, 0) < 0 ||

@@ -101,6 +101,8 @@ void boot(void)
 	mount_at("/dev/vda", "/lower", "ext4", MS_RDONLY, NULL);
 	mount_at("/dev/vdb", "/scratch", "ext4", MS_NOSUID | MS_NODEV | MS_NOATIME, "noinit_itable");
 	write_file("/cgroup/cgroup.subtree_control", "+memory");
+	/* So that too large a request hits the limit, which is recorded, and does not just fail. */
+	write_file("/proc/sys/vm/overcommit_memory", "1");
 	write_file("/proc/self/oom_score_adj", "-1000");
 	if (mkdir(CGROUP, 0755) || mkdir(BRAKED_CGROUP, 0755) || mkdir(TREES, 0755))
 		die("mkdir");

@@ -1,6 +1,6 @@
 /* Runs a sandbox's runtime on the host, and outlives it.
  *
- *     keeper -l LIFELINE_FD -m FORBIDDEN_MODE_BITS [-c CGROUP]... [-k] [-b BRAKE] -- PROGRAM...
+ *     keeper -l LIFELINE_FD -m FORBIDDEN_MODE_BITS [-c CGROUP]... [-n NETWORK] [-k] [-b BRAKE] -- PROGRAM...
  *
  * The runtime joins the cgroups and is barred from giving any file the forbidden mode bits. With -k
  * the sandbox shares this kernel. When the lifeline closes, the recorder is dead: the keeper kills
@@ -11,6 +11,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <poll.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -52,17 +53,19 @@ static void kill_descendants(void)
 
 int main(int argc, char **argv)
 {
-	const char *cgroups[MAX_CGROUPS];
+	const char *cgroups[MAX_CGROUPS], *network = NULL;
 	int cgroup_count = 0, lifeline = -1, alarms = -1;
 	unsigned forbidden_bits = 0;
 	bool shares_the_kernel = false;
-	for (int option; (option = getopt(argc, argv, "+l:m:c:kb:")) != -1;) {
+	for (int option; (option = getopt(argc, argv, "+l:m:c:n:kb:")) != -1;) {
 		if (option == 'l')
 			lifeline = atoi(optarg);
 		else if (option == 'm')
 			forbidden_bits = strtoul(optarg, NULL, 8);
 		else if (option == 'c' && cgroup_count < MAX_CGROUPS)
 			cgroups[cgroup_count++] = optarg;
+		else if (option == 'n')
+			network = optarg;
 		else if (option == 'k')
 			shares_the_kernel = true;
 		else if (option == 'b')
@@ -87,6 +90,8 @@ int main(int argc, char **argv)
 		prctl(PR_SET_PDEATHSIG, SIGKILL);
 		for (int i = 0; i < cgroup_count; i++)
 			join_cgroup(cgroups[i]);
+		if (network && setns(open(network, O_RDONLY | O_CLOEXEC), CLONE_NEWNET))
+			die(network);
 		install_filter(forbidden_bits, shares_the_kernel);
 		execv(argv[optind], argv + optind);
 		die(argv[optind]);

@@ -5,7 +5,7 @@ import socket
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from sandtrail.config import Config
 from sandtrail.frames import Frame
@@ -15,6 +15,9 @@ from sandtrail_probes.processes import ProcessTable
 from sandtrail_runner.cgroups import Cgroups
 from sandtrail_runner.layout import Layout
 from sandtrail_runner.loop import Channel, Loop
+
+if TYPE_CHECKING:
+    from sandtrail_runner.network.access import Access
 
 Done = Callable[[str | None], None]  # called later, with what went wrong, if anything
 
@@ -33,6 +36,16 @@ class Launch:
     loop: Loop
     processes: ProcessTable
     note: Callable[[str], None]  # tell the user, and keep it with the record
+    access: "Access | None" = None
+
+    @property
+    def network_namespace(self) -> str | None:
+        return self.access.namespace if self.access else None
+
+
+def own_uid(sandbox_id: str) -> int:
+    """For a runtime that is jailed. It lies above every account and subordinate range."""
+    return 0x6000_0000 + int(sandbox_id[:7], 16)
 
 
 class FrameSink(Protocol):
@@ -44,6 +57,8 @@ class Backend(abc.ABC):
     counts_processes_by_cgroup = False  # and not by RLIMIT_NPROC
     start_seconds = 60
     stop_seconds = 10
+    report_seconds = 1  # the longest that a call's report may lag behind its packets
+    connects_in_order = True  # connections reach the gateway in the order of their connects
 
     def __init__(self, launch: Launch) -> None:
         self._launch = launch

@@ -62,7 +62,8 @@ class Bubblewrap(Backend):
             fds = self._probing.source.brake_fds()
             options.append(f"-b{fds[0]},{fds[1]},{RELEASE_BYTES},{braked}/cgroup.freeze")
         _prepare_scratch(self._scratch, launch.layout)
-        command = [self._program, *_arguments(self._scratch, launch.layout), INIT_IN_SANDBOX]
+        command = [self._program, *_arguments(self._scratch, launch.layout)]
+        command += [*([] if launch.network_namespace else ["--unshare-net"]), INIT_IN_SANDBOX]
         self._keeper = Keeper(command, launch, options, fds)
         return self._keeper.line
 
@@ -137,7 +138,7 @@ def _prepare_scratch(scratch: Path, layout: Layout) -> None:
 
 def _arguments(scratch: Path, layout: Layout) -> list[str]:
     groups = [
-        [f"--unshare-{kind}" for kind in ("pid", "net", "ipc", "uts", "cgroup")],
+        [f"--unshare-{kind}" for kind in ("pid", "ipc", "uts", "cgroup")],
         ["--as-pid-1", "--new-session", "--hostname", HOSTNAME, "--cap-drop", "ALL"],
         *(["--cap-add", capability] for capability in INIT_CAPABILITIES),
         ["--bind", f"{scratch}/root", "/", "--proc", "/proc", "--dev", "/dev", "--chdir", "/"],

@@ -71,6 +71,8 @@ class Calls:
         self._running: dict[int, _Running] = {}
         self._started = 0
         self._memory_kills = 0
+        # Calls back when other sources have reported all that a finished command did.
+        self.settle: Callable[[Callable[[], None]], None] = lambda done: done()
 
     @property
     def are_running(self) -> bool:
@@ -222,6 +224,13 @@ class Calls:
         self._backend.catch_up()
         if call.is_dying:
             self._launch.loop.after(_KILL_AGAIN_SECONDS, lambda: self._exited(call, wait_status))
+            return
+        if call.timer:
+            call.timer.cancel()
+        self.settle(lambda: self._report(call, wait_status))
+
+    def _report(self, call: _Running, wait_status: int) -> None:
+        if call.number not in self._running:
             return
         exit_code = 128 + (wait_status & 0x7F) if wait_status & 0x7F else wait_status >> 8 & 0xFF
         if not exit_code and self._memory_ran_out():  # it killed something else

@@ -9,8 +9,10 @@ from pathlib import Path
 from sandtrail.config import load_config
 from sandtrail.errors import SandtrailError
 from sandtrail.home import Home
+from sandtrail.options import checked_options
 from sandtrail_runner import cgroups
-from sandtrail_runner.runsc import find_runsc
+from sandtrail_runner.network.access import start_gateway
+from sandtrail_runner.runsc import HOST_STACK_CAUSE, find_runsc
 
 # A switch that bars user namespaces, and the value at which it does.
 _NAMESPACE_SWITCHES = {
@@ -48,6 +50,21 @@ def _user_namespaces() -> Iterator[Finding]:
             )
 
 
+def _network(home: Home) -> Finding:
+    if os.geteuid():
+        return "network", "limited", "without root, only programs that obey $https_proxy get out"
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            access = start_gateway(checked_options(network="open"), Path(folder), 0)
+            access.close()
+            runsc = find_runsc(load_config(home.config), home)
+        except SandtrailError as error:
+            return "network", "limited", str(error)
+    if access.looks_like_the_root_namespace and not runsc.knows_namespaces:
+        return "network", "limited", f"{HOST_STACK_CAUSE}; the host's is used, which isolates less"
+    return "network", "ok", "the gateway takes DNS and TCP transparently"
+
+
 def _limits() -> Finding:
     with tempfile.TemporaryDirectory() as folder:
         try:
@@ -60,5 +77,6 @@ def _limits() -> Finding:
 
 
 if __name__ == "__main__":
-    for finding in (_runsc(Home.open()), *_user_namespaces(), _limits()):
+    own = Home.open()
+    for finding in (_runsc(own), *_user_namespaces(), _limits(), _network(own)):
         print(json.dumps(finding))

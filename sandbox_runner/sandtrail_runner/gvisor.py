@@ -20,7 +20,7 @@ from sandtrail_runner.host_terminal import HostTerminal
 from sandtrail_runner.keeper import Keeper
 from sandtrail_runner.layout import SCRATCH_FOLDERS, Layout, mount_in_model
 from sandtrail_runner.loop import Channel
-from sandtrail_runner.runsc import find_runsc
+from sandtrail_runner.runsc import HOST_STACK_CAUSE, find_runsc
 
 _WORTHWHILE_BYTES: Final = 4096
 _GATHER_SECONDS: Final = 0.0005
@@ -31,15 +31,31 @@ class Gvisor(Backend):
         super().__init__(launch)
         self._runsc = find_runsc(launch.config, launch.home)
         self.runtime = f"runsc {self._runsc.version}, {self._runsc.platform}"
+        self._network = self._choose_the_network()
+        self.connects_in_order = self._network == "host"  # its own stack shakes hands in parallel
         self._keeper: Keeper | None = None
         self._source: source.SeccheckSource | None = None
         self._lister: host_files.MountLister | None = None
 
+    def _choose_the_network(self) -> str:
+        launch = self._launch
+        if not (launch.access and launch.access.namespace):
+            return "none"
+        if self._runsc.knows_namespaces or not launch.access.looks_like_the_root_namespace:
+            return "sandbox"
+        if not launch.config.allow_host_stack:
+            raise SandtrailError(
+                f"{HOST_STACK_CAUSE}, and allow_host_stack is false; upgrade runsc"
+            )
+        launch.note(f"weaker isolation: {HOST_STACK_CAUSE}, so the host's is used, in a namespace")
+        return "host"
+
     def start(self) -> socket.socket:
         launch = self._launch
         launch.cgroups.limit(launch.options.memory, launch.options.cpus)
-        (launch.folder / "config.json").write_text(json.dumps(_oci_spec(launch.layout)))
-        command = [*self._base_command(), "--network=none", "--overlay2=root:memory"]
+        spec = _oci_spec(launch.layout, launch.network_namespace)
+        (launch.folder / "config.json").write_text(json.dumps(spec))
+        command = [*self._base_command(), f"--network={self._network}", "--overlay2=root:memory"]
         if launch.options.recorded:
             command += self._start_tracing()
         command += ["run", "--bundle=.", launch.sandbox_id]
@@ -66,7 +82,7 @@ class Gvisor(Backend):
         launch.loop.watch(listener.fileno(), lambda: self._accept(listener))
         launch.loop.watch(log_fd, self._read)
         (launch.folder / "trace.json").write_text(
-            json.dumps(session.trace_session(source.SOCKET_NAME))
+            json.dumps(session.trace_session(source.SOCKET_NAME, with_dials=bool(launch.access)))
         )
         return [
             f"--pod-init-config={launch.folder}/trace.json",
@@ -168,7 +184,7 @@ def _process(*arguments: str) -> dict[str, Any]:
     }
 
 
-def _oci_spec(layout: Layout) -> dict[str, Any]:
+def _oci_spec(layout: Layout, network: str | None) -> dict[str, Any]:
     def mount(kind: str, source: str, destination: str, *options: str) -> dict[str, Any]:
         return {"type": kind, "source": source, "destination": destination, "options": options}
 
@@ -192,6 +208,9 @@ def _oci_spec(layout: Layout) -> dict[str, Any]:
         "mounts": mounts,
         "process": _process(),
         "linux": {
-            "namespaces": [{"type": kind} for kind in ("pid", "mount", "ipc", "uts", "network")]
+            "namespaces": [
+                *({"type": kind} for kind in ("pid", "mount", "ipc", "uts")),
+                {"type": "network", "path": network or ""},
+            ]
         },
     }

@@ -162,7 +162,7 @@ class Intake:
             self._unfinished[span.span_id] = span
         file_path = hook.file_path and absolute(hook.file_path, hook.fields.get("cwd"))
         processes.tool_calls.begin(
-            ToolCall(trace_id, span.span_id, call.id, hook.command, file_path)
+            ToolCall(trace_id, span.span_id, call.id, hook.command, file_path, span.tool_call_id)
         )
 
     def _origin(self, sender: Process | None) -> tuple[Call, str, str | None]:

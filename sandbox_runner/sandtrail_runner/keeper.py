@@ -36,6 +36,8 @@ class Keeper:
         lifeline, self._lifeline = os.pipe()
         arguments = [f"-l{lifeline}", f"-m{forbidden_bits(launch.layout):o}", *options]
         arguments += (f"-c{folder}" for folder in launch.cgroups.folders)
+        if launch.network_namespace and launch.options.backend != "gvisor":  # runsc joins it itself
+            arguments.append(f"-n{launch.network_namespace}")
         with init_end, self._log.open("wb") as log, open(lifeline, "rb"):
             self._process = subprocess.Popen(
                 [str(KEEPER_PROGRAM), *arguments, "--", *command],

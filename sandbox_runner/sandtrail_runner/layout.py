@@ -41,7 +41,15 @@ class Layout:
         }
 
 
-def plan_layout(options: SandboxOptions, config: Config, home: Home, live_folder: Path) -> Layout:
+def plan_layout(
+    options: SandboxOptions,
+    config: Config,
+    home: Home,
+    live_folder: Path,
+    further: list[Mount],
+    further_env: dict[bytes, bytes],
+) -> Layout:
+    """The further mounts and variables are Sandtrail's own, and yield to the user's."""
     asked = [Mount(options.workspace, WORKSPACE), *options.mounts]
     _refuse_unsafe(asked, options, home)
     owner, in_a_guest = os.stat(options.workspace), options.backend == "firecracker"
@@ -53,7 +61,7 @@ def plan_layout(options: SandboxOptions, config: Config, home: Home, live_folder
     if options.image:
         from sandtrail_runner.images import image_root  # its imports would slow every start
 
-        points = [] if in_a_guest else asked
+        points = [] if in_a_guest else [*asked, *further]
         root, image_env = image_root(Path(options.image), home, points, live_folder)
         system: list[Mount] = []
         env |= image_env
@@ -66,12 +74,12 @@ def plan_layout(options: SandboxOptions, config: Config, home: Home, live_folder
     env[b"PATH"] = TOOLS_IN_SANDBOX.encode() + b":" + env[b"PATH"]
     env |= _INTAKE_ENV if options.intake else {}
     init = Mount(str(INIT_PROGRAM.parent), TOOLS_IN_SANDBOX, read_only=True)
-    binds = {mount.destination: mount for mount in (*system, init, *asked)}
+    binds = {mount.destination: mount for mount in (*system, init, *further, *asked)}
     for mount in [] if in_a_guest else list(binds.values()):  # a guest's copy leaves the home out
         for cover in _hiding_the_home(mount, home, live_folder):
             binds.setdefault(cover.destination, cover)
     ordered = sorted(binds.values(), key=lambda mount: mount.destination.count("/"))
-    return Layout(root, ordered, uid, gid, env | options.env)
+    return Layout(root, ordered, uid, gid, env | further_env | options.env)
 
 
 def mount_in_model(resolver: Resolver, layout: Layout) -> MountLister:

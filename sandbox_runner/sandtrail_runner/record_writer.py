@@ -17,7 +17,7 @@ from sandtrail.text import decode, encode, escape_bytes, has_undecodable_bytes, 
 _BATCH_EVENTS: Final = 4096
 _BATCH_CHARS: Final = 8 * 1024 * 1024
 _MAX_NAME_CHARS: Final = 64 * 1024
-_TEXT_FIELDS: Final = ("path", "via", "target", "exe", "cwd", "address")
+_TEXT_FIELDS: Final = ("path", "via", "target", "exe", "cwd", "address", "url")
 
 
 class RecordWriter:
@@ -46,7 +46,9 @@ class RecordWriter:
             event.seq = sandbox.events
             sandbox.gaps += event.kind == "gap"
             # Most events have a short, plain path and no other text.
-            needs_care = bool(event.argv or event.via or event.target or event.cwd or event.address)
+            needs_care = bool(
+                event.argv or event.via or event.target or event.cwd or event.address or event.url
+            )
             for text in (event.path, event.exe):
                 if text is None or text in plain:
                     continue

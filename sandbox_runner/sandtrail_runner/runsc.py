@@ -1,6 +1,7 @@
 """Finds runsc, and learns what this version of it can do."""
 
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -11,11 +12,19 @@ from sandtrail.config import Config
 from sandtrail.errors import SandtrailError
 from sandtrail.home import Home
 
+HOST_STACK_CAUSE = "on this kernel, a runsc from before August 2024 refuses its own network stack"
+
 
 class Runsc(msgspec.Struct):
     path: str
     version: str
     platform: str
+
+    @property
+    def knows_namespaces(self) -> bool:
+        """Older ones take any namespace that shows net.core.rmem_default for the host's."""
+        date = re.search(r"20\d{6}", self.version)
+        return not date or date[0] >= "20240807"
 
 
 def find_runsc(config: Config, home: Home) -> Runsc:

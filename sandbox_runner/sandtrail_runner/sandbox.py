@@ -2,20 +2,21 @@
 
 import socket
 import time
+from pathlib import Path
 from typing import TYPE_CHECKING, Final
 
 import msgspec
 
 from sandtrail import control
 from sandtrail.errors import SandtrailError
-from sandtrail.events import EFFECT_KINDS
+from sandtrail.events import EFFECT_KINDS, INTAKE_PORT, PROXY_PORT
 from sandtrail.frames import Frame
 from sandtrail.options import SandboxOptions
 from sandtrail.records import SandboxRecord
 from sandtrail.redaction import Redactor
 from sandtrail.text import decode, shorten, storable
-from sandtrail_probes.line import INTAKE_STREAM, Line
-from sandtrail_runner.backend import Backend, Launch
+from sandtrail_probes.line import INTAKE_STREAM, PROXY_STREAM, Line
+from sandtrail_runner.backend import Backend, Launch, own_uid
 from sandtrail_runner.calls import Calls
 from sandtrail_runner.cgroups import Cgroups
 from sandtrail_runner.layout import plan_layout
@@ -25,6 +26,8 @@ from sandtrail_runner.recording import Host, Recording, Replies
 
 if TYPE_CHECKING:
     from sandtrail_runner.intake import Intake
+    from sandtrail_runner.network.access import Access
+    from sandtrail_runner.network.traffic import Traffic
 
 _MAX_NOTES: Final = 100
 _REFRESH_SECONDS: Final = 0.5
@@ -39,6 +42,7 @@ class RunningSandbox(Recording):
         self._request = request
         self._idle_timer: Timer | None = None
         self._intake: Intake | None = None
+        self._traffic: Traffic | None = None
         self._switching = False  # between running and paused, or syncing
         self._notes: list[str] = []
 
@@ -48,7 +52,9 @@ class RunningSandbox(Recording):
         redactor.learn({decode(name): decode(value) for name, value in options.env.items()})
         name = options.name or f"{'box' if request.detached else 'run'}-{sandbox_id[:6]}"
         folder = self._claim(name)
-        layout = plan_layout(options, config, home, folder)
+        access = self._start_the_gateway(options, folder) if options.network else None
+        further = (access.mounts, access.env) if access else ([], {})
+        layout = plan_layout(options, config, home, folder, *further)
         cgroups = Cgroups(sandbox_id, folder)
         self._launch = launch = Launch(
             sandbox_id,
@@ -61,6 +67,7 @@ class RunningSandbox(Recording):
             loop,
             self._processes,
             self._note,
+            access,
         )
         self._backend = _backend_for(launch)
         cleanup.callback(self._backend.end, 0)
@@ -73,10 +80,30 @@ class RunningSandbox(Recording):
         self._await_init()
 
         self._open_record(record, redactor)
-        self._calls = Calls(launch, self._backend, self._init, self._writer, redactor)
+        parts = (self._backend, self._init, self._writer, redactor)
+        self._calls = Calls(launch, *parts)
+        if access:
+            from sandtrail_runner.network import traffic
+
+            self._traffic = traffic.Traffic(launch, access, *parts)
+            self._calls.settle = self._traffic.settle
+            if not access.namespace:
+                self._init.send(Frame(Line.LISTEN, PROXY_PORT))
         self._init.on_frame = self._from_init
         if options.intake:
-            self._init.send(Frame(Line.LISTEN))
+            self._init.send(Frame(Line.LISTEN, INTAKE_PORT))
+
+    def _start_the_gateway(self, options: SandboxOptions, folder: Path) -> "Access":
+        from sandtrail_runner.network.access import start_gateway  # most have no network
+
+        assert options.network
+        for secret in options.network.secrets:
+            self._redactor.learn_secret(secret.name, secret.value)
+        access = start_gateway(options, folder, own_uid(self._id))
+        self._cleanup.callback(access.close)
+        if not access.namespace:
+            self._note("without root the gateway is a proxy: only what obeys $https_proxy gets out")
+        return access
 
     def _note(self, text: str) -> None:
         self._notes.append(shorten(self._redactor.name(text), 2000))
@@ -121,6 +148,8 @@ class RunningSandbox(Recording):
         orderly = Line.BYE in self._said
         self._stop_reason = self._stop_reason or "stopped"
         self._backend.end(self._backend.stop_seconds if orderly else 0)
+        if self._traffic:
+            self._traffic.finish()
         out_of_memory, replies = self._calls.sandbox_ended()
         reason = "out of memory" if out_of_memory and not orderly else self._stop_reason
         if not orderly and not out_of_memory:
@@ -146,6 +175,8 @@ class RunningSandbox(Recording):
         if frame.type == Line.BYE:
             self._said.add(frame.type)
             self._init.close()
+        elif frame.subject & PROXY_STREAM and self._traffic:
+            self._traffic.proxy_streams.from_init(frame)
         elif frame.subject & INTAKE_STREAM:
             if not self._intake:
                 from sandtrail_runner.intake import Intake  # slow to import, and often not needed
@@ -253,5 +284,6 @@ def _describe_sandbox(launch: Launch, name: str, runtime: str) -> SandboxRecord:
         repository=repository,
         commit=commit,
         labels=options.labels,
+        network=options.network.in_words() if options.network else [],
         limits={limit: str(value) for limit, value in limits.items() if value},
     )

@@ -6,8 +6,9 @@ from typing import Final
 
 from sandtrail.account import noise
 from sandtrail.account.file_changes import FileChanges
-from sandtrail.account.model import Command, Connection, Effects, Gap, Refusal
-from sandtrail.events import COMMAND_IN_SANDBOX, INTAKE_PORT, Event
+from sandtrail.account.model import Command, Effects, Gap, Refusal
+from sandtrail.account.network import NetworkUse
+from sandtrail.events import COMMAND_IN_SANDBOX, Event
 
 _SHELLS: Final = ("/usr/bin/dash", "/usr/bin/bash")
 _DENIALS: Final = ("EACCES", "EPERM", "EROFS", "ENOSPC", "EDQUOT")
@@ -20,12 +21,6 @@ def effects_of(events: Iterable[Event]) -> Effects:
     return builder.finish()
 
 
-def endpoint(address: str | None, port: int | None) -> str:
-    if port is None:
-        return address or "an unknown address"
-    return f"[{address}]:{port}" if ":" in (address or "") else f"{address}:{port}"
-
-
 class EffectsBuilder:
     def __init__(self) -> None:
         self._effects = Effects()
@@ -33,8 +28,7 @@ class EffectsBuilder:
         self._files: dict[str | None, FileChanges] = defaultdict(FileChanges)  # by sandbox
         self._routine: dict[str, bool] = {}
         self._read: set[str] = set()
-        self._connections: Counter[tuple[str, str | None, str | None, int | None]] = Counter()
-        self._confirmed: set[tuple[str | None, int | None]] = set()
+        self._network = NetworkUse(self._effects)
         self._refused: Counter[tuple[str, str, str]] = Counter()
         self._gaps: Counter[tuple[str, tuple[str, ...]]] = Counter()
 
@@ -45,7 +39,7 @@ class EffectsBuilder:
         if family == "file":
             self._add_file(event, event.access or action)
         elif family == "net":
-            self._add_connection(event, action)
+            self._network.add(event)
         elif event.kind == "process.privilege":
             operation = event.operation or "privilege"
             if event.error:
@@ -69,21 +63,11 @@ class EffectsBuilder:
             files.summarise(effects)
         effects.complete = not self._gaps
         effects.read = sorted(self._read)
-        effects.connections = [
-            Connection(
-                action=action,
-                protocol=protocol,
-                address=address,
-                port=port,
-                count=count,
-                confirmed=(address, port) in self._confirmed,
-            )
-            for (action, protocol, address, port), count in self._connections.items()
-        ]
         effects.refused = [
             Refusal(action=action, subject=subject, error=error, count=count)
             for (action, subject, error), count in self._refused.items()
         ]
+        self._network.finish()
         effects.gaps = [
             Gap(reason=reason, kinds=list(kinds), count=count)
             for (reason, kinds), count in self._gaps.items()
@@ -118,20 +102,6 @@ class EffectsBuilder:
         if path not in self._routine:
             self._routine[path] = noise.is_routine_read(path)
         return self._routine[path]
-
-    def _add_connection(self, event: Event, action: str) -> None:
-        if (event.address, event.port) == ("127.0.0.1", INTAKE_PORT) and action == "connect":
-            return  # the agent reporting to Sandtrail
-        if event.error and noise.is_routine_socket(event.address or ""):
-            self._effects.failed_lookups += 1
-        elif event.error:
-            self._refused[action, endpoint(event.address, event.port), event.error] += 1
-        else:
-            # A peer's port is a random one, and would give each connection a line of its own.
-            port = None if action == "accept" else event.port
-            self._connections[action, event.protocol, event.address, port] += 1
-            if event.operation != "in progress":
-                self._confirmed.add((event.address, port))
 
 
 class _CommandTree:

@@ -30,6 +30,17 @@ class Connection(msgspec.Struct, kw_only=True):
     port: int | None
     count: int
     confirmed: bool = True  # false if it was only seen to begin, and may have been refused
+    domain: str | None = None
+    bytes_sent: int | None = None  # known for what the gateway has carried and closed
+    bytes_received: int | None = None
+
+
+class HttpRequest(msgspec.Struct, kw_only=True):
+    method: str
+    url: str
+    status: int | None
+    count: int
+    secrets: list[str] = []  # the type and fingerprint of each that was sent
 
 
 class Refusal(msgspec.Struct, kw_only=True):
@@ -37,6 +48,8 @@ class Refusal(msgspec.Struct, kw_only=True):
     subject: str
     error: str
     count: int
+    reason: str | None = None  # the gateway's
+    allow: str | None = None  # the --allow that would permit it
 
 
 class Gap(msgspec.Struct, kw_only=True):
@@ -58,6 +71,8 @@ class Effects(msgspec.Struct, kw_only=True):
     caches: list[str] = []  # created or changed, in folders such as __pycache__
     read: list[str] = []  # files that were there before, apart from the system's
     connections: list[Connection] = []
+    requests: list[HttpRequest] = []
+    looked_up: list[str] = []  # names that were resolved, but not connected to
     refused: list[Refusal] = []
     privileged: list[str] = []  # changes of user, namespace or mounts that succeeded
     probes: dict[str, int] = {}  # how often each output of the user's probes submitted

@@ -8,7 +8,7 @@ _SYSTEM: Final = re.compile(
     r"|/dev/(?!shm/)"
     r"|/etc/(?:ld\.so|locale|localtime|ssl/|pki/|python3|java|perl|fonts/|alternatives/|nsswitch"
     r"|passwd$|group$|hosts$|host\.conf|resolv\.conf|gai\.conf|services$|protocols$|mime\.types"
-    r"|inputrc|os-release|debian_version|gitconfig)"
+    r"|inputrc|os-release|debian_version|gitconfig|sandtrail/)"
 )
 _LIBRARY: Final = re.compile(r"/(?:site-packages|dist-packages|node_modules)/|/pyvenv\.cfg$")
 _CACHE: Final = re.compile(
@@ -20,7 +20,7 @@ _SENSITIVE: Final = re.compile(
     r"|/\.(?:env(?:\.(?!example|sample|template)[^/]*)?|netrc|npmrc|pypirc|pgpass|git-credentials)$"
     r"|/(?:credentials?|secrets?)(?:\.(?:json|ya?ml|toml|txt|ini|env|csv))?$"
     r"|/id_(?:rsa|ecdsa|ed25519)$|^/etc/g?shadow$|^/proc/\d+/environ$"
-    r"|^/(?!usr/|etc/ssl/certs/)(?!.*/cacert\.pem$).*\.(?:pem|key|p12|pfx)$"
+    r"|^/(?!usr/|etc/ssl/certs/|etc/sandtrail/)(?!.*/cacert\.pem$).*\.(?:pem|key|p12|pfx)$"
 )
 _NOT_A_FILE: Final = re.compile(
     r"/dev/(?:null|zero|full|u?random|tty|ptmx|pts/\w+)$|/proc/\d+/(?:task/\d+/)?fd/|memfd:"

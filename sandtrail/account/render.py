@@ -1,15 +1,16 @@
 """Effects as lines for a terminal. All captured text passes through `printable`."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Final
 
 from sandtrail.account import noise
-from sandtrail.account.effects import endpoint
 from sandtrail.account.folding import fold_paths, short_path
-from sandtrail.account.model import Account, Connection, Effects, Refusal
+from sandtrail.account.model import Account, Connection, Effects, HttpRequest, Refusal
+from sandtrail.account.network import endpoint
 from sandtrail.records import CallRecord, SandboxRecord
-from sandtrail.text import count, duration, printable, shorten
+from sandtrail.text import count, duration, printable, shorten, size
 
 LABEL_WIDTH: Final = 11
 _UNLIMITED: Final = 10**9
@@ -63,6 +64,9 @@ def effect_lines(effects: Effects, room: Room, *, brief: bool = False) -> list[s
             return [short_path(path) for path in listed]
         return fold_paths(listed, lines=lines, width=width)
 
+    connections = sorted(effects.connections, key=lambda c: -(c.bytes_sent or 0))
+    requests = sorted(effects.requests, key=lambda r: (not r.secrets, r.method in ("GET", "HEAD")))
+    cures = dict.fromkeys(f"--allow {shlex.quote(r.allow)}" for r in effects.refused if r.allow)
     refused = sorted(effects.refused, key=lambda refusal: not noise.is_sensitive(refusal.subject))
     sections = {
         "created": paths(effects.created),
@@ -72,8 +76,11 @@ def effect_lines(effects: Effects, room: Room, *, brief: bool = False) -> list[s
         "temporary": [] if brief else paths(effects.temporary, 2),
         "caches": paths(effects.caches) if most == _UNLIMITED else [],
         "read": paths([path for path in effects.read if not brief or noise.is_sensitive(path)]),
-        "network": [_connection(connection) for connection in effects.connections],
+        "network": [_connection(connection) for connection in connections],
+        "http": [_request(request, width) for request in requests if request.secrets or not brief],
+        "looked up": [", ".join(effects.looked_up)] * bool(effects.looked_up),
         "refused": [_refusal(refusal, width) for refusal in refused],
+        "to permit": _in_lines(list(cures), width),
         "privilege": [", ".join(effects.privileged)] * bool(effects.privileged),
         "probes": [name + _times(number) for name, number in effects.probes.items()],
         "limit hit": [", ".join(effects.limits)] * bool(effects.limits and not brief),
@@ -118,18 +125,43 @@ def record_lines(account: Account, room: Room) -> list[str]:
 
 
 def _connection(connection: Connection) -> str:
-    where = endpoint(connection.address, connection.port)
+    where = endpoint(connection.domain or connection.address, connection.port)
     protocol = connection.protocol or "socket"
     if connection.action == "accept" and protocol == "unix":
         return f"unix accepted at {where}{_times(connection.count)}"
     doubt = "" if connection.confirmed else " (attempted; the outcome is not seen)"
-    return f"{protocol} {_VERBS[connection.action]} {where}{_times(connection.count)}{doubt}"
+    line = f"{protocol} {_VERBS[connection.action]} {where}{_times(connection.count)}{doubt}"
+    return ", ".join(
+        filter(None, [line, traffic(connection.bytes_sent, connection.bytes_received)])
+    )
+
+
+def traffic(sent: int | None, received: int | None) -> str:
+    return "" if sent is None else f"{size(sent)} sent, {size(received or 0)} received"
+
+
+def _request(request: HttpRequest, width: int) -> str:
+    kinds = dict.fromkeys(mark.partition(":")[0] for mark in request.secrets)
+    end = f" → {request.status or 'no answer'}{_times(request.count)}"
+    end += f", with {', '.join(kinds)}" if kinds else ""
+    return shorten(f"{request.method} {request.url}", max(40, width - len(end))) + end
+
+
+def _in_lines(words: list[str], width: int) -> list[str]:
+    lines: list[str] = []
+    for word in words:
+        if lines and len(lines[-1]) + len(word) < width - 16:
+            lines[-1] += f" {word}"
+        else:
+            lines.append(word)
+    return lines
 
 
 def _refusal(refusal: Refusal, width: int) -> str:
     is_path = refusal.subject.startswith("/")
     subject = shorten(short_path(refusal.subject) if is_path else refusal.subject, width - 40)
-    return f"{refusal.action} {subject}".strip() + f" ({refusal.error}){_times(refusal.count)}"
+    why = refusal.reason or refusal.error
+    return f"{refusal.action} {subject}".strip() + f" ({why}){_times(refusal.count)}"
 
 
 def _times(number: int) -> str:

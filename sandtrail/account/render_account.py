@@ -23,7 +23,7 @@ _INDENT: Final = " " * LABEL_WIDTH
 _STEP_COMMAND_LINES: Final = 5
 _WEAKER_LINKS: Final = {
     "claimed": "by a TRACEPARENT set inside the sandbox",
-    "matched": "by matching the command to a hook",
+    "matched": "by matching the command to the one requested",
     "window": "by the file's name and the time",
 }
 
@@ -63,6 +63,7 @@ def _heading(sandbox: SandboxRecord, account: Account, room: Room) -> list[str]:
         f"{sandbox.name}: {state}",
         f"{started} UTC, {sandbox.user}@{sandbox.host}, {sandbox.backend}, id {sandbox.id}",
         ", ".join([place, *labels]),
+        *[" ".join(sandbox.network)] * bool(sandbox.network),
         *["attached at that time: nothing before it is on record"] * bool(sandbox.attached_to),
     ]
     return [shorten(printable(line), room.width) for line in lines]

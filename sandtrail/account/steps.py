@@ -11,6 +11,7 @@ from sandtrail.records import CallRecord, SandboxRecord, SpanRecord
 
 MAX_UNKNOWN_SPANS: Final = 1000  # a sandbox can claim any number
 _MAX_DEPTH: Final = 256
+_RANKS: Final = {"hook": 1, "gateway": 2}  # spans that Sandtrail makes for an agent
 _Key = tuple[str | None, str | None]  # trace and span
 
 
@@ -77,7 +78,7 @@ class _SpanTree:
         self._spans: dict[_Key, SpanRecord] = {}
         # The host's word comes before a sandbox's, and the agent's own span before a hook's.
         for span in sorted(
-            spans, key=lambda s: (bool(s.sandbox_id), s.source == "hook", s.received_ns)
+            spans, key=lambda s: (bool(s.sandbox_id), _RANKS.get(s.source, 0), s.received_ns)
         ):
             self._spans.setdefault((span.trace_id, span.span_id), span)
         self._tools: dict[_Key, _Key] = {}  # a tool span -> the one that stands for its call
@@ -86,7 +87,7 @@ class _SpanTree:
             if span.role == "tool":
                 identity = (span.trace_id, span.sandbox_id, span.tool_call_id or span.span_id)
                 standing = first.setdefault(identity, key)
-                is_twin = span.source == "hook" or self._is_below(key, standing)
+                is_twin = span.source in _RANKS or self._is_below(key, standing)
                 self._tools[key] = standing if is_twin else key
         self._parents = {(span.trace_id, span.parent_id) for span in spans}
         self._made_up = {(call.trace_id, call.span_id) for call in calls if not call.trace_given}

@@ -3,19 +3,21 @@
 import ipaddress
 import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Final, Literal
 
 import msgspec
 
-from sandtrail.events import FILE_KINDS, NET_KINDS, WORKSPACE, Event
+from sandtrail.account.network import OpenConnections
+from sandtrail.events import FILE_KINDS, GATEWAY_KINDS, NET_KINDS, WORKSPACE, Event
 from sandtrail.options import is_within
 from sandtrail.records import SandboxRecord
 from sandtrail.text import storable
 
 MAX_EVIDENCE: Final = 1000
 _PATH_KINDS: Final = frozenset({*FILE_KINDS, "process.exec"})
+_NET_KINDS: Final = frozenset({*NET_KINDS, *GATEWAY_KINDS})
 _HOST_AND_PORT: Final = re.compile(r"(?:\[(.+)\]|([^:]+))(?::(\d{1,5}))?")
 _URL_PARTS: Final = re.compile(r"^\w+://(?:[^/@]*@)?|(?<=[\w\]])[/?#].*")  # all but host and port
 _HOST_NAME: Final = re.compile(r"(?:[a-z0-9_-]+\.)+[a-z][a-z0-9-]+")
@@ -26,7 +28,7 @@ class Verdict(msgspec.Struct, kw_only=True):
     answer: Literal["yes", "no", "unknown"]
     matches: int
     evidence: list[Event]  # up to MAX_EVIDENCE of the matches
-    attempts: list[Event]  # that failed, and so touched nothing
+    attempts: list[Event]  # that failed or only looked a name up, and so touched nothing
     doubts: list[str]  # what could hide a match
 
 
@@ -67,8 +69,11 @@ class Subject:
         )
 
     def matches(self, event: Event) -> bool:
-        if event.kind in NET_KINDS:
-            at_host = event.address in self.addresses or (event.domain or "") == self.domain
+        if event.kind == "net.dns":
+            return self._has_name(event.domain) or bool(self.addresses.intersection(event.answers))
+        if event.kind in _NET_KINDS:
+            is_named = self._has_name(event.domain) or self._has_name(event.via)
+            at_host = event.address in self.addresses or is_named
             by_path = event.protocol == "unix" and self._covers(event.address)
             return by_path or (at_host and self.port in (None, event.port))
         names = [event.path, event.via, event.target if event.kind != "file.symlink" else None]
@@ -86,18 +91,25 @@ class Subject:
         """Whether an event that does not match might be about this subject all the same."""
         is_host = bool(self.addresses or self.domain)
         if event.kind == "gap":
-            kinds = {*(NET_KINDS if is_host else ()), *(() if self.addresses else _PATH_KINDS)}
+            kinds = {*(_NET_KINDS if is_host else ()), *(() if self.addresses else _PATH_KINDS)}
             return not event.kinds or bool(kinds.intersection(event.kinds))
         if event.error:
             return False
-        if event.kind in NET_KINDS:
-            unnamed = self.domain is not None and not event.domain and _leaves_the_sandbox(event)
+        if event.kind in _NET_KINDS:
+            is_known = event.domain and event.domain != event.via and "[" not in event.domain
+            # Behind the host's proxy, only the name is known.
+            unnamed = not is_known if self.domain else bool(self.addresses) and not event.address
+            unnamed &= _leaves_the_sandbox(event)
             return unnamed or (is_host and "unresolved" in event.flags)
         if self.addresses or event.kind not in _PATH_KINDS:
             return False
         return "unresolved" in event.flags or any(
             self._fits_redacted(name) for name in (event.path, event.target) if name
         )
+
+    def _has_name(self, name: str | None) -> bool:
+        """As a folder covers what is in it, a domain covers those below it."""
+        return bool(name and self.domain and f".{name}".endswith(f".{self.domain}"))
 
     def _covers(self, name: str | None) -> bool:
         return name is not None and any(is_within(name, path) for path in self.paths)
@@ -121,6 +133,8 @@ def _paths_in(sandbox: SandboxRecord, text: str) -> set[str]:
 
 
 def _leaves_the_sandbox(event: Event) -> bool:
+    if event.kind == "net.close":
+        return True
     if event.kind not in ("net.connect", "net.send") or event.port is None or not event.address:
         return False
     address = ipaddress.ip_address(event.address)
@@ -134,18 +148,24 @@ def judge(subject: Subject, sandboxes: list[SandboxRecord], events: Iterable[Eve
         doubts["a pattern is taken as a plain name here; `events --path` takes patterns"] = None
     if not sandboxes:
         doubts["no sandbox ran anything for this trace"] = None
-    for event in events:
+    for event in _settled(events):
         matches = subject.matches(event)
-        if matches and event.error:
+        if matches and (event.error or event.kind == "net.dns"):
             verdict.attempts += [event][: MAX_EVIDENCE - len(verdict.attempts)]
         elif matches and not (event.kind in _PATH_KINDS and "unresolved" in event.flags):
             verdict.matches += 1
             verdict.evidence += [event][: MAX_EVIDENCE - len(verdict.evidence)]
         elif subject.could_hide_behind(event) and len(doubts) < MAX_EVIDENCE:
-            doubts[event.reason or _doubt_about(event)] = None
+            doubts[(event.reason or "") if event.kind == "gap" else _doubt_about(event)] = None
     verdict.doubts = list(doubts)
     verdict.answer = "yes" if verdict.matches else "unknown" if doubts else "no"
     return verdict
+
+
+def _settled(events: Iterable[Event]) -> Iterator[Event]:
+    connections = OpenConnections()
+    yield from (event for event in events if not connections.withholds(event))
+    yield from connections.left()
 
 
 def _doubt_about(event: Event) -> str:

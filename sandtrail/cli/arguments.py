@@ -148,6 +148,11 @@ def _add_sandbox_options(parser: Parser) -> None:
     group.add_argument(
         "--allow-broad-mount", action="store_true", help="allow / or your home folder as a mount"
     )
+    group = parser.add_argument_group("network (default: none)")
+    _add_list(group, "--allow", "HOST[:PORT]", "a name, *.name, address or range to let through")
+    group.add_argument("--network", metavar="none|open", help="open allows the public internet")
+    _add_list(group, "--inspect", "HOST", "allow it, and read its TLS: URLs and model calls")
+    _add_list(group, "--secret", "NAME@HOST", "inspect it, and add $NAME only outside the sandbox")
 
 
 def _add_call_options(parser: Parser) -> None:

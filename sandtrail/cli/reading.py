@@ -6,8 +6,8 @@ from typing import Any, Final
 
 import msgspec
 
-from sandtrail.account.effects import endpoint
-from sandtrail.account.render import Room
+from sandtrail.account.network import endpoint
+from sandtrail.account.render import Room, traffic
 from sandtrail.account.render_account import render_account
 from sandtrail.cli import output
 from sandtrail.client import Client
@@ -60,7 +60,7 @@ def touched(arguments: argparse.Namespace) -> int:
     print(verdict.answer)
     sections = [
         ("", [event_line(event) for event in verdict.evidence], verdict.matches),
-        ("failed attempts:", [event_line(event) for event in verdict.attempts], 0),
+        ("failed attempts and lookups:", [event_line(event) for event in verdict.attempts], 0),
         ("the record may hide more:" if verdict.matches else "because:", verdict.doubts, 0),
     ]
     for heading, lines, total in sections:
@@ -120,15 +120,25 @@ def _cell(value: Any) -> str:
 def event_line(event: Event) -> str:
     if event.kind == "process.exec":
         subject = command_line(event.argv or [event.path or "?"])
+    elif event.kind == "net.dns":
+        subject = " → ".join(filter(None, [event.domain, ", ".join(event.answers)]))
+    elif event.kind == "net.http":
+        subject = f"{event.method} {event.url} → {event.status or 'no answer'}"
     elif event.kind.startswith("net."):
-        subject = f"{event.protocol or ''} {endpoint(event.address, event.port)}".strip()
+        where = endpoint(event.domain or event.address, event.port)
+        subject = f"{event.protocol or ''} {where}".strip()
+        subject += f" at {event.address}" if event.domain and event.address else ""
     else:
         subject = " → ".join(filter(None, [event.path, event.target]))
-    notes = [
+    notes: list[Any] = [
         "created" if event.created and event.kind == "file.open" else event.access,
         subject,
         event.operation,
         event.data,
+        event.via and event.kind.startswith("net.") and f"as {event.via}",
+        traffic(event.bytes_sent, event.bytes_received),
+        event.secrets and f"with {', '.join(event.secrets)}",
+        event.verdict == "refused" and "refused:",
         None if event.mode is None else f"{event.mode:o}",
         None if event.exit_code is None else f"exit {event.exit_code}",
         event.signal or event.limit or event.reason,

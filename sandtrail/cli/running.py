@@ -129,6 +129,10 @@ def _sandbox_options(arguments: argparse.Namespace) -> SandboxOptions:
         allow_broad_mount=arguments.allow_broad_mount,
         probes=arguments.probe,
         intake=not arguments.no_intake,
+        network=arguments.network,
+        allow=arguments.allow,
+        inspect=arguments.inspect,
+        secrets=arguments.secret,
     )
 
 

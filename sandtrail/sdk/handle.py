@@ -36,6 +36,10 @@ class Handle:
         allow_broad_mount: bool = False,
         intake: bool = True,
         probes: Iterable[StrPath] = (),
+        network: str | None = None,
+        allow: Iterable[str] = (),
+        inspect: Iterable[str] = (),
+        secrets: Iterable[str] = (),
         idle_timeout: float | None = None,
         home: StrPath | None = None,
     ) -> None:
@@ -45,6 +49,7 @@ class Handle:
             workspace=workspace, backend=backend, name=name, labels=labels, mounts=mounts,
             image=image, env=env, memory=memory, cpus=cpus, pids=pids, record=record,
             redact=redact, allow_broad_mount=allow_broad_mount, intake=intake, probes=probes,
+            network=network, allow=allow, inspect=inspect, secrets=secrets,
         )  # fmt: skip
         self._set_up(
             home, control.Start(options, False, checked_seconds(idle_timeout, "idle_timeout"))

@@ -35,7 +35,9 @@ class Hook:
 
     @property
     def command(self) -> str | list[str] | None:
-        command = self._input("command") or self._input("cmd")
+        command = self._input("command") or self._input("cmd") or self._input("code")
+        if isinstance(several := self._input("commands"), list) and len(several) == 1:
+            command = several[0]
         if isinstance(command, list):
             return [str(word) for word in command]
         return command if isinstance(command, str) else None

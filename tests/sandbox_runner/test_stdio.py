@@ -1,13 +1,11 @@
-import fcntl
 import os
-import pty
 import random
-import select
 import signal
-import struct
 import termios
 
 import pytest
+
+from tests.terminal import Terminal
 
 
 def test_streams_pass_through_unchanged(each_backend):
@@ -69,29 +67,6 @@ def test_the_third_interrupt_kills(each_backend):
             assert process.stdout.readline() == b"no\n"
         process.send_signal(signal.SIGINT)
         assert process.wait() == 137
-
-
-class Terminal:
-    def __init__(self, sandtrail, *command):
-        self.master, self.replica = pty.openpty()
-        self.resize(30, 90)
-        self.modes = termios.tcgetattr(self.replica)
-        self.seen = b""
-        self.process = sandtrail.start(
-            "run", f"--backend={sandtrail.backend}", "--", *command,
-            stdin=self.replica, stdout=self.replica, stderr=self.replica, start_new_session=True,
-            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
-        )  # fmt: skip
-
-    def resize(self, rows, columns):
-        fcntl.ioctl(self.master, termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
-
-    def answer(self, typed, expected):
-        os.write(self.master, typed)
-        while expected not in self.seen:
-            assert select.select([self.master], [], [], 30)[0], self.seen
-            self.seen += os.read(self.master, 4096)
-        self.seen = self.seen.partition(expected)[2]
 
 
 def test_an_interactive_shell(each_backend):

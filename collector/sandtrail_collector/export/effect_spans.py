@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from typing import Any, Final
 
 from sandtrail.account import noise
-from sandtrail.account.effects import EffectsBuilder, endpoint
+from sandtrail.account.effects import EffectsBuilder
 from sandtrail.account.folding import fold_paths, short_path
 from sandtrail.account.model import Command, Effects
+from sandtrail.account.network import endpoint
 from sandtrail.account.render import Room, effect_lines
 from sandtrail.events import Event
 from sandtrail.records import CallRecord, SandboxRecord
@@ -199,7 +200,7 @@ class _Spans:
 
     def _connections(self, effects: Effects) -> Iterator[OutgoingSpan]:
         for connection in effects.connections:
-            where = endpoint(connection.address, connection.port)
+            where = endpoint(connection.domain or connection.address, connection.port)
             side = "local" if connection.action == "bind" else "peer"
             attributes = {
                 "network.transport": connection.protocol,
@@ -208,7 +209,12 @@ class _Spans:
                 "sandtrail.count": connection.count,
             }
             if connection.action in ("connect", "send"):
-                attributes |= {"server.address": connection.address, "server.port": connection.port}
+                attributes |= {
+                    "server.address": connection.domain or connection.address,
+                    "server.port": connection.port,
+                    "sandtrail.bytes_sent": connection.bytes_sent,
+                    "sandtrail.bytes_received": connection.bytes_received,
+                }
             yield self._span(f"{connection.action} {where}", [where], attributes)
 
     def _refusals(self, effects: Effects) -> Iterator[OutgoingSpan]:

@@ -157,7 +157,16 @@ class _Backlog:
 
 def _relayed(span: SpanRecord) -> OutgoingSpan:
     attributes = json.loads(span.attributes or "{}")
-    if span.source == "hook":
+    if span.source == "gateway" and span.role == "model":
+        attributes = {
+            "gen_ai.operation.name": "chat",
+            "gen_ai.request.model": span.model,
+            "gen_ai.usage.input_tokens": span.input_tokens,
+            "gen_ai.usage.output_tokens": span.output_tokens,
+            "input.value": span.input,
+            "output.value": span.output,
+        }
+    elif span.source != "otlp":
         is_tool = span.role == "tool"
         attributes = {
             "gen_ai.operation.name": "execute_tool" if is_tool else "invoke_agent",

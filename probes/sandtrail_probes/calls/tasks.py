@@ -20,6 +20,7 @@ class Socket:
     protocol: str | None
     is_datagram: bool
     connected: bool = False
+    has_dialled: bool = False
     bound_to: Address | None = None
 
 

@@ -26,7 +26,7 @@ from sandtrail_probes.ebpf.running import RunningProcess
 from sandtrail_probes.ebpf.user_probes import ProbeOutput
 from sandtrail_probes.ebpf.views import View, Views
 from sandtrail_probes.file_tree import Node
-from sandtrail_probes.processes import Process, ProcessTable
+from sandtrail_probes.processes import Process, ProcessTable, errno_name
 
 _TICK_NS: Final = 10**9 // os.sysconf("SC_CLK_TCK")
 _BY_DESCRIPTOR: Final = re.compile(r"/(?:proc/self|dev)/fd/(\d{1,7})(/|$)")
@@ -217,17 +217,19 @@ class Decoder:
         protocol, address = protocol_name(*report.values[:3]), parse_sockaddr(report.texts[0])
         if (not address and kind != "net.accept") or error in (errno.EALREADY, errno.EISCONN):
             return
-        if kind == "net.send" and not report.process.is_first_send_to((address, protocol, error)):
-            return
-        event = self.processes.record(report.process, kind, report.time_ns, error)
+        event = report.process.event(kind, report.time_ns)
+        event.error, event.protocol = errno_name(error), protocol
         note_connect_in_progress(event)
-        event.protocol = protocol
+        if kind != "net.send" or report.process.is_first_send_to((address, protocol, error)):
+            self.processes.events.append(event)
         if address and address.is_path:
             view, task = self._task_for(report)
             task.location.cwd = view.resolver.start_of(task, AT_FDCWD, decode(report.texts[1]))
             view.resolver.describe_address(task, address, event)
         elif address:
             event.address, event.port = address
+        if self.processes.dials and kind in ("net.connect", "net.send"):
+            self.processes.dials.note(event, report.process, report.values[3])
 
     def _exec(self, report: _Report) -> None:
         process, error, is_script = report.process, max(0, -report.result), report.values[0]

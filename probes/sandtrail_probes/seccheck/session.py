@@ -14,7 +14,9 @@ def logged_names() -> list[str]:
     return [call.name for call in BY_NUMBER.values() if call.logged]
 
 
-def trace_session(endpoint: str, *, with_log: bool = True) -> dict[str, Any]:
+def trace_session(
+    endpoint: str, *, with_log: bool = True, with_dials: bool = False
+) -> dict[str, Any]:
     """The content of `--pod-init-config`.
 
     gVisor silently discards a message whose text is not UTF-8. So no point asks for the working
@@ -35,6 +37,7 @@ def trace_session(endpoint: str, *, with_log: bool = True) -> dict[str, Any]:
         point("sentry/exit_notify_parent", "time", "group_id"),
         point("syscall/close/enter"),
         *(point(f"syscall/{name}/exit", "time") for name in _TYPED),
+        *[point("syscall/connect/enter")] * with_dials,
     ]
     for number, call in BY_NUMBER.items():
         if call.name in OPENS:

@@ -19,6 +19,7 @@ from sandtrail_probes.calls.finished_call import FinishedCall
 from sandtrail_probes.calls.paths import Resolver
 from sandtrail_probes.calls.syscalls import signed
 from sandtrail_probes.calls.tasks import Socket, Task
+from sandtrail_probes.dials import Destination
 from sandtrail_probes.processes import ProcessTable, errno_name
 from sandtrail_probes.seccheck.messages import Message
 from sandtrail_probes.seccheck.strace_log import unquote
@@ -51,11 +52,20 @@ class SocketCalls:
     def connect(self, task: Task, message: Message) -> None:
         error, known = message.exit.errno, _socket_at(task, message.fd)
         address = parse_sockaddr(message.address)
+        dials, event = self._processes.dials, None
+        if not message.HasField("exit"):
+            if dials and known and address and (known.is_datagram or not known.has_dialled):
+                dials.begin(task.tid, task.process, Destination(known.protocol, *address))
+            return
         if known and not error:
             known.connected = address is not None
         # A program may call connect again only to learn how its first attempt went.
         if address and error not in (errno.EALREADY, errno.EISCONN):
-            self._record(task, "net.connect", message.context.time, error, known, address)
+            event = self._record(task, "net.connect", message.context.time, error, known, address)
+            if known:
+                known.has_dialled = not event.error
+        if dials:
+            dials.end(task.tid, event)
 
     def bind(self, task: Task, message: Message) -> None:
         error, known = message.exit.errno, _socket_at(task, message.fd)
@@ -94,6 +104,8 @@ class SocketCalls:
         if not task.process.is_first_send_to((address or fd, known and known.protocol, call.error)):
             return
         event = self._record(task, "net.send", call.time_ns, call.error, known, address)
+        if self._processes.dials:
+            self._processes.dials.note(event, task.process, None)
         if address is None and not call.error:
             event.flag("unresolved")
             reason = f"gVisor does not report where {call.syscall.name} sends to"

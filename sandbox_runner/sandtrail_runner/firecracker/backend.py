@@ -1,5 +1,6 @@
 """Boots a microVM, and makes it look to the recorder like any other sandbox."""
 
+import ipaddress
 import math
 import os
 import socket
@@ -23,6 +24,7 @@ from sandtrail_runner.firecracker.cargo import Cargo
 from sandtrail_runner.firecracker.guest import AGENT_PROGRAM, GuestFiles
 from sandtrail_runner.firecracker.link import Link
 from sandtrail_runner.firecracker.protocol import Guest
+from sandtrail_runner.gateway import messages as wiring
 from sandtrail_runner.keeper import forbidden_bits
 from sandtrail_runner.loop import Channel
 
@@ -40,6 +42,7 @@ _BOOT_ARGUMENTS: Final = (
 
 class Firecracker(Backend):
     start_seconds = stop_seconds = 1800  # copying takes its time, and silence is noticed sooner
+    report_seconds = 10
 
     def __init__(self, launch: Launch) -> None:
         super().__init__(launch)
@@ -92,6 +95,8 @@ class Firecracker(Backend):
         for number, name in enumerate(("root.ext4", "scratch", "transfer")):
             access = {"is_root_device": False, "is_read_only": not number}
             call("PUT", f"/drives/d{number}", drive_id=f"d{number}", path_on_host=name, **access)
+        if self._launch.network_namespace:
+            call("PUT", "/network-interfaces/eth0", iface_id="eth0", host_dev_name=wiring.TAP_NAME)
         call("PUT", "/vsock", guest_cid=3, uds_path="vsock")
         call("PUT", "/entropy")
         call("PUT", "/actions", action_type="InstanceStart")
@@ -108,8 +113,12 @@ class Firecracker(Backend):
             self._send(Guest.RULES, probe_layout.all_rules())
         for frame in self._cargo.mount_frames:
             self._link.send(frame)
-        rights = (layout.uid, layout.gid, forbidden_bits(layout))
-        self._send(Guest.START, protocol.START.pack(self._memory_bytes, *rights, b"", b"", b""))
+        rights = (layout.uid, layout.gid, forbidden_bits(layout), not launch.options.image)
+        addresses = [b""] * 3
+        if launch.network_namespace:
+            own = ipaddress.IPv4Interface((wiring.SANDBOX_ADDRESS, wiring.PREFIX_LENGTH))
+            addresses = [own.packed, socket.inet_aton(wiring.GATEWAY_ADDRESS), own.netmask.packed]
+        self._send(Guest.START, protocol.START.pack(self._memory_bytes, *rights, *addresses))
 
     def prove_tracing(self) -> None:
         self._has_served = True

@@ -14,7 +14,7 @@ KERNEL_PACKAGE: Final = "linux-image-cloud-amd64"
 _ROOT_PACKAGES: Final = (
     "base-files", "bash", "ca-certificates", "coreutils", "curl", "dash", "diffutils", "findutils",
     "git", "grep", "gzip", "hostname", "libc-bin", "mawk", "ncurses-base", "netbase", "python3",
-    "python3-venv", "sed", "tar",
+    "python3-venv", "sed", "tar", "util-linux",
 )  # fmt: skip
 _CURE: Final = "run `apt update`, or give --kernel and --image"
 

@@ -11,7 +11,8 @@ PORT: Final = 5000
 TOKEN_BYTES: Final = 16
 # Bytes received so far, the offset of those that follow, the sender's clock, and how many follow.
 MESSAGE: Final = struct.Struct("<4Q")
-START: Final = struct.Struct("<Q3I4s4s4s")  # memory, uid, gid, barred mode bits, and its network
+# Memory, uid, gid, barred mode bits, whether /usr is read-only, its address, gateway and netmask.
+START: Final = struct.Struct("<Q4I4s4s4s")
 COUNTS: Final = struct.Struct("<3Q")  # lost records, skipped probes, kills for memory
 CLOCK: Final = struct.Struct("<2q")
 _DRIFT: Final = 5e-4  # the most that the guest's clock is taken to lose

@@ -16,13 +16,12 @@ from sandtrail.config import Config
 from sandtrail.errors import SandtrailError, describe
 from sandtrail.home import connect_to
 from sandtrail_runner import private_mounts
-from sandtrail_runner.backend import Launch
+from sandtrail_runner.backend import Launch, own_uid
 from sandtrail_runner.keeper import Keeper
 
 _API_SOCKET: Final = "api.sock"
 _API_SECONDS: Final = 30
 _CONSOLE_BYTES: Final = 16 * 1024  # its end is kept, for the reason of a failure
-_FIRST_JAIL_UID: Final = 0x6000_0000  # above every account and subordinate range
 _COMPLAINT: Final = re.compile(r"sandtrail-guest: (.*)|(Kernel panic.*)|(.*(?:Error|ERROR).*)")
 
 
@@ -74,7 +73,7 @@ class Vmm:
         self._console, self._console_fd = b"", -1
         self._bound: list[Path] = []
         self.folder = launch.folder
-        self.uid = _FIRST_JAIL_UID + int(launch.sandbox_id[:7], 16)
+        self._uid = own_uid(launch.sandbox_id)
         if programs.jailer:
             private_mounts.leave_the_hosts_mounts()
             self.folder /= f"{Path(programs.firecracker).name}/{launch.sandbox_id}/root"
@@ -92,9 +91,9 @@ class Vmm:
         command = [firecracker]
         if jailer:
             for name in writable:
-                os.chown(self.folder / name, self.uid, self.uid)
+                os.chown(self.folder / name, self._uid, self._uid)
             command = [jailer, "--id", launch.sandbox_id, "--exec-file", firecracker]
-            command += ["--uid", str(self.uid), "--gid", str(self.uid)]
+            command += ["--uid", str(self._uid), "--gid", str(self._uid)]
             command += ["--chroot-base-dir", str(launch.folder), "--"]
         self._console_fd, output = os.pipe()
         self._keeper = Keeper([*command, "--api-sock", _API_SOCKET], launch, output=output)

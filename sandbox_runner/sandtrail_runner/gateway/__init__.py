@@ -1,0 +1,1 @@
+"""The gateway: a process for each networked sandbox, and its only way out."""

@@ -1,0 +1,84 @@
+"""Starts a sandbox's gateway, and says what the sandbox needs in order to use it."""
+
+import os
+import socket
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Final
+
+from sandtrail.errors import SandtrailError
+from sandtrail.events import PROXY_PORT
+from sandtrail.frames import CHUNK_BYTES, Frame, FrameReader
+from sandtrail.options import Mount, SandboxOptions
+from sandtrail.spawning import python_module
+from sandtrail_runner.gateway import messages
+
+_BUNDLE: Final = "/etc/sandtrail/ca-bundle.pem"
+_TRUST_VARIABLES: Final = (
+    "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "PIP_CERT",
+    "NODE_EXTRA_CA_CERTS", "CARGO_HTTP_CAINFO", "AWS_CA_BUNDLE",
+)  # fmt: skip
+_START_SECONDS: Final = 120
+
+
+@dataclass
+class Access:
+    process: subprocess.Popen[bytes]
+    line: socket.socket
+    namespace: str | None  # None if the sandbox reaches the gateway as a proxy on its loopback
+    looks_like_the_root_namespace: bool
+    mounts: list[Mount]
+    env: dict[bytes, bytes]
+
+    def close(self) -> None:
+        self.line.close()
+        self.process.kill()
+        self.process.wait()
+
+
+def start_gateway(options: SandboxOptions, folder: Path, tap_owner: int) -> Access:
+    assert options.network
+    link = "proxy" if os.geteuid() else "tap" if options.backend == "firecracker" else "veth"
+    line, theirs = socket.socketpair()
+    with theirs:
+        process = subprocess.Popen(python_module("sandtrail_runner.gateway"), stdin=theirs.fileno())
+    access = Access(process, line, None, False, [], {})
+    try:
+        ready = _ask(line, messages.Settings(options.network, str(folder), link, tap_owner))
+    except BaseException:
+        access.close()
+        raise
+    access.namespace = ready.namespace
+    access.looks_like_the_root_namespace = ready.looks_like_the_root_namespace
+    env = dict(ready.placeholders)
+    if (bundle := folder / messages.BUNDLE_NAME).stat().st_size:
+        access.mounts.append(Mount(str(bundle), _BUNDLE, read_only=True))
+        env |= dict.fromkeys(_TRUST_VARIABLES, _BUNDLE)
+    if link == "proxy":
+        proxy = dict.fromkeys(["http_proxy", "https_proxy"], f"http://127.0.0.1:{PROXY_PORT}")
+        proxy["no_proxy"] = "localhost,127.0.0.1,::1"
+        env |= proxy | {name.upper(): value for name, value in proxy.items()}
+        env["NODE_USE_ENV_PROXY"] = "1"
+    else:
+        for name, text in [
+            ("resolv.conf", f"nameserver {messages.GATEWAY_ADDRESS}\n"),
+            ("nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n"),
+        ]:
+            (folder / name).write_text(text)
+            access.mounts.append(Mount(str(folder / name), f"/etc/{name}", read_only=True))
+    access.env = {name.encode(): value.encode() for name, value in env.items()}
+    return access
+
+
+def _ask(line: socket.socket, settings: messages.Settings) -> messages.Ready:
+    line.settimeout(_START_SECONDS)
+    line.sendall(messages.frame_of(settings).pack())
+    reader, frames = FrameReader(), list[Frame]()
+    while not frames and (data := line.recv(CHUNK_BYTES)):
+        frames = reader.feed(data)
+    if not frames or not isinstance(ready := messages.message_in(frames[0]), messages.Ready):
+        raise SandtrailError("the gateway did not start; see recorder.log in Sandtrail's home")
+    if ready.failure:
+        raise SandtrailError(ready.failure)
+    return ready

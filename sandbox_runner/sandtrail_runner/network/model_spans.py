@@ -1,0 +1,69 @@
+"""Puts the gateway's model and tool spans into their trace, and announces the tool calls."""
+
+import contextlib
+import copy
+import json
+import time
+
+from sandtrail.events import Event
+from sandtrail.records import SpanRecord
+from sandtrail.spans.hooks import Hook
+from sandtrail.spans.privacy import Privacy
+from sandtrail_probes.processes import ProcessTable
+from sandtrail_probes.tool_calls import MAX_OPEN, ToolCall, absolute
+from sandtrail_runner.record_writer import RecordWriter
+
+
+class ModelSpans:
+    def __init__(self, processes: ProcessTable, writer: RecordWriter, privacy: Privacy) -> None:
+        self._processes = processes
+        self._writer = writer
+        self._privacy = privacy
+        self._open: dict[str | None, SpanRecord] = {}  # tool calls, by the model's id for them
+
+    def add(self, span: SpanRecord, origin: Event) -> None:
+        if span.role == "tool" and span.ended_ns:
+            # Each request repeats the results of all earlier calls.
+            if begun := self._open.get(span.tool_call_id):
+                begun.output, begun.error = span.output, span.error
+                self._end(span.tool_call_id, span.ended_ns)
+            return
+        span.trace_id = origin.trace_id or self._writer.sandbox.id.ljust(32, "0")
+        span.parent_id, span.sandbox_id = origin.span_id, self._writer.sandbox.id
+        if span.role == "tool":
+            self._begin(span, origin)
+        self._store(span)
+
+    def finish(self) -> None:
+        for key, span in list(self._open.items()):
+            span.error = "no result was sent to the model"
+            self._end(key, time.time_ns())
+
+    def _begin(self, span: SpanRecord, origin: Event) -> None:
+        if span.tool_call_id in self._open:
+            self._end(span.tool_call_id, span.started_ns)
+        elif len(self._open) >= MAX_OPEN:
+            self._end(next(iter(self._open)), span.started_ns)
+        self._open[span.tool_call_id] = span
+        asked = Hook({"tool_input": {"command": span.input}})  # a custom tool takes plain text
+        with contextlib.suppress(ValueError, RecursionError):
+            asked = Hook({"tool_input": json.loads(span.input or "")})
+        # What happened before must be attributed as things stood before.
+        self._writer.add(self._processes.take_events())
+        path = asked.file_path and absolute(asked.file_path, None)
+        self._processes.tool_calls.begin(
+            ToolCall(
+                span.trace_id, span.span_id, origin.call or "", asked.command, path,
+                span.tool_call_id,
+            )
+        )  # fmt: skip
+
+    def _end(self, key: str | None, time_ns: int) -> None:
+        span = self._open.pop(key)
+        span.ended_ns = max(time_ns, span.started_ns)
+        self._writer.add(self._processes.take_events())
+        self._processes.tool_calls.end(span.span_id)
+        self._store(span)
+
+    def _store(self, span: SpanRecord) -> None:
+        self._writer.write_spans([self._privacy.cleaned(copy.copy(span), {})])
