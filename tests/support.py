@@ -220,11 +220,18 @@ class Sandtrail:
 
     def leftovers(self):
         """Whatever sandboxes of this home have left on the host."""
+        homes = {
+            Path(os.fsdecode(variable.partition(b"=")[2]))
+            for _, command, environment in _process_list()
+            for variable in environment
+            if b"sandtrail_runner" in command and variable.startswith(b"SANDTRAIL_HOME=")
+        }
+        others = {mark.name for home in homes - {self.home} for mark in home.glob("live/*/*")}
         cgroups = [
             path
             for tree in Path("/sys/fs/cgroup").iterdir()
             for path in tree.glob("**/sandtrail-*")
-            if not tree.is_symlink()
+            if not tree.is_symlink() and path.name.split("-")[1] not in others
         ]
         mounts = [
             line for line in Path("/proc/mounts").read_text().splitlines() if str(self.home) in line

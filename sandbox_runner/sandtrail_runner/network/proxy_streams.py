@@ -12,6 +12,9 @@ from sandtrail_probes.line import NUMBER, Line
 from sandtrail_runner.loop import Channel, Loop
 
 _MAX_STREAMS = 1024
+_BUDGET_BYTES = (
+    1024 * 1024
+)  # each chunk waits for its acknowledgement, so few streams get larger ones
 
 
 @dataclass
@@ -82,7 +85,9 @@ class ProxyStreams:
                 self._init.send(Frame(Line.ACK, number))
         if not stream.awaits_ack:
             try:
-                if not (data := connection.recv(CHUNK_BYTES)):
+                if not (
+                    data := connection.recv(max(CHUNK_BYTES, _BUDGET_BYTES // len(self._streams)))
+                ):
                     raise ConnectionResetError
                 self._init.send(Frame(Line.DATA, number, data))
                 stream.awaits_ack = True
