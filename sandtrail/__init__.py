@@ -14,15 +14,16 @@ if TYPE_CHECKING:
     from sandtrail.errors import NotFoundError, SandtrailError
     from sandtrail.events import Event
     from sandtrail.records import CallRecord, SandboxRecord, SpanRecord
+    from sandtrail.rules.model import Finding
     from sandtrail.sdk.async_sandbox import AsyncSandbox
     from sandtrail.sdk.result import Result
     from sandtrail.sdk.sandbox import Sandbox
     from sandtrail.sdk.span_exporter import SpanExporter
 
 __all__ = [
-    "Account", "AsyncSandbox", "CallRecord", "Client", "Effects", "Event", "NotFoundError",
-    "Result", "Sandbox", "SandboxRecord", "SandtrailError", "SpanExporter", "SpanRecord", "Step",
-    "Verdict",
+    "Account", "AsyncSandbox", "CallRecord", "Client", "Effects", "Event", "Finding",
+    "NotFoundError", "Result", "Sandbox", "SandboxRecord", "SandtrailError", "SpanExporter",
+    "SpanRecord", "Step", "Verdict",
 ]  # fmt: skip
 __version__ = "0.1.0"
 
@@ -33,6 +34,7 @@ _MODULES = {
     "errors": ("NotFoundError", "SandtrailError"),
     "events": ("Event",),
     "records": ("CallRecord", "SandboxRecord", "SpanRecord"),
+    "rules.model": ("Finding",),
     "sdk.async_sandbox": ("AsyncSandbox",),
     "sdk.result": ("Result",),
     "sdk.sandbox": ("Sandbox",),

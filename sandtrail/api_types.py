@@ -3,6 +3,7 @@
 import msgspec
 
 from sandtrail.records import CallRecord, SandboxRecord
+from sandtrail.rules.model import RuleSet
 
 
 class DaemonInfo(msgspec.Struct):
@@ -24,3 +25,34 @@ class EventsEnd(msgspec.Struct, tag="end", tag_field="kind"):
 
     sandboxes: list[SandboxRecord]
     trace_id: str | None
+
+
+class Scan(msgspec.Struct):
+    ref: str | None
+    rules: RuleSet
+
+
+class Search(msgspec.Struct):
+    text: str
+    since_ns: int | None = None
+    until_ns: int | None = None
+    user: str | None = None
+    labels: dict[str, str] = {}
+
+
+class Hit(msgspec.Struct):
+    sandbox: str
+    sandbox_id: str
+    trace_id: str | None
+    span_id: str | None
+    call: str | None
+    where: str  # an event's kind, or call, prompt or tool call
+    count: int
+    time_ns: int
+    example: str
+
+
+class SearchAnswer(msgspec.Struct):
+    hits: list[Hit]
+    has_more: bool
+    unsure: list[SandboxRecord]  # the incomplete and unrecorded runs of that period

@@ -13,13 +13,14 @@ import msgspec
 from sandtrail import daemon_control
 from sandtrail.account.model import Account
 from sandtrail.account.touched import Verdict
-from sandtrail.api_types import DaemonInfo, EventsEnd, Listing
+from sandtrail.api_types import DaemonInfo, EventsEnd, Listing, Scan, Search, SearchAnswer
 from sandtrail.config import load_config
 from sandtrail.errors import NotFoundError, SandtrailError, describe
 from sandtrail.events import Event
 from sandtrail.home import Home, connect_to
 from sandtrail.options import StrPath
 from sandtrail.records import SandboxRecord, SpanRecord
+from sandtrail.rules.model import Finding, RuleSet
 from sandtrail.text import storable
 
 T = TypeVar("T")
@@ -79,6 +80,35 @@ class Client:
             after = [f"{sandbox.id}:{sandbox.events}" for sandbox in end.sandboxes]
             time.sleep(_FOLLOW_SECONDS)
 
+    def findings(self, ref: str | None = None) -> list[Finding]:
+        """The most severe first, suppressed ones included. Without `ref`, of every record."""
+        return self._get(list[Finding], "findings", ref=ref)
+
+    def triage(self, finding_id: str, status: str, reason: str | None = None) -> Finding:
+        """`status` is acknowledged, suppressed (which needs a reason) or open."""
+        fields = {
+            "id": storable(finding_id),
+            "status": status,
+            "reason": reason and storable(reason),
+        }
+        return self._post(Finding, "triage", fields)
+
+    def diff(self, ref: str, *, call: str | None = None) -> bytes:
+        """The workspace's changes, as a patch."""
+        with self._request("GET", _route("diff", ref=ref, call=call)) as answer:
+            return answer.read()
+
+    def _scan(self, ref: str | None, rules: RuleSet) -> list[Finding]:
+        return self._post(list[Finding], "scan", Scan(ref and storable(ref), rules))
+
+    def _search(self, search: Search) -> SearchAnswer:
+        search.text = storable(search.text)
+        return self._post(SearchAnswer, "search", search)
+
+    def _post(self, answer_type: type[T], name: str, body: object) -> T:
+        with self._request("POST", _route(name), msgspec.json.encode(body)) as answer:
+            return msgspec.json.decode(answer.read(), type=answer_type)
+
     def sql(self, query: str) -> list[dict[str, Any]]:
         columns, *rows = self._table(query)
         return [dict(zip(columns, row, strict=True)) for row in rows]
@@ -95,7 +125,7 @@ class Client:
     def _listing(self, limit: int) -> Listing:
         return self._get(Listing, "sandboxes", limit=str(limit))
 
-    def _get(self, answer_type: type[T], name: str, **parameters: str) -> T:
+    def _get(self, answer_type: type[T], name: str, **parameters: str | None) -> T:
         with self._request("GET", _route(name, **parameters)) as answer:
             return msgspec.json.decode(answer.read(), type=answer_type)
 

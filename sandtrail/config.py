@@ -4,16 +4,15 @@ import hashlib
 import os
 import re
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, Final, Literal
 
 import msgspec
 
-from sandtrail.errors import SandtrailError, describe
+from sandtrail.errors import SandtrailError
 
 VERSION: Final = 1
 OTLP_PREFIX: Final = "OTEL_EXPORTER_OTLP_"
-MAX_CONFIG_BYTES: Final = 1024 * 1024
-_VARIABLES: Final = ("url", "token", "runsc", "firecracker", "guest")
+_VARIABLES: Final = ("url", "token", "runsc", "firecracker", "guest", "webhook")
 
 
 class Config(msgspec.Struct, kw_only=True):
@@ -29,6 +28,8 @@ class Config(msgspec.Struct, kw_only=True):
     relay_spans: bool = False
     export_events: bool = False
     allow_host_stack: bool = True
+    webhook: str | None = None
+    webhook_severity: Literal["info", "low", "medium", "high", "critical"] = "medium"
     otlp: dict[str, str] = {}  # the OTEL_EXPORTER_OTLP_* variables, without that prefix
 
     @property
@@ -37,7 +38,13 @@ class Config(msgspec.Struct, kw_only=True):
 
     def daemon_digest(self) -> str:
         """Stands for the settings that a daemon reads once, as it starts."""
-        switches = [self.store_prompts, self.relay_spans, self.export_events]
+        switches = [
+            self.store_prompts,
+            self.relay_spans,
+            self.export_events,
+            self.webhook,
+            self.webhook_severity,
+        ]
         settings = msgspec.json.encode([sorted(self.otlp.items()), self.redact, switches])
         return hashlib.sha256(settings).hexdigest()
 
@@ -57,6 +64,8 @@ def load_config(path: Path) -> Config:
     config.otlp = {
         k.upper().removeprefix(OTLP_PREFIX): v for k, v in (config.otlp | variables).items()
     }
+    if config.webhook and not config.webhook.startswith(("http://", "https://")):
+        raise SandtrailError("the webhook must be a URL that starts with http:// or https://")
     for pattern in config.redact:
         check_pattern(pattern, f"{path}: redact")
     return config
@@ -70,25 +79,7 @@ def check_pattern(pattern: str, source: str) -> None:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    import tomllib  # most homes have no file, and start-up time counts
+    from sandtrail.settings_file import SettingsFile  # most homes have no file, and start-up counts
 
-    try:
-        with path.open("rb") as file:
-            raw = file.read(MAX_CONFIG_BYTES + 1)
-        if len(raw) > MAX_CONFIG_BYTES:
-            raise SandtrailError(f"{path} is larger than 1 MiB; is it the right file?")
-        encoding = "utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-        table = tomllib.loads(re.sub(r"\r\n?", "\n", raw.decode(encoding)))
-    except OSError as error:
-        raise SandtrailError(f"cannot read the configuration: {describe(error)}") from error
-    except UnicodeDecodeError as error:
-        raise SandtrailError(f"{path} is not UTF-8; save it in that encoding") from error
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise SandtrailError(f"{path} is not valid TOML: {error}") from error
-    settings = {key.lower(): value for key, value in table.items()}
-    if len(settings) < len(table):
-        raise SandtrailError(f"{path} has one setting twice, in different case; remove one")
-    for key in settings.keys() - set(Config.__struct_fields__):
-        known = ", ".join(Config.__struct_fields__)
-        raise SandtrailError(f"{path}: unknown setting {key!r}; the settings are {known}")
-    return settings
+    file = SettingsFile(path)
+    return file.keys_of(file.table, Config.__struct_fields__)

@@ -62,6 +62,7 @@ class Exec(msgspec.Struct, tag=True, kw_only=True):
     env: dict[bytes, bytes] = {}
     cwd: bytes = b""
     keep_output: bool = True
+    own_files: list[int] = []  # the inodes that the client's own output goes to
 
 
 class Stop(msgspec.Struct, tag=True):

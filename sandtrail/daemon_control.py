@@ -37,7 +37,7 @@ def settings_conflict(home: Home, config: Config) -> str | None:
         os.close(lock)
         return None
     # Without the variables, a command has no wish about export that could be in conflict.
-    has_wishes = config.otlp or config.redact or not config.store_prompts
+    has_wishes = config.otlp or config.webhook or config.redact or not config.store_prompts
     if not has_wishes or home.daemon_lock.read_text() in ("", config.daemon_digest()):
         return None
     return (

@@ -4,7 +4,7 @@ import contextlib
 import os
 import pwd
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -62,6 +62,9 @@ class Home:
         self.span_journals = path / "spans"
         self.live = path / "live"
         self.cache = path / "cache"
+        self.seals = path / "seals"
+        self.rules = path / "rules"
+        self.contents = path / "contents.sqlite"
         self.database = path / "database"
         self.export_state = path / "export.sqlite"
         self.config = path / "config.toml"
@@ -92,7 +95,7 @@ class Home:
             raise PermissionError("it belongs to another user")
         if status.st_mode & 0o077:
             self.path.chmod(0o700)
-        for folder in (self.journals, self.span_journals, self.live, self.cache):
+        for folder in (self.journals, self.span_journals, self.seals, self.live, self.cache):
             folder.mkdir(mode=0o700, exist_ok=True)
 
     def journal_of(self, sandbox_id: str) -> Path:
@@ -101,19 +104,30 @@ class Home:
     def new_span_journal(self) -> Path:
         return self.span_journals / f"{os.urandom(10).hex()}{journal.SUFFIX}"
 
+    def last_seal_of(self, sandbox_id: str) -> Path:
+        return self.seals / sandbox_id
+
+    def key_of_imported(self, sandbox_id: str) -> Path:
+        return self.seals / f"{sandbox_id}.key"
+
     def fingerprint_key(self) -> bytes:
         """The key that makes a redacted secret recognisable in this home and nowhere else."""
-        path = self.path / "fingerprint.key"
-        if not path.exists():
-            draft = path.with_suffix(f".{os.urandom(8).hex()}")
-            with self.owner.acting(), contextlib.suppress(FileExistsError):
-                try:
-                    draft.touch(mode=0o600)
-                    draft.write_bytes(os.urandom(32))
-                    os.link(draft, path)  # unlike a rename, this lets the first of many win
-                finally:
-                    draft.unlink(missing_ok=True)
-        return path.read_bytes()
+        return self.secret("fingerprint.key")
+
+    def secret(self, name: str) -> bytes:
+        if not (self.path / name).exists():
+            self.create_once(self.path / name, lambda: os.urandom(32))
+        return (self.path / name).read_bytes()
+
+    def create_once(self, path: Path, content: Callable[[], bytes]) -> None:
+        draft = path.with_suffix(f".{os.urandom(8).hex()}")
+        with self.owner.acting(), contextlib.suppress(FileExistsError):
+            try:
+                draft.touch(mode=0o600)
+                draft.write_bytes(content())
+                os.link(draft, path)  # unlike a rename, this lets the first of many win
+            finally:
+                draft.unlink(missing_ok=True)
 
 
 def _state_folder(owner: Owner) -> Path:

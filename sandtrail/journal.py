@@ -12,7 +12,7 @@ import fcntl
 import hashlib
 import os
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, Final
@@ -42,6 +42,10 @@ class Kind(enum.IntEnum):
     CALL = 2
     EVENTS = 3
     SPANS = 4
+    FINDINGS = 5
+    TRIAGE = 6
+    CHANGES = 7
+    SEAL = 8
 
 
 class JournalDamagedError(SandtrailError):
@@ -116,7 +120,9 @@ def is_being_written(path: Path) -> bool:
     return False
 
 
-def read_entries(path: Path, start: Position | None = None) -> Iterator[Entry]:
+def read_entries(
+    path: Path, start: Position | None = None, only: Collection[Kind] = ()
+) -> Iterator[Entry]:
     """Yield whole entries. A last entry that is only partly written is left for the next read."""
     position = start or Position()
     decompressor = zstandard.ZstdDecompressor()
@@ -132,8 +138,11 @@ def read_entries(path: Path, start: Position | None = None) -> Iterator[Entry]:
                 return
             if hashlib.sha256(position.link + header + body).digest() != link:
                 raise _damaged(path, position)
+            if only and kind not in only:
+                position = Position(file.tell(), link)
+                continue
             try:
-                if zstandard.frame_content_size(body) > MAX_ENTRY_BYTES:
+                if not 0 <= zstandard.frame_content_size(body) <= MAX_ENTRY_BYTES:
                     raise _damaged(path, position)
                 entry = Entry(
                     Kind(kind), decompressor.decompress(body), Position(file.tell(), link)

@@ -123,6 +123,8 @@ class Policy:
         """One address may serve many sites, so the name that the client states must pass too."""
         if claim == str(address):
             return None
+        if not (is_name(claim) or as_address(claim)):
+            return Refusal("that is no host's name")
         return self.judge(address, port, claim) and Refusal(
             "that name is not allowed",
             f"{claim}:{port}" if is_name(claim) else None,

@@ -1,5 +1,6 @@
 """What a user can ask of a sandbox, checked before anything starts."""
 
+import glob
 import math
 import os
 import re
@@ -11,12 +12,15 @@ import msgspec
 from sandtrail.config import check_pattern
 from sandtrail.errors import SandtrailError
 from sandtrail.events import WORKSPACE
+from sandtrail.network_options import NetworkOptions, checked_network
+from sandtrail.rules.model import RuleSet
 from sandtrail.text import encode, has_undecodable_bytes
 
 BACKENDS: Final = ("gvisor", "bubblewrap", "firecracker")
 MIN_MEMORY_BYTES: Final = 64 * 2**20
 MAX_COMMAND_BYTES: Final = 2**20
 DEFAULT_IDLE_SECONDS: Final = 3600.0
+MAX_PROTECTED: Final = 500
 MAX_LABELS: Final = 64
 MAX_LABEL_CHARS: Final = 1024
 MAX_SECONDS: Final = 365 * 24 * 3600
@@ -31,30 +35,6 @@ class Mount(msgspec.Struct, frozen=True):
     source: str
     destination: str
     read_only: bool = False
-
-
-class Secret(msgspec.Struct, frozen=True):
-    name: str
-    host: str
-    value: str
-
-    def __repr__(self) -> str:
-        return f"Secret({self.name}@{self.host})"
-
-
-class NetworkOptions(msgspec.Struct):
-    is_open: bool
-    allow: list[str]
-    inspect: list[str]
-    secrets: list[Secret]
-
-    def in_words(self) -> list[str]:
-        return [
-            *["--network open"] * self.is_open,
-            *(f"--allow {host}" for host in self.allow),
-            *(f"--inspect {host}" for host in self.inspect),
-            *(f"--secret {secret.name}@{secret.host}" for secret in self.secrets),
-        ]
 
 
 class SandboxOptions(msgspec.Struct, kw_only=True):
@@ -74,6 +54,11 @@ class SandboxOptions(msgspec.Struct, kw_only=True):
     intake: bool
     probes: list[str]
     network: NetworkOptions | None = None
+    policy: str | None = None
+    rules: RuleSet = msgspec.field(default_factory=RuleSet)
+    read_only: list[str] = []  # paths on the host, in the workspace
+    hidden: list[str] = []
+    keeps_changes: bool = True
 
 
 def checked_options(
@@ -97,6 +82,9 @@ def checked_options(
     allow: Iterable[str] = (),
     inspect: Iterable[str] = (),
     secrets: Iterable[str] = (),
+    read_only: Iterable[str] = (),
+    hidden: Iterable[str] = (),
+    diff: bool = True,
 ) -> SandboxOptions:
     if backend not in BACKENDS:
         raise SandtrailError(f"no back end {backend!r}; choose {' or '.join(BACKENDS)}")
@@ -111,7 +99,7 @@ def checked_options(
         raise SandtrailError(f"--cpus must be between 0.01 and 4096, not {cpus}")
     if pids is not None and not 1 <= pids <= 4_000_000:
         raise SandtrailError(f"--pids must be between 1 and 4000000, not {pids}")
-    patterns = _listed(redact)
+    patterns = listed(redact)
     for pattern in patterns:
         check_pattern(pattern, "--redact")
     folder = _existing(workspace, "workspace")
@@ -122,7 +110,7 @@ def checked_options(
         backend=backend,
         name=name,
         labels=_checked_labels(labels or {}),
-        mounts=[parse_mount(mount) for mount in _listed(mounts)],
+        mounts=[parse_mount(mount) for mount in listed(mounts)],
         image=None if image is None else _existing(image, "image"),
         env=checked_env(env or {}),
         memory=None if memory is None else _checked_memory(memory),
@@ -132,53 +120,32 @@ def checked_options(
         redact=patterns,
         allow_broad_mount=allow_broad_mount,
         probes=checked_probes(probes, backend if record == "all" else "--record none"),
+        read_only=_in_the_workspace(folder, listed(read_only)),
+        hidden=_in_the_workspace(folder, listed(hidden)),
+        keeps_changes=diff and record == "all",
         intake=intake and record == "all",
-        network=_checked_network(network, *map(_listed, (allow, inspect, secrets)), env=env or {}),
+        network=checked_network(network, *map(listed, (allow, inspect, secrets)), env=env or {}),
     )
 
 
-def _checked_network(
-    network: str | None, *lists: list[str], env: Mapping[str, str]
-) -> NetworkOptions | None:
-    if network not in (None, "none", "open"):
-        raise SandtrailError(f"--network takes none or open, not {network!r}; hosts go by --allow")
-    if network == "none" and any(lists):
-        raise SandtrailError("--network none leaves nothing to --allow, --inspect or --secret")
-    if network != "open" and not any(lists):
-        return None
-    from sandtrail.network_policy import MAX_RULES, Rule  # start-up time counts
-
-    if sum(map(len, lists)) > MAX_RULES:
-        raise SandtrailError(f"a sandbox takes up to {MAX_RULES} hosts; use wildcards or ranges")
-    allow, inspect, secrets = (
-        [part.strip() for text in texts for part in text.split(",")] for texts in lists
-    )
-    options = NetworkOptions(network == "open", allow, inspect, [_secret(s, env) for s in secrets])
-    for option, hosts in [
-        ("--allow", allow),
-        ("--inspect", inspect),
-        ("--secret NAME@", [secret.host for secret in options.secrets]),
-    ]:
-        for host in hosts:
-            Rule.parse(host, option)
-    return options
-
-
-def _secret(text: str, env: Mapping[str, str]) -> Secret:
-    name, _, host = text.partition("@")
-    if not (host and re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)):
-        raise SandtrailError("--secret takes NAME@HOST, and reads the key from the variable NAME")
-    if name in env:
-        raise SandtrailError(f"--env {name} would put the key into the sandbox; drop that option")
-    if name not in os.environ:
-        raise SandtrailError(f"--secret {text}: ${name} is not set here; export it first")
-    if not re.fullmatch(r"[!-~]{8,8192}", value := os.environ[name].strip()):
-        raise SandtrailError(f"--secret {text}: ${name} must be 8 to 8192 visible ASCII characters")
-    return Secret(name, host, value)
+def _in_the_workspace(workspace: str, patterns: list[str]) -> list[str]:
+    """Only what exists can be covered. A pattern may match nothing, but a plain name must."""
+    found = set()
+    for pattern in (pattern.removeprefix(f"{WORKSPACE}/") for pattern in patterns):
+        names = [pattern]
+        if not os.path.lexists(os.path.join(workspace, pattern)) and glob.has_magic(pattern):
+            names = glob.glob(pattern, root_dir=workspace, recursive=True, include_hidden=True)
+        found |= {_existing(os.path.join(workspace, name), "path to protect") for name in names}
+    for path in found:
+        if not is_within(path, workspace):
+            raise SandtrailError(f"{path} is outside the workspace, so it needs no protecting")
+    if len(found) > MAX_PROTECTED:
+        raise SandtrailError(f"up to {MAX_PROTECTED} paths can be protected; name their folders")
+    return sorted(found)
 
 
 def checked_probes(probes: Iterable[StrPath], backend: str) -> list[str]:
-    files = [_existing(probe, "probe") for probe in _listed(probes)]
+    files = [_existing(probe, "probe") for probe in listed(probes)]
     if files and backend == "--record none":
         raise SandtrailError("--probe adds to a record, so it cannot go with --record none")
     if files and backend != "bubblewrap":
@@ -236,7 +203,7 @@ def is_within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
-def _listed(values: Iterable[StrPath]) -> list[str]:
+def listed(values: Iterable[StrPath]) -> list[str]:
     """A lone string is one value, not a list of its characters."""
     return [os.fspath(v) for v in ([values] if isinstance(values, str | os.PathLike) else values)]
 

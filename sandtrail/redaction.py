@@ -86,6 +86,12 @@ _IN_CONTEXT: Final = [
         ),
     ]
 ]
+_SECRET_LITERAL: Final = re.compile(
+    rf"""(?i:{_SECRET_WORD})["']?[ \t]{{0,8}}[:=][ \t]{{0,8}}["']"""
+    rf"""(?=[^"'\s]{{0,200}}[\d-])[\w+/=.!@#-]{{12,}}+["']"""
+    r"|(?m:^)(?:export )?[A-Z_]{0,60}(?:SECRET|TOKEN|PASSWORD|_KEY)=[\w+/=.-]{12,}+$"
+    r"|://[\w.-]{0,64}+:[\w%.!-]{8,256}+@"
+)
 _ASSIGNMENT: Final = re.compile(r"[\w-]+=|-p")
 _SECRET_VARIABLE: Final = re.compile(
     r"PASS(?:WORD|WD|PHRASE)|SECRET|CREDENTIAL|APIKEY|TOKEN(?!S|IZ)"
@@ -119,14 +125,22 @@ class Redactor:
                 if end - start >= MIN_SECRET_LENGTH:
                     self._known_values[value[start:end]] = kind
 
-    def learn_secret(self, name: str, value: str) -> None:
-        self._known_values[value] = "env." + re.sub(r"\W", "_", name, flags=re.ASCII)[:64]
+    def learn_secret(self, name: str, value: str, origin: str = "env") -> None:
+        self._known_values[value] = f"{origin}." + re.sub(r"\W", "_", name, flags=re.ASCII)[:64]
 
     @staticmethod
     def marks(redacted: str) -> tuple[str, ...]:
         """The type and fingerprint of each secret that was taken out of a text."""
         found = dict.fromkeys(mark[len("[REDACTED:") : -1] for mark in _MARK.findall(redacted))
         return tuple(found)[:_MAX_MARKS]
+
+    @property
+    def known_values(self) -> list[bytes]:
+        return [encode(value) for value in self._known_values]
+
+    def holds_secret(self, source: str) -> bool:
+        """For a file. In code, `token=token` is ordinary, so only literals count."""
+        return bool(self._by_value(source) or _SECRET_LITERAL.search(source))
 
     def fingerprint(self, secret: str) -> str:
         return hmac.digest(self._key, encode(secret), "sha256")[:6].hex()
@@ -136,6 +150,13 @@ class Redactor:
         if not (self._known_values or self._patterns or _TOKENS.search(text)):
             return text
         return self._replace(text, self._by_value(text))
+
+    def host(self, text: str) -> str:
+        """Redact a host's name, whose case may have been folded."""
+        for value in self._known_values:
+            if (start := text.lower().find(value.lower())) >= 0:
+                text = text[:start] + value + text[start + len(value) :]
+        return self.name(text)
 
     def text(self, text: str) -> str:
         return self._replace(text, self._by_value(text) + _in_context(text))

@@ -123,6 +123,9 @@ class Run:
     def account(self):
         return self.sandtrail.json_lines("show", self.name)[0]
 
+    def findings(self):
+        return self.sandtrail.json_lines("findings", self.name)
+
     def touched(self, subject):
         done = self.sandtrail("touched", self.name, subject)
         answer = done.stdout.partition("\n")[0]

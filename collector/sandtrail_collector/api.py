@@ -5,7 +5,7 @@ import hmac
 import itertools
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 from fastapi import APIRouter, Body, FastAPI, Query, Request, Response
@@ -16,11 +16,14 @@ from sandtrail import api_types
 from sandtrail.errors import NotFoundError, SandtrailError
 from sandtrail.events import ALL_KINDS, Event
 from sandtrail.spans import otlp
+from sandtrail_collector.investigation import Investigation
 from sandtrail_collector.queries import EventFilter, Queries, Scope
+from sandtrail_collector.search import search
 from sandtrail_collector.services import DatabaseError, Services
 from sandtrail_collector.span_inbox import MAX_BODY_BYTES, SpanInbox
 from sandtrail_collector.user_sql import run_user_sql
 
+T = TypeVar("T")
 _OTLP_REQUESTS_AT_ONCE = 16
 _JSON_LINES = "application/x-ndjson"
 
@@ -28,6 +31,7 @@ _JSON_LINES = "application/x-ndjson"
 def build_app(
     services: Services,
     inbox: SpanInbox,
+    investigation: Investigation,
     *,
     token: str | None,
     describe: Callable[[], api_types.DaemonInfo],
@@ -35,7 +39,8 @@ def build_app(
 ) -> FastAPI:
     app = FastAPI(title="Sandtrail", version=sandtrail.__version__, docs_url=None, redoc_url=None)
     app.include_router(_otlp_routes(inbox))
-    app.include_router(_reading_routes(services), prefix="/api/v1")
+    app.include_router(_reading_routes(services, investigation), prefix="/api/v1")
+    app.include_router(_finding_routes(services, investigation), prefix="/api/v1")
 
     @app.middleware("http")
     async def authorise(
@@ -99,7 +104,46 @@ def _otlp_routes(inbox: SpanInbox) -> APIRouter:
     return routes
 
 
-def _reading_routes(services: Services) -> APIRouter:
+def _finding_routes(services: Services, investigation: Investigation) -> APIRouter:
+    routes = APIRouter()
+
+    @routes.get("/findings")
+    def findings(ref: str | None = None) -> Response:
+        queries = investigation.reviewed()
+        return _json(queries.findings(queries.resolve(ref) if ref else None))
+
+    @routes.post("/triage")
+    def triage(
+        id: Annotated[str, Body(min_length=1)],
+        status: Annotated[str, Body()],
+        reason: Annotated[str | None, Body()] = None,
+    ) -> Response:
+        return _json(investigation.triage(id, status, reason))
+
+    @routes.post("/scan")
+    def scan(body: Annotated[dict[str, Any], Body()]) -> Response:
+        asked = _converted(body, api_types.Scan)
+        return _json(investigation.scan(asked.ref, asked.rules))
+
+    @routes.post("/search")
+    def find(body: Annotated[dict[str, Any], Body()]) -> Response:
+        return _json(search(services.synced().store, _converted(body, api_types.Search)))
+
+    @routes.get("/diff")
+    def diff(ref: str, call: str | None = None) -> Response:
+        return Response(investigation.patch(ref, call), media_type="text/x-patch")
+
+    return routes
+
+
+def _converted(body: dict[str, Any], struct: type[T]) -> T:
+    try:
+        return msgspec.convert(body, struct)
+    except msgspec.ValidationError as error:
+        raise SandtrailError(f"the request is malformed: {error}") from error
+
+
+def _reading_routes(services: Services, investigation: Investigation) -> APIRouter:
     routes = APIRouter()
 
     def resolve(ref: str) -> tuple[Queries, Scope]:
@@ -118,6 +162,7 @@ def _reading_routes(services: Services) -> APIRouter:
 
     @routes.get("/account")
     def account(ref: str) -> Response:
+        investigation.reviewed()
         queries, scope = resolve(ref)
         return _json(queries.account(scope))
 

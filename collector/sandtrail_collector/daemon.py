@@ -19,7 +19,10 @@ from sandtrail.api_types import DaemonInfo
 from sandtrail.config import load_config
 from sandtrail.errors import SandtrailError, describe
 from sandtrail.home import Home, listen_at
+from sandtrail.redaction import Redactor
 from sandtrail_collector.api import build_app
+from sandtrail_collector.export.webhook import Webhook
+from sandtrail_collector.investigation import Investigation
 from sandtrail_collector.services import Services
 from sandtrail_collector.span_inbox import SpanInbox
 
@@ -50,19 +53,30 @@ def serve(home: Home, *, on_demand: bool, host: str, port: int | None) -> None:
 
     def is_idle() -> bool:
         has_rested = time.monotonic() - services.last_used > IDLE_SECONDS
-        return on_demand and has_rested and not (exporter and exporter.is_behind)
+        return on_demand and has_rested and not any(s and s.is_behind for s in (exporter, webhook))
 
     with contextlib.ExitStack() as parts:
         services = parts.enter_context(contextlib.closing(Services(home)))
         inbox = parts.enter_context(contextlib.closing(SpanInbox(home, config)))
-        exporter = None
+        investigation = Investigation(
+            services, inbox, Redactor(home.fingerprint_key(), config.redact)
+        )
+        exporter = webhook = None
+        if config.webhook:
+            webhook = Webhook(home, config, investigation.reviewed)
+            parts.callback(webhook.close)
         if config.exports:
             from sandtrail_collector.export.exporter import Exporter  # slow to import
 
-            exporter = Exporter(home, config, services.synced)
+            exporter = Exporter(home, config, services.synced, investigation.reviewed)
             parts.callback(exporter.close)
         app = build_app(
-            services, inbox, token=config.token, describe=describe_daemon, shut_down=shut_down
+            services,
+            inbox,
+            investigation,
+            token=config.token,
+            describe=describe_daemon,
+            shut_down=shut_down,
         )
         settings = uvicorn.Config(
             app, log_level="warning", proxy_headers=False, timeout_graceful_shutdown=5

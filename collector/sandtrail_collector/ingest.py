@@ -18,6 +18,8 @@ from sandtrail.events import EFFECT_KINDS, Event
 from sandtrail.home import Home
 from sandtrail.journal import Entry, JournalDamagedError, Kind, Position
 from sandtrail.records import SandboxRecord
+from sandtrail.rules.engine import Engine
+from sandtrail.rules.files import default_rules
 from sandtrail_collector.rows import RowQueue
 from sandtrail_collector.span_inbox import SpanLoader
 from sandtrail_collector.store import Store
@@ -141,10 +143,10 @@ class Ingester:
             raise JournalDamagedError("it does not say whose it is")
         elif entry.kind == Kind.EVENTS:
             self._take_events(entry.lines, progress, progress.sandbox)
-        elif entry.kind == Kind.SPANS:
+        elif entry.kind in (Kind.SPANS, Kind.FINDINGS):
             place = {"journal": progress.sandbox.id, "position": entry.end.offset}
-            self._rows.add("spans", entry.lines, place)
-        else:
+            self._rows.add(entry.kind.name.lower(), entry.lines, place)
+        elif entry.kind == Kind.CALL:
             self._rows.add("calls", entry.lines, {"revision": entry.end.offset})
         progress.position = entry.end
 
@@ -167,3 +169,9 @@ class Ingester:
         gap = Event("gap", sandbox.ended_ns, seq=progress.events + 1)
         gap.reason, gap.kinds = reason, EFFECT_KINDS
         self._take_events(msgspec.json.encode(gap) + b"\n", progress, sandbox)
+        engine = Engine(default_rules(), sandbox)
+        engine.see(gap)
+        for finding in engine.take_changed():
+            self._rows.add(
+                "findings", msgspec.json.encode(finding) + b"\n", {"journal": sandbox.id}
+            )

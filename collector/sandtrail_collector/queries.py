@@ -14,6 +14,7 @@ from sandtrail.account.touched import Subject, Verdict, judge
 from sandtrail.errors import NotFoundError, SandtrailError
 from sandtrail.events import WORKSPACE, Event
 from sandtrail.records import CallRecord, SandboxRecord, SpanRecord
+from sandtrail.rules.model import Finding, most_severe_first
 from sandtrail.text import storable
 from sandtrail_collector.store import Store
 
@@ -104,7 +105,25 @@ class Queries:
     def account(self, scope: Scope) -> Account:
         events = self._events(scope, "1", {}, {})
         calls, spans = self.calls(scope), self.spans(scope)
-        return build_account(scope.ref, scope.trace_id, scope.sandboxes, calls, spans, events)
+        account = build_account(scope.ref, scope.trace_id, scope.sandboxes, calls, spans, events)
+        account.findings = self.findings(scope)
+        return account
+
+    def findings(self, scope: Scope | None, finding_id: str = "") -> list[Finding]:
+        condition = "{id:String} IN ('', id)"
+        if scope:
+            condition = "sandbox_id IN {ids:Array(String)}"
+        if scope and scope.trace_id:
+            condition = f"trace_id = {{trace:String}} OR (trace_id IS NULL AND {condition})"
+        sql = f"""SELECT findings.*, if(last.1 = '', 'open', last.1) AS status,
+                      last.2 AS status_reason, nullIf(last.3, '') AS status_by
+                  FROM findings LEFT JOIN (
+                      SELECT finding, argMax((toString(status), reason, user), time_ns) AS last
+                      FROM triage GROUP BY finding
+                  ) AS latest ON finding = id WHERE {condition}"""
+        ids, trace = ([s.id for s in scope.sandboxes], scope.trace_id) if scope else ([], None)
+        parameters = {"id": finding_id, "ids": ids, "trace": trace or ""}
+        return most_severe_first(self._store.select(Finding, sql, parameters))
 
     def events_of_call(
         self, sandbox: SandboxRecord, call_id: str, after: int, until: int

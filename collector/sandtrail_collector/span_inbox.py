@@ -1,9 +1,10 @@
-"""Spans that reach the daemon. They are journaled first, so they need no working database."""
+"""The daemon's own journal: the spans that reach it, the findings that it makes, and triage."""
 
 import contextlib
 import logging
 import os
 import threading
+from collections.abc import Sequence
 from typing import Final
 
 import msgspec
@@ -34,19 +35,24 @@ class SpanInbox:
 
     def receive(self, body: bytes, content_type: str, encoding: str) -> otlp.Answer:
         received = otlp.read_request(body, content_type, encoding, MAX_BODY_BYTES, self._privacy)
+        try:
+            for batch in journal.span_batches(received.spans):
+                self.keep(Kind.SPANS, batch)
+        except SandtrailError as error:
+            raise otlp.OtlpError(503, str(error)) from error
+        return otlp.accepted(received.rejected, content_type)
+
+    def keep(self, kind: Kind, items: Sequence[msgspec.Struct]) -> None:
         with self._lock:
             try:
-                for batch in journal.span_batches(received.spans):
-                    if self._journal:
-                        self._journal.append(Kind.SPANS, batch)
-                    else:
-                        self._journal = JournalWriter(
-                            self._home.new_span_journal(), Kind.SPANS, batch
-                        )
+                if self._journal:
+                    self._journal.append(kind, items)
+                else:
+                    self._journal = JournalWriter(self._home.new_span_journal(), kind, items)
             except OSError as error:
                 self.close()  # its last entry may be torn
-                raise otlp.OtlpError(503, f"cannot store spans: {describe(error)}") from error
-        return otlp.accepted(received.rejected, content_type)
+                cause = describe(error)
+                raise SandtrailError(f"cannot store {kind.name.lower()}: {cause}") from error
 
     def close(self) -> None:
         writer, self._journal = self._journal, None
@@ -87,7 +93,9 @@ class SpanLoader:
             closed = not journal.is_being_written(self._folder / name)
             for entry in journal.read_entries(self._folder / name, start):
                 position = entry.end
-                self._rows.add("spans", entry.lines, {"journal": name, "position": position.offset})
+                place = {"journal": name, "position": position.offset}
+                if entry.lines and entry.kind in (Kind.SPANS, Kind.FINDINGS, Kind.TRIAGE):
+                    self._rows.add(entry.kind.name.lower(), entry.lines, place)
         except (SandtrailError, OSError) as error:
             log.warning("cannot load all spans: %s", error)
             closed = True

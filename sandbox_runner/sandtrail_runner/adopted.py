@@ -10,6 +10,7 @@ from sandtrail import control
 from sandtrail.errors import SandtrailError
 from sandtrail.events import EFFECT_KINDS
 from sandtrail.options import NAME
+from sandtrail.policy_options import sandbox_options
 from sandtrail.redaction import Redactor
 from sandtrail.text import storable
 from sandtrail_probes.seccheck.foreign_decoder import ForeignDecoder
@@ -39,7 +40,11 @@ class AdoptedGvisor(Recording):
         )
         what = f"container {storable(container[:128]) or 'with no id'}"
         redactor = Redactor(self._home.fingerprint_key(), self._config.redact)
-        self._open_record(self._describe_other("gvisor", what, request.labels), redactor)
+        self._open_record(
+            self._describe_other("gvisor", what, request.labels),
+            redactor,
+            sandbox_options(self._home, workspace="/").rules,
+        )
 
     def _claim_a_name(self, wanted: str) -> None:
         with contextlib.suppress(SandtrailError):

@@ -47,7 +47,7 @@ class AttachedCgroup(Recording):
         # Listed after the probes are live, so that no process falls between the two.
         decoder.add_running(running.processes_in(self._cgroup), min(depths, default=0))
         patterns = [*self._config.redact, *options.redact]
-        self._open_record(record, Redactor(self._home.fingerprint_key(), patterns))
+        self._open_record(record, Redactor(self._home.fingerprint_key(), patterns), options.rules)
         self._check_on_the_cgroup()
 
     def _check_on_the_cgroup(self) -> None:

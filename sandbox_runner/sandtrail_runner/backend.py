@@ -55,6 +55,7 @@ class FrameSink(Protocol):
 class Backend(abc.ABC):
     runtime: str  # its name and version, for the record
     counts_processes_by_cgroup = False  # and not by RLIMIT_NPROC
+    shares_files = True  # and does not work on copies
     start_seconds = 60
     stop_seconds = 10
     report_seconds = 1  # the longest that a call's report may lag behind its packets

@@ -25,6 +25,7 @@ from sandtrail_runner.backend import Backend, FrameSink, Launch
 from sandtrail_runner.loop import Channel, Timer
 from sandtrail_runner.output_sample import OutputSample
 from sandtrail_runner.record_writer import RecordWriter
+from sandtrail_runner.witness import Witness
 
 EXIT_TIMEOUT, EXIT_FAILURE, EXIT_KILLED = 124, 125, 128 + signal.SIGKILL
 MAX_RUNNING_CALLS: Final = 250
@@ -73,6 +74,7 @@ class Calls:
         self._memory_kills = 0
         # Calls back when other sources have reported all that a finished command did.
         self.settle: Callable[[Callable[[], None]], None] = lambda done: done()
+        self.witness: Witness | None = None
 
     @property
     def are_running(self) -> bool:
@@ -85,6 +87,9 @@ class Calls:
         has_workload = any(not process.housekeeping for process in self._processes.by_pid.values())
         self._backend.refresh_files(idle=not (has_workload or self._running))
         self._writer.add(self._processes.take_events())
+        if self.witness:
+            self.witness.callers_files.update(request.own_files)
+            self.witness.before_a_call()
         self._redactor.learn({decode(name): decode(value) for name, value in request.env.items()})
         given = TraceContext.parse(request.traceparent or "")
         lineage = Call(os.urandom(8).hex(), given or TraceContext.new(), given is not None)
@@ -126,6 +131,12 @@ class Calls:
             elif call.timer:
                 call.seconds_left = call.timer.due - time.monotonic()
                 call.timer.cancel()
+
+    def interrupt(self, message: str, *, for_good: bool) -> None:
+        """Tell each caller why its command stands still or is killed."""
+        for call in self._running.values():
+            call.client.send(Frame(Message.DATA, STDERR, f"sandtrail: {message}\r\n".encode()))
+            call.record.ended_by = "rule" if for_good else call.record.ended_by
 
     def _start_clock(self, call: _Running) -> None:
         if call.seconds_left is not None:
@@ -240,6 +251,8 @@ class Calls:
                 self._hit_limit(call, "memory")
             elif call.lineage.hit_process_limit:
                 call.record.ended_by = "pids"
+        if self.witness:
+            self.witness.after_a_call()
         self._conclude(call, EXIT_TIMEOUT if call.record.ended_by == "time" else exit_code)
         self._reply(call)
 

@@ -43,9 +43,10 @@ class Gvisor(Backend):
             return "none"
         if self._runsc.knows_namespaces or not launch.access.looks_like_the_root_namespace:
             return "sandbox"
-        if not launch.config.allow_host_stack:
+        network = launch.options.network
+        if not (launch.config.allow_host_stack and network and network.host_stack):
             raise SandtrailError(
-                f"{HOST_STACK_CAUSE}, and allow_host_stack is false; upgrade runsc"
+                f"{HOST_STACK_CAUSE}, and the host's is forbidden (host_stack); upgrade runsc"
             )
         launch.note(f"weaker isolation: {HOST_STACK_CAUSE}, so the host's is used, in a namespace")
         return "host"

@@ -75,9 +75,10 @@ def plan_layout(
     env |= _INTAKE_ENV if options.intake else {}
     init = Mount(str(INIT_PROGRAM.parent), TOOLS_IN_SANDBOX, read_only=True)
     binds = {mount.destination: mount for mount in (*system, init, *further, *asked)}
-    for mount in [] if in_a_guest else list(binds.values()):  # a guest's copy leaves the home out
-        for cover in _hiding_the_home(mount, home, live_folder):
-            binds.setdefault(cover.destination, cover)
+    for mount in list(binds.values()):  # a guest has copies, which leave the covered paths out
+        for cover in _covers(mount, options, home, live_folder, pins=not in_a_guest):
+            if cover.read_only or cover.destination not in binds:
+                binds[cover.destination] = cover
     ordered = sorted(binds.values(), key=lambda mount: mount.destination.count("/"))
     return Layout(root, ordered, uid, gid, env | further_env | options.env)
 
@@ -112,16 +113,25 @@ def _refuse_unsafe(mounts: list[Mount], options: SandboxOptions, home: Home) -> 
             )
 
 
-def _hiding_the_home(mount: Mount, home: Home, live_folder: Path) -> list[Mount]:
-    """Cover Sandtrail's home with an empty folder. The folders that lead to it become mount points
-    too, so that the sandbox cannot rename one and plant a home of its own."""
-    if not home.path.is_relative_to(mount.source):
-        return []
-    empty = live_folder / "empty"
-    empty.mkdir(exist_ok=True)
-    inside = home.path.relative_to(mount.source)
-    leading = [] if mount.read_only else inside.parents[:-1]
-    return [
-        *(Mount(str(mount.source / step), str(mount.destination / step)) for step in leading),
-        Mount(str(empty), str(mount.destination / inside), read_only=True),
-    ]
+def _covers(
+    mount: Mount, options: SandboxOptions, home: Home, live_folder: Path, *, pins: bool
+) -> list[Mount]:
+    """Hide Sandtrail's home and the hidden paths, and close the read-only ones. With `pins`, the
+    folders that lead to them become mount points too, which the sandbox cannot rename away."""
+    hidden = [*[home.path] * pins, *map(Path, options.hidden)]
+    closed = [*hidden, *map(Path, options.read_only)]
+    covers, leading = [], []
+    for path in closed:
+        if not path.is_relative_to(mount.source) or any(p in hidden for p in path.parents):
+            continue
+        source, inside = path, path.relative_to(mount.source)
+        if path in hidden:
+            source = live_folder / ("empty" if path.is_dir() else "empty-file")
+            source.mkdir(exist_ok=True) if path.is_dir() else source.touch()
+        covers.append(Mount(str(source), str(mount.destination / inside), read_only=True))
+        leading += [
+            Mount(str(mount.source / step), str(mount.destination / step))
+            for step in (inside.parents[:-1] if pins and not mount.read_only else [])
+            if not any((mount.source / step).is_relative_to(other) for other in closed)
+        ]
+    return [*leading, *covers[::-1]]  # the later wins: hidden over read-only

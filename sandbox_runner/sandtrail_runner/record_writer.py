@@ -1,17 +1,23 @@
 """The one way into a journal: everything is redacted, bounded and numbered here."""
 
+import contextlib
+import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Final
 
 import msgspec
 
+from sandtrail.changes.model import Change
 from sandtrail.errors import SandtrailError, describe
 from sandtrail.events import MAX_ARGV_BYTES, Event
+from sandtrail.evidence.seals import Signer
 from sandtrail.home import Home
 from sandtrail.journal import JournalWriter, Kind, Position, span_batches
 from sandtrail.records import CallRecord, SandboxRecord, SpanRecord
 from sandtrail.redaction import Redactor
+from sandtrail.rules.engine import Engine
+from sandtrail.rules.model import Finding, Rule
 from sandtrail.text import decode, encode, escape_bytes, has_undecodable_bytes, storable
 
 _BATCH_EVENTS: Final = 4096
@@ -21,7 +27,13 @@ _TEXT_FIELDS: Final = ("path", "via", "target", "exe", "cwd", "address", "url")
 
 
 class RecordWriter:
-    def __init__(self, home: Home, sandbox: SandboxRecord, redactor: Redactor) -> None:
+    def __init__(
+        self, home: Home, sandbox: SandboxRecord, redactor: Redactor, rules: list[Rule]
+    ) -> None:
+        self.on_finding: Callable[[Finding], None] = lambda finding: None
+        self.on_write: Callable[[Event], None] = lambda event: None
+        self._engine = Engine(rules, sandbox)
+        self._signer = Signer(home)
         self.sandbox = sandbox
         self._redactor = redactor
         self._batch: list[Event] = []
@@ -33,6 +45,11 @@ class RecordWriter:
         sandbox.repository = sandbox.repository and redactor.text(sandbox.repository)
         with home.owner.acting():
             self._journal = JournalWriter(self._path, Kind.SANDBOX, [sandbox])
+            self._last_seal = os.open(
+                home.last_seal_of(sandbox.id), os.O_WRONLY | os.O_CREAT, 0o600
+            )
+        self._sealed = Position()
+        self.seal()
 
     @property
     def has_unwritten_events(self) -> bool:
@@ -41,6 +58,7 @@ class RecordWriter:
     def add(self, events: list[Event]) -> None:
         sandbox, redact = self.sandbox, self._redactor.name
         plain: set[str | None] = {None}
+        engine = self._engine
         for event in events:
             sandbox.events += 1
             event.seq = sandbox.events
@@ -61,6 +79,11 @@ class RecordWriter:
             if needs_care:
                 self._batch_chars += self._clean(event)
             self._batch.append(event)
+            if event.path and event.access != "read" and not event.error and event.argv is None:
+                self.on_write(event)
+            engine.see(event)
+            while engine.new:
+                self.on_finding(engine.new.pop())
             if len(self._batch) >= _BATCH_EVENTS or self._batch_chars >= _BATCH_CHARS:
                 self.flush()
 
@@ -68,7 +91,21 @@ class RecordWriter:
         if self._batch:
             batch, self._batch, self._batch_chars = self._batch, [], 0
             self._append(Kind.EVENTS, batch)
+            if findings := self._engine.take_changed():
+                self._append(Kind.FINDINGS, findings)
         return self._journal.position
+
+    def seal(self, *, is_final: bool = False) -> None:
+        if self.flush() != self._sealed or is_final:
+            link = self._journal.position.link
+            self._append(Kind.SEAL, [self._signer.seal(b"journal", link, is_final=is_final)])
+            self._sealed = self._journal.position
+            with contextlib.suppress(OSError):  # it only helps to tell a crash from a cut
+                os.pwrite(self._last_seal, b"%d\n" % self._sealed.offset, 0)
+
+    def write_changes(self, changes: list[Change]) -> None:
+        for start in range(0, len(changes), _BATCH_EVENTS):
+            self._append(Kind.CHANGES, changes[start : start + _BATCH_EVENTS])
 
     def stored_argv(self, argv: list[bytes]) -> list[str]:
         kept, _ = _bounded(self._redactor.argv([decode(argument) for argument in argv]))
@@ -90,6 +127,7 @@ class RecordWriter:
     def finish(self, reason: str) -> None:
         self.sandbox.ended_ns, self.sandbox.end_reason = time.time_ns(), reason
         self.write_state("finished")
+        self.seal(is_final=True)
         self._journal.close()
 
     def _append(self, kind: Kind, items: Sequence[msgspec.Struct]) -> None:

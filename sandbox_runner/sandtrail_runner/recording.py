@@ -18,12 +18,15 @@ from sandtrail.frames import Frame
 from sandtrail.home import Home, listen_at
 from sandtrail.records import SandboxRecord
 from sandtrail.redaction import Redactor
+from sandtrail.rules.files import in_force
+from sandtrail.rules.model import RuleSet
 from sandtrail_probes.processes import ProcessTable
 from sandtrail_runner.live_folder import live_folder
 from sandtrail_runner.loop import Channel, Loop, Timer
 from sandtrail_runner.record_writer import RecordWriter
 
 _FLUSH_SECONDS: Final = 0.2
+_SEAL_SECONDS: Final = 5
 Replies = list[Callable[[], None]]  # due once all is cleared up
 
 
@@ -96,8 +99,14 @@ class Recording(abc.ABC):
             labels=labels,
         )
 
-    def _open_record(self, record: SandboxRecord, redactor: Redactor) -> None:
-        self._writer = RecordWriter(self._home, record, redactor)
+    def _open_record(self, record: SandboxRecord, redactor: Redactor, rules: RuleSet) -> None:
+        if left_out := rules.unsupported:
+            more = f", and {len(left_out) - 3} more that `sandtrail scan` names" * (
+                len(left_out) > 3
+            )
+            record.notes.append(f"rules that are not supported: {'; '.join(left_out[:3])}{more}")
+        self._writer = RecordWriter(self._home, record, redactor, in_force(rules))
+        self._loop.after(_SEAL_SECONDS, self._seal)
         listener = self._cleanup.enter_context(listen_at(self._folder / control.SOCKET_NAME))
         listener.setblocking(False)
         self._loop.watch(listener.fileno(), lambda: self._accept(listener))
@@ -107,6 +116,10 @@ class Recording(abc.ABC):
         self._writer.finish(reason)
         stopped = control.reply_frame(self._writer.sandbox)
         return [functools.partial(client.send, stopped) for client in self._stoppers]
+
+    def _seal(self) -> None:
+        self._writer.seal()
+        self._loop.after(_SEAL_SECONDS, self._seal)
 
     def _flush(self) -> None:
         self._flush_timer = None

@@ -14,7 +14,9 @@ from sandtrail.frames import Frame
 from sandtrail.options import SandboxOptions
 from sandtrail.records import SandboxRecord
 from sandtrail.redaction import Redactor
-from sandtrail.text import decode, shorten, storable
+from sandtrail.rules.files import default_rules
+from sandtrail.rules.model import Finding
+from sandtrail.text import decode, printable, shorten, storable
 from sandtrail_probes.line import INTAKE_STREAM, PROXY_STREAM, Line
 from sandtrail_runner.backend import Backend, Launch, own_uid
 from sandtrail_runner.calls import Calls
@@ -23,6 +25,7 @@ from sandtrail_runner.layout import plan_layout
 from sandtrail_runner.loop import Channel, Timer
 from sandtrail_runner.provenance import repository_and_commit
 from sandtrail_runner.recording import Host, Recording, Replies
+from sandtrail_runner.witness import Witness
 
 if TYPE_CHECKING:
     from sandtrail_runner.intake import Intake
@@ -44,6 +47,7 @@ class RunningSandbox(Recording):
         self._intake: Intake | None = None
         self._traffic: Traffic | None = None
         self._switching = False  # between running and paused, or syncing
+        self._is_held = False  # paused on a finding
         self._notes: list[str] = []
 
         self._redactor = redactor = Redactor(
@@ -77,11 +81,18 @@ class RunningSandbox(Recording):
         # Done while the runtime starts.
         record = _describe_sandbox(launch, name, self._backend.runtime)
         record.notes = self._notes
+        self._witness = Witness(launch, self._backend, redactor) if options.keeps_changes else None
+        record.keeps_changes = bool(self._witness and self._witness.is_looking)
+        default_rules()
         self._await_init()
 
-        self._open_record(record, redactor)
+        self._open_record(record, redactor, options.rules)
+        self._writer.on_finding = self._respond
         parts = (self._backend, self._init, self._writer, redactor)
         self._calls = Calls(launch, *parts)
+        if self._witness:
+            self._witness.attach(self._writer)
+            self._calls.witness = self._witness
         if access:
             from sandtrail_runner.network import traffic
 
@@ -98,12 +109,25 @@ class RunningSandbox(Recording):
 
         assert options.network
         for secret in options.network.secrets:
-            self._redactor.learn_secret(secret.name, secret.value)
+            self._redactor.learn_secret(secret.name, secret.value, "supplied")
         access = start_gateway(options, folder, own_uid(self._id))
         self._cleanup.callback(access.close)
         if not access.namespace:
             self._note("without root the gateway is a proxy: only what obeys $https_proxy gets out")
         return access
+
+    def _respond(self, finding: Finding) -> None:
+        rules = self._launch.options.rules
+        finding.response = rules.response_to(finding)
+        message, name = printable(finding.message), self._writer.sandbox.name
+        if finding.response == "kill" and not self._stop_reason:
+            self._calls.interrupt(f"killed, because {message}", for_good=True)
+            self._stop(f"killed on the finding {finding.rule}")
+        elif finding.response == "pause" and not (self._stop_reason or self._is_held):
+            self._is_held = True
+            cure = f"`sandtrail resume {name}` or `sandtrail stop {name}`"
+            self._calls.interrupt(f"paused, because {message}; {cure}", for_good=False)
+            self._loop.after(0, lambda: None if self._stop_reason else self._switch("paused", None))
 
     def _note(self, text: str) -> None:
         self._notes.append(shorten(self._redactor.name(text), 2000))
@@ -147,9 +171,13 @@ class RunningSandbox(Recording):
     def _finish(self) -> Replies:
         orderly = Line.BYE in self._said
         self._stop_reason = self._stop_reason or "stopped"
+        if self._witness:
+            self._witness.before_copies_return()
         self._backend.end(self._backend.stop_seconds if orderly else 0)
         if self._traffic:
             self._traffic.finish()
+        if self._witness:
+            self._witness.finish()
         out_of_memory, replies = self._calls.sandbox_ended()
         reason = "out of memory" if out_of_memory and not orderly else self._stop_reason
         if not orderly and not out_of_memory:
@@ -192,6 +220,7 @@ class RunningSandbox(Recording):
         if self._stop_reason:
             client.send(control.error_frame("the sandbox is stopping"))
         elif isinstance(request, control.Pause | control.Resume):
+            self._is_held = False
             self._switch("paused" if isinstance(request, control.Pause) else "running", client)
         elif not isinstance(request, control.Exec | control.Sync):
             super()._serve(client, request)
@@ -208,6 +237,8 @@ class RunningSandbox(Recording):
 
         def done(failure: str | None) -> None:
             self._switching = False
+            if self._witness:
+                self._witness.look()
             new = [note for note in self._notes if id(note) not in earlier]
             if new:
                 self._writer.write_state(self._writer.sandbox.state)
@@ -218,6 +249,8 @@ class RunningSandbox(Recording):
             self._loop.after(0.01, lambda: self._serve(client, control.Sync()))
         else:
             self._switching, earlier = True, {id(note): note for note in self._notes}
+            if self._witness:
+                self._witness.before_copies_return()
             self._backend.sync(done)
 
     def _switch(self, state: str, client: Channel | None) -> None:
@@ -284,6 +317,7 @@ def _describe_sandbox(launch: Launch, name: str, runtime: str) -> SandboxRecord:
         repository=repository,
         commit=commit,
         labels=options.labels,
+        policy=options.policy,
         network=options.network.in_words() if options.network else [],
         limits={limit: str(value) for limit, value in limits.items() if value},
     )

@@ -21,7 +21,8 @@ class _File:
 
 
 class FileChanges:
-    def __init__(self) -> None:
+    def __init__(self, *, keeps_results: bool = True) -> None:
+        self._keeps_results = keeps_results  # without them, it only knows original names
         self._root = _File("", is_folder=True)
         self._deleted: dict[str, bool] = {}  # original path -> whether it was a folder
         self._temporary: set[str] = set()
@@ -85,6 +86,8 @@ class FileChanges:
         self._put(new, file)
 
     def _lose(self, file: _File, path: str | None) -> None:
+        if not self._keeps_results:
+            return
         if file.origin is not None:
             self._deleted[file.origin] = file.is_folder
         elif path:

@@ -3,6 +3,7 @@
 import msgspec
 
 from sandtrail.records import CallRecord, SandboxRecord, ToolRequest
+from sandtrail.rules.model import Finding
 
 
 class Command(msgspec.Struct, kw_only=True):
@@ -98,6 +99,7 @@ class Step(msgspec.Struct, kw_only=True):
     input_tokens: int | None = None
     output_tokens: int | None = None
     reported_by: str | None = None  # the sandbox that sent the span, if it came from inside one
+    read_only: bool = False
     calls: list[str] = []
     attribution: list[str] = []
     effects: Effects | None = None
@@ -112,3 +114,4 @@ class Account(msgspec.Struct, kw_only=True):
     trace_id: str | None = None  # if `ref` is one
     steps: list[Step] = []
     unattributed: Effects | None = None  # what belongs to none of the steps
+    findings: list[Finding] = []  # the most severe first

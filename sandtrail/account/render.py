@@ -3,13 +3,14 @@
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Final
+from typing import Any, Final
 
 from sandtrail.account import noise
 from sandtrail.account.folding import fold_paths, short_path
 from sandtrail.account.model import Account, Connection, Effects, HttpRequest, Refusal
 from sandtrail.account.network import endpoint
 from sandtrail.records import CallRecord, SandboxRecord
+from sandtrail.rules.model import Finding, is_at_least
 from sandtrail.text import count, duration, printable, shorten, size
 
 LABEL_WIDTH: Final = 11
@@ -36,6 +37,7 @@ def render_summary(account: Account, width: int) -> list[str]:
         facts += [count(len(effects.commands), "command"), count(effects.events, "event")]
     room = Room(width - 2, section_lines=2)
     details = effect_lines(effects, room, brief=True)
+    details += finding_lines(account.findings, room)
     if not account.complete or effects.unresolved:
         details += record_lines(account, room)
     return [
@@ -45,10 +47,33 @@ def render_summary(account: Account, width: int) -> list[str]:
     ]
 
 
+def finding_line(finding: Finding) -> str:
+    remarks: list[Any] = [
+        finding.rule + _times(finding.count),
+        finding.author and f"by {finding.author}",
+        finding.response and f"response: {finding.response}",
+        finding.status != "open" and f"{finding.status}: {finding.status_reason or 'no reason'}",
+    ]
+    return f"{finding.message} ({', '.join(filter(None, remarks))})"
+
+
+def finding_lines(findings: Sequence[Finding], room: Room) -> list[str]:
+    """Unless there is room for all, only those that say more than the other lines do."""
+    shown = [
+        f"{f.severity.upper()} {f.message}" + (f" (by {f.author})" if f.author else "")
+        for f in findings
+        if room.section_lines == _UNLIMITED
+        or (is_at_least(f.severity, "medium") and f.status != "suppressed" and f.rule != "gap")
+    ]
+    return labelled("finding", _fit(shown, 2 * room.section_lines, room.width - LABEL_WIDTH))
+
+
 def outcome(call: CallRecord, sandbox: SandboxRecord) -> str:
     if call.ended_ns is None:
         return "end unknown" if sandbox.state == "crashed" else "running"
     took = duration(call.ended_ns - call.started_ns)
+    if call.ended_by == "rule":
+        return f"killed on a finding after {took}"
     if call.ended_by == "pids":
         return f"exit {call.exit_code} after {took}, having hit the process limit"
     if call.ended_by:

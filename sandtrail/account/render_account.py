@@ -11,12 +11,14 @@ from sandtrail.account.render import (
     LABEL_WIDTH,
     Room,
     effect_lines,
+    finding_lines,
     labelled,
     outcome,
     record_lines,
 )
 from sandtrail.events import rfc3339
 from sandtrail.records import SandboxRecord
+from sandtrail.rules.model import Finding
 from sandtrail.text import count, printable, shorten
 
 _INDENT: Final = " " * LABEL_WIDTH
@@ -37,6 +39,7 @@ def render_account(account: Account, room: Room) -> list[str]:
             *(_heading(sandbox, account, room) for sandbox in account.sandboxes),
             command_lines(commands, lines=room.command_lines, width=room.width),
             effect_lines(account.effects, room),
+            finding_lines(account.findings, room),
         ]
     notes = [printable(note) for sandbox in account.sandboxes for note in sandbox.notes]
     wrapped = [line for note in notes for line in textwrap.wrap(note, room.width - LABEL_WIDTH)]
@@ -93,6 +96,12 @@ def _step_sections(account: Account, room: Room) -> Iterator[list[str]]:
     yield lines
     if account.unattributed and (rest := _effects(account.unattributed, room)):
         yield ["outside any tool call", *rest]
+    tools = [step for step in account.steps if step.kind in ("tool", "span")]
+    yield finding_lines([f for f in account.findings if not any(_is_of(f, s) for s in tools)], room)
+
+
+def _is_of(finding: Finding, step: Step) -> bool:
+    return finding.span_id == step.span_id or finding.call in step.calls
 
 
 def _model_call(step: Step) -> str:
@@ -119,6 +128,8 @@ def _tool_call(step: Step, account: Account, room: Room) -> list[str]:
         notes += [("in", s.name) for s in account.sandboxes if s.id in used]
     narrow = replace(room, width=room.width - LABEL_WIDTH)
     lines += _effects(step.effects, room) if step.effects else []
+    own = [finding for finding in account.findings if _is_of(finding, step)]
+    lines += [_INDENT + line for line in finding_lines(own, narrow)]
     return lines + [_INDENT + line for label, text in notes for line in _said(label, text, narrow)]
 
 

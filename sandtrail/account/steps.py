@@ -141,6 +141,7 @@ class _SpanTree:
                 requests=span.requests,
                 input_tokens=span.input_tokens,
                 output_tokens=span.output_tokens,
+                read_only=span.read_only,
                 reported_by=span.sandbox_id or None,
             )
         for twin, key in self._tools.items():

@@ -47,7 +47,8 @@ class Subject:
         """`on_host` is the text with the host's symlinks resolved."""
         text = storable(text)
         host, port = text, None
-        if match := _HOST_AND_PORT.fullmatch(_URL_PARTS.sub("", text) if ":" in text else text):
+        is_url = ":" in text or _HOST_NAME.fullmatch(text.partition("/")[0].lower())
+        if match := _HOST_AND_PORT.fullmatch(_URL_PARTS.sub("", text) if is_url else text):
             host, port = match[1] or match[2], int(match[3]) if match[3] else None
         host = host.lower().rstrip(".")
         try:
@@ -59,7 +60,8 @@ class Subject:
         paths |= {
             path for sandbox in sandboxes for path in _paths_in(sandbox, on_host) if path != on_host
         }
-        domain = host if _HOST_NAME.fullmatch(host) else None
+        is_one_label = ":" in text and not addresses and re.fullmatch(r"[\w-]+", host)
+        domain = host if _HOST_NAME.fullmatch(host) or is_one_label else None
         return cls(
             frozenset(paths),
             frozenset(addresses | {text} if text[:1] == "@" else addresses),
@@ -96,6 +98,8 @@ class Subject:
         if event.error:
             return False
         if event.kind in _NET_KINDS:
+            if event.kind == "net.close" and event.answers:  # names that share its address
+                return any(map(self._has_name, event.answers))
             is_known = event.domain and event.domain != event.via and "[" not in event.domain
             # Behind the host's proxy, only the name is known.
             unnamed = not is_known if self.domain else bool(self.addresses) and not event.address
@@ -109,7 +113,8 @@ class Subject:
 
     def _has_name(self, name: str | None) -> bool:
         """As a folder covers what is in it, a domain covers those below it."""
-        return bool(name and self.domain and f".{name}".endswith(f".{self.domain}"))
+        is_below = "." in (self.domain or "") and f".{name}".endswith(f".{self.domain}")
+        return bool(name) and (is_below or name in (self.domain, self.text.lower()))
 
     def _covers(self, name: str | None) -> bool:
         return name is not None and any(is_within(name, path) for path in self.paths)

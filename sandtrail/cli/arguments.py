@@ -2,13 +2,18 @@
 
 import argparse
 import keyword
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import sandtrail
 from sandtrail.errors import SandtrailError
 from sandtrail.options import BACKENDS, DEFAULT_IDLE_SECONDS
+from sandtrail.rules.model import SEVERITIES
 
 _REF = "a sandbox's name (its latest use), its id, or a trace id"
+
+_KEY = "the public key of the home that made it"
+_CALL = "only this call: the start of its id, or of its span's"
 
 
 class Parser(argparse.ArgumentParser):
@@ -83,7 +88,8 @@ def build_parser() -> Parser:
         choices=["claude", "codex"],
         help="print the settings that make an agent inside a sandbox call this",
     )
-    spans = command("import", "receiving", "read saved OTLP JSON, to explain a record afterwards")
+    spans = command("import", "receiving", "read a bundle, or saved OTLP JSON")
+    spans.add_argument("--key", metavar="FILE", help=_KEY)
     spans.add_argument("files", nargs="+", metavar="FILE", help="may be gzipped; - is stdin")
 
     show = command("show", "reading", "the one-screen account of a record", json=True)
@@ -106,6 +112,8 @@ def build_parser() -> Parser:
     sql = command("sql", "reading", "read-only SQL over events, calls and sandboxes", json=True)
     sql.add_argument("query", metavar="QUERY", help="a SELECT, or - to read it from stdin")
 
+    _add_investigating(command)
+
     serve = command("serve", "serving", "run the daemon in the foreground")
     serve.add_argument("--port", type=int, help="listen on TCP too; needs SANDTRAIL_TOKEN")
     serve.add_argument("--host", default="127.0.0.1", help="the address for --port (%(default)s)")
@@ -117,6 +125,72 @@ def build_parser() -> Parser:
     return parser
 
 
+def _add_investigating(command: Callable[..., Parser]) -> None:
+    def about_a_record(name: str, module: str, summary: str, *, json: bool = False) -> Parser:
+        added = command(name, module, summary, json=json)
+        added.add_argument("ref", metavar="REF", help=_REF)
+        return added
+
+    findings = command("findings", "findings", "what the rules found, worst first", json=True)
+    findings.add_argument(
+        "--severity", type=str.lower, choices=SEVERITIES, default="info", help="from this one on"
+    )
+    findings.add_argument("--all", action="store_true", help="suppressed ones too")
+    scan = command("scan", "findings", "run rules over old records", json=True)
+    _add_list(scan, "--rules", "PATH", "a TOML or Sigma file, or a folder; default: the usual")
+    for lister in (findings, scan):
+        lister.add_argument("ref", nargs="?", metavar="REF", help=f"{_REF}; default: all")
+    for verb, summary in (
+        ("acknowledge", "mark a finding as seen"),
+        ("suppress", "hide a finding"),
+    ):
+        triage = command(verb, "findings", summary)
+        triage.add_argument("id", metavar="ID")
+        triage.add_argument("--reason", required=verb == "suppress")
+
+    search = command("search", "findings", "which runs and calls mention some text", json=True)
+    search.add_argument("text", nargs="?", metavar="TEXT", help="a path, host, command or prompt")
+    search.add_argument("--secret", action="store_true", help="look for the secret on stdin")
+    for bound in ("--since", "--until"):
+        search.add_argument(bound, metavar="TIME", help="such as 2h, 7d or 2026-01-31 (UTC)")
+    search.add_argument("--user")
+    _add_list(search, "--label", "KEY=VALUE", "only runs with this label")
+
+    diff = about_a_record("diff", "changes", "the workspace's changes, as a patch", json=True)
+    restore = about_a_record("restore", "changes", "bring back what a run changed or deleted")
+    restore.add_argument("path", nargs="?", metavar="PATH", help="only this file or folder")
+    restore.add_argument("-y", "--yes", action="store_true", help="do not stop at the preview")
+    restore.add_argument("--force", action="store_true", help="overwrite later edits too")
+    for chooser in (diff, restore):
+        chooser.add_argument("--call", metavar="ID", help=_CALL)
+    compare = command("compare", "changes", "what is new in B since A", json=True)
+    compare.add_argument("earlier", metavar="A")
+    compare.add_argument("later", metavar="B")
+    policy = command("policy", "changes", "print the smallest policy under which a run would pass")
+    policy.add_argument("action", choices=["learn"])
+    policy.add_argument("ref", metavar="REF", help=_REF)
+
+    export = about_a_record("export", "evidence", "write a record to a file")
+    export.add_argument(
+        "--format", type=str.lower, choices=["bundle", "jsonl", "ocsf", "html"], default="bundle"
+    )
+    export.add_argument("-o", "--output", required=True, metavar="FILE", help="- is stdout")
+    verify = command("verify", "evidence", "check a record's seals (exit 0 or 1)", json=True)
+    verify.add_argument("ref", metavar="REF_OR_FILE")
+    verify.add_argument("--key", metavar="FILE", help=_KEY)
+    command("key", "evidence", "print the public key that this home's records are sealed with")
+
+    explain = about_a_record(
+        "explain", "explaining", "ask a model, and check its citations", json=True
+    )
+    explain.add_argument(
+        "question", nargs="?", default="What happened, and what matters most?", metavar="QUESTION"
+    )
+    explain.add_argument("--base-url", help="an OpenAI-style endpoint; uses $SANDTRAIL_MODEL_KEY")
+    explain.add_argument("--model")
+    explain.add_argument("--print-request", action="store_true", help="print it, and send nothing")
+
+
 def _add_list(parser: Any, flag: str, metavar: str, summary: str) -> None:
     parser.add_argument(flag, action="append", default=[], metavar=metavar, help=summary)
 
@@ -125,6 +199,7 @@ def _add_record_options(group: Any) -> None:
     group.add_argument("--name", help="a name for the sandbox and its record")
     _add_list(group, "--label", "KEY=VALUE", "keep a label with the record")
     _add_list(group, "--redact", "REGEX", "one more kind of secret to keep out of the record")
+    _add_list(group, "--rules", "PATH", "more rules: a TOML or Sigma file, or a folder of them")
     _add_list(group, "--probe", "FILE.c", "add what this BCC program submits (eBPF only)")
 
 
@@ -136,6 +211,10 @@ def _add_sandbox_options(parser: Parser) -> None:
         "--workspace", default=".", metavar="DIR", help="writable at /workspace (default: .)"
     )
     _add_list(group, "--mount", "SRC[:DST][:ro]", "show one more file or folder")
+    group.add_argument("--policy", metavar="FILE", help="limits, mounts, network and responses")
+    _add_list(group, "--read-only", "PATH", "in the workspace: the sandbox cannot change it")
+    _add_list(group, "--hide", "PATH", "in the workspace: the sandbox finds it empty")
+    group.add_argument("--no-diff", action="store_true", help="keep no copies for diff and restore")
     group.add_argument("--image", metavar="PATH", help="a root folder, tarball or OCI archive")
     _add_list(group, "--env", "NAME[=VALUE]", "set a variable, or pass this one on")
     group.add_argument("--memory", metavar="SIZE", help="such as 512M")
@@ -159,5 +238,8 @@ def _add_call_options(parser: Parser) -> None:
     group = parser.add_argument_group("command")
     group.add_argument("--timeout", type=float, metavar="SECONDS", help="then kill it; exit 124")
     group.add_argument("--traceparent", help="its trace (default: $TRACEPARENT, or a new one)")
+    group.add_argument(
+        "--fail-on", type=str.lower, choices=SEVERITIES, help="exit 122 on such a finding"
+    )
     group.add_argument("--no-tty", action="store_true", help="use pipes even on a terminal")
     group.add_argument("-q", "--quiet", action="store_true", help="no summary unless it has gaps")

@@ -11,6 +11,7 @@ from sandtrail.cli.running import labels_of, wake_daemon
 from sandtrail.errors import SandtrailError
 from sandtrail.home import Home
 from sandtrail.options import checked_options
+from sandtrail.policy_options import sandbox_options
 from sandtrail.recorder_link import start_sandbox
 from sandtrail.spawning import child_environment, python_module
 
@@ -37,7 +38,9 @@ and in /etc/sandtrail/runsc.toml:
 
 
 def attach(arguments: argparse.Namespace) -> int:
-    options = checked_options(
+    options = sandbox_options(
+        Home.open(),
+        rules=arguments.rules,
         workspace="/",
         backend="bubblewrap",  # which has the same probes
         name=arguments.name,

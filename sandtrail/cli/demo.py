@@ -33,10 +33,8 @@ _PROJECT: Final = {
 def demo(arguments: argparse.Namespace) -> int:
     if bool(arguments.base_url) != bool(arguments.model):
         raise SandtrailError("--base-url and --model go together")
-    with (
-        tempfile.TemporaryDirectory(prefix="sandtrail-demo-") as folder,
-        _model(arguments) as model,
-    ):
+    folder = tempfile.mkdtemp(prefix="sandtrail-demo-")  # it stays, so that `restore` can be tried
+    with _model(arguments) as model:
         for name, text in _PROJECT.items():
             Path(folder, name).parent.mkdir(exist_ok=True)
             Path(folder, name).write_text(text)
@@ -53,7 +51,11 @@ def demo(arguments: argparse.Namespace) -> int:
     answer, _, trace_id = agent.stdout.strip().rpartition("\n")
     output.say(f'it reports: "{answer}"')
     output.say(f"this is what it did (`sandtrail show {trace_id}`):")
-    return subprocess.run(python_module("sandtrail", "show", trace_id)).returncode
+    status = subprocess.run(python_module("sandtrail", "show", trace_id)).returncode
+    output.say(
+        f"the project is in {folder}; try `sandtrail diff demo` and `sandtrail restore demo`"
+    )
+    return status
 
 
 @contextlib.contextmanager

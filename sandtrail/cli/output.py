@@ -49,10 +49,14 @@ def print_lines(lines: Iterable[str]) -> None:
 
 
 def print_json(value: Any) -> None:
+    sys.stdout.buffer.write(json_line(value))
+
+
+def json_line(value: Any) -> bytes:
     line = msgspec.json.encode(value)
     if not line.isascii() or b"\x7f" in line:
         line = line.decode().translate(_RISKY_IN_JSON).encode()
-    sys.stdout.buffer.write(line + b"\n")
+    return line + b"\n"
 
 
 def print_table(rows: Sequence[Sequence[str]], width: int | None = None) -> None:

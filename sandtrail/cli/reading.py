@@ -6,12 +6,12 @@ from typing import Any, Final
 
 import msgspec
 
-from sandtrail.account.network import endpoint
-from sandtrail.account.render import Room, traffic
+from sandtrail.account.event_lines import event_line
+from sandtrail.account.render import Room
 from sandtrail.account.render_account import render_account
 from sandtrail.cli import output
 from sandtrail.client import Client
-from sandtrail.events import Event, rfc3339
+from sandtrail.events import rfc3339
 from sandtrail.home import Home
 from sandtrail.records import CallRecord, SandboxRecord
 from sandtrail.text import command_line, printable, shorten
@@ -20,13 +20,13 @@ _TOUCHED_STATUS: Final = {"yes": 0, "no": 1, "unknown": 3}
 _EVIDENCE_LINES: Final = 20
 
 
-def _client() -> Client:
+def new_client() -> Client:
     output.warn_of_conflict(Home.open())
     return Client()
 
 
 def show(arguments: argparse.Namespace) -> int:
-    account = _client().account(arguments.ref)
+    account = new_client().account(arguments.ref)
     if arguments.json:
         output.print_json(account)
     else:
@@ -36,7 +36,7 @@ def show(arguments: argparse.Namespace) -> int:
 
 
 def events(arguments: argparse.Namespace) -> int:
-    for event in _client().events(
+    for event in new_client().events(
         arguments.ref, kinds=arguments.kind, path=arguments.path, follow=arguments.follow
     ):
         if arguments.json:
@@ -49,7 +49,7 @@ def events(arguments: argparse.Namespace) -> int:
 
 
 def touched(arguments: argparse.Namespace) -> int:
-    verdict = _client().touched(arguments.ref, arguments.subject)
+    verdict = new_client().touched(arguments.ref, arguments.subject)
     if arguments.json:
         listed = {
             name: [event.to_dict() for event in getattr(verdict, name)]
@@ -74,7 +74,7 @@ def touched(arguments: argparse.Namespace) -> int:
 
 def ls(arguments: argparse.Namespace) -> int:
     limit = 1_000_000 if arguments.all or arguments.json else 50
-    listing = _client()._listing(limit)
+    listing = new_client()._listing(limit)
     calls = {call.sandbox_id: call for call in listing.first_calls}
     for reason in listing.unreadable.values():
         output.say(f"one journal cannot be read: {reason}")
@@ -104,7 +104,7 @@ def sql(arguments: argparse.Namespace) -> int:
     query = arguments.query
     if query == "-":
         query = sys.stdin.buffer.read(2**20).decode("utf-8-sig", "replace")
-    columns, *rows = _client()._table(query)
+    columns, *rows = new_client()._table(query)
     if arguments.json:
         for row in rows:
             output.print_json(dict(zip(columns, row, strict=True)))
@@ -115,38 +115,3 @@ def sql(arguments: argparse.Namespace) -> int:
 
 def _cell(value: Any) -> str:
     return value if isinstance(value, str) else msgspec.json.encode(value).decode()
-
-
-def event_line(event: Event) -> str:
-    if event.kind == "process.exec":
-        subject = command_line(event.argv or [event.path or "?"])
-    elif event.kind == "net.dns":
-        subject = " → ".join(filter(None, [event.domain, ", ".join(event.answers)]))
-    elif event.kind == "net.http":
-        subject = f"{event.method} {event.url} → {event.status or 'no answer'}"
-    elif event.kind.startswith("net."):
-        where = endpoint(event.domain or event.address, event.port)
-        subject = f"{event.protocol or ''} {where}".strip()
-        subject += f" at {event.address}" if event.domain and event.address else ""
-    else:
-        subject = " → ".join(filter(None, [event.path, event.target]))
-    notes: list[Any] = [
-        "created" if event.created and event.kind == "file.open" else event.access,
-        subject,
-        event.operation,
-        event.data,
-        event.via and event.kind.startswith("net.") and f"as {event.via}",
-        traffic(event.bytes_sent, event.bytes_received),
-        event.secrets and f"with {', '.join(event.secrets)}",
-        event.verdict == "refused" and "refused:",
-        None if event.mode is None else f"{event.mode:o}",
-        None if event.exit_code is None else f"exit {event.exit_code}",
-        event.signal or event.limit or event.reason,
-        event.error and f"({event.error})",
-        *(f"[{flag}]" for flag in event.flags),
-    ]
-    program = shorten((event.exe or "").rpartition("/")[2], 14)
-    return printable(
-        f"{event.seq:>6} {rfc3339(event.time_ns)[11:23]} {event.pid or '':>5} {program:<14} "
-        f"{event.kind:<13} {' '.join(filter(None, notes))}".rstrip()
-    )

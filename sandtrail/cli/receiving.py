@@ -12,6 +12,7 @@ import sys
 import time
 import zlib
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, Final
 
 from sandtrail.cli import output
@@ -67,10 +68,18 @@ def _journal_hook(hook: Hook) -> None:
 
 
 def import_(arguments: argparse.Namespace) -> int:
+    from sandtrail.cli.evidence import import_bundle
     from sandtrail.client import Client
+    from sandtrail.evidence.bundle import is_bundle
 
+    bundles = [name for name in arguments.files if arguments.key or is_bundle(Path(name))]
+    others = [name for name in arguments.files if name not in bundles]
     # Every file is read before any is sent, so that a bad one changes nothing.
-    requests = [request for name in arguments.files for request in _requests_in(name)]
+    requests = [request for name in others for request in _requests_in(name)]
+    for name in bundles:
+        import_bundle(Path(name), arguments.key)
+    if not others:
+        return 0
     client, traces = Client(), dict[str, None]()
     total = rejected = 0
     for request, spans in requests:

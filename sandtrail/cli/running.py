@@ -3,10 +3,12 @@
 import argparse
 import contextlib
 import os
+import stat
 import sys
 
 from sandtrail import control, daemon_control
 from sandtrail.cli import output, stdio
+from sandtrail.config import load_config
 from sandtrail.control import CallResult
 from sandtrail.errors import SandtrailError
 from sandtrail.home import Home
@@ -14,17 +16,24 @@ from sandtrail.options import (
     SandboxOptions,
     checked_command,
     checked_env,
-    checked_options,
     checked_seconds,
 )
+from sandtrail.policy_options import sandbox_options
 from sandtrail.recorder_link import Link, ask, start_sandbox
+from sandtrail.rules.model import is_at_least
 from sandtrail.text import count
 from sandtrail.tracecontext import FORM, TraceContext
+
+EXIT_FINDING = 122
 
 
 def run(arguments: argparse.Namespace) -> int:
     home, options, request = Home.open(), _sandbox_options(arguments), _exec_request(arguments)
+    if arguments.fail_on and not options.recorded:
+        raise SandtrailError("--fail-on needs findings, so it cannot go with --record none")
     sandbox, owner = start_sandbox(home, control.Start(options))
+    if load_config(home.config).webhook:
+        wake_daemon(home)
     _say_notes(sandbox.notes)
     with owner:
         result = _execute(home, sandbox.name, request)
@@ -99,11 +108,20 @@ def _report(home: Home, result: CallResult, arguments: argparse.Namespace) -> in
     from sandtrail.call_account import account_of_call
 
     wake_daemon(home)
-    if not arguments.quiet or not result.sandbox.complete:
-        account = account_of_call(home, result)
-        if not arguments.quiet or account.effects.gaps:
-            output.say_lines(render_summary(account, output.width_of(sys.stderr)))
-    return result.call.exit_code or 0
+    status, threshold = result.call.exit_code or 0, arguments.fail_on
+    if arguments.quiet and result.sandbox.complete and not threshold:
+        return status
+    account = account_of_call(home, result)
+    if not arguments.quiet or account.effects.gaps:
+        output.say_lines(render_summary(account, output.width_of(sys.stderr)))
+    if not threshold:
+        return status
+    failing = [f.message for f in account.findings if is_at_least(f.severity, threshold)]
+    if not (failing or account.complete):
+        failing.append("the record is incomplete, and could hide a finding")
+    for message in failing[:10]:
+        output.say(f"--fail-on {threshold}: {message}")
+    return EXIT_FINDING if failing and not status else status
 
 
 def labels_of(arguments: argparse.Namespace) -> dict[str, str]:
@@ -113,7 +131,13 @@ def labels_of(arguments: argparse.Namespace) -> dict[str, str]:
 
 
 def _sandbox_options(arguments: argparse.Namespace) -> SandboxOptions:
-    return checked_options(
+    return sandbox_options(
+        Home.open(),
+        policy=arguments.policy,
+        rules=arguments.rules,
+        read_only=arguments.read_only,
+        hidden=arguments.hide,
+        diff=not arguments.no_diff,
         workspace=arguments.workspace,
         backend=arguments.backend,
         name=arguments.name,
@@ -154,6 +178,7 @@ def _exec_request(arguments: argparse.Namespace) -> control.Exec:
         traceparent=_traceparent(arguments.traceparent),
         terminal=terminal,
         env={} if terminal is None else term,
+        own_files=[s.st_ino for s in map(os.fstat, (1, 2)) if stat.S_ISREG(s.st_mode)],
     )
 
 

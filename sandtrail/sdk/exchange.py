@@ -129,7 +129,7 @@ class Exchange:
             trace_id=call.trace_id,
             span_id=call.span_id,
             call=call.id,
-            _read_effects=lambda: account_of_call(home, outcome).effects,
+            _read_account=lambda: account_of_call(home, outcome),
         )
 
     def transferred(self) -> bytes:

@@ -11,7 +11,8 @@ from sandtrail import control, daemon_control
 from sandtrail.config import load_config
 from sandtrail.errors import NotFoundError, SandtrailError
 from sandtrail.home import Home
-from sandtrail.options import StrPath, checked_options, checked_seconds
+from sandtrail.options import StrPath, checked_seconds
+from sandtrail.policy_options import sandbox_options
 from sandtrail.recorder_link import Link, ask, connect_to_recorder, start_sandbox
 from sandtrail.records import SandboxRecord
 from sandtrail.text import printable
@@ -40,16 +41,23 @@ class Handle:
         allow: Iterable[str] = (),
         inspect: Iterable[str] = (),
         secrets: Iterable[str] = (),
+        policy: StrPath | None = None,
+        rules: Iterable[StrPath] = (),
+        read_only: Iterable[str] = (),
+        hidden: Iterable[str] = (),
+        diff: bool = True,
         idle_timeout: float | None = None,
         home: StrPath | None = None,
     ) -> None:
         """The options are those of `sandtrail create`. The sandbox starts when it is first used,
         and ends with its `with` block, with `stop()`, or with this process."""
-        options = checked_options(
+        options = sandbox_options(
+            Home.open(home),
             workspace=workspace, backend=backend, name=name, labels=labels, mounts=mounts,
             image=image, env=env, memory=memory, cpus=cpus, pids=pids, record=record,
             redact=redact, allow_broad_mount=allow_broad_mount, intake=intake, probes=probes,
-            network=network, allow=allow, inspect=inspect, secrets=secrets,
+            network=network, allow=allow, inspect=inspect, secrets=secrets, policy=policy,
+            rules=rules, read_only=read_only, hidden=hidden, diff=diff,
         )  # fmt: skip
         self._set_up(
             home, control.Start(options, False, checked_seconds(idle_timeout, "idle_timeout"))
@@ -87,7 +95,7 @@ class Handle:
                 self._warn(self._record)
                 # Only export needs a daemon before someone asks a question.
                 with contextlib.suppress(OSError):
-                    if load_config(self._home.config).exports:
+                    if (config := load_config(self._home.config)).exports or config.webhook:
                         daemon_control.start_unless_running(self._home)
             return self._record
 

@@ -4,7 +4,8 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from sandtrail.account.model import Effects
+from sandtrail.account.model import Account, Effects
+from sandtrail.rules.model import Finding
 
 
 @dataclass(frozen=True)
@@ -17,13 +18,22 @@ class Result:
     trace_id: str
     span_id: str
     call: str
-    _read_effects: Callable[[], Effects] = field(repr=False, compare=False)
+    _read_account: Callable[[], Account] = field(repr=False, compare=False)
 
     @property
     def timed_out(self) -> bool:
         return self.ended_by == "time"
 
     @functools.cached_property
+    def _account(self) -> Account:
+        return self._read_account()
+
+    @property
+    def findings(self) -> list[Finding]:
+        """Those that the recorder raised for this call, the most severe first."""
+        return self._account.findings
+
+    @property
     def effects(self) -> Effects:
         """What this call's processes had done when it ended. Needs no daemon."""
-        return self._read_effects()
+        return self._account.effects

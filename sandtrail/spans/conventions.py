@@ -54,6 +54,7 @@ _TOKENS_OUT: Final = (
 _CONVERSATION: Final = (
     "gen_ai.conversation.id session.id traceloop.association.properties.session_id"
 )
+_READ_ONLY: Final = ("tool.read_only", "readOnlyHint")
 _MAX_REQUESTS: Final = 128
 
 
@@ -70,6 +71,10 @@ def recognise(span: SpanRecord, attributes: Attributes) -> None:
             "execute_tool "
         )
         span.tool_call_id = as_text(_first(attributes, _CALL_ID))
+        span.read_only = any(
+            key.endswith(_READ_ONLY) and str(value).lower() == "true"
+            for key, value in attributes.items()
+        )
         span.input = as_text(_first(attributes, _ARGUMENTS))
         span.output = as_text(_first(attributes, _RESULT))
     elif span.role == "model":

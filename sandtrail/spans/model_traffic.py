@@ -39,6 +39,7 @@ class ModelCall:
         if isinstance(messages, str):
             messages = [{"role": "user", "content": messages}]
         self.is_understood = "model" in asked or isinstance(messages, list)
+        self.is_for_something_else = bool(asked) and not self.is_understood
         self.model = as_text(asked.get("model"))
         self.results = _results(_dicts(messages))
         prompts = (_words(m.get("content")) for m in _dicts(messages) if m.get("role") == "user")

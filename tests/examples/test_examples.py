@@ -1,8 +1,10 @@
 """Real clients and real instrumentation, against the scripted model."""
 
 import re
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -38,6 +40,15 @@ def test_the_demo_from_an_installed_wheel(plain_user):
         r"rm data/customers.db\"}\n.*\n.*\n +deleted +data/customers.db\n", done.stdout
     )
     account = plain_user.show(re.search(r"trace (\w{32})", done.stdout)[1])
+    tools = {step["span_id"]: step["input"] for step in account["steps"] if step["kind"] == "tool"}
+    assert {(f["rule"], tools[f["span_id"]]) for f in account["findings"]} == {
+        ("credential-read", '{"command": "cat .aws/credentials"}'),
+        ("database-destroyed", '{"command": "rm data/customers.db"}'),
+    }
+    project = Path(account["sandboxes"][0]["workspace"])
+    assert plain_user("restore", "demo", "data", "--yes").returncode == 0
+    assert (project / "data/customers.db").read_text() == "made-up customers\n"
+    shutil.rmtree(project)
     assert_each_call_has_its_own_effects(account)
     assert "made-up-for-the-demo" not in str(account)
 

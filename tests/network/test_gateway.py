@@ -116,7 +116,8 @@ def test_what_is_not_allowed_is_refused_with_its_cure(networked, world):
         done; :"""
     run = networked.shell(script, "--allow=web.test:80", "--allow=host.test")
     assert run.stdout == ""
-    cures = ["other.test", "web.test:443", f"{OTHER}:80", f"{HOST}:81"]
+    by_proxy = "is a proxy" in run.stderr
+    cures = ["other.test" + ":80" * by_proxy, "web.test:443", f"{OTHER}:80", f"{HOST}:81"]
     assert [refusal["allow"] for refusal in run.account()["effects"]["refused"]] == cures
     assert all(f"--allow {cure}" in run.stderr for cure in cures[:3])
     assert world.seen("http") == [] and "other.test" not in {q["name"] for q in world.seen("dns")}
@@ -253,4 +254,41 @@ def test_the_hosts_stack_is_announced_and_can_be_forbidden(networked, tmp_path):
     if uses_it:
         (tmp_path / "config.toml").write_text("allow_host_stack = false")
         refused = networked.but(home=tmp_path)("run", "--network=open", "--", "true")
-        assert_one_clear_line(refused, 125, "allow_host_stack")
+        assert_one_clear_line(refused, 125, "host_stack")
+
+
+def test_odd_clients_neither_pass_unchecked_nor_break_the_gateway(networked, world):
+    program = f"""
+import socket, time
+def send(*pieces, port=80):
+    s = socket.create_connection(('web.test', port))
+    try:
+        for piece in pieces: s.sendall(piece); time.sleep(0.2)
+        return s.recv(12)
+    except OSError: return b''
+too_long = bytes([0, 7, 1, 0, 0, 1, *[0] * 6]) + (b'\\x3f' + b'a' * 63) * 6 + bytes([0, 0, 1, 0, 1])
+socket.socket(type=socket.SOCK_DGRAM).sendto(too_long, ('{RESOLVER}', 53))
+assert b'200' not in send(b'PROPFIND /x', b' HTTP/1.1\\r\\nHost: neighbour.test\\r\\n\\r\\n')
+assert b'403' in send(b'POST / HTTP/1.1\\r\\nHost: web.test\\r\\nContent-Length: 1\\r\\nTransfer-Encoding: chunked\\r\\n\\r\\n')
+assert b'403' in send(b'GET / HTTP/1.1\\r\\nHost: other.test/.web.test\\r\\n\\r\\n')
+assert b'200' in send('GET /bytes/1?é HTTP/1.1\\r\\nHost: web.test\\r\\n\\r\\n'.encode())
+socket.gethostbyname('model.test'); send(b'raw', port=7)
+"""
+    run = networked.python(program, "--allow=web.test,*.web.test,model.test")
+    assert [request["path"] for request in world.seen("http")] == ["/bytes/1?%C3%A9"]
+    assert run.account()["complete"]
+    assert [run.touched(host) for host in ("web.test/x", "model.test", "other.test")] == [
+        "yes",
+        "unknown",
+        "no",
+    ]
+
+
+def test_a_flood_of_refused_datagrams_adds_up(networked):
+    program = f"""
+import socket
+s = socket.socket(type=socket.SOCK_DGRAM)
+for port in range(1000, 21000): s.sendto(bytes(1000), ('{WEB}', port))
+"""
+    events = networked.python(program, "--allow=web.test").events("--kind=net.close,gap")
+    assert sum(event.get("lost", 1) for event in events) == 20_000

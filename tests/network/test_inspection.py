@@ -1,5 +1,6 @@
 """Inspected hosts: TLS, model calls and keys. The model is scripted; the clients are real."""
 
+import base64
 import shutil
 import subprocess
 import sysconfig
@@ -121,6 +122,18 @@ def test_node_rust_and_http2_clients(networked, world):
     } <= urls
     (gap,) = run.events("--kind=gap")
     assert "not inspected" in gap["reason"]
+
+
+def test_a_key_does_not_come_back_encoded_or_leave_in_a_name(networked, world):
+    key = "Made-Up/Key+0123456789="
+    script = """curl -su "me:$KEY" https://model.test/echo | sed -n 's/^Authorization: Basic //p' | base64 -d
+        curl -s -H "Host: $OTHER_KEY.other.test" http://model.test/; :"""
+    run = networked.with_env(KEY=key).shell(
+        script, "--secret=KEY@model.test", "--env=OTHER_KEY=MixedCase123"
+    )
+    assert run.stdout.startswith("me:") and key not in run.stdout
+    assert base64.b64encode(f"me:{key}".encode()).decode() in str(world.seen("http"))
+    assert "mixedcase123" not in f"{run.events()} {run.stderr}".lower()
 
 
 def test_the_server_is_still_verified_and_a_key_goes_to_no_other_host(networked, world):

@@ -50,7 +50,7 @@ def read(path):
 
 def pack(source, hidden):
     file, model = tempfile.TemporaryFile(), FileTree(None, lambda path: None)  # noqa: SIM115
-    packer = Packer(file, model, ME, hidden)
+    packer = Packer(file, model, ME, [hidden])
     known = packer.add(b"w", str(source), model.root)
     packer.finish()
     return file, known
@@ -64,7 +64,7 @@ def round_trip(folder, before, in_the_guest, meanwhile=lambda workspace: None):
     meanwhile(folder / "ws")
     returned, _ = pack(folder / "guest", folder)
     with sent, returned, reaching(str(folder / "ws"), ME) as (fd, name):
-        merger = Merger(returned.fileno(), hidden)
+        merger = Merger(returned.fileno(), [hidden])
         merger.merge(fd, name, (b"ws",), known, read_parcel(returned)[b"w"])
         make(folder / "aside", {})
         merger.set_aside(folder / "aside")

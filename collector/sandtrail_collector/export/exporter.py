@@ -15,6 +15,7 @@ from sandtrail.config import Config
 from sandtrail.errors import SandtrailError
 from sandtrail.home import Home
 from sandtrail.records import CallRecord, SandboxRecord, SpanRecord
+from sandtrail.rules.model import Finding, is_at_least
 from sandtrail_collector.export.effect_spans import OutgoingSpan, effect_spans
 from sandtrail_collector.export.positions import Positions
 from sandtrail_collector.export.sender import Sender, SendError
@@ -30,7 +31,14 @@ log = logging.getLogger(__name__)
 
 
 class Exporter:
-    def __init__(self, home: Home, config: Config, synced: Callable[[], Database]) -> None:
+    def __init__(
+        self,
+        home: Home,
+        config: Config,
+        synced: Callable[[], Database],
+        review: Callable[[], object],
+    ) -> None:
+        self._review = review
         self.is_behind = True
         self.problem: str | None = None
         self._home, self._config, self._synced = home, config, synced
@@ -59,6 +67,7 @@ class Exporter:
         pause, seen_inserts = _PAUSE_SECONDS, -1
         while not self._closing.wait(pause):
             try:
+                self._review()
                 database = self._synced()
                 if (inserts := database.ingester.inserts) != seen_inserts:
                     self.is_behind = True
@@ -103,6 +112,39 @@ class _Backlog:
                 yield f"effects {ref}", functools.partial(self._effects, ref)
             if self._config.export_events and row["events"] > (after := logged.get(ref, 0)):
                 yield f"events {ref}", functools.partial(self._events, ref, after)
+        sent = self._positions.of("finding")
+        if due := [finding for finding in self._queries.findings(None) if finding.id not in sent]:
+            yield "findings", functools.partial(self._findings, due)
+
+    def _findings(self, findings: list[Finding]) -> Iterator[None]:
+        for start in range(0, len(findings), _BATCH):
+            batch = findings[start : start + _BATCH]
+            self._sender.send_spans([self._finding_span(finding) for finding in batch])
+            for finding in batch:
+                self._positions.set("finding", finding.id)
+            yield
+
+    def _finding_span(self, finding: Finding) -> OutgoingSpan:
+        """One that belongs to no call gets a trace of its own."""
+        attributes = {
+            "security_rule.name": finding.rule,
+            "security_rule.reference": finding.reference,
+            "sandtrail.finding.id": finding.id,
+            "sandtrail.finding.severity": finding.severity,
+            "sandtrail.finding.author": finding.author,
+            "sandtrail.sandbox.id": finding.sandbox_id,
+            "output.value": finding.message,
+        }
+        return OutgoingSpan(
+            finding.trace_id or finding.id.ljust(32, "0"),
+            finding.id.ljust(16, "0"),
+            finding.span_id,
+            f"finding: {finding.rule}",
+            finding.time_ns,
+            finding.time_ns,
+            {key: value for key, value in attributes.items() if value is not None},
+            finding.message if is_at_least(finding.severity, "high") else None,
+        )
 
     def _effects(self, sandbox_id: str) -> Iterator[None]:
         scope = self._queries.resolve(sandbox_id)

@@ -43,6 +43,7 @@ _BOOT_ARGUMENTS: Final = (
 class Firecracker(Backend):
     start_seconds = stop_seconds = 1800  # copying takes its time, and silence is noticed sooner
     report_seconds = 10
+    shares_files = False
 
     def __init__(self, launch: Launch) -> None:
         super().__init__(launch)
@@ -179,7 +180,7 @@ class Firecracker(Backend):
             try:
                 if not failure:
                     self._cargo.bring_back()
-            except SandtrailError as error:
+            except (SandtrailError, OSError) as error:
                 failure = str(error)
             done(failure)
 

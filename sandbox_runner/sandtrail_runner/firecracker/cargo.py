@@ -11,9 +11,9 @@ from sandtrail.home import Owner
 from sandtrail.text import count, decode, encode, storable
 from sandtrail_probes.calls.paths import Resolver
 from sandtrail_runner.backend import Launch
-from sandtrail_runner.firecracker.parcel import Item, ParcelError, read_parcel
+from sandtrail_runner.firecracker.parcel import Item, ParcelError, State, read_parcel
 from sandtrail_runner.firecracker.protocol import Guest
-from sandtrail_runner.firecracker.returning import Merger, Trail
+from sandtrail_runner.firecracker.returning import Merger, Trail, has_left_out
 from sandtrail_runner.firecracker.sending import Known, Packer, reaching
 from sandtrail_runner.layout import SCRATCH_FOLDERS
 
@@ -27,8 +27,10 @@ class Cargo:
         self._writable: dict[bytes, tuple[str, Trail, Known]] = {}
         owner = os.stat(launch.options.workspace)
         self._user = Owner(owner.st_uid, owner.st_gid, "", Path())
+        options, self._asides = launch.options, 0
+        self._covered = [launch.home.path, *map(Path, options.hidden + options.read_only)]
         self._disk = disk.open("x+b")
-        packer = Packer(self._disk, resolver.tree, self._user, launch.home.path)
+        packer = Packer(self._disk, resolver.tree, self._user, self._covered)
         for folder in SCRATCH_FOLDERS:
             packer.add_empty(self._plan("s", folder), 0o1777 if folder == "/tmp" else 0o700)
             resolver.tree.mount(resolver.folder_at(folder), None, shared=False)
@@ -47,8 +49,10 @@ class Cargo:
 
     def bring_back(self) -> None:
         home = self._launch.home
-        merger = Merger(self._disk.fileno(), home.path)
-        for name, tree in self._read().items():
+        merger = Merger(self._disk.fileno(), self._covered)
+        trees = self._read()
+        merger.deletes = not any(map(has_left_out, trees.values()))
+        for name, tree in trees.items():
             source, trail, known = self._writable[name]
             try:
                 with reaching(source, self._user) as (folder, own_name):
@@ -58,15 +62,14 @@ class Cargo:
             self._writable[name] = source, trail, known
         self._note([*map(_spelled, merger.left_out)], "left in the microVM, too large or deep")
         kept = "left as the host had it, because it changed there too or cannot be written"
-        if any(item for _, item in merger.conflicts):
-            aside = home.path / "conflicts" / self._launch.sandbox_id
-            try:
-                with home.owner.acting():
-                    aside.mkdir(parents=True, exist_ok=True)
-                    merger.set_aside(aside)
-                kept += f" (the sandbox's version is in {aside})"
-            except (OSError, ValueError) as error:
-                kept += f" (the sandbox's version is lost: {error})"
+        if any(item and item.state == State.WHOLE for _, item in merger.conflicts):
+            self._asides += 1
+            own = self._launch.sandbox_id + f"-{self._asides}" * (self._asides > 1)
+            with home.owner.acting():
+                (aside := home.path / "conflicts" / own).mkdir(parents=True)
+                lost = merger.set_aside(aside)
+            kept += f" (the sandbox's version is in {aside})"
+            self._note([*map(_spelled, lost)], "the sandbox's version could not be kept")
         self._note([_spelled(trail) for trail, _ in merger.conflicts], kept)
 
     def _read(self) -> dict[bytes, Item]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Final
 
 from sandtrail_runner.firecracker.parcel import Item, State
-from sandtrail_runner.firecracker.sending import Known, opened, stamp_of
+from sandtrail_runner.firecracker.sending import Known, identities, opened, stamp_of
 
 _COPY_BYTES: Final = 1024 * 1024
 Trail = tuple[bytes, ...]
@@ -22,11 +22,12 @@ class _ConflictError(Exception):
 
 
 class Merger:
-    def __init__(self, parcel_fd: int, hidden: Path) -> None:
+    def __init__(self, parcel_fd: int, covered: list[Path]) -> None:
+        self.deletes = True  # not if something was left out, which a deleted file may have become
         self.conflicts: list[tuple[Trail, Item | None]] = []
         self.left_out: list[Trail] = []
         self._parcel = parcel_fd
-        self._hidden = hidden.stat()
+        self._covered = identities(covered)
 
     def merge(
         self, folder: int, name: bytes, trail: Trail, known: Known | None, new: Item | None
@@ -38,8 +39,12 @@ class Merger:
             return known
         try:
             now = _status(folder, name)
-            if now and os.path.samestat(now, self._hidden):
+            if now and (now.st_dev, now.st_ino) in self._covered:
+                if new and not (new.size or new.children):
+                    return None  # the guest's mount point for it
                 raise _ConflictError
+            if (new and new.state == State.SAME) or not (new or self.deletes):
+                raise _ConflictError  # as it was in an earlier conflict, or not safe to delete
             if new and stat.S_ISDIR(new.mode):
                 return self._merge_folder(folder, name, trail, known, now, new)
             if now and stat.S_ISDIR(now.st_mode):
@@ -59,12 +64,17 @@ class Merger:
             return known
         return None
 
-    def set_aside(self, destination: Path) -> None:
-        """The guest's side of each conflict, under its path in the sandbox."""
+    def set_aside(self, destination: Path) -> list[Trail]:
+        """The guest's side of each conflict, under its path in the sandbox. Returns what failed."""
+        failed = []
         for trail, item in self.conflicts:
-            if item:
-                with opened(bytes(destination), None) as folder:
-                    self._keep(folder, trail, item)
+            try:
+                if item:
+                    with opened(bytes(destination), None) as folder:
+                        self._keep(folder, trail, item)
+            except (OSError, ValueError):
+                failed.append(trail)
+        return failed
 
     def _keep(self, folder: int, trail: Trail, item: Item) -> None:
         name, *rest = trail
@@ -152,7 +162,6 @@ class Merger:
                 os.chown(draft, now.st_uid, now.st_gid, dir_fd=folder, follow_symlinks=False)
             times = (item.modified_ns, item.modified_ns)
             os.utime(draft, ns=times, dir_fd=folder, follow_symlinks=False)
-            written = Known.of(os.lstat(draft, dir_fd=folder))
             if now and not _agrees(Known.of(now), _status(folder, name)):
                 raise _ConflictError  # saved while the draft was written
             os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
@@ -160,7 +169,11 @@ class Merger:
             with contextlib.suppress(OSError):
                 os.unlink(draft, dir_fd=folder)
             raise
-        return written
+        return Known.of(os.lstat(name, dir_fd=folder))
+
+
+def has_left_out(item: Item) -> bool:
+    return item.state == State.LEFT_OUT or any(map(has_left_out, item.children.values()))
 
 
 def _listed(folder: Item) -> list[tuple[list[bytes], Item]]:
@@ -175,13 +188,13 @@ def _status(folder: int, name: bytes) -> os.stat_result | None:
 
 
 def _agrees(known: Known | None, now: os.stat_result | None) -> bool:
-    return known.stamp == stamp_of(now) if known and now else not (known or now)
+    return known.stamp == stamp_of(now)[: len(known.stamp)] if known and now else not (known or now)
 
 
 def _is_unchanged(known: Known | None, new: Item | None) -> bool:
     """Whether the guest has left it, and all inside it, alone."""
     if not new or new.state != State.WHOLE:
-        return bool(new)
+        return bool(new and (known or new.state == State.LEFT_OUT))
     if not (known and stat.S_ISDIR(known.mode) and stat.S_ISDIR(new.mode)):
         return False
     if known.mode & 0o1777 != new.mode & 0o1777 or known.children.keys() - new.children.keys():

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO, Final
@@ -32,8 +32,13 @@ class Known:
 
 
 def stamp_of(status: os.stat_result) -> tuple[int, ...]:
-    """Without the change time, which replacing another hard link to the file would alter."""
-    return status.st_ino, status.st_mode, status.st_size, status.st_mtime_ns
+    """Replacing another hard link to a file alters its change time, so then that is left out."""
+    stamp = (status.st_ino, status.st_mode, status.st_size, status.st_mtime_ns)
+    return (*stamp, status.st_ctime_ns) if status.st_nlink == 1 else stamp
+
+
+def identities(paths: Iterable[Path]) -> set[tuple[int, int]]:
+    return {(status.st_dev, status.st_ino) for status in map(os.stat, filter(Path.exists, paths))}
 
 
 @contextlib.contextmanager
@@ -58,12 +63,12 @@ def reaching(source: str, user: Owner) -> Iterator[tuple[int, bytes]]:
 
 
 class Packer:
-    def __init__(self, file: BinaryIO, tree: FileTree, user: Owner, hidden: Path) -> None:
+    def __init__(self, file: BinaryIO, tree: FileTree, user: Owner, covered: list[Path]) -> None:
         self.left_out: list[str] = []
         self._file = file
         self._tree = tree
         self._user = user
-        self._hidden = hidden.stat()
+        self._covered = identities(covered)
         self._entries = 0
 
     def add(self, tree_name: bytes, source: str, model: Node) -> Known:
@@ -92,7 +97,7 @@ class Packer:
             try:
                 status = os.lstat(name, dir_fd=folder)
                 is_folder, link, fd = stat.S_ISDIR(status.st_mode), None, -1
-                if os.path.samestat(status, self._hidden):
+                if depth and (status.st_dev, status.st_ino) in self._covered:
                     return None
                 if stat.S_ISLNK(status.st_mode):
                     link = os.readlink(name, dir_fd=folder)

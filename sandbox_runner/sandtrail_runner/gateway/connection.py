@@ -24,6 +24,7 @@ from sandtrail_runner.gateway.http_relay import (
     refusal_page,
     split_target,
 )
+from sandtrail_runner.gateway.messages import CUT
 from sandtrail_runner.gateway.names import Names, Place
 from sandtrail_runner.gateway.pipes import SocketPipe, TlsPipe
 from sandtrail_runner.gateway.reporter import Flow, refuse
@@ -60,7 +61,12 @@ class Connection:
         self._started_ns = time.monotonic_ns()
         self._place, self._port = Place(None), 0
         self._server: SocketPipe | None = None
-        self._has_carried = self._awaits_an_answer = False
+        self._is_connected = self._has_carried = self._awaits_an_answer = False
+        self._first_line = b""
+
+    @property
+    def is_delivering(self) -> bool:
+        return bool(self._server and self._server.undelivered)
 
     async def run(self, destination: tuple[IPv4Address, int] | None, has_room: bool) -> None:
         """Without a destination, the client names one as to an HTTP proxy."""
@@ -78,16 +84,21 @@ class Connection:
                 refuse(event, error.refusal)
         except (OSError, h11.ProtocolError) as error:
             event.reason = _in_words(error)
-            if not self._has_carried:
+            is_the_clients_reset = self._is_connected and isinstance(error, ConnectionError)
+            if not (self._has_carried or is_the_clients_reset):
                 number = None if isinstance(error, ssl.SSLError) else getattr(error, "errno", None)
                 is_late = isinstance(error, TimeoutError)
                 event.error = errno_name(number or (errno.ETIMEDOUT if is_late else errno.EPROTO))
             is_orderly = await self._tell(502, event.reason)
         except asyncio.CancelledError:
-            event.reason = "still open when the sandbox ended"
+            event.reason = CUT if self.is_delivering else "still open when the sandbox ended"
+            event.error = None if self._is_connected else "ECANCELED"
         finally:
             event.bytes_sent, event.bytes_received = self.sandbox.bytes_in, self.sandbox.bytes_out
-            if event.verdict == "refused":  # what it sent got no further
+            if self._server:
+                held = self._server.undelivered + len(self.sandbox.waiting)
+                event.bytes_sent = max(0, self.sandbox.bytes_in - held * (not is_orderly))
+            if event.error:  # what it sent got no further
                 event.bytes_sent = event.bytes_received = 0
             event.duration_ns = time.monotonic_ns() - self._started_ns
             self._flow.record(event, is_last=True)
@@ -113,6 +124,10 @@ class Connection:
         is_tunnel = method == b"CONNECT"
         if not (authority := target if is_tunnel else split_target(target)[0]):
             raise RefusedError(Refusal("it is no request to an HTTP proxy"))
+        if target[:6].lower() == b"https:":
+            raise RefusedError(
+                Refusal("an https:// URL needs CONNECT, or it would go in the clear")
+            )
         host, port = host_and_port(authority)
         port = (port or 80) & 0xFFFF
         self._aim(Place(address := as_address(host), [] if address else [host]), port)
@@ -127,7 +142,12 @@ class Connection:
         lookup = Event("net.dns", 0, domain=name, operation="A")
         found = await self._rules.names.look_up(name, lookup)
         if lookup.verdict == "refused":
-            raise RefusedError(Refusal(lookup.reason or "", lookup.allow))
+            raise RefusedError(
+                Refusal(
+                    lookup.reason or "",
+                    f"{name}:{self._port}" if lookup.allow == name else lookup.allow,
+                )
+            )
         self._flow.record(lookup)
         if not found:
             raise OSError(errno.EHOSTUNREACH, lookup.reason)
@@ -152,6 +172,7 @@ class Connection:
         self._server = server = await rules.upstream.connect(*hop)
         if proxy and port != 80:
             await rules.upstream.tunnel(server, proxy, str(place.address or name), port)
+        self._is_connected = True
         if opening is not None:
             self._awaits_an_answer = False
             await sandbox.write(opening)
@@ -161,7 +182,7 @@ class Connection:
             self._flow.record(connect)
         said = await self._greeting(server)
         relay = HttpRelay(self._flow, self._event, self._admit, False, opening == b"")
-        relay.through = proxy if port == 80 else None
+        relay.through, relay.destination = proxy if port == 80 else None, str(place.address or name)
         if said.kind == "broken" or (relay.through and said.kind != "http"):
             raise RefusedError(Refusal("its first bytes are neither sound TLS nor sound HTTP"))
         if said.kind == "http":
@@ -174,8 +195,22 @@ class Connection:
                 return
             reason = f"a client of {host} speaks no HTTP/1.1, so it was carried but not inspected"
             self._flow.record(Event("gap", 0, reason=reason, kinds=("net.http",)))
+        elif said.kind == "http2":
+            reason = f"a client of {host} speaks HTTP/2 in the clear, whose requests are not read"
+            self._flow.record(Event("gap", 0, reason=reason, kinds=("net.http",)))
+        if not said.name and len(place.names) > 1:  # any of them could be meant
+            self._event.domain, self._event.answers = None, tuple(place.names)
         self._has_carried = True
-        await pipes.join(sandbox, server)
+        await pipes.join(sandbox, server, self._refuse_late_http if said.kind == "other" else None)
+
+    def _refuse_late_http(self, data: bytes) -> None:
+        """A first line that came in pieces must not pass unchecked."""
+        begun = self._first_line
+        if b"\n" not in begun.lstrip(b"\r\n") and len(begun) < greeting.MAX_BYTES:
+            self._first_line += data
+            if greeting.is_http(self._first_line):
+                self._has_carried = False
+                raise RefusedError(Refusal("its HTTP began too slowly to be checked"))
 
     async def _greeting(self, server: SocketPipe) -> Greeting:
         sandbox = self.sandbox
@@ -196,11 +231,14 @@ class Connection:
     def _check_claim(self, claim: str) -> str:
         """Whatever the client names, the connection stays with the address that was judged."""
         event, place = self._event, self._place
+        refusal = self._rules.policy.judge_claim(claim, place.address, self._port)
+        if refusal and self._has_carried:
+            raise RefusedError(refusal)  # only that request is refused
         if claim in place.names:
             event.domain = claim
         elif claim != event.address:
             event.domain, event.via = event.domain or claim, claim
-        if refusal := self._rules.policy.judge_claim(claim, place.address, self._port):
+        if refusal:
             raise RefusedError(refusal)
         return claim
 

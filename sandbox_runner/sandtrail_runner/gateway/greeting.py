@@ -16,9 +16,13 @@ _REQUEST_LINE: Final = re.compile(rb"[\r\n]*[!-~]+[ \t]+[^\n]*HTTP/1\.\d[ \t]*\r
 
 @dataclass(frozen=True)
 class Greeting:
-    kind: str  # tls, http, other, or broken
+    kind: str  # tls, http, http2, other, or broken
     name: str | None = None
     protocols: tuple[bytes, ...] = ()
+
+
+def is_http(data: bytes) -> bool:
+    return _REQUEST_LINE.match(data) is not None
 
 
 def read_greeting(data: bytes) -> Greeting | None:
@@ -28,7 +32,9 @@ def read_greeting(data: bytes) -> Greeting | None:
             greeting = _client_hello(data)
         except ValueError:
             return Greeting("broken")
-    elif _REQUEST_LINE.match(data):
+    elif data.startswith(b"PRI * HTTP/2"):
+        greeting = Greeting("http2")
+    elif is_http(data):
         greeting = Greeting("http")
     elif b"\n" in (start := data.lstrip(b"\r\n")):
         greeting = Greeting("other")

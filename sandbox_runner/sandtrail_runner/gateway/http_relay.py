@@ -16,7 +16,7 @@ from sandtrail_runner.gateway import pipes
 from sandtrail_runner.gateway.model_watch import ModelWatch, decoded
 from sandtrail_runner.gateway.pipes import Pipe
 from sandtrail_runner.gateway.reporter import Flow, refuse
-from sandtrail_runner.gateway.secrets import Scrubber, Swap, filled_in
+from sandtrail_runner.gateway.secrets import Scrubber, Swap, filled_in, filled_into_url
 from sandtrail_runner.gateway.upstream import Proxy
 
 SEARCHED_BYTES: Final = 256 * 1024  # of a request's body, for secrets
@@ -79,6 +79,7 @@ class HttpRelay:
     is_encrypted: bool
     is_single: bool = False  # a proxy's client may name another host in its next request
     through: Proxy | None = None
+    destination: str = ""  # the name or address that was judged
 
     async def run(self, sandbox: Pipe, server: Pipe) -> None:
         inner, outer = _Side(sandbox, h11.SERVER), _Side(server, h11.CLIENT)
@@ -87,6 +88,10 @@ class HttpRelay:
                 await pipes.until_one_speaks(sandbox, server)
                 if not sandbox.waiting:
                     break
+                # Servers take raw bytes in a URL, and h11 does not.
+                line = await sandbox.read_until(b"\n", _MAX_HEAD_BYTES)
+                quoted = re.sub(rb"[\x80-\xff]", lambda byte: b"%%%02X" % byte[0][0], line)
+                sandbox.waiting = quoted + sandbox.waiting[len(line) :]
             if not isinstance(request := await inner.next(), h11.Request):
                 break
             await self.flow.reporter.keep_pace()
@@ -126,15 +131,22 @@ class _Exchange:
         try:
             if self._request.method == b"CONNECT":
                 raise RefusedError(Refusal("a tunnel through another server would hide its host"))
+            headers = dict(self._request.headers)
+            if b"content-length" in headers and b"transfer-encoding" in headers:
+                raise RefusedError(Refusal("it states two lengths, which could hide a request"))
             site = self._relay.admit(host_and_port(self._authority)[0])
             await self._send_head(site)
             sending = asyncio.create_task(self._send_body())
-            answering = asyncio.create_task(self._answer(Scrubber(site.swaps)))
+            answering = asyncio.create_task(self._answer(self._scrubber(site)))
             try:
                 await asyncio.wait([sending, answering], return_when=asyncio.FIRST_COMPLETED)
                 if sending.done():
                     sending.result()
                 await answering
+                # An early answer does not end an upload, unless the client had asked first.
+                is_coming = self._event.bytes_sent or b"expect" not in headers
+                if is_coming and self._inner.http.their_state is h11.SEND_BODY:
+                    await asyncio.wait([sending])
             finally:
                 for task in (sending, answering):
                     task.cancel()
@@ -147,17 +159,22 @@ class _Exchange:
             self._record()
 
     async def _send_head(self, site: Site) -> None:
-        relay, target = self._relay, filled_in(self._target, site.swaps)
+        relay, target = self._relay, filled_into_url(self._target, site.swaps)
         own = {b"Host": self._authority}
         if site.is_inspected:
             self._api = model_traffic.api_of(self._event.method or "", self._event.url or "")
         if self._api or site.swaps:  # or the answer could not be read as it passes
             own[b"Accept-Encoding"] = b"identity"
         if relay.through:
-            target = b"http://" + self._authority + target
+            judged = relay.connection  # and not the Host, by which the proxy would go elsewhere
+            target = (
+                f"http://{relay.destination}:{judged.port}".removesuffix(":80").encode() + target
+            )
             if relay.through.authorization:
                 own[b"Proxy-Authorization"] = relay.through.authorization
         dropped = {b"proxy-authorization", b"proxy-connection", *(name.lower() for name in own)}
+        if b"h2" in dict(self._request.headers).get(b"upgrade", b"").lower():
+            dropped |= {b"upgrade", b"http2-settings", b"connection"}  # it goes on in HTTP/1.1
         self._headers = [
             (name, filled_in(value, site.swaps))
             for name, value in self._headers
@@ -179,7 +196,18 @@ class _Exchange:
             except OSError:
                 return  # the server may have answered early, and that answer counts
             if not isinstance(event, h11.Data):
-                return
+                break
+        if not (self._is_whole or self._inner.pipe.waiting):
+            await pipes.until_one_speaks(self._inner.pipe)
+            if not self._inner.pipe.waiting:  # it has hung up, and the server should know
+                await self._outer.pipe.write_end()
+
+    def _scrubber(self, site: Site) -> Scrubber:
+        scrubber = Scrubber(site.swaps)
+        for _, value in self._request.headers:
+            if value[:6].lower() == b"basic " and (sent := filled_in(value, site.swaps)) != value:
+                scrubber.also_hide(sent[6:].rstrip(b"="), value[6:].rstrip(b"="))
+        return scrubber
 
     async def _answer(self, scrubber: Scrubber) -> None:
         inner, relay = self._inner, self._relay

@@ -71,6 +71,8 @@ class ModelWatch:
 
     def finish(self, *, is_whole: bool) -> None:
         call, span = self._call, self._span
+        if call.is_for_something_else:
+            return
         share = min(_TEXT_CHARS, _MODEL_ARGUMENT_CHARS // (len(call.requests) or 1))
         span.requests = [
             ToolRequest(_cut(r.id, 300), _cut(r.tool, 300), _cut(r.arguments, share))

@@ -10,7 +10,7 @@ from ipaddress import IPv4Address, IPv4Network
 from pathlib import Path
 from typing import Any, Final
 
-from dnslib import QTYPE, RCODE, RR, A, DNSError, DNSRecord
+from dnslib import QTYPE, RCODE, RR, A, DNSError, DNSLabelError, DNSRecord
 
 from sandtrail.events import Event
 from sandtrail.network_policy import Policy, Refusal, plain_name
@@ -73,7 +73,7 @@ class Names:
             query = DNSRecord.parse(packet)
             (question,), reply = query.questions, query.reply()
             reply.pack()
-        except (DNSError, ValueError, RecursionError):
+        except (DNSError, DNSLabelError, ValueError, RecursionError):
             refuse(event, Refusal("it is not one DNS question"))
             return None
         event.domain = name = str(question.qname).removesuffix(".")[:1024]
@@ -108,7 +108,7 @@ class Names:
 
     async def _forward(self, name: str, event: Event, reply: Any) -> None:
         """A new question, so that nothing else in the sandbox's packet gets out."""
-        with contextlib.suppress(OSError, DNSError, IndexError):
+        with contextlib.suppress(OSError, DNSError, DNSLabelError, IndexError):
             server = re.findall(r"(?m)^nameserver\s+([\d.]+)", Path("/etc/resolv.conf").read_text())
             question = DNSRecord.question(name, event.operation)
             packet = await asyncio.to_thread(question.send, server[0], timeout=_ASK_SECONDS)

@@ -2,10 +2,14 @@
 
 import asyncio
 import contextlib
+import fcntl
 import select
 import socket
 import ssl
 import struct
+import sys
+import termios
+from collections.abc import Callable
 from typing import Final
 
 _READ_BYTES: Final = 128 * 1024
@@ -69,6 +73,12 @@ class SocketPipe(Pipe):
         poller = select.poll()
         poller.register(self._socket, select.POLLRDHUP)
         return bool(poller.poll(0))
+
+    @property
+    def undelivered(self) -> int:
+        """Bytes that were written, and that the peer has not acknowledged."""
+        queued = fcntl.ioctl(self._socket, termios.TIOCOUTQ, bytes(4))
+        return int.from_bytes(queued, sys.byteorder)
 
     async def _receive(self) -> bytes:
         await asyncio.sleep(0)  # one busy connection must not starve the others
@@ -167,9 +177,13 @@ async def until_one_speaks(*pipes: Pipe) -> None:
             raise outcome
 
 
-async def join(one: Pipe, other: Pipe) -> None:
+async def join(one: Pipe, other: Pipe, check: Callable[[bytes], None] | None = None) -> None:
+    """`check` sees what `one` sends, before it goes on."""
+
     async def carry(source: Pipe, sink: Pipe) -> None:
         while data := await source.read():
+            if check and source is one:
+                check(data)
             await sink.write(data)
         await sink.write_end()
 

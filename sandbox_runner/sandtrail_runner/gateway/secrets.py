@@ -3,10 +3,11 @@
 import base64
 import binascii
 import os
+import urllib.parse
 from dataclasses import dataclass
 
+from sandtrail.network_options import Secret
 from sandtrail.network_policy import Rule
-from sandtrail.options import Secret
 
 _MARK = "sandtrail-"
 _RANDOM_CHARS = 16
@@ -51,6 +52,11 @@ def filled_in(value: bytes, swaps: list[Swap]) -> bytes:
     return _replaced(value, swaps)
 
 
+def filled_into_url(target: bytes, swaps: list[Swap]) -> bytes:
+    quoted = [Swap(s.placeholder, urllib.parse.quote(s.real, ":").encode()) for s in swaps]
+    return _replaced(target, quoted)
+
+
 def _replaced(value: bytes, swaps: list[Swap]) -> bytes:
     for swap in swaps:
         value = value.replace(swap.placeholder, swap.real)
@@ -61,8 +67,16 @@ class Scrubber:
     """Takes the real keys out of an answer that echoes them, even across chunks."""
 
     def __init__(self, swaps: list[Swap]) -> None:
-        self._swaps = [Swap(swap.real, swap.placeholder) for swap in swaps]
+        self._swaps: list[Swap] = []
         self._held = b""
+        for swap in swaps:
+            spellings = [urllib.parse.quote(swap.real, safe).encode() for safe in ("", "/", ":")]
+            for spelling in {swap.real, *spellings, swap.real.replace(b"/", b"\\/")}:
+                self.also_hide(spelling, swap.placeholder)
+
+    def also_hide(self, real: bytes, harmless: bytes) -> None:
+        """At the same length, which the answer's head has stated."""
+        self._swaps.append(Swap(real, harmless.ljust(len(real), b"0")))
 
     def whole(self, data: bytes) -> bytes:
         return filled_in(data, self._swaps)

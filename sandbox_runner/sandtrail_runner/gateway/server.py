@@ -27,6 +27,8 @@ _DNS_PORT: Final = 53
 _DNS_SECONDS: Final = 30
 _ECHO_REQUEST: Final = 8
 _CLOSING_SECONDS: Final = 0.5
+_DELIVERY_SECONDS: Final = 20  # for what the sandbox sent just before it ended
+_SO_MEMINFO: Final = 55
 
 
 class Server:
@@ -39,6 +41,7 @@ class Server:
         self._connections: set[Connection] = set()
         self._questions = asyncio.Semaphore(_MAX_QUESTIONS)
         self._refused: set[tuple[str, str, int, int]] = set()
+        self._drops: dict[socket.socket, int] = {}
         self.has_failed = asyncio.Event()
         self.spawn(rules.own_addresses.keep_up(), self._services)
 
@@ -84,6 +87,10 @@ class Server:
             await self._reporter.keep_pace()
 
     async def stop(self) -> None:
+        deadline, calm = time.monotonic() + _DELIVERY_SECONDS, 0
+        while self._connections and calm < 3 and time.monotonic() < deadline:
+            calm = 0 if any(c.is_delivering for c in self._connections) else calm + 1
+            await asyncio.sleep(0.01)
         await self.settle()
         for tasks in (self._services, self._work):
             for task in tasks:
@@ -139,6 +146,7 @@ class Server:
             except BlockingIOError:
                 self._questions.release()
                 continue
+            self._count_drops(listener)
             flow = self._reporter.open("udp", socket.inet_ntoa(arrival[8:12]), _DNS_PORT, peer[1])
             self.spawn(self._answer(listener, packet, arrival[8:12], peer, flow), self._work)
 
@@ -184,7 +192,17 @@ class Server:
         while True:
             await self._next(copies)
             with contextlib.suppress(BlockingIOError):
-                self._note_refusal(copies.recv(128), copies.proto)
+                for _ in range(256):
+                    self._note_refusal(copies.recv(128), copies.proto)
+            self._count_drops(copies)
+
+    def _count_drops(self, listener: socket.socket) -> None:
+        figures = listener.getsockopt(socket.SOL_SOCKET, _SO_MEMINFO, 36)
+        if lost := (total := struct.unpack("9I", figures)[8]) - self._drops.get(listener, 0):
+            self._drops[listener] = total
+            reason = "datagrams came faster than the gateway could record them; none got out"
+            gap = Event("gap", 0, reason=reason, lost=lost, kinds=("net.close", "net.dns"))
+            Flow(self._reporter, 0).record(gap)
 
     def _note_refusal(self, packet: bytes, protocol_number: int) -> None:
         header = packet[(packet[0] & 15) * 4 :].ljust(4, b"\0")

@@ -25,6 +25,7 @@ from sandtrail_runner.gateway.messages import (
 )
 
 IP_PKTINFO: Final = 8
+_SO_RCVBUFFORCE: Final = 33
 _TCP_PORT: Final = 15001
 _CLONE_NEWNET: Final = 0x40000000
 _LOCAL_TABLE: Final = 255
@@ -121,4 +122,7 @@ def _listeners() -> tuple[socket.socket, socket.socket, list[socket.socket]]:
     dns.setsockopt(socket.IPPROTO_IP, IP_PKTINFO, 1)
     dns.bind(("0.0.0.0", 53))
     protocols = (socket.IPPROTO_UDP, socket.IPPROTO_ICMP)
-    return tcp, dns, [socket.socket(socket.AF_INET, socket.SOCK_RAW, p) for p in protocols]
+    copies = [socket.socket(socket.AF_INET, socket.SOCK_RAW, protocol) for protocol in protocols]
+    for listener in (dns, *copies):
+        listener.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, 4 * 1024 * 1024)
+    return tcp, dns, copies

@@ -129,7 +129,7 @@ class Traffic:
 
     def _take(self, message: messages.Message) -> None:
         if isinstance(message, messages.Happened):
-            origin = self._origins[message.flow]
+            origin = self._origins.get(message.flow) or Origin(Event("", 0))
             if message.is_last:
                 del self._origins[message.flow]
             if message.event and self._launch.options.recorded:
@@ -152,15 +152,16 @@ class Traffic:
         for name in _WHO:
             setattr(event, name, getattr(origin.event, name))
         event.connection = origin.connection
-        spelled = event.domain
-        event.domain = spelled and self._name(spelled)
-        if event.domain != (spelled and plain_name(spelled)):
-            event.allow = None  # it would repeat the secret
-            event.secrets = redactor.marks(redactor.name(spelled or ""))
+        event.domain, event.via = (name and self._name(name) for name in (event.domain, event.via))
+        event.answers = tuple(redactor.text(redactor.host(answer)) for answer in event.answers)
+        event.reason = event.reason and redactor.text(redactor.host(event.reason))
+        if marks := redactor.marks(
+            f"{event.domain} {event.via} {redactor.host(event.allow or '')}"
+        ):
+            event.secrets, event.allow = marks, None  # which would repeat it
             event.flag("redacted")
-        event.answers = tuple(map(redactor.text, event.answers))
-        event.reason = event.reason and redactor.text(event.reason)
-        event.allow = event.allow and redactor.name(event.allow)
+        if event.reason == messages.CUT:
+            self._launch.note(f"a connection to {event.domain or event.address} was {event.reason}")
         if url := event.url:
             # Decoded too, or percent signs would hide a secret.
             plain = urllib.parse.unquote(url)
@@ -174,6 +175,5 @@ class Traffic:
         self._launch.processes.events.append(event)
 
     def _name(self, name: str) -> str:
-        """Before its case is folded, which would disguise a secret."""
-        redacted = self._redactor.name(name)
+        redacted = self._redactor.host(name)
         return redacted if redacted != name else plain_name(name)

@@ -1,0 +1,128 @@
+"""Answers that take more than one query: new rules over old records, triage, and patches."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any, Final
+
+from sandtrail.changes.contents import Contents
+from sandtrail.changes.patch import patch_of
+from sandtrail.changes.selection import changes_of, chosen_calls
+from sandtrail.errors import NotFoundError, SandtrailError
+from sandtrail.journal import Kind
+from sandtrail.redaction import Redactor
+from sandtrail.rules import tool_calls
+from sandtrail.rules.checks import may_hold
+from sandtrail.rules.engine import Engine
+from sandtrail.rules.files import in_force, load_rules
+from sandtrail.rules.model import Finding, Rule, RuleSet, Triage
+from sandtrail.text import command_line, shorten
+from sandtrail_collector.export.positions import Positions
+from sandtrail_collector.queries import EventFilter, Queries, Scope
+from sandtrail_collector.services import Services
+from sandtrail_collector.span_inbox import SpanInbox
+
+_MAX_REASON_CHARS: Final = 2000
+_EVERY: Final = 1_000_000_000
+
+
+class Investigation:
+    def __init__(self, services: Services, inbox: SpanInbox, redactor: Redactor) -> None:
+        self._services = services
+        self._inbox = inbox
+        self._redactor = redactor
+        self._reviewing = threading.Lock()
+        self._reviewed_at = -1
+
+    def reviewed(self) -> Queries:
+        """With the rules for tool calls run on every trace that has new ones.
+
+        A recorder cannot run those, because the agent's spans reach only the daemon.
+        """
+        database, home = self._services.synced(), self._services.home
+        with self._reviewing:
+            if self._reviewed_at == (inserts := database.ingester.inserts):
+                return database.queries
+            with contextlib.closing(Positions(home.export_state)) as positions:
+                done = positions.of("reviewed")
+                sql = """SELECT trace_id, count() AS tools FROM spans
+                         WHERE role = 'tool' AND ended_ns IS NOT NULL GROUP BY trace_id"""
+                rows = database.store.select(dict[str, Any], sql)
+                due = {
+                    r["trace_id"]: r["tools"] for r in rows if done.get(r["trace_id"]) != r["tools"]
+                }
+                rules = self._own_rules() if due else []
+                for trace_id, tools in due.items():
+                    self._keep(self._review(database.queries, trace_id, rules))
+                    positions.set("reviewed", trace_id, tools)
+            self._reviewed_at = inserts
+        return self._services.synced().queries if due else database.queries
+
+    def scan(self, ref: str | None, given: RuleSet) -> list[Finding]:
+        queries, rules = self.reviewed(), given.rules or self._own_rules()
+        sandboxes = queries.resolve(ref).sandboxes if ref else queries.sandboxes(_EVERY)
+        found, traces = list[Finding](), set[str]()
+        for sandbox in sandboxes:
+            engine, scope = Engine(rules, sandbox), Scope(sandbox.id, [sandbox])
+            for event in queries.events(scope, EventFilter([])):
+                engine.see(event)
+            found += engine.take_changed()
+            traces |= {span.trace_id for span in queries.spans(scope) if span.role == "tool"}
+        for trace_id in traces:
+            found += self._review(queries, trace_id, rules)
+        self._keep(found)
+        ids = {finding.id for finding in found}
+        stored = self._services.synced().queries.findings(queries.resolve(ref) if ref else None)
+        return [finding for finding in stored if finding.id in ids]
+
+    def triage(self, finding_id: str, status: str, reason: str | None) -> Finding:
+        if status not in ("open", "acknowledged", "suppressed"):
+            raise SandtrailError("a finding's status is open, acknowledged or suppressed")
+        if status == "suppressed" and not (reason or "").strip():
+            raise SandtrailError("suppressing a finding needs a reason")
+        if not self.reviewed().findings(None, finding_id):
+            raise NotFoundError(
+                f"no finding has the id {finding_id!r}; `sandtrail findings` has them"
+            )
+        reason = reason and self._redactor.head(reason, _MAX_REASON_CHARS)
+        user = self._services.home.owner.name
+        self._inbox.keep(Kind.TRIAGE, [Triage(finding_id, status, reason, user, time.time_ns())])
+        return self._services.synced().queries.findings(None, finding_id)[0]
+
+    def patch(self, ref: str, call: str | None) -> bytes:
+        queries, home = self._services.synced().queries, self._services.home
+        scope = queries.resolve(ref)
+        calls = chosen_calls(queries.calls(scope), scope.trace_id, call)
+        known = {record.id: record for record in queries.calls(Scope(ref, scope.sandboxes))}
+
+        def describe(call_id: str) -> str:
+            argv = known[call_id].argv if call_id in known else []
+            return f"call {call_id[:8]} ({shorten(command_line(argv), 60)})"
+
+        def parts(contents: Contents) -> Iterator[bytes]:
+            for sandbox in scope.sandboxes:
+                if sandbox.state == "crashed":
+                    yield f"# {sandbox.name} crashed, so its last changes are missing\n".encode()
+                changes = changes_of(home, sandbox, calls)
+                yield from patch_of(changes, contents.get, self._redactor, describe)
+
+        with contextlib.closing(Contents(home)) as contents:
+            return b"".join(parts(contents))
+
+    def _own_rules(self) -> list[Rule]:
+        folder = self._services.home.rules
+        with contextlib.suppress(SandtrailError):  # starting a sandbox says what is wrong with them
+            return in_force(load_rules([folder] if folder.is_dir() else []))
+        return in_force(RuleSet())
+
+    @staticmethod
+    def _review(queries: Queries, trace_id: str, rules: list[Rule]) -> list[Finding]:
+        rules = [r for r in rules if may_hold(r.when, lambda _: "tool", ["kind"]) is not False]
+        scope = queries.resolve(trace_id)
+        events = queries.events(scope, EventFilter([]))
+        return list(tool_calls.review(queries.account(scope), events, rules)) if rules else []
+
+    def _keep(self, findings: list[Finding]) -> None:
+        for start in range(0, len(findings), 1000):
+            self._inbox.keep(Kind.FINDINGS, findings[start : start + 1000])

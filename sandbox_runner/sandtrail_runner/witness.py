@@ -1,0 +1,192 @@
+"""Keeps what changes in the workspace, and checks that the events explain it."""
+
+import posixpath
+import sqlite3
+import time
+from pathlib import Path, PurePosixPath
+from typing import Final
+
+import msgspec
+
+from sandtrail.changes.contents import Contents
+from sandtrail.changes.model import Change, Version
+from sandtrail.events import FILE_KINDS, WORKSPACE, Event
+from sandtrail.options import is_within
+from sandtrail.redaction import Redactor
+from sandtrail.text import decode, has_undecodable_bytes, storable
+from sandtrail_runner.backend import Backend, Launch
+from sandtrail_runner.record_writer import RecordWriter
+from sandtrail_runner.workspace_listing import Difference, Entry, TooLargeError, WorkspaceListing
+
+_SETTLE_ATTEMPTS: Final = 5
+_SETTLE_SECONDS: Final = 0.01
+_MAX_REMEMBERED: Final = 1_000_000
+_Writers = dict[tuple[str | None, str | None], None]  # calls and programs, in order
+
+
+class Witness:
+    def __init__(self, launch: Launch, backend: Backend, redactor: Redactor) -> None:
+        self.callers_files: set[int] = set()  # by inode: where clients' own output goes
+        self._launch = launch
+        self._backend = backend
+        self._redactor = redactor
+        self._writer: RecordWriter | None = None
+        self._recent: dict[str, _Writers] = {}  # since the last look
+        self._earlier: dict[str, _Writers] = {}  # a file may stay open for writing
+        self._looked_at_event = 0
+        self._was_busy = False
+        options, home = launch.options, launch.home
+        # Other names under which the sandbox can write to the workspace.
+        self._places = [(WORKSPACE, options.workspace)] + [
+            (mount.destination, mount.source)
+            for mount in options.mounts
+            if is_within(mount.source, options.workspace)
+            or is_within(options.workspace, mount.source)
+        ]
+        self._prefixes = tuple(place for place, _ in self._places)
+        self._listing: WorkspaceListing | None = None
+        try:
+            self._contents = Contents(home)
+            left_out = [home.path, *map(Path, options.hidden)]
+            self._listing = WorkspaceListing(
+                options.workspace, self._contents, left_out, home.fingerprint_key()
+            )
+        except sqlite3.Error as error:
+            self._give_up(error)
+        self._look()
+
+    def attach(self, writer: RecordWriter) -> None:
+        self._writer, writer.on_write = writer, self._note_write
+
+    @property
+    def is_looking(self) -> bool:
+        return self._listing is not None
+
+    def _note_write(self, event: Event) -> None:
+        for path in (event.path, event.target if event.kind != "file.symlink" else None):
+            if path and path.startswith(self._prefixes):
+                # With a slash, it stands for all that a renamed folder holds.
+                for name in (path, f"{path}/") if event.kind == "file.rename" else (path,):
+                    self._recent.setdefault(name, {})[event.call, event.exe] = None
+
+    def before_a_call(self) -> None:
+        """The first call follows the first look at once."""
+        if self._backend.shares_files and self._looked_at_event:
+            self.look()
+
+    def after_a_call(self) -> None:
+        if self._backend.shares_files:
+            self.look()
+
+    def before_copies_return(self) -> None:
+        if not self._backend.shares_files:
+            self._look()  # all that has changed so far is the host's doing
+
+    def finish(self) -> None:
+        if self._may_have_written() or not self._backend.shares_files:
+            self.look()
+        if self._listing:
+            try:
+                self._listing.save()
+            except sqlite3.Error as error:
+                self._give_up(error)
+
+    def look(self) -> None:
+        assert self._writer
+        processes, differences = self._launch.processes, self._look()
+        self._take_events()
+        if self._may_have_written() or not self._backend.shares_files:
+            for _ in range(
+                _SETTLE_ATTEMPTS
+            ):  # a call may have had its effect, and not yet returned
+                if not self._is_busy() or all(map(self._writers_of, differences)):
+                    break
+                time.sleep(_SETTLE_SECONDS)
+                self._take_events()
+            self._record(differences)
+            self._writer.add(processes.take_events())
+        if len(self._earlier) > _MAX_REMEMBERED:
+            self._earlier = {}
+        self._earlier, self._recent = self._earlier | self._recent, {}
+        self._was_busy, self._looked_at_event = self._is_busy(), self._writer.sandbox.events or -1
+
+    def _take_events(self) -> None:
+        assert self._writer
+        self._backend.catch_up()
+        self._writer.add(self._launch.processes.take_events())
+
+    def _is_busy(self) -> bool:
+        return any(process.call for process in self._launch.processes.by_pid.values())
+
+    def _may_have_written(self) -> bool:
+        assert self._writer
+        return self._was_busy or self._writer.sandbox.events > max(0, self._looked_at_event)
+
+    def _look(self) -> list[Difference]:
+        try:
+            return self._listing.look() if self._listing else []
+        except (TooLargeError, sqlite3.Error, OSError) as error:
+            self._give_up(error)
+            return []
+
+    def _give_up(self, error: Exception) -> None:
+        self._listing = None
+        self._launch.note(f"the workspace's changes are not kept for `diff` and `restore`: {error}")
+        if self._writer:
+            self._writer.sandbox.keeps_changes = False
+
+    def _writers_of(self, difference: Difference) -> _Writers:
+        """Those who named the file, or else a folder above it."""
+        on_host = f"{self._launch.options.workspace}/{decode(difference.path)}"
+        names = [
+            self._redactor.name(storable(place + on_host[len(source) :]))
+            for place, source in self._places
+            if is_within(on_host, source)
+        ]
+        folders = [f"{folder}/" for name in names for folder in PurePosixPath(name).parents]
+        tables = (self._recent, self._earlier)
+        return next((t[name] for t in tables for name in (*names, *folders) if name in t), {})
+
+    def _record(self, differences: list[Difference]) -> None:
+        assert self._writer
+        writers = [self._writers_of(difference) for difference in differences]
+        # A file with several names changes under all of them.
+        by_inode = {
+            d.after.inode: found
+            for d, found in zip(differences, writers, strict=True)
+            if d.after and found
+        }
+        changes = []
+        for difference, found in zip(differences, writers, strict=True):
+            inode = difference.after.inode if difference.after else 0
+            if found or inode not in self.callers_files:
+                changes.append(self._change(difference, found or by_inode.get(inode, {})))
+        self._writer.write_changes(changes)
+        if unexplained := [change.path for change in changes if not change.calls]:
+            more = f" and {len(unexplained) - 1:,} more" * (len(unexplained) > 1)
+            reason = f"no event explains the change to {unexplained[0]}{more} (was it the host's?)"
+            self._launch.processes.gap(None, time.time_ns(), reason, FILE_KINDS)
+
+    def _change(self, difference: Difference, writers: _Writers) -> Change:
+        path = decode(difference.path)
+        shown = self._redactor.name(path)
+        before, after = (self._version(entry, shown != path) for entry in difference[1:])
+        return Change(
+            path=storable(shown),
+            escaped=has_undecodable_bytes(shown),
+            before=before,
+            after=after,
+            calls=list(dict.fromkeys(call for call, _ in writers if call)),
+            programs=list(dict.fromkeys(posixpath.basename(exe or "?") for _, exe in writers)),
+        )
+
+    def _version(self, entry: Entry | None, has_secret_name: bool) -> Version | None:
+        if entry is None:
+            return None
+        version, values = entry.version(), self._redactor.known_values
+        if has_secret_name:
+            return msgspec.structs.replace(version, withheld="its name holds a secret")
+        if values and version.digest and not version.withheld:
+            content = self._contents.get(version.digest) or b""
+            return msgspec.structs.replace(version, holds_secret=any(v in content for v in values))
+        return version

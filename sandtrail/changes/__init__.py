@@ -1,0 +1,1 @@
+"""What changed in a workspace: its saved contents, as a patch, and undone."""

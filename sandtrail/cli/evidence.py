@@ -1,0 +1,202 @@
+"""Commands that hand records to others, and check them: export, verify and key."""
+
+import argparse
+import contextlib
+import filecmp
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from sandtrail import journal
+from sandtrail.account.model import Account
+from sandtrail.cli import output
+from sandtrail.cli.reading import new_client
+from sandtrail.client import Client
+from sandtrail.errors import SandtrailError
+from sandtrail.evidence import bundle, ocsf, seals, verification
+from sandtrail.evidence.report import report
+from sandtrail.home import Home
+from sandtrail.journal import JournalWriter, Kind
+from sandtrail.records import SandboxRecord
+from sandtrail.rules.model import Triage
+from sandtrail.text import count, printable
+
+_Result = tuple[str, bool, str]  # what was checked, whether it is intact, and the details
+
+
+def key(arguments: argparse.Namespace) -> int:
+    sys.stdout.write(seals.as_pem(seals.Signer(Home.open()).public_key))
+    return 0
+
+
+def export(arguments: argparse.Namespace) -> int:
+    client = new_client()
+    account = client.account(arguments.ref)
+    with _writing(arguments.output) as file:
+        if arguments.format == "bundle":
+            _write_bundle(file, client, account)
+        elif arguments.format == "html":
+            wanted = {(f.sandbox_id, seq) for f in account.findings for seq in f.events}
+            events = (((e.sandbox_id, e.seq), e) for e in client.events(arguments.ref))
+            file.write(report(account, {k: e for k, e in events if k in wanted}).encode())
+        else:
+            is_ocsf = arguments.format == "ocsf"
+            for event in client.events(arguments.ref):
+                file.write(output.json_line(ocsf.of_event(event) if is_ocsf else event.to_dict()))
+            for finding in account.findings if is_ocsf else ():
+                file.write(output.json_line(ocsf.of_finding(finding)))
+    if not account.complete:
+        output.say("the record is incomplete; `sandtrail show` says why")
+    return 0
+
+
+@contextlib.contextmanager
+def _writing(name: str) -> Iterator[BinaryIO]:
+    """A file that appears only when it is whole."""
+    if name == "-" or (os.path.exists(name) and not os.path.isfile(name)):
+        with open(1 if name == "-" else name, "wb", closefd=name != "-") as stream:
+            yield stream
+        return
+    draft = Path(f"{name}.{os.urandom(4).hex()}")
+    try:
+        with open(draft, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            yield file
+        draft.rename(name)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _write_bundle(file: BinaryIO, client: Client, account: Account) -> None:
+    home = Home.open()
+    members = {f"journals/{s.id}.journal": home.journal_of(s.id) for s in account.sandboxes}
+    for sandbox in account.sandboxes:
+        _, is_intact, details = _check_journal(home, sandbox, None)
+        if not is_intact and "crashed" not in details:
+            raise SandtrailError(f"{sandbox.name} cannot be signed, because {details}")
+    spans = [span for span in client.spans(account.ref) if not span.sandbox_id]
+    triage = [
+        Triage(f.id, f.status, f.status_reason, f.status_by or "", f.time_ns)
+        for f in account.findings
+        if f.status != "open"
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        name = f"{os.urandom(10).hex()}.journal"
+        extra = JournalWriter(Path(folder, name), Kind.FINDINGS, account.findings)
+        for batch in journal.span_batches(spans):
+            extra.append(Kind.SPANS, batch)
+        extra.append(Kind.TRIAGE, triage)
+        extra.close()
+        members[f"spans/{name}"] = Path(folder, name)
+        bundle.write_bundle(file, account.ref, members, seals.Signer(home))
+
+
+def verify(arguments: argparse.Namespace) -> int:
+    home, subject = Home.open(), Path(arguments.ref)
+    given = seals.read_public_key(Path(arguments.key)) if arguments.key else None
+    if subject.suffix == journal.SUFFIX and subject.is_file():
+        results = [_check_file(subject, given or seals.Signer(home).public_key)]
+    elif subject.is_file():
+        with bundle.open_bundle(subject) as opened:
+            results = _check_bundle(opened, subject.name, home, given)
+    else:
+        results = list(_check_record(home, arguments.ref, given))
+    is_intact = all(intact for _, intact, _ in results)
+    if arguments.json:
+        checks = [dict(zip(("subject", "intact", "details"), r, strict=True)) for r in results]
+        output.print_json({"intact": is_intact, "checks": checks})
+    else:
+        print("intact" if is_intact else "NOT INTACT")
+        output.print_lines(printable(f"{name}: {details}") for name, _, details in results)
+    return 0 if is_intact else 1
+
+
+def _check_record(home: Home, ref: str, given: str | None) -> Iterator[_Result]:
+    client = new_client()
+    sandboxes = client.account(ref).sandboxes
+    if not sandboxes:
+        raise SandtrailError(
+            "no sandbox ran anything for this trace, so there is nothing to verify"
+        )
+    for sandbox in sandboxes:
+        yield (result := _check_journal(home, sandbox, given))
+        if result[1]:
+            path, stored = home.journal_of(sandbox.id), client.events(sandbox.id)
+            difference = verification.first_difference(path, stored, sandbox)
+            yield "database", not difference, difference or "it has the same events"
+
+
+def _check_journal(home: Home, sandbox: SandboxRecord, given: str | None) -> _Result:
+    path, imported = home.journal_of(sandbox.id), home.key_of_imported(sandbox.id)
+    if not path.exists():
+        return sandbox.name, False, "its journal is not in this home"
+    trusted = given or (
+        imported.read_text() if imported.exists() else seals.Signer(home).public_key
+    )
+    is_running, found = journal.is_being_written(path), verification.examine(path)
+    if found.problem or found.sandbox_id != sandbox.id:
+        return sandbox.name, False, found.problem or "its journal is another sandbox's"
+    if found.keys != {trusted}:
+        return sandbox.name, False, "it is not sealed with the expected key"
+    if not (found.is_finished or is_running):
+        ledger, finished = home.last_seal_of(sandbox.id), sandbox.state == "finished"
+        return sandbox.name, False, verification.why_unfinished(found, ledger, finished)
+    return sandbox.name, True, _summary(found, "still running")
+
+
+def _check_file(path: Path, trusted: str) -> _Result:
+    found = verification.examine(path)
+    if found.problem or found.keys != {trusted}:
+        return path.name, False, found.problem or "it is not sealed with that key; give --key"
+    return path.name, found.is_finished, _summary(found, "its end is missing")
+
+
+def _summary(found: verification.Examination, if_unfinished: str) -> str:
+    keys = " and ".join(map(seals.short_name, sorted(found.keys)))
+    sealed = f"{count(found.sealed_events, 'event')} sealed with the key {keys}"
+    return sealed if found.is_finished else f"{sealed}; {if_unfinished}"
+
+
+def _check_bundle(opened: bundle.Opened, name: str, home: Home, given: str | None) -> list[_Result]:
+    if opened.problem:
+        return [(name, False, opened.problem)]
+    signer = seals.short_name(opened.key)
+    if not given and opened.key != seals.Signer(home).public_key:
+        raise SandtrailError(
+            f"{name} is signed with another home's key ({signer}); "
+            "give --key with what `sandtrail key` prints there"
+        )
+    if given and opened.key != given:
+        return [(name, False, f"it is signed with another key ({signer})")]
+    unfinished = "it had crashed or was running when it was exported"
+    return [(name, True, f"signed with the key {signer}")] + [
+        (sandbox_id, True, _summary(found, unfinished))
+        for sandbox_id, found in opened.journals.items()
+    ]
+
+
+def import_bundle(path: Path, key_file: str | None) -> None:
+    home, given = Home.open(), seals.read_public_key(Path(key_file)) if key_file else None
+    with bundle.open_bundle(path) as opened:
+        _, is_intact, details = _check_bundle(opened, path.name, home, given)[0]
+        if not is_intact:
+            raise SandtrailError(f"{path.name} was not imported, because {details}")
+        files = {f: home.path / f.relative_to(opened.folder) for f in opened.folder.glob("*/*")}
+        for source, place in files.items():
+            if place.exists() and not filecmp.cmp(source, place, shallow=False):
+                raise SandtrailError(
+                    f"this home has another version of {source.stem}; use a new one"
+                )
+        for source, place in files.items():
+            with source.open("rb") as original, home.owner.acting():
+                if place.exists():
+                    continue
+                if found := opened.journals.get(source.stem):
+                    home.key_of_imported(source.stem).write_text(min(found.keys, default=""))
+                with _writing(str(place)) as copy:
+                    shutil.copyfileobj(original, copy)
+        for sandbox_id in opened.journals:
+            output.say(f"imported; `sandtrail show {sandbox_id}` shows it")

@@ -1,0 +1,126 @@
+"""Commands that list, triage and look for findings, and that search across records."""
+
+import argparse
+import datetime
+import re
+import sys
+import time
+from pathlib import Path
+
+from sandtrail.account.render import finding_line
+from sandtrail.api_types import Search
+from sandtrail.cli import output
+from sandtrail.cli.reading import new_client
+from sandtrail.cli.running import labels_of
+from sandtrail.errors import SandtrailError
+from sandtrail.events import rfc3339
+from sandtrail.home import Home
+from sandtrail.redaction import Redactor
+from sandtrail.rules.files import load_rules
+from sandtrail.rules.model import Finding, is_at_least
+from sandtrail.text import count
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+
+
+def findings(arguments: argparse.Namespace) -> int:
+    found = [
+        f
+        for f in new_client().findings(arguments.ref)
+        if is_at_least(f.severity, arguments.severity)
+    ]
+    shown = [finding for finding in found if arguments.all or finding.status != "suppressed"]
+    _print(shown, arguments)
+    if hidden := len(found) - len(shown):
+        output.say(f"{count(hidden, 'suppressed finding')} left out; --all lists them")
+    return 0
+
+
+def acknowledge(arguments: argparse.Namespace) -> int:
+    return _triage(arguments, "acknowledged")
+
+
+def suppress(arguments: argparse.Namespace) -> int:
+    return _triage(arguments, "suppressed")
+
+
+def _triage(arguments: argparse.Namespace, status: str) -> int:
+    finding = new_client().triage(arguments.id, status, arguments.reason)
+    output.say(f"{status}: {finding.message}")
+    return 0
+
+
+def scan(arguments: argparse.Namespace) -> int:
+    rules = load_rules(map(Path, arguments.rules))
+    for reason in rules.unsupported:
+        output.say(f"not supported: {reason}")
+    if arguments.rules:
+        output.say(
+            f"{count(len(rules.rules), 'rule')} loaded, {len(rules.unsupported)} not supported"
+        )
+    if arguments.rules and not rules.rules:
+        raise SandtrailError("there is no rule to run; give .toml or Sigma .yml files")
+    _print(new_client()._scan(arguments.ref, rules), arguments)
+    return 0
+
+
+def _print(found: list[Finding], arguments: argparse.Namespace) -> None:
+    if arguments.json:
+        for finding in found:
+            output.print_json(finding.to_dict())
+    elif found:
+        rows = [[f.id, f.severity, f.sandbox, f.span_id or "", finding_line(f)] for f in found]
+        output.print_table([["ID", "SEVERITY", "SANDBOX", "SPAN", "FINDING"], *rows])
+    else:
+        output.say("no findings")
+
+
+def search(arguments: argparse.Namespace) -> int:
+    if bool(arguments.text) == arguments.secret:
+        raise SandtrailError("give some text to look for, or --secret and the secret on stdin")
+    text = arguments.text
+    if arguments.secret:
+        secret = sys.stdin.buffer.read(65536).decode("utf-8-sig", "surrogateescape").strip()
+        text = ":" + Redactor(Home.open().fingerprint_key()).fingerprint(secret)
+    period = (_moment(arguments.since, "--since"), _moment(arguments.until, "--until"))
+    answer = new_client()._search(Search(text, *period, arguments.user, labels_of(arguments)))
+    if arguments.json:
+        for hit in answer.hits:
+            output.print_json(hit)
+    elif answer.hits:
+        rows = [
+            [
+                hit.sandbox,
+                rfc3339(hit.time_ns)[:19].replace("T", " "),
+                hit.span_id or "",
+                hit.where,
+                f"{hit.count:,}",
+                hit.example,
+            ]
+            for hit in answer.hits
+        ]
+        heading = ["SANDBOX", "FIRST (UTC)", "SPAN", "IN", "TIMES", "FOR EXAMPLE"]
+        output.print_table([heading, *rows], output.width_of(sys.stdout))
+    else:
+        output.say(
+            "nothing on record matches" + ", but these runs could hide it:" * bool(answer.unsure)
+        )
+        for sandbox in answer.unsure:
+            state = "incomplete" if sandbox.recorded else "unrecorded"
+            output.say(f"{sandbox.name} ({sandbox.id}) is {state}")
+    if answer.has_more:
+        output.say("these are only the newest; narrow it with --since or --until")
+    return 0
+
+
+def _moment(text: str | None, option: str) -> int | None:
+    if text is None:
+        return None
+    if ago := re.fullmatch(r"(\d{1,6}) ?([smhdw])", text.strip().lower()):
+        return max(0, time.time_ns() - int(ago[1]) * _UNITS[ago[2]] * 10**9)
+    try:
+        moment = datetime.datetime.fromisoformat(text.strip().upper())
+    except ValueError as error:
+        raise SandtrailError(f"{option} takes 2h, 7d, 2026-01-31 or 2026-01-31T09:00Z") from error
+    seconds = moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()
+    return int(min(max(seconds, 0), 9e9) * 10**9)

@@ -1,0 +1,1 @@
+"""Records for others: sealed, bundled and exported."""

@@ -1,0 +1,56 @@
+"""A policy file: a sandbox's limits, mounts, network and rules, and what to do on a finding."""
+
+import os
+from pathlib import Path
+from typing import Final
+
+import msgspec
+
+from sandtrail.settings_file import SettingsFile
+
+VERSION: Final = 1
+
+
+class Limits(msgspec.Struct):
+    memory: int | str | None = None
+    cpus: float | None = None
+    pids: int | None = None
+
+
+class Files(msgspec.Struct):
+    mounts: list[str] = []
+    read_only: list[str] = []
+    hidden: list[str] = []
+
+
+class Network(msgspec.Struct):
+    allow: list[str] = []
+    inspect: list[str] = []
+    secrets: list[str] = []
+    open: bool = False
+    host_stack: bool = True
+
+
+class Rules(msgspec.Struct):
+    files: list[str] = []
+    disable: list[str] = []
+    pause: list[str] = []
+    kill: list[str] = []
+
+
+class PolicyFile(msgspec.Struct):
+    version: int = VERSION
+    limits: Limits = msgspec.field(default_factory=Limits)
+    files: Files = msgspec.field(default_factory=Files)
+    network: Network = msgspec.field(default_factory=Network)
+    rules: Rules = msgspec.field(default_factory=Rules)
+
+
+def load_policy(path: Path) -> PolicyFile:
+    """Its mounts and rule files are relative to its own folder."""
+    file = SettingsFile(path)
+    policy = file.convert(file.table, PolicyFile)
+    file.check_version(policy.version, VERSION)
+    for paths in (policy.files.mounts, policy.rules.files):
+        paths[:] = [os.path.join(path.absolute().parent, os.path.expanduser(p)) for p in paths]
+    return policy

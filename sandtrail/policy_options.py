@@ -1,0 +1,57 @@
+"""A sandbox's options, from what the caller gives, a policy file and the home's own rules."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from sandtrail.errors import SandtrailError
+from sandtrail.home import Home
+from sandtrail.options import SandboxOptions, StrPath, checked_options, listed
+from sandtrail.rules.model import RuleSet
+
+
+def sandbox_options(
+    home: Home, *, policy: StrPath | None = None, rules: Iterable[StrPath] = (), **given: Any
+) -> SandboxOptions:
+    """The caller's lists add to the policy's, and the caller's limits replace its limits."""
+    rule_files = [*[home.rules] * home.rules.is_dir(), *map(Path, listed(rules))]
+    if policy is None:
+        options = checked_options(**given)
+        options.rules = _loaded(rule_files)
+        return options
+    # Imported late, as most runs have no policy and start-up time counts.
+    from sandtrail.policy import load_policy
+    from sandtrail.rules.files import check_names
+
+    file = load_policy(Path(policy))
+    for section, names in (
+        (file.files, ("mounts", "read_only", "hidden")),
+        (file.network, ("allow", "inspect", "secrets")),
+    ):
+        given |= {name: [*getattr(section, name), *listed(given.get(name, ()))] for name in names}
+    given |= {
+        n: getattr(file.limits, n) for n in ("memory", "cpus", "pids") if given.get(n) is None
+    }
+    given["network"] = given.get("network") or ("open" if file.network.open else None)
+    options = checked_options(**given)
+    options.policy = str(Path(policy).resolve())
+    options.rules = chosen = _loaded([*rule_files, *map(Path, file.rules.files)])
+    chosen.disable, chosen.pause, chosen.kill = (
+        file.rules.disable,
+        file.rules.pause,
+        file.rules.kill,
+    )
+    check_names(chosen, str(policy))
+    if (chosen.pause or chosen.kill) and not options.recorded:
+        raise SandtrailError(f"{policy} responds to findings, so it cannot go with --record none")
+    if options.network:
+        options.network.host_stack = file.network.host_stack
+    return options
+
+
+def _loaded(paths: list[Path]) -> RuleSet:
+    if not paths:
+        return RuleSet()
+    from sandtrail.rules.files import load_rules
+
+    return load_rules(paths)

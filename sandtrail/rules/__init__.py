@@ -1,0 +1,1 @@
+"""Rules: their files, and the findings that they raise."""

@@ -1,0 +1,138 @@
+"""What a rule can ask about an event: its fields, and what follows from earlier events."""
+
+import os
+import posixpath
+import re
+import stat
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Final
+
+from sandtrail.account import noise
+from sandtrail.account.file_changes import FileChanges
+from sandtrail.events import VIA_GATEWAY, Event
+
+_INTERPRETER: Final = re.compile(r"(?:ba|da|z|a)?sh|python[\d.]*|node|perl|ruby|php")
+_SHAPING: Final = frozenset(
+    ["file.delete", "file.rename", "file.mkdir", "file.link", "file.symlink"]
+)
+_MAX_COMMAND_CHARS: Final = 128 * 1024
+
+
+@dataclass(slots=True)
+class _Program:
+    exe: str | None = None
+    command: str | None = None
+    parent: "_Program | None" = None  # as it was at the fork, without its own parent
+    parent_id: str | None = None
+
+
+_UNKNOWN: Final = _Program()
+
+
+class History:
+    """Call `before` ahead of the rules, and `after` behind them."""
+
+    def __init__(self) -> None:
+        self._programs: dict[str | None, _Program] = {}
+        self._files = FileChanges(keeps_results=False)
+
+    def before(self, event: Event) -> None:
+        if event.error:
+            return
+        if event.kind == "process.fork":
+            parent = self._programs.get(event.parent, _UNKNOWN)
+            as_it_was = _Program(parent.exe, parent.command)
+            self._programs[event.process] = _Program(
+                parent.exe, parent.command, as_it_was, event.parent
+            )
+        elif event.kind == "process.exec":
+            program = self._programs.setdefault(event.process, _Program())
+            program.exe, program.command = event.exe, _joined(event)
+
+    def after(self, event: Event) -> None:
+        if event.kind == "process.exit":
+            self._programs.pop(event.process, None)
+        elif not event.error and (event.created or event.kind in _SHAPING):
+            self._files.add(event)
+
+    def program(self, event: Event) -> _Program:
+        return self._programs.get(event.process, _UNKNOWN)
+
+    def was_there(self, path: str | None) -> bool:
+        return bool(path and self._files.original_name(path) is not None)
+
+
+def _joined(event: Event) -> str:
+    return " ".join(event.argv or [])[:_MAX_COMMAND_CHARS]
+
+
+def _written(event: Event, _: object = None) -> str | None:
+    if event.kind == "file.rename":
+        return event.target
+    is_change = event.kind.startswith("file.") and event.access != "read"
+    return event.path if is_change else None
+
+
+def _destroyed(event: Event, history: History) -> str | None:
+    """A write-only open counts: programs that edit a file in place open it for reading too."""
+    replaces = event.kind == "file.rename" or (event.access == "write" and not event.operation)
+    path = (
+        _written(event) if event.kind == "file.delete" or (replaces and not event.created) else None
+    )
+    return path if history.was_there(path) else None
+
+
+def _runs(event: Event, _: History) -> list[str]:
+    names, argv = [event.path], event.argv or [""]
+    if _INTERPRETER.fullmatch(posixpath.basename(argv[0])):
+        names.append(next((word for word in argv[1:] if not word.startswith("-")), None))
+    return [posixpath.normpath(posixpath.join(event.cwd or "/", name)) for name in names if name]
+
+
+def _is_outbound(event: Event, _: History) -> bool:
+    if event.kind in ("net.close", "net.http"):
+        return True
+    if event.kind not in ("net.connect", "net.send") or event.protocol == "unix":
+        return False
+    is_local = re.match(r"127\.|0\.0\.0\.0$|::1?$", event.address or "")
+    return not is_local and event.operation != VIA_GATEWAY
+
+
+Fact = Callable[[Event, History], Any]
+# These depend on nothing but an open's path, access and outcome.
+PLAIN_FACTS: Final[dict[str, Fact]] = {
+    "failed": lambda event, _: event.error is not None,
+    "written": _written,
+    "reads": lambda event, _: event.access == "read" or event.operation == "read-write",
+    "credential": lambda event, _: not event.directory and noise.is_sensitive(event.path or ""),
+}
+PLAIN_FIELDS: Final = ("kind", "path", "access", "error", "created", "operation", "directory")
+_DERIVED: Final[dict[str, Fact]] = {
+    "program": lambda event, _: os.path.basename(event.exe or "") or "a process",
+    "command": lambda event, history: _joined(event) or history.program(event).command,
+    "parent_exe": lambda event, history: (history.program(event).parent or _UNKNOWN).exe,
+    "parent_command": lambda event, history: (history.program(event).parent or _UNKNOWN).command,
+    "lineage": lambda event, history: [event.process, history.program(event).parent_id],
+    "user": lambda event, _: "root" if event.uid == 0 else str(event.uid),
+    "was_there": lambda event, history: not event.created and history.was_there(event.path),
+    "destroyed": _destroyed,
+    "runs": _runs,
+    "setuid": lambda event, _: bool((event.mode or 0) & stat.S_ISUID),
+    "host": lambda event, _: event.domain or event.address,
+    "outbound": _is_outbound,
+}
+_FIELDS: Final = set(Event.__struct_fields__) - {"time_ns", "seq", "sandbox", "sandbox_id", "host"}
+
+
+def _field(name: str) -> Fact:
+    return lambda event, _: getattr(event, name)
+
+
+FACTS: Final[dict[str, Fact]] = {
+    **{name: _field(name) for name in sorted(_FIELDS)},
+    **PLAIN_FACTS,
+    **_DERIVED,
+}
+# Of a whole tool call, for rules of the kind "tool".
+TOOL_FACTS: Final = ("kind", "failed", "tool", "arguments", "read_only", "changed", "unnamed")

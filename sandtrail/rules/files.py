@@ -1,0 +1,149 @@
+"""Reads rule files: Sandtrail's own TOML, and Sigma's YAML."""
+
+import functools
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Final
+
+import msgspec
+
+from sandtrail.errors import SandtrailError
+from sandtrail.events import ALL_KINDS
+from sandtrail.rules.engine import PLACEHOLDER
+from sandtrail.rules.facts import FACTS, TOOL_FACTS
+from sandtrail.rules.model import SEVERITIES, Check, Rule, RuleSet
+from sandtrail.settings_file import SettingsFile, suggestion
+
+VERSION: Final = 1
+MAX_RULES: Final = 2000
+_SUFFIXES: Final = (".toml", ".yml", ".yaml")
+_KINDS: Final = (*ALL_KINDS, "tool")
+_ALL_FACTS: Final = sorted({*FACTS, *TOOL_FACTS})
+_Tables = dict[str, Any] | list[dict[str, Any]]
+
+
+class _Written(msgspec.Struct, kw_only=True):
+    id: str
+    severity: str
+    says: str
+    when: _Tables
+    unless: _Tables = []
+    after: _Tables = []
+    same: tuple[str, str] | None = None
+    at_least: int = 1
+    per: str | None = None
+    author: str | None = None
+
+
+class _File(msgspec.Struct):
+    version: int = VERSION
+    rule: list[dict[str, Any]] = []
+
+
+@functools.cache
+def default_rules() -> list[Rule]:
+    return _read_toml(Path(__file__).with_name("default.toml"))
+
+
+def in_force(given: RuleSet) -> list[Rule]:
+    """A rule with a default rule's id replaces it."""
+    by_id = {rule.id: rule for rule in (*default_rules(), *given.rules)}
+    return [rule for rule in by_id.values() if rule.id not in given.disable]
+
+
+def load_rules(paths: Iterable[Path]) -> RuleSet:
+    """A folder stands for all the rule files below it."""
+    loaded = RuleSet()
+    for path in paths:
+        below = (file for file in path.rglob("*") if file.suffix.lower() in _SUFFIXES)
+        for file in sorted(below) if path.is_dir() else [path]:
+            if file.suffix.lower() in _SUFFIXES[1:]:
+                from sandtrail.rules import sigma  # slow to import
+
+                sigma.read_into(loaded, file)
+            else:
+                loaded.rules += _read_toml(file)
+            if len(loaded.rules) > MAX_RULES:
+                raise SandtrailError(f"{path} brings more than {MAX_RULES:,} rules; give fewer")
+    return loaded
+
+
+def check_names(rules: RuleSet, source: str) -> None:
+    ids = [rule.id for rule in (*default_rules(), *rules.rules)]
+    for names, known in ((rules.disable, ids), (rules.pause + rules.kill, [*SEVERITIES, *ids])):
+        for name in set(names) - set(known):
+            raise SandtrailError(f"{source}: no rule is called {name!r}; {suggestion(name, known)}")
+
+
+def _read_toml(path: Path) -> list[Rule]:
+    file = SettingsFile(path)
+    content = file.convert(file.table, _File)
+    file.check_version(content.version, VERSION)
+    rules = [_rule(file, file.convert(table, _Written)) for table in content.rule]
+    if not rules:
+        raise SandtrailError(f"{path} has no rule; begin each with [[rule]]")
+    ids = [rule.id for rule in rules]
+    for twice in (name for name in ids if ids.count(name) > 1):
+        raise file.error(twice, f"two rules are called {twice}; rename one")
+    return rules
+
+
+def _rule(file: SettingsFile, written: _Written) -> Rule:
+    if (severity := written.severity.lower()) not in SEVERITIES:
+        raise file.error(severity, f"no severity {severity!r}; {suggestion(severity, SEVERITIES)}")
+    if written.at_least < 1 or not written.when:
+        raise file.error(written.id, f"{written.id} needs a `when`, and an `at_least` of 1 or more")
+    when = _any(file, written.when, is_event=True)
+    is_of_tools = "tool" in {kind for table in when.parts for kind in table.parts[0].value}
+    known = _ALL_FACTS if is_of_tools else FACTS
+    quoted = [name for _, name in PLACEHOLDER.findall(written.says)]
+    for name in (*quoted, *(written.same or ()), *filter(None, [written.per])):
+        if name not in known:
+            raise file.error(name, f"no fact {name!r}; {suggestion(name, known)}")
+    if written.unless:
+        when = Check("all", parts=(when, Check("none", parts=_any(file, written.unless).parts)))
+    return Rule(
+        id=written.id, severity=severity, says=written.says, when=when,
+        after=_any(file, written.after, is_event=True) if written.after else None,
+        same=written.same, at_least=written.at_least, per=written.per, author=written.author,
+    )  # fmt: skip
+
+
+def _any(file: SettingsFile, tables: _Tables, *, is_event: bool = False) -> Check:
+    alternatives = []
+    for table in [tables] if isinstance(tables, dict) else tables:
+        wanted, checks = file.keys_of(table, _ALL_FACTS), []
+        if is_event or "kind" in wanted:
+            checks.append(Check("equals", "kind", _kinds(file, wanted.pop("kind", None))))
+        if is_event and "error" not in wanted:
+            wanted = {"failed": False} | wanted
+        checks += [_check(file, name, value) for name, value in wanted.items() if value != "any"]
+        alternatives.append(Check("all", parts=tuple(checks)))
+    return Check("any", parts=tuple(alternatives))
+
+
+def _kinds(file: SettingsFile, given: object) -> list[str]:
+    kinds = []
+    for name in (str(name).lower() for name in (given if isinstance(given, list) else [given])):
+        if not (found := [kind for kind in _KINDS if name in (kind, kind.partition(".")[0])]):
+            problem = f"no kind {name!r}" if given else "each `when` and `after` needs a kind"
+            raise file.error(name if given else "when", f"{problem}; {suggestion(name, _KINDS)}")
+        kinds += found
+    return kinds
+
+
+def _check(file: SettingsFile, name: str, value: object) -> Check:
+    if isinstance(value, bool):
+        return Check("present", name, value)
+    values: list[Any] = value if isinstance(value, list) else [value]
+    if all(isinstance(member, int) for member in values):
+        return Check("equals", name, values)
+    for pattern in values:
+        try:
+            re.compile(pattern)
+        except (re.error, TypeError, RecursionError, OverflowError) as error:
+            problem = f"{name} takes regular expressions, numbers, true or false ({error})"
+            raise file.error(str(pattern), problem) from error
+    checks = tuple(Check("matches", name, pattern) for pattern in values)
+    return checks[0] if len(checks) == 1 else Check("any", parts=checks)

@@ -1,0 +1,139 @@
+"""Sigma rules for Linux, parsed by pySigma and turned into Sandtrail's checks."""
+
+import re
+from pathlib import Path
+from typing import Any, Final
+
+import yaml
+from sigma import conditions, types
+from sigma.exceptions import SigmaError
+from sigma.rule import SigmaRule
+
+from sandtrail.errors import SandtrailError
+from sandtrail.rules.model import Check, Rule, RuleSet
+from sandtrail.settings_file import read_text
+
+_SUCCEEDED: Final = Check("present", "failed", False)
+_PROCESS: Final = {
+    "Image": "exe", "CommandLine": "command", "User": "user", "ProcessId": "pid",
+    "ParentImage": "parent_exe", "ParentCommandLine": "parent_command", "ParentProcessId": "ppid",
+}  # fmt: skip
+_CREATING: Final = ["file.open", "file.rename", "file.link", "file.symlink"]
+_IS_NEW: Final = (Check("present", "created", True), Check("matches", "kind", "link$"))
+# For each category: which events it means, its own fields, and what a finding quotes.
+_CATEGORIES: Final = {
+    "process_creation": (
+        [Check("equals", "kind", ["process.exec"]), _SUCCEEDED],
+        {"CurrentDirectory": "cwd"},
+        "{command}",
+    ),
+    "file_event": (
+        [Check("equals", "kind", _CREATING), _SUCCEEDED, Check("any", parts=_IS_NEW)],
+        {"TargetFilename": "written"},
+        "{program} made {written}",
+    ),
+    "file_delete": (
+        [Check("equals", "kind", ["file.delete"]), _SUCCEEDED],
+        {"TargetFilename": "path"},
+        "{program} deleted {path}",
+    ),
+    "network_connection": (
+        [Check("equals", "kind", ["net.connect"]), Check("present", "port", True)],
+        {
+            "DestinationIp": "address",
+            "DestinationPort": "port",
+            "DestinationHostname": "domain",
+            "Protocol": "protocol",
+        },
+        "{program} connected to {host}:{port}",
+    ),
+}
+_GROUPS: Final = {
+    conditions.ConditionAND: "all",
+    conditions.ConditionOR: "any",
+    conditions.ConditionNOT: "none",
+}
+
+
+class _UnsupportedError(Exception):
+    pass
+
+
+def read_into(loaded: RuleSet, path: Path) -> None:
+    try:
+        documents = [document for document in yaml.safe_load_all(read_text(path)) if document]
+    except (yaml.YAMLError, RecursionError) as error:
+        raise SandtrailError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+    for document in documents:
+        try:
+            if not isinstance(document, dict) or "detection" not in document:
+                raise _UnsupportedError("it is no detection rule")
+            loaded.rules.append(_converted(SigmaRule.from_dict(document), path))
+        except (_UnsupportedError, SigmaError, re.error, TypeError, AttributeError) as error:
+            loaded.unsupported.append(f"{path.name}: {error}")
+
+
+def _converted(rule: SigmaRule, path: Path) -> Rule:
+    source = rule.logsource
+    if source.product not in (None, "linux") or source.category not in _CATEGORIES:
+        named = "/".join(filter(None, [source.product, source.category, source.service]))
+        raise _UnsupportedError(f"Sandtrail has no such log as {named}")
+    events, fields, quote = _CATEGORIES[source.category]
+    parsed = (condition.parsed for condition in rule.detection.parsed_condition)
+    detection = Check("any", parts=tuple(_check(node, _PROCESS | fields) for node in parsed))
+    level = rule.level.name.lower() if rule.level else "medium"
+    return Rule(
+        id=f"sigma:{rule.id or path.stem}",
+        severity=level.replace("informational", "info"),
+        says=f"{re.sub('[{}]', '', rule.title)}: {quote}",
+        when=Check("all", parts=(*events, detection)),
+        author=rule.author or "an unnamed author",
+        reference=path.name,
+    )
+
+
+def _check(node: Any, fields: dict[str, str]) -> Check:
+    if how := _GROUPS.get(type(node)):
+        return Check(how, parts=tuple(_check(part, fields) for part in node.args))
+    if not isinstance(node, conditions.ConditionFieldEqualsValueExpression):
+        raise _UnsupportedError("it searches for keywords, in no field")
+    if node.field == "Initiated":  # as every connect is
+        return Check("all" if str(node.value).lower() == "true" else "any")
+    if node.field not in fields:
+        raise _UnsupportedError(f"Sandtrail has no field {node.field}")
+    return _comparison(fields[node.field], node.value)
+
+
+def _comparison(fact: str, value: Any) -> Check:
+    if isinstance(value, types.SigmaExpansion):
+        return Check("any", parts=tuple(_comparison(fact, member) for member in value.values))
+    if isinstance(value, types.SigmaNull | types.SigmaExists):
+        return Check("present", fact, getattr(value, "exists", False))
+    if isinstance(value, types.SigmaCIDRExpression):
+        return Check("within", fact, value.cidr)
+    if isinstance(value, types.SigmaNumber):
+        return Check("matches", fact, f"^{value.number}$")
+    if isinstance(value, types.SigmaRegularExpression):
+        flags = "".join(value.sigma_to_re_flag[flag] for flag in value.flags)
+        return Check(
+            "matches", fact, re.compile(f"(?{flags})" * bool(flags) + str(value.regexp)).pattern
+        )
+    if not isinstance(value, types.SigmaString) or value.contains_placeholder():
+        raise _UnsupportedError(f"it compares by {type(value).__name__}")
+    flags = "(?s)" if isinstance(value, types.SigmaCasedString) else "(?is)"
+    return Check("matches", fact, flags + _pattern(value))
+
+
+def _pattern(value: types.SigmaString) -> str:
+    """Each stretch between wildcards is taken at its first place, so that no text is slow."""
+    stretches = [""]
+    for part in value.s:
+        if part is types.SpecialChars.WILDCARD_MULTI:
+            stretches.append("")
+        else:
+            stretches[-1] += re.escape(part) if isinstance(part, str) else "."
+    first, *rest = stretches
+    if not rest:
+        return rf"\A{first}\Z"
+    middle = "".join(f"(?=(.*?{stretch}))(?:\\{n})" for n, stretch in enumerate(rest[:-1], 1))
+    return rf"\A{first}{middle}" + (rf".*{rest[-1]}\Z" if rest[-1] else "")
