@@ -14,7 +14,7 @@ class Terminal:
         self.master, self.replica = pty.openpty()
         self.resize(30, 90)
         self.modes = termios.tcgetattr(self.replica)
-        self.seen = b""
+        self.seen = self.everything = b""
         self.process = sandtrail.start(
             "run", f"--backend={sandtrail.backend}", *options, "--", *command,
             stdin=self.replica, stdout=self.replica, stderr=self.replica, start_new_session=True,
@@ -28,5 +28,6 @@ class Terminal:
         os.write(self.master, typed)
         while expected not in self.seen:
             assert select.select([self.master], [], [], self.patience)[0], self.seen
-            self.seen += os.read(self.master, 4096)
+            self.seen += (said := os.read(self.master, 4096))
+            self.everything += said
         self.seen = self.seen.partition(expected)[2]

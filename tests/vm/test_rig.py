@@ -1,19 +1,14 @@
 """Boots the emulated KVM host once, for the suite that needs Firecracker or a second kernel."""
 
-import shutil
-import subprocess
+import pytest
 
-from tests.support import CHECKOUT, require, require_root
+from tests.support import require
 
 
-def test_the_suite_passes_on_an_emulated_kvm_host(tmp_path):
-    require_root()
-    require(shutil.which("qemu-system-x86_64"), "needs QEMU")
-    (tmp_path / "shared").write_text("from the host\n")
-    suite = "pytest -q -p no:cacheprovider --tb=short tests/vm/suite"
-    script = f"cat {tmp_path}/shared >&2; ls /sys/class/net >&2; {suite} && exit 7"
-    command = [CHECKOUT / "tests/vm/run", "--share", tmp_path, "sh", "-c", script]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=1200)
-    assert done.returncode == 7, done.stdout + done.stderr
-    assert done.stderr.endswith("from the host\nlo\n")
-    assert " passed" in done.stdout and "skipped" not in done.stdout
+@pytest.mark.in_the_background
+def test_the_suite_passes_on_an_emulated_kvm_host(emulated_suite):
+    require(emulated_suite, "needs root and QEMU")
+    status, stdout, stderr = emulated_suite.wait()
+    assert status == 7, stdout + stderr
+    assert stderr.endswith("from the host\nlo\n")
+    assert " passed" in stdout and "skipped" not in stdout

@@ -16,6 +16,7 @@ import pytest
 
 from sandtrail import AsyncSandbox, Sandbox, SandtrailError
 from sandtrail.home import connect_to
+from sandtrail.journal import Kind, read_entries
 from tests.probes.cases import CASES, PRELUDE
 from tests.support import (
     PLAIN_USER,
@@ -71,7 +72,7 @@ def guest(tmp_path_factory):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text("before\n")
     mounts = [f"{folder}/data:/data:ro", f"{folder}/single:/single"]
-    guest = Guest(folder, mounts=mounts, memory="200M", pids=300)
+    guest = Guest(folder, mounts=mounts, memory="100M", pids=300)
     with guest.box:
         yield guest
     guest.cli.assert_nothing_left()
@@ -109,6 +110,7 @@ def test_the_workspace_comes_back_on_request_and_the_hosts_edits_stay(guest):
     assert (guest.workspace / "both").read_text() == "the user's\n"
     assert (guest.home / "conflicts" / guest.box.id / "workspace/both").read_text() == "its\n"
     assert (guest.workspace.parent / "single").read_text() == "its\n"
+    assert not matching(guest.events(), kind="gap")
 
 
 def test_the_guests_housekeeping_is_not_recorded_and_its_times_are_the_hosts(guest):
@@ -162,7 +164,7 @@ def test_streams_files_and_limits(guest):
     assert guest.box.files.read_bytes("/tmp/blob") == data
     assert guest.box.run("git --version && awk 'BEGIN {}' && cat", stdin="hi").stdout.endswith("hi")
     assert guest.box.run("trap '' TERM; setsid sleep 600 & sleep 600", timeout=1).timed_out
-    hog = guest.box.run(["python3", "-S", "-c", "b'x' * 400_000_000"])
+    hog = guest.box.run(["python3", "-S", "-c", "b'x' * 200_000_000"])
     assert (hog.exit_code, hog.effects.limits) == (137, ["memory"])
 
 
@@ -246,14 +248,22 @@ def test_a_plain_user_with_an_image_and_a_terminal():
     for name in ("image/bin", "workspace"):
         (folder / name).mkdir(parents=True)
     shutil.copy("/bin/busybox", folder / "image/bin/sh")
+    for name in (".env", "closed"):
+        (folder / "workspace" / name).write_text("private")
     subprocess.run(["chown", "-R", str(PLAIN_USER), folder, "/dev/kvm"], check=True)
     user = Sandtrail(folder / "home", folder / "workspace", backend="firecracker", user=PLAIN_USER)
-    terminal = Terminal(user, "sh", options=["--image", folder / "image"], patience=120)
+    options = ["--image", folder / "image", "--hide=.env", "--read-only=closed"]
+    terminal = Terminal(user, "sh", options=options, patience=180)
+    terminal.answer(b"echo > closed; echo > .env; cat .env closed | wc -c\r", b"\n7\r\n")
     terminal.answer(b"stty size; echo hi > made; echo $((6*7)); sleep 600\r", b"30 90\r\n42")
     terminal.answer(b"\x03", b"$ ")
     terminal.answer(b"exit 5\r", b"sandtrail show")
     assert terminal.process.wait() == 5
     assert (user.workspace / "made").stat().st_uid == PLAIN_USER
+    assert [(user.workspace / name).read_text() for name in (".env", "closed")] == ["private"] * 2
+    (journal,) = user.home.glob("journals/*")
+    (changes,) = read_entries(journal, only=[Kind.CHANGES])
+    assert json.loads(changes.lines)["path"] == "made" and b"left as" not in terminal.everything
     for daemon in user.processes("sandtrail_collector"):
         os.kill(daemon, signal.SIGKILL)
     user.assert_nothing_left()
