@@ -6,6 +6,7 @@ from typing import Final
 
 import msgspec
 
+from sandtrail.errors import SandtrailError
 from sandtrail.settings_file import SettingsFile
 
 VERSION: Final = 1
@@ -49,6 +50,8 @@ class PolicyFile(msgspec.Struct):
 def load_policy(path: Path) -> PolicyFile:
     """Its mounts and rule files are relative to its own folder."""
     file = SettingsFile(path)
+    if not file.table:
+        raise SandtrailError(f"{path} is empty, and would restrict nothing; is it the right file?")
     policy = file.convert(file.table, PolicyFile)
     file.check_version(policy.version, VERSION)
     for paths in (policy.files.mounts, policy.rules.files):

@@ -61,6 +61,7 @@ def test_own_and_sigma_rules_run_live_and_over_old_records(sandtrail, tmp_path):
         ("--policy", "[netwrk]\nopen = true", ["line 1", "did you mean network?"]),
         ("--policy", "[network]\nopen = 'yes'", ["line 2", "bool"]),
         ("--policy", "[rules]\nkill = 'credential-raed'", ["did you mean credential-read?"]),
+        ("--policy", "\n", ["is empty"]),
         ("--policy", "[files]\nhidden = ['absent']", ["absent", "No such file"]),
     ],
 )
