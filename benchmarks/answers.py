@@ -59,9 +59,8 @@ def report_kill(folder: Path, backend: str) -> None:
             box.run(["python3", "-Sc", ACT], timeout=30)
         times = [int(line) for line in (workspace / "log").read_text().split()] or [0]
         lags.append((times[-1] - times[0]) / 1e6)
-    print(
-        f"{backend:<11} killed {statistics.median(lags):.0f} ms after the act (at most {max(lags):.0f})"
-    )
+    typical = statistics.median(lags)
+    print(f"{backend:<11} killed {typical:.0f} ms after the act (at most {max(lags):.0f})")
 
 
 for chosen in sys.argv[1:] or ["gvisor", "bubblewrap"]:
