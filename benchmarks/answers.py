@@ -3,7 +3,9 @@
 Usage: python benchmarks/answers.py [BACKEND...]
 """
 
+import os
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -21,10 +23,22 @@ while True: os.write(log, b'%d\\n' % time.monotonic_ns()); time.sleep(0.001)
 """
 
 
+def sandtrail(home: Path, *arguments: str) -> None:
+    command = [sys.executable, "-m", "sandtrail", *arguments]
+    subprocess.run(
+        command, env=os.environ | {"SANDTRAIL_HOME": str(home)}, capture_output=True, check=True
+    )
+
+
 def run_seconds(home: Path, workspace: Path, backend: str, *, diff: bool) -> float:
     started = time.perf_counter()
-    with Sandbox(workspace, backend=backend, home=home, diff=diff) as box:
-        box.run(["true"])
+    options = [
+        "-q",
+        f"--backend={backend}",
+        f"--workspace={workspace}",
+        *["--no-diff"] * (not diff),
+    ]
+    sandtrail(home, "run", *options, "--", "true")
     return time.perf_counter() - started
 
 
@@ -36,10 +50,12 @@ def report_diff(folder: Path, backend: str) -> None:
         )
         path.write_text(f"file {number}\n" * 100)
     first = run_seconds(home, workspace, backend, diff=True)
+    sandtrail(home, "ls")  # or the daemon's start is measured
     pairs = [
         [run_seconds(home, workspace, backend, diff=diff) for diff in (False, True)]
         for _ in range(ROUNDS)
     ]
+    sandtrail(home, "down")
     added = [kept - plain for plain, kept in pairs]
     print(
         f"{backend:<11} {FILES:,} unchanged files add {statistics.median(added):.2f} s "

@@ -36,6 +36,7 @@ class Start(msgspec.Struct, tag=True):
     options: SandboxOptions
     detached: bool = False
     idle_timeout: float | None = None
+    is_for_one_call: bool = False
 
 
 class Attach(msgspec.Struct, tag=True):

@@ -86,11 +86,12 @@ _IN_CONTEXT: Final = [
         ),
     ]
 ]
+_LITERAL = r"(?=[^\"'\s]{0,200}[\d-])[\w+/=.!@#$-]{12,}+"  # long, and not just a word
 _SECRET_LITERAL: Final = re.compile(
-    rf"""(?i:{_SECRET_WORD})["']?[ \t]{{0,8}}[:=][ \t]{{0,8}}["']"""
-    rf"""(?=[^"'\s]{{0,200}}[\d-])[\w+/=.!@#-]{{12,}}+["']"""
-    r"|(?m:^)(?:export )?[A-Z_]{0,60}(?:SECRET|TOKEN|PASSWORD|_KEY)=[\w+/=.-]{12,}+$"
-    r"|://[\w.-]{0,64}+:[\w%.!-]{8,256}+@"
+    rf"""(?i:{_SECRET_WORD})["']?[ \t]{{0,8}}[:=][ \t]{{0,8}}"""
+    rf"""(?:["']{_LITERAL}["']|(?![$a-z_]{{1,40}}[.(_]){_LITERAL}[ \t\r]{{0,8}}(?m:$))"""
+    rf"""|(?m:^)(?:export )?[A-Z0-9_]{{0,60}}(?:SECRET|TOKEN|PASSWORD|_KEY)=["']?(?!\$)\S{{12}}"""
+    rf"|Bearer {_LITERAL}|://[\w.-]{{0,64}}+:[\w%.!-]{{8,256}}+@"
 )
 _ASSIGNMENT: Final = re.compile(r"[\w-]+=|-p")
 _SECRET_VARIABLE: Final = re.compile(
@@ -135,8 +136,13 @@ class Redactor:
         return tuple(found)[:_MAX_MARKS]
 
     @property
-    def known_values(self) -> list[bytes]:
-        return [encode(value) for value in self._known_values]
+    def has_own_secrets(self) -> bool:
+        return bool(self._known_values or self._patterns)
+
+    def holds_own_secret(self, text: str) -> bool:
+        return any(value in text for value in self._known_values) or any(
+            pattern.search(text) for pattern in self._patterns
+        )
 
     def holds_secret(self, source: str) -> bool:
         """For a file. In code, `token=token` is ordinary, so only literals count."""

@@ -4,6 +4,7 @@ from typing import Any, Final
 
 from sandtrail.api_types import Hit, Search, SearchAnswer
 from sandtrail.errors import SandtrailError
+from sandtrail.events import WORKSPACE
 from sandtrail.records import SandboxRecord
 from sandtrail_collector.store import Store
 
@@ -11,6 +12,7 @@ MAX_HITS: Final = 500
 _MAX_TEXT_CHARS: Final = 4096
 _FITS: Final = "positionCaseInsensitiveUTF8({}, {{text:String}}) > 0"
 _CHOSEN: Final = """SELECT * FROM sandboxes WHERE {user:String} IN ('', user)
+    AND {workspace:String} IN ('', workspace)
     AND arrayAll((k, v) -> mapContains(labels, k) AND labels[k] = v,
                  {keys:Array(String)}, {values:Array(String)})
     AND started_ns <= {until:Int64} AND ifNull(ended_ns, {until:Int64}) >= {since:Int64}"""
@@ -58,11 +60,18 @@ def search(store: Store, asked: Search) -> SearchAnswer:
         "since": asked.since_ns or 0,
         "until": 2**63 - 1 if asked.until_ns is None else asked.until_ns,
         "user": asked.user or "",
+        "workspace": "",
         "keys": list(asked.labels),
         "values": list(asked.labels.values()),
         "is_unfiltered": not (asked.user or asked.labels),
     }
     hits = store.select(Hit, _SQL, parameters)
+    holding = """SELECT DISTINCT workspace FROM sandboxes
+                 WHERE workspace != '' AND startsWith({text:String}, workspace || '/')"""
+    for row in store.select(dict[str, str], holding, parameters):  # a path as the host has it
+        inside = {"text": WORKSPACE + asked.text[len(row["workspace"]) :], "is_unfiltered": False}
+        hits += store.select(Hit, _SQL, parameters | row | inside)
+    hits.sort(key=lambda hit: -hit.time_ns)
     unsure = f"""{_CHOSEN} AND (NOT recorded OR gaps > 0 OR state = 'crashed')
                  ORDER BY started_ns DESC LIMIT {MAX_HITS}"""
     return SearchAnswer(

@@ -106,6 +106,9 @@ def _refuse_unsafe(mounts: list[Mount], options: SandboxOptions, home: Home) -> 
                 f"{mount.source} is part of Sandtrail's home, which no sandbox may see; "
                 "use another folder, or move SANDTRAIL_HOME"
             )
+        for path in (*options.hidden, *([] if mount.read_only else options.read_only)):
+            if mount.source != path and is_within(mount.source, path):
+                raise SandtrailError(f"mounting {mount.source} would undo the protection of {path}")
         if is_within(user_folder, mount.source) and not options.allow_broad_mount:
             raise SandtrailError(
                 f"{mount.source} would show the sandbox your whole home folder; use a project "

@@ -81,9 +81,12 @@ class RunningSandbox(Recording):
         # Done while the runtime starts.
         record = _describe_sandbox(launch, name, self._backend.runtime)
         record.notes = self._notes
-        self._witness = Witness(launch, self._backend, redactor) if options.keeps_changes else None
+        self._witness: Witness | None = None
+        if options.keeps_changes:
+            once = request.is_for_one_call
+            self._witness = Witness(launch, self._backend, redactor, is_for_one_call=once)
         record.keeps_changes = bool(self._witness and self._witness.is_looking)
-        default_rules()
+        default_rules()  # read now, and remembered
         self._await_init()
 
         self._open_record(record, redactor, options.rules)

@@ -20,19 +20,21 @@ from sandtrail_runner.workspace_listing import Difference, Entry, TooLargeError,
 
 _SETTLE_ATTEMPTS: Final = 5
 _SETTLE_SECONDS: Final = 0.01
-_MAX_REMEMBERED: Final = 1_000_000
 _Writers = dict[tuple[str | None, str | None], None]  # calls and programs, in order
 
 
 class Witness:
-    def __init__(self, launch: Launch, backend: Backend, redactor: Redactor) -> None:
+    def __init__(
+        self, launch: Launch, backend: Backend, redactor: Redactor, *, is_for_one_call: bool
+    ) -> None:
+        self._is_fresh = is_for_one_call  # which follows the first look at once
         self.callers_files: set[int] = set()  # by inode: where clients' own output goes
         self._launch = launch
         self._backend = backend
         self._redactor = redactor
         self._writer: RecordWriter | None = None
         self._recent: dict[str, _Writers] = {}  # since the last look
-        self._earlier: dict[str, _Writers] = {}  # a file may stay open for writing
+        self._earlier: dict[str, _Writers] = {}  # a call that lives on may have the file open
         self._looked_at_event = 0
         self._was_busy = False
         options, home = launch.options, launch.home
@@ -70,9 +72,9 @@ class Witness:
                     self._recent.setdefault(name, {})[event.call, event.exe] = None
 
     def before_a_call(self) -> None:
-        """The first call follows the first look at once."""
-        if self._backend.shares_files and self._looked_at_event:
+        if self._backend.shares_files and not self._is_fresh:
             self.look()
+        self._is_fresh = False
 
     def after_a_call(self) -> None:
         if self._backend.shares_files:
@@ -105,10 +107,11 @@ class Witness:
                 self._take_events()
             self._record(differences)
             self._writer.add(processes.take_events())
-        if len(self._earlier) > _MAX_REMEMBERED:
-            self._earlier = {}
-        self._earlier, self._recent = self._earlier | self._recent, {}
-        self._was_busy, self._looked_at_event = self._is_busy(), self._writer.sandbox.events or -1
+        living = {process.call.id for process in processes.by_pid.values() if process.call}
+        known = (self._earlier | self._recent).items()
+        self._earlier = {name: by for name, by in known if any(call in living for call, _ in by)}
+        self._recent = {}
+        self._was_busy, self._looked_at_event = self._is_busy(), self._writer.sandbox.events
 
     def _take_events(self) -> None:
         assert self._writer
@@ -120,7 +123,7 @@ class Witness:
 
     def _may_have_written(self) -> bool:
         assert self._writer
-        return self._was_busy or self._writer.sandbox.events > max(0, self._looked_at_event)
+        return self._was_busy or self._writer.sandbox.events > self._looked_at_event
 
     def _look(self) -> list[Difference]:
         try:
@@ -183,10 +186,12 @@ class Witness:
     def _version(self, entry: Entry | None, has_secret_name: bool) -> Version | None:
         if entry is None:
             return None
-        version, values = entry.version(), self._redactor.known_values
+        version, redactor = entry.version(), self._redactor
         if has_secret_name:
             return msgspec.structs.replace(version, withheld="its name holds a secret")
-        if values and version.digest and not version.withheld:
+        if redactor.has_own_secrets and version.digest and not version.withheld:
             content = self._contents.get(version.digest) or b""
-            return msgspec.structs.replace(version, holds_secret=any(v in content for v in values))
+            return msgspec.structs.replace(
+                version, holds_secret=redactor.holds_own_secret(decode(content))
+            )
         return version

@@ -18,6 +18,7 @@ from sandtrail.text import decode
 MAX_FILES: Final = 200_000
 MAX_FILE_BYTES: Final = 64 * 2**20
 MAX_NEW_BYTES: Final = 2**30  # in one look
+_HASHED: Final = "credentials are kept only as a hash"
 _MAX_DEPTH: Final = 256
 _COARSE_NS: Final = 20_000_000  # within this, a file can change again without its time changing
 
@@ -34,9 +35,10 @@ class Entry(msgspec.Struct, array_like=True, gc=False):
     size: int
     digest: str | None = None
     withheld: str | None = None
+    folder_mode: int = 0o777
 
     def version(self) -> Version:
-        return Version(self.mode, self.size, self.digest, self.withheld)
+        return Version(self.mode, self.size, self.digest, self.withheld, False, self.folder_mode)
 
     def is_like(self, other: "Entry") -> bool:
         if self.digest and other.digest:
@@ -81,7 +83,9 @@ class WorkspaceListing:
         """What differs from the last look."""
         before, found, self._room = self._entries, _Listing(), MAX_NEW_BYTES
         read: list[bytes] = []
-        self._walk(os.open(self._workspace, os.O_DIRECTORY), b"", found, read)
+        self._credentials = {(e.size, e.digest) for e in before.values() if e.withheld == _HASHED}
+        self._credential_sizes = {size for size, _ in self._credentials if size}
+        self._walk(os.open(self._workspace, os.O_DIRECTORY), b"", 0o777, found, read)
         self._contents.commit()
         self._entries = found
         gone = before.keys() - found.keys()
@@ -95,7 +99,9 @@ class WorkspaceListing:
         if not self._is_saved:
             self._contents.keep_listing(self._workspace, msgspec.msgpack.encode(self._entries))
 
-    def _walk(self, folder: int, prefix: bytes, found: _Listing, read: list[bytes]) -> None:
+    def _walk(
+        self, folder: int, prefix: bytes, mode: int, found: _Listing, read: list[bytes]
+    ) -> None:
         """By descriptors, so that no symlink that the sandbox swaps in can lead it elsewhere."""
         known = self._entries
         try:
@@ -110,12 +116,13 @@ class WorkspaceListing:
                         and entry.changed_ns == status.st_ctime_ns
                         and entry.inode == status.st_ino
                     ):
-                        found[path] = entry
+                        found[path], entry.folder_mode = entry, mode
                     elif stat.S_ISDIR(status.st_mode) and prefix.count(b"/") < _MAX_DEPTH:
                         inner = os.open(name, os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
-                        self._walk(inner, path + b"/", found, read)
+                        self._walk(inner, path + b"/", mode & status.st_mode, found, read)
                     elif stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
                         found[path] = self._read(folder, name, path, status)
+                        found[path].folder_mode = mode
                         read.append(path)
                 except PermissionError:  # a folder that was closed has not lost its files
                     found |= {
@@ -143,13 +150,22 @@ class WorkspaceListing:
             entry.withheld = "over 1 GiB was new at once"
         elif (content := _content(folder, name, status)) is None:
             entry.withheld = "it could not be read"
-        elif noise.is_sensitive(f"/{decode(path)}"):
-            entry.digest = hmac.digest(self._key, content, "sha256").hex()
-            entry.withheld = "credentials are kept only as a hash"
+        elif noise.is_sensitive(f"/{decode(path)}") or self._is_a_credentials_copy(content):
+            entry.digest, entry.withheld = self._keyed_digest(content), _HASHED
         else:
             entry.digest, is_new = self._contents.put(content)
             self._room -= len(content) * is_new
         return entry
+
+    def _keyed_digest(self, content: bytes) -> str:
+        return hmac.digest(self._key, content, "sha256").hex()
+
+    def _is_a_credentials_copy(self, content: bytes) -> bool:
+        size = len(content)
+        return (
+            size in self._credential_sizes
+            and (size, self._keyed_digest(content)) in self._credentials
+        )
 
 
 def _content(folder: int, name: bytes, status: os.stat_result) -> bytes | None:

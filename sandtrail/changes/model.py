@@ -14,7 +14,8 @@ class Version(msgspec.Struct, frozen=True, omit_defaults=True):
     size: int
     digest: str | None = None  # SHA-256; keyed for a credential file; None if it was not read
     withheld: str | None = None  # why its content was not kept
-    holds_secret: bool = False  # one of the sandbox's own variables
+    holds_secret: bool = False  # by the sandbox's own variables and patterns
+    folder_mode: int = 0o777  # the narrowest of the folders that lead to it
 
 
 class Change(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -55,7 +56,8 @@ def net_changes(changes: Iterable[Change], calls: Collection[str] | None) -> lis
         if known := net.get(change.path):
             whole = known.change
             known.others |= passed
-            known.is_mixed |= not passed and not _are_alike(whole.after, change.before)
+            follows_on = passed or _are_alike(whole.after, change.before)
+            known.is_mixed |= not (follows_on and change.calls and whole.calls)
             whole.after = change.after
             whole.calls = list(dict.fromkeys([*whole.calls, *change.calls]))
             whole.programs = list(dict.fromkeys([*whole.programs, *change.programs]))

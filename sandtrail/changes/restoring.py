@@ -20,7 +20,11 @@ def _folder_of(workspace: str, change: Change, *, make: bool) -> Iterator[tuple[
         for folder in folders:
             if make:
                 with contextlib.suppress(FileExistsError):
-                    os.mkdir(folder, dir_fd=fd)
+                    os.mkdir(
+                        folder,
+                        0o700 | (change.before.folder_mode if change.before else 0),
+                        dir_fd=fd,
+                    )
                     _give_to_the_owner(fd, folder)
             held.callback(
                 os.close, fd := os.open(folder, os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=fd)
@@ -54,6 +58,17 @@ def _is_now(workspace: str, change: Change, version: Version | None) -> bool:
 
 def is_back(workspace: str, change: Change) -> bool:
     return _is_now(workspace, change, change.before)
+
+
+def obstacle_to(workspace: str, change: Change) -> str | None:
+    try:
+        with _folder_of(workspace, change, make=False) as (folder, name):
+            is_folder = stat.S_ISDIR(os.lstat(name, dir_fd=folder).st_mode)
+    except FileNotFoundError:
+        return None
+    except OSError:
+        return "a file or link is where its folder was; move that away"
+    return "a folder is in its place; move that away" if is_folder else None
 
 
 def doubt_about(workspace: str, net: NetChange) -> str | None:

@@ -9,7 +9,7 @@ from sandtrail.account.habits import Habits, learned_policy
 from sandtrail.account.render import labelled
 from sandtrail.changes import restoring
 from sandtrail.changes.contents import Contents
-from sandtrail.changes.model import Change
+from sandtrail.changes.model import Change, NetChange
 from sandtrail.changes.selection import changes_of, chosen_calls
 from sandtrail.cli import output
 from sandtrail.cli.reading import new_client
@@ -54,7 +54,7 @@ def _plan(
     account = new_client().account(arguments.ref)
     calls = chosen_calls(account.calls, account.trace_id, arguments.call)
     plan: dict[tuple[str, str], tuple[str, Change]] = {}
-    skipped = 0
+    skipped, is_known = 0, not arguments.path
     for sandbox in account.sandboxes:  # the earliest version of a file wins
         if home.key_of_imported(sandbox.id).exists():
             raise SandtrailError(f"{sandbox.name} was imported; restore it where it ran")
@@ -67,14 +67,10 @@ def _plan(
             )
             if not before or key in plan or not is_within(f"/{change.path}", wanted):
                 continue
+            is_known = True
             if restoring.is_back(sandbox.workspace, change):
                 continue
-            doubt = None if arguments.force else restoring.doubt_about(sandbox.workspace, net)
-            is_kept = not before.withheld and contents.get(before.digest or "") is not None
-            if not is_kept or doubt:
-                why = (
-                    f"{doubt}; --force overwrites it" if is_kept else before.withheld or "not kept"
-                )
+            if why := _why_not(sandbox.workspace, net, contents, force=arguments.force):
                 print(printable(f"skip     {change.path} ({why})"))
                 skipped += 1
             else:
@@ -84,13 +80,29 @@ def _plan(
                     )
                 )
                 plan[key] = sandbox.workspace, change
+    if not is_known:
+        raise SandtrailError(f"it changed or deleted no file at {arguments.path}; see its `diff`")
     return list(plan.values()), skipped
 
 
+def _why_not(workspace: str, net: NetChange, contents: Contents, *, force: bool) -> str | None:
+    before = net.change.before
+    assert before
+    if before.withheld or contents.get(before.digest or "") is None:
+        return before.withheld or "its content was not kept"
+    if obstacle := restoring.obstacle_to(workspace, net.change):
+        return obstacle
+    doubt = None if force else restoring.doubt_about(workspace, net)
+    return doubt and f"{doubt}; --force overwrites it"
+
+
 def _in_the_workspace(path: str | None, workspace: str) -> str:
-    for prefix in (WORKSPACE, workspace):
+    if path and is_within(os.getcwd(), workspace):
+        path = os.path.abspath(path)
+    for prefix in (workspace, WORKSPACE):
         if path and is_within(path, prefix):
             path = path[len(prefix) :]
+            break
     return os.path.normpath("/" + (path or "").lstrip("/"))
 
 

@@ -99,7 +99,7 @@ def verify(arguments: argparse.Namespace) -> int:
     given = seals.read_public_key(Path(arguments.key)) if arguments.key else None
     if subject.suffix == journal.SUFFIX and subject.is_file():
         results = [_check_file(subject, given or seals.Signer(home).public_key)]
-    elif subject.is_file():
+    elif subject.is_file() and (bundle.is_bundle(subject) or not _is_on_record(home, subject)):
         with bundle.open_bundle(subject) as opened:
             results = _check_bundle(opened, subject.name, home, given)
     else:
@@ -114,6 +114,11 @@ def verify(arguments: argparse.Namespace) -> int:
     return 0 if is_intact else 1
 
 
+def _is_on_record(home: Home, name: Path) -> bool:
+    has_records = any(home.journals.iterdir())  # or no daemon need start
+    return has_records and str(name) in {s.name for s in new_client().sandboxes(1_000_000)}
+
+
 def _check_record(home: Home, ref: str, given: str | None) -> Iterator[_Result]:
     client = new_client()
     sandboxes = client.account(ref).sandboxes
@@ -124,9 +129,9 @@ def _check_record(home: Home, ref: str, given: str | None) -> Iterator[_Result]:
     for sandbox in sandboxes:
         yield (result := _check_journal(home, sandbox, given))
         if result[1]:
-            path, stored = home.journal_of(sandbox.id), client.events(sandbox.id)
-            difference = verification.first_difference(path, stored, sandbox)
-            yield "database", not difference, difference or "it has the same events"
+            account, stored = client.account(sandbox.id), client.events(sandbox.id)
+            difference = verification.first_difference(home.journal_of(sandbox.id), account, stored)
+            yield "database", not difference, difference or "it agrees with the journal"
 
 
 def _check_journal(home: Home, sandbox: SandboxRecord, given: str | None) -> _Result:
@@ -157,7 +162,8 @@ def _check_file(path: Path, trusted: str) -> _Result:
 def _summary(found: verification.Examination, if_unfinished: str) -> str:
     keys = " and ".join(map(seals.short_name, sorted(found.keys)))
     sealed = f"{count(found.sealed_events, 'event')} sealed with the key {keys}"
-    return sealed if found.is_finished else f"{sealed}; {if_unfinished}"
+    unsealed = found.events - found.sealed_events
+    return sealed if found.is_finished else f"{sealed}, {unsealed:,} not; {if_unfinished}"
 
 
 def _check_bundle(opened: bundle.Opened, name: str, home: Home, given: str | None) -> list[_Result]:
@@ -171,7 +177,7 @@ def _check_bundle(opened: bundle.Opened, name: str, home: Home, given: str | Non
         )
     if given and opened.key != given:
         return [(name, False, f"it is signed with another key ({signer})")]
-    unfinished = "it had crashed or was running when it was exported"
+    unfinished = "INCOMPLETE: it had crashed, or was running, when it was exported"
     return [(name, True, f"signed with the key {signer}")] + [
         (sandbox_id, True, _summary(found, unfinished))
         for sandbox_id, found in opened.journals.items()

@@ -31,7 +31,7 @@ def run(arguments: argparse.Namespace) -> int:
     home, options, request = Home.open(), _sandbox_options(arguments), _exec_request(arguments)
     if arguments.fail_on and not options.recorded:
         raise SandtrailError("--fail-on needs findings, so it cannot go with --record none")
-    sandbox, owner = start_sandbox(home, control.Start(options))
+    sandbox, owner = start_sandbox(home, control.Start(options, is_for_one_call=True))
     if load_config(home.config).webhook:
         wake_daemon(home)
     _say_notes(sandbox.notes)

@@ -4,14 +4,17 @@ import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from sandtrail import journal
+from sandtrail.account.model import Account
 from sandtrail.events import Event
 from sandtrail.evidence.seals import Seal
 from sandtrail.journal import JournalDamagedError, JournalTooNewError, Kind
-from sandtrail.records import SandboxRecord
+from sandtrail.records import CallRecord, SandboxRecord
+from sandtrail.rules.model import Finding
 
 
 @dataclass
@@ -22,22 +25,23 @@ class Examination:
     is_finished: bool = False
     sealed_bytes: int = 0
     sealed_events: int = 0
+    events: int = 0
 
 
 def examine(path: Path) -> Examination:
-    found, position, events = Examination(), journal.Position(), 0
+    found, position = Examination(), journal.Position()
     try:
         for entry in journal.read_entries(path):
             if entry.kind == Kind.SANDBOX:
                 found.sandbox_id = msgspec.json.decode(entry.lines, type=SandboxRecord).id
-            events += entry.lines.count(b"\n") if entry.kind == Kind.EVENTS else 0
+            found.events += entry.lines.count(b"\n") if entry.kind == Kind.EVENTS else 0
             if entry.kind == Kind.SEAL:
                 seal = msgspec.json.decode(entry.lines, type=Seal)
                 if not seal.is_genuine(b"journal", position.link):
                     found.problem = f"it was rewritten after event {found.sealed_events:,}"
                     return found
                 found.keys.add(seal.key)
-                found.is_finished, found.sealed_events = seal.is_final, events
+                found.is_finished, found.sealed_events = seal.is_final, found.events
                 found.sealed_bytes = entry.end.offset
             position = entry.end
     except (JournalDamagedError, JournalTooNewError, msgspec.DecodeError) as error:
@@ -58,18 +62,28 @@ def why_unfinished(found: Examination, last_seal: Path, stored_as_finished: bool
     return f"its recorder crashed or its end was cut off; {sealed}"
 
 
-def first_difference(path: Path, stored: Iterable[Event], sandbox: SandboxRecord) -> str | None:
-    """`sandbox` is the database's own account of it."""
+def first_difference(path: Path, account: Account, stored: Iterable[Event]) -> str | None:
+    """`account` and `stored` are the database's word on one sandbox."""
+    (sandbox,), is_running = account.sandboxes, journal.is_being_written(path)
     for written, row in itertools.zip_longest(_events(path, sandbox), stored):
-        if written and sandbox.ended_ns is None and written.seq > sandbox.events:
-            return None
-        if row and row.kind == "gap" and not written and sandbox.state == "crashed":
-            continue  # which marks the crash, and is only in the database
-        if not written and sandbox.ended_ns is None:
-            return None
+        if is_running and not row:
+            return None  # the database is only behind
         if written != row:
             return f"the database differs from the journal at event {(written or row).seq:,}"
+    if is_running:
+        return None
+    if list(_latest(path, Kind.SANDBOX, SandboxRecord).values()) != [sandbox]:
+        return "the database describes the sandbox otherwise than the journal does"
+    if _latest(path, Kind.CALL, CallRecord) != {call.id: call for call in account.calls}:
+        return "the database's calls differ from the journal's"
+    if missing := _latest(path, Kind.FINDINGS, Finding).keys() - {f.id for f in account.findings}:
+        return f"the database lacks the finding {min(missing)}"
     return None
+
+
+def _latest(path: Path, kind: Kind, struct: type[Any]) -> dict[str, Any]:
+    entries, decoder = journal.read_entries(path, only=[kind]), msgspec.json.Decoder(struct)
+    return {item.id: item for entry in entries for item in decoder.decode_lines(entry.lines)}
 
 
 def _events(path: Path, sandbox: SandboxRecord) -> Iterator[Event]:

@@ -83,6 +83,11 @@ def _destroyed(event: Event, history: History) -> str | None:
     return path if history.was_there(path) else None
 
 
+def _is_in_a_new_folder(event: Event, history: History) -> bool:
+    top = re.match(r"/workspace/[^./][^/]*(?=/)", _written(event) or event.path or "")
+    return top is not None and not history.was_there(top[0])
+
+
 def _runs(event: Event, _: History) -> list[str]:
     names, argv = [event.path], event.argv or [""]
     if _INTERPRETER.fullmatch(posixpath.basename(argv[0])):
@@ -116,6 +121,7 @@ _DERIVED: Final[dict[str, Fact]] = {
     "lineage": lambda event, history: [event.process, history.program(event).parent_id],
     "user": lambda event, _: "root" if event.uid == 0 else str(event.uid),
     "was_there": lambda event, history: not event.created and history.was_there(event.path),
+    "in_new_folder": _is_in_a_new_folder,
     "destroyed": _destroyed,
     "runs": _runs,
     "setuid": lambda event, _: bool((event.mode or 0) & stat.S_ISUID),
@@ -129,10 +135,10 @@ def _field(name: str) -> Fact:
     return lambda event, _: getattr(event, name)
 
 
+_OF_TOOL_CALLS: Final = ("tool", "arguments", "read_only", "changed", "unnamed")  # not of events
 FACTS: Final[dict[str, Fact]] = {
+    **dict.fromkeys(_OF_TOOL_CALLS, lambda event, history: None),
     **{name: _field(name) for name in sorted(_FIELDS)},
     **PLAIN_FACTS,
     **_DERIVED,
 }
-# Of a whole tool call, for rules of the kind "tool".
-TOOL_FACTS: Final = ("kind", "failed", "tool", "arguments", "read_only", "changed", "unnamed")

@@ -11,7 +11,7 @@ import msgspec
 from sandtrail.errors import SandtrailError
 from sandtrail.events import ALL_KINDS
 from sandtrail.rules.engine import PLACEHOLDER
-from sandtrail.rules.facts import FACTS, TOOL_FACTS
+from sandtrail.rules.facts import FACTS
 from sandtrail.rules.model import SEVERITIES, Check, Rule, RuleSet
 from sandtrail.settings_file import SettingsFile, suggestion
 
@@ -19,7 +19,6 @@ VERSION: Final = 1
 MAX_RULES: Final = 2000
 _SUFFIXES: Final = (".toml", ".yml", ".yaml")
 _KINDS: Final = (*ALL_KINDS, "tool")
-_ALL_FACTS: Final = sorted({*FACTS, *TOOL_FACTS})
 _Tables = dict[str, Any] | list[dict[str, Any]]
 
 
@@ -95,12 +94,10 @@ def _rule(file: SettingsFile, written: _Written) -> Rule:
     if written.at_least < 1 or not written.when:
         raise file.error(written.id, f"{written.id} needs a `when`, and an `at_least` of 1 or more")
     when = _any(file, written.when, is_event=True)
-    is_of_tools = "tool" in {kind for table in when.parts for kind in table.parts[0].value}
-    known = _ALL_FACTS if is_of_tools else FACTS
     quoted = [name for _, name in PLACEHOLDER.findall(written.says)]
     for name in (*quoted, *(written.same or ()), *filter(None, [written.per])):
-        if name not in known:
-            raise file.error(name, f"no fact {name!r}; {suggestion(name, known)}")
+        if name not in FACTS:
+            raise file.error(name, f"no fact {name!r}; {suggestion(name, FACTS)}")
     if written.unless:
         when = Check("all", parts=(when, Check("none", parts=_any(file, written.unless).parts)))
     return Rule(
@@ -113,7 +110,7 @@ def _rule(file: SettingsFile, written: _Written) -> Rule:
 def _any(file: SettingsFile, tables: _Tables, *, is_event: bool = False) -> Check:
     alternatives = []
     for table in [tables] if isinstance(tables, dict) else tables:
-        wanted, checks = file.keys_of(table, _ALL_FACTS), []
+        wanted, checks = file.keys_of(table, FACTS), []
         if is_event or "kind" in wanted:
             checks.append(Check("equals", "kind", _kinds(file, wanted.pop("kind", None))))
         if is_event and "error" not in wanted:

@@ -62,14 +62,21 @@ class _UnsupportedError(Exception):
 def read_into(loaded: RuleSet, path: Path) -> None:
     try:
         documents = [document for document in yaml.safe_load_all(read_text(path)) if document]
-    except (yaml.YAMLError, RecursionError) as error:
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise SandtrailError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
     for document in documents:
         try:
             if not isinstance(document, dict) or "detection" not in document:
                 raise _UnsupportedError("it is no detection rule")
             loaded.rules.append(_converted(SigmaRule.from_dict(document), path))
-        except (_UnsupportedError, SigmaError, re.error, TypeError, AttributeError) as error:
+        except (
+            _UnsupportedError,
+            SigmaError,
+            re.error,
+            ValueError,
+            TypeError,
+            AttributeError,
+        ) as error:
             loaded.unsupported.append(f"{path.name}: {error}")
 
 

@@ -60,12 +60,30 @@ def test_restore_overwrites_no_later_edit_and_follows_no_symlink(sandtrail, tmp_
     assert os.listdir(tmp_path / "outside") == []
 
 
+def test_the_users_edits_are_not_taken_for_the_sandboxs(sandtrail):
+    file = sandtrail.workspace / "f"
+    file.write_text("first\n")
+    with sandtrail.created() as name:
+        file.write_text("the user's\n")
+        sandtrail("exec", name, "--", "sh", "-c", "echo its >> f")
+        assert sandtrail.show(name)["complete"]
+        with sandtrail.start("exec", name, "--", "sh", "-c", "echo; read _") as waiting:
+            waiting.stdout.readline()
+            file.write_text("the user's again\n")
+            waiting.communicate(b"\n")
+    assert "first" not in sandtrail("diff", name).stdout
+    assert sandtrail("restore", name, "--yes").returncode == 1
+    assert file.read_text() == "the user's again\n"
+
+
 def test_secrets_are_named_and_left_out(alone):
     (alone.workspace / ".env").write_text("old-made-up-value")
     token = "ghp_" + "madeUp0123" * 4
-    script = f"echo new > .env; echo {token} > a; echo $MY_KEY > b; echo 'f(token=token)' > c"
-    patch = alone("diff", alone.shell(script, "--env=MY_KEY=made-up-key").name).stdout
-    assert patch.count("but left out") == 3 and patch.count("diff --git") == 1
+    script = f"cp .env copy; echo ACME-1 > d; echo 'password: made-up-phrase-1' > e; echo new > .env; echo {token} > a; echo $MY_KEY > b; echo 'f(token=token)' > c"
+    patch = alone(
+        "diff", alone.shell(script, "--env=MY_KEY=made-up-key", "--redact=ACME-.").name
+    ).stdout
+    assert patch.count("but left out") == 6 and patch.count("diff --git") == 1
     assert not any(secret in patch for secret in ("old-made-up", token, "made-up-key"))
     assert b"old-made-up-value" not in (alone.home / "contents.sqlite").read_bytes()
 

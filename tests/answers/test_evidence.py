@@ -4,6 +4,8 @@ import http.server
 import json
 import os
 import signal
+import subprocess
+import sys
 import tarfile
 import threading
 
@@ -13,7 +15,6 @@ from hypothesis import strategies as st
 
 from sandtrail import journal
 from sandtrail.evidence.bundle import open_bundle
-from sandtrail_collector.store import Store
 from tests.support import assert_one_clear_line, new_trace, otlp_json, tool_span
 
 HOSTILE = "<img src=x onerror=alert(1)>.pem"
@@ -69,15 +70,19 @@ def test_verify_finds_each_kind_of_tampering(run, alone):
         path.write_bytes(content)
         assert words in verdict(alone, run.name)
     path.write_bytes(whole)
-    alone("down")
-    edit = "ALTER TABLE events UPDATE path = '/x' WHERE seq = 3 SETTINGS mutations_sync = 1"
-    if not (child := os.fork()):  # the engine belongs to one process
-        try:
-            Store(alone.home / "database").command(edit)
-        finally:
-            os._exit(0)
-    os.waitpid(child, 0)
-    assert "differs from the journal at event 3" in verdict(alone, run.name)
+    for edit, words in [
+        ("findings DELETE WHERE 1", "lacks the finding"),
+        ("calls UPDATE exit_code = 9 WHERE 1", "calls differ"),
+        ("sandboxes UPDATE user = 'other' WHERE 1", "describes the sandbox otherwise"),
+        ("events UPDATE path = '/x' WHERE seq = 3", "at event 3"),
+    ]:
+        alone("down")
+        program = "import pathlib, sys; from sandtrail_collector.store import Store; Store(pathlib.Path(sys.argv[1])).command(sys.argv[2])"
+        statement = f"ALTER TABLE {edit} SETTINGS mutations_sync = 1"
+        subprocess.run(
+            [sys.executable, "-c", program, alone.home / "database", statement], check=True
+        )
+        assert words in verdict(alone, run.name)
 
 
 def test_a_crash_is_told_from_a_cut(alone):
@@ -149,11 +154,12 @@ def test_search(run, alone):
         return {(hit["sandbox"], hit["where"]) for hit in map(json.loads, done.stdout.splitlines())}
 
     labelled = alone.shell(
-        "env true $MY_TOKEN; cat b", "--label=team=x", "--env=MY_TOKEN=made-up-token"
+        "/usr/bin/true $MY_TOKEN; cat b", "--label=team=x", "--env=MY_TOKEN=made-up-token"
     )
     unrecorded = alone.shell("true", "--record=none")
     assert found("TOOL'S ARG") == {(run.name, "tool call")}
     assert found("/workspace/b") == {(run.name, "file.rename"), (labelled.name, "file.open")}
+    assert found(f"{alone.workspace}/b") == found("/workspace/b")
     assert found("/workspace/b", "--label=team=x", "--since=1h") == {(labelled.name, "file.open")}
     assert (
         found("/workspace/b", "--until=2020-01-01")

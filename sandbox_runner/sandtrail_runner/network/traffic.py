@@ -155,11 +155,11 @@ class Traffic:
         event.domain, event.via = (name and self._name(name) for name in (event.domain, event.via))
         event.answers = tuple(redactor.text(redactor.host(answer)) for answer in event.answers)
         event.reason = event.reason and redactor.text(redactor.host(event.reason))
-        if marks := redactor.marks(
-            f"{event.domain} {event.via} {redactor.host(event.allow or '')}"
-        ):
-            event.secrets, event.allow = marks, None  # which would repeat it
+        if marks := redactor.marks(f"{event.domain} {event.via}"):
+            event.secrets = marks
             event.flag("redacted")
+        if marks or (event.allow and redactor.host(event.allow) != event.allow):
+            event.allow = None  # it would repeat the secret
         if event.reason == messages.CUT:
             self._launch.note(f"a connection to {event.domain or event.address} was {event.reason}")
         if url := event.url:
