@@ -15,11 +15,14 @@ from sandtrail.options import is_within
 from sandtrail.redaction import Redactor
 from sandtrail.text import decode, has_undecodable_bytes, storable
 from sandtrail_runner.backend import Backend, Launch
+from sandtrail_runner.neighbours import Neighbours, names_written
 from sandtrail_runner.record_writer import RecordWriter
 from sandtrail_runner.workspace_listing import Difference, Entry, TooLargeError, WorkspaceListing
 
 _SETTLE_ATTEMPTS: Final = 5
 _SETTLE_SECONDS: Final = 0.01
+_NEIGHBOUR_ATTEMPTS: Final = 8
+_NEIGHBOUR_SECONDS: Final = 0.1
 _Writers = dict[tuple[str | None, str | None], None]  # calls and programs, in order
 
 
@@ -45,6 +48,7 @@ class Witness:
             if is_within(mount.source, options.workspace)
             or is_within(options.workspace, mount.source)
         ]
+        self._neighbours = Neighbours(home, launch.sandbox_id, options.workspace)
         self._prefixes = tuple(place for place, _ in self._places)
         self._listing: WorkspaceListing | None = None
         try:
@@ -65,11 +69,9 @@ class Witness:
         return self._listing is not None
 
     def _note_write(self, event: Event) -> None:
-        for path in (event.path, event.target if event.kind != "file.symlink" else None):
-            if path and path.startswith(self._prefixes):
-                # With a slash, it stands for all that a renamed folder holds.
-                for name in (path, f"{path}/") if event.kind == "file.rename" else (path,):
-                    self._recent.setdefault(name, {})[event.call, event.exe] = None
+        for name in names_written(event):
+            if name.startswith(self._prefixes):
+                self._recent.setdefault(name, {})[event.call, event.exe] = None
 
     def before_a_call(self) -> None:
         if self._backend.shares_files and not self._is_fresh:
@@ -139,7 +141,21 @@ class Witness:
             self._writer.sandbox.keeps_changes = False
 
     def _writers_of(self, difference: Difference) -> _Writers:
-        """Those who named the file, or else a folder above it."""
+        names, tables = self._names_of(difference), (self._recent, self._earlier)
+        return next((table[name] for table in tables for name in names if name in table), {})
+
+    def _without_the_neighbours(self, differences: list[Difference]) -> list[Difference]:
+        for _ in range(_NEIGHBOUR_ATTEMPTS):
+            if not differences or not self._neighbours.catch_up():
+                break
+            written = self._neighbours.written
+            differences = [d for d in differences if written.isdisjoint(self._names_of(d))]
+            if differences:  # their journals lag a little
+                time.sleep(_NEIGHBOUR_SECONDS)
+        return differences
+
+    def _names_of(self, difference: Difference) -> list[str]:
+        """What an event would call the file, and then the folders above it."""
         on_host = f"{self._launch.options.workspace}/{decode(difference.path)}"
         names = [
             self._redactor.name(storable(place + on_host[len(source) :]))
@@ -147,8 +163,7 @@ class Witness:
             if is_within(on_host, source)
         ]
         folders = [f"{folder}/" for name in names for folder in PurePosixPath(name).parents]
-        tables = (self._recent, self._earlier)
-        return next((t[name] for t in tables for name in (*names, *folders) if name in t), {})
+        return [*names, *folders]
 
     def _record(self, differences: list[Difference]) -> None:
         assert self._writer
@@ -159,11 +174,14 @@ class Witness:
             for d, found in zip(differences, writers, strict=True)
             if d.after and found
         }
-        changes = []
+        changes, doubtful = [], []
         for difference, found in zip(differences, writers, strict=True):
             inode = difference.after.inode if difference.after else 0
-            if found or inode not in self.callers_files:
-                changes.append(self._change(difference, found or by_inode.get(inode, {})))
+            if own := found or by_inode.get(inode):
+                changes.append(self._change(difference, own))
+            elif inode not in self.callers_files:
+                doubtful.append(difference)
+        changes += (self._change(d, {}) for d in self._without_the_neighbours(doubtful))
         self._writer.write_changes(changes)
         if unexplained := [change.path for change in changes if not change.calls]:
             more = f" and {len(unexplained) - 1:,} more" * (len(unexplained) > 1)

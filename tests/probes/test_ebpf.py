@@ -148,15 +148,15 @@ for n in range(40000): os.close(os.open(folder + '/flood', os.O_CREAT))
 def test_a_stopped_recorder_freezes_a_flood_and_loses_nothing(bubblewrap):
     name = new_name()
     with bubblewrap.start(
-        "run", "--backend=bubblewrap", "--name", name, "--", "python3", "-c", FLOOD
+        "run", "--backend=bubblewrap", "--no-diff", "--name", name, "--", "python3", "-c", FLOOD
     ) as run:
         run.stdout.readline()
         (recorder,) = bubblewrap.processes("sandtrail_runner")
         os.kill(recorder, signal.SIGSTOP)
         (bubblewrap.workspace / "go").touch()
-        (brake,) = Path("/sys/fs/cgroup").glob("**/sandtrail-*-brake/cgroup.events")
         try:
-            wait_for(lambda: "frozen 1" in brake.read_text())
+            brake = Path((bubblewrap.home / "live" / name / "cgroups").read_text().split()[-1])
+            wait_for(lambda: "frozen 1" in (brake / "cgroup.events").read_text())
         finally:
             os.kill(recorder, signal.SIGCONT)
         assert run.wait() == 0
