@@ -69,7 +69,7 @@ def report(workload: str, backend: str, pairs: int) -> None:
         ratios.append(seconds / baseline)
         baselines.append(baseline)
         peaks.append(peak)
-        if backend == "bubblewrap" and len(strace_ratios) < 3:
+        if backend == "bubblewrap" and len(strace_ratios) < max(1, pairs // 3):
             strace_ratios.append(measure(workload, backend, "none", STRACE)[0] / baseline)
     print(
         f"{workload:<7} {spread(ratios)} of {statistics.median(baselines):.2f} s, "

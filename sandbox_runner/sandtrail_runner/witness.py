@@ -141,6 +141,8 @@ class Witness:
             self._writer.sandbox.keeps_changes = False
 
     def _writers_of(self, difference: Difference) -> _Writers:
+        if usual := self._recent.get(f"{WORKSPACE}/{decode(difference.path)}"):
+            return usual
         names, tables = self._names_of(difference), (self._recent, self._earlier)
         return next((table[name] for table in tables for name in names if name in table), {})
 

@@ -27,6 +27,7 @@ KINDS = {
 }  # fmt: skip
 # Each difference that is allowed, and why.
 EXPLAINED = {
+    "on the host, root's Python can add byte code to /usr": r"file\.(open write|rename|mkdir) /usr/.*/__pycache__",
     "the sandbox has only a part of the host's /etc": r"file.open read /etc/",
 }
 

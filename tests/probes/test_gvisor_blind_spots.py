@@ -7,7 +7,9 @@ from tests.support import W, assert_one_clear_line, matching, runsc_of
 
 
 def test_an_open_that_gvisor_discards_is_a_gap(each_gvisor):
-    run = each_gvisor.python(PRELUDE + r"touch(b'a\xff'); touch(b'b\xff'); touch('after')")
+    run = each_gvisor.python(
+        PRELUDE + r"touch(b'a\xff'); touch(b'b\xff'); touch('after')", "--no-diff"
+    )
     gaps = matching(run.events(), kind="gap")
     assert [(gap["lost"], gap["kinds"]) for gap in gaps] == [(1, ["file.open"])] * 2
     assert run.account()["complete"] is False

@@ -35,7 +35,14 @@ def test_pause_holds_everything_and_stop_still_works(each_backend):
         return len(os.listdir(each_backend.workspace))
 
     with each_backend.created() as name:
-        each_backend("exec", name, "--", "sh", "-c", "while :; do n=$((n+1)); : > $n; done &")
+        each_backend(
+            "exec",
+            name,
+            "--",
+            "sh",
+            "-c",
+            "while :; do n=$((n+1)); : > $n; [ $n -lt 2000 ] || sleep 0.01; done &",
+        )
         assert each_backend("pause", name).returncode == 0
         held = files()
         assert each_backend.show(name)["sandboxes"][0]["state"] == "paused"

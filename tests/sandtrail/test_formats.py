@@ -112,7 +112,7 @@ def test_a_configuration_as_editors_save_it(tmp_path, encoding):
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        ("redcat = []", "the settings are"),
+        ("redcat = []", "did you mean redact"),
         ("redact = 'x'", "array"),
         ("version = 2", "upgrade"),
         ("[", "TOML"),
