@@ -13,7 +13,7 @@ from sandtrail.errors import NotFoundError, SandtrailError
 from sandtrail.journal import Kind
 from sandtrail.redaction import Redactor
 from sandtrail.rules import tool_calls
-from sandtrail.rules.checks import may_hold
+from sandtrail.rules.checks import NEVER, narrowed
 from sandtrail.rules.engine import Engine
 from sandtrail.rules.files import in_force, load_rules
 from sandtrail.rules.model import Finding, Rule, RuleSet, Triage
@@ -118,7 +118,7 @@ class Investigation:
 
     @staticmethod
     def _review(queries: Queries, trace_id: str, rules: list[Rule]) -> list[Finding]:
-        rules = [r for r in rules if may_hold(r.when, lambda _: "tool", ["kind"]) is not False]
+        rules = [r for r in rules if narrowed(r.when, lambda _: "tool", ["kind"]) is not NEVER]
         scope = queries.resolve(trace_id)
         events = queries.events(scope, EventFilter([]))
         return list(tool_calls.review(queries.account(scope), events, rules)) if rules else []

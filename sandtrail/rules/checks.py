@@ -4,7 +4,7 @@ import functools
 import ipaddress
 import re
 from collections.abc import Callable, Collection, Iterable
-from typing import Any
+from typing import Any, Final
 
 from sandtrail.rules.model import Check
 
@@ -32,16 +32,25 @@ def holds(check: Check, facts: Facts) -> bool:
     return any(map(_compiled(check.value).search, texts))
 
 
-def may_hold(check: Check, facts: Facts, known: Collection[str]) -> bool | None:
-    """Judged by the known facts alone. None if it depends on others."""
-    if not check.parts and check.fact:
-        return holds(check, facts) if check.fact in known else None
-    decisive, is_open = check.how != "all", False
+ALWAYS: Final = Check("all")
+NEVER: Final = Check("any")
+
+
+def narrowed(check: Check, facts: Facts, known: Collection[str]) -> Check:
+    """What is left to check once the known facts are put in."""
+    if check.fact:
+        return (ALWAYS if holds(check, facts) else NEVER) if check.fact in known else check
+    decisive, left = NEVER if check.how == "all" else ALWAYS, []
     for part in check.parts:
-        if (answer := may_hold(part, facts, known)) is decisive:
-            return check.how == "any"
-        is_open |= answer is None
-    return None if is_open else check.how != "any"
+        if (rest := narrowed(part, facts, known)) is decisive:
+            return ALWAYS if check.how == "any" else NEVER
+        if rest is not ALWAYS and rest is not NEVER:
+            left.append(rest)
+    if not left:
+        return NEVER if check.how == "any" else ALWAYS
+    return (
+        left[0] if len(left) == 1 and check.how != "none" else Check(check.how, parts=tuple(left))
+    )
 
 
 def _is_within(address: str, network: str) -> bool:

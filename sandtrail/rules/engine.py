@@ -2,21 +2,23 @@
 
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, Final
 
 from sandtrail.events import Event
 from sandtrail.records import SandboxRecord
-from sandtrail.rules.checks import Facts, holds, may_hold, values_of
-from sandtrail.rules.facts import FACTS, PLAIN_FACTS, PLAIN_FIELDS, History
-from sandtrail.rules.model import Finding, Rule
+from sandtrail.rules.checks import NEVER, Facts, holds, narrowed, values_of
+from sandtrail.rules.facts import FACTS, History
+from sandtrail.rules.model import Check, Finding, Rule
 from sandtrail.text import shorten
 
 MAX_EVENTS: Final = 100  # named by one finding
 MAX_FINDINGS: Final = 200  # of one rule in one sandbox; further matches fold into one
 PLACEHOLDER: Final = re.compile(r"\{(earlier\.)?(\w+)\}")
 _MAX_REMEMBERED: Final = 100_000
-_PLAIN: Final = frozenset([*PLAIN_FIELDS, *PLAIN_FACTS])
+# The facts that follow from an event's shape, and those that follow from an open's path as well.
+_OF_THE_SHAPE: Final = {"kind", "access", "error", "created", "operation", "failed", "reads"}
+_OF_THE_PATH: Final = {"path", "written", "credential"}
 
 
 def finding_id(*identity: object) -> str:
@@ -44,15 +46,18 @@ class _Watch:
         self.raised = 0
 
 
+_Concerns = list[tuple[_Watch, Check, Check]]  # with what is left of `when` and `after`
+
+
 class Engine:
     def __init__(self, rules: Iterable[Rule], sandbox: SandboxRecord) -> None:
         self.new: list[Finding] = []  # for the caller to empty
         self._changed: dict[str, Finding] = {}
         self._sandbox = sandbox
         self._history = History()
-        self._watches = [_Watch(rule) for rule in rules]
-        self._by_kind: dict[str, list[_Watch]] = {}
-        self._by_open: dict[tuple[object, ...], list[_Watch]] = {}
+        self._all = [(_Watch(rule), rule.when, rule.after or NEVER) for rule in rules]
+        self._by_shape: dict[object, _Concerns] = {}
+        self._by_path: dict[object, _Concerns] = {}
 
     def take_changed(self) -> list[Finding]:
         changed, self._changed = self._changed, {}
@@ -60,47 +65,40 @@ class Engine:
 
     def see(self, event: Event) -> None:
         history = self._history
-        if event.kind != "file.open":
-            history.before(event)
-            watches = self._for_kind(event.kind)
-        else:  # by far the commonest, and most are of no interest to any rule
-            key = (event.path, event.access, event.error, event.created, event.operation)
-            if (known := self._by_open.get(key)) is None:
-                known = self._for_open(key, event)
-            if not (known or event.created):
-                return
-            watches = known
-        for watch in watches:
-            self._apply(watch, event, lambda name: FACTS[name](event, history))
-        history.after(event)
-
-    def _for_kind(self, kind: str) -> list[_Watch]:
-        if kind not in self._by_kind:
-            self._by_kind[kind] = _concerned(self._watches, lambda _: kind, ["kind"])
-        return self._by_kind[kind]
-
-    def _for_open(self, key: tuple[object, ...], event: Event) -> list[_Watch]:
-        if len(self._by_open) >= _MAX_REMEMBERED:
-            self._by_open.clear()
-        shape = (None, *key[1:])  # first without the path, which is what takes time
 
         def facts(name: str) -> Any:
-            return FACTS[name](event, self._history)
+            return FACTS[name](event, history)
 
-        if shape not in self._by_open:
-            known = _PLAIN - {"path", "written", "credential", "directory"}
-            self._by_open[shape] = _concerned(self._for_kind(event.kind), facts, known)
-        self._by_open[key] = _concerned(self._by_open[shape], facts, _PLAIN - {"directory"})
-        return self._by_open[key]
+        shape = (
+            event.kind,
+            event.access,
+            event.error,
+            event.created,
+            event.operation,
+            event.directory,
+        )
+        if (concerns := self._by_shape.get(shape)) is None:
+            concerns = self._by_shape[shape] = _narrowed(self._all, facts, _OF_THE_SHAPE)
+        if event.kind != "file.open":
+            history.before(event)
+        else:  # by far the commonest, and most are of no interest to any rule
+            if (by_path := self._by_path.get(key := (shape, event.path))) is None:
+                if len(self._by_path) >= _MAX_REMEMBERED:
+                    self._by_path.clear()
+                by_path = self._by_path[key] = _narrowed(concerns, facts, _OF_THE_PATH)
+            concerns = by_path
+        for concern in concerns:
+            self._apply(*concern, event, facts)
+        history.after(event)
 
-    def _apply(self, watch: _Watch, event: Event, facts: Facts) -> None:
+    def _apply(self, watch: _Watch, when: Check, after: Check, event: Event, facts: Facts) -> None:
         rule = watch.rule
-        if (watch.earlier or not rule.after) and holds(rule.when, facts):
+        if (watch.earlier or not rule.after) and holds(when, facts):
             links = values_of(facts(rule.same[1])) if rule.same else [None]
             earlier = next((watch.earlier[link] for link in links if link in watch.earlier), None)
             if earlier or not rule.after:
                 self._count(watch, event, facts, earlier)
-        if rule.after and holds(rule.after, facts):
+        if after is not NEVER and holds(after, facts):
             if len(watch.earlier) >= _MAX_REMEMBERED:
                 del watch.earlier[next(iter(watch.earlier))]
             quoted = {name: facts(name) for is_it, name in PLACEHOLDER.findall(rule.says) if is_it}
@@ -133,11 +131,11 @@ class Engine:
             self._changed[finding.id] = finding
 
 
-def _concerned(watches: list[_Watch], facts: Facts, known: Iterable[str]) -> list[_Watch]:
-    names = frozenset(known)
-    return [
-        watch
-        for watch in watches
-        if may_hold(watch.rule.when, facts, names) is not False
-        or (watch.rule.after and may_hold(watch.rule.after, facts, names) is not False)
-    ]
+def _narrowed(concerns: _Concerns, facts: Facts, known: Collection[str]) -> _Concerns:
+    left = []
+    for watch, when, after in concerns:
+        when = narrowed(when, facts, known)
+        after = after if after is NEVER else narrowed(after, facts, known)
+        if when is not NEVER or after is not NEVER:
+            left.append((watch, when, after))
+    return left

@@ -105,15 +105,11 @@ def _is_outbound(event: Event, _: History) -> bool:
 
 
 Fact = Callable[[Event, History], Any]
-# These depend on nothing but an open's path, access and outcome.
-PLAIN_FACTS: Final[dict[str, Fact]] = {
+_DERIVED: Final[dict[str, Fact]] = {
     "failed": lambda event, _: event.error is not None,
     "written": _written,
     "reads": lambda event, _: event.access == "read" or event.operation == "read-write",
     "credential": lambda event, _: not event.directory and noise.is_sensitive(event.path or ""),
-}
-PLAIN_FIELDS: Final = ("kind", "path", "access", "error", "created", "operation", "directory")
-_DERIVED: Final[dict[str, Fact]] = {
     "program": lambda event, _: os.path.basename(event.exe or "") or "a process",
     "command": lambda event, history: _joined(event) or history.program(event).command,
     "parent_exe": lambda event, history: (history.program(event).parent or _UNKNOWN).exe,
@@ -139,6 +135,5 @@ _OF_TOOL_CALLS: Final = ("tool", "arguments", "read_only", "changed", "unnamed")
 FACTS: Final[dict[str, Fact]] = {
     **dict.fromkeys(_OF_TOOL_CALLS, lambda event, history: None),
     **{name: _field(name) for name in sorted(_FIELDS)},
-    **PLAIN_FACTS,
     **_DERIVED,
 }
