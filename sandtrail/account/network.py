@@ -19,15 +19,18 @@ class OpenConnections:
 
     def __init__(self) -> None:
         self._open: dict[tuple[str | None, int | None], Event] = {}
+        # The gateway can be done before the connect has returned.
+        self._closed_early: set[tuple[str | None, int | None]] = set()
 
     def withholds(self, event: Event) -> bool:
         key = (event.sandbox_id, event.connection)
         if event.operation != VIA_GATEWAY:
-            if event.kind in ("net.close", "net.dns") and event.protocol == "tcp":
-                self._open.pop(key, None)
+            is_an_end = event.kind in ("net.close", "net.dns") and event.protocol == "tcp"
+            if is_an_end and not self._open.pop(key, None):
+                self._closed_early.add(key)
             return False
         is_to_the_proxy = (event.address, event.port) == ("127.0.0.1", PROXY_PORT)
-        if event.protocol == "tcp" and not is_to_the_proxy:
+        if event.protocol == "tcp" and not is_to_the_proxy and key not in self._closed_early:
             self._open[key] = event
         return True
 

@@ -92,10 +92,10 @@ def test_each_call_has_its_own_patch_and_overlaps_are_named(sdk_options, workspa
     client = Client(home=sdk_options["home"])
     with Sandbox(**sdk_options) as box:
         first = box.run(
-            "echo 1 > one; mkfifo /tmp/go; (read _ < /tmp/go; echo late >> both; : > /tmp/done) > /dev/null 2>&1 &"
+            "echo 1 > one; mkfifo /tmp/go; (read _ < /tmp/go; echo late >> both) > /dev/null 2>&1 & echo $! > /tmp/pid"
         )
         second = box.run(
-            "echo 2 >> one; echo 2 > both; echo > /tmp/go; until [ -e /tmp/done ]; do :; done"
+            "echo 2 >> one; echo 2 > both; echo > /tmp/go; read pid < /tmp/pid; while kill -0 $pid; do :; done"
         )
         (workspace / "the-users").touch()
         box.run("true")

@@ -9,6 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sandtrail.account.effects import effects_of
+from sandtrail.events import VIA_GATEWAY, Event
 from sandtrail.network_policy import HOST_ALIAS, Policy, Rule
 from sandtrail.spans.model_traffic import ModelCall, api_of
 from sandtrail.tracecontext import TraceContext
@@ -212,3 +214,12 @@ def test_connects_that_overlap_get_only_what_they_share():
     assert [origin.span_id for origin in origins] == ["a", None, None, "a"]
     assert {origin.trace_id for origin in origins} == {trace.trace_id}
     assert dials.claim(there, 5) is None
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_refused_connection_is_refused_whichever_report_comes_first(order):
+    where = {"protocol": "tcp", "address": "192.0.2.7", "port": 80, "connection": 1}
+    connect = Event("net.connect", 1, operation=VIA_GATEWAY, **where)
+    close = Event("net.close", 2, verdict="refused", error="EACCES", **where)
+    effects = effects_of([connect, close][::order])
+    assert (effects.connections, len(effects.refused)) == ([], 1)
