@@ -1,9 +1,30 @@
 """Answers of the HTTP API that are not part of an account."""
 
+from typing import Final
+
 import msgspec
 
 from sandtrail.records import CallRecord, SandboxRecord
 from sandtrail.rules.model import RuleSet
+
+ROLES: Final = ("viewer", "operator", "ingest", "administrator")
+
+
+class Identity(msgspec.Struct):
+    name: str
+    role: str
+
+
+class TokenRecord(msgspec.Struct):
+    name: str
+    role: str
+    created_ns: int
+
+
+class NewToken(msgspec.Struct):
+    name: str
+    role: str
+    secret: str
 
 
 class DaemonInfo(msgspec.Struct):
@@ -12,6 +33,7 @@ class DaemonInfo(msgspec.Struct):
     on_demand: bool
     exports: bool = False
     export_problem: str | None = None
+    export_lag_seconds: float | None = None  # how long export or the webhook has been behind
 
 
 class Listing(msgspec.Struct):
@@ -50,6 +72,7 @@ class Hit(msgspec.Struct):
     count: int
     time_ns: int
     example: str
+    access: str | None = None  # of a file.open
 
 
 class SearchAnswer(msgspec.Struct):

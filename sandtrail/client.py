@@ -6,7 +6,7 @@ import socket
 import time
 import urllib.parse
 from collections.abc import Iterable, Iterator
-from typing import Any, Final, TypeVar
+from typing import Any, BinaryIO, Final, TypeVar
 
 import msgspec
 
@@ -15,7 +15,14 @@ from sandtrail.account.model import Account
 from sandtrail.account.touched import Verdict
 from sandtrail.api_types import DaemonInfo, EventsEnd, Listing, Scan, Search, SearchAnswer
 from sandtrail.config import load_config
-from sandtrail.errors import NotFoundError, SandtrailError, describe
+from sandtrail.errors import (
+    AccessError,
+    NotFoundError,
+    SandtrailError,
+    TokenError,
+    UnreachableError,
+    describe,
+)
 from sandtrail.events import Event
 from sandtrail.home import Home, connect_to
 from sandtrail.options import StrPath
@@ -28,6 +35,7 @@ _START_SECONDS: Final = 120
 _FOLLOW_SECONDS: Final = 0.25
 _ATTEMPTS: Final = 3  # a daemon may be stopping just as it is asked
 _END_OF_EVENTS: Final = b'{"kind":"end"'
+_ERRORS: Final = {401: TokenError, 403: AccessError, 404: NotFoundError}
 _decode_event = msgspec.json.Decoder(Event).decode
 
 
@@ -40,7 +48,8 @@ class Client:
         self._home = Home.open(home)
         config = load_config(self._home.config)
         self._url = url or (None if home else config.url)
-        self._token = token or config.token
+        # On the home's own socket, its owner needs none.
+        self._token = config.token if token is None and self._url else token
 
     def sandboxes(self, limit: int = 1000) -> list[SandboxRecord]:
         """The newest first."""
@@ -98,6 +107,13 @@ class Client:
         with self._request("GET", _route("diff", ref=ref, call=call)) as answer:
             return answer.read()
 
+    def _download(self, ref: str, form: str, file: BinaryIO) -> None:
+        with self._request("GET", _route("export", ref=ref, format=form)) as answer:
+            while chunk := answer.read(2**20):
+                file.write(chunk)
+            if answer.length:
+                raise self._broke_off()
+
     def _scan(self, ref: str | None, rules: RuleSet) -> list[Finding]:
         return self._post(list[Finding], "scan", Scan(ref and storable(ref), rules))
 
@@ -138,7 +154,9 @@ class Client:
         content_type: str = "application/json",
     ) -> Iterator[http.client.HTTPResponse]:
         headers = {"Content-Type": content_type}
-        if self._url and self._token:
+        if self._token is not None:
+            if not (self._token.isascii() and self._token.isprintable()):
+                raise TokenError("a token is one line of ASCII; copy it again")
             headers["Authorization"] = f"Bearer {self._token}"
         for attempt in range(1, _ATTEMPTS + 1):
             connection, prefix = self._connect()
@@ -165,7 +183,7 @@ class Client:
             connection = kinds[url.scheme](url.hostname, url.port, timeout=30)
             connection.connect()
         except (OSError, ValueError) as error:
-            raise SandtrailError(
+            raise UnreachableError(
                 f"cannot reach {self._url} ({error}); check SANDTRAIL_URL"
             ) from error
         connection.sock.settimeout(None)
@@ -173,7 +191,7 @@ class Client:
 
     def _broke_off(self) -> SandtrailError:
         where = self._url or self._home.daemon_log
-        return SandtrailError(f"the daemon broke off its answer; try again, and see {where}")
+        return UnreachableError(f"the daemon broke off its answer; try again, and see {where}")
 
 
 def _route(name: str, **parameters: str | list[str] | None) -> str:
@@ -193,7 +211,7 @@ def _raise_for_status(answer: http.client.HTTPResponse) -> None:
         detail = fields.get("detail") or fields["message"]
     except (msgspec.DecodeError, KeyError):
         detail = f"the daemon answered {answer.status} {answer.reason}; see daemon.log in its home"
-    raise (NotFoundError if answer.status == 404 else SandtrailError)(str(detail))
+    raise _ERRORS.get(answer.status, SandtrailError)(str(detail))
 
 
 def _over(connected: socket.socket) -> http.client.HTTPConnection:
@@ -218,7 +236,7 @@ def _connect_to_own_daemon(home: Home) -> socket.socket:
                 "install Sandtrail where that user can read it"
             ) from error
         time.sleep(0.02)
-    raise SandtrailError(f"the daemon did not start; {home.daemon_log} says why")
+    raise UnreachableError(f"the daemon did not start; {home.daemon_log} says why")
 
 
 def ask_running_daemon(home: Home, method: str, name: str) -> bytes | None:

@@ -12,13 +12,14 @@ from sandtrail.errors import SandtrailError
 
 VERSION: Final = 1
 OTLP_PREFIX: Final = "OTEL_EXPORTER_OTLP_"
-_VARIABLES: Final = ("url", "token", "runsc", "firecracker", "guest", "webhook")
+_VARIABLES: Final = ("url", "token", "runsc", "firecracker", "guest", "webhook", "dashboard_url")
 
 
 class Config(msgspec.Struct, kw_only=True):
     version: int = VERSION
     url: str | None = None
     token: str | None = None
+    dashboard_url: str | None = None  # as colleagues reach it
     runsc: str | None = None
     firecracker: str | None = None
     guest: str | None = None  # the folder that `sandtrail guest` builds in
@@ -44,6 +45,7 @@ class Config(msgspec.Struct, kw_only=True):
             self.export_events,
             self.webhook,
             self.webhook_severity,
+            self.dashboard_url,
         ]
         settings = msgspec.json.encode([sorted(self.otlp.items()), self.redact, switches])
         return hashlib.sha256(settings).hexdigest()
@@ -64,8 +66,9 @@ def load_config(path: Path) -> Config:
     config.otlp = {
         k.upper().removeprefix(OTLP_PREFIX): v for k, v in (config.otlp | variables).items()
     }
-    if config.webhook and not config.webhook.startswith(("http://", "https://")):
-        raise SandtrailError("the webhook must be a URL that starts with http:// or https://")
+    for name, url in (("the webhook", config.webhook), ("dashboard_url", config.dashboard_url)):
+        if url and not url.startswith(("http://", "https://")):
+            raise SandtrailError(f"{name} must be a URL that starts with http:// or https://")
     for pattern in config.redact:
         check_pattern(pattern, f"{path}: redact")
     return config

@@ -86,8 +86,18 @@ class Describe(msgspec.Struct, tag=True):
     pass
 
 
+class Measure(msgspec.Struct, tag=True):
+    pass
+
+
 Opening = Start | Attach | Adopt
-Request = Opening | Exec | Stop | Pause | Resume | Sync | Describe
+Switch = Stop | Pause | Resume | Measure
+Request = Opening | Switch | Exec | Sync | Describe
+
+
+class Usage(msgspec.Struct):
+    cores: float | None = None  # since the measurement before
+    memory: int | None = None
 
 
 class CallResult(msgspec.Struct):

@@ -7,11 +7,10 @@ import fcntl
 import os
 import subprocess
 import threading
-from typing import Any
 
 from sandtrail.config import Config, load_config
 from sandtrail.home import Home
-from sandtrail.spawning import python_module, start_detached
+from sandtrail.spawning import as_owner, python_module, start_detached
 
 
 def take_lock(home: Home) -> int | None:
@@ -37,7 +36,9 @@ def settings_conflict(home: Home, config: Config) -> str | None:
         os.close(lock)
         return None
     # Without the variables, a command has no wish about export that could be in conflict.
-    has_wishes = config.otlp or config.webhook or config.redact or not config.store_prompts
+    has_wishes = any(
+        [config.otlp, config.webhook, config.redact, config.dashboard_url, not config.store_prompts]
+    )
     if not has_wishes or home.daemon_lock.read_text() in ("", config.daemon_digest()):
         return None
     return (
@@ -58,14 +59,9 @@ def start_unless_running(home: Home) -> subprocess.Popen[bytes] | None:
             log_name=home.daemon_log.name,
             stdin=subprocess.DEVNULL,
             pass_fds=[lock],
-            **_as_owner(home),
+            **as_owner(home),
         )
     finally:
         os.close(lock)
     threading.Thread(target=daemon.wait, daemon=True).start()
     return daemon
-
-
-def _as_owner(home: Home) -> dict[str, Any]:
-    owner = home.owner
-    return {"user": owner.uid, "group": owner.gid, "extra_groups": []} if owner.behind_sudo else {}

@@ -9,6 +9,18 @@ class NotFoundError(SandtrailError):
     """No sandbox or trace goes by that name."""
 
 
+class AccessError(SandtrailError):
+    """The token's role does not allow that."""
+
+
+class TokenError(AccessError):
+    """The token is missing, unknown or revoked."""
+
+
+class UnreachableError(SandtrailError):
+    """The daemon does not answer."""
+
+
 def describe(error: OSError) -> str:
     """An operating system error without Python's decoration."""
     reason = error.strerror or str(error)

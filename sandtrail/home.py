@@ -61,12 +61,15 @@ class Home:
         self.journals = path / "journals"
         self.span_journals = path / "spans"
         self.live = path / "live"
+        self.switches = path / "switches"
         self.cache = path / "cache"
         self.seals = path / "seals"
         self.rules = path / "rules"
         self.contents = path / "contents.sqlite"
         self.database = path / "database"
         self.export_state = path / "export.sqlite"
+        self.tokens = path / "tokens.sqlite"
+        self.dashboard_address = path / "dashboard.url"
         self.config = path / "config.toml"
         self.daemon_socket = path / "daemon.sock"
         self.daemon_lock = path / "daemon.lock"
@@ -95,11 +98,22 @@ class Home:
             raise PermissionError("it belongs to another user")
         if status.st_mode & 0o077:
             self.path.chmod(0o700)
-        for folder in (self.journals, self.span_journals, self.seals, self.live, self.cache):
+        for folder in (
+            self.journals,
+            self.span_journals,
+            self.seals,
+            self.live,
+            self.switches,
+            self.cache,
+        ):
             folder.mkdir(mode=0o700, exist_ok=True)
 
     def journal_of(self, sandbox_id: str) -> Path:
         return self.journals / f"{sandbox_id}{journal.SUFFIX}"
+
+    def switch_of(self, sandbox_id: str) -> Path:
+        """A recorder's socket that starts no commands. It is the owner's, even under sudo."""
+        return self.switches / sandbox_id
 
     def new_span_journal(self) -> Path:
         return self.span_journals / f"{os.urandom(10).hex()}{journal.SUFFIX}"
@@ -157,8 +171,9 @@ def listen_at(path: Path, kind: socket.SocketKind = socket.SOCK_STREAM) -> socke
     return listener
 
 
-def connect_to(path: Path) -> socket.socket:
+def connect_to(path: Path, timeout: float | None = None) -> socket.socket:
     connection = socket.socket(socket.AF_UNIX)
+    connection.settimeout(timeout)
     try:
         with socket_address(path) as address:
             connection.connect(address)

@@ -46,6 +46,7 @@ class Kind(enum.IntEnum):
     TRIAGE = 6
     CHANGES = 7
     SEAL = 8
+    ACTIONS = 9
 
 
 class JournalDamagedError(SandtrailError):

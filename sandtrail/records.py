@@ -95,3 +95,14 @@ class SpanRecord(msgspec.Struct, kw_only=True):
     output: str | None = None
     error: str | None = None
     attributes: str | None = None  # JSON; kept only for spans that are to be passed on
+
+
+class ActionRecord(msgspec.Struct):
+    """Something that a user did through the API."""
+
+    time_ns: int
+    user: str
+    role: str
+    action: str
+    subject: str  # the id of a sandbox, trace or finding, or a token's name
+    detail: str

@@ -18,6 +18,7 @@ MIN_SECRET_LENGTH: Final = 4  # shorter values would blot out ordinary text
 _MAX_MARKS: Final = 64
 
 _TOKEN_SHAPES: Final = {
+    "sandtrail-token": r"sandtrail_[0-9a-f]{48}",
     "anthropic-key": r"sk-ant-[\w-]{20,}+",
     "openai-key": r"sk-(?:(?:proj|svcacct|admin|or)-[\w-]{20,}+|[A-Za-z0-9]{20,}+)",
     "aws-key-id": r"A(?:KIA|SIA)[A-Z0-9]{16}",

@@ -41,3 +41,8 @@ def start_detached(
         )
     finally:
         os.close(log)
+
+
+def as_owner(home: Home) -> dict[str, Any]:
+    owner = home.owner
+    return {"user": owner.uid, "group": owner.gid, "extra_groups": []} if owner.behind_sudo else {}

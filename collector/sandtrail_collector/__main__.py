@@ -6,20 +6,21 @@ import sys
 
 from sandtrail.errors import SandtrailError
 from sandtrail.home import Home
+from sandtrail.listening import Address
 from sandtrail_collector.daemon import serve
 
 
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--on-demand", action="store_true")
-    parser.add_argument("--host", default="127.0.0.1")
-    parser.add_argument("--port", type=int)
+    parser.add_argument("address", nargs="*")
     arguments = parser.parse_args()
     logging.basicConfig(
         format=("%(asctime)s " if arguments.on_demand else "sandtrail: ") + "%(message)s"
     )
+    tcp = Address.from_words(arguments.address) if arguments.address else None
     try:
-        serve(Home.open(), on_demand=arguments.on_demand, host=arguments.host, port=arguments.port)
+        serve(Home.open(), on_demand=arguments.on_demand, tcp=tcp)
     except SandtrailError as error:
         logging.error("%s", error)
         sys.exit(2)

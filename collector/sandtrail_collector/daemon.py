@@ -5,7 +5,6 @@ import logging
 import os
 import shutil
 import signal
-import socket
 import tempfile
 import threading
 import time
@@ -13,18 +12,20 @@ from collections.abc import Callable
 from typing import Final
 
 import uvicorn
+from fastapi import FastAPI
 
 import sandtrail
 from sandtrail.api_types import DaemonInfo
 from sandtrail.config import load_config
-from sandtrail.errors import SandtrailError, describe
 from sandtrail.home import Home, listen_at
+from sandtrail.listening import Address
 from sandtrail.redaction import Redactor
-from sandtrail_collector.api import build_app
+from sandtrail_collector.api.app import Daemon, build_app
 from sandtrail_collector.export.webhook import Webhook
 from sandtrail_collector.investigation import Investigation
 from sandtrail_collector.services import Services
 from sandtrail_collector.span_inbox import SpanInbox
+from sandtrail_collector.tokens import Tokens
 
 IDLE_SECONDS: Final = 15 * 60  # after which a daemon that was started on demand ends
 _WATCH_SECONDS: Final = 1.0
@@ -32,12 +33,11 @@ _WATCH_SECONDS: Final = 1.0
 log = logging.getLogger(__name__)
 
 
-def serve(home: Home, *, on_demand: bool, host: str, port: int | None) -> None:
+def serve(home: Home, *, on_demand: bool, tcp: Address | None) -> None:
     """The caller has taken the daemon's lock, and this process has inherited it."""
     os.umask(0o077)
     config = load_config(home.config)
-    listeners = [] if port is None else [_listen_on(host, port)]
-    listeners.append(listen_at(home.daemon_socket))
+    port, own_socket = tcp.listen() if tcp else None, listen_at(home.daemon_socket)
     # Inserts pass through temporary files, which must be as private as the journals.
     scratch = home.cache / "daemon"
     shutil.rmtree(scratch, ignore_errors=True)
@@ -45,22 +45,30 @@ def serve(home: Home, *, on_demand: bool, host: str, port: int | None) -> None:
     tempfile.tempdir = str(scratch)
 
     def shut_down() -> None:
-        server.should_exit = True
+        for server in servers:
+            server.should_exit = True
 
     def describe_daemon() -> DaemonInfo:
         problem = exporter.problem if exporter else None
-        return DaemonInfo(os.getpid(), sandtrail.__version__, on_demand, config.exports, problem)
+        lags = [sender.lag.seconds for sender in (exporter, webhook) if sender]
+        lag = max(lags, default=None)
+        return DaemonInfo(
+            os.getpid(), sandtrail.__version__, on_demand, config.exports, problem, lag
+        )
 
     def is_idle() -> bool:
         has_rested = time.monotonic() - services.last_used > IDLE_SECONDS
-        return on_demand and has_rested and not any(s and s.is_behind for s in (exporter, webhook))
+        return (
+            on_demand and has_rested and not any(s and s.lag.is_behind for s in (exporter, webhook))
+        )
 
     with contextlib.ExitStack() as parts:
-        services = parts.enter_context(contextlib.closing(Services(home)))
+        services = parts.enter_context(contextlib.closing(Services(home, config)))
         inbox = parts.enter_context(contextlib.closing(SpanInbox(home, config)))
         investigation = Investigation(
             services, inbox, Redactor(home.fingerprint_key(), config.redact)
         )
+        parts.callback(investigation.close)
         exporter = webhook = None
         if config.webhook:
             webhook = Webhook(home, config, investigation.reviewed)
@@ -70,36 +78,39 @@ def serve(home: Home, *, on_demand: bool, host: str, port: int | None) -> None:
 
             exporter = Exporter(home, config, services.synced, investigation.reviewed)
             parts.callback(exporter.close)
+        tokens = parts.enter_context(contextlib.closing(Tokens(home)))
         app = build_app(
-            services,
-            inbox,
-            investigation,
-            token=config.token,
-            describe=describe_daemon,
-            shut_down=shut_down,
+            Daemon(services, inbox, investigation, tokens, config.token, describe_daemon, shut_down)
         )
-        settings = uvicorn.Config(
-            app, log_level="warning", proxy_headers=False, timeout_graceful_shutdown=5
-        )
-        server = uvicorn.Server(settings)
-        # uvicorn raises a signal again once it has stopped, which would skip the clearing up.
+        # One each, because TLS is set for a whole server.
+        servers = {_server(app, None): own_socket}
+        if tcp and port:
+            servers[_server(app, tcp)] = port
+        threads = [threading.Thread(target=s.run, args=([at],)) for s, at in servers.items()]
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: shut_down())
         threading.Thread(target=_watch, args=(home, is_idle, shut_down), daemon=True).start()
         if not on_demand:
-            tcp = "" if port is None else " and http://{}:{}".format(*listeners[0].getsockname())
-            log.warning("serving %s on %s%s", home.path, home.daemon_socket.name, tcp)
-        server.run(listeners)
+            also = f" and {tcp.url(port)}" if tcp and port else ""
+            log.warning("serving %s on %s%s", home.path, home.daemon_socket.name, also)
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
 
 
-def _listen_on(host: str, port: int) -> socket.socket:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        return socket.create_server((host, port), family=family)
-    except OSError as error:
-        raise SandtrailError(
-            f"cannot listen on {host}:{port} ({describe(error)}); choose another --port"
-        ) from error
+def _server(app: FastAPI, tcp: Address | None) -> uvicorn.Server:
+    settings = uvicorn.Config(
+        app,
+        log_level="warning",
+        proxy_headers=False,
+        timeout_graceful_shutdown=5,
+        lifespan="off",
+        ws="none",
+        ssl_certfile=tcp and tcp.certificate,
+        ssl_keyfile=tcp and tcp.key,
+    )
+    return uvicorn.Server(settings)
 
 
 def _watch(home: Home, is_idle: Callable[[], bool], shut_down: Callable[[], None]) -> None:

@@ -7,6 +7,7 @@ inserted in order, so the rows that a sandbox has say where to go on after any c
 import logging
 import os
 import threading
+import time
 from dataclasses import dataclass, field
 from typing import Any, Final
 
@@ -25,6 +26,7 @@ from sandtrail_collector.span_inbox import SpanLoader
 from sandtrail_collector.store import Store
 
 _ENDED: Final = ("finished", "crashed")
+_LAG_SECONDS: Final = 10
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +50,8 @@ class _Progress:
 class Ingester:
     def __init__(self, store: Store, home: Home) -> None:
         self.unreadable: dict[str, str] = {}  # sandbox id -> why its journal cannot be loaded
+        self._lag = (0.0, 0)  # when events were last loaded, and how old the oldest was
+        self._oldest_ns: int | None = None
         self._store = store
         self._home = home
         self._lock = threading.Lock()
@@ -64,6 +68,12 @@ class Ingester:
     def has_running_sandboxes(self) -> bool:
         return bool(self._loading)
 
+    @property
+    def lag_seconds(self) -> float:
+        """How long the events that were loaded last had waited; 0 if that was a while ago."""
+        when, lag_ns = self._lag
+        return max(0, lag_ns / 1e9) if time.monotonic() - when < _LAG_SECONDS else 0
+
     def sync(self) -> None:
         """Return when all that the journals hold now is in the database."""
         with self._lock:
@@ -78,6 +88,9 @@ class Ingester:
             spans.load()
             self._rows.insert()
             self._spans = spans
+            if self._oldest_ns:
+                self._lag = (time.monotonic(), time.time_ns() - self._oldest_ns)
+                self._oldest_ns = None
 
     def _start_from_the_store(self) -> SpanLoader:
         self._rows.clear()
@@ -158,6 +171,7 @@ class Ingester:
         already_stored = max(0, progress.stored_events - progress.events)
         progress.events += count
         if already_stored < count:
+            self._oldest_ns = min(self._oldest_ns or 2**63, progress.last_time_ns)
             origin = {"sandbox_id": sandbox.id, "sandbox": sandbox.name, "host": sandbox.host}
             self._rows.add("events", lines.split(b"\n", already_stored)[-1], origin)
 

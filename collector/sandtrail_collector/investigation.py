@@ -3,13 +3,13 @@
 import contextlib
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Generator
 from typing import Any, Final
 
 from sandtrail.changes.contents import Contents
 from sandtrail.changes.patch import patch_of
 from sandtrail.changes.selection import changes_of, chosen_calls
-from sandtrail.errors import NotFoundError, SandtrailError
+from sandtrail.errors import SandtrailError
 from sandtrail.journal import Kind
 from sandtrail.redaction import Redactor
 from sandtrail.rules import tool_calls
@@ -59,6 +59,21 @@ class Investigation:
             self._reviewed_at = inserts
         return self._services.synced().queries if due else database.queries
 
+    def review_soon(self) -> None:
+        """For a page that refreshes: a large trace takes seconds to review."""
+
+        def review() -> None:
+            with contextlib.suppress(SandtrailError):  # the page's own queries will say why
+                self.reviewed()
+
+        if not self._reviewing.locked():
+            threading.Thread(target=review, name="review").start()
+
+    def close(self) -> None:
+        for thread in threading.enumerate():
+            if thread.name == "review":
+                thread.join()
+
     def scan(self, ref: str | None, given: RuleSet) -> list[Finding]:
         queries, rules = self.reviewed(), given.rules or self._own_rules()
         sandboxes = queries.resolve(ref).sandboxes if ref else queries.sandboxes(_EVERY)
@@ -76,39 +91,41 @@ class Investigation:
         stored = self._services.synced().queries.findings(queries.resolve(ref) if ref else None)
         return [finding for finding in stored if finding.id in ids]
 
-    def triage(self, finding_id: str, status: str, reason: str | None) -> Finding:
+    def triage(self, finding_id: str, status: str, reason: str | None, user: str) -> Finding:
         if status not in ("open", "acknowledged", "suppressed"):
             raise SandtrailError("a finding's status is open, acknowledged or suppressed")
         if status == "suppressed" and not (reason or "").strip():
             raise SandtrailError("suppressing a finding needs a reason")
-        if not self.reviewed().findings(None, finding_id):
-            raise NotFoundError(
-                f"no finding has the id {finding_id!r}; `sandtrail findings` has them"
-            )
+        self._services.synced().queries.finding(finding_id)
         reason = reason and self._redactor.head(reason, _MAX_REASON_CHARS)
-        user = self._services.home.owner.name
         self._inbox.keep(Kind.TRIAGE, [Triage(finding_id, status, reason, user, time.time_ns())])
-        return self._services.synced().queries.findings(None, finding_id)[0]
+        return self._services.synced().queries.finding(finding_id)
+
+    def fingerprint(self, secret: str) -> str:
+        return f":{self._redactor.fingerprint(secret.strip())}"
 
     def patch(self, ref: str, call: str | None) -> bytes:
-        queries, home = self._services.synced().queries, self._services.home
-        scope = queries.resolve(ref)
+        queries, scope = self._services.resolve(ref)
         calls = chosen_calls(queries.calls(scope), scope.trace_id, call)
-        known = {record.id: record for record in queries.calls(Scope(ref, scope.sandboxes))}
+        return b"".join(self.patch_parts(scope, calls))
+
+    def patch_parts(
+        self, scope: Scope, calls: set[str] | None, wanted: Callable[[str], bool] | None = None
+    ) -> Generator[bytes, None, None]:
+        queries, home = self._services.synced().queries, self._services.home
+        known = {record.id: record for record in queries.calls(Scope(scope.ref, scope.sandboxes))}
 
         def describe(call_id: str) -> str:
             argv = known[call_id].argv if call_id in known else []
             return f"call {call_id[:8]} ({shorten(command_line(argv), 60)})"
 
-        def parts(contents: Contents) -> Iterator[bytes]:
+        with contextlib.closing(Contents(home)) as contents:
             for sandbox in scope.sandboxes:
                 if sandbox.state == "crashed":
                     yield f"# {sandbox.name} crashed, so its last changes are missing\n".encode()
                 changes = changes_of(home, sandbox, calls)
+                changes = [net for net in changes if not wanted or wanted(net.change.path)]
                 yield from patch_of(changes, contents.get, self._redactor, describe)
-
-        with contextlib.closing(Contents(home)) as contents:
-            return b"".join(parts(contents))
 
     def _own_rules(self) -> list[Rule]:
         folder = self._services.home.rules

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Final
 
@@ -12,7 +12,7 @@ from sandtrail.account.model import Account
 from sandtrail.account.steps import build_account
 from sandtrail.account.touched import Subject, Verdict, judge
 from sandtrail.errors import NotFoundError, SandtrailError
-from sandtrail.events import WORKSPACE, Event
+from sandtrail.events import ALL_KINDS, WORKSPACE, Event
 from sandtrail.records import CallRecord, SandboxRecord, SpanRecord
 from sandtrail.rules.model import Finding, most_severe_first
 from sandtrail.text import storable
@@ -20,7 +20,16 @@ from sandtrail_collector.store import Store
 
 _PAGE_EVENTS: Final = 50_000
 _TRACE_ID: Final = re.compile(r"[0-9a-f]{32}")
-_EVENT_COLUMNS: Final = "* EXCEPT (time), toUnixTimestamp64Nano(time) AS time_ns"
+EVENT_COLUMNS: Final = "* EXCEPT (time), toUnixTimestamp64Nano(time) AS time_ns"
+# A gap that belongs to no process may hide events of any trace.
+IN_TRACE: Final = "trace_id = {trace:String} OR (kind = 'gap' AND trace_id IS NULL)"
+TRIAGED_FINDINGS: Final = """
+    SELECT findings.*, if(last.1 = '', 'open', last.1) AS status,
+        last.2 AS status_reason, nullIf(last.3, '') AS status_by
+    FROM findings LEFT JOIN (
+        SELECT finding, argMax((toString(status), reason, user), time_ns) AS last
+        FROM triage GROUP BY finding
+    ) AS latest ON finding = id"""
 
 
 @dataclass
@@ -30,6 +39,15 @@ class Scope:
     ref: str
     sandboxes: list[SandboxRecord]
     trace_id: str | None = None
+
+    @property
+    def lasting_ref(self) -> str:
+        """Unlike a name, it never passes to another sandbox."""
+        return self.trace_id or self.sandboxes[0].id
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return {"ids": [sandbox.id for sandbox in self.sandboxes], "trace": self.trace_id or ""}
 
 
 @dataclass
@@ -77,8 +95,7 @@ class Queries:
     def calls(self, scope: Scope) -> list[CallRecord]:
         sql = """SELECT * FROM calls WHERE sandbox_id IN {ids:Array(String)}
                  AND {trace:String} IN ('', trace_id) ORDER BY started_ns"""
-        ids = [sandbox.id for sandbox in scope.sandboxes]
-        return self._store.select(CallRecord, sql, {"ids": ids, "trace": scope.trace_id or ""})
+        return self._store.select(CallRecord, sql, scope.parameters)
 
     def events(self, scope: Scope, wanted: EventFilter) -> Iterator[Event]:
         conditions, parameters = ["1"], dict[str, Any]()
@@ -99,8 +116,7 @@ class Queries:
             condition = """trace_id = {trace:String}
                            AND (sandbox_id = '' OR sandbox_id IN {ids:Array(String)})"""
         sql = f"SELECT * EXCEPT (attributes) FROM spans WHERE {condition} ORDER BY started_ns"
-        ids = [sandbox.id for sandbox in scope.sandboxes]
-        return self._store.select(SpanRecord, sql, {"ids": ids, "trace": scope.trace_id or ""})
+        return self._store.select(SpanRecord, sql, scope.parameters)
 
     def account(self, scope: Scope) -> Account:
         events = self._events(scope, "1", {}, {})
@@ -115,15 +131,14 @@ class Queries:
             condition = "sandbox_id IN {ids:Array(String)}"
         if scope and scope.trace_id:
             condition = f"trace_id = {{trace:String}} OR (trace_id IS NULL AND {condition})"
-        sql = f"""SELECT findings.*, if(last.1 = '', 'open', last.1) AS status,
-                      last.2 AS status_reason, nullIf(last.3, '') AS status_by
-                  FROM findings LEFT JOIN (
-                      SELECT finding, argMax((toString(status), reason, user), time_ns) AS last
-                      FROM triage GROUP BY finding
-                  ) AS latest ON finding = id WHERE {condition}"""
-        ids, trace = ([s.id for s in scope.sandboxes], scope.trace_id) if scope else ([], None)
-        parameters = {"id": finding_id, "ids": ids, "trace": trace or ""}
-        return most_severe_first(self._store.select(Finding, sql, parameters))
+        sql, parameters = f"{TRIAGED_FINDINGS} WHERE {condition}", {"id": finding_id}
+        found = self._store.select(Finding, sql, scope.parameters if scope else parameters)
+        return most_severe_first(found)
+
+    def finding(self, finding_id: str) -> Finding:
+        if found := finding_id and self.findings(None, finding_id):
+            return found[0]
+        raise NotFoundError(f"no finding has the id {finding_id!r}; `sandtrail findings` has them")
 
     def events_of_call(
         self, sandbox: SandboxRecord, call_id: str, after: int, until: int
@@ -131,6 +146,11 @@ class Queries:
         scope = Scope(sandbox.id, [msgspec.structs.replace(sandbox, events=until)])
         condition = "call = {call:String} OR (kind = 'gap' AND call IS NULL)"
         return self._events(scope, condition, {"call": call_id}, {sandbox.id: after})
+
+    def events_by_seq(self, sandbox_id: str, numbers: Iterable[int]) -> list[Event]:
+        sql = f"""SELECT {EVENT_COLUMNS} FROM events WHERE sandbox_id = {{id:String}}
+                  AND seq IN {{numbers:Array(UInt64)}} ORDER BY seq"""
+        return self._store.select(Event, sql, {"id": sandbox_id, "numbers": list(numbers)})
 
     def calls_with_late_events(self, sandbox: SandboxRecord) -> set[str]:
         sql = """SELECT DISTINCT id FROM events JOIN (
@@ -156,10 +176,8 @@ class Queries:
     ) -> Iterator[Event]:
         """In pages, and only as many as there were when the scope was resolved."""
         if scope.trace_id:
-            # A gap that belongs to no process may hide events of any trace.
-            in_trace = "trace_id = {trace:String} OR (kind = 'gap' AND trace_id IS NULL)"
-            condition = f"({condition}) AND ({in_trace})"
-        sql = f"""SELECT {_EVENT_COLUMNS} FROM events WHERE sandbox_id = {{id:String}}
+            condition = f"({condition}) AND ({IN_TRACE})"
+        sql = f"""SELECT {EVENT_COLUMNS} FROM events WHERE sandbox_id = {{id:String}}
                   AND seq > {{after:UInt64}} AND seq <= {{until:UInt64}} AND ({condition})
                   ORDER BY seq"""
         for sandbox in scope.sandboxes:
@@ -175,6 +193,17 @@ class Queries:
                     if event.kind != "process.exec":
                         event.argv = None
                     yield event
+
+
+def expand_kinds(asked: list[str]) -> list[str]:
+    """`file` and `file.*` mean every file event."""
+    kinds = []
+    for name in (name.strip().lower() for names in asked for name in names.split(",")):
+        family = name.removesuffix(".*") + "."
+        if not (found := [kind for kind in ALL_KINDS if kind == name or kind.startswith(family)]):
+            raise SandtrailError(f"no event has the kind {name!r}; choose {', '.join(ALL_KINDS)}")
+        kinds += found
+    return kinds
 
 
 def _in_the_sandbox(glob: str, scope: Scope) -> str:

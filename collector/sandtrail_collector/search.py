@@ -18,7 +18,7 @@ _CHOSEN: Final = """SELECT * FROM sandboxes WHERE {user:String} IN ('', user)
     AND started_ns <= {until:Int64} AND ifNull(ended_ns, {until:Int64}) >= {since:Int64}"""
 _IN_EVENTS: Final = f"""
     SELECT sandbox_id, trace_id, span_id, call, toUnixTimestamp64Nano(time) AS at,
-        concat(kind, if(error IS NULL, '', ' (failed)')) AS place,
+        concat(kind, if(error IS NULL, '', ' (failed)')) AS place, access,
         arrayFirst(text -> {_FITS.format("text")}, arrayMap(text -> ifNull(text, ''), [
             arrayStringConcat(argv, ' '), path, target, via, url, domain,
             concat(address, ifNull(concat(':', toString(port)), '')),
@@ -26,7 +26,7 @@ _IN_EVENTS: Final = f"""
         ])) AS example
     FROM events WHERE example != ''"""
 _IN_CALLS: Final = f"""
-    SELECT sandbox_id, trace_id, span_id, id AS call, started_ns AS at, 'call' AS place,
+    SELECT sandbox_id, trace_id, span_id, id AS call, started_ns AS at, 'call' AS place, NULL,
         arrayFirst(text -> {_FITS.format("text")}, [arrayStringConcat(argv, ' '), stdout, stderr])
         AS example
     FROM calls WHERE example != ''"""
@@ -34,13 +34,13 @@ _IN_CALLS: Final = f"""
 _IN_SPANS: Final = f"""
     SELECT if(spans.sandbox_id = '', used.sandbox_id, spans.sandbox_id) AS owner, spans.trace_id,
         span_id, NULL AS call, started_ns AS at, if(role = 'tool', 'tool call', 'prompt') AS place,
-        assumeNotNull(input) AS example
+        NULL, assumeNotNull(input) AS example
     FROM spans LEFT JOIN (SELECT DISTINCT trace_id, sandbox_id FROM calls) AS used
         ON used.trace_id = spans.trace_id
     WHERE {_FITS.format("input")} AND spans.sandbox_id IN ('', used.sandbox_id)"""
 _SQL: Final = f"""
     SELECT chosen.name AS sandbox, found.sandbox_id AS sandbox_id, trace_id, span_id, call,
-        place AS where, count() AS count, min(at) AS time_ns,
+        place AS where, access, count() AS count, min(at) AS time_ns,
         substringUTF8(argMin(found.example, at) AS whole,
             greatest(1, toInt64(positionCaseInsensitiveUTF8(whole, {{text:String}})) - 100), 300
         ) AS example
@@ -48,7 +48,7 @@ _SQL: Final = f"""
     LEFT JOIN ({_CHOSEN}) AS chosen ON chosen.id = found.sandbox_id
     WHERE at BETWEEN {{since:Int64}} AND {{until:Int64}}
         AND (chosen.id != '' OR (found.sandbox_id = '' AND {{is_unfiltered:Bool}}))
-    GROUP BY sandbox, sandbox_id, trace_id, span_id, call, place
+    GROUP BY sandbox, sandbox_id, trace_id, span_id, call, place, access
     ORDER BY time_ns DESC LIMIT {MAX_HITS + 1}"""
 
 

@@ -8,10 +8,12 @@ import time
 from dataclasses import dataclass
 from typing import Final
 
+from sandtrail.config import Config
 from sandtrail.errors import SandtrailError
 from sandtrail.home import Home
+from sandtrail.links import dashboard_url
 from sandtrail_collector.ingest import Ingester
-from sandtrail_collector.queries import Queries
+from sandtrail_collector.queries import Queries, Scope
 from sandtrail_collector.store import Store
 
 _SYNC_SECONDS: Final = 3.0  # a request does not wait for this: it loads what is new itself
@@ -31,8 +33,9 @@ class Database:
 
 
 class Services:
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, config: Config) -> None:
         self.home = home
+        self._config = config
         self.last_used = time.monotonic()
         self._database: Database | None = None
         self._opening = threading.Lock()
@@ -55,6 +58,15 @@ class Services:
                 f"delete {self.home.database}, which is then rebuilt from the journals"
             ) from error
         return database
+
+    def resolve(self, ref: str) -> tuple[Queries, Scope]:
+        database = self.synced()
+        if reason := database.ingester.unreadable.get(ref):
+            raise SandtrailError(reason)
+        return database.queries, database.queries.resolve(ref)
+
+    def dashboard_url(self) -> str:
+        return dashboard_url(self.home, self._config)
 
     def close(self) -> None:
         self._closing.set()

@@ -1,4 +1,4 @@
-"""The daemon's own journal: the spans that reach it, the findings that it makes, and triage."""
+"""The daemon's own journal: the spans that reach it, its findings, and what users did."""
 
 import contextlib
 import logging
@@ -21,6 +21,7 @@ from sandtrail_collector.rows import RowQueue
 from sandtrail_collector.store import Store
 
 MAX_BODY_BYTES: Final = 64 * 1024 * 1024
+_LOADED: Final = (Kind.SPANS, Kind.FINDINGS, Kind.TRIAGE, Kind.ACTIONS)
 
 log = logging.getLogger(__name__)
 
@@ -94,7 +95,7 @@ class SpanLoader:
             for entry in journal.read_entries(self._folder / name, start):
                 position = entry.end
                 place = {"journal": name, "position": position.offset}
-                if entry.lines and entry.kind in (Kind.SPANS, Kind.FINDINGS, Kind.TRIAGE):
+                if entry.lines and entry.kind in _LOADED:
                     self._rows.add(entry.kind.name.lower(), entry.lines, place)
         except (SandtrailError, OSError) as error:
             log.warning("cannot load all spans: %s", error)

@@ -18,6 +18,7 @@ T = TypeVar("T")
 DATABASE: Final = "sandtrail"
 _SETTINGS: Final = {
     "final": 1,  # rows that replace others do so at once, for users' queries too
+    "max_query_size": 2**26,  # lists of ids are bound into the text
     "output_format_json_quote_64bit_integers": 0,
     "output_format_json_escape_forward_slashes": 0,
     "output_format_json_validate_utf8": 1,

@@ -1,5 +1,6 @@
 """Records a cgroup that something else made, without disturbing it."""
 
+import contextlib
 import os
 import re
 from pathlib import Path
@@ -59,6 +60,13 @@ class AttachedCgroup(Recording):
             self._loop.after(_CHECK_SECONDS, self._check_on_the_cgroup)
         else:
             self._stop("its cgroup was removed")
+
+    def _host_pids(self) -> list[int]:
+        pids = list[int]()
+        for folder, _, _ in os.walk(self._cgroup):
+            with contextlib.suppress(OSError):
+                pids += map(int, Path(folder, "cgroup.procs").read_text().split())
+        return pids
 
     def _finish(self) -> Replies:
         self._probing.end()

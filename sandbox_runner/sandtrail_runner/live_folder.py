@@ -19,7 +19,7 @@ def live_folder(home: Home, name: str) -> Iterator[Path]:
         with _locked(home.live, wait=True):
             for other in home.live.iterdir():
                 with contextlib.suppress(OSError), _locked(other):
-                    _remove(other)  # its recorder was killed
+                    _remove(home, other)  # its recorder was killed
             try:
                 folder.mkdir(mode=0o700)
             except FileExistsError as error:
@@ -30,7 +30,7 @@ def live_folder(home: Home, name: str) -> Iterator[Path]:
         try:
             yield folder
         finally:
-            _remove(folder)
+            _remove(home, folder)
 
 
 @contextlib.contextmanager
@@ -43,6 +43,11 @@ def _locked(folder: Path, *, wait: bool = False) -> Iterator[None]:
         os.close(fd)
 
 
-def _remove(folder: Path) -> None:
+def _remove(home: Home, folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        names = os.listdir(folder)  # one of them is the sandbox's id
+        with home.owner.acting():
+            for name in names:
+                home.switch_of(name).unlink(missing_ok=True)
     cgroups.remove_listed(folder)
     shutil.rmtree(folder, ignore_errors=True)

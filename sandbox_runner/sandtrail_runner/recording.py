@@ -9,7 +9,7 @@ import socket
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Final, NamedTuple
+from typing import TYPE_CHECKING, Final, NamedTuple
 
 from sandtrail import control
 from sandtrail.config import load_config
@@ -24,6 +24,9 @@ from sandtrail_probes.processes import ProcessTable
 from sandtrail_runner.live_folder import live_folder
 from sandtrail_runner.loop import Channel, Loop, Timer
 from sandtrail_runner.record_writer import RecordWriter
+
+if TYPE_CHECKING:
+    from sandtrail_runner.meter import Meter
 
 _FLUSH_SECONDS: Final = 0.2
 _SEAL_SECONDS: Final = 5
@@ -105,11 +108,25 @@ class Recording(abc.ABC):
                 len(left_out) > 3
             )
             record.notes.append(f"rules that are not supported: {'; '.join(left_out[:3])}{more}")
+        with self._home.owner.acting():
+            self._listen(self._home.switch_of(self._id), is_switch=True)
         self._writer = RecordWriter(self._home, record, redactor, in_force(rules))
         self._loop.after(_SEAL_SECONDS, self._seal)
-        listener = self._cleanup.enter_context(listen_at(self._folder / control.SOCKET_NAME))
+        self._listen(self._folder / control.SOCKET_NAME, is_switch=False)
+
+    def _listen(self, path: Path, *, is_switch: bool) -> None:
+        listener = self._cleanup.enter_context(listen_at(path))
         listener.setblocking(False)
-        self._loop.watch(listener.fileno(), lambda: self._accept(listener))
+        self._loop.watch(listener.fileno(), lambda: self._accept(listener, is_switch))
+
+    @functools.cached_property
+    def _meter(self) -> "Meter":
+        from sandtrail_runner.meter import Meter  # only a dashboard asks
+
+        return Meter(self._host_pids)
+
+    def _host_pids(self) -> list[int]:
+        raise SandtrailError("this sandbox's processes on the host are not known")
 
     def _close_record(self, reason: str) -> Replies:
         self._writer.add(self._processes.take_events())
@@ -139,7 +156,7 @@ class Recording(abc.ABC):
 
         self._loop.watch(wakeup, stop)
 
-    def _accept(self, listener: socket.socket) -> None:
+    def _accept(self, listener: socket.socket, is_switch: bool) -> None:
         try:
             connection, _ = listener.accept()
         except (BlockingIOError, ConnectionError):
@@ -147,12 +164,17 @@ class Recording(abc.ABC):
         self._clients -= {client for client in self._clients if client.closed}
         client = Channel(self._loop, connection)
         self._clients.add(client)
-        client.on_frame = lambda frame: self._take_request(client, frame)
+        client.on_frame = lambda frame: self._take_request(client, frame, is_switch)
 
-    def _take_request(self, client: Channel, frame: Frame) -> None:
+    def _take_request(self, client: Channel, frame: Frame, is_switch: bool) -> None:
         client.on_frame = lambda frame: None
         try:
             request = control.parse_request(frame)
+            if is_switch and not isinstance(request, control.Switch):
+                raise SandtrailError("this socket only measures, pauses, resumes and stops")
+            if isinstance(request, control.Measure):
+                client.send(control.reply_frame(self._meter.usage()))
+                return
         except SandtrailError as error:
             client.send(control.error_frame(str(error)))
             return

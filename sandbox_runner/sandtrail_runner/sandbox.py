@@ -167,6 +167,11 @@ class RunningSandbox(Recording):
             max(_REFRESH_SECONDS, 30 * (time.monotonic() - started)), self._refresh_files
         )
 
+    def _host_pids(self) -> list[int]:
+        from sandtrail_runner.meter import own_descendants
+
+        return own_descendants()
+
     def _goes_on(self) -> bool:
         self._mind_idleness()
         return not self._init.closed

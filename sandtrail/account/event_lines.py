@@ -9,6 +9,14 @@ from sandtrail.text import command_line, printable, shorten
 
 
 def event_line(event: Event) -> str:
+    program = shorten((event.exe or "").rpartition("/")[2], 14)
+    return printable(
+        f"{event.seq:>6} {rfc3339(event.time_ns)[11:23]} {event.pid or '':>5} {program:<14} "
+        f"{event.kind:<13} {event_details(event)}".rstrip()
+    )
+
+
+def event_details(event: Event) -> str:
     if event.kind == "process.exec":
         subject = command_line(event.argv or [event.path or "?"])
     elif event.kind == "net.dns":
@@ -36,8 +44,4 @@ def event_line(event: Event) -> str:
         event.error and f"({event.error})",
         *(f"[{flag}]" for flag in event.flags),
     ]
-    program = shorten((event.exe or "").rpartition("/")[2], 14)
-    return printable(
-        f"{event.seq:>6} {rfc3339(event.time_ns)[11:23]} {event.pid or '':>5} {program:<14} "
-        f"{event.kind:<13} {' '.join(filter(None, notes))}".rstrip()
-    )
+    return " ".join(filter(None, notes))

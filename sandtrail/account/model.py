@@ -91,6 +91,7 @@ class Step(msgspec.Struct, kw_only=True):
     kind: str  # agent, model or tool; or span, for one that events name but that has not come
     span_id: str
     started_ns: int
+    ended_ns: int | None = None
     name: str | None = None  # of the tool or model
     input: str | None = None  # the arguments or the prompt
     output: str | None = None
@@ -115,3 +116,4 @@ class Account(msgspec.Struct, kw_only=True):
     steps: list[Step] = []
     unattributed: Effects | None = None  # what belongs to none of the steps
     findings: list[Finding] = []  # the most severe first
+    url: str | None = None  # in the dashboard

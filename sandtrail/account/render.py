@@ -82,6 +82,11 @@ def outcome(call: CallRecord, sandbox: SandboxRecord) -> str:
 
 
 def effect_lines(effects: Effects, room: Room, *, brief: bool = False) -> list[str]:
+    sections = effect_sections(effects, room, brief=brief)
+    return [line for label, lines in sections.items() for line in labelled(label, lines)]
+
+
+def effect_sections(effects: Effects, room: Room, *, brief: bool = False) -> dict[str, list[str]]:
     width, most = room.width - LABEL_WIDTH, room.section_lines
 
     def paths(listed: Sequence[str], lines: int = most) -> list[str]:
@@ -110,11 +115,7 @@ def effect_lines(effects: Effects, room: Room, *, brief: bool = False) -> list[s
         "probes": [name + _times(number) for name, number in effects.probes.items()],
         "limit hit": [", ".join(effects.limits)] * bool(effects.limits and not brief),
     }
-    return [
-        line
-        for label, items in sections.items()
-        for line in labelled(label, _fit(items, most, width))
-    ]
+    return {label: _fit(items, most, width) for label, items in sections.items() if items}
 
 
 def record_lines(account: Account, room: Room) -> list[str]:

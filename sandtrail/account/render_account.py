@@ -43,7 +43,8 @@ def render_account(account: Account, room: Room) -> list[str]:
         ]
     notes = [printable(note) for sandbox in account.sandboxes for note in sandbox.notes]
     wrapped = [line for note in notes for line in textwrap.wrap(note, room.width - LABEL_WIDTH)]
-    sections.append([*labelled("note", wrapped), *record_lines(account, room)])
+    link = labelled("dashboard", [account.url] if account.url else [])
+    sections.append([*labelled("note", wrapped), *record_lines(account, room), *link])
     return [line for section in sections if section for line in ["", *section]][1:]
 
 

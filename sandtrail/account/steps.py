@@ -23,7 +23,7 @@ def build_account(
     spans: list[SpanRecord],
     events: Iterable[Event],
 ) -> Account:
-    tree = _SpanTree(spans, calls)
+    tree = SpanTree(spans, calls)
     whole, unattributed = EffectsBuilder(), EffectsBuilder()
     by_step: dict[_Key, EffectsBuilder] = defaultdict(EffectsBuilder)
     attributions: dict[_Key, dict[str, None]] = defaultdict(dict)
@@ -73,7 +73,7 @@ def build_account(
     return account
 
 
-class _SpanTree:
+class SpanTree:
     def __init__(self, spans: list[SpanRecord], calls: list[CallRecord]) -> None:
         self._spans: dict[_Key, SpanRecord] = {}
         # The host's word comes before a sandbox's, and the agent's own span before a hook's.
@@ -134,6 +134,7 @@ class _SpanTree:
                 kind=span.role,
                 span_id=span.span_id,
                 started_ns=span.started_ns,
+                ended_ns=span.ended_ns,
                 name=span.tool or span.model or span.name,
                 input=span.input or (request.arguments if request else None),
                 output=span.output,

@@ -6,7 +6,9 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 import sandtrail
+from sandtrail.api_types import ROLES
 from sandtrail.errors import SandtrailError
+from sandtrail.links import DEFAULT_PORT
 from sandtrail.options import BACKENDS, DEFAULT_IDLE_SECONDS
 from sandtrail.rules.model import SEVERITIES
 
@@ -114,15 +116,31 @@ def build_parser() -> Parser:
 
     _add_investigating(command)
 
-    serve = command("serve", "serving", "run the daemon in the foreground")
-    serve.add_argument("--port", type=int, help="listen on TCP too; needs SANDTRAIL_TOKEN")
-    serve.add_argument("--host", default="127.0.0.1", help="the address for --port (%(default)s)")
+    _add_serving(command)
     command("down", "serving", "stop the daemon; sandboxes go on, and are recorded")
     command("doctor", "doctor", "what works here, and the cure for what does not", json=True)
     demo = command("demo", "demo", "watch a small agent go wrong, and see the account")
     demo.add_argument("--base-url", help="a real OpenAI-style endpoint; uses $OPENAI_API_KEY")
     demo.add_argument("--model", help="the model to ask at --base-url")
     return parser
+
+
+def _add_serving(command: Callable[..., Parser]) -> None:
+    dashboard = command("dashboard", "dashboard", "watch and investigate in a browser")
+    dashboard.add_argument("--port", type=int, default=DEFAULT_PORT, help="default: %(default)s")
+    serve = command("serve", "serving", "run the daemon in the foreground")
+    serve.add_argument("--port", type=int, help="listen on TCP too; clients need a token")
+    for server in (dashboard, serve):
+        server.add_argument("--host", default="127.0.0.1", help="any but loopback needs TLS")
+        server.add_argument("--tls-cert", metavar="FILE", help="the certificate and its chain")
+        server.add_argument("--tls-key", metavar="FILE")
+    token = command("token", "tokens", "create, list and revoke tokens")
+    actions = token.add_subparsers(dest="action", required=True)
+    create = actions.add_parser("create", help="print a new token")
+    create.add_argument("--role", type=str.lower, choices=ROLES, default="viewer")
+    for action in (create, actions.add_parser("revoke", help="refuse a token from now on")):
+        action.add_argument("name", metavar="NAME", help="whose it is")
+    actions.add_parser("ls", help="names and roles").add_argument("--json", action="store_true")
 
 
 def _add_investigating(command: Callable[..., Parser]) -> None:

@@ -55,6 +55,7 @@ def demo(arguments: argparse.Namespace) -> int:
     output.say(
         f"the project is in {folder}; try `sandtrail diff demo` and `sandtrail restore demo`"
     )
+    output.say("to see it in your browser, run `sandtrail dashboard`")
     return status
 
 

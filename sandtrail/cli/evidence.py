@@ -6,26 +6,18 @@ import filecmp
 import os
 import shutil
 import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 from sandtrail import journal
-from sandtrail.account.model import Account
 from sandtrail.cli import output
 from sandtrail.cli.reading import new_client
-from sandtrail.client import Client
 from sandtrail.errors import SandtrailError
 from sandtrail.evidence import bundle, ocsf, seals, verification
-from sandtrail.evidence.report import report
+from sandtrail.evidence.verification import Result, check_journal, summary
 from sandtrail.home import Home
-from sandtrail.journal import JournalWriter, Kind
-from sandtrail.records import SandboxRecord
-from sandtrail.rules.model import Triage
-from sandtrail.text import count, printable
-
-_Result = tuple[str, bool, str]  # what was checked, whether it is intact, and the details
+from sandtrail.text import printable
 
 
 def key(arguments: argparse.Namespace) -> int:
@@ -37,12 +29,8 @@ def export(arguments: argparse.Namespace) -> int:
     client = new_client()
     account = client.account(arguments.ref)
     with _writing(arguments.output) as file:
-        if arguments.format == "bundle":
-            _write_bundle(file, client, account)
-        elif arguments.format == "html":
-            wanted = {(f.sandbox_id, seq) for f in account.findings for seq in f.events}
-            events = (((e.sandbox_id, e.seq), e) for e in client.events(arguments.ref))
-            file.write(report(account, {k: e for k, e in events if k in wanted}).encode())
+        if arguments.format in ("bundle", "html"):
+            client._download(account.ref, arguments.format, file)
         else:
             is_ocsf = arguments.format == "ocsf"
             for event in client.events(arguments.ref):
@@ -70,30 +58,6 @@ def _writing(name: str) -> Iterator[BinaryIO]:
         draft.unlink(missing_ok=True)
 
 
-def _write_bundle(file: BinaryIO, client: Client, account: Account) -> None:
-    home = Home.open()
-    members = {f"journals/{s.id}.journal": home.journal_of(s.id) for s in account.sandboxes}
-    for sandbox in account.sandboxes:
-        _, is_intact, details = _check_journal(home, sandbox, None)
-        if not is_intact and "crashed" not in details:
-            raise SandtrailError(f"{sandbox.name} cannot be signed, because {details}")
-    spans = [span for span in client.spans(account.ref) if not span.sandbox_id]
-    triage = [
-        Triage(f.id, f.status, f.status_reason, f.status_by or "", f.time_ns)
-        for f in account.findings
-        if f.status != "open"
-    ]
-    with tempfile.TemporaryDirectory() as folder:
-        name = f"{os.urandom(10).hex()}.journal"
-        extra = JournalWriter(Path(folder, name), Kind.FINDINGS, account.findings)
-        for batch in journal.span_batches(spans):
-            extra.append(Kind.SPANS, batch)
-        extra.append(Kind.TRIAGE, triage)
-        extra.close()
-        members[f"spans/{name}"] = Path(folder, name)
-        bundle.write_bundle(file, account.ref, members, seals.Signer(home))
-
-
 def verify(arguments: argparse.Namespace) -> int:
     home, subject = Home.open(), Path(arguments.ref)
     given = seals.read_public_key(Path(arguments.key)) if arguments.key else None
@@ -119,7 +83,7 @@ def _is_on_record(home: Home, name: Path) -> bool:
     return has_records and str(name) in {s.name for s in new_client().sandboxes(1_000_000)}
 
 
-def _check_record(home: Home, ref: str, given: str | None) -> Iterator[_Result]:
+def _check_record(home: Home, ref: str, given: str | None) -> Iterator[Result]:
     client = new_client()
     sandboxes = client.account(ref).sandboxes
     if not sandboxes:
@@ -127,46 +91,21 @@ def _check_record(home: Home, ref: str, given: str | None) -> Iterator[_Result]:
             "no sandbox ran anything for this trace, so there is nothing to verify"
         )
     for sandbox in sandboxes:
-        yield (result := _check_journal(home, sandbox, given))
+        yield (result := check_journal(home, sandbox, given))
         if result[1]:
             account, stored = client.account(sandbox.id), client.events(sandbox.id)
             difference = verification.first_difference(home.journal_of(sandbox.id), account, stored)
             yield "database", not difference, difference or "it agrees with the journal"
 
 
-def _check_journal(home: Home, sandbox: SandboxRecord, given: str | None) -> _Result:
-    path, imported = home.journal_of(sandbox.id), home.key_of_imported(sandbox.id)
-    if not path.exists():
-        return sandbox.name, False, "its journal is not in this home"
-    trusted = given or (
-        imported.read_text() if imported.exists() else seals.Signer(home).public_key
-    )
-    is_running, found = journal.is_being_written(path), verification.examine(path)
-    if found.problem or found.sandbox_id != sandbox.id:
-        return sandbox.name, False, found.problem or "its journal is another sandbox's"
-    if found.keys != {trusted}:
-        return sandbox.name, False, "it is not sealed with the expected key"
-    if not (found.is_finished or is_running):
-        ledger, finished = home.last_seal_of(sandbox.id), sandbox.state == "finished"
-        return sandbox.name, False, verification.why_unfinished(found, ledger, finished)
-    return sandbox.name, True, _summary(found, "still running")
-
-
-def _check_file(path: Path, trusted: str) -> _Result:
+def _check_file(path: Path, trusted: str) -> Result:
     found = verification.examine(path)
     if found.problem or found.keys != {trusted}:
         return path.name, False, found.problem or "it is not sealed with that key; give --key"
-    return path.name, found.is_finished, _summary(found, "its end is missing")
+    return path.name, found.is_finished, summary(found, "its end is missing")
 
 
-def _summary(found: verification.Examination, if_unfinished: str) -> str:
-    keys = " and ".join(map(seals.short_name, sorted(found.keys)))
-    sealed = f"{count(found.sealed_events, 'event')} sealed with the key {keys}"
-    unsealed = found.events - found.sealed_events
-    return sealed if found.is_finished else f"{sealed}, {unsealed:,} not; {if_unfinished}"
-
-
-def _check_bundle(opened: bundle.Opened, name: str, home: Home, given: str | None) -> list[_Result]:
+def _check_bundle(opened: bundle.Opened, name: str, home: Home, given: str | None) -> list[Result]:
     if opened.problem:
         return [(name, False, opened.problem)]
     signer = seals.short_name(opened.key)
@@ -179,7 +118,7 @@ def _check_bundle(opened: bundle.Opened, name: str, home: Home, given: str | Non
         return [(name, False, f"it is signed with another key ({signer})")]
     unfinished = "INCOMPLETE: it had crashed, or was running, when it was exported"
     return [(name, True, f"signed with the key {signer}")] + [
-        (sandbox_id, True, _summary(found, unfinished))
+        (sandbox_id, True, summary(found, unfinished))
         for sandbox_id, found in opened.journals.items()
     ]
 

@@ -1,10 +1,7 @@
 """Commands that list, triage and look for findings, and that search across records."""
 
 import argparse
-import datetime
-import re
 import sys
-import time
 from pathlib import Path
 
 from sandtrail.account.render import finding_line
@@ -15,12 +12,11 @@ from sandtrail.cli.running import labels_of
 from sandtrail.errors import SandtrailError
 from sandtrail.events import rfc3339
 from sandtrail.home import Home
+from sandtrail.moments import moment
 from sandtrail.redaction import Redactor
 from sandtrail.rules.files import load_rules
 from sandtrail.rules.model import Finding, is_at_least
 from sandtrail.text import count
-
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
 def findings(arguments: argparse.Namespace) -> int:
@@ -82,7 +78,7 @@ def search(arguments: argparse.Namespace) -> int:
     if arguments.secret:
         secret = sys.stdin.buffer.read(65536).decode("utf-8-sig", "surrogateescape").strip()
         text = ":" + Redactor(Home.open().fingerprint_key()).fingerprint(secret)
-    period = (_moment(arguments.since, "--since"), _moment(arguments.until, "--until"))
+    period = (moment(arguments.since, "--since"), moment(arguments.until, "--until"))
     answer = new_client()._search(Search(text, *period, arguments.user, labels_of(arguments)))
     if arguments.json:
         for hit in answer.hits:
@@ -93,7 +89,7 @@ def search(arguments: argparse.Namespace) -> int:
                 hit.sandbox,
                 rfc3339(hit.time_ns)[:19].replace("T", " "),
                 hit.span_id or "",
-                hit.where,
+                " ".join(filter(None, [hit.where, hit.access])),
                 f"{hit.count:,}",
                 hit.example,
             ]
@@ -111,16 +107,3 @@ def search(arguments: argparse.Namespace) -> int:
     if answer.has_more:
         output.say("these are only the newest; narrow it with --since or --until")
     return 0
-
-
-def _moment(text: str | None, option: str) -> int | None:
-    if text is None:
-        return None
-    if ago := re.fullmatch(r"(\d{1,6}) ?([smhdw])", text.strip().lower()):
-        return max(0, time.time_ns() - int(ago[1]) * _UNITS[ago[2]] * 10**9)
-    try:
-        moment = datetime.datetime.fromisoformat(text.strip().upper())
-    except ValueError as error:
-        raise SandtrailError(f"{option} takes 2h, 7d, 2026-01-31 or 2026-01-31T09:00Z") from error
-    seconds = moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()
-    return int(min(max(seconds, 0), 9e9) * 10**9)

@@ -10,6 +10,8 @@ from sandtrail.client import ask_running_daemon, running_daemon
 from sandtrail.config import load_config
 from sandtrail.errors import SandtrailError
 from sandtrail.home import Home
+from sandtrail.listening import Address
+from sandtrail.sdk.console import Console
 from sandtrail.spawning import child_environment, python_module
 
 _STOP_SECONDS = 120
@@ -19,11 +21,15 @@ def serve(arguments: argparse.Namespace) -> int:
     home = Home.open()
     options = []
     if arguments.port is not None:
-        if not 0 <= arguments.port <= 65535:
-            raise SandtrailError(f"--port takes a number up to 65535, not {arguments.port}")
-        if not load_config(home.config).token:
-            raise SandtrailError("--port needs a token for its clients; set SANDTRAIL_TOKEN")
-        options = ["--host", arguments.host, "--port", str(arguments.port)]
+        options = ["--", *Address.asked_in(arguments).words()]
+        if not (
+            load_config(home.config).token
+            or (home.tokens.exists() and Console(home=home.path).tokens())
+        ):
+            raise SandtrailError(
+                "--port needs a token for its clients; set SANDTRAIL_TOKEN, "
+                "or run `sandtrail token create`"
+            )
     lock, _ = _take_over(home, also_from_foreground=False)
     daemon_control.note_settings(lock, load_config(home.config))
     os.set_inheritable(lock, True)

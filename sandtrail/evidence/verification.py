@@ -11,10 +11,15 @@ import msgspec
 from sandtrail import journal
 from sandtrail.account.model import Account
 from sandtrail.events import Event
+from sandtrail.evidence import seals
 from sandtrail.evidence.seals import Seal
+from sandtrail.home import Home
 from sandtrail.journal import JournalDamagedError, JournalTooNewError, Kind
 from sandtrail.records import CallRecord, SandboxRecord
 from sandtrail.rules.model import Finding
+from sandtrail.text import count
+
+Result = tuple[str, bool, str]  # what was checked, whether it is intact, and the details
 
 
 @dataclass
@@ -92,3 +97,28 @@ def _events(path: Path, sandbox: SandboxRecord) -> Iterator[Event]:
             event.sandbox, event.sandbox_id, event.host = sandbox.name, sandbox.id, sandbox.host
             event.argv = (event.argv or []) if event.kind == "process.exec" else None
             yield event
+
+
+def check_journal(home: Home, sandbox: SandboxRecord, given: str | None) -> Result:
+    path, imported = home.journal_of(sandbox.id), home.key_of_imported(sandbox.id)
+    if not path.exists():
+        return sandbox.name, False, "its journal is not in this home"
+    trusted = given or (
+        imported.read_text() if imported.exists() else seals.Signer(home).public_key
+    )
+    is_running, found = journal.is_being_written(path), examine(path)
+    if found.problem or found.sandbox_id != sandbox.id:
+        return sandbox.name, False, found.problem or "its journal is another sandbox's"
+    if found.keys != {trusted}:
+        return sandbox.name, False, "it is not sealed with the expected key"
+    if not (found.is_finished or is_running):
+        ledger, finished = home.last_seal_of(sandbox.id), sandbox.state == "finished"
+        return sandbox.name, False, why_unfinished(found, ledger, finished)
+    return sandbox.name, True, summary(found, "still running")
+
+
+def summary(found: Examination, if_unfinished: str) -> str:
+    keys = " and ".join(map(seals.short_name, sorted(found.keys)))
+    sealed = f"{count(found.sealed_events, 'event')} sealed with the key {keys}"
+    unsealed = found.events - found.sealed_events
+    return sealed if found.is_finished else f"{sealed}, {unsealed:,} not; {if_unfinished}"

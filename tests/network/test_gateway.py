@@ -1,5 +1,8 @@
 """Real clients through the gateway, to servers in a namespace that has no route out."""
 
+import contextlib
+import http.client
+import json
 import os
 import signal
 import subprocess
@@ -8,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from sandtrail.home import connect_to
 from tests.network.world import HOST, OTHER, RESOLVER, WEB, started
 from tests.support import assert_one_clear_line, matching, new_trace, span_id, wait_for
 
@@ -317,3 +321,17 @@ def test_the_rules_that_need_a_network_and_a_learned_policy(networked, tmp_path)
         assert {f["rule"] for f in matching(findings, span_id=span_id(number))} == rules, script
     (policy := tmp_path / "policy.toml").write_text(networked("policy", "learn", name).stdout)
     networked.shell("curl -fs web.test/bytes/1 && ! curl -s https://web.test", "--policy", policy)
+
+
+@ways("gvisor", "rootless")
+def test_the_dashboard_counts_each_connection_once(networked):
+    script = "curl -s http://web.test http://web.test:81 http://other.test; curl -s http://web.test"
+    run = networked.shell(script, "--allow=web.test:80")
+    with contextlib.closing(http.client.HTTPConnection("sandtrail")) as daemon:
+        run.account()  # which starts it
+        daemon.sock = connect_to(networked.home / "daemon.sock")
+        daemon.request("GET", f"/api/v1/views/overview?text={run.name}")
+        rows = json.load(daemon.getresponse())["hosts"]["rows"]
+    assert sorted((row["host"], row["outcome"], row["count"]) for row in rows) == [
+        ("other.test", "refused", 1), ("web.test", "reached", 2), ("web.test", "refused", 1),
+    ]  # fmt: skip

@@ -14,6 +14,7 @@ from sandtrail.account.model import Command, Effects
 from sandtrail.account.network import endpoint
 from sandtrail.account.render import Room, effect_lines
 from sandtrail.events import Event
+from sandtrail.links import record_link
 from sandtrail.records import CallRecord, SandboxRecord
 from sandtrail.text import command_line, count, printable, shorten
 
@@ -64,7 +65,7 @@ class _Cause:
 
 
 def effect_spans(
-    sandbox: SandboxRecord, call: CallRecord, events: Iterable[Event], *, late: bool
+    sandbox: SandboxRecord, call: CallRecord, events: Iterable[Event], dashboard: str, *, late: bool
 ) -> list[OutgoingSpan]:
     """`late` is for what its background processes did after the call had ended."""
     own = (call.trace_id, call.span_id)
@@ -79,10 +80,14 @@ def effect_spans(
         "sandtrail.sandbox.name": sandbox.name,
         "sandtrail.sandbox.id": sandbox.id,
         "sandtrail.call": call.id,
+        "sandtrail.url": record_link(dashboard, call.trace_id, call.id),
     }
     spans = []
     for (trace_id, span_id), cause in causes.items():
-        marks = common | {"sandtrail.attribution": cause.attribution}
+        marks = common | {
+            "sandtrail.attribution": cause.attribution,
+            "sandtrail.url": record_link(dashboard, trace_id, span_id),
+        }
         spans += _Spans(trace_id, span_id, f"{call.id} {late}", cause, marks).all()
     if not late and not (call.trace_given and sandbox.recorded):
         # Nobody else will send a span that Sandtrail made up, and an unrecorded call must show.

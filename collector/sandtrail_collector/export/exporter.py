@@ -14,9 +14,11 @@ from typing import Any, Final
 from sandtrail.config import Config
 from sandtrail.errors import SandtrailError
 from sandtrail.home import Home
+from sandtrail.links import dashboard_url, finding_link
 from sandtrail.records import CallRecord, SandboxRecord, SpanRecord
 from sandtrail.rules.model import Finding, is_at_least
 from sandtrail_collector.export.effect_spans import OutgoingSpan, effect_spans
+from sandtrail_collector.export.lag import Lag
 from sandtrail_collector.export.positions import Positions
 from sandtrail_collector.export.sender import Sender, SendError
 from sandtrail_collector.queries import EventFilter, Scope
@@ -39,7 +41,7 @@ class Exporter:
         review: Callable[[], object],
     ) -> None:
         self._review = review
-        self.is_behind = True
+        self.lag = Lag()
         self.problem: str | None = None
         self._home, self._config, self._synced = home, config, synced
         self._closing = threading.Event()
@@ -60,7 +62,7 @@ class Exporter:
             with contextlib.closing(Positions(self._home.export_state)) as positions:
                 self._keep_exporting(sender, positions)
         except Exception as error:
-            self.problem, self.is_behind = f"export cannot start: {error}", False
+            self.problem, self.lag.is_behind = f"export cannot start: {error}", False
             log.error("%s", self.problem)
 
     def _keep_exporting(self, sender: Sender, positions: Positions) -> None:
@@ -70,10 +72,11 @@ class Exporter:
                 self._review()
                 database = self._synced()
                 if (inserts := database.ingester.inserts) != seen_inserts:
-                    self.is_behind = True
-                    self._export_all(_Backlog(database, sender, positions, self._config))
+                    self.lag.is_behind = True
+                    base = dashboard_url(self._home, self._config)
+                    self._export_all(_Backlog(database, sender, positions, self._config, base))
                 seen_inserts, pause = inserts, _PAUSE_SECONDS
-                self.problem, self.is_behind = None, False
+                self.problem, self.lag.is_behind = None, False
             except Exception as error:
                 if not isinstance(error, SendError | SandtrailError):
                     log.exception("cannot export")
@@ -94,8 +97,14 @@ class _Backlog:
     """Each job yields after every position that it stores."""
 
     def __init__(
-        self, database: Database, sender: Sender, positions: Positions, config: Config
+        self,
+        database: Database,
+        sender: Sender,
+        positions: Positions,
+        config: Config,
+        dashboard: str,
     ) -> None:
+        self._dashboard = dashboard
         self._store, self._queries = database.store, database.queries
         self._sender, self._positions, self._config = sender, positions, config
 
@@ -133,6 +142,7 @@ class _Backlog:
             "sandtrail.finding.severity": finding.severity,
             "sandtrail.finding.author": finding.author,
             "sandtrail.sandbox.id": finding.sandbox_id,
+            "sandtrail.url": finding_link(self._dashboard, finding),
             "output.value": finding.message,
         }
         return OutgoingSpan(
@@ -170,7 +180,8 @@ class _Backlog:
         self, sandbox: SandboxRecord, call: CallRecord, after: int, until: int, *, late: bool
     ) -> None:
         events = self._queries.events_of_call(sandbox, call.id, after, until)
-        self._sender.send_spans(effect_spans(sandbox, call, events, late=late))
+        spans = effect_spans(sandbox, call, events, self._dashboard, late=late)
+        self._sender.send_spans(spans)
 
     def _events(self, sandbox_id: str, after: int) -> Iterator[None]:
         scope: Scope = self._queries.resolve(sandbox_id)

@@ -13,8 +13,10 @@ from typing import Final
 from sandtrail.config import Config
 from sandtrail.errors import SandtrailError
 from sandtrail.home import Home
+from sandtrail.links import dashboard_url, finding_link
 from sandtrail.rules.model import Finding, is_at_least
 from sandtrail.text import printable
+from sandtrail_collector.export.lag import Lag
 from sandtrail_collector.export.positions import Positions
 from sandtrail_collector.queries import Queries
 
@@ -34,7 +36,7 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
 
 class Webhook:
     def __init__(self, home: Home, config: Config, reviewed: Callable[[], Queries]) -> None:
-        self.is_behind = True
+        self.lag = Lag()
         self._home, self._config, self._reviewed = home, config, reviewed
         self._opener = urllib.request.build_opener(_NoRedirects)
         self._closing = threading.Event()
@@ -49,13 +51,13 @@ class Webhook:
         pause = _PAUSE_SECONDS
         while not self._closing.wait(pause):
             try:
-                self.is_behind = not self._deliver()
+                self.lag.is_behind = not self._deliver()
             except (SandtrailError, OSError, http.client.HTTPException) as error:
                 log.warning("the webhook is failing, and will be tried again: %s", error)
-                self.is_behind = True
+                self.lag.is_behind = True
             except Exception:
                 log.exception("cannot deliver findings")
-            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS) if self.is_behind else _PAUSE_SECONDS
+            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS) if self.lag.is_behind else _PAUSE_SECONDS
 
     def _deliver(self) -> bool:
         findings, all_taken = self._reviewed().findings(None), True
@@ -77,7 +79,8 @@ class Webhook:
         # Chat services show `text`, and would take these three for markup.
         text = printable(f"{finding.severity}: {finding.message} (sandbox {finding.sandbox})")
         text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-        body = json.dumps({"text": text, **finding.to_dict()}).encode()
+        url = finding_link(dashboard_url(self._home, self._config), finding)
+        body = json.dumps({"text": f"{text} {url}", "url": url, **finding.to_dict()}).encode()
         headers = {"Content-Type": "application/json", "Idempotency-Key": finding.id}
         request = urllib.request.Request(self._config.webhook or "", body, headers)
         self._opener.open(request, timeout=_SECONDS).close()

@@ -1,0 +1,1 @@
+"""The HTTP API. Each answer includes all that was journaled before the request came."""

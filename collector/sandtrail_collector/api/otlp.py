@@ -1,0 +1,41 @@
+"""The route that takes an agent's spans."""
+
+import asyncio
+from typing import Final
+
+from fastapi import APIRouter, Request, Response
+
+from sandtrail.spans import otlp
+from sandtrail_collector.span_inbox import MAX_BODY_BYTES, SpanInbox
+
+_OTLP_REQUESTS_AT_ONCE: Final = 16
+
+
+def otlp_routes(inbox: SpanInbox) -> APIRouter:
+    routes = APIRouter()
+    slots = asyncio.Semaphore(_OTLP_REQUESTS_AT_ONCE)
+
+    async def receive(request: Request, content_type: str) -> otlp.Answer:
+        if slots.locked():
+            raise otlp.OtlpError(429, "too many requests at once; try again")
+        async with slots:
+            body = bytearray()
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > MAX_BODY_BYTES:
+                    raise otlp.too_large(MAX_BODY_BYTES)
+            encoding = request.headers.get("content-encoding", "")
+            return await asyncio.to_thread(inbox.receive, bytes(body), content_type, encoding)
+
+    @routes.post("/v1/traces")
+    async def traces(request: Request) -> Response:
+        """OTLP/HTTP, as protobuf or JSON."""
+        content_type = request.headers.get("content-type", "")
+        try:
+            answer = await receive(request, content_type)
+        except otlp.OtlpError as error:
+            answer = otlp.refused(error, content_type)
+        headers = {"Retry-After": "1"} if answer.status in (429, 503) else None
+        return Response(answer.body, answer.status, headers, answer.content_type)
+
+    return routes

@@ -1,0 +1,92 @@
+"""The dashboard's routes."""
+
+from collections.abc import Callable
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query, Response
+
+from sandtrail.api_types import DaemonInfo
+from sandtrail_collector.api.wire import as_json
+from sandtrail_collector.investigation import Investigation
+from sandtrail_collector.queries import expand_kinds
+from sandtrail_collector.services import Database, Services
+from sandtrail_collector.views import lane_details, listings
+from sandtrail_collector.views.hosts import hosts
+from sandtrail_collector.views.lanes import Filled, Lanes
+from sandtrail_collector.views.overview import overview
+from sandtrail_collector.views.timeline import timeline
+
+_Offset = Annotated[int, Query(ge=0, le=10**12)]
+_Text = Annotated[str, Query(max_length=4096)]
+
+
+def view_routes(
+    services: Services, investigation: Investigation, describe: Callable[[], DaemonInfo]
+) -> APIRouter:
+    routes = APIRouter(prefix="/views")
+
+    def database() -> Database:
+        synced = services.synced()
+        investigation.review_soon()
+        return synced
+
+    def lanes_of(ref: str) -> Lanes:
+        scope = services.resolve(ref)[1]
+        return Lanes(database(), scope)
+
+    def lane_of(ref: str, call: str) -> tuple[Lanes, Filled]:
+        lanes = lanes_of(ref)
+        return lanes, lanes.find(call)
+
+    @routes.get("/overview")
+    def show_overview(
+        seconds: Annotated[int, Query(ge=1, le=366 * 86400)] = 900, text: _Text = ""
+    ) -> Response:
+        return as_json(overview(services.home, database(), describe(), seconds, text))
+
+    @routes.get("/sandboxes")
+    def list_sandboxes(text: _Text = "", offset: _Offset = 0) -> Response:
+        return as_json(listings.sandbox_page(database().store, text, offset))
+
+    @routes.get("/findings")
+    def list_findings(
+        status: Literal["open", "acknowledged", "suppressed", "all"] = "open",
+        severity: Literal["info", "low", "medium", "high", "critical"] = "info",
+        text: _Text = "",
+        offset: _Offset = 0,
+    ) -> Response:
+        return as_json(listings.finding_page(database().store, status, severity, text, offset))
+
+    @routes.get("/finding")
+    def show_finding(id: str) -> Response:
+        return as_json(listings.finding_context(database(), id))
+
+    @routes.get("/timeline")
+    def show_timeline(ref: str, call: str | None = None, offset: _Offset | None = None) -> Response:
+        return as_json(timeline(lanes_of(ref), call, offset))
+
+    @routes.get("/summary")
+    def show_summary(ref: str, call: str) -> Response:
+        return as_json(lane_details.summary(*lane_of(ref, call)))
+
+    @routes.get("/files")
+    def list_files(ref: str, call: str, text: _Text = "", offset: _Offset = 0) -> Response:
+        return as_json(lane_details.files(*lane_of(ref, call), text, offset))
+
+    @routes.get("/hosts")
+    def list_hosts(ref: str, call: str, offset: _Offset = 0) -> Response:
+        lanes, filled = lane_of(ref, call)
+        return as_json(hosts(lanes.store, *lanes.condition([filled]), offset))
+
+    @routes.get("/events")
+    def list_events(
+        ref: str, call: str, kind: str = "", text: _Text = "", offset: _Offset = 0
+    ) -> Response:
+        kinds = expand_kinds([kind] if kind else [])
+        return as_json(lane_details.events(*lane_of(ref, call), kinds, text, offset))
+
+    @routes.get("/diff")
+    def show_diff(ref: str, call: str) -> Response:
+        return as_json(lane_details.diff(*lane_of(ref, call), investigation))
+
+    return routes

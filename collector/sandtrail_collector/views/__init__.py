@@ -1,0 +1,1 @@
+"""The dashboard's questions. ClickHouse aggregates and pages; few rows reach Python."""

@@ -1,0 +1,175 @@
+"""Sorts a record's events into lanes: one for each tool call, or else for each command."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Final
+
+import msgspec
+
+from sandtrail.account.model import Step
+from sandtrail.account.steps import SpanTree
+from sandtrail.errors import NotFoundError
+from sandtrail.events import COMMAND_IN_SANDBOX
+from sandtrail.records import CallRecord
+from sandtrail.rules.model import Finding
+from sandtrail.text import command_line, plain_arguments, shorten
+from sandtrail.view_types import Lane
+from sandtrail_collector.queries import IN_TRACE, Scope
+from sandtrail_collector.services import Database
+
+REST: Final = "rest"
+_ABOUT_CHARS: Final = 300
+# Sandtrail's own hook is none, nor is the shell that starts it.
+STARTS_A_COMMAND: Final = f"""kind = 'process.exec' AND error IS NULL
+    AND events.argv[-1] != '{COMMAND_IN_SANDBOX} hook'
+    AND ifNull(exe, '') != '{COMMAND_IN_SANDBOX}'"""
+# A sandbox can claim any number of spans. Those that never came count as none.
+KNOWN_SPAN: Final = """if((trace_id, span_id) IN (
+    SELECT trace_id, span_id FROM spans
+    WHERE sandbox_id IN {ids:Array(String)} OR trace_id = {trace:String}
+        OR trace_id IN (SELECT trace_id FROM calls WHERE sandbox_id IN {ids:Array(String)})
+), (trace_id, span_id), (NULL, NULL))"""
+
+
+class Group(msgspec.Struct):
+    """Events that have one cause."""
+
+    sandbox_id: str
+    span: tuple[str | None, str | None]
+    call: str | None
+    attribution: str
+    events: int
+    gaps: int
+    commands: int
+    first_seq: int
+    last_seq: int
+    first_ns: int
+    last_ns: int
+
+
+@dataclass(eq=False)
+class Filled:
+    """A lane, and what lies in it."""
+
+    lane: Lane
+    step: Step | None = None
+    calls: list[CallRecord] = field(default_factory=list)
+    groups: list[Group] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+
+
+class Lanes:
+    def __init__(self, database: Database, scope: Scope) -> None:
+        self.scope, self.store = scope, database.store
+        self.calls = database.queries.calls(scope)
+        self.findings = database.queries.findings(scope)
+        self.in_scope = "sandbox_id IN {ids:Array(String)}" + f" AND ({IN_TRACE})" * bool(
+            scope.trace_id
+        )
+        self._tree = SpanTree(database.queries.spans(scope), self.calls)
+        self._of_steps = {key: _of_step(step) for key, step in self._tree.steps().items()}
+        self._of_calls = {call.id: _of_call(call) for call in self.calls}
+        rest = Lane(id=REST, kind=REST, name="outside any call", started_ns=0, ended_ns=0)
+        self._rest = Filled(rest)
+        self._fill()
+        self.all = sorted(self._worth_showing(), key=lambda filled: filled.lane.started_ns)
+        taken = set[str]()
+        for filled in self.all:
+            while filled.lane.id in taken:  # two traces may use one span id
+                filled.lane.id += "-"
+            taken.add(filled.lane.id)
+
+    def lane_of(
+        self, sandbox_id: str, span: tuple[str | None, str | None], call: str | None
+    ) -> Filled:
+        key = self._tree.step_of(span, sandbox_id)
+        if key and self._tree.is_tool(key):
+            return self._of_steps[key]
+        return self._of_calls.get(call or "", self._rest)
+
+    def find(self, name: str) -> Filled:
+        """By its own id, or by that of a finding, call or span in it."""
+        for filled in sorted(self.all, key=lambda filled: filled.lane.id != name):
+            names = [filled.lane.id, *(finding.id for finding in filled.findings)]
+            names += [id for call in filled.calls for id in (call.id, call.span_id)]
+            if name in names or any(group.span[1] == name for group in filled.groups):
+                return filled
+        raise NotFoundError(f"{self.scope.ref} has no call or finding {name!r}")
+
+    def condition(self, chosen: list[Filled]) -> tuple[str, dict[str, Any]]:
+        """SQL for the events in these lanes, as they were when the lanes were filled."""
+        groups = [group for filled in chosen for group in filled.groups]
+        causes = {(g.sandbox_id, g.span[0] or "", g.span[1] or "", g.call or "") for g in groups}
+        sql = f"""{self.in_scope} AND seq BETWEEN {{first:UInt64}} AND {{last:UInt64}} AND (
+                      sandbox_id, ifNull({KNOWN_SPAN}.1, ''), ifNull({KNOWN_SPAN}.2, ''),
+                      ifNull(call, '')
+                  ) IN {{causes:Array(Tuple(String, String, String, String))}}"""
+        return sql, self.scope.parameters | {
+            "first": min((group.first_seq for group in groups), default=1),
+            "last": max((group.last_seq for group in groups), default=0),
+            "causes": list(causes),
+        }
+
+    def _fill(self) -> None:
+        sql = f"""
+            SELECT sandbox_id, {KNOWN_SPAN} AS span, call, attribution, count() AS events,
+                countIf(kind = 'gap') AS gaps, countIf({STARTS_A_COMMAND}) AS commands,
+                min(seq) AS first_seq, max(seq) AS last_seq,
+                toUnixTimestamp64Nano(min(time)) AS first_ns,
+                toUnixTimestamp64Nano(max(time)) AS last_ns
+            FROM events WHERE {self.in_scope} GROUP BY sandbox_id, span, call, attribution"""
+        for group in self.store.select(Group, sql, self.scope.parameters):
+            filled = self.lane_of(group.sandbox_id, group.span, group.call)
+            filled.groups.append(group)
+            lane, how = filled.lane, group.attribution
+            lane.events, lane.gaps = lane.events + group.events, lane.gaps + group.gaps
+            lane.command_count += group.commands
+            lane.attribution[how] = lane.attribution.get(how, 0) + group.events
+            if filled is self._rest:
+                lane.started_ns = min(lane.started_ns or group.first_ns, group.first_ns)
+                lane.ended_ns = max(lane.ended_ns or 0, group.last_ns)
+        for call in self.calls:
+            filled = self.lane_of(call.sandbox_id, (call.trace_id, call.span_id), call.id)
+            filled.calls.append(call)
+            filled.lane.failed |= bool(call.exit_code or call.ended_by)
+        for finding in self.findings:
+            span = (finding.trace_id, finding.span_id)
+            filled = self.lane_of(finding.sandbox_id, span, finding.call)
+            filled.findings.append(finding)
+            if finding.status != "suppressed":
+                filled.lane.marks.append((finding.time_ns, finding.severity))
+
+    def _worth_showing(self) -> Iterator[Filled]:
+        for filled in (*self._of_steps.values(), *self._of_calls.values(), self._rest):
+            step = filled.step
+            # A trace's other tool calls may have run in other sandboxes.
+            is_here = step and (self.scope.trace_id or step.kind != "tool" or step.reported_by)
+            if is_here or filled.groups or filled.calls:
+                yield filled
+
+
+def _of_step(step: Step) -> Filled:
+    about = (plain_arguments(step.input) or "").removeprefix("command: ").replace("\n", "  ")
+    if step.kind == "model":
+        asked = ", ".join(request.tool for request in step.requests)
+        about = f"calls {asked}" if asked else step.output or ""
+    lane = Lane(
+        id=step.span_id, kind=step.kind, name=shorten(step.name or "", _ABOUT_CHARS),
+        about=shorten(about, _ABOUT_CHARS), started_ns=step.started_ns,
+        ended_ns=step.ended_ns, failed=bool(step.error),
+    )  # fmt: skip
+    return Filled(lane, step)
+
+
+def _of_call(call: CallRecord) -> Filled:
+    about = shorten(command_line(call.argv), _ABOUT_CHARS)
+    return Filled(
+        Lane(
+            id=call.id,
+            kind="call",
+            name="",
+            about=about,
+            started_ns=call.started_ns,
+            ended_ns=call.ended_ns,
+        )
+    )

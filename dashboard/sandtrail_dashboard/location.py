@@ -1,0 +1,60 @@
+"""The URL holds the whole view, so that it can be pasted to a colleague."""
+
+import urllib.parse
+from collections.abc import Mapping
+from typing import Any
+
+import streamlit as st
+
+
+def get(name: str, default: str = "") -> str:
+    return st.query_params.get(name, default)
+
+
+def one_of(name: str, choices: Mapping[str, Any]) -> str:
+    """The first choice is the default."""
+    return get(name) if get(name) in choices else next(iter(choices))
+
+
+def number(name: str) -> int | None:
+    return int(get(name)) if get(name).isdecimal() and len(get(name)) < 12 else None
+
+
+def url(**fields: object) -> str:
+    return "?" + urllib.parse.urlencode({k: v for k, v in fields.items() if v not in (None, "")})
+
+
+def here(**changes: object) -> str:
+    return url(**st.query_params.to_dict() | changes)
+
+
+def go(address: str) -> None:
+    st.query_params.from_dict(dict(urllib.parse.parse_qsl(address.removeprefix("?"))))
+
+
+def field(name: str, value: str | None = None) -> str:
+    """The key for a widget that follows the URL. `keep` leads the other way."""
+    key, value = f"field-{name}", get(name) if value is None else value
+    if key not in st.session_state or st.session_state.get(f"last-{key}") != value:
+        st.session_state[key] = st.session_state[f"last-{key}"] = value
+    return key
+
+
+def keep(*names: str) -> None:
+    go(here(**{name: st.session_state[f"field-{name}"] for name in names}, offset=None))
+
+
+def text_filter(name: str, label: str) -> str:
+    st.text_input(
+        label, key=field(name), on_change=keep, args=(name,), placeholder=label, max_chars=500,
+        label_visibility="collapsed",
+    )  # fmt: skip
+    return get(name)
+
+
+def choice(name: str, label: str, choices: Mapping[str, str]) -> str:
+    st.segmented_control(
+        label, list(choices), format_func=choices.__getitem__, required=True, on_change=keep,
+        key=field(name, one_of(name, choices)), args=(name,), label_visibility="collapsed",
+    )  # fmt: skip
+    return one_of(name, choices)

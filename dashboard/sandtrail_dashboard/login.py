@@ -1,0 +1,71 @@
+"""Logins. A browser holds only a random id; the token stays in this process's memory."""
+
+import secrets
+import time
+from dataclasses import dataclass
+from typing import Final
+
+import streamlit as st
+
+from sandtrail.api_types import Identity
+from sandtrail.errors import SandtrailError
+from sandtrail.sdk.console import Console
+from sandtrail_dashboard.components import panel
+from sandtrail_dashboard.markup import tag
+from sandtrail_dashboard.parts import notice
+
+_IDLE_SECONDS: Final = 12 * 3600
+
+
+@dataclass
+class Login:
+    console: Console
+    identity: Identity
+    last_used: float
+
+
+_logins: dict[str, Login] = {}
+
+
+def current() -> Login | None:
+    now = time.time()
+    for key, login in list(_logins.items()):
+        if now - login.last_used > _IDLE_SECONDS:
+            _logins.pop(key, None)
+    if found := _logins.get(st.session_state.get("login", "")):
+        found.last_used = now
+    return found
+
+
+def end(reason: str = "") -> None:
+    _logins.pop(st.session_state.get("login", ""), None)
+    st.session_state["login-problem"] = reason
+
+
+def form() -> None:
+    with st.columns([1, 1.3, 1])[1]:
+        st.space(90)
+        panel("login", tag("h1", "Sandtrail"), tag("p.dim", "What your agents really did"))
+        with st.form("login-form", clear_on_submit=True):
+            st.text_input("Token", type="password", key="token", autocomplete="current-password")
+            st.form_submit_button("Log in", type="primary", width="stretch", on_click=_begin)
+        problem = st.session_state.get("login-problem")
+        advice = "`sandtrail token create NAME` makes a token. "
+        advice += "Where there was none, `sandtrail dashboard` printed one."
+        panel("login-help", notice("high", problem) if problem else tag("p.dim", advice))
+
+
+def _begin() -> None:
+    token = st.session_state["token"].strip()
+    try:
+        if not token:
+            raise SandtrailError("paste a token first")
+        console = Console(token=token)
+        identity = console.identity()
+        if identity.role == "ingest":
+            raise SandtrailError("that token may only send spans; ask for a viewer's")
+    except SandtrailError as error:
+        st.session_state["login-problem"] = str(error)
+        return
+    st.session_state["login"] = key = secrets.token_urlsafe(32)
+    _logins[key] = Login(console, identity, time.time())

@@ -1,0 +1,143 @@
+"""Small pieces that several pages draw."""
+
+import contextlib
+import datetime
+import posixpath
+import zoneinfo
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, Final
+
+import streamlit as st
+
+from sandtrail import Event, Finding, SandboxRecord
+from sandtrail.account.event_lines import event_details
+from sandtrail.account.network import endpoint
+from sandtrail.text import shorten, size
+from sandtrail.view_types import PAGE_ROWS, HostRow, Page
+from sandtrail_dashboard.location import here, url
+from sandtrail_dashboard.markup import Content, Node, tag
+
+ICON: Final = (
+    '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 16 16"><path stroke="#3b82e0" '
+    'stroke-width="3" stroke-linecap="round" d="M2 3h6M5 8h6M8 13h6"/></svg>'
+)
+MAX_CELL_CHARS: Final = 600
+LINKS: Final = {
+    "launched": ("good", "descends from a command that Sandtrail started for this call"),
+    "matched": ("low", "its command was matched to the one that the call asked for"),
+    "claimed": ("medium", "a TRACEPARENT set inside the sandbox says so"),
+    "window": ("medium", "linked only by the file's name and the time"),
+    "none": ("info", "linked to no call"),
+}
+_OUTCOMES: Final = {"refused": "high", "failed": "medium", "attempted": "info", "reached": "good"}
+
+
+def clock(time_ns: int, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
+    """In the browser's zone, which it names."""
+    zone: datetime.tzinfo = datetime.UTC
+    with contextlib.suppress(zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+        zone = zoneinfo.ZoneInfo(st.context.timezone or "")
+    moment = datetime.datetime.fromtimestamp(time_ns / 1e9, zone)
+    return moment.strftime(pattern.replace("%f", f"{time_ns // 10**6 % 1000:03}") + " %Z")
+
+
+def badge(tone: str, text: str | None = None, title: str | None = None) -> Node:
+    return tag(f"span.badge.{tone}", text or tone, title=title)
+
+
+def link_badge(attribution: str, text: str | None = None) -> Node:
+    tone, meaning = LINKS.get(attribution, LINKS["none"])
+    return badge(tone, text or attribution, meaning)
+
+
+def record_badge(sandbox: SandboxRecord) -> Node:
+    if not sandbox.recorded:
+        return badge("medium", "unrecorded")
+    return badge("good", "complete") if sandbox.complete else badge("high", "incomplete")
+
+
+def notice(tone: str, *content: Content) -> Node:
+    return tag(f".notice.{tone}", content, role="status")
+
+
+def card(title: Content, *content: Content) -> Node:
+    return tag("section.card", tag("h2", title), content)
+
+
+def cut(text: str, classes: str = "") -> Node:
+    text = shorten(text, MAX_CELL_CHARS)
+    return tag(f".cut{classes}", text, title=text)
+
+
+def table(columns: Mapping[str, str], rows: Iterable[Node], if_empty: str) -> Node:
+    """`columns` has each heading's width, after a > if it is set to the right."""
+    if not (body := list(rows)):
+        return tag("p.empty", if_empty)
+    headings = [
+        tag("th" + ".number" * width.startswith(">"), name, style=f"width: {width.lstrip('>')}")
+        for name, width in columns.items()
+    ]
+    return tag("table", tag("thead", tag("tr", headings)), tag("tbody", body))
+
+
+def row(*cells: Content, is_chosen: bool = False) -> Node:
+    return tag("tr" + ".chosen" * is_chosen, (tag("td", cell) for cell in cells))
+
+
+def figure(text: str) -> Node:
+    return tag(".number", text)
+
+
+def pager(page: Page[Any], offset: int, name: str = "offset") -> Node | None:
+    if not (offset or page.has_more):
+        return None
+    return tag(
+        ".row.stays",
+        tag("span.dim", f"Rows {offset + 1:,} to {offset + len(page.rows):,}"),
+        tag("a", "← Previous", href=here(**{name: max(0, offset - PAGE_ROWS)})) if offset else None,
+        tag("a", "Next →", href=here(**{name: offset + PAGE_ROWS})) if page.has_more else None,
+    )
+
+
+def tabs(name: str, choices: Mapping[str, str], chosen: str, **cleared: None) -> Node:
+    links = (
+        tag("a" + ".chosen" * (key == chosen), title, href=here(**{name: key}, **cleared))
+        for key, title in choices.items()
+    )
+    return tag("nav.stays", links)
+
+
+def finding_url(finding: Finding) -> str:
+    return url(ref=finding.trace_id or finding.sandbox_id, finding=finding.id)
+
+
+def host_table(rows: Iterable[HostRow], if_empty: str) -> Node:
+    def drawn(host: HostRow) -> Node:
+        name = tag("a.mono", endpoint(host.host, host.port), href=url(page="hunt", q=host.host))
+        traffic = f"{size(host.bytes_sent)} sent, {size(host.bytes_received)} received"
+        detail = host.reason or traffic * bool(host.bytes_sent or host.bytes_received)
+        outcome = badge(_OUTCOMES[host.outcome], host.outcome)
+        return row(name, outcome, figure(f"{host.count:,}"), cut(detail, ".dim"))
+
+    columns = {"Host": "38%", "Outcome": "6.6em", "Times": ">4.5em", "": "auto"}
+    return table(columns, map(drawn, rows), if_empty)
+
+
+def event_table(events: Iterable[Event], if_empty: str, marked: Collection[int] = ()) -> Node:
+    rows = (
+        row(
+            figure(f"{event.seq:,}"),
+            clock(event.time_ns, "%H:%M:%S.%f"),
+            cut(f"{posixpath.basename(event.exe or '')} {event.pid or ''}"),
+            badge("high", "gap") if event.kind == "gap" else event.kind,
+            tag("span.mono", shorten(event_details(event), MAX_CELL_CHARS)),
+            link_badge(event.attribution),
+            is_chosen=event.seq in marked,
+        )
+        for event in events
+    )
+    columns = {
+        "Seq": ">6em", "Time": "11em", "Process": "11em", "Kind": "9.5em", "What": "auto",
+        "Link": "7em",
+    }  # fmt: skip
+    return table(columns, rows, if_empty)

@@ -1,0 +1,53 @@
+"""What every view has: the login, the navigation, and the choice of page."""
+
+from typing import Final
+
+import streamlit as st
+
+from sandtrail_dashboard import location, login, parts
+from sandtrail_dashboard.components import bridge, panel, take_request
+from sandtrail_dashboard.markup import tag
+from sandtrail_dashboard.trouble import explained
+from sandtrail_dashboard.views import actions, findings, hunt, investigate, live, records
+
+_PAGES: Final = {
+    "live": ("Live", live.draw),
+    "records": ("Investigate", records.draw),
+    "findings": ("Findings", findings.draw),
+    "hunt": ("Hunt", hunt.draw),
+}
+
+
+def run() -> None:
+    st.set_page_config("Sandtrail", layout="wide", page_icon=parts.ICON)
+    request = take_request()
+    if "login" in request:
+        st.session_state.setdefault("login", request["login"])
+    if "go" in request:
+        location.go(request["go"])
+    if request.get("act") == "logout":
+        login.end()
+    user = login.current()
+    bridge(st.session_state["login"] if user else "" if "login" in st.session_state else None)
+    if user:
+        _draw(user, request.get("act", ""))
+    elif "login" in st.session_state:
+        login.form()
+
+
+def _draw(user: login.Login, act: str) -> None:
+    page = "records" if location.get("ref") else location.one_of("page", _PAGES)
+    links = [
+        tag("a" + ".chosen" * (name == page), title, href=location.url(page=name))
+        for name, (title, _) in _PAGES.items()
+    ]
+    who = tag(
+        "span.end",
+        tag("span.dim", f"{user.identity.name} ({user.identity.role}) "),
+        tag("button", "Log out", value="logout"),
+    )
+    panel("navigation", tag("nav", tag("span.brand", "Sandtrail"), links, who))
+    with st.container(key=f"page-{page}"), explained("page"):
+        (investigate.draw if location.get("ref") else _PAGES[page][1])(user.console)
+    if act:
+        actions.confirm(user.console, act)

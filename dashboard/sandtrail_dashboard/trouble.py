@@ -1,0 +1,52 @@
+"""Turns a failure into words on the page."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Final
+
+import streamlit as st
+
+from sandtrail.errors import NotFoundError, SandtrailError, TokenError, UnreachableError
+from sandtrail.sdk.console import Console
+from sandtrail_dashboard import login
+from sandtrail_dashboard.components import panel
+from sandtrail_dashboard.location import url
+from sandtrail_dashboard.markup import Node, tag
+from sandtrail_dashboard.parts import notice
+
+_DAEMON_DOWN: Final = (
+    "The daemon does not answer, so nothing here is current. Sandboxes go on being recorded. "
+    "Start it with `sandtrail serve`, or run `sandtrail doctor`."
+)
+
+
+@contextlib.contextmanager
+def explained(key: str) -> Iterator[None]:
+    try:
+        yield
+    except TokenError as error:
+        login.end(str(error))
+        st.rerun()
+    except SandtrailError as error:
+        panel(f"trouble-{key}", _words_for(error))
+
+
+def refreshing(draw: Callable[[Console], None], seconds: float | None) -> None:
+    """Draws now, and again after each so many seconds, also while the daemon is down."""
+
+    @st.fragment(run_every=seconds)
+    def again() -> None:
+        if not (user := login.current()):
+            st.rerun()
+        with explained(draw.__name__):
+            draw(user.console)
+
+    again()
+
+
+def _words_for(error: SandtrailError) -> Node:
+    if isinstance(error, UnreachableError):
+        return notice("high", _DAEMON_DOWN, tag(".dim", str(error)))
+    if isinstance(error, NotFoundError):
+        return notice("medium", f"{error}. ", tag("a", "All records", href=url(page="records")))
+    return notice("high", str(error))

@@ -1,0 +1,115 @@
+"""The queue of findings, and one finding among its events."""
+
+from typing import Final
+
+import streamlit as st
+
+from sandtrail import Finding
+from sandtrail.rules.model import SEVERITIES
+from sandtrail.sdk.console import Console
+from sandtrail.view_types import FindingContext
+from sandtrail_dashboard import location, parts
+from sandtrail_dashboard.components import panel
+from sandtrail_dashboard.markup import Content, Node, tag
+from sandtrail_dashboard.parts import badge, clock, cut, figure, row
+from sandtrail_dashboard.trouble import refreshing
+from sandtrail_dashboard.views.actions import triage_buttons
+
+_STATUSES: Final = {name: name.title() for name in ("open", "acknowledged", "suppressed", "all")}
+_FROM: Final = {name: f"{name.title()}+" for name in SEVERITIES} | {
+    "info": "Any",
+    "critical": "Critical",
+}
+_COLUMNS: Final = {
+    "Severity": "6em", "Finding": "auto", "Rule": "14em", "Sandbox": "10em", "Times": ">4.5em",
+    "First": ">15em", "": "16em",
+}  # fmt: skip
+
+
+def draw(_: Console) -> None:
+    with st.container(horizontal=True):
+        location.text_filter("q", "Only findings with this text, rule or sandbox")
+        location.choice("severity", "Severity", _FROM)
+        location.choice("status", "Status", _STATUSES)
+    refreshing(_queue, 1)
+
+
+def _queue(console: Console) -> None:
+    opened, offset = location.get("finding"), location.number("offset") or 0
+    wanted = location.one_of("status", _STATUSES), location.one_of("severity", _FROM)
+    page = console.finding_page(*wanted, location.get("q"), offset)
+    rows = (
+        row(
+            badge(finding.severity),
+            [tag("a", finding.message, href=location.here(finding=finding.id)), _status(finding)],
+            cut(_rule(finding), ".dim"),
+            cut(finding.sandbox),
+            figure(f"{finding.count:,}"),
+            figure(clock(finding.time_ns)),
+            tag(".number", triage_buttons(finding)),
+            is_chosen=finding.id == opened,
+        )
+        for finding in page.rows
+    )
+    if_empty = "No finding fits. New ones appear here by themselves; try All, or a wider filter."
+    panel(
+        "findings",
+        tag(
+            ".stack",
+            in_context(console.finding_context(opened), with_link=True) if opened else tag(""),
+            parts.table(_COLUMNS, rows, if_empty),
+            parts.pager(page, offset),
+        ),
+    )
+
+
+def in_context(context: FindingContext, *, with_link: bool) -> Node:
+    finding = context.finding
+    links = [
+        tag("a", "Open its tool call", href=parts.finding_url(finding)),
+        tag("a", "Close", href=location.here(finding=None)),
+    ]
+    shown = sum(event.seq in finding.events for event in context.events)
+    facts = [_rule(finding), f"sandbox {finding.sandbox or 'none'}", clock(finding.time_ns)]
+    facts += [f"response: {finding.response}"] * bool(finding.response)
+    facts += [f"{shown} of its {finding.count:,} matches shown"] * (0 < shown < finding.count)
+    return tag(
+        "section.card",
+        tag(
+            ".row",
+            badge(finding.severity),
+            tag("h2.wrap", finding.message),
+            tag("span.end.row", links if with_link else None, tag("span", triage_buttons(finding))),
+        ),
+        tag("p.dim.wrap", " · ".join(facts)),
+        _status(finding),
+        parts.event_table(
+            context.events, "It rests on the call's arguments alone.", finding.events
+        ),
+    )
+
+
+def brief(findings: list[Finding]) -> Content:
+    rows = [
+        tag(
+            ".wrap",
+            badge(finding.severity),
+            " ",
+            tag("a", finding.message, href=location.here(finding=finding.id, call=None)),
+            finding.author and f" (by {finding.author})",
+            _status(finding),
+        )
+        for finding in findings
+    ]
+    return tag(".stays", rows, style="margin-bottom: 6px") if rows else None
+
+
+def _rule(finding: Finding) -> str:
+    return finding.rule + (f", by {finding.author}" if finding.author else "")
+
+
+def _status(finding: Finding) -> Node | None:
+    if finding.status == "open":
+        return None
+    reason = f": {finding.status_reason}" if finding.status_reason else ""
+    return tag(".dim.wrap", f"{finding.status} by {finding.status_by}{reason}")

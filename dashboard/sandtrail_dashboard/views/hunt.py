@@ -1,0 +1,156 @@
+"""Questions across all records: by text, or in SQL."""
+
+import functools
+from typing import Any, Final
+
+import streamlit as st
+
+from sandtrail.api_types import Hit, Search
+from sandtrail.errors import SandtrailError
+from sandtrail.events import rfc3339
+from sandtrail.moments import moment
+from sandtrail.sdk.console import Console
+from sandtrail.text import count, shorten
+from sandtrail.view_types import PAGE_ROWS, Page
+from sandtrail_dashboard import location, parts
+from sandtrail_dashboard.components import panel
+from sandtrail_dashboard.markup import Node, tag
+from sandtrail_dashboard.parts import clock, cut, figure, row
+from sandtrail_dashboard.spreadsheet import as_csv, cell_text
+
+_MODES: Final = {"search": "Search", "secret": "Search for a secret", "sql": "SQL"}
+_FILTERS: Final = {
+    "since": ("Since", "2h, 7d or 2026-01-31 (UTC)"),
+    "until": ("Until", "now"),
+    "user": ("User", "anyone"),
+    "labels": ("Labels", "team=data, env=ci"),
+}
+_COLUMNS: Final = {
+    "Sandbox": "15%", "First": "15em", "In": "13em", "Times": ">5em", "For example": "auto",
+}  # fmt: skip
+_EXAMPLE: Final = "SELECT sandbox, kind, count() AS events FROM events GROUP BY ALL ORDER BY 3 DESC"
+
+
+def draw(console: Console) -> None:
+    mode = location.one_of("mode", _MODES)
+    panel("modes", parts.tabs("mode", _MODES, mode, **dict.fromkeys([*_FILTERS, "offset"])))
+    {"search": _search, "secret": _secret, "sql": _sql}[mode](console)
+
+
+def _search(console: Console) -> None:
+    with st.form("search", border=False):
+        label = "A path, host, command or prompt"
+        st.text_input(label, key=location.field("q"), placeholder=".aws/credentials")
+        with st.container(horizontal=True, vertical_alignment="bottom"):
+            for name, (title, example) in _FILTERS.items():
+                st.text_input(title, key=location.field(name), placeholder=example)
+            fields = ("q", *_FILTERS)
+            st.form_submit_button("Search", type="primary", on_click=location.keep, args=fields)
+    if not (text := location.get("q")):
+        panel(
+            "hunt", tag("p.empty", "Who ever read this file, or reached this host? Type it above.")
+        )
+        return
+    since, until = (moment(location.get(n) or None, n.title()) for n in ("since", "until"))
+    with st.spinner("Searching every record…"):
+        answer = console.search(Search(text, since, until, location.get("user"), _labels()))
+    page, offset = _page_of(answer.hits)
+    unsure = [
+        [tag("a", sandbox.name, href=location.url(ref=sandbox.id)), " "]
+        for sandbox in answer.unsure[:20]
+    ]
+    doubt = f"{count(len(answer.unsure), 'run')} of that period could hide a match: "
+    more = "These are only the newest. Narrow the period to see the rest."
+    panel(
+        "hunt",
+        tag(
+            ".stack",
+            parts.notice("medium", doubt, unsure) if unsure else None,
+            parts.notice("medium", more) if answer.has_more else None,
+            parts.table(_COLUMNS, map(_hit, page.rows), "Nothing on record matches."),
+            parts.pager(page, offset),
+        ),
+    )
+    if answer.hits:
+        heading = [
+            "sandbox",
+            "sandbox_id",
+            "trace_id",
+            "span_id",
+            "where",
+            "access",
+            "count",
+            "example",
+        ]
+        rows = ([rfc3339(h.time_ns), *(getattr(h, name) for name in heading)] for h in answer.hits)
+        _offer_csv([["time", *heading], *rows])
+
+
+def _labels() -> dict[str, str]:
+    pairs = [
+        text.strip().partition("=") for text in location.get("labels").split(",") if text.strip()
+    ]
+    if not all(key and sign for key, sign, _ in pairs):
+        raise SandtrailError("write labels as KEY=VALUE, with commas between them")
+    return {key: value for key, _, value in pairs}
+
+
+def _hit(hit: Hit) -> Node:
+    address = location.url(ref=hit.trace_id or hit.sandbox_id, call=hit.span_id)
+    return row(
+        tag("a", cut(hit.sandbox or "(no sandbox)"), href=address),
+        clock(hit.time_ns),
+        " ".join(filter(None, [hit.where, hit.access])),
+        figure(f"{hit.count:,}"),
+        tag("span.mono", hit.example),
+    )
+
+
+def _secret(console: Console) -> None:
+    with st.form("secret", border=False, clear_on_submit=True):
+        secret = st.text_input("The secret", type="password", autocomplete="off")
+        is_asked = st.form_submit_button("Search", type="primary")
+    panel("hunt", tag("p.dim", "Only its fingerprint is searched for, and goes into the address."))
+    if is_asked and secret.strip():
+        location.go(location.here(mode=None, q=console.fingerprint(secret)))
+        st.rerun()
+
+
+def _sql(console: Console) -> None:
+    with st.form("sql", border=False):
+        st.text_area("One SELECT", key=location.field("sql"), placeholder=_EXAMPLE)
+        st.form_submit_button("Run", type="primary", on_click=location.keep, args=("sql",))
+    if not (query := location.get("sql")):
+        examples = {
+            "Count events": _EXAMPLE,
+            "List tables": "SHOW TABLES",
+            "Describe events": "DESCRIBE events",
+        }
+        links = (tag("a", name, href=location.here(sql=sql)) for name, sql in examples.items())
+        panel("hunt", tag(".row", tag("span.dim", "It can only read. To begin:"), links))
+        return
+    with st.spinner("Running the query…"):
+        columns, *rows = console.table(query)
+    page, offset = _page_of(rows)
+    body = (
+        row(*(shorten(cell_text(v), parts.MAX_CELL_CHARS) for v in values)) for values in page.rows
+    )
+    heading = tag("tr", (tag("th", name) for name in columns))
+    table = tag("table.free", tag("thead", heading), tag("tbody.mono", body))
+    panel(
+        "hunt",
+        tag("p.dim", count(len(rows), "row")),
+        tag(".scroll", table),
+        parts.pager(page, offset),
+    )
+    _offer_csv([columns, *rows])
+
+
+def _page_of(rows: list[Any]) -> tuple[Page[Any], int]:
+    offset = location.number("offset") or 0
+    return Page.of(rows[offset : offset + PAGE_ROWS + 1]), offset
+
+
+def _offer_csv(rows: list[list[Any]]) -> None:
+    content = functools.partial(as_csv, rows)
+    st.download_button("Download CSV", content, "sandtrail.csv", "text/csv", on_click="ignore")

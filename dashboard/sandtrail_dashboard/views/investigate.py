@@ -1,0 +1,122 @@
+"""One trace or sandbox."""
+
+import functools
+import re
+from typing import Final
+
+import streamlit as st
+
+from sandtrail.errors import UnreachableError
+from sandtrail.sdk.console import Console
+from sandtrail.text import count
+from sandtrail.view_types import Timeline
+from sandtrail_dashboard import location
+from sandtrail_dashboard.components import panel
+from sandtrail_dashboard.markup import Content, Node, tag
+from sandtrail_dashboard.parts import badge, clock, cut, notice
+from sandtrail_dashboard.trouble import refreshing
+from sandtrail_dashboard.views import lane
+from sandtrail_dashboard.views.actions import sandbox_buttons
+from sandtrail_dashboard.views.waterfall import waterfall
+
+_REFRESH_SECONDS: Final = 2
+_NAMED_SANDBOXES: Final = 5
+_DOWNLOADS: Final = {
+    "Report": ("html", "html", "One HTML page, for people"),
+    "Bundle": ("bundle", "tar", "The signed record, for `sandtrail verify` and `import`"),
+}
+_DONE: Final = {"pause": "paused", "resume": "resumed", "stop": "stopped", "scan": "scanned"}
+
+
+def draw(console: Console) -> None:
+    try:
+        first = [_timeline(console)]
+        is_changing = any(sandbox.ended_ns is None for sandbox in first[0].sandboxes)
+    except UnreachableError:
+        first, is_changing = [], True
+
+    def record(console: Console) -> None:
+        _draw(console, first.pop() if first else _timeline(console))
+
+    refreshing(record, _REFRESH_SECONDS if is_changing else None)
+
+
+def _timeline(console: Console) -> Timeline:
+    call = location.get("call") or location.get("finding") or None
+    return console.timeline(location.get("ref").strip(), call, location.number("from"))
+
+
+def _draw(console: Console, view: Timeline) -> None:
+    with st.container(horizontal=True):
+        panel("heading", _heading(view))
+        for label, (form, suffix, about) in _DOWNLOADS.items():
+            st.download_button(
+                label,
+                functools.partial(console.download, view.ref, form),
+                f"sandtrail-{re.sub(r'[^0-9a-f]', '', view.ref)}.{suffix}",
+                "application/octet-stream",
+                help=about,
+                on_click="ignore",
+            )
+    panel("record", tag(".stack", _warnings(view), _findings(view), waterfall(view)))
+    if view.chosen:
+        lane.draw(console, view, view.chosen)
+
+
+def _heading(view: Timeline) -> Content:
+    state = badge("good", "complete record") if view.complete else badge("high", "incomplete")
+    if view.complete and any(sandbox.ended_ns is None for sandbox in view.sandboxes):
+        state = badge("good", "complete so far")
+    facts: list[Content] = [count(view.events, "event")]
+    if view.sandboxes:
+        first = view.sandboxes[0]
+        facts += [clock(first.started_ns), f"{first.user}@{first.host}"]
+    if view.trace_id:
+        title, buttons = f"Trace {view.trace_id}", []
+        named = view.sandboxes[:_NAMED_SANDBOXES]
+        facts += [tag("a", f"sandbox {s.name}", href=location.url(ref=s.id)) for s in named]
+        if more := len(view.sandboxes) - len(named):
+            facts.append(f"{more:,} more")
+    else:
+        title, buttons = first.name, [badge("info", first.state), *sandbox_buttons(first)]
+        facts += [first.backend, first.attached_to or first.workspace]
+        facts += [f"{key}={value}" for key, value in first.labels.items()]
+        facts += [tag("a", f"trace {id[:8]}", href=location.url(ref=id)) for id in view.traces]
+    facts += [
+        f"{_DONE.get(a.action, a.action)} by {a.user} at {clock(a.time_ns)}" for a in view.actions
+    ]
+    return [
+        tag(".row", tag("h1", title), state, tag("span", buttons)),
+        tag(".dim.wrap", ([" · " * bool(n), fact] for n, fact in enumerate(facts))),
+    ]
+
+
+def _warnings(view: Timeline) -> list[Node]:
+    causes = [gap.reason + f" (×{gap.count:,})" * (gap.count > 1) for gap in view.gaps] + [
+        f"{s.name} ran with --record none" for s in view.sandboxes if not s.recorded
+    ]
+    if not view.sandboxes:
+        causes = ["no sandbox ran anything for this trace"]
+    notes = [notice("medium", note) for sandbox in view.sandboxes for note in sandbox.notes[-3:]]
+    if view.missing:
+        notes.insert(
+            0, notice("medium", f"No call here is known as {view.missing}. Pick one below.")
+        )
+    warning = tag("b", "More may have happened than is shown: "), "; ".join(causes)
+    return [*[notice("high", warning)] * bool(causes), *notes[:_NAMED_SANDBOXES]]
+
+
+def _findings(view: Timeline) -> Node | None:
+    rows = [
+        tag(
+            "a.cut",
+            badge(finding.severity),
+            f" {finding.message}",
+            href=location.url(ref=view.ref, finding=finding.id),
+            title=finding.message,
+        )
+        for finding in view.findings
+    ]
+    if left_out := view.finding_count - len(rows):
+        rows.append(cut(f"and {left_out:,} more, each marked on its call", ".dim"))
+    return tag(".split.stays", rows, style="row-gap: 2px") if rows else None

@@ -1,0 +1,36 @@
+"""A patch in colour."""
+
+import re
+from collections.abc import Iterator
+from typing import Final
+
+from sandtrail.view_types import Diff
+from sandtrail_dashboard.markup import Content, Node, tag
+
+_MAX_LINES: Final = 1500
+_TONES: Final = {"+": ".added", "-": ".removed", "@": ".dim", "\\": ".dim", " ": ""}
+_WORTH_SAYING: Final = re.compile(r"(?:new|deleted) file|(?:old|new) mode|GIT binary patch")
+
+
+def coloured(diff: Diff) -> Content:
+    if not (diff.patch or diff.caveat):
+        return None
+    shown = list(_lines(diff.patch))
+    rest = "This is only the start. `sandtrail diff` prints it all."
+    return [
+        diff.caveat and tag("p.dim", diff.caveat),
+        tag("pre.patch", shown[:_MAX_LINES]),
+        tag("p.dim", rest) if diff.has_more or len(shown) > _MAX_LINES else None,
+    ]
+
+
+def _lines(patch: str) -> Iterator[Node]:
+    in_a_hunk = False
+    for line in patch.split("\n"):
+        in_a_hunk = line.startswith("@@") or (in_a_hunk and line[:1] in _TONES)
+        if in_a_hunk:
+            yield tag(_TONES[line[0]], line.expandtabs(4))
+        elif line.startswith("# "):
+            yield tag(".heading", line[2:])
+        elif _WORTH_SAYING.match(line):
+            yield tag(".dim", line)

@@ -1,0 +1,49 @@
+"""Where an investigation starts: every sandbox, the newest first."""
+
+import re
+
+from sandtrail.sdk.console import Console
+from sandtrail.view_types import SandboxRow
+from sandtrail_dashboard import location, parts
+from sandtrail_dashboard.components import panel
+from sandtrail_dashboard.markup import Node, tag
+from sandtrail_dashboard.parts import badge, clock, cut, figure, row
+from sandtrail_dashboard.trouble import refreshing
+
+_COLUMNS = {
+    "Name": "16%", "Started": "15em", "Latest command": "auto", "Who": "12em", "State": "6em",
+    "Findings": "6em", "Record": "7.5em", "Events": ">7em",
+}  # fmt: skip
+
+
+def draw(_: Console) -> None:
+    location.text_filter("q", "A sandbox's name, user or label, or a trace id")
+    refreshing(_listing, 3)
+
+
+def _listing(console: Console) -> None:
+    text, offset = location.get("q").strip(), location.number("offset") or 0
+    if re.fullmatch(r"[0-9a-fA-F]{32}", text):
+        panel("records", tag("a", f"Open the trace {text}", href=location.url(ref=text)))
+        return
+    page = console.sandbox_page(text, offset)
+    if_empty = "Nothing is recorded yet. Run `sandtrail demo`, and it appears here."
+    if text:
+        if_empty = "No sandbox fits. Hunt looks inside the records."
+    panel(
+        "records", parts.table(_COLUMNS, map(_row, page.rows), if_empty), parts.pager(page, offset)
+    )
+
+
+def _row(entry: SandboxRow) -> Node:
+    sandbox = entry.sandbox
+    return row(
+        tag("a", cut(sandbox.name), href=location.url(ref=sandbox.id)),
+        clock(sandbox.started_ns),
+        cut(entry.command or sandbox.attached_to or "", ".mono"),
+        cut(f"{sandbox.user}@{sandbox.host}", ".dim"),
+        sandbox.state,
+        entry.severity and badge(entry.severity, title="the worst"),
+        parts.record_badge(sandbox),
+        figure(f"{sandbox.events:,}"),
+    )

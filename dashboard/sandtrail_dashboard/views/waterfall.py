@@ -1,0 +1,93 @@
+"""Model calls, tool calls and processes on one time axis."""
+
+import time
+from dataclasses import dataclass
+from typing import Final
+
+from sandtrail.account.model import Command
+from sandtrail.text import command_line, count, duration
+from sandtrail.view_types import Lane, Timeline
+from sandtrail_dashboard import location, parts
+from sandtrail_dashboard.markup import Node, tag
+
+KINDS: Final = {"call": "command", "rest": "other"}
+_MARKS: Final = 20
+
+
+@dataclass
+class _Axis:
+    start: int
+    end: int
+
+    def place(self, moment: int) -> float:
+        return round(100 * min(max((moment - self.start) / (self.end - self.start), 0), 1), 2)
+
+    def bar(self, classes: str, start: int, end: int | None) -> Node:
+        left, right = min(self.place(start), 99.5), self.place(end or self.end)
+        took = duration(end - start) if end else "no end is on record"
+        return tag(
+            f"i.{classes}" + ".open" * (end is None),
+            style=f"left: {left}%; width: {max(0, right - left):.2f}%",
+            title=f"{parts.clock(start, '%H:%M:%S.%f')}, {took}",
+        )
+
+
+def waterfall(view: Timeline) -> Node:
+    if not (lanes := view.lanes.rows):
+        return tag("p.card.empty", "Nothing has run here yet. `sandtrail exec` runs a command.")
+    timed: list[Lane | Command] = [*lanes, *(c for lane in lanes for c in lane.commands)]
+    start = min(item.started_ns for item in timed)
+    end = max(item.ended_ns or item.started_ns for item in timed)
+    if view.sandboxes and any(item.ended_ns is None for item in timed):
+        end = max(end, *(sandbox.ended_ns or time.time_ns() for sandbox in view.sandboxes))
+    axis = _Axis(start, max(end, start + 10**6))
+    ticks = (tag("span", duration((axis.end - start) * n // 4) if n else "0") for n in range(5))
+    heading = tag(
+        ".lane.axis",
+        tag(".dim.cut", f"From {parts.clock(start)}. Pick a call; ◆ marks a finding."),
+        tag(".dim.number", "Linked as"),
+        tag(".ticks", ticks),
+    )
+    return tag(
+        "section.card",
+        heading,
+        tag(".lanes.stays", (_lane(view, lane, axis) for lane in lanes)),
+        parts.pager(view.lanes, view.offset, "from"),
+    )
+
+
+def _lane(view: Timeline, lane: Lane, axis: _Axis) -> Node:
+    marks = [
+        tag(f"b.{severity}", style=f"left: {axis.place(moment)}%", title=f"a {severity} finding")
+        for moment, severity in reversed(lane.marks[:_MARKS])
+    ]
+    cells = [
+        tag(
+            ".cut",
+            parts.badge(f"kind.{lane.kind}", KINDS.get(lane.kind, lane.kind)),
+            tag("b", lane.name),
+            tag("span.dim" if lane.name else "span.mono", f" {lane.about}"),
+            title=lane.about,
+        ),
+        tag(
+            ".cut.number",
+            parts.badge("high", count(lane.gaps, "gap")) if lane.gaps else None,
+            parts.badge("medium", "failed") if lane.failed else None,
+            [parts.link_badge(how) for how in sorted(lane.attribution)],
+        ),
+        tag(".track", axis.bar(lane.kind, lane.started_ns, lane.ended_ns), marks),
+    ]
+    for command in lane.commands:
+        bar = axis.bar("process.thin", command.started_ns, command.ended_ns)
+        ending = command.signal or (f"exit {command.exit_code}" if command.exit_code else "")
+        line = parts.cut(command_line(command.argv), ".mono.below")
+        cells += [line, tag(".dim.number", ending), tag(".track", bar)]
+    if left_out := lane.command_count - len(lane.commands):
+        cells += [
+            tag(".dim.below", f"and {count(left_out, 'more command')}"),
+            tag(""),
+            tag(".track"),
+        ]
+    is_chosen = view.chosen is not None and view.chosen.id == lane.id
+    address = location.url(ref=view.ref, call=lane.id, tab=location.get("tab"))
+    return tag("a.lane" + ".chosen" * is_chosen, cells, href=address)

@@ -1,0 +1,74 @@
+"""`sandtrail dashboard`: finds a port and a way to log in, and starts the app."""
+
+import argparse
+import contextlib
+import signal
+import subprocess
+from collections.abc import Iterator
+
+from sandtrail.cli import output
+from sandtrail.config import Config, load_config
+from sandtrail.errors import SandtrailError, TokenError
+from sandtrail.home import Home
+from sandtrail.listening import Address
+from sandtrail.sdk.console import Console
+from sandtrail.spawning import as_owner, child_environment, python_module
+
+_OWN_TOKEN = "dashboard-"  # and its port
+
+
+def dashboard(arguments: argparse.Namespace) -> int:
+    home, address = Home.open(), Address.asked_in(arguments)
+    config, environment = load_config(home.config), child_environment(home)
+    environment.pop("SANDTRAIL_TOKEN", None)  # it acts only with its users' tokens
+    with address.listen() as listener, _a_way_in(home, config, listener.getsockname()[1]) as how:
+        url = address.url(listener)
+        with home.owner.acting():
+            home.dashboard_address.write_text(f"{url}\n")
+        command = python_module("sandtrail_dashboard", str(listener.fileno()), *address.words())
+        # Its stdin ends when this process does, and the app with it.
+        with subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd="/", env=environment,
+            pass_fds=[listener.fileno()], start_new_session=True, **as_owner(home),
+        ) as app:  # fmt: skip
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                signal.signal(number, lambda *_: app.terminate())
+            if app.stdout and app.stdout.readline():
+                output.say(f"the dashboard is at {url} (Ctrl-C stops it)")
+                output.say(how)
+            if app.wait() not in (0, -signal.SIGTERM):
+                raise SandtrailError("the dashboard failed; its own words are above")
+    return 0
+
+
+@contextlib.contextmanager
+def _a_way_in(home: Home, config: Config, port: int) -> Iterator[str]:
+    """Says how to log in. Where nobody could, it makes a token that ends with the dashboard."""
+    if config.url:
+        yield f"log in with a token of the daemon at {config.url}"
+        return
+    console, name = Console(), f"{_OWN_TOKEN}{port}"
+    known = console.tokens()
+    if any(record.name == name for record in known):  # left by one that was killed
+        console.revoke_token(name)
+    if config.token and _is_accepted(config.token):
+        yield "log in with SANDTRAIL_TOKEN, or another token"
+    elif not config.token and any(
+        record.role != "ingest" and not record.name.startswith(_OWN_TOKEN) for record in known
+    ):
+        yield "log in with your token; `sandtrail token create NAME` makes one"
+    else:
+        secret = console.create_token(name, "operator", config.token).secret
+        try:
+            yield f"log in with {'SANDTRAIL_TOKEN' if config.token else f'this token: {secret}'}"
+        finally:
+            with contextlib.suppress(SandtrailError):
+                if home.tokens.exists():  # or the home was deleted, and must not come back
+                    console.revoke_token(name)
+
+
+def _is_accepted(token: str) -> bool:
+    try:
+        return bool(Console(token=token).identity())
+    except TokenError:
+        return False
