@@ -56,8 +56,8 @@ def pages(home: Path) -> dict[str, tuple[str, str]]:
         "Its files": (f"{flood}&tab=files", "First by"),
         "Its events, page 5,000": (f"{flood}&tab=events&offset=250000", "Rows 250,001"),
         "Its hosts": (f"{flood}&tab=hosts", "It tried no host"),
-        "Search, rare": ("page=hunt&q=storm-19999.1", "For example"),
-        "Search, common": ("page=hunt&q=json/decoder.py", "For example"),
+        "Search for a file": ("page=hunt&q=json/decoder.py", "For example"),
+        "Search, nearly all": ("page=hunt&q=workspace", "For example"),
         "SQL": (f"page=hunt&mode=sql&sql={sql}", "/usr/bin/git"),
     }
 

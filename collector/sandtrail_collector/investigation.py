@@ -3,9 +3,10 @@
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any, Final
 
+from sandtrail.account.effects import effects_of
 from sandtrail.changes.contents import Contents
 from sandtrail.changes.patch import patch_of
 from sandtrail.changes.selection import changes_of, chosen_calls
@@ -22,9 +23,12 @@ from sandtrail_collector.export.positions import Positions
 from sandtrail_collector.queries import EventFilter, Queries, Scope
 from sandtrail_collector.services import Services
 from sandtrail_collector.span_inbox import SpanInbox
+from sandtrail_collector.views.lanes import Lanes
 
 _MAX_REASON_CHARS: Final = 2000
 _EVERY: Final = 1_000_000_000
+_REMEMBERED_TRACES: Final = 200
+_Seen = dict[str, tuple[int, str]]  # span id -> its events and arguments when it was reviewed
 
 
 class Investigation:
@@ -34,6 +38,7 @@ class Investigation:
         self._redactor = redactor
         self._reviewing = threading.Lock()
         self._reviewed_at = -1
+        self._seen: dict[str, _Seen] = {}  # by trace
 
     def reviewed(self) -> Queries:
         """With the rules for tool calls run on every trace that has new ones.
@@ -54,7 +59,11 @@ class Investigation:
                 }
                 rules = self._own_rules() if due else []
                 for trace_id, tools in due.items():
-                    self._keep(self._review(database.queries, trace_id, rules))
+                    seen = self._seen.pop(trace_id, {})
+                    self._keep(list(self._review(trace_id, rules, seen)))
+                    self._seen = dict(list(self._seen.items())[-_REMEMBERED_TRACES:]) | {
+                        trace_id: seen
+                    }
                     positions.set("reviewed", trace_id, tools)
             self._reviewed_at = inserts
         return self._services.synced().queries if due else database.queries
@@ -85,7 +94,7 @@ class Investigation:
             found += engine.take_changed()
             traces |= {span.trace_id for span in queries.spans(scope) if span.role == "tool"}
         for trace_id in traces:
-            found += self._review(queries, trace_id, rules)
+            found += self._review(trace_id, rules, {})
         self._keep(found)
         ids = {finding.id for finding in found}
         stored = self._services.synced().queries.findings(queries.resolve(ref) if ref else None)
@@ -133,12 +142,20 @@ class Investigation:
             return in_force(load_rules([folder] if folder.is_dir() else []))
         return in_force(RuleSet())
 
-    @staticmethod
-    def _review(queries: Queries, trace_id: str, rules: list[Rule]) -> list[Finding]:
+    def _review(self, trace_id: str, rules: list[Rule], seen: _Seen) -> Iterator[Finding]:
+        """Only the calls that are new or have grown, since a long session gains them one by one."""
         rules = [r for r in rules if narrowed(r.when, lambda _: "tool", ["kind"]) is not NEVER]
-        scope = queries.resolve(trace_id)
-        events = queries.events(scope, EventFilter([]))
-        return list(tool_calls.review(queries.account(scope), events, rules)) if rules else []
+        database = self._services.synced()
+        lanes = Lanes(database, database.queries.resolve(trace_id))
+        for filled in lanes.all:
+            step, state = filled.step, (filled.lane.events, filled.lane.about)
+            if rules and step and step.kind == "tool" and seen.get(step.span_id) != state:
+                events = lanes.events_in(filled)
+                step.effects = effects_of(events) if events else None
+                yield from tool_calls.review(
+                    trace_id, step, lanes.scope.sandboxes, filled.calls, events, rules
+                )
+                seen[step.span_id] = state
 
     def _keep(self, findings: list[Finding]) -> None:
         for start in range(0, len(findings), 1000):

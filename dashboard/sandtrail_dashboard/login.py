@@ -12,7 +12,7 @@ from sandtrail.errors import SandtrailError
 from sandtrail.sdk.console import Console
 from sandtrail_dashboard.components import panel
 from sandtrail_dashboard.markup import tag
-from sandtrail_dashboard.parts import notice
+from sandtrail_dashboard.parts import notice, prose
 
 _IDLE_SECONDS: Final = 12 * 3600
 
@@ -50,9 +50,9 @@ def form() -> None:
             st.text_input("Token", type="password", key="token", autocomplete="current-password")
             st.form_submit_button("Log in", type="primary", width="stretch", on_click=_begin)
         problem = st.session_state.get("login-problem")
-        advice = "`sandtrail token create NAME` makes a token. "
-        advice += "Where there was none, `sandtrail dashboard` printed one."
-        panel("login-help", notice("high", problem) if problem else tag("p.dim", advice))
+        advice = "See the terminal where `sandtrail dashboard` runs. "
+        advice += "`sandtrail token create NAME` makes a token."
+        panel("login-help", notice("high", problem) if problem else tag("p.dim", prose(advice)))
 
 
 def _begin() -> None:

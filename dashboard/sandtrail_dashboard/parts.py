@@ -60,6 +60,11 @@ def notice(tone: str, *content: Content) -> Node:
     return tag(f".notice.{tone}", content, role="status")
 
 
+def prose(own_words: str) -> Content:
+    """What lies between backticks is a command. Not for captured text, which would lose them."""
+    return [tag("code", part) if n % 2 else part for n, part in enumerate(own_words.split("`"))]
+
+
 def card(title: Content, *content: Content) -> Node:
     return tag("section.card", tag("h2", title), content)
 
@@ -72,7 +77,7 @@ def cut(text: str, classes: str = "") -> Node:
 def table(columns: Mapping[str, str], rows: Iterable[Node], if_empty: str) -> Node:
     """`columns` has each heading's width, after a > if it is set to the right."""
     if not (body := list(rows)):
-        return tag("p.empty", if_empty)
+        return tag("p.empty", prose(if_empty))
     headings = [
         tag("th" + ".number" * width.startswith(">"), name, style=f"width: {width.lstrip('>')}")
         for name, width in columns.items()

@@ -1,6 +1,9 @@
 """Serves the Streamlit app so that its page can reach nothing but this server."""
 
+import base64
+import hashlib
 import os
+import re
 import socket
 import urllib.parse
 from pathlib import Path
@@ -31,15 +34,11 @@ _OPTIONS: Final = {
     "theme.light.primaryColor": "#1f6fd0",
     "theme.dark.primaryColor": "#3b82e0",
 }
-_HEADERS: Final = {
-    "Content-Security-Policy": (
-        "default-src 'self'; script-src 'self' blob:; style-src 'self' 'unsafe-inline'; "
-        "img-src 'self' data:; font-src 'self' data:; base-uri 'none'; form-action 'none'; "
-        "frame-ancestors 'none'"
-    ),
-    "Referrer-Policy": "no-referrer",
-    "X-Content-Type-Options": "nosniff",
-}
+_POLICY: Final = (
+    "default-src 'self'; script-src 'self' blob: {}; style-src 'self' 'unsafe-inline'; "
+    "img-src 'self' data:; font-src 'self' data:; base-uri 'none'; form-action 'none'; "
+    "frame-ancestors 'none'"
+)
 
 
 def serve(listener: socket.socket, address: Address) -> None:
@@ -59,10 +58,19 @@ def serve(listener: socket.socket, address: Address) -> None:
 
 
 def _confined(app: ASGIApp) -> ASGIApp:
+    page = Path(st.__file__).with_name("static").joinpath("index.html").read_bytes()
+    digests = (hashlib.sha256(s).digest() for s in re.findall(rb"(?s)<script>(.*?)</script>", page))
+    own_scripts = " ".join(f"'sha256-{base64.b64encode(digest).decode()}'" for digest in digests)
+    headers = {
+        "Content-Security-Policy": _POLICY.format(own_scripts),
+        "Referrer-Policy": "no-referrer",
+        "X-Content-Type-Options": "nosniff",
+    }
+
     async def confined(scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(_HEADERS)
+                MutableHeaders(scope=message).update(headers)
             await send(message)
 
         # Given another origin, Streamlit would ask a public service for this machine's address.

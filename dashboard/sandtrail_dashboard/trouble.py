@@ -12,7 +12,7 @@ from sandtrail_dashboard import login
 from sandtrail_dashboard.components import panel
 from sandtrail_dashboard.location import url
 from sandtrail_dashboard.markup import Node, tag
-from sandtrail_dashboard.parts import notice
+from sandtrail_dashboard.parts import notice, prose
 
 _DAEMON_DOWN: Final = (
     "The daemon does not answer, so nothing here is current. Sandboxes go on being recorded. "
@@ -46,7 +46,7 @@ def refreshing(draw: Callable[[Console], None], seconds: float | None) -> None:
 
 def _words_for(error: SandtrailError) -> Node:
     if isinstance(error, UnreachableError):
-        return notice("high", _DAEMON_DOWN, tag(".dim", str(error)))
+        return notice("high", prose(_DAEMON_DOWN), tag(".dim", str(error)))
     if isinstance(error, NotFoundError):
         return notice("medium", f"{error}. ", tag("a", "All records", href=url(page="records")))
     return notice("high", str(error))

@@ -3,6 +3,8 @@
 import argparse
 import contextlib
 import os
+import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -55,7 +57,8 @@ def demo(arguments: argparse.Namespace) -> int:
     output.say(
         f"the project is in {folder}; try `sandtrail diff demo` and `sandtrail restore demo`"
     )
-    output.say("to see it in your browser, run `sandtrail dashboard`")
+    program = "sandtrail" if shutil.which("sandtrail") else shlex.quote(sys.argv[0])
+    output.say(f"to see this run in your browser: {program} dashboard")
     return status
 
 

@@ -2,12 +2,13 @@
 
 import posixpath
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, Final
 
 from sandtrail.account import noise
-from sandtrail.account.model import Account, Step
+from sandtrail.account.model import Step
 from sandtrail.events import WORKSPACE, Event
+from sandtrail.records import CallRecord, SandboxRecord
 from sandtrail.rules.checks import holds
 from sandtrail.rules.engine import MAX_EVENTS, finding_id, sentence
 from sandtrail.rules.model import Finding, Rule
@@ -43,45 +44,38 @@ def _is_named(path: str, arguments: str) -> bool:
     return pattern in arguments or any(part in arguments for part in parts)
 
 
-def review(account: Account, events: Iterable[Event], rules: list[Rule]) -> Iterator[Finding]:
-    """`events` is read only if something is found."""
-    matches = [
-        (rule, step, facts)
-        for step in account.steps
-        if step.kind == "tool" and (facts := facts_of(step))
-        for rule in rules
-        if not rule.after and holds(rule.when, facts.get)
-    ]
-    evidence = (
-        [
-            event
-            for event in events
-            if event.access != "read" or noise.is_sensitive(event.path or "")
-        ]
-        if matches
-        else []
-    )
-    for rule, step, facts in matches:
-        call = next((call for call in account.calls if call.id in step.calls), None)
-        owner = call.sandbox_id if call else step.reported_by
-        sandbox = next((s for s in account.sandboxes if s.id == owner), None)
+def review(
+    trace_id: str,
+    step: Step,
+    sandboxes: list[SandboxRecord],
+    calls: list[CallRecord],
+    events: list[Event],
+    rules: list[Rule],
+) -> Iterator[Finding]:
+    """`calls` and `events` are the step's own."""
+    facts = facts_of(step)
+    owner = calls[0].sandbox_id if calls else step.reported_by
+    name = next((sandbox.name for sandbox in sandboxes if sandbox.id == owner), "")
+    for rule in rules:
+        if rule.after or not holds(rule.when, facts.get):
+            continue
         paths = {
             path.rstrip("/")
-            for name in ("changed", "unnamed")
-            if name in rule.says
-            for path in facts[name]
+            for fact in ("changed", "unnamed")
+            if fact in rule.says
+            for path in facts[fact]
         }
         behind = [
             event.seq
-            for event in evidence
+            for event in events
             if event.sandbox_id == owner
-            and (event.call in step.calls or event.span_id == step.span_id)
+            and (event.access != "read" or noise.is_sensitive(event.path or ""))
             and (paths & {event.path, event.target} if paths else event.kind == "process.exec")
         ]
         yield Finding(
-            id=finding_id(account.trace_id, step.span_id, rule.id), rule=rule.id,
-            severity=rule.severity, message=sentence(rule.says, facts.get), time_ns=step.started_ns,
-            sandbox=sandbox.name if sandbox else "", sandbox_id=owner or "",
-            trace_id=account.trace_id, span_id=step.span_id, call=call.id if call else None,
-            events=behind[:MAX_EVENTS], author=rule.author, reference=rule.reference,
+            id=finding_id(trace_id, step.span_id, rule.id), rule=rule.id, severity=rule.severity,
+            message=sentence(rule.says, facts.get), time_ns=step.started_ns, sandbox=name,
+            sandbox_id=owner or "", trace_id=trace_id, span_id=step.span_id,
+            call=calls[0].id if calls else None, events=behind[:MAX_EVENTS], author=rule.author,
+            reference=rule.reference,
         )  # fmt: skip

@@ -168,6 +168,7 @@ def test_the_webhook_gets_each_finding_through_failures(alone):
         server.shutdown()
     assert [post["rule"] for post in posts] == ["credential-read"] * 3 + ["database-destroyed"]
     assert "<" not in posts[0]["text"] and "<!here>" in posts[0]["message"]
+    assert posts[0]["url"].endswith(f"/?ref={posts[0]['trace_id']}&finding={posts[0]['id']}")
 
 
 def test_a_learned_policy_passes_its_run_and_no_more(sandtrail, tmp_path):

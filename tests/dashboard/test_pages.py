@@ -240,7 +240,7 @@ def test_a_gap_and_a_claim_show_at_a_glance(visit, sandtrail, tokens):
 def test_a_new_home_and_a_lost_daemon_say_what_to_do(browser, alone, tmp_path):
     with running_dashboard(alone) as (base, how):
         visit = Visit.begin(browser, base).log_in(how.split()[-1], "page=records")
-        visit.sees("Run `sandtrail demo`")
+        visit.sees("Run sandtrail demo")
         visit.page.close()
     assert alone.json_lines("token", "ls") == []
     with alone.with_env(SANDTRAIL_TOKEN="made-up").start("serve", "--port=0") as serve:

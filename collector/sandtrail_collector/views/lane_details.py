@@ -39,8 +39,7 @@ _ACTION: Final = "multiIf({}, 0)".format(
 def summary(lanes: Lanes, filled: Filled) -> LaneSummary:
     (where, parameters), store, tally = lanes.condition([filled]), lanes.store, None
     if filled.lane.events <= MAX_FOLDED_EVENTS:
-        sql = f"SELECT {EVENT_COLUMNS} FROM events WHERE {where} ORDER BY sandbox_id, seq"
-        events = store.select(Event, sql, parameters)
+        events = lanes.events_in(filled)
     else:
         sql = f"""SELECT {PROCESS_COLUMNS} FROM events
                   WHERE kind IN ('process.fork', 'process.exec') AND {where}

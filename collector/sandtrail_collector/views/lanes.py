@@ -9,16 +9,17 @@ import msgspec
 from sandtrail.account.model import Step
 from sandtrail.account.steps import SpanTree
 from sandtrail.errors import NotFoundError
-from sandtrail.events import COMMAND_IN_SANDBOX
+from sandtrail.events import COMMAND_IN_SANDBOX, Event
 from sandtrail.records import CallRecord
 from sandtrail.rules.model import Finding
 from sandtrail.text import command_line, plain_arguments, shorten
 from sandtrail.view_types import Lane
-from sandtrail_collector.queries import IN_TRACE, Scope
+from sandtrail_collector.queries import EVENT_COLUMNS, IN_TRACE, Scope
 from sandtrail_collector.services import Database
 
 REST: Final = "rest"
 _ABOUT_CHARS: Final = 300
+_CAUSE: Final = "sandbox_id, trace_id, span_id, call, attribution"
 # Sandtrail's own hook is none, nor is the shell that starts it.
 STARTS_A_COMMAND: Final = f"""kind = 'process.exec' AND error IS NULL
     AND events.argv[-1] != '{COMMAND_IN_SANDBOX} hook'
@@ -63,9 +64,9 @@ class Lanes:
         self.scope, self.store = scope, database.store
         self.calls = database.queries.calls(scope)
         self.findings = database.queries.findings(scope)
-        self.in_scope = "sandbox_id IN {ids:Array(String)}" + f" AND ({IN_TRACE})" * bool(
-            scope.trace_id
-        )
+        self.in_scope = "sandbox_id IN {ids:Array(String)}"
+        if scope.trace_id:
+            self.in_scope += f" AND ({IN_TRACE})"
         self._tree = SpanTree(database.queries.spans(scope), self.calls)
         self._of_steps = {key: _of_step(step) for key, step in self._tree.steps().items()}
         self._of_calls = {call.id: _of_call(call) for call in self.calls}
@@ -100,24 +101,40 @@ class Lanes:
         """SQL for the events in these lanes, as they were when the lanes were filled."""
         groups = [group for filled in chosen for group in filled.groups]
         causes = {(g.sandbox_id, g.span[0] or "", g.span[1] or "", g.call or "") for g in groups}
-        sql = f"""{self.in_scope} AND seq BETWEEN {{first:UInt64}} AND {{last:UInt64}} AND (
-                      sandbox_id, ifNull({KNOWN_SPAN}.1, ''), ifNull({KNOWN_SPAN}.2, ''),
-                      ifNull(call, '')
-                  ) IN {{causes:Array(Tuple(String, String, String, String))}}"""
-        return sql, self.scope.parameters | {
-            "first": min((group.first_seq for group in groups), default=1),
-            "last": max((group.last_seq for group in groups), default=0),
-            "causes": list(causes),
-        }
+        first = min((group.first_seq for group in groups), default=1)
+        last = max((group.last_seq for group in groups), default=0)
+        owners = {group.sandbox_id for group in groups}
+        sql = f"""sandbox_id IN {{owners:Array(String)}} AND seq BETWEEN {first} AND {last}
+                  AND {self.in_scope}"""
+        others = (group for filled in self.all if filled not in chosen for group in filled.groups)
+        # Most calls had their sandbox to themselves, and the exact test is slow.
+        if any(
+            g.sandbox_id in owners and g.first_seq <= last and g.last_seq >= first for g in others
+        ):
+            sql += f""" AND (
+                sandbox_id, ifNull({KNOWN_SPAN}.1, ''), ifNull({KNOWN_SPAN}.2, ''), ifNull(call, '')
+            ) IN {{causes:Array(Tuple(String, String, String, String))}}"""
+        return sql, self.scope.parameters | {"owners": list(owners), "causes": list(causes)}
+
+    def events_in(self, filled: Filled) -> list[Event]:
+        where, parameters = self.condition([filled])
+        sql = f"SELECT {EVENT_COLUMNS} FROM events WHERE {where} ORDER BY sandbox_id, seq"
+        return self.store.select(Event, sql, parameters) if filled.groups else []
 
     def _fill(self) -> None:
         sql = f"""
-            SELECT sandbox_id, {KNOWN_SPAN} AS span, call, attribution, count() AS events,
-                countIf(kind = 'gap') AS gaps, countIf({STARTS_A_COMMAND}) AS commands,
-                min(seq) AS first_seq, max(seq) AS last_seq,
-                toUnixTimestamp64Nano(min(time)) AS first_ns,
-                toUnixTimestamp64Nano(max(time)) AS last_ns
-            FROM events WHERE {self.in_scope} GROUP BY sandbox_id, span, call, attribution"""
+            SELECT sandbox_id, {KNOWN_SPAN} AS span, call, attribution, sum(events) AS events,
+                sum(gaps) AS gaps, sum(commands) AS commands, min(first) AS first_seq,
+                max(last) AS last_seq, toUnixTimestamp64Nano(min(began)) AS first_ns,
+                toUnixTimestamp64Nano(max(ended)) AS last_ns
+            FROM (
+                SELECT {_CAUSE}, count() AS events, countIf(kind = 'gap') AS gaps, 0 AS commands,
+                    min(seq) AS first, max(seq) AS last, min(time) AS began, max(time) AS ended
+                FROM events WHERE {self.in_scope} GROUP BY {_CAUSE}
+                UNION ALL SELECT {_CAUSE}, 0, 0, count(), min(seq), max(seq), min(time), max(time)
+                FROM events PREWHERE kind = 'process.exec'
+                WHERE {STARTS_A_COMMAND} AND {self.in_scope} GROUP BY {_CAUSE}
+            ) GROUP BY sandbox_id, span, call, attribution"""
         for group in self.store.select(Group, sql, self.scope.parameters):
             filled = self.lane_of(group.sandbox_id, group.span, group.call)
             filled.groups.append(group)

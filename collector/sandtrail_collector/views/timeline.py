@@ -70,7 +70,7 @@ def _most_telling(lanes: Lanes) -> Filled | None:
 
 def _add_commands(lanes: Lanes, page: list[Filled]) -> None:
     where, parameters = lanes.condition(page)
-    sql = f"""SELECT {PROCESS_COLUMNS} FROM events
+    sql = f"""SELECT {PROCESS_COLUMNS} FROM events PREWHERE kind = 'process.exec'
               WHERE {STARTS_A_COMMAND} AND {where} ORDER BY sandbox_id, seq
               LIMIT {_COMMANDS_IN_A_LANE} BY sandbox_id, {KNOWN_SPAN}, call"""
     by_lane = defaultdict[str, list[Event]](list)

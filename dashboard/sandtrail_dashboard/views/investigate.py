@@ -2,6 +2,7 @@
 
 import functools
 import re
+import time
 from typing import Final
 
 import streamlit as st
@@ -20,6 +21,7 @@ from sandtrail_dashboard.views.actions import sandbox_buttons
 from sandtrail_dashboard.views.waterfall import waterfall
 
 _REFRESH_SECONDS: Final = 2
+_SETTLING_SECONDS: Final = 120
 _NAMED_SANDBOXES: Final = 5
 _DOWNLOADS: Final = {
     "Report": ("html", "html", "One HTML page, for people"),
@@ -31,7 +33,7 @@ _DONE: Final = {"pause": "paused", "resume": "resumed", "stop": "stopped", "scan
 def draw(console: Console) -> None:
     try:
         first = [_timeline(console)]
-        is_changing = any(sandbox.ended_ns is None for sandbox in first[0].sandboxes)
+        is_changing = _may_change(first[0])
     except UnreachableError:
         first, is_changing = [], True
 
@@ -39,6 +41,12 @@ def draw(console: Console) -> None:
         _draw(console, first.pop() if first else _timeline(console))
 
     refreshing(record, _REFRESH_SECONDS if is_changing else None)
+
+
+def _may_change(view: Timeline) -> bool:
+    """An agent's spans, and its next sandbox, may come after a sandbox has ended."""
+    now = time.time_ns()
+    return any(now - (s.ended_ns or now) < _SETTLING_SECONDS * 10**9 for s in view.sandboxes)
 
 
 def _timeline(console: Console) -> Timeline:

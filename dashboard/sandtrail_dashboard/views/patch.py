@@ -6,6 +6,7 @@ from typing import Final
 
 from sandtrail.view_types import Diff
 from sandtrail_dashboard.markup import Content, Node, tag
+from sandtrail_dashboard.parts import prose
 
 _MAX_LINES: Final = 1500
 _TONES: Final = {"+": ".added", "-": ".removed", "@": ".dim", "\\": ".dim", " ": ""}
@@ -20,7 +21,7 @@ def coloured(diff: Diff) -> Content:
     return [
         diff.caveat and tag("p.dim", diff.caveat),
         tag("pre.patch", shown[:_MAX_LINES]),
-        tag("p.dim", rest) if diff.has_more or len(shown) > _MAX_LINES else None,
+        tag("p.dim", prose(rest)) if diff.has_more or len(shown) > _MAX_LINES else None,
     ]
 
 

@@ -34,7 +34,9 @@ class _Axis:
 
 def waterfall(view: Timeline) -> Node:
     if not (lanes := view.lanes.rows):
-        return tag("p.card.empty", "Nothing has run here yet. `sandtrail exec` runs a command.")
+        return tag(
+            "p.card.empty", parts.prose("Nothing has run here. `sandtrail exec` runs a command.")
+        )
     timed: list[Lane | Command] = [*lanes, *(c for lane in lanes for c in lane.commands)]
     start = min(item.started_ns for item in timed)
     end = max(item.ended_ns or item.started_ns for item in timed)
@@ -42,9 +44,13 @@ def waterfall(view: Timeline) -> Node:
         end = max(end, *(sandbox.ended_ns or time.time_ns() for sandbox in view.sandboxes))
     axis = _Axis(start, max(end, start + 10**6))
     ticks = (tag("span", duration((axis.end - start) * n // 4) if n else "0") for n in range(5))
+    about = f"{count(view.lane_count, 'call')} from {parts.clock(start)}"
     heading = tag(
         ".lane.axis",
-        tag(".dim.cut", f"From {parts.clock(start)}. Pick a call; ◆ marks a finding."),
+        tag(
+            ".dim.cut",
+            f"{about}. Pick one; ◆ marks a finding.",
+        ),
         tag(".dim.number", "Linked as"),
         tag(".ticks", ticks),
     )
@@ -66,7 +72,7 @@ def _lane(view: Timeline, lane: Lane, axis: _Axis) -> Node:
             ".cut",
             parts.badge(f"kind.{lane.kind}", KINDS.get(lane.kind, lane.kind)),
             tag("b", lane.name),
-            tag("span.dim" if lane.name else "span.mono", f" {lane.about}"),
+            tag("span.dim" if lane.name else "span.mono", " " * bool(lane.name) + lane.about),
             title=lane.about,
         ),
         tag(
@@ -78,6 +84,8 @@ def _lane(view: Timeline, lane: Lane, axis: _Axis) -> Node:
         tag(".track", axis.bar(lane.kind, lane.started_ns, lane.ended_ns), marks),
     ]
     for command in lane.commands:
+        if lane.kind == "call" and command_line(command.argv) == lane.about:
+            continue
         bar = axis.bar("process.thin", command.started_ns, command.ended_ns)
         ending = command.signal or (f"exit {command.exit_code}" if command.exit_code else "")
         line = parts.cut(command_line(command.argv), ".mono.below")
