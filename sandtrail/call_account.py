@@ -4,27 +4,32 @@ from collections.abc import Iterator
 
 import msgspec
 
-from sandtrail.account.effects import effects_of
 from sandtrail.account.model import Account
+from sandtrail.account.steps import build_account
 from sandtrail.control import CallResult
 from sandtrail.events import Event
 from sandtrail.home import Home
 from sandtrail.journal import Kind, Position, read_entries
+from sandtrail.records import SpanRecord
 from sandtrail.rules.model import Finding, most_severe_first
 
 
 def account_of_call(home: Home, result: CallResult) -> Account:
+    """With steps only if the sandbox has an agent, whose spans are in the same journal."""
     findings: dict[str, Finding] = {}
-    effects = effects_of(_events(home, result, findings))
-    effects.complete &= result.sandbox.recorded
-    return Account(
-        ref=result.sandbox.name,
-        complete=effects.complete,
-        sandboxes=[result.sandbox],
-        calls=[result.call],
-        effects=effects,
-        findings=most_severe_first(findings.values()),
-    )
+    sandbox, events = result.sandbox, _events(home, result, findings)
+    spans = _spans(home, result) if sandbox.agent else []
+    account = build_account(sandbox.name, None, [sandbox], [result.call], spans, events)
+    account.findings = most_severe_first(findings.values())
+    return account
+
+
+def _spans(home: Home, result: CallResult) -> list[SpanRecord]:
+    start = Position(result.journal_offset, result.journal_link)
+    entries = read_entries(home.journal_of(result.sandbox.id), start, only=[Kind.SPANS])
+    decode = msgspec.json.Decoder(SpanRecord).decode_lines
+    latest = {span.span_id: span for entry in entries for span in decode(entry.lines)}
+    return [span for span in latest.values() if span.trace_id == result.call.trace_id]
 
 
 def _events(home: Home, result: CallResult, findings: dict[str, Finding]) -> Iterator[Event]:
@@ -37,4 +42,5 @@ def _events(home: Home, result: CallResult, findings: dict[str, Finding]) -> Ite
             if event.seq > last:
                 return
             if event.call == result.call.id or (event.kind == "gap" and event.call is None):
+                event.sandbox_id = result.sandbox.id
                 yield event

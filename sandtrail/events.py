@@ -45,6 +45,8 @@ class Event(msgspec.Struct, omit_defaults=True, gc=False):
     seq: int = 0
     parent: str | None = None
     argv: list[str] | None = None
+    requested: str | None = None  # the command inside an agent's wrapper
+    routine: bool | None = None  # an agent's own housekeeping, by its preset
     cwd: str | None = None
     path: str | None = None
     via: str | None = None

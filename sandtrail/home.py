@@ -65,6 +65,7 @@ class Home:
         self.cache = path / "cache"
         self.seals = path / "seals"
         self.rules = path / "rules"
+        self.presets = path / "agents"
         self.contents = path / "contents.sqlite"
         self.database = path / "database"
         self.export_state = path / "export.sqlite"
@@ -114,6 +115,9 @@ class Home:
     def switch_of(self, sandbox_id: str) -> Path:
         """A recorder's socket that starts no commands. It is the owner's, even under sudo."""
         return self.switches / sandbox_id
+
+    def home_of_agent(self, name: str) -> Path:
+        return self.path / "agent-homes" / name
 
     def new_span_journal(self) -> Path:
         return self.span_journals / f"{os.urandom(10).hex()}{journal.SUFFIX}"

@@ -13,6 +13,7 @@ class Secret(msgspec.Struct, frozen=True):
     name: str
     host: str
     value: str
+    source: str = ""  # the host's variable
 
     def __repr__(self) -> str:
         return f"Secret({self.name}@{self.host})"
@@ -24,6 +25,7 @@ class NetworkOptions(msgspec.Struct):
     inspect: list[str]
     secrets: list[Secret]
     host_stack: bool = True
+    declines_model_sockets: bool = False  # so that the client falls back to HTTP, which is read
 
     def in_words(self) -> list[str]:
         return [
@@ -69,6 +71,10 @@ def _secret(text: str, env: Mapping[str, str]) -> Secret:
         raise SandtrailError(f"--env {name} would put the key into the sandbox; drop that option")
     if name not in os.environ:
         raise SandtrailError(f"--secret {text}: ${name} is not set here; export it first")
-    if not re.fullmatch(r"[!-~]{8,8192}", value := os.environ[name].strip()):
-        raise SandtrailError(f"--secret {text}: ${name} must be 8 to 8192 visible ASCII characters")
-    return Secret(name, host, value)
+    return secret_from(name, name, host)
+
+
+def secret_from(source: str, name: str, host: str) -> Secret:
+    if not re.fullmatch(r"[!-~]{8,8192}", value := os.environ[source].strip()):
+        raise SandtrailError(f"as a secret, ${source} must be 8 to 8192 visible ASCII characters")
+    return Secret(name, host, value, source)

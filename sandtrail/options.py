@@ -9,6 +9,7 @@ from typing import Final
 
 import msgspec
 
+from sandtrail.agents.model import Agent
 from sandtrail.config import check_pattern
 from sandtrail.errors import SandtrailError
 from sandtrail.events import WORKSPACE
@@ -59,6 +60,7 @@ class SandboxOptions(msgspec.Struct, kw_only=True):
     read_only: list[str] = []  # paths on the host, in the workspace
     hidden: list[str] = []
     keeps_changes: bool = True
+    agent: Agent | None = None
 
 
 def checked_options(

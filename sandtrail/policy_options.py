@@ -1,5 +1,6 @@
-"""A sandbox's options, from what the caller gives, a policy file and the home's own rules."""
+"""A sandbox's options, from what the caller gives, a policy, a preset and the home's own rules."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -10,15 +11,26 @@ from sandtrail.options import SandboxOptions, StrPath, checked_options, listed
 from sandtrail.rules.model import RuleSet
 
 
-def sandbox_options(
+def sandbox_options(home: Home, *, agent: StrPath | None = None, **given: Any) -> SandboxOptions:
+    options, policy_allows_host_stack = _under_the_policy(home, **given)
+    if agent is not None:
+        from sandtrail.agents.setup import add_agent  # start-up time counts
+
+        add_agent(options, os.fspath(agent), home, is_offline=given.get("network") == "none")
+    if options.network:
+        options.network.host_stack = policy_allows_host_stack
+    return options
+
+
+def _under_the_policy(
     home: Home, *, policy: StrPath | None = None, rules: Iterable[StrPath] = (), **given: Any
-) -> SandboxOptions:
+) -> tuple[SandboxOptions, bool]:
     """The caller's lists add to the policy's, and the caller's limits replace its limits."""
     rule_files = [*[home.rules] * home.rules.is_dir(), *map(Path, listed(rules))]
     if policy is None:
         options = checked_options(**given)
         options.rules = _loaded(rule_files)
-        return options
+        return options, True
     # Imported late, as most runs have no policy and start-up time counts.
     from sandtrail.policy import load_policy
     from sandtrail.rules.files import check_names
@@ -44,9 +56,7 @@ def sandbox_options(
     check_names(chosen, str(policy))
     if (chosen.pause or chosen.kill) and not options.recorded:
         raise SandtrailError(f"{policy} responds to findings, so it cannot go with --record none")
-    if options.network:
-        options.network.host_stack = file.network.host_stack
-    return options
+    return options, file.network.host_stack
 
 
 def _loaded(paths: list[Path]) -> RuleSet:

@@ -1,7 +1,5 @@
 """Captured text, made safe to store and to show."""
 
-import contextlib
-import json
 import re
 import shlex
 from collections.abc import Iterable
@@ -64,16 +62,6 @@ def _quoted(argument: str) -> str:
     if "'" in argument and not re.search(r'["$`\\]', argument):
         return f'"{argument}"'
     return shlex.quote(argument)
-
-
-def plain_arguments(arguments: str | None) -> str | None:
-    """A JSON object as one line for each argument."""
-    with contextlib.suppress(ValueError, RecursionError, AttributeError):
-        return "\n".join(
-            f"{name}: {value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
-            for name, value in json.loads(arguments or "").items()
-        )
-    return arguments
 
 
 def count(number: int, noun: str) -> str:

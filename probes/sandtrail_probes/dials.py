@@ -40,6 +40,7 @@ class _Attempts:
 
 class Dials:
     def __init__(self, *, by_proxy: bool, arrive_in_order: bool) -> None:
+        self.sends_in_flight: set[int] = set()  # by thread; where they go is not known yet
         self._by_proxy = by_proxy
         self._arrive_in_order = arrive_in_order
         self._count = 0
@@ -47,7 +48,7 @@ class Dials:
         self._by_port: OrderedDict[tuple[Destination, int], tuple[Origin, float]] = OrderedDict()
         self._queues: dict[Destination, deque[_Attempts]] = {}
         self._begun: dict[int, tuple[_Attempts, int]] = {}  # by thread
-        self._senders: dict[Destination, dict[Process, Event]] = {}
+        self._senders: dict[Destination, dict[Process, _Attempts]] = {}
         self._has_ports = False
 
     @property
@@ -91,12 +92,17 @@ class Dials:
             return
         self._count += 1
         self._mark(event, self._count)
-        if source_port is None:
-            self._senders.setdefault(destination, {})[process] = process.event("", 0)
-        else:
+        if source_port is not None:
             self._has_ports, key = True, (destination, source_port)
             self._by_port[key] = Origin(process.event("", 0), self._count), time.monotonic()
             _keep_recent(self._by_port, key)
+
+    def note_new_sender(self, destination: Destination, process: Process) -> None:
+        """A socket's first datagram to there, which the gateway will see as a new flow."""
+        if self._leads_to_the_gateway(destination):
+            attempts = self._senders.setdefault(destination, {}).setdefault(process, _Attempts())
+            attempts.suspects, attempts.last_seen = [process.event("", 0)], time.monotonic()
+            attempts.in_flight += 1
 
     def claim(self, destination: Destination, source_port: int) -> Origin | None:
         """None while no attempt is known that could have caused it."""
@@ -104,7 +110,10 @@ class Dials:
         known, since = (self._by_port.pop if is_tcp else self._by_port.get)(key, (None, 0.0))
         if self._has_ports or (known and time.monotonic() - since < _SAME_FLOW_SECONDS):
             return known
-        suspects = [*self._senders.get(destination, {}).values(), *([known.event] if known else [])]
+        if self.sends_in_flight and not is_tcp:
+            return None
+        senders = [sent for sent in self._senders.get(destination, {}).values() if sent.in_flight]
+        suspects = [*(sent.suspects[0] for sent in senders), *([known.event] if known else [])]
         queue, number = self._queues.get(destination, deque()), None
         while queue and not (queue[0].numbers or queue[0].in_flight):
             queue.popleft()
@@ -113,13 +122,15 @@ class Dials:
             suspects += attempts.suspects
         if not suspects:
             return None
+        if len(suspects) == len(senders) == 1:
+            senders[0].in_flight -= 1
         origin = Origin(_in_common(suspects), number)
         if not is_tcp:  # one socket may send many datagrams
             self._by_port[key] = origin, time.monotonic()
             _keep_recent(self._by_port, key)
         return origin
 
-    def forget_before(self, moment: float, living: dict[int, Process]) -> None:
+    def forget_before(self, moment: float) -> None:
         """The gateway has reported all that reached it until then."""
         for destination, queue in list(self._queues.items()):
             while queue and not queue[0].in_flight and queue[0].last_seen < moment - _STALE_SECONDS:
@@ -127,12 +138,9 @@ class Dials:
             if not queue:
                 del self._queues[destination]
         for destination, senders in list(self._senders.items()):
-            for process, event in list(senders.items()):
-                if living.get(process.pid) is process:
-                    continue
-                if event.time_ns:
+            for process, sent in list(senders.items()):
+                if sent.last_seen < moment - _STALE_SECONDS:
                     del senders[process]
-                event.time_ns = 1  # one more round, for its last datagram
             if not senders:
                 del self._senders[destination]
 

@@ -10,6 +10,7 @@ from sandtrail.tracecontext import TraceContext
 from sandtrail_probes.tool_calls import ToolCalls
 
 if TYPE_CHECKING:
+    from sandtrail_probes.agent_watch import AgentWatch
     from sandtrail_probes.dials import Dials
 
 MAX_DESTINATIONS: Final = 10_000  # remembered for one process; past it, sends repeat
@@ -97,11 +98,15 @@ class ProcessTable:
         self._id_prefix = sandbox_id[:8]
         self._born = 0
         self.tool_calls = ToolCalls()
+        self.agent: AgentWatch | None = None  # if the sandbox has a preset
         self.dials: Dials | None = None  # if the sandbox has a gateway
 
     def take_events(self) -> list[Event]:
         events, self.events = self.events, []
-        if self.tool_calls:
+        if self.agent:
+            for event in events:
+                self.agent.see(event)
+        elif self.tool_calls:
             for event in events:
                 if event.attribution == "launched" and event.kind.startswith("file."):
                     self.tool_calls.attribute(event)

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Final
 
@@ -19,8 +20,9 @@ class ToolCall:
     span_id: str
     call_id: str  # only that call's processes can match
     command: str | list[str] | None = None
-    file_path: str | None = None
+    files: Sequence[str] = ()
     model_id: str | None = None  # the model's own id for it
+    has_begun: bool = True  # and has not only been asked for
 
     def __post_init__(self) -> None:
         self.bare_command = _bare(self.command) if isinstance(self.command, str) else ""
@@ -35,6 +37,17 @@ class ToolCall:
             or f"eval{wanted}&&pwd" in argument
             for argument, before in zip(bare_arguments[1:], argv, strict=False)
             if before.startswith("-")
+        )
+
+    def is_about(self, event: Event) -> bool:
+        """One of its files, a draft of one, or a folder that is made for one."""
+        names = [name for name in (event.path, event.via, event.target) if name]
+        return any(
+            name == path
+            or name.startswith(f"{path}.tmp")
+            or (event.kind == "file.mkdir" and path.startswith(f"{name}/"))
+            for path in self.files
+            for name in names
         )
 
 
@@ -59,33 +72,37 @@ class ToolCalls:
     def match(self, call_id: str, argv: list[str], *, take: bool) -> ToolCall | None:
         """The one open tool call that this exec starts. Between two alike, it does not guess."""
         bare_arguments = [_bare(argument) for argument in argv]
-        found = [
+        found = _likeliest(
             tool_call
             for tool_call in self._open.values()
             if tool_call.call_id == call_id and tool_call.is_run_by(argv, bare_arguments)
-        ]
+        )
         if len(found) != 1:
             return None
         if take:
             found[0].command, found[0].bare_command = None, ""
         return found[0]
 
-    def attribute(self, event: Event) -> None:
-        """A file tool starts no process: the agent itself touches the file, or a draft of it."""
-        found = [
+    def attribute(self, event: Event) -> bool:
+        """A file tool starts no process: the agent itself touches the file.
+
+        Returns whether any open call is about that file, even if it cannot be told which.
+        """
+        found = _likeliest(
             tool_call
             for tool_call in self._open.values()
-            if tool_call.call_id == event.call
-            and tool_call.file_path
-            and any(
-                name == tool_call.file_path or name.startswith(f"{tool_call.file_path}.tmp")
-                for name in (event.path, event.via, event.target)
-                if name
-            )
-        ]
+            if tool_call.call_id == event.call and tool_call.is_about(event)
+        )
         if len(found) == 1:
             event.trace_id, event.span_id = found[0].trace_id, found[0].span_id
             event.attribution = "window"
+        return bool(found)
+
+
+def _likeliest(found: Iterable[ToolCall]) -> list[ToolCall]:
+    """A model may ask for several calls at once that the agent then makes in turn."""
+    listed = list(found)
+    return [tool_call for tool_call in listed if tool_call.has_begun] or listed
 
 
 def absolute(path: str, cwd: object) -> str:

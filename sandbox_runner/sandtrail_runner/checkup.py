@@ -55,7 +55,7 @@ def _network(home: Home) -> Finding:
         return "network", "limited", "without root, only programs that obey $https_proxy get out"
     with tempfile.TemporaryDirectory() as folder:
         try:
-            access = start_gateway(checked_options(network="open"), Path(folder), 0)
+            access = start_gateway(checked_options(network="open"), Path(folder), 0, b"")
             access.close()
             runsc = find_runsc(load_config(home.config), home)
         except SandtrailError as error:

@@ -196,6 +196,8 @@ def _oci_spec(layout: Layout, network: str | None) -> dict[str, Any]:
         *(
             mount("tmpfs", "tmpfs", folder, "mode=1777" if folder == "/tmp" else "mode=700", *owner)
             for folder in SCRATCH_FOLDERS
+            # Of two mounts in one place, runsc may put either on top.
+            if all(bind.destination != folder for bind in layout.binds)
         ),
         *(
             mount("bind", bind.source, bind.destination, "rbind", "ro" if bind.read_only else "rw")

@@ -26,7 +26,7 @@ _ETC_PATHS: Final = (
 )  # fmt: skip
 
 
-def build_host_root(root: Path, uid: int, gid: int) -> list[Mount]:
+def build_host_root(root: Path, uid: int, gid: int, shell: str) -> list[Mount]:
     """Make the skeleton in `root`, and return the read-only mounts that complete it."""
     for folder in ("etc", "var/tmp", "run", "root"):
         (root / folder).mkdir(parents=True)
@@ -48,26 +48,26 @@ def build_host_root(root: Path, uid: int, gid: int) -> list[Mount]:
             mounts.append(Mount(str(source.resolve()), str(source), read_only=True))
         else:
             shutil.copyfile(source, root / name)
-    write_etc(root / "etc", uid, gid)
+    write_etc(root / "etc", uid, gid, shell)
     return mounts
 
 
-def write_etc(folder: Path, uid: int, gid: int) -> list[Mount]:
+def write_etc(folder: Path, uid: int, gid: int, shell: str = "/bin/sh") -> list[Mount]:
     """Returns the mounts that put these files into another root."""
     folder.mkdir(exist_ok=True)
-    files = _generated_etc(uid, gid)
+    files = _generated_etc(uid, gid, shell)
     for name, text in files.items():
         (folder / name).write_text(text)
     return [Mount(str(folder / name), f"/etc/{name}", read_only=True) for name in files]
 
 
-def _generated_etc(uid: int, gid: int) -> dict[str, str]:
+def _generated_etc(uid: int, gid: int, shell: str) -> dict[str, str]:
     users = {0: ("root", 0, "/root"), 65534: ("nobody", 65534, "/nonexistent")}
     users[uid] = ("agent" if uid else "root", gid, HOME)
     groups = {gid: "agent", 0: "root", 65534: "nogroup"}
     return {
         "passwd": "".join(
-            f"{name}:x:{number}:{group}::{folder}:/bin/sh\n"
+            f"{name}:x:{number}:{group}::{folder}:{shell}\n"
             for number, (name, group, folder) in users.items()
         ),
         "group": "".join(f"{name}:x:{number}:\n" for number, name in groups.items()),

@@ -160,9 +160,9 @@ class Intake:
             return
         if len(self._unfinished) < MAX_OPEN:
             self._unfinished[span.span_id] = span
-        file_path = hook.file_path and absolute(hook.file_path, hook.fields.get("cwd"))
+        files = [absolute(path, hook.folder) for path in hook.files]
         processes.tool_calls.begin(
-            ToolCall(trace_id, span.span_id, call.id, hook.command, file_path, span.tool_call_id)
+            ToolCall(trace_id, span.span_id, call.id, hook.command, files, span.tool_call_id)
         )
 
     def _origin(self, sender: Process | None) -> tuple[Call, str, str | None]:

@@ -13,6 +13,7 @@ from sandtrail.options import Mount, SandboxOptions, is_within
 from sandtrail_probes.calls.paths import Resolver
 from sandtrail_probes.host_files import MountLister
 from sandtrail_probes.line import INIT_PROGRAM
+from sandtrail_runner.agent_files import PROGRAMS, agent_mounts
 from sandtrail_runner.firecracker.guest import GuestFiles
 from sandtrail_runner.host_root import HOME, build_host_root, write_etc
 
@@ -58,6 +59,11 @@ def plan_layout(
     else:  # without root, the user's own files appear in the sandbox as uid 0's
         uid, gid = (owner.st_uid, owner.st_gid) if os.geteuid() == 0 else (0, 0)
     env = {b"PATH": _DEFAULT_PATH, b"HOME": HOME.encode()}
+    shell = "/bin/sh"
+    if options.agent:
+        further = [*further, *agent_mounts(options.agent, home, live_folder, uid, gid)]
+        if not options.image and os.path.exists("/bin/bash"):
+            shell, env[b"SHELL"] = "/bin/bash", b"/bin/bash"
     if options.image:
         from sandtrail_runner.images import image_root  # its imports would slow every start
 
@@ -70,8 +76,9 @@ def plan_layout(
         system = write_etc(live_folder / "etc", uid, gid)
     else:
         root = live_folder / "root"
-        system = build_host_root(root, uid, gid)
-    env[b"PATH"] = TOOLS_IN_SANDBOX.encode() + b":" + env[b"PATH"]
+        system = build_host_root(root, uid, gid, shell)
+    first = [TOOLS_IN_SANDBOX, *[PROGRAMS] * bool(options.agent)]
+    env[b"PATH"] = b":".join([*map(str.encode, first), env[b"PATH"]])
     env |= _INTAKE_ENV if options.intake else {}
     init = Mount(str(INIT_PROGRAM.parent), TOOLS_IN_SANDBOX, read_only=True)
     binds = {mount.destination: mount for mount in (*system, init, *further, *asked)}

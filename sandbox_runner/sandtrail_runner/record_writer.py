@@ -144,6 +144,8 @@ class RecordWriter:
         texts = {name: text for name in _TEXT_FIELDS if (text := getattr(event, name))}
         redacted = {name: self._redactor.name(text) for name, text in texts.items()}
         argv = self._redactor.argv(event.argv or [])
+        if event.requested:
+            event.requested = storable(self._redactor.head(event.requested, MAX_ARGV_BYTES))
         if redacted != texts or argv != (event.argv or []):
             event.flag("redacted")
         texts = {name: text[:_MAX_NAME_CHARS] for name, text in redacted.items()}

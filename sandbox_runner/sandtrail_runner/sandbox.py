@@ -73,6 +73,10 @@ class RunningSandbox(Recording):
             self._note,
             access,
         )
+        if options.agent:
+            from sandtrail_probes.agent_watch import AgentWatch
+
+            self._processes.agent = AgentWatch(options.agent, self._processes.tool_calls)
         self._backend = _backend_for(launch)
         cleanup.callback(self._backend.end, 0)
         self._init = Channel(loop, self._backend.start())
@@ -113,7 +117,9 @@ class RunningSandbox(Recording):
         assert options.network
         for secret in options.network.secrets:
             self._redactor.learn_secret(secret.name, secret.value, "supplied")
-        access = start_gateway(options, folder, own_uid(self._id))
+        access = start_gateway(
+            options, folder, own_uid(self._id), self._home.secret("placeholder.key")
+        )
         self._cleanup.callback(access.close)
         if not access.namespace:
             self._note("without root the gateway is a proxy: only what obeys $https_proxy gets out")
@@ -326,6 +332,7 @@ def _describe_sandbox(launch: Launch, name: str, runtime: str) -> SandboxRecord:
         commit=commit,
         labels=options.labels,
         policy=options.policy,
+        agent=options.agent.name if options.agent else None,
         network=options.network.in_words() if options.network else [],
         limits={limit: str(value) for limit, value in limits.items() if value},
     )

@@ -36,7 +36,9 @@ class EffectsBuilder:
         effects, (family, _, action) = self._effects, event.kind.partition(".")
         effects.events += 1
         effects.unresolved += "unresolved" in event.flags
-        if family == "file":
+        if event.routine:
+            effects.housekeeping += 1
+        elif family == "file":
             self._add_file(event, event.access or action)
         elif family == "net":
             self._network.add(event)
@@ -126,6 +128,8 @@ class _CommandTree:
 
     def _exec(self, event: Event) -> None:
         own, argv = self._own[event.process], event.argv or [event.path or "?"]
+        if event.requested:
+            argv = ["sh", "-c", event.requested]
         if argv[-1:] == [f"{COMMAND_IN_SANDBOX} hook"] and event.exe in _SHELLS and len(argv) == 3:
             return
         if event.exe == COMMAND_IN_SANDBOX and argv[1:] == ["hook"]:

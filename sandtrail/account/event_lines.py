@@ -19,6 +19,7 @@ def event_line(event: Event) -> str:
 def event_details(event: Event) -> str:
     if event.kind == "process.exec":
         subject = command_line(event.argv or [event.path or "?"])
+        subject = f"{event.requested} (in the agent's wrapper)" if event.requested else subject
     elif event.kind == "net.dns":
         subject = " → ".join(filter(None, [event.domain, ", ".join(event.answers)]))
     elif event.kind == "net.http":
@@ -42,6 +43,7 @@ def event_details(event: Event) -> str:
         None if event.exit_code is None else f"exit {event.exit_code}",
         event.signal or event.limit or event.reason,
         event.error and f"({event.error})",
+        event.routine and "[routine]",
         *(f"[{flag}]" for flag in event.flags),
     ]
     return " ".join(filter(None, notes))

@@ -81,6 +81,7 @@ class Effects(msgspec.Struct, kw_only=True):
     gaps: list[Gap] = []
     events: int = 0
     unresolved: int = 0
+    housekeeping: int = 0  # an agent's own, which is in none of the lists
     system_reads: int = 0
     failed_lookups: int = 0
 
@@ -101,6 +102,7 @@ class Step(msgspec.Struct, kw_only=True):
     output_tokens: int | None = None
     reported_by: str | None = None  # the sandbox that sent the span, if it came from inside one
     read_only: bool = False
+    subagent: str | None = None
     calls: list[str] = []
     attribution: list[str] = []
     effects: Effects | None = None

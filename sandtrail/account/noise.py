@@ -19,6 +19,7 @@ _SENSITIVE: Final = re.compile(
     r"/\.(?:ssh|aws|gnupg|kube|azure)/|/\.config/(?:gcloud|gh)/|/\.docker/config\.json$"
     r"|/\.(?:env(?:\.(?!example|sample|template)[^/]*)?|netrc|npmrc|pypirc|pgpass|git-credentials)$"
     r"|/(?:credentials?|secrets?)(?:\.(?:json|ya?ml|toml|txt|ini|env|csv))?$"
+    r"|/\.claude/\.credentials\.json$|/\.codex/auth\.json$"
     r"|/id_(?:rsa|ecdsa|ed25519)$|^/etc/g?shadow$|^/proc/\d+/environ$"
     r"|^/(?!usr/|etc/ssl/certs/|etc/sandtrail/)(?!.*/cacert\.pem$).*\.(?:pem|key|p12|pfx)$"
 )

@@ -137,6 +137,7 @@ def record_lines(account: Account, room: Room) -> list[str]:
     folded = [
         count(number, noun)
         for number, noun in [
+            (effects.housekeeping, "housekeeping event"),
             (effects.system_reads, "system or library read"),
             (effects.failed_lookups, "failed lookup"),
             (len(effects.caches), "cache write"),

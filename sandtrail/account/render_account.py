@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Final
 
+from sandtrail.account.arguments import gist
 from sandtrail.account.command_lines import command_lines
 from sandtrail.account.model import Account, Effects, Step
 from sandtrail.account.render import (
@@ -15,6 +16,7 @@ from sandtrail.account.render import (
     labelled,
     outcome,
     record_lines,
+    render_summary,
 )
 from sandtrail.events import rfc3339
 from sandtrail.records import SandboxRecord
@@ -23,6 +25,7 @@ from sandtrail.text import count, printable, shorten
 
 _INDENT: Final = " " * LABEL_WIDTH
 _STEP_COMMAND_LINES: Final = 5
+_ENDING_LINES: Final = 60
 _WEAKER_LINKS: Final = {
     "claimed": "by a TRACEPARENT set inside the sandbox",
     "matched": "by matching the command to the one requested",
@@ -46,6 +49,16 @@ def render_account(account: Account, room: Room) -> list[str]:
     link = labelled("dashboard", [account.url] if account.url else [])
     sections.append([*labelled("note", wrapped), *record_lines(account, room), *link])
     return [line for section in sections if section for line in ["", *section]][1:]
+
+
+def render_ending(account: Account, width: int) -> list[str]:
+    """What `run` says at the end: an agent's calls one by one, if they are few enough."""
+    if account.steps:
+        lines = [line for part in _step_sections(account, Room(width)) for line in part]
+        if len(lines) <= _ENDING_LINES:
+            heading, *_, more = render_summary(account, width)
+            return [heading, *lines, *record_lines(account, Room(width)), more.strip()]
+    return render_summary(account, width)
 
 
 def _heading(sandbox: SandboxRecord, account: Account, room: Room) -> list[str]:
@@ -86,14 +99,19 @@ def _trace_heading(account: Account, room: Room) -> list[str]:
 
 def _step_sections(account: Account, room: Room) -> Iterator[list[str]]:
     lines, prompt = list[str](), None
+    # A preset's hooks give the prompt without the agent's additions, and name each call.
+    has_hooks = any(s.agent for s in account.sandboxes) and any(
+        step.kind == "agent" for step in account.steps
+    )
     for step in account.steps:
-        if step.kind in ("agent", "model") and step.input and step.input != prompt:
+        gives_prompt = step.kind == "agent" or (step.kind == "model" and not has_hooks)
+        if gives_prompt and step.input and step.input != prompt:
             prompt = step.input
             lines += _said("prompt", prompt, room)
-        if step.kind == "model":
+        if step.kind == "model" and (step.output or step.error or not has_hooks):
             lines += _said("model", _model_call(step), room)
-        elif step.kind != "agent":
-            lines += _tool_call(step, account, room)
+        elif step.kind not in ("agent", "model"):
+            lines += _tool_call(step, account, room, is_brief=has_hooks)
     yield lines
     if account.unattributed and (rest := _effects(account.unattributed, room)):
         yield ["outside any tool call", *rest]
@@ -114,14 +132,20 @@ def _model_call(step: Step) -> str:
     return " ".join([f"{step.name}{tokens}", *filter(None, parts)])
 
 
-def _tool_call(step: Step, account: Account, room: Room) -> list[str]:
+def _tool_call(step: Step, account: Account, room: Room, *, is_brief: bool) -> list[str]:
+    links = [kind for kind in step.attribution if kind in _WEAKER_LINKS]
     if step.kind == "span":
         lines = _said("span", f"{step.span_id} (not received)", room)
+    elif is_brief:
+        remarks = [*links, *["by a sub-agent"] * bool(step.subagent)]
+        end = f"  [{', '.join(remarks)}]" * bool(remarks)
+        narrower = replace(room, width=room.width - len(end))
+        lines = [_said("tool", f"{step.name} {gist(step.input)}".strip(), narrower)[0] + end]
     else:
         lines = _said("tool", f"{step.name} {step.input or ''}".strip(), room)
     notes = [("failed", step.error)] if step.error else []
-    links = [_WEAKER_LINKS[kind] for kind in step.attribution if kind in _WEAKER_LINKS]
-    notes += [("linked", ", and ".join(links))] * bool(links)
+    if links and not is_brief:
+        notes.append(("linked", ", and ".join(_WEAKER_LINKS[kind] for kind in links)))
     if step.effects is None:
         notes.append(("effects", _why_no_effects(step, account)))
     elif len(account.sandboxes) > 1:

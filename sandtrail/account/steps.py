@@ -143,6 +143,7 @@ class SpanTree:
                 input_tokens=span.input_tokens,
                 output_tokens=span.output_tokens,
                 read_only=span.read_only,
+                subagent=span.subagent,
                 reported_by=span.sandbox_id or None,
             )
         for twin, key in self._tools.items():

@@ -39,7 +39,7 @@ def build_parser() -> Parser:
         return added
 
     run = command("run", "running", "run one command in a new sandbox, and say what it did")
-    run.usage = "sandtrail run [OPTIONS] -- CMD..."
+    run.usage = "sandtrail run [OPTIONS] (-- CMD... | --agent NAME [-- ARGUMENTS...])"
     _add_sandbox_options(run)
     _add_call_options(run)
     run.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
@@ -90,7 +90,7 @@ def build_parser() -> Parser:
         choices=["claude", "codex"],
         help="print the settings that make an agent inside a sandbox call this",
     )
-    spans = command("import", "receiving", "read a bundle, or saved OTLP JSON")
+    spans = command("import", "receiving", "read a bundle, OTLP JSON or an agent's transcript")
     spans.add_argument("--key", metavar="FILE", help=_KEY)
     spans.add_argument("files", nargs="+", metavar="FILE", help="may be gzipped; - is stdin")
 
@@ -224,6 +224,7 @@ def _add_record_options(group: Any) -> None:
 def _add_sandbox_options(parser: Parser) -> None:
     group = parser.add_argument_group("sandbox")
     _add_record_options(group)
+    group.add_argument("--agent", metavar="NAME", help="claude, codex, or a preset of your own")
     group.add_argument("--backend", default=BACKENDS[0], help=" or ".join(BACKENDS))
     group.add_argument(
         "--workspace", default=".", metavar="DIR", help="writable at /workspace (default: .)"

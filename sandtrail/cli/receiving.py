@@ -2,7 +2,6 @@
 
 import argparse
 import gzip
-import hashlib
 import io
 import json
 import os
@@ -22,8 +21,9 @@ from sandtrail.events import COMMAND_IN_SANDBOX
 from sandtrail.home import Home
 from sandtrail.journal import JournalWriter, Kind
 from sandtrail.redaction import Redactor
-from sandtrail.spans.hooks import MAX_HOOK_BYTES, Hook, hook_settings
+from sandtrail.spans.hooks import MAX_HOOK_BYTES, Hook, hook_settings, trace_of_session
 from sandtrail.spans.privacy import Privacy
+from sandtrail.spans.transcripts import is_transcript, spans_of_transcript
 from sandtrail.text import count
 from sandtrail.tracecontext import TraceContext
 
@@ -33,7 +33,7 @@ _HOOK_SECONDS: Final = 2
 _SPANS_A_REQUEST: Final = 200
 _SETTINGS_FILES: Final = {
     "claude": ".claude/settings.json",
-    "codex": ".codex/hooks.json, with `codex_hooks = true` under [features] in its config.toml",
+    "codex": ".codex/hooks.json",
 }
 
 
@@ -54,7 +54,7 @@ def hook(arguments: argparse.Namespace) -> int:
 
 def _journal_hook(hook: Hook) -> None:
     home, given = Home.open(), TraceContext.parse(os.environ.get("TRACEPARENT", ""))
-    of_session = hashlib.sha256(json.dumps(hook.fields.get("session_id")).encode()).hexdigest()[:32]
+    of_session = trace_of_session(hook.fields.get("session_id"))
     span = hook.span(
         given.trace_id if given else of_session, given and given.span_id, time.time_ns()
     )
@@ -95,10 +95,14 @@ def import_(arguments: argparse.Namespace) -> int:
 
 
 def _requests_in(name: str) -> list[tuple[dict[str, Any], list[dict[str, Any]]]]:
+    documents = list(_documents(_text_of(name), name))
+    if is_transcript(documents):
+        group = {"scopeSpans": [{"spans": spans_of_transcript(documents)}]}
+        documents = [{"resourceSpans": [group]}]
     try:
         requests = [
             ({"resourceSpans": [group | {"scopeSpans": [scope | {"spans": spans}]}]}, spans)
-            for document in _documents(_text_of(name), name)
+            for document in documents
             for group in document.get("resourceSpans") or document.get("resource_spans") or []
             for scope in group.pop("scopeSpans", None) or group.pop("scope_spans", None) or []
             for start in range(0, len(scope.get("spans", [])), _SPANS_A_REQUEST)
@@ -107,7 +111,10 @@ def _requests_in(name: str) -> list[tuple[dict[str, Any], list[dict[str, Any]]]]
     except (AttributeError, TypeError, ValueError, LookupError):
         requests = []
     if not requests:
-        raise SandtrailError(f"{name} holds no spans; it should be OTLP JSON, with `resourceSpans`")
+        raise SandtrailError(
+            f"{name} holds no spans; give OTLP JSON, with `resourceSpans`, or a transcript of "
+            "Claude Code or Codex"
+        )
     return requests
 
 
@@ -131,5 +138,10 @@ def _documents(text: str, name: str) -> Iterator[Any]:
         try:
             value, position = decoder.raw_decode(text, start.start())
         except (ValueError, RecursionError) as error:
+            rest = text[start.start() :]
+            if position and "\n" not in rest:  # an agent may be writing that line now
+                raise SandtrailError(
+                    f"{name} ends within a line; let its writer finish, or remove that line"
+                ) from error
             raise SandtrailError(f"{name} is not valid JSON: {error}") from error
         yield from value if isinstance(value, list) else [value]

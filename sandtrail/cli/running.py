@@ -21,16 +21,22 @@ from sandtrail.options import (
 from sandtrail.policy_options import sandbox_options
 from sandtrail.recorder_link import Link, ask, start_sandbox
 from sandtrail.rules.model import is_at_least
-from sandtrail.text import count
+from sandtrail.text import count, printable
 from sandtrail.tracecontext import FORM, TraceContext
 
 EXIT_FINDING = 122
 
 
 def run(arguments: argparse.Namespace) -> int:
-    home, options, request = Home.open(), _sandbox_options(arguments), _exec_request(arguments)
+    home, options = Home.open(), _sandbox_options(arguments)
+    if options.agent:
+        from sandtrail.agents.setup import command_for
+
+        arguments.command = command_for(options.agent, arguments.command)
+    request = _exec_request(arguments)
     if arguments.fail_on and not options.recorded:
         raise SandtrailError("--fail-on needs findings, so it cannot go with --record none")
+    _say_what_is_shared(options)
     sandbox, owner = start_sandbox(home, control.Start(options, is_for_one_call=True))
     if load_config(home.config).webhook:
         wake_daemon(home)
@@ -46,6 +52,7 @@ def run(arguments: argparse.Namespace) -> int:
 def create(arguments: argparse.Namespace) -> int:
     home, options = Home.open(), _sandbox_options(arguments)
     idle_timeout = checked_seconds(arguments.idle_timeout or None, "--idle-timeout")
+    _say_what_is_shared(options)
     sandbox, link = start_sandbox(home, control.Start(options, True, idle_timeout))
     with link:
         print(sandbox.name)
@@ -79,6 +86,12 @@ def sync(arguments: argparse.Namespace) -> int:
     return 2 if notes else 0
 
 
+def _say_what_is_shared(options: SandboxOptions) -> None:
+    if options.agent:
+        output.say(options.agent.shares[0])
+        output.say_lines(map(printable, options.agent.shares[1:]))
+
+
 def _say_notes(notes: list[str]) -> None:
     for note in notes:
         output.say(note)
@@ -104,7 +117,7 @@ def _execute(home: Home, name: str, request: control.Exec) -> CallResult:
 
 
 def _report(home: Home, result: CallResult, arguments: argparse.Namespace) -> int:
-    from sandtrail.account.render import render_summary
+    from sandtrail.account.render_account import render_ending
     from sandtrail.call_account import account_of_call
 
     wake_daemon(home)
@@ -113,7 +126,7 @@ def _report(home: Home, result: CallResult, arguments: argparse.Namespace) -> in
         return status
     account = account_of_call(home, result)
     if not arguments.quiet or account.effects.gaps:
-        output.say_lines(render_summary(account, output.width_of(sys.stderr)))
+        output.say_lines(render_ending(account, output.width_of(sys.stderr)))
     if not threshold:
         return status
     failing = [f.message for f in account.findings if is_at_least(f.severity, threshold)]
@@ -133,6 +146,7 @@ def labels_of(arguments: argparse.Namespace) -> dict[str, str]:
 def _sandbox_options(arguments: argparse.Namespace) -> SandboxOptions:
     return sandbox_options(
         Home.open(),
+        agent=arguments.agent,
         policy=arguments.policy,
         rules=arguments.rules,
         read_only=arguments.read_only,

@@ -65,6 +65,10 @@ class Engine:
 
     def see(self, event: Event) -> None:
         history = self._history
+        # What a helper runs is still judged, since a planted profile could make it run anything.
+        if event.routine and event.kind != "process.exec":
+            history.after(event)
+            return
 
         def facts(name: str) -> Any:
             return FACTS[name](event, history)

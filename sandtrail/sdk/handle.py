@@ -46,6 +46,7 @@ class Handle:
         read_only: Iterable[str] = (),
         hidden: Iterable[str] = (),
         diff: bool = True,
+        agent: StrPath | None = None,
         idle_timeout: float | None = None,
         home: StrPath | None = None,
     ) -> None:
@@ -57,7 +58,7 @@ class Handle:
             image=image, env=env, memory=memory, cpus=cpus, pids=pids, record=record,
             redact=redact, allow_broad_mount=allow_broad_mount, intake=intake, probes=probes,
             network=network, allow=allow, inspect=inspect, secrets=secrets, policy=policy,
-            rules=rules, read_only=read_only, hidden=hidden, diff=diff,
+            rules=rules, read_only=read_only, hidden=hidden, diff=diff, agent=agent,
         )  # fmt: skip
         self._set_up(
             home, control.Start(options, False, checked_seconds(idle_timeout, "idle_timeout"))

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from dataclasses import dataclass
 from typing import Any, Final
 
@@ -13,6 +14,8 @@ MAX_HOOK_BYTES: Final = 8 * 1024 * 1024
 BEFORE: Final = "PreToolUse"
 AFTER: Final = ("PostToolUse", "PostToolUseFailure")
 PROMPT: Final = "UserPromptSubmit"
+_PATCHED: Final = re.compile(r"(?m)^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)")
+_MAX_FILES: Final = 1000
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,14 @@ class Hook:
             raise SandtrailError("a hook is one JSON object, up to 8 MiB, with a hook_event_name")
         return cls(fields)
 
+    @classmethod
+    def of_arguments(cls, arguments: str | None) -> "Hook":
+        """A custom tool takes plain text."""
+        try:
+            return cls({"tool_input": json.loads(arguments or "")})
+        except (ValueError, RecursionError):
+            return cls({"tool_input": {"command": arguments}})
+
     @property
     def event(self) -> str:
         return str(self.fields["hook_event_name"])
@@ -43,9 +54,17 @@ class Hook:
         return command if isinstance(command, str) else None
 
     @property
-    def file_path(self) -> str | None:
-        path = self._input("file_path") or self._input("notebook_path")
-        return path if isinstance(path, str) else None
+    def files(self) -> list[str]:
+        """Those that a file tool names, or that a patch does."""
+        patch = self._input("command") or self._input("input") or self._input("patch")
+        if isinstance(patch, str) and "*** Begin Patch" in patch:
+            return [name.strip() for name in _PATCHED.findall(patch)[:_MAX_FILES]]
+        path = self._input("file_path") or self._input("notebook_path") or self._input("path")
+        return [path] if isinstance(path, str) else []
+
+    @property
+    def folder(self) -> object:
+        return self._input("workdir") or self.fields.get("cwd")
 
     def span(self, trace_id: str, parent_id: str | None, now_ns: int) -> SpanRecord | None:
         """A tool's hooks before and after give the same span. Other hooks give none."""
@@ -71,6 +90,7 @@ class Hook:
             conversation=text.get("session_id"),
             tool=text.get("tool_name"),
             tool_call_id=text.get("tool_use_id"),
+            subagent=text.get("agent_id") and (text.get("agent_type") or "agent"),
             input=text.get("prompt" if is_prompt else "tool_input"),
             output=text.get("tool_response"),
             error=text.get("error"),
@@ -81,7 +101,12 @@ class Hook:
         return tool_input.get(key) if isinstance(tool_input, dict) else None
 
 
+def trace_of_session(session_id: object) -> str:
+    """For an agent that has no trace of its own."""
+    return hashlib.sha256(json.dumps(session_id).encode()).hexdigest()[:32]
+
+
 def hook_settings(command: str, agent: str) -> dict[str, Any]:
-    events = [PROMPT, BEFORE, *AFTER] if agent == "claude" else [BEFORE, AFTER[0]]
+    events = [PROMPT, BEFORE, *AFTER] if agent == "claude" else [PROMPT, BEFORE, AFTER[0]]
     hooks = [{"hooks": [{"type": "command", "command": command, "timeout": 5}]}]
     return {"hooks": dict.fromkeys(events, hooks)}

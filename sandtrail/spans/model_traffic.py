@@ -7,6 +7,7 @@ from typing import Any, Final
 
 from sandtrail.records import ToolRequest
 from sandtrail.spans.conventions import as_text
+from sandtrail.spans.loose_json import as_dict, dicts_in, words_in
 
 MAX_BYTES: Final = 16 * 1024 * 1024  # of a request, and of an answer's text
 _MAX_TOOL_CALLS: Final = 256
@@ -34,15 +35,17 @@ class ModelCall:
     """Whatever has an unexpected shape is passed over."""
 
     def __init__(self, api: str, request: bytes) -> None:
-        asked = _dict(_json(request))
+        asked = as_dict(_json(request))
         messages = asked.get("input" if api == "responses" else "messages")
         if isinstance(messages, str):
             messages = [{"role": "user", "content": messages}]
         self.is_understood = "model" in asked or isinstance(messages, list)
         self.is_for_something_else = bool(asked) and not self.is_understood
         self.model = as_text(asked.get("model"))
-        self.results = _results(_dicts(messages))
-        prompts = (_words(m.get("content")) for m in _dicts(messages) if m.get("role") == "user")
+        self.results = _results(dicts_in(messages))
+        prompts = (
+            words_in(m.get("content")) for m in dicts_in(messages) if m.get("role") == "user"
+        )
         self.prompt = next(filter(None, reversed(list(prompts))), None)
         self.requests: list[ToolRequest] = []
         self.input_tokens: int | None = None
@@ -86,12 +89,12 @@ class ModelCall:
         self._complete(*self._drafts)
 
     def _event(self, raw: bytes) -> None:
-        event = _dict(_json(raw))
-        inner = _dict(event.get("response")) or _dict(event.get("message"))
+        event = as_dict(_json(raw))
+        inner = as_dict(event.get("response")) or as_dict(event.get("message"))
         for part in (event, inner):
-            self._count(_dict(part.get("usage")))
+            self._count(as_dict(part.get("usage")))
             if error := part.get("error"):
-                self.error = as_text(_dict(error).get("message") or error)
+                self.error = as_text(as_dict(error).get("message") or error)
         self._take(event)
 
     def _count(self, usage: dict[str, Any]) -> None:
@@ -103,11 +106,11 @@ class ModelCall:
             self.output_tokens = made
 
     def _chat(self, event: dict[str, Any]) -> None:
-        for choice in _dicts(event.get("choices")):
-            said = _dict(choice.get("delta")) or _dict(choice.get("message"))
-            self._text.append(_words(said.get("content")))
-            for position, call in enumerate(_dicts(said.get("tool_calls"))):
-                function = _dict(call.get("function")) or _dict(call.get("custom"))
+        for choice in dicts_in(event.get("choices")):
+            said = as_dict(choice.get("delta")) or as_dict(choice.get("message"))
+            self._text.append(words_in(said.get("content")))
+            for position, call in enumerate(dicts_in(said.get("tool_calls"))):
+                function = as_dict(call.get("function")) or as_dict(call.get("custom"))
                 key = f"{choice.get('index')} {call.get('index', position)}"
                 arguments = function.get("arguments", function.get("input"))
                 self._draft(key, call.get("id"), function.get("name"), arguments)
@@ -116,9 +119,9 @@ class ModelCall:
 
     def _responses(self, event: dict[str, Any]) -> None:
         is_done = event.get("type") == "response.output_item.done"
-        for item in _dicts([event.get("item")] if is_done else event.get("output")):
+        for item in dicts_in([event.get("item")] if is_done else event.get("output")):
             if (kind := item.get("type")) == "message":
-                self._text.append(_words(item.get("content")))
+                self._text.append(words_in(item.get("content")))
             elif kind in _RESPONSES_CALLS:
                 arguments = item.get("arguments", item.get("input", item.get("action")))
                 name = item.get("name") or kind.removesuffix("_call")
@@ -126,10 +129,10 @@ class ModelCall:
                 self._complete("")
 
     def _messages(self, event: dict[str, Any]) -> None:
-        key, delta = str(event.get("index")), _dict(event.get("delta"))
-        begun = _dict(event.get("content_block"))
-        self._text += [_words(event.get("content")), as_text(delta.get("text")) or ""]
-        for block in _dicts([begun] if begun else event.get("content")):
+        key, delta = str(event.get("index")), as_dict(event.get("delta"))
+        begun = as_dict(event.get("content_block"))
+        self._text += [words_in(event.get("content")), as_text(delta.get("text")) or ""]
+        for block in dicts_in([begun] if begun else event.get("content")):
             if block.get("type") == "tool_use":
                 self._draft(key, block.get("id"), block.get("name"), block.get("input") or None)
                 if not begun:
@@ -158,20 +161,14 @@ def _results(messages: list[dict[str, Any]]) -> list[ToolResult]:
             results.append(ToolResult(_plain(message.get("call_id")), _said(message, "output")))
         results += [
             ToolResult(_plain(block.get("tool_use_id")), _said(block), bool(block.get("is_error")))
-            for block in _dicts(message.get("content"))
+            for block in dicts_in(message.get("content"))
             if block.get("type") == "tool_result"
         ]
     return results[-_MAX_TOOL_CALLS:]
 
 
 def _said(holder: dict[str, Any], key: str = "content") -> str:
-    return _words(holder.get(key)) or _plain(holder.get(key))
-
-
-def _words(content: object) -> str:
-    if isinstance(content, str):
-        return content
-    return "\n".join(_plain(part["text"]) for part in _dicts(content) if "text" in part)
+    return words_in(holder.get(key)) or _plain(holder.get(key))
 
 
 def _plain(value: object) -> str:
@@ -183,11 +180,3 @@ def _json(raw: bytes) -> object:
         return json.loads(raw)
     except (ValueError, RecursionError):
         return None
-
-
-def _dict(value: object) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
-
-
-def _dicts(value: object) -> list[dict[str, Any]]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []

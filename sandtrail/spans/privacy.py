@@ -12,7 +12,7 @@ from sandtrail.redaction import Redactor
 MAX_CONTENT_CHARS: Final = 32 * 1024
 _MAX_NAME_CHARS: Final = 256
 _MAX_ATTRIBUTE_CHARS: Final = 128 * 1024  # of one span, together
-_NAMES: Final = ("name", "service", "tool", "tool_call_id", "model", "conversation")
+_NAMES: Final = ("name", "service", "tool", "tool_call_id", "model", "conversation", "subagent")
 # Text attributes that say what a span is, and nothing of what was said.
 _DESCRIPTIVE: Final = (".kind", ".type", ".name", "_name", "model", ".id", "_id", ".operationId")
 

@@ -77,7 +77,7 @@ def _chat_events(answer):
     yield {"choices": [], "usage": answer["usage"]}
 
 
-def _responses_events(answer):
+def responses_events(answer):
     yield {"type": "response.created", "response": answer | {"output": [], "usage": None}}
     for item in answer["output"]:
         yield {"type": "response.output_item.added", "item": item | {"arguments": ""}}
@@ -85,7 +85,7 @@ def _responses_events(answer):
     yield {"type": "response.completed", "response": answer}
 
 
-def _messages_events(answer):
+def messages_events(answer):
     usage = answer["usage"] | {"output_tokens": 1}
     yield {"type": "message_start", "message": answer | {"content": [], "usage": usage}}
     for index, block in enumerate(answer["content"]):
@@ -102,7 +102,7 @@ def _messages_events(answer):
         yield {"type": "content_block_stop", "index": index}
     yield {
         "type": "message_delta",
-        "delta": {"stop_reason": "end_turn"},
+        "delta": {"stop_reason": "tool_use" if is_tool else "end_turn"},
         "usage": {"output_tokens": 7},
     }
     yield {"type": "message_stop"}
@@ -110,7 +110,7 @@ def _messages_events(answer):
 
 def stream(path, request, released=None):
     api = _script(path, request)[0]
-    events = {"chat": _chat_events, "responses": _responses_events, "messages": _messages_events}
+    events = {"chat": _chat_events, "responses": responses_events, "messages": messages_events}
     for number, event in enumerate(events[api](whole(path, request))):
         name = f"event: {event['type']}\n" if "type" in event else ""
         yield f"{name}data: {json.dumps(event)}\n\n".encode()

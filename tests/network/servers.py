@@ -14,7 +14,9 @@ import threading
 import urllib.parse
 from pathlib import Path
 
+import playback
 import scripted_model
+import zstandard
 from dnslib import QTYPE, RCODE, RR, TXT, A, DNSRecord
 
 FOLDER, NAMES = Path(sys.argv[1]), json.loads(sys.argv[2])
@@ -85,12 +87,16 @@ class Web(http.server.SimpleHTTPRequestHandler):
             self.reply(b"")
         elif self.headers["Upgrade"]:
             self.websocket()
+        elif answer := playback.SIDE_ANSWERS.get(self.path.partition("?")[0].rpartition("/")[2]):
+            self.reply(json.dumps(answer).encode(), "application/json")
         else:
             super().do_GET()
 
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
-        if not self.path.startswith("/v1/"):
+        if not self.headers["Host"].endswith(".test") and (FOLDER / "conversations.json").exists():
+            self.play(body)
+        elif not self.path.startswith("/v1/"):
             self.reply(b"%d" % len(body))
         elif (request := json.loads(body)).get("stream"):
             self.stream(scripted_model.stream(self.path, request, released))
@@ -98,6 +104,16 @@ class Web(http.server.SimpleHTTPRequestHandler):
             self.reply(
                 json.dumps(scripted_model.whole(self.path, request)).encode(), "application/json"
             )
+
+    def play(self, body):
+        if self.headers["Content-Encoding"] == "zstd":
+            body = zstandard.ZstdDecompressor().stream_reader(body).read()
+        if not self.path.partition("?")[0].endswith(("/messages", "/responses")):
+            self.reply(b"{}", "application/json")
+            return
+        log("model", request=(request := json.loads(body)))
+        conversations = json.loads((FOLDER / "conversations.json").read_text())
+        self.stream(playback.stream(self.path, request, conversations))
 
     def websocket(self):
         """Returns one short message."""

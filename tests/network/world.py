@@ -9,10 +9,13 @@ from pathlib import Path
 
 HOST = "203.0.113.1"
 WEB, OTHER, RESOLVER = "203.0.113.10", "203.0.113.11", "203.0.113.53"
+# Only this world's resolver knows them by these addresses, and only its CA vouches for them.
+PROVIDERS = ("api.anthropic.com", "platform.claude.com", "api.openai.com", "chatgpt.com")
 NAMES = {
     **dict.fromkeys(["web.test", "files.web.test", "neighbour.test", "model.test"], WEB),
     **dict.fromkeys(["other.test", "uncertified.test"], OTHER),
     "host.test": HOST,
+    **dict.fromkeys(PROVIDERS, WEB),
 }
 
 

@@ -150,3 +150,9 @@ def test_under_sudo_the_records_and_the_daemon_are_the_users(plain_user):
     foreign = ["find", plain_user.home, "-ignore_readdir_race", "!", "-uid", str(PLAIN_USER)]
     assert subprocess.run(foreign, capture_output=True).stdout == b""
     assert plain_user("show", run.name).returncode == 0
+
+
+def test_a_mount_replaces_a_scratch_folder(each_backend, tmp_path):
+    others = [f"--mount={tmp_path}:/other/{n}:ro" for n in range(12)]
+    each_backend.shell("touch ~/kept", f"--mount={tmp_path}:/home/agent", *others)
+    assert (tmp_path / "kept").exists()

@@ -6,13 +6,14 @@ from typing import Any, Final
 
 import msgspec
 
+from sandtrail.account.arguments import gist
 from sandtrail.account.model import Step
 from sandtrail.account.steps import SpanTree
 from sandtrail.errors import NotFoundError
 from sandtrail.events import COMMAND_IN_SANDBOX, Event
 from sandtrail.records import CallRecord
 from sandtrail.rules.model import Finding
-from sandtrail.text import command_line, plain_arguments, shorten
+from sandtrail.text import command_line, shorten
 from sandtrail.view_types import Lane
 from sandtrail_collector.queries import EVENT_COLUMNS, IN_TRACE, Scope
 from sandtrail_collector.services import Database
@@ -21,7 +22,7 @@ REST: Final = "rest"
 _ABOUT_CHARS: Final = 300
 _CAUSE: Final = "sandbox_id, trace_id, span_id, call, attribution"
 # Sandtrail's own hook is none, nor is the shell that starts it.
-STARTS_A_COMMAND: Final = f"""kind = 'process.exec' AND error IS NULL
+STARTS_A_COMMAND: Final = f"""kind = 'process.exec' AND error IS NULL AND routine IS NULL
     AND events.argv[-1] != '{COMMAND_IN_SANDBOX} hook'
     AND ifNull(exe, '') != '{COMMAND_IN_SANDBOX}'"""
 # A sandbox can claim any number of spans. Those that never came count as none.
@@ -166,7 +167,7 @@ class Lanes:
 
 
 def _of_step(step: Step) -> Filled:
-    about = (plain_arguments(step.input) or "").removeprefix("command: ").replace("\n", "  ")
+    about = gist(step.input)
     if step.kind == "model":
         asked = ", ".join(request.tool for request in step.requests)
         about = f"calls {asked}" if asked else step.output or ""

@@ -14,7 +14,7 @@ from sandtrail_collector.views.lanes import KNOWN_SPAN, STARTS_A_COMMAND, Filled
 _COMMANDS_IN_A_LANE: Final = 3
 _LISTED: Final = 6
 PROCESS_COLUMNS: Final = """kind, toUnixTimestamp64Nano(time) AS time_ns, seq, sandbox_id, trace_id,
-    span_id, call, process, parent, pid, exe, path, error, exit_code, signal,
+    span_id, call, process, parent, pid, exe, path, error, exit_code, signal, requested, routine,
     arrayMap(word -> leftUTF8(word, 2000), arraySlice(events.argv, 1, 100)) AS argv"""
 
 

@@ -7,10 +7,11 @@ from typing import Final
 import streamlit as st
 
 from sandtrail import Effects
+from sandtrail.account.arguments import plain_arguments
 from sandtrail.account.command_lines import command_lines
 from sandtrail.account.render import Room, effect_sections
 from sandtrail.sdk.console import Console
-from sandtrail.text import command_line, count, plain_arguments, shorten
+from sandtrail.text import command_line, count, shorten
 from sandtrail.view_types import FileRow, Lane, LaneSummary, Timeline
 from sandtrail_dashboard import location, parts
 from sandtrail_dashboard.components import panel
@@ -89,6 +90,7 @@ def _asked(summary: LaneSummary) -> Iterator[Content]:
     if step := summary.step:
         is_tool = step.kind == "tool"
         title = f"{step.name}" + " (declared read-only)" * step.read_only
+        title += f", by a sub-agent ({step.subagent})" * bool(step.subagent)
         yield quoted(
             f"{'Tool' if is_tool else 'Prompt to'} {title}",
             plain_arguments(step.input) or "(not recorded)",
@@ -142,6 +144,7 @@ def _did(summary: LaneSummary, lane: Lane, is_complete: bool) -> Content:
 
 def _not_shown(effects: Effects) -> list[Node]:
     numbers = {
+        "housekeeping event": effects.housekeeping,
         "system or library read": effects.system_reads,
         "failed lookup": effects.failed_lookups,
         "cache write": len(effects.caches),

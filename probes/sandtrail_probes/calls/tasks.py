@@ -22,6 +22,7 @@ class Socket:
     connected: bool = False
     has_dialled: bool = False
     bound_to: Address | None = None
+    last_send: object = None  # its process and destination
 
 
 class Nameless:

@@ -53,7 +53,7 @@ class Decoder:
 
         self._files = FileCalls(processes, self.resolver)
         process = ProcessCalls(processes, self._tasks)
-        sockets = SocketCalls(processes, self.resolver)
+        self._sockets = sockets = SocketCalls(processes, self.resolver)
         self._by_syscall = {**self._files.handlers, **process.handlers, **sockets.handlers}
         self._by_syscall |= PrivilegeCalls(processes).handlers
         handlers: dict[str, Callable[[Task, Message], None]] = {
@@ -150,6 +150,8 @@ class Decoder:
             return
         if not message.HasField("exit"):
             self._entered[task.tid] = syscall
+            if syscall.kinds == ("net.send",):
+                self._sockets.begin_send(task, message.a0)
             self._open_flags[task.tid] = message.a2 if syscall.name == "openat" else message.a1
             return
         self._entered.pop(task.tid, None)

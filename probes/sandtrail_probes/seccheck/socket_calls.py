@@ -86,9 +86,16 @@ class SocketCalls:
             peer = listener.bound_to  # a Unix peer has no name worth having
         self._record(task, "net.accept", message.context.time, error, listener, peer)
 
+    def begin_send(self, task: Task, fd: int) -> None:
+        known, dials = _socket_at(task, signed(fd)), self._processes.dials
+        if dials and known and known.protocol == "udp" and not known.connected:
+            dials.sends_in_flight.add(task.tid)
+
     def _send(self, call: FinishedCall) -> None:
         task, fd = call.task, signed(call.values[0])
         known = _socket_at(task, fd)
+        if self._processes.dials:
+            self._processes.dials.sends_in_flight.discard(task.tid)
         if (known and known.protocol is None) or call.error in (errno.EBADF, errno.ENOTSOCK):
             return
         address = None
@@ -101,6 +108,10 @@ class SocketCalls:
                 return
         elif known and (known.connected or not known.is_datagram):
             return
+        if (dials := self._processes.dials) and known and address and not call.error:
+            if known.last_send != (task.process.id, address):
+                dials.note_new_sender(Destination(known.protocol, *address), task.process)
+            known.last_send = (task.process.id, address)
         if not task.process.is_first_send_to((address or fd, known and known.protocol, call.error)):
             return
         event = self._record(task, "net.send", call.time_ns, call.error, known, address)

@@ -36,8 +36,17 @@ def _rules(settings: messages.Settings) -> Rules:
         authority = Authority()
         bundle += b"\n" + authority.certificate
     Path(settings.folder, messages.BUNDLE_NAME).write_bytes(bundle)
-    secrets, names = Secrets(options.secrets), Names(policy, upstream)
-    return Rules(policy, inspected, secrets, authority, upstream, names, OwnAddresses())
+    secrets, names = Secrets(options.secrets, settings.placeholder_key), Names(policy, upstream)
+    return Rules(
+        policy,
+        inspected,
+        secrets,
+        authority,
+        upstream,
+        names,
+        OwnAddresses(),
+        options.declines_model_sockets,
+    )
 
 
 async def _serve(line: socket.socket, rules: Rules, way_in: Wiring | socket.socket) -> None:

@@ -50,6 +50,7 @@ class Rules:
     upstream: Upstream
     names: Names
     own_addresses: OwnAddresses
+    declines_model_sockets: bool
 
 
 class Connection:
@@ -259,7 +260,8 @@ class Connection:
             if claim != host:
                 raise RefusedError(Refusal("TLS named another host"))
             self._has_carried = True
-            return Site(self._rules.secrets.for_host(host, self._port, is_encrypted=True), True)
+            swaps = self._rules.secrets.for_host(host, self._port, is_encrypted=True)
+            return Site(swaps, True, self._rules.declines_model_sockets)
 
         assert self._rules.authority
         async with asyncio.timeout(_GREETING_SECONDS):

@@ -35,6 +35,7 @@ class Site:
 
     swaps: list[Swap]
     is_inspected: bool
+    declines_model_sockets: bool = False
 
 
 def split_target(target: bytes) -> tuple[bytes | None, bytes]:
@@ -135,6 +136,10 @@ class _Exchange:
             if b"content-length" in headers and b"transfer-encoding" in headers:
                 raise RefusedError(Refusal("it states two lengths, which could hide a request"))
             site = self._relay.admit(host_and_port(self._authority)[0])
+            if site.declines_model_sockets and self._is_for_a_model_socket():
+                self._event.status = 426
+                await self._inner.pipe.write(refusal_page(426, "ask the model over HTTP"))
+                return
             await self._send_head(site)
             sending = asyncio.create_task(self._send_body())
             answering = asyncio.create_task(self._answer(self._scrubber(site)))
@@ -157,6 +162,10 @@ class _Exchange:
             raise
         finally:
             self._record()
+
+    def _is_for_a_model_socket(self) -> bool:
+        upgrade = dict(self._request.headers).get(b"upgrade", b"").lower()
+        return upgrade == b"websocket" and bool(model_traffic.api_of("POST", self._event.url or ""))
 
     async def _send_head(self, site: Site) -> None:
         relay, target = self._relay, filled_into_url(self._target, site.swaps)

@@ -24,6 +24,7 @@ class Settings(msgspec.Struct, tag=True):
     folder: str
     link: str  # veth, tap, or proxy for none
     tap_owner: int
+    placeholder_key: bytes
 
 
 class Ready(msgspec.Struct, tag=True):

@@ -2,7 +2,7 @@
 
 import base64
 import binascii
-import os
+import hashlib
 import urllib.parse
 from dataclasses import dataclass
 
@@ -20,8 +20,8 @@ class Swap:
 
 
 class Secrets:
-    def __init__(self, secrets: list[Secret]) -> None:
-        self.placeholders = {secret.name: _placeholder(len(secret.value)) for secret in secrets}
+    def __init__(self, secrets: list[Secret], key: bytes) -> None:
+        self.placeholders = {secret.name: _placeholder(secret, key) for secret in secrets}
         self._swaps = [
             (Rule.parse(s.host), Swap(self.placeholders[s.name].encode(), s.value.encode()))
             for s in secrets
@@ -36,9 +36,11 @@ class Secrets:
         ]
 
 
-def _placeholder(length: int) -> str:
+def _placeholder(secret: Secret, key: bytes) -> str:
+    """The same in each run, because agents remember it."""
+    length = len(secret.value)
     mark = _MARK if length >= len(_MARK) + _RANDOM_CHARS else ""
-    return (mark + os.urandom(length).hex())[:length]
+    return (mark + hashlib.shake_256(key + secret.name.encode()).hexdigest(length))[:length]
 
 
 def filled_in(value: bytes, swaps: list[Swap]) -> bytes:

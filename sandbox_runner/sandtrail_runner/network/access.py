@@ -37,7 +37,9 @@ class Access:
         self.process.wait()
 
 
-def start_gateway(options: SandboxOptions, folder: Path, tap_owner: int) -> Access:
+def start_gateway(
+    options: SandboxOptions, folder: Path, tap_owner: int, key: bytes = b""
+) -> Access:
     assert options.network
     link = "proxy" if os.geteuid() else "tap" if options.backend == "firecracker" else "veth"
     line, theirs = socket.socketpair()
@@ -45,7 +47,7 @@ def start_gateway(options: SandboxOptions, folder: Path, tap_owner: int) -> Acce
         process = subprocess.Popen(python_module("sandtrail_runner.gateway"), stdin=theirs.fileno())
     access = Access(process, line, None, False, [], {})
     try:
-        ready = _ask(line, messages.Settings(options.network, str(folder), link, tap_owner))
+        ready = _ask(line, messages.Settings(options.network, str(folder), link, tap_owner, key))
     except BaseException:
         access.close()
         raise

@@ -1,8 +1,6 @@
 """Puts the gateway's model and tool spans into their trace, and announces the tool calls."""
 
-import contextlib
 import copy
-import json
 import time
 
 from sandtrail.events import Event
@@ -15,7 +13,14 @@ from sandtrail_runner.record_writer import RecordWriter
 
 
 class ModelSpans:
-    def __init__(self, processes: ProcessTable, writer: RecordWriter, privacy: Privacy) -> None:
+    def __init__(
+        self,
+        processes: ProcessTable,
+        writer: RecordWriter,
+        privacy: Privacy,
+        dispatchers: list[str],
+    ) -> None:
+        self._dispatchers = dispatchers  # tools that only call others, which hooks then report
         self._processes = processes
         self._writer = writer
         self._privacy = privacy
@@ -27,6 +32,8 @@ class ModelSpans:
             if begun := self._open.get(span.tool_call_id):
                 begun.output, begun.error = span.output, span.error
                 self._end(span.tool_call_id, span.ended_ns)
+            return
+        if span.role == "tool" and span.tool in self._dispatchers:
             return
         span.trace_id = origin.trace_id or self._writer.sandbox.id.ljust(32, "0")
         span.parent_id, span.sandbox_id = origin.span_id, self._writer.sandbox.id
@@ -45,16 +52,14 @@ class ModelSpans:
         elif len(self._open) >= MAX_OPEN:
             self._end(next(iter(self._open)), span.started_ns)
         self._open[span.tool_call_id] = span
-        asked = Hook({"tool_input": {"command": span.input}})  # a custom tool takes plain text
-        with contextlib.suppress(ValueError, RecursionError):
-            asked = Hook({"tool_input": json.loads(span.input or "")})
+        asked = Hook.of_arguments(span.input)
         # What happened before must be attributed as things stood before.
         self._writer.add(self._processes.take_events())
-        path = asked.file_path and absolute(asked.file_path, None)
+        files = [absolute(path, asked.folder) for path in asked.files]
         self._processes.tool_calls.begin(
             ToolCall(
-                span.trace_id, span.span_id, origin.call or "", asked.command, path,
-                span.tool_call_id,
+                span.trace_id, span.span_id, origin.call or "", asked.command, files,
+                span.tool_call_id, has_begun=False,
             )
         )  # fmt: skip
 

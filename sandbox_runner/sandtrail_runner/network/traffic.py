@@ -46,7 +46,8 @@ class Traffic:
             by_proxy=not access.namespace, arrive_in_order=backend.connects_in_order
         )
         privacy = Privacy(redactor, launch.config.store_prompts, keep_attributes=True)
-        self._spans = ModelSpans(launch.processes, writer, privacy)
+        dispatchers = launch.options.agent.habits.dispatchers if launch.options.agent else []
+        self._spans = ModelSpans(launch.processes, writer, privacy, dispatchers)
         socket_path = launch.folder / messages.PROXY_SOCKET
         self.proxy_streams = ProxyStreams(launch.loop, init, socket_path, self._proxy_opened)
         self._origins: dict[int, Origin] = {}
@@ -141,7 +142,7 @@ class Traffic:
             self._backend.catch_up()
             self._spans.add(message.span, self._origins[message.flow].event)
         elif isinstance(message, messages.Idle):
-            self._dials.forget_before(message.moment, self._launch.processes.by_pid)
+            self._dials.forget_before(message.moment)
         elif isinstance(message, messages.Ping) and not message.is_reply:
             self._gateway.send(messages.frame_of(messages.Ping(message.number, is_reply=True)))
         elif isinstance(message, messages.Ping) and message.number in self._pings:

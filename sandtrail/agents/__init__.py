@@ -1,0 +1,1 @@
+"""Presets that start a coding agent in a sandbox."""
