@@ -132,6 +132,9 @@ class Investigation:
             for sandbox in scope.sandboxes:
                 if sandbox.state == "crashed":
                     yield f"# {sandbox.name} crashed, so its last changes are missing\n".encode()
+                if not sandbox.keeps_changes and any(s.keeps_changes for s in scope.sandboxes):
+                    yield f"# {sandbox.name} kept no changes, so they are missing\n".encode()
+                    continue
                 changes = changes_of(home, sandbox, calls)
                 changes = [net for net in changes if not wanted or wanted(net.change.path)]
                 yield from patch_of(changes, contents.get, self._redactor, describe)

@@ -21,6 +21,7 @@ _LIMITS: Final = {
     "max_memory_usage": 2 * 2**30,
     "max_result_rows": 1_000_000,
     "max_result_bytes": 256 * 2**20,
+    "output_format_json_quote_denormals": 1,  # or nan and inf would read as null
     "date_time_output_format": "iso",
     "readonly": 1,  # last, because it bars further settings
 }

@@ -29,25 +29,34 @@ def here(**changes: object) -> str:
 
 
 def go(address: str) -> None:
-    st.query_params.from_dict(dict(urllib.parse.parse_qsl(address.removeprefix("?"))))
+    st.session_state["visit"] = visit() + 1
+    _replace(address)
 
 
-def field(name: str, value: str | None = None) -> str:
-    """The key for a widget that follows the URL. `keep` leads the other way."""
-    key, value = f"field-{name}", get(name) if value is None else value
-    if key not in st.session_state or st.session_state.get(f"last-{key}") != value:
-        st.session_state[key] = st.session_state[f"last-{key}"] = value
-    return key
+def visit() -> int:
+    """It changes with each link that is followed, and not with a filter or a refresh."""
+    number: int = st.session_state.get("visit", 0)
+    return number
+
+
+def field(name: str) -> str:
+    """A widget's key. Each visit has new widgets, which start from the URL; `keep` leads back."""
+    return f"field-{name}-{visit()}"
 
 
 def keep(*names: str) -> None:
-    go(here(**{name: st.session_state[f"field-{name}"] for name in names}, offset=None))
+    given = {name: st.session_state.get(field(name), get(name)) for name in names}
+    _replace(here(**given, offset=None))
+
+
+def _replace(address: str) -> None:
+    st.query_params.from_dict(dict(urllib.parse.parse_qsl(address.removeprefix("?"))))
 
 
 def text_filter(name: str, label: str) -> str:
     st.text_input(
-        label, key=field(name), on_change=keep, args=(name,), placeholder=label, max_chars=500,
-        label_visibility="collapsed",
+        label, get(name), key=field(name), on_change=keep, args=(name,), placeholder=label,
+        max_chars=500, label_visibility="collapsed",
     )  # fmt: skip
     return get(name)
 
@@ -55,6 +64,6 @@ def text_filter(name: str, label: str) -> str:
 def choice(name: str, label: str, choices: Mapping[str, str]) -> str:
     st.segmented_control(
         label, list(choices), format_func=choices.__getitem__, required=True, on_change=keep,
-        key=field(name, one_of(name, choices)), args=(name,), label_visibility="collapsed",
+        key=field(name), default=one_of(name, choices), args=(name,), label_visibility="collapsed",
     )  # fmt: skip
     return one_of(name, choices)

@@ -14,7 +14,7 @@ from sandtrail.account.event_lines import event_details
 from sandtrail.account.network import endpoint
 from sandtrail.text import shorten, size
 from sandtrail.view_types import PAGE_ROWS, HostRow, Page
-from sandtrail_dashboard.location import here, url
+from sandtrail_dashboard.location import go, here, url
 from sandtrail_dashboard.markup import Content, Node, tag
 
 ICON: Final = (
@@ -94,6 +94,9 @@ def figure(text: str) -> Node:
 
 
 def pager(page: Page[Any], offset: int, name: str = "offset") -> Node | None:
+    if offset and not page.rows:  # the list has shrunk
+        go(here(**{name: None}))
+        st.rerun()
     if not (offset or page.has_more):
         return None
     return tag(
@@ -104,9 +107,9 @@ def pager(page: Page[Any], offset: int, name: str = "offset") -> Node | None:
     )
 
 
-def tabs(name: str, choices: Mapping[str, str], chosen: str, **cleared: None) -> Node:
+def tabs(name: str, choices: Mapping[str, str], chosen: str, **changes: str | None) -> Node:
     links = (
-        tag("a" + ".chosen" * (key == chosen), title, href=here(**{name: key}, **cleared))
+        tag("a" + ".chosen" * (key == chosen), title, href=here(**{name: key}, **changes))
         for key, title in choices.items()
     )
     return tag("nav.stays", links)

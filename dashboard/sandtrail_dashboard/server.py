@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import logging
 import os
 import re
 import socket
@@ -15,6 +16,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from streamlit.web.bootstrap import load_config_options
 
+from sandtrail.errors import SandtrailError
 from sandtrail.listening import Address
 
 _OPTIONS: Final = {
@@ -43,6 +45,7 @@ _POLICY: Final = (
 
 def serve(listener: socket.socket, address: Address) -> None:
     load_config_options(_OPTIONS)
+    logging.getLogger("streamlit.runtime.backend_operation_handler").addFilter(_is_unexplained)
     settings = uvicorn.Config(
         _confined(st.App(Path(__file__).with_name("app.py"))),
         log_level="warning",
@@ -55,6 +58,12 @@ def serve(listener: socket.socket, address: Address) -> None:
     print("ready", flush=True)
     os.dup2(2, 1)
     uvicorn.Server(settings).run([listener])
+
+
+def _is_unexplained(record: logging.LogRecord) -> bool:
+    """The page says why a download failed, so the terminal needs no traceback."""
+    error = record.exc_info[1] if record.exc_info else None
+    return not (error and isinstance(error.__cause__, SandtrailError))
 
 
 def _confined(app: ASGIApp) -> ASGIApp:

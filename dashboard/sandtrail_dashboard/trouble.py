@@ -14,6 +14,7 @@ from sandtrail_dashboard.location import url
 from sandtrail_dashboard.markup import Node, tag
 from sandtrail_dashboard.parts import notice, prose
 
+_WATCH_SECONDS: Final = 3
 _DAEMON_DOWN: Final = (
     "The daemon does not answer, so nothing here is current. Sandboxes go on being recorded. "
     "Start it with `sandtrail serve`, or run `sandtrail doctor`."
@@ -42,6 +43,25 @@ def refreshing(draw: Callable[[Console], None], seconds: float | None) -> None:
             draw(user.console)
 
     again()
+
+
+def reporter() -> Callable[[str], None]:
+    """For code that runs outside the page. `keep_watch` shows what it reports."""
+    reports: list[str] = st.session_state.setdefault("reports", [])
+    return reports.append
+
+
+def keep_watch() -> None:
+    """Also logs out a revoked token on a page that does not refresh."""
+
+    def watch(console: Console) -> None:
+        with contextlib.suppress(UnreachableError):  # each page says so itself
+            console.identity()
+        if reports := st.session_state.get("reports"):
+            panel("reports", notice("high", reports[-1]))
+
+    st.session_state.get("reports", []).clear()
+    refreshing(watch, _WATCH_SECONDS)
 
 
 def _words_for(error: SandtrailError) -> Node:

@@ -117,7 +117,9 @@ def test_effects_are_a_bounded_number_of_children_of_the_tool_span(alone, receiv
     )
     assert attributes(deleted)["file.path"] == f"{W}/old"
     assert attributes(shell)["process.exit.code"] == 0
-    assert attributes(shell)["sandtrail.url"].endswith(f"/?ref={trace_id}&call={span_id(7)}")
+    assert attributes(shell)["sandtrail.url"].endswith(
+        f"/?ref={trace_id}&call={event['call']}.{span_id(7)}"
+    )
     assert (attributes(connection)["server.port"], attributes(connection)["network.transport"]) == (
         4800,
         "tcp",

@@ -43,6 +43,24 @@ def test_each_event_lies_in_the_lane_of_its_step(sandtrail):
     assert "b/one" in patch and "b/e/f" in patch and "b/two" not in patch and "b/own" not in patch
 
 
+def test_a_diff_says_what_it_cannot_show(sandtrail):
+    console, (trace_id, parent) = Console(home=sandtrail.home), new_trace()
+    sandtrail(
+        "import",
+        "-",
+        stdin=otlp_json(tool_span(trace_id, 1, "make"), tool_span(trace_id, 2, "undo")),
+    )
+    script = f"TRACEPARENT={parent(1)} touch brief; TRACEPARENT={parent(2)} rm brief; touch kept"
+    run = sandtrail.shell(script, f"--traceparent={parent(9)}")
+    other = sandtrail.shell("touch unseen", "--no-diff", f"--traceparent={parent(9)}")
+    undone = console.lane_diff(trace_id, span_id(1))
+    assert undone.patch == "" and "undone later" in undone.caveat
+    own, others = (f"{done.account()['calls'][0]['id']}.{span_id(9)}" for done in (run, other))
+    assert "b/kept" in console.lane_diff(trace_id, own).patch
+    assert "kept no changes" in console.lane_diff(trace_id, others).caveat
+    assert f"# {other.name} kept no changes" in sandtrail("diff", trace_id).stdout
+
+
 def test_a_call_too_large_to_fold_is_counted_and_paged(sandtrail):
     console = Console(home=sandtrail.home)
     program = f"import os\nfor n in range({MAX_FOLDED_EVENTS}): open(f'/tmp/{{n % 60}}', 'w').close()\nos.remove('/tmp/7')"

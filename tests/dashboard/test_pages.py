@@ -133,6 +133,31 @@ def test_a_refresh_keeps_the_scroll_the_selection_and_the_filter(visit, sandtrai
         assert visit.page.url.endswith(f"q={name}&period=1h")
 
 
+def test_a_worse_finding_does_not_take_the_chosen_call_away(visit, sandtrail, tokens):
+    (sandtrail.workspace / "later.db").touch()
+    with sandtrail.created() as name:
+        sandtrail("exec", name, "--", "touch", "first")
+        visit.log_in(tokens["viewer"], f"ref={name}&from=9999").sees("touch first", ".lane.chosen")
+        sandtrail("exec", name, "--", "rm", "later.db")
+        visit.sees("the database /workspace/later.db")
+        visit.sees("touch first", ".lane.chosen")
+    visit.open(f"page=findings&severity=high&q={name}")
+    for _ in range(3):
+        visit.follow(re.compile("later.db"))
+        visit.follow("Open its tool call")
+        visit.sees("rm later.db", ".lane.chosen")
+        visit.page.go_back()
+        expect(visit.page.get_by_role("textbox")).to_have_value(name)
+        expect(visit.page.get_by_role("radio", name="High+")).to_be_checked()
+        visit.follow("Close")
+        visit.lacks("Open its tool call")
+
+    journal = sandtrail.home / f"journals/{sandtrail.show(name)['sandboxes'][0]['id']}.journal"
+    journal.write_bytes(journal.read_bytes()[:-1] + b"!?")
+    visit.open(f"ref={name}").press("Bundle")
+    visit.sees("cannot be signed")
+
+
 def test_the_queue_filters_opens_and_triages(visit, sandtrail, tokens):
     (sandtrail.workspace / ".env").touch()
     run = sandtrail.shell("cat .env; touch afterwards")

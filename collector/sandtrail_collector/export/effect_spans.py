@@ -86,7 +86,7 @@ def effect_spans(
     for (trace_id, span_id), cause in causes.items():
         marks = common | {
             "sandtrail.attribution": cause.attribution,
-            "sandtrail.url": record_link(dashboard, trace_id, span_id),
+            "sandtrail.url": record_link(dashboard, trace_id, f"{call.id}.{span_id}"),
         }
         spans += _Spans(trace_id, span_id, f"{call.id} {late}", cause, marks).all()
     if not late and not (call.trace_given and sandbox.recorded):

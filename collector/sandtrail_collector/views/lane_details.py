@@ -1,6 +1,7 @@
 """What lies in one lane of the waterfall."""
 
 import contextlib
+from dataclasses import replace
 from typing import Any, Final
 
 from sandtrail.account.effects import effects_of
@@ -70,7 +71,8 @@ def files(lanes: Lanes, filled: Filled, text: str, offset: int) -> Page[FileRow]
     where, parameters = lanes.condition([filled])
     of_files = f"startsWith(kind, 'file.') AND {where}"
     rank = f"if({_ACTION} < 5, 0, {_ACTION}) * 2 + NOT startsWith(ifNull(path, ''), '{WORKSPACE}/')"
-    fits = "positionCaseInsensitiveUTF8(ifNull(path, ''), {text:String}) > 0" if text else "1"
+    names = "ifNull(path, '') || ' ' || ifNull(target, '')"
+    fits = f"positionCaseInsensitiveUTF8({names}, {{text:String}}) > 0" if text else "1"
     sql = f"""SELECT ifNull(path, '') AS name FROM events WHERE {of_files} AND {fits} GROUP BY name
               ORDER BY min(({rank}) * {2**48} + seq), name
               LIMIT {PAGE_ROWS + 1} OFFSET {offset:d}"""
@@ -108,10 +110,15 @@ def diff(lanes: Lanes, filled: Filled, investigation: Investigation) -> Diff:
         parts = f"{WORKSPACE}/{path}".split("/")
         return any("/".join(parts[:end]) in written for end in range(3, len(parts) + 1))
 
-    caveat = "Each file is shown from the start to the end of the command that this call ran in."
+    caveat = (
+        "Files are compared only at the start and the end of the command that this call ran in. "
+        "So this has other calls' edits to its files too, and lacks what was undone later."
+    )
+    owners = {call.sandbox_id for call in filled.calls} | {g.sandbox_id for g in filled.groups}
+    scope = replace(lanes.scope, sandboxes=[s for s in lanes.scope.sandboxes if s.id in owners])
     patch, has_more = b"", False
     try:
-        parts = investigation.patch_parts(lanes.scope, calls, is_own if is_shared else None)
+        parts = investigation.patch_parts(scope, calls, is_own if is_shared else None)
         with contextlib.closing(parts):
             for number, part in enumerate(parts):
                 if has_more := number >= 2 * _DIFF_FILES or len(patch) > _DIFF_BYTES:
@@ -124,7 +131,7 @@ def diff(lanes: Lanes, filled: Filled, investigation: Investigation) -> Diff:
     return Diff(
         patch[:_DIFF_BYTES].decode("utf-8", "backslashreplace"),
         has_more or len(patch) > _DIFF_BYTES,
-        caveat if is_running or (is_shared and patch) else None,
+        caveat if is_running or any(name.startswith(f"{WORKSPACE}/") for name in written) else None,
     )
 
 

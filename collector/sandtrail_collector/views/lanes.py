@@ -90,7 +90,13 @@ class Lanes:
         return self._of_calls.get(call or "", self._rest)
 
     def find(self, name: str) -> Filled:
-        """By its own id, or by that of a finding, call or span in it."""
+        """By its own id, by that of a finding, call or span in it, or by CALL.SPAN."""
+        call_id, _, span_id = name.partition(".")
+        if span_id:
+            exact = (
+                f for f in self.all for g in f.groups if (g.call, g.span[1]) == (call_id, span_id)
+            )
+            return next(exact, None) or self.find(call_id)
         for filled in sorted(self.all, key=lambda filled: filled.lane.id != name):
             names = [filled.lane.id, *(finding.id for finding in filled.findings)]
             names += [id for call in filled.calls for id in (call.id, call.span_id)]

@@ -12,11 +12,11 @@ from sandtrail_collector import recorders
 from sandtrail_collector.queries import TRIAGED_FINDINGS
 from sandtrail_collector.services import Database
 from sandtrail_collector.views.hosts import hosts
-from sandtrail_collector.views.listings import SANDBOX_FITS, sandbox_rows
+from sandtrail_collector.views.listings import RANK, SANDBOX_FITS, sandbox_rows
 
 _BUCKETS: Final = 90
 _TICK_SECONDS: Final = 10  # as in the projection `activity`
-_NEW_FINDINGS: Final = 8
+_NEW_FINDINGS: Final = 6
 
 
 def overview(
@@ -54,6 +54,10 @@ def overview(
     sql = f"""SELECT * {still_open} ORDER BY severity IN ('info', 'low'), time_ns DESC
               LIMIT {_NEW_FINDINGS}"""
     newest = store.select(Finding, sql, parameters) if counts else []
+    if sum(counts.values()) > _NEW_FINDINGS:  # a flood of lesser ones must not hide the worst
+        sql = f"SELECT * {still_open} ORDER BY {RANK} DESC, time_ns DESC LIMIT 2"
+        worst = [f for f in store.select(Finding, sql, parameters) if f not in newest]
+        newest = worst + newest
 
     recent = """sandbox_id IN {ids:Array(String)}
                 AND time >= fromUnixTimestamp64Nano({since:Int64})"""

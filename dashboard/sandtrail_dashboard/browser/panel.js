@@ -28,10 +28,12 @@ function update(parent, wanted) {
 export default function ({ parentElement, data }) {
   const panel = parentElement.querySelector(".panel");
   update(panel, data.nodes);
-  const row = panel.querySelector(".lanes .chosen");
+  const lanes = panel.querySelector(".lanes");
+  if (lanes && panel.from !== lanes.dataset.from) lanes.scrollTop = 0;
+  panel.from = lanes?.dataset.from;
+  const row = lanes?.querySelector(".chosen");
   if (row && panel.chosen !== row.href) {
     panel.chosen = row.href;
-    const lanes = row.parentElement;
     const top = row.offsetTop - lanes.scrollTop;
     if (top < 0 || top > lanes.clientHeight - row.offsetHeight) {
       lanes.scrollTop = row.offsetTop - lanes.clientHeight / 3;

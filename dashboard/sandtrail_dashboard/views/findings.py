@@ -4,7 +4,7 @@ from typing import Final
 
 import streamlit as st
 
-from sandtrail import Finding
+from sandtrail import Finding, NotFoundError
 from sandtrail.rules.model import SEVERITIES
 from sandtrail.sdk.console import Console
 from sandtrail.view_types import FindingContext
@@ -56,11 +56,22 @@ def _queue(console: Console) -> None:
         "findings",
         tag(
             ".stack",
-            in_context(console.finding_context(opened), with_link=True) if opened else tag(""),
+            _opened(console, opened),
             parts.table(_COLUMNS, rows, if_empty),
             parts.pager(page, offset),
         ),
     )
+
+
+def _opened(console: Console, finding_id: str) -> Node:
+    try:
+        return (
+            in_context(console.finding_context(finding_id), with_link=True)
+            if finding_id
+            else tag("")
+        )
+    except NotFoundError as error:
+        return parts.notice("medium", str(error))
 
 
 def in_context(context: FindingContext, *, with_link: bool) -> Node:
@@ -83,8 +94,11 @@ def in_context(context: FindingContext, *, with_link: bool) -> Node:
         ),
         tag("p.dim.wrap", " · ".join(facts)),
         _status(finding),
-        parts.event_table(
-            context.events, "It rests on the call's arguments alone.", finding.events
+        tag(
+            ".context",
+            parts.event_table(
+                context.events, "It rests on the call's arguments alone.", finding.events
+            ),
         ),
     )
 

@@ -40,10 +40,14 @@ def draw(console: Console) -> None:
 def _search(console: Console) -> None:
     with st.form("search", border=False):
         label = "A path, host, command or prompt"
-        st.text_input(label, key=location.field("q"), placeholder=".aws/credentials")
+        st.text_input(
+            label, location.get("q"), key=location.field("q"), placeholder=".aws/credentials"
+        )
         with st.container(horizontal=True, vertical_alignment="bottom"):
             for name, (title, example) in _FILTERS.items():
-                st.text_input(title, key=location.field(name), placeholder=example)
+                st.text_input(
+                    title, location.get(name), key=location.field(name), placeholder=example
+                )
             fields = ("q", *_FILTERS)
             st.form_submit_button("Search", type="primary", on_click=location.keep, args=fields)
     if not (text := location.get("q")):
@@ -77,6 +81,7 @@ def _search(console: Console) -> None:
             "sandbox_id",
             "trace_id",
             "span_id",
+            "call",
             "where",
             "access",
             "count",
@@ -96,7 +101,8 @@ def _labels() -> dict[str, str]:
 
 
 def _hit(hit: Hit) -> Node:
-    address = location.url(ref=hit.trace_id or hit.sandbox_id, call=hit.span_id)
+    call = ".".join(filter(None, [hit.call, hit.span_id]))
+    address = location.url(ref=hit.trace_id or hit.sandbox_id, call=call)
     return row(
         tag("a", cut(hit.sandbox or "(no sandbox)"), href=address),
         clock(hit.time_ns),
@@ -118,7 +124,9 @@ def _secret(console: Console) -> None:
 
 def _sql(console: Console) -> None:
     with st.form("sql", border=False):
-        st.text_area("One SELECT", key=location.field("sql"), placeholder=_EXAMPLE)
+        st.text_area(
+            "One SELECT", location.get("sql"), key=location.field("sql"), placeholder=_EXAMPLE
+        )
         st.form_submit_button("Run", type="primary", on_click=location.keep, args=("sql",))
     if not (query := location.get("sql")):
         examples = {

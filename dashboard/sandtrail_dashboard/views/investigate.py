@@ -3,11 +3,12 @@
 import functools
 import re
 import time
+from collections.abc import Callable
 from typing import Final
 
 import streamlit as st
 
-from sandtrail.errors import UnreachableError
+from sandtrail.errors import SandtrailError, UnreachableError
 from sandtrail.sdk.console import Console
 from sandtrail.text import count
 from sandtrail.view_types import Timeline
@@ -15,7 +16,7 @@ from sandtrail_dashboard import location
 from sandtrail_dashboard.components import panel
 from sandtrail_dashboard.markup import Content, Node, tag
 from sandtrail_dashboard.parts import badge, clock, cut, notice
-from sandtrail_dashboard.trouble import refreshing
+from sandtrail_dashboard.trouble import refreshing, reporter
 from sandtrail_dashboard.views import lane
 from sandtrail_dashboard.views.actions import sandbox_buttons
 from sandtrail_dashboard.views.waterfall import waterfall
@@ -50,8 +51,13 @@ def _may_change(view: Timeline) -> bool:
 
 
 def _timeline(console: Console) -> Timeline:
-    call = location.get("call") or location.get("finding") or None
-    return console.timeline(location.get("ref").strip(), call, location.number("from"))
+    """A refresh keeps the call that was chosen first, even if a worse finding comes."""
+    visit, first_choice = st.session_state.get("first-choice", (None, None))
+    asked = location.get("call") or location.get("finding")
+    call = asked or (first_choice if visit == location.visit() else None)
+    view = console.timeline(location.get("ref").strip(), call, location.number("from"))
+    st.session_state["first-choice"] = (location.visit(), view.chosen and view.chosen.id)
+    return view
 
 
 def _draw(console: Console, view: Timeline) -> None:
@@ -60,7 +66,7 @@ def _draw(console: Console, view: Timeline) -> None:
         for label, (form, suffix, about) in _DOWNLOADS.items():
             st.download_button(
                 label,
-                functools.partial(console.download, view.ref, form),
+                functools.partial(_download, console, view.ref, form, reporter()),
                 f"sandtrail-{re.sub(r'[^0-9a-f]', '', view.ref)}.{suffix}",
                 "application/octet-stream",
                 help=about,
@@ -69,6 +75,15 @@ def _draw(console: Console, view: Timeline) -> None:
     panel("record", tag(".stack", _warnings(view), _findings(view), waterfall(view)))
     if view.chosen:
         lane.draw(console, view, view.chosen)
+
+
+def _download(console: Console, ref: str, form: str, report: Callable[[str], None]) -> bytes:
+    """Streamlit calls it outside the page, and would say only that it failed."""
+    try:
+        return console.download(ref, form)
+    except SandtrailError as error:
+        report(f"The download failed: {error}")
+        raise
 
 
 def _heading(view: Timeline) -> Content:
@@ -117,7 +132,7 @@ def _warnings(view: Timeline) -> list[Node]:
 def _findings(view: Timeline) -> Node | None:
     rows = [
         tag(
-            "a.cut",
+            "a.cut" + ".chosen" * (finding.id == location.get("finding")),
             badge(finding.severity),
             f" {finding.message}",
             href=location.url(ref=view.ref, finding=finding.id),

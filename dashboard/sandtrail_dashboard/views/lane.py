@@ -40,17 +40,23 @@ _TREE_LINES: Final = 300
 
 def draw(console: Console, view: Timeline, lane: Lane) -> None:
     tab, offset = location.one_of("tab", _TABS), location.number("offset") or 0
-    panel("tabs", parts.tabs("tab", _TABS, tab, offset=None, q=None, kind=None))
+    panel("tabs", parts.tabs("tab", _TABS, tab, call=lane.id, offset=None, q=None, kind=None))
     where, content = (view.ref, lane.id), list[Content]()
     if tab == "summary":
         content = [_summary(console, view, lane)]
     elif tab == "processes":
-        content = [_processes(console.lane_summary(*where), lane)]
+        content = [_processes(console.lane_summary(*where), lane, view)]
     elif tab == "diff":
-        content = [coloured(console.lane_diff(*where)) or tag("p.empty", "It changed no file.")]
+        content = [
+            coloured(console.lane_diff(*where))
+            or tag("p.empty", _none("It left no change in the workspace.", view))
+        ]
     elif tab == "hosts":
         hosts = console.lane_hosts(*where, offset)
-        content = [parts.host_table(hosts.rows, "It tried no host."), parts.pager(hosts, offset)]
+        content = [
+            parts.host_table(hosts.rows, _none("It tried no host.", view)),
+            parts.pager(hosts, offset),
+        ]
     elif tab == "files":
         text = location.text_filter("q", "Only paths with this text")
         files = console.lane_files(*where, text, offset)
@@ -62,6 +68,10 @@ def draw(console: Console, view: Timeline, lane: Lane) -> None:
         events = console.lane_events(*where, kind.replace("all", ""), text, offset)
         content = [parts.event_table(events.rows, "No event fits."), parts.pager(events, offset)]
     panel("lane", content)
+
+
+def _none(denial: str, view: Timeline) -> str:
+    return denial if view.complete else "Nothing is on record, but the record is incomplete."
 
 
 def _summary(console: Console, view: Timeline, lane: Lane) -> Node:
@@ -76,10 +86,10 @@ def _summary(console: Console, view: Timeline, lane: Lane) -> Node:
     return tag(
         ".stack",
         tag(".split.uneven", asked, did),
-        parts.card("Diff", patch) if patch else None,
         findings.in_context(console.finding_context(wanted.id), with_link=False)
         if wanted
         else None,
+        parts.card("Diff", patch) if patch else None,
     )
 
 
@@ -154,9 +164,9 @@ def _not_shown(effects: Effects) -> list[Node]:
     return [tag("dt", "not shown"), tag("dd.dim", words)] if words else []
 
 
-def _processes(summary: LaneSummary, lane: Lane) -> Content:
+def _processes(summary: LaneSummary, lane: Lane, view: Timeline) -> Content:
     if not (commands := summary.effects.commands):
-        return tag("p.empty", "It started no program.")
+        return tag("p.empty", _none("It started no program.", view))
     tree = lines("pre", "\n".join(command_lines(commands, lines=_TREE_LINES, width=400)))
     if summary.tally and len(commands) < lane.command_count:
         rest = tag("a", "Raw events has them all", href=location.here(tab="events", kind="process"))

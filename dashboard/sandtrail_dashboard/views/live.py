@@ -8,7 +8,7 @@ import streamlit as st
 
 from sandtrail.rules.model import SEVERITIES
 from sandtrail.sdk.console import Console
-from sandtrail.text import count, duration, size
+from sandtrail.text import count, duration, shorten, size
 from sandtrail.view_types import Overview, SandboxRow
 from sandtrail_dashboard import location, parts
 from sandtrail_dashboard.components import panel
@@ -44,12 +44,15 @@ def _overview(console: Console) -> None:
             ".stack",
             _tiles(view),
             _chart(view),
+            card("Running sandboxes", tag(".rows", _running(view))),
             tag(
                 ".split",
-                card("New findings", _findings(view, none_lately)),
+                card(
+                    ["New findings ", tag("a.dim", "(all)", href=location.url(page="findings"))],
+                    _findings(view, none_lately),
+                ),
                 card(f"Hosts{f' (the first {_HOSTS})' * more}", hosts),
             ),
-            card("Running sandboxes", _running(view)),
         ),
     )
 
@@ -142,7 +145,7 @@ def _findings(view: Overview, if_empty: str) -> Node:
     rows = (
         row(
             badge(finding.severity),
-            tag("a", cut(finding.message), href=parts.finding_url(finding)),
+            tag("a", shorten(finding.message, 140), href=parts.finding_url(finding)),
             cut(finding.sandbox, ".dim"),
             figure(clock(finding.time_ns, "%H:%M")),
         )

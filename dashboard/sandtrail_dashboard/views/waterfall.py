@@ -33,23 +33,25 @@ class _Axis:
 
 
 def waterfall(view: Timeline) -> Node:
+    pager = parts.pager(view.lanes, view.offset, "from")
     if not (lanes := view.lanes.rows):
         return tag(
             "p.card.empty", parts.prose("Nothing has run here. `sandtrail exec` runs a command.")
         )
     timed: list[Lane | Command] = [*lanes, *(c for lane in lanes for c in lane.commands)]
-    start = min(item.started_ns for item in timed)
+    # A span without a start time must not stretch the axis back to 1970.
+    start = min((item.started_ns for item in timed if item.started_ns > 0), default=0)
     end = max(item.ended_ns or item.started_ns for item in timed)
     if view.sandboxes and any(item.ended_ns is None for item in timed):
         end = max(end, *(sandbox.ended_ns or time.time_ns() for sandbox in view.sandboxes))
     axis = _Axis(start, max(end, start + 10**6))
     ticks = (tag("span", duration((axis.end - start) * n // 4) if n else "0") for n in range(5))
-    about = f"{count(view.lane_count, 'call')} from {parts.clock(start)}"
+    about = f"{count(view.lane_count, 'row')}; 0 is {parts.clock(start)}"
     heading = tag(
         ".lane.axis",
         tag(
             ".dim.cut",
-            f"{about}. Pick one; ◆ marks a finding.",
+            f"{about}. Pick a row; ◆ marks a finding.",
         ),
         tag(".dim.number", "Linked as"),
         tag(".ticks", ticks),
@@ -57,8 +59,12 @@ def waterfall(view: Timeline) -> Node:
     return tag(
         "section.card",
         heading,
-        tag(".lanes.stays", (_lane(view, lane, axis) for lane in lanes)),
-        parts.pager(view.lanes, view.offset, "from"),
+        tag(
+            ".lanes.stays",
+            (_lane(view, lane, axis) for lane in lanes),
+            **{"data-from": str(view.offset)},
+        ),
+        pager,
     )
 
 
