@@ -1,9 +1,11 @@
 /* Runs a sandbox's runtime on the host, and outlives it.
  *
- *     keeper -l LIFELINE_FD -m FORBIDDEN_MODE_BITS [-c CGROUP]... [-n NETWORK] [-k] [-b BRAKE] -- PROGRAM...
+ *     keeper -l LIFELINE_FD -m FORBIDDEN_MODE_BITS [-c CGROUP]... [-n NETWORK] [-k] [-b BRAKE]
+ *            [-r SOURCE]... -- PROGRAM...
  *
  * The runtime joins the cgroups and is barred from giving any file the forbidden mode bits. With -k
- * the sandbox shares this kernel. When the lifeline closes, the recorder is dead: the keeper kills
+ * the sandbox shares this kernel. The nth SOURCE appears at read-only/N.
+ * When the lifeline closes, the recorder is dead: the keeper kills
  * the sandbox, even a paused one, and removes the cgroups. */
 #include "keeper.h"
 
@@ -55,9 +57,11 @@ int main(int argc, char **argv)
 {
 	const char *cgroups[MAX_CGROUPS], *network = NULL;
 	int cgroup_count = 0, lifeline = -1, alarms = -1;
+	char *read_only[argc];
+	int read_only_count = 0;
 	unsigned forbidden_bits = 0;
 	bool shares_the_kernel = false;
-	for (int option; (option = getopt(argc, argv, "+l:m:c:n:kb:")) != -1;) {
+	for (int option; (option = getopt(argc, argv, "+l:m:c:n:kb:r:")) != -1;) {
 		if (option == 'l')
 			lifeline = atoi(optarg);
 		else if (option == 'm')
@@ -68,6 +72,8 @@ int main(int argc, char **argv)
 			network = optarg;
 		else if (option == 'k')
 			shares_the_kernel = true;
+		else if (option == 'r')
+			read_only[read_only_count++] = optarg;
 		else if (option == 'b')
 			alarms = brake_open(optarg);
 		else
@@ -87,9 +93,11 @@ int main(int argc, char **argv)
 		die("cannot start the sandbox");
 	if (runtime == 0) {
 		sigprocmask(SIG_SETMASK, &before, NULL);
-		prctl(PR_SET_PDEATHSIG, SIGKILL);
 		for (int i = 0; i < cgroup_count; i++)
 			join_cgroup(cgroups[i]);
+		if (read_only_count)
+			show_read_only(read_only, read_only_count);
+		prctl(PR_SET_PDEATHSIG, SIGKILL);
 		if (network && setns(open(network, O_RDONLY | O_CLOEXEC), CLONE_NEWNET))
 			die(network);
 		install_filter(forbidden_bits, shares_the_kernel);

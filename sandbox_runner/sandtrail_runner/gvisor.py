@@ -23,6 +23,7 @@ from sandtrail_runner.loop import Channel
 from sandtrail_runner.runsc import HOST_STACK_CAUSE, find_runsc
 
 _WORTHWHILE_BYTES: Final = 4096
+_MEMORY_CHECK_SECONDS: Final = 0.25
 _GATHER_SECONDS: Final = 0.0005
 
 
@@ -54,14 +55,24 @@ class Gvisor(Backend):
     def start(self) -> socket.socket:
         launch = self._launch
         launch.cgroups.limit(launch.options.memory, launch.options.cpus)
-        spec = _oci_spec(launch.layout, launch.network_namespace)
+        views = _read_only_views(launch)
+        spec = _oci_spec(launch.layout, views, launch.network_namespace)
         (launch.folder / "config.json").write_text(json.dumps(spec))
         command = [*self._base_command(), f"--network={self._network}", "--overlay2=root:memory"]
         if launch.options.recorded:
             command += self._start_tracing()
         command += ["run", "--bundle=.", launch.sandbox_id]
-        self._keeper = Keeper(command, launch)
+        self._keeper = Keeper(command, launch, [f"-r{path}" for path in views])
+        if launch.options.memory:
+            self._mind_the_memory()
         return self._keeper.line
+
+    def _mind_the_memory(self) -> None:
+        """If the host kills only one of its helper processes, gVisor hangs."""
+        if self._keeper and self.memory_kills():
+            self._keeper.end()
+        else:
+            self._launch.loop.after(_MEMORY_CHECK_SECONDS, self._mind_the_memory)
 
     def _base_command(self) -> list[str]:
         """Paths are relative to the live folder: a socket's may be no longer than 108 bytes."""
@@ -185,7 +196,18 @@ def _process(*arguments: str) -> dict[str, Any]:
     }
 
 
-def _oci_spec(layout: Layout, network: str | None) -> dict[str, Any]:
+def _read_only_views(launch: Launch) -> dict[str, str]:
+    """For each read-only source, the place where the keeper shows it so that the host agrees."""
+    (folder := launch.folder / "read-only").mkdir()
+    views: dict[str, str] = {}
+    for path in dict.fromkeys(bind.source for bind in launch.layout.binds if bind.read_only):
+        place = folder / str(len(views))
+        place.mkdir() if os.path.isdir(path) else place.touch()
+        views[path] = str(place)
+    return views
+
+
+def _oci_spec(layout: Layout, views: dict[str, str], network: str | None) -> dict[str, Any]:
     def mount(kind: str, source: str, destination: str, *options: str) -> dict[str, Any]:
         return {"type": kind, "source": source, "destination": destination, "options": options}
 
@@ -200,7 +222,9 @@ def _oci_spec(layout: Layout, network: str | None) -> dict[str, Any]:
             if all(bind.destination != folder for bind in layout.binds)
         ),
         *(
-            mount("bind", bind.source, bind.destination, "rbind", "ro" if bind.read_only else "rw")
+            mount("bind", views[bind.source], bind.destination, "rbind", "ro")
+            if bind.read_only
+            else mount("bind", bind.source, bind.destination, "rbind", "rw")
             for bind in layout.binds
         ),
     ]

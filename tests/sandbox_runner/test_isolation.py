@@ -1,10 +1,11 @@
 import os
+import shutil
 import socket
 import stat
 import subprocess
 from pathlib import Path
 
-from tests.support import PLAIN_USER, W, assert_one_clear_line, matching, require_root
+from tests.support import PLAIN_USER, W, assert_one_clear_line, matching, require, require_root
 
 
 def test_programs_work_and_nothing_else_of_the_host_shows(each_backend, tmp_path):
@@ -156,3 +157,42 @@ def test_a_mount_replaces_a_scratch_folder(each_backend, tmp_path):
     others = [f"--mount={tmp_path}:/other/{n}:ro" for n in range(12)]
     each_backend.shell("touch ~/kept", f"--mount={tmp_path}:/home/agent", *others)
     assert (tmp_path / "kept").exists()
+
+
+TRUNCATE = """
+import os
+import shutil
+for folder in ("/shown", "closed"):
+    for name, flags in enumerate([os.O_WRONLY, os.O_WRONLY | os.O_CREAT, os.O_RDONLY]):
+        try: os.open(f"{folder}/{name}", flags | os.O_TRUNC)
+        except OSError as error: print(error.strerror)
+"""
+
+
+def assert_truncating_fails(sandtrail):
+    folders = [sandtrail.workspace / "closed", sandtrail.workspace.with_name("shown")]
+    files = [folder / name for folder in folders for name in "012"]
+    for file in files:
+        file.parent.mkdir(exist_ok=True)
+        file.write_text("kept")
+        os.chown(file, sandtrail.user or -1, -1)
+    run = sandtrail.python(TRUNCATE, f"--mount={folders[1]}:/shown:ro", "--read-only=closed")
+    assert [file.read_text() for file in files] == ["kept"] * 6
+    assert run.stdout == "Read-only file system\n" * 6
+
+
+def test_a_read_only_file_cannot_be_truncated(each_backend):
+    assert_truncating_fails(each_backend)
+
+
+def test_nor_by_a_plain_user(plain_user):
+    assert_truncating_fails(plain_user)
+
+
+def test_nor_can_a_file_of_the_image(each_backend, tmp_path):
+    require(shutil.which("busybox"), "needs busybox")
+    (image := tmp_path / "image/bin").mkdir(parents=True)
+    shutil.copy(shutil.which("busybox"), image / "sh")
+    (image / "file").write_text("kept")
+    each_backend.shell(": > /bin/file", f"--image={image.parent}")
+    assert (image / "file").read_text() == "kept"
