@@ -10,7 +10,7 @@ from tests.network.conftest import networked, whole_world, world  # noqa: F401
 from tests.support import PLAIN_USER, require
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def agents():
     """Where a plain user can read them."""
     require(shutil.which("npm"), "needs npm")

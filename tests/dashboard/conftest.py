@@ -6,14 +6,14 @@ from tests.dashboard.browser import Visit, chromium, running_dashboard
 from tests.support import Sandtrail, require, runsc_of
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def browser():
     require(shutil.which("chromium"), "needs chromium")
     with chromium() as started:
         yield started
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def site(tmp_path_factory):
     """A home with a token for each role, and its dashboard."""
     folder = tmp_path_factory.mktemp("site")

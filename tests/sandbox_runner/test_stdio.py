@@ -103,7 +103,7 @@ def test_a_terminals_commands_are_recorded_like_any(each_backend):
 
 
 def test_a_plain_user_gets_a_terminal(plain_user):
-    terminal = Terminal(plain_user, "sh", "-c", "stty size; sleep 600")
+    terminal = Terminal(plain_user, "sh", "-c", "echo $(stty size); read _")
     terminal.answer(b"", b"30 90")
     terminal.answer(b"\x03", b"sandtrail show")
     assert terminal.process.wait() == 130

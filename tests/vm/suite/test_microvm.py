@@ -255,7 +255,7 @@ def test_a_plain_user_with_an_image_and_a_terminal():
     options = ["--image", folder / "image", "--hide=.env", "--read-only=closed"]
     terminal = Terminal(user, "sh", options=options, patience=180)
     terminal.answer(b"echo > closed; echo > .env; cat .env closed | wc -c\r", b"\n7\r\n")
-    terminal.answer(b"stty size; echo hi > made; echo $((6*7)); sleep 600\r", b"30 90\r\n42")
+    terminal.answer(b"stty size; echo hi > made; (echo $((6*7)); read _)\r", b"30 90\r\n42")
     terminal.answer(b"\x03", b"$ ")
     terminal.answer(b"exit 5\r", b"sandtrail show")
     assert terminal.process.wait() == 5
