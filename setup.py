@@ -29,6 +29,13 @@ BPF_COMPILER = ["clang", "-target", "bpfel"] if HAS_CLANG else ZIG
 class BuildWithPrograms(build_py):
     def run(self) -> None:
         super().run()
+        try:
+            self.build_programs()
+        except (OSError, subprocess.CalledProcessError) as error:
+            # An editable install would pass over any other exception, and keep the old programs.
+            raise SystemExit(f"Sandtrail's programs cannot be built: {error}") from error
+
+    def build_programs(self) -> None:
         compiler = shlex.split(os.environ.get("CC", "cc"))
         if not shutil.which(compiler[0]):
             raise SystemExit("Sandtrail needs a C compiler to build: apt install gcc libc6-dev")
@@ -37,6 +44,8 @@ class BuildWithPrograms(build_py):
             sources = sorted(Path(folder).glob("*.c"))
             subprocess.run([*compiler, *C_FLAGS, *sources, "-o", output / program], check=True)
         self.build_guest_agent(compiler)
+        # It goes where every sandbox sees it.
+        shutil.copy("probes/sandtrail_probes/kernel.py", self.output_of("sandtrail_probes"))
         probes = self.output_of("sandtrail_probes") / "probes.bpf.o"
         subprocess.run(
             [*BPF_COMPILER, *BPF_FLAGS, "probes/bpf/probes.bpf.c", "-o", probes], check=True

@@ -16,14 +16,14 @@ if TYPE_CHECKING:
     from sandtrail.records import CallRecord, SandboxRecord, SpanRecord
     from sandtrail.rules.model import Finding
     from sandtrail.sdk.async_sandbox import AsyncSandbox
-    from sandtrail.sdk.result import Result
+    from sandtrail.sdk.result import CodeResult, Result
     from sandtrail.sdk.sandbox import Sandbox
     from sandtrail.sdk.span_exporter import SpanExporter
 
 __all__ = [
-    "Account", "AsyncSandbox", "CallRecord", "Client", "Effects", "Event", "Finding",
-    "NotFoundError", "Result", "Sandbox", "SandboxRecord", "SandtrailError", "SpanExporter",
-    "SpanRecord", "Step", "Verdict",
+    "Account", "AsyncSandbox", "CallRecord", "Client", "CodeResult", "Effects", "Event",
+    "Finding", "NotFoundError", "Result", "Sandbox", "SandboxRecord", "SandtrailError",
+    "SpanExporter", "SpanRecord", "Step", "Verdict",
 ]  # fmt: skip
 __version__ = "0.1.0"
 
@@ -36,7 +36,7 @@ _MODULES = {
     "records": ("CallRecord", "SandboxRecord", "SpanRecord"),
     "rules.model": ("Finding",),
     "sdk.async_sandbox": ("AsyncSandbox",),
-    "sdk.result": ("Result",),
+    "sdk.result": ("CodeResult", "Result"),
     "sdk.sandbox": ("Sandbox",),
     "sdk.span_exporter": ("SpanExporter",),
 }

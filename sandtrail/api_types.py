@@ -1,6 +1,6 @@
 """Answers of the HTTP API that are not part of an account."""
 
-from typing import Final
+from typing import Annotated, Final
 
 import msgspec
 
@@ -8,6 +8,7 @@ from sandtrail.records import CallRecord, SandboxRecord
 from sandtrail.rules.model import RuleSet
 
 ROLES: Final = ("viewer", "operator", "ingest", "administrator")
+_Time = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
 
 class Identity(msgspec.Struct):
@@ -25,6 +26,26 @@ class NewToken(msgspec.Struct):
     name: str
     role: str
     secret: str
+
+
+class TokenRequest(msgspec.Struct):
+    name: str
+    role: str
+    secret: str | None = None
+
+
+class Judgement(msgspec.Struct):
+    id: str
+    status: str
+    reason: str | None = None
+
+
+class Guess(msgspec.Struct):
+    secret: Annotated[str, msgspec.Meta(min_length=1, max_length=65536)]
+
+
+class Sql(msgspec.Struct):
+    query: str
 
 
 class DaemonInfo(msgspec.Struct):
@@ -56,8 +77,8 @@ class Scan(msgspec.Struct):
 
 class Search(msgspec.Struct):
     text: str
-    since_ns: int | None = None
-    until_ns: int | None = None
+    since_ns: _Time | None = None
+    until_ns: _Time | None = None
     user: str | None = None
     labels: dict[str, str] = {}
 

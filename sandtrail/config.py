@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 from pathlib import Path
-from typing import Any, Final, Literal
+from typing import Annotated, Any, Final, Literal
 
 import msgspec
 
@@ -29,6 +29,8 @@ class Config(msgspec.Struct, kw_only=True):
     relay_spans: bool = False
     export_events: bool = False
     allow_host_stack: bool = True
+    mountable: list[str] = []  # folders that callers of the API may mount
+    max_sandboxes: Annotated[int, msgspec.Meta(ge=1)] = 32
     webhook: str | None = None
     webhook_severity: Literal["info", "low", "medium", "high", "critical"] = "medium"
     otlp: dict[str, str] = {}  # the OTEL_EXPORTER_OTLP_* variables, without that prefix
@@ -46,6 +48,8 @@ class Config(msgspec.Struct, kw_only=True):
             self.webhook,
             self.webhook_severity,
             self.dashboard_url,
+            self.mountable,
+            self.max_sandboxes,
         ]
         settings = msgspec.json.encode([sorted(self.otlp.items()), self.redact, switches])
         return hashlib.sha256(settings).hexdigest()

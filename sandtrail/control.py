@@ -16,7 +16,7 @@ from sandtrail.records import CallRecord, SandboxRecord
 
 VERSION: Final = 1
 SOCKET_NAME: Final = "control.sock"
-STDIN, STDOUT, STDERR = 0, 1, 2
+STDIN, STDOUT, STDERR, RESULTS = range(4)
 
 
 class Message(enum.IntEnum):
@@ -63,6 +63,7 @@ class Exec(msgspec.Struct, tag=True, kw_only=True):
     env: dict[bytes, bytes] = {}
     cwd: bytes = b""
     keep_output: bool = True
+    cell: bytes | None = None  # code for the sandbox's kernel, in place of `argv`
     own_files: list[int] = []  # the inodes that the client's own output goes to
 
 
@@ -86,13 +87,21 @@ class Describe(msgspec.Struct, tag=True):
     pass
 
 
+class Claim(msgspec.Struct, tag=True):
+    """Hands a sandbox that was kept ready to its one user."""
+
+    labels: dict[str, str]
+    detached: bool
+    idle_timeout: float | None
+
+
 class Measure(msgspec.Struct, tag=True):
     pass
 
 
 Opening = Start | Attach | Adopt
 Switch = Stop | Pause | Resume | Measure
-Request = Opening | Switch | Exec | Sync | Describe
+Request = Opening | Switch | Exec | Sync | Describe | Claim
 
 
 class Usage(msgspec.Struct):

@@ -21,6 +21,10 @@ class UnreachableError(SandtrailError):
     """The daemon does not answer."""
 
 
+class BusyError(SandtrailError):
+    """There is no room for another sandbox now."""
+
+
 def describe(error: OSError) -> str:
     """An operating system error without Python's decoration."""
     reason = error.strerror or str(error)

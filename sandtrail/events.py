@@ -20,6 +20,7 @@ WORKSPACE: Final = "/workspace"
 # A mount point, which the sandbox cannot rename to put programs of its own there.
 TOOLS_IN_SANDBOX: Final = "/.sandtrail"
 COMMAND_IN_SANDBOX: Final = f"{TOOLS_IN_SANDBOX}/sandtrail"
+KERNEL_SOCKET: Final = "@sandtrail-kernel"
 INTAKE_PORT: Final = 4318  # as in probes/init/intake.h
 PROXY_PORT: Final = 4319
 # The operation of a connect or send whose outcome only the gateway knows.

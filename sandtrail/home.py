@@ -65,6 +65,8 @@ class Home:
         self.cache = path / "cache"
         self.seals = path / "seals"
         self.rules = path / "rules"
+        self.templates = path / "templates"
+        self.workspaces = path / "workspaces"
         self.presets = path / "agents"
         self.contents = path / "contents.sqlite"
         self.database = path / "database"

@@ -7,11 +7,20 @@ from typing import Any
 
 from sandtrail.errors import SandtrailError
 from sandtrail.home import Home
-from sandtrail.options import SandboxOptions, StrPath, checked_options, listed
+from sandtrail.options import BACKENDS, NAME, SandboxOptions, StrPath, checked_options, listed
 from sandtrail.rules.model import RuleSet
 
 
-def sandbox_options(home: Home, *, agent: StrPath | None = None, **given: Any) -> SandboxOptions:
+def sandbox_options(
+    home: Home, *, agent: StrPath | None = None, template: str | None = None, **given: Any
+) -> SandboxOptions:
+    if template is not None:
+        from sandtrail.templates import load_template  # start-up time counts
+
+        given = load_template(template, home).filled_in(given)
+    given["backend"] = given.get("backend") or BACKENDS[0]
+    if isinstance(workspace := given.get("workspace"), str) and workspace.startswith("@"):
+        given["workspace"] = _named_workspace(home, workspace[1:])
     options, policy_allows_host_stack = _under_the_policy(home, **given)
     if agent is not None:
         from sandtrail.agents.setup import add_agent  # start-up time counts
@@ -20,6 +29,14 @@ def sandbox_options(home: Home, *, agent: StrPath | None = None, **given: Any) -
     if options.network:
         options.network.host_stack = policy_allows_host_stack
     return options
+
+
+def _named_workspace(home: Home, name: str) -> Path:
+    if not NAME.fullmatch(name):
+        raise SandtrailError("after @, name a workspace with letters, digits, '_', '.' and '-'")
+    with home.owner.acting():
+        (home.workspaces / name).mkdir(parents=True, exist_ok=True)
+    return home.workspaces / name
 
 
 def _under_the_policy(

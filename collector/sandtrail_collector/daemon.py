@@ -23,6 +23,8 @@ from sandtrail.redaction import Redactor
 from sandtrail_collector.api.app import Daemon, build_app
 from sandtrail_collector.export.webhook import Webhook
 from sandtrail_collector.investigation import Investigation
+from sandtrail_collector.service.launcher import Launcher
+from sandtrail_collector.service.pools import Pools
 from sandtrail_collector.services import Services
 from sandtrail_collector.span_inbox import SpanInbox
 from sandtrail_collector.tokens import Tokens
@@ -36,6 +38,9 @@ log = logging.getLogger(__name__)
 def serve(home: Home, *, on_demand: bool, tcp: Address | None) -> None:
     """The caller has taken the daemon's lock, and this process has inherited it."""
     os.umask(0o077)
+    os.environ.pop(
+        "TRACEPARENT", None
+    )  # of the command that started it, and of none of its callers
     config = load_config(home.config)
     port, own_socket = tcp.listen() if tcp else None, listen_at(home.daemon_socket)
     # Inserts pass through temporary files, which must be as private as the journals.
@@ -79,9 +84,11 @@ def serve(home: Home, *, on_demand: bool, tcp: Address | None) -> None:
             exporter = Exporter(home, config, services.synced, investigation.reviewed)
             parts.callback(exporter.close)
         tokens = parts.enter_context(contextlib.closing(Tokens(home)))
-        app = build_app(
-            Daemon(services, inbox, investigation, tokens, config.token, describe_daemon, shut_down)
-        )
+        pools = parts.enter_context(contextlib.closing(Pools(home)))
+        if not on_demand:  # or it would never be idle, and never end
+            pools.start()
+        serving = (services, inbox, investigation, tokens, Launcher(home, config, pools))
+        app = build_app(Daemon(*serving, config.token, describe_daemon, shut_down))
         # One each, because TLS is set for a whole server.
         servers = {_server(app, None): own_socket}
         if tcp and port:

@@ -16,7 +16,7 @@ from sandtrail.redaction import Redactor
 from sandtrail.rules import tool_calls
 from sandtrail.rules.checks import NEVER, narrowed
 from sandtrail.rules.engine import Engine
-from sandtrail.rules.files import in_force, load_rules
+from sandtrail.rules.files import check_received, in_force, load_rules
 from sandtrail.rules.model import Finding, Rule, RuleSet, Triage
 from sandtrail.text import command_line, shorten
 from sandtrail_collector.export.positions import Positions
@@ -84,6 +84,8 @@ class Investigation:
                 thread.join()
 
     def scan(self, ref: str | None, given: RuleSet) -> list[Finding]:
+        for rule in given.rules:
+            check_received(rule)
         queries, rules = self.reviewed(), given.rules or self._own_rules()
         sandboxes = queries.resolve(ref).sandboxes if ref else queries.sandboxes(_EVERY)
         found, traces = list[Finding](), set[str]()

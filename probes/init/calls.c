@@ -20,7 +20,7 @@ struct call {
 };
 
 /* Descriptors in pairs, of which the init keeps one and the child the other. */
-enum { END_STDIN, END_STDOUT, END_STDERR, END_GO, END_COUNT };
+enum { END_STDIN, END_STDOUT, END_STDERR, END_RESULTS, END_GO, END_COUNT };
 struct ends {
 	int init[END_COUNT], child[END_COUNT];
 };
@@ -45,7 +45,7 @@ static void close_each(const int *fds)
 static bool open_pipe(struct ends *ends, int index)
 {
 	int pair[2];
-	bool child_writes = index == END_STDOUT || index == END_STDERR;
+	bool child_writes = index != END_STDIN && index != END_GO;
 	if (pipe2(pair, O_CLOEXEC))
 		return false;
 	ends->child[index] = pair[child_writes];
@@ -57,7 +57,8 @@ static bool open_stdio(struct ends *ends, const struct spawn_request *request)
 {
 	if (!(request->flags & SPAWN_TERMINAL))
 		return open_pipe(ends, END_STDIN) && open_pipe(ends, END_STDOUT) &&
-		       open_pipe(ends, END_STDERR);
+		       open_pipe(ends, END_STDERR) &&
+		       (!(request->flags & SPAWN_RESULTS) || open_pipe(ends, END_RESULTS));
 	int master = terminal_open(request->window, &ends->child[END_STDIN]);
 	return (ends->init[END_STDOUT] = master) >= 0 &&
 	       (ends->init[END_STDIN] = fcntl(master, F_DUPFD_CLOEXEC, 3)) >= 0;
@@ -77,11 +78,12 @@ static _Noreturn void run_child(struct ends *ends, struct spawn_request *request
 {
 	bool on_terminal = request->flags & SPAWN_TERMINAL;
 	setsid();
-	for (int fd = 0; fd < 3; fd++)
+	int streams = ends->child[END_RESULTS] < 0 ? END_RESULTS : END_GO;
+	for (int fd = 0; fd < streams; fd++)
 		dup2(ends->child[on_terminal ? END_STDIN : fd], fd);
 	if (on_terminal)
 		ioctl(0, TIOCSCTTY, 0);
-	close_all_but(ends->child[END_GO]);
+	close_all_but(streams, ends->child[END_GO]);
 
 	/* Do nothing until the recorder knows which call this pid belongs to. */
 	char go;
@@ -110,7 +112,7 @@ void call_spawn(uint32_t id, char *payload, size_t length)
 	struct call *call = allocate(sizeof *call);
 	*call = (struct call){ calls, id, pid, ends.init[END_GO], false, 0 };
 	calls = call;
-	for (int fd = 0; fd < 3; fd++)
+	for (int fd = 0; fd < END_GO; fd++)
 		if (ends.init[fd] >= 0)
 			stream_add(STREAM_OF(id, fd), ends.init[fd], fd != END_STDIN);
 }
@@ -147,8 +149,8 @@ void calls_reap(void)
 			call->exited = true;
 			call->status = status;
 			stream_close(STREAM_OF(call->id, END_STDIN));
-			stream_start_draining(STREAM_OF(call->id, END_STDOUT));
-			stream_start_draining(STREAM_OF(call->id, END_STDERR));
+			for (int fd = END_STDOUT; fd < END_GO; fd++)
+				stream_start_draining(STREAM_OF(call->id, fd));
 		}
 	}
 }
@@ -157,8 +159,10 @@ void calls_report_exits(void)
 {
 	for (struct call **link = &calls; *link;) {
 		struct call *call = *link;
-		if (!call->exited || !stream_is_drained(STREAM_OF(call->id, END_STDOUT)) ||
-		    !stream_is_drained(STREAM_OF(call->id, END_STDERR))) {
+		bool is_over = call->exited;
+		for (int fd = END_STDOUT; fd < END_GO; fd++)
+			is_over = is_over && stream_is_drained(STREAM_OF(call->id, fd));
+		if (!is_over) {
 			link = &call->next;
 			continue;
 		}

@@ -44,12 +44,12 @@ int act_as(uid_t uid)
 	return setresuid(-1, uid, -1) || set_capabilities(true) || prctl(PR_SET_DUMPABLE, 0, 0, 0, 0);
 }
 
-/* Keeps the three standard descriptors too. */
-void close_all_but(int keep)
+/* Keeps those below `first` too. */
+void close_all_but(int first, int keep)
 {
-	if (keep > 3)
-		syscall(SYS_close_range, 3, keep - 1, 0);
-	syscall(SYS_close_range, keep < 3 ? 3 : keep + 1, ~0U, 0);
+	if (keep > first)
+		syscall(SYS_close_range, first, keep - 1, 0);
+	syscall(SYS_close_range, keep < first ? first : keep + 1, ~0U, 0);
 }
 
 static _Noreturn void fail(int status, const char *subject, const char *reason)

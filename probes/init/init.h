@@ -36,7 +36,7 @@ struct frame_header {
 	uint32_t type, subject, length;
 };
 
-enum spawn_flags { SPAWN_TERMINAL = 1 };
+enum spawn_flags { SPAWN_TERMINAL = 1, SPAWN_RESULTS = 2 };
 
 /* Followed by NUL-ended strings: the working directory, argv, the environment. */
 struct spawn_request {
@@ -100,5 +100,5 @@ void calls_report_exits(void);
 /* command.c */
 void become_init_user(void);
 int act_as(uid_t uid);
-void close_all_but(int keep);
+void close_all_but(int first, int keep);
 _Noreturn void run_command(const struct spawn_request *request, char *strings);

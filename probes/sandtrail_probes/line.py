@@ -57,10 +57,10 @@ def spawn_payload(
     cwd: bytes,
     argv: Sequence[bytes],
     env: Mapping[bytes, bytes],
+    has_results: bool,
 ) -> bytes:
-    """A command with a `window` size gets a terminal."""
+    """A command with a `window` size gets a terminal. Results are a stream at descriptor 3."""
     strings = [cwd, *argv, *(name + b"=" + value for name, value in env.items()), b""]
-    header = _SPAWN.pack(
-        window is not None, window or 0, uid, gid, max_processes, len(argv), len(env)
-    )
+    flags = (window is not None) | has_results << 1
+    header = _SPAWN.pack(flags, window or 0, uid, gid, max_processes, len(argv), len(env))
     return header + b"\0".join(strings)

@@ -2,6 +2,7 @@
 
 import errno
 import signal
+from collections.abc import Callable
 from dataclasses import astuple, dataclass, field
 from typing import TYPE_CHECKING, Any, Final
 
@@ -64,6 +65,7 @@ class Process:
     traceparent: str | None = None  # as it stood in the environment at the last exec
     # The init and its children are Sandtrail's own until a call's first exec.
     housekeeping: bool = False
+    is_idle: bool = False  # a kernel between cells
     destinations: set[object] = field(default_factory=set)
     _fields: tuple[Any, ...] = ()
 
@@ -80,6 +82,13 @@ class Process:
         for name, value in changes.items():
             setattr(self, name, value)
         self._fields = ()
+
+    def lend_to(self, call: Call) -> Callable[[], None]:
+        """Until the result is called, what it does and what it starts is that call's."""
+        own = {"call": self.call, "cause": self.cause, "is_idle": self.is_idle}
+        cause = Cause(call.trace.trace_id, call.trace.span_id, "window")
+        self.update(call=call, cause=cause, is_idle=False)
+        return lambda: self.update(**own)
 
     def is_first_send_to(self, destination: object) -> bool:
         if destination in self.destinations:
@@ -100,6 +109,10 @@ class ProcessTable:
         self.tool_calls = ToolCalls()
         self.agent: AgentWatch | None = None  # if the sandbox has a preset
         self.dials: Dials | None = None  # if the sandbox has a gateway
+
+    @property
+    def has_workload(self) -> bool:
+        return any(not (p.housekeeping or p.is_idle) for p in self.by_pid.values())
 
     def take_events(self) -> list[Event]:
         events, self.events = self.events, []

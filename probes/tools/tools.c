@@ -4,16 +4,19 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include "../init/intake.h"
 
 #define MAX_HOOK_BYTES (8 * 1024 * 1024)
 #define HOOK_SECONDS 2
+#define KERNEL_SOCKET "\0sandtrail-kernel" /* as in sandtrail_probes/kernel.py */
 
 static int write_all(int fd, const char *bytes, size_t length)
 {
@@ -85,10 +88,41 @@ static int transfer(char *path, int writing)
 	return (writing ? copy(0, fd) : copy(fd, 1)) || close(fd) ? errno : 0;
 }
 
+static int kernel;
+
+static void interrupt_cell(int number)
+{
+	(void)number;
+	shutdown(kernel, SHUT_WR);
+}
+
+/* Lends its four streams to the kernel, which reads the code from the first. */
+static int cell(void)
+{
+	struct sockaddr_un address = { AF_UNIX, KERNEL_SOCKET };
+	socklen_t size = offsetof(struct sockaddr_un, sun_path) + sizeof KERNEL_SOCKET - 1;
+	char *trace = getenv("TRACEPARENT") ?: "-", status;
+	struct {
+		struct cmsghdr header;
+		int fds[4];
+	} streams = { { CMSG_LEN(sizeof streams.fds), SOL_SOCKET, SCM_RIGHTS }, { 0, 1, 2, 3 } };
+	struct msghdr request = { NULL, 0, &(struct iovec){ trace, strlen(trace) }, 1, &streams,
+				  sizeof streams, 0 };
+
+	kernel = socket(AF_UNIX, SOCK_STREAM, 0);
+	signal(SIGINT, interrupt_cell);
+	if (!connect(kernel, (struct sockaddr *)&address, size) &&
+	    sendmsg(kernel, &request, MSG_NOSIGNAL) > 0 && read(kernel, &status, 1) == 1)
+		return status;
+	return 2;
+}
+
 int main(int argc, char **argv)
 {
 	if (argc >= 2 && !strcmp(argv[1], "hook"))
 		return hook();
+	if (argc == 2 && !strcmp(argv[1], "cell"))
+		return cell();
 	if (argc == 3 && (!strcmp(argv[1], "read") || !strcmp(argv[1], "write")))
 		return transfer(argv[2], argv[1][0] == 'w');
 	fputs("Inside a sandbox, there is only `sandtrail hook`, with a hook's JSON on stdin.\n", stderr);

@@ -20,7 +20,7 @@ from sandtrail.text import decode
 from sandtrail.tracecontext import TraceContext
 from sandtrail_probes import line
 from sandtrail_probes.line import NUMBER, Line
-from sandtrail_probes.processes import Call
+from sandtrail_probes.processes import Call, Process
 from sandtrail_runner.backend import Backend, FrameSink, Launch
 from sandtrail_runner.loop import Channel, Timer
 from sandtrail_runner.output_sample import OutputSample
@@ -30,6 +30,7 @@ from sandtrail_runner.witness import Witness
 EXIT_TIMEOUT, EXIT_FAILURE, EXIT_KILLED = 124, 125, 128 + signal.SIGKILL
 MAX_RUNNING_CALLS: Final = 250
 _KILL_SECONDS: Final = 30
+_INTERRUPT_SECONDS: Final = 5
 _KILL_AGAIN_SECONDS: Final = 0.01
 
 
@@ -41,9 +42,14 @@ class _Running:
     lineage: Call
     record: CallRecord
     journal_start: Position
+    kernel: Process | None = None  # if it is a cell
+    then: Callable[[], None] | None = None
+    give_back: Callable[[], None] | None = None  # the kernel
+    patient_until: float = 0  # for an interrupted cell
     pid: int | None = None
     timer: Timer | None = None
     seconds_left: float | None = None
+    code: list[bytes] = field(default_factory=list)  # what is still to be sent of a cell
     samples: dict[int, OutputSample] = field(default_factory=dict)
     kill_until: float = 0  # an exit that was lost must not keep it waiting for ever
     input_in_flight: bool = False
@@ -80,11 +86,22 @@ class Calls:
     def are_running(self) -> bool:
         return bool(self._running)
 
-    def start(self, client: Channel, request: control.Exec) -> None:
+    def catch_up(self) -> None:
+        self._backend.catch_up()
+
+    def start(
+        self,
+        client: Channel,
+        request: control.Exec,
+        kernel: Process | None = None,
+        then: Callable[[], None] | None = None,
+    ) -> None:
+        """A cell has its `kernel`. `then` is called when the call is over, or refused."""
         if len(self._running) >= MAX_RUNNING_CALLS:
             client.send(control.error_frame(f"{MAX_RUNNING_CALLS} commands run here already; wait"))
+            self._launch.loop.after(0, then or (lambda: None))
             return
-        has_workload = any(not process.housekeeping for process in self._processes.by_pid.values())
+        has_workload = self._processes.has_workload
         self._backend.refresh_files(idle=not (has_workload or self._running))
         self._writer.add(self._processes.take_events())
         if self.witness:
@@ -96,7 +113,9 @@ class Calls:
         record = CallRecord(
             id=lineage.id,
             sandbox_id=self._launch.sandbox_id,
-            argv=self._writer.stored_argv(request.argv),
+            argv=self._writer.stored_argv(
+                request.argv if request.cell is None else [b"cell", request.cell]
+            ),
             trace_id=lineage.trace.trace_id,
             span_id=lineage.trace.span_id,
             trace_given=lineage.trace_given,
@@ -108,6 +127,7 @@ class Calls:
         if request.terminal is not None:
             sink = self._backend.line_for_terminal(self._init, self._started, request.terminal)
         call = _Running(self._started, client, sink, lineage, record, self._writer.flush())
+        call.kernel, call.then = kernel, then
         self._running[call.number] = call
         self._writer.write_call(record)
         client.on_frame = lambda frame: self._from_client(call, frame)
@@ -122,6 +142,17 @@ class Calls:
         call.seconds_left = request.timeout
         self._start_clock(call)
         call.line.send(Frame(Line.SPAWN, call.number, self._spawn_payload(request, lineage)))
+        if request.cell is not None:
+            call.code = [
+                request.cell[n : n + CHUNK_BYTES] for n in range(0, len(request.cell), CHUNK_BYTES)
+            ]
+            self._send_code(call)
+
+    def _send_code(self, call: _Running) -> None:
+        stdin = line.stream_of(call.number, STDIN)
+        call.line.send(
+            Frame(Line.DATA, stdin, call.code.pop(0)) if call.code else Frame(Line.CLOSE, stdin)
+        )
 
     def set_paused(self, paused: bool) -> None:
         """A timeout does not run while the sandbox is paused."""
@@ -152,6 +183,7 @@ class Calls:
             cwd=os.path.join(WORKSPACE.encode(), request.cwd),
             argv=request.argv,
             env={b"TRACEPARENT": lineage.trace.traceparent().encode()} | layout.env | request.env,
+            has_results=request.cell is not None,
         )
 
     def from_init(self, frame: Frame) -> None:
@@ -163,19 +195,21 @@ class Calls:
             self._release(call, *NUMBER.unpack(frame.payload))
         elif frame.type == Line.EXITED and len(frame.payload) == NUMBER.size:
             self._exited(call, *NUMBER.unpack(frame.payload))
-        elif frame.type == Line.DATA and fd in (STDOUT, STDERR) and fd not in call.unacknowledged:
+        elif frame.type == Line.DATA and fd != STDIN and fd not in call.unacknowledged:
             call.client.send(Frame(Message.DATA, fd, frame.payload[:CHUNK_BYTES]))
             call.unacknowledged.add(fd)
-            if call.samples:
+            if fd in call.samples:
                 call.samples[fd].add(frame.payload)
             if call.client.closed or not call.client.backlog:
                 self._acknowledge_output(call)
+        elif frame.type == Line.ACK and fd == STDIN and call.kernel:
+            self._send_code(call)
         elif frame.type in (Line.ACK, Line.CLOSE) and fd == STDIN and call.input_in_flight:
             call.input_in_flight = False
             call.client.send(Frame(Message.ACK if frame.type == Line.ACK else Message.CLOSE, STDIN))
 
     def _from_client(self, call: _Running, frame: Frame) -> None:
-        if call.number not in self._running:
+        if call.number not in self._running or (call.kernel and frame.type != Message.SIGNAL):
             return
         if frame.type == Message.DATA and frame.payload and not call.input_in_flight:
             call.input_in_flight = True
@@ -202,6 +236,8 @@ class Calls:
         if self._launch.options.recorded and not seen:
             raise SandtrailError("tracing has stopped working, so the sandbox was stopped")
         call.pid = pid
+        if call.kernel:
+            call.give_back = call.kernel.lend_to(call.lineage)
         call.line.send(Frame(Line.GO, call.number))
 
     def _time_out(self, call: _Running) -> None:
@@ -220,11 +256,22 @@ class Calls:
 
     def _kill(self, call: _Running) -> None:
         """End this call's processes and no others, again and again while they fork."""
-        call.kill_until = call.kill_until or time.monotonic() + _KILL_SECONDS
-        if call.number in self._running:
-            call.line.send(Frame(Line.SIGNAL, call.number, NUMBER.pack(signal.SIGKILL)))
+        now, is_running = time.monotonic(), call.number in self._running
+        if call.kernel and is_running and not call.kill_until:
+            call.patient_until = now + _INTERRUPT_SECONDS
+            call.line.send(Frame(Line.SIGNAL, call.number, NUMBER.pack(signal.SIGINT)))
+        call.kill_until = call.kill_until or now + _KILL_SECONDS
         self._backend.catch_up()
-        for pid in call.lineage.pids:
+        doomed = set(call.lineage.pids)
+        if now < call.patient_until:  # its kernel may yet answer, and keep its state
+            doomed.discard(call.pid or 0)
+        elif is_running:
+            call.line.send(Frame(Line.SIGNAL, call.number, NUMBER.pack(signal.SIGKILL)))
+            kernel = call.kernel
+            if kernel and call.pid in doomed and self._processes.by_pid.get(kernel.pid) is kernel:
+                call.lineage.pids.add(kernel.pid)
+                doomed.add(kernel.pid)
+        for pid in doomed:
             self._init.send(Frame(Line.KILL, pid))
         if call.is_dying and not self._init.closed:
             self._launch.loop.after(_KILL_AGAIN_SECONDS, lambda: self._kill(call))
@@ -238,6 +285,8 @@ class Calls:
             return
         if call.timer:
             call.timer.cancel()
+        if call.give_back:
+            call.give_back()
         self.settle(lambda: self._report(call, wait_status))
 
     def _report(self, call: _Running, wait_status: int) -> None:
@@ -290,6 +339,8 @@ class Calls:
             texts = (call.samples[fd].text(self._redactor) for fd in (STDOUT, STDERR))
             call.record.stdout, call.record.stderr = texts
         self._writer.write_call(call.record)
+        if call.then and not self._init.closed:
+            self._launch.loop.after(0, call.then)
 
     def _reply(self, call: _Running) -> None:
         start = call.journal_start

@@ -52,7 +52,7 @@ def plan_layout(
 ) -> Layout:
     """The further mounts and variables are Sandtrail's own, and yield to the user's."""
     asked = [Mount(options.workspace, WORKSPACE), *options.mounts]
-    _refuse_unsafe(asked, options, home)
+    _refuse_unsafe(asked, options, home, live_folder)
     owner, in_a_guest = os.stat(options.workspace), options.backend == "firecracker"
     if in_a_guest:  # where uid 0 would own the kernel's switches in /proc
         uid, gid = owner.st_uid or _GUEST_USER, owner.st_gid or _GUEST_USER
@@ -102,13 +102,16 @@ def mount_in_model(resolver: Resolver, layout: Layout) -> MountLister:
     return MountLister(resolver.tree, writable)
 
 
-def _refuse_unsafe(mounts: list[Mount], options: SandboxOptions, home: Home) -> None:
+def _refuse_unsafe(
+    mounts: list[Mount], options: SandboxOptions, home: Home, live_folder: Path
+) -> None:
     user_folder = os.path.realpath(home.owner.folder)
     destinations = [mount.destination for mount in mounts]
     for mount in mounts:
         if destinations.count(mount.destination) > 1:
             raise SandtrailError(f"two mounts go to {mount.destination}; give each its own place")
-        if is_within(mount.source, str(home.path)):
+        is_a_workspace = Path(mount.source).parent in (home.workspaces, live_folder)
+        if is_within(mount.source, str(home.path)) and not is_a_workspace:
             raise SandtrailError(
                 f"{mount.source} is part of Sandtrail's home, which no sandbox may see; "
                 "use another folder, or move SANDTRAIL_HOME"

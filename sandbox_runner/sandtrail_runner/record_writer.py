@@ -39,9 +39,7 @@ class RecordWriter:
         self._batch: list[Event] = []
         self._batch_chars = 0
         self._path = home.journal_of(sandbox.id)
-        sandbox.labels = {
-            key: redactor.named(key, redactor.text(value)) for key, value in sandbox.labels.items()
-        }
+        sandbox.labels = self._redacted(sandbox.labels)
         sandbox.repository = sandbox.repository and redactor.text(sandbox.repository)
         with home.owner.acting():
             self._journal = JournalWriter(self._path, Kind.SANDBOX, [sandbox])
@@ -118,6 +116,14 @@ class RecordWriter:
     def write_spans(self, spans: list[SpanRecord]) -> None:
         for batch in span_batches(spans):
             self._append(Kind.SPANS, batch)
+
+    def relabel(self, labels: dict[str, str]) -> None:
+        self.sandbox.labels = self._redacted(labels)
+        self.write_state(self.sandbox.state)
+
+    def _redacted(self, labels: dict[str, str]) -> dict[str, str]:
+        redactor = self._redactor
+        return {key: redactor.named(key, redactor.text(value)) for key, value in labels.items()}
 
     def write_state(self, state: str) -> None:
         self.flush()

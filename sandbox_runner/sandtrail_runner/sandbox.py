@@ -18,8 +18,10 @@ from sandtrail.rules.files import default_rules
 from sandtrail.rules.model import Finding
 from sandtrail.text import decode, printable, shorten, storable
 from sandtrail_probes.line import INTAKE_STREAM, PROXY_STREAM, Line
+from sandtrail_runner import kernel_packages
 from sandtrail_runner.backend import Backend, Launch, own_uid
 from sandtrail_runner.calls import Calls
+from sandtrail_runner.cells import Cells
 from sandtrail_runner.cgroups import Cgroups
 from sandtrail_runner.layout import plan_layout
 from sandtrail_runner.loop import Channel, Timer
@@ -57,8 +59,13 @@ class RunningSandbox(Recording):
         name = options.name or f"{'box' if request.detached else 'run'}-{sandbox_id[:6]}"
         folder = self._claim(name)
         access = self._start_the_gateway(options, folder) if options.network else None
-        further = (access.mounts, access.env) if access else ([], {})
-        layout = plan_layout(options, config, home, folder, *further)
+        mounts, env = (access.mounts, access.env) if access else ([], {})
+        if not request.is_for_one_call and kernel_packages.can_lend(options):
+            mounts = [*mounts, *kernel_packages.lending_mounts(home)]
+        if not options.workspace:  # one that ends with it
+            (folder / "workspace").mkdir()
+            options.workspace = str(folder / "workspace")
+        layout = plan_layout(options, config, home, folder, mounts, env)
         cgroups = Cgroups(sandbox_id, folder)
         self._launch = launch = Launch(
             sandbox_id,
@@ -97,6 +104,7 @@ class RunningSandbox(Recording):
         self._writer.on_finding = self._respond
         parts = (self._backend, self._init, self._writer, redactor)
         self._calls = Calls(launch, *parts)
+        self._cells = Cells(launch, self._calls)
         if self._witness:
             self._witness.attach(self._writer)
             self._calls.witness = self._witness
@@ -157,17 +165,20 @@ class RunningSandbox(Recording):
         raise SandtrailError(f"the sandbox did not start ({complaint}); try `sandtrail doctor`")
 
     def run(self, starter: Channel) -> Replies:
-        if not self._request.detached:
-            starter.on_close = lambda: self._stop("its owner went away")
+        starter.on_close = self._owner_left
         if starter.closed:
             starter.on_close()
         self._loop.after(_REFRESH_SECONDS, self._refresh_files)
         return super().run(starter)
 
+    def _owner_left(self) -> None:
+        if not self._request.detached:
+            self._stop("its owner went away")
+
     def _refresh_files(self) -> None:
         """People edit files while an agent works. In a large workspace, it looks less often."""
         started = time.monotonic()
-        if any(not process.housekeeping for process in self._processes.by_pid.values()):
+        if self._processes.has_workload:
             self._backend.refresh_files(idle=False)
         self._loop.after(
             max(_REFRESH_SECONDS, 30 * (time.monotonic() - started)), self._refresh_files
@@ -236,6 +247,11 @@ class RunningSandbox(Recording):
         elif isinstance(request, control.Pause | control.Resume):
             self._is_held = False
             self._switch("paused" if isinstance(request, control.Pause) else "running", client)
+        elif isinstance(request, control.Claim):
+            self._request.detached = request.detached
+            self._request.idle_timeout = request.idle_timeout
+            self._writer.relabel(request.labels)
+            self._switch("running", client)
         elif not isinstance(request, control.Exec | control.Sync):
             super()._serve(client, request)
         elif self._writer.sandbox.state == "paused":
@@ -243,6 +259,8 @@ class RunningSandbox(Recording):
             client.send(control.error_frame(f"{name} is paused; `sandtrail resume {name}` first"))
         elif isinstance(request, control.Sync):
             self._sync(client)
+        elif request.cell is not None:
+            self._cells.add(client, request)
         else:
             self._calls.start(client, request)
 

@@ -38,6 +38,7 @@ class Witness:
         self._writer: RecordWriter | None = None
         self._recent: dict[str, _Writers] = {}  # since the last look
         self._earlier: dict[str, _Writers] = {}  # a call that lives on may have the file open
+        self._cells: set[str | None] = set()
         self._looked_at_event = 0
         self._was_busy = False
         options, home = launch.options, launch.home
@@ -69,6 +70,8 @@ class Witness:
         return self._listing is not None
 
     def _note_write(self, event: Event) -> None:
+        if event.attribution == "window":
+            self._cells.add(event.call)
         for name in names_written(event):
             if name.startswith(self._prefixes):
                 self._recent.setdefault(name, {})[event.call, event.exe] = None
@@ -109,8 +112,12 @@ class Witness:
                 self._take_events()
             self._record(differences)
             self._writer.add(processes.take_events())
-        living = {process.call.id for process in processes.by_pid.values() if process.call}
+        living: set[str | None] = {
+            process.call.id for process in processes.by_pid.values() if process.call
+        }
         known = (self._earlier | self._recent).items()
+        if any(process.is_idle for process in processes.by_pid.values()):
+            living |= self._cells  # their kernel lives on, and may have their files open
         self._earlier = {name: by for name, by in known if any(call in living for call, _ in by)}
         self._recent = {}
         self._was_busy, self._looked_at_event = self._is_busy(), self._writer.sandbox.events
@@ -121,7 +128,7 @@ class Witness:
         self._writer.add(self._launch.processes.take_events())
 
     def _is_busy(self) -> bool:
-        return any(process.call for process in self._launch.processes.by_pid.values())
+        return any(p.call and not p.is_idle for p in self._launch.processes.by_pid.values())
 
     def _may_have_written(self) -> bool:
         assert self._writer

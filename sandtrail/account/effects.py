@@ -132,7 +132,7 @@ class _CommandTree:
             argv = ["sh", "-c", event.requested]
         if argv[-1:] == [f"{COMMAND_IN_SANDBOX} hook"] and event.exe in _SHELLS and len(argv) == 3:
             return
-        if event.exe == COMMAND_IN_SANDBOX and argv[1:] == ["hook"]:
+        if event.exe == COMMAND_IN_SANDBOX and argv[1:] in (["hook"], ["cell"]):
             return
         command = Command(
             argv=argv,

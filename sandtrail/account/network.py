@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from sandtrail.account import noise
 from sandtrail.account.model import Connection, Effects, HttpRequest, Refusal
-from sandtrail.events import INTAKE_PORT, PROXY_PORT, VIA_GATEWAY, Event
+from sandtrail.events import INTAKE_PORT, KERNEL_SOCKET, PROXY_PORT, VIA_GATEWAY, Event
 
 
 def endpoint(address: str | None, port: int | None) -> str:
@@ -54,6 +54,8 @@ class NetworkUse:
             return
         if (event.address, event.port) == ("127.0.0.1", INTAKE_PORT) and action == "connect":
             return  # the agent reporting to Sandtrail
+        if event.address == KERNEL_SOCKET:
+            return
         if event.error and noise.is_routine_socket(event.address or ""):
             self._effects.failed_lookups += 1
         elif event.error:

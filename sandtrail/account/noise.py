@@ -4,7 +4,7 @@ import re
 from typing import Final
 
 _SYSTEM: Final = re.compile(
-    r"/(?:usr|lib\w{0,3}|s?bin|proc|sys|\.sandtrail)/"
+    r"/(?:usr|lib\w{0,3}|s?bin|proc|sys|\.sandtrail(?:-python)?)/"
     r"|/dev/(?!shm/)"
     r"|/etc/(?:ld\.so|locale|localtime|ssl/|pki/|python3|java|perl|fonts/|alternatives/|nsswitch"
     r"|passwd$|group$|hosts$|host\.conf|resolv\.conf|gai\.conf|services$|protocols$|mime\.types"
@@ -13,7 +13,7 @@ _SYSTEM: Final = re.compile(
 _LIBRARY: Final = re.compile(r"/(?:site-packages|dist-packages|node_modules)/|/pyvenv\.cfg$")
 _CACHE: Final = re.compile(
     r"/__pycache__(?:/|/[^/]+\.pyc(?:\.\d+)?)?$|/\.(?:pytest|mypy|ruff)_cache(?:/|$)"
-    r"|^/home/agent/\.(?:cache|npm)(?:/|$)"
+    r"|^/home/agent/\.(?:cache|npm)(?:/|$)|^/var/cache(?:/?$|/fontconfig)"
 )
 _SENSITIVE: Final = re.compile(
     r"/\.(?:ssh|aws|gnupg|kube|azure)/|/\.config/(?:gcloud|gh)/|/\.docker/config\.json$"

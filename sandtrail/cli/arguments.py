@@ -114,6 +114,10 @@ def build_parser() -> Parser:
     sql = command("sql", "reading", "read-only SQL over events, calls and sandboxes", json=True)
     sql.add_argument("query", metavar="QUERY", help="a SELECT, or - to read it from stdin")
 
+    mcp = command("mcp", "mcp", "serve recorded tools to an agent, over MCP on stdio")
+    mcp.add_argument("--investigate", action="store_true", help="only tools that read records")
+    _add_sandbox_options(mcp)
+
     _add_investigating(command)
 
     _add_serving(command)
@@ -225,9 +229,10 @@ def _add_sandbox_options(parser: Parser) -> None:
     group = parser.add_argument_group("sandbox")
     _add_record_options(group)
     group.add_argument("--agent", metavar="NAME", help="claude, codex, or a preset of your own")
-    group.add_argument("--backend", default=BACKENDS[0], help=" or ".join(BACKENDS))
+    group.add_argument("--backend", help=f"{' or '.join(BACKENDS)} (default: the first)")
+    group.add_argument("--template", metavar="NAME", help="an image, limits and a policy")
     group.add_argument(
-        "--workspace", default=".", metavar="DIR", help="writable at /workspace (default: .)"
+        "--workspace", default=".", metavar="DIR", help="at /workspace; @NAME is one in the home"
     )
     _add_list(group, "--mount", "SRC[:DST][:ro]", "show one more file or folder")
     group.add_argument("--policy", metavar="FILE", help="limits, mounts, network and responses")

@@ -28,7 +28,7 @@ EXIT_FINDING = 122
 
 
 def run(arguments: argparse.Namespace) -> int:
-    home, options = Home.open(), _sandbox_options(arguments)
+    home, options = Home.open(), options_in(arguments)
     if options.agent:
         from sandtrail.agents.setup import command_for
 
@@ -50,7 +50,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def create(arguments: argparse.Namespace) -> int:
-    home, options = Home.open(), _sandbox_options(arguments)
+    home, options = Home.open(), options_in(arguments)
     idle_timeout = checked_seconds(arguments.idle_timeout or None, "--idle-timeout")
     _say_what_is_shared(options)
     sandbox, link = start_sandbox(home, control.Start(options, True, idle_timeout))
@@ -143,10 +143,11 @@ def labels_of(arguments: argparse.Namespace) -> dict[str, str]:
     return dict(pair.split("=", 1) for pair in arguments.label)
 
 
-def _sandbox_options(arguments: argparse.Namespace) -> SandboxOptions:
+def options_in(arguments: argparse.Namespace) -> SandboxOptions:
     return sandbox_options(
         Home.open(),
         agent=arguments.agent,
+        template=arguments.template,
         policy=arguments.policy,
         rules=arguments.rules,
         read_only=arguments.read_only,

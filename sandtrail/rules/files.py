@@ -8,6 +8,7 @@ from typing import Any, Final
 
 import msgspec
 
+from sandtrail.config import check_pattern
 from sandtrail.errors import SandtrailError
 from sandtrail.events import ALL_KINDS
 from sandtrail.rules.engine import PLACEHOLDER
@@ -15,6 +16,7 @@ from sandtrail.rules.facts import FACTS
 from sandtrail.rules.model import SEVERITIES, Check, Rule, RuleSet
 from sandtrail.settings_file import SettingsFile, suggestion
 
+_MAX_DEPTH: Final = 100
 VERSION: Final = 1
 MAX_RULES: Final = 2000
 _SUFFIXES: Final = (".toml", ".yml", ".yaml")
@@ -73,6 +75,27 @@ def check_names(rules: RuleSet, source: str) -> None:
     for names, known in ((rules.disable, ids), (rules.pause + rules.kill, [*SEVERITIES, *ids])):
         for name in set(names) - set(known):
             raise SandtrailError(f"{source}: no rule is called {name!r}; {suggestion(name, known)}")
+
+
+def check_received(rule: Rule) -> None:
+    """For a rule that came through the API, and so from no file that was checked."""
+    facts = [*(rule.same or ()), *filter(None, [rule.per])]
+    facts += (name for _, name in PLACEHOLDER.findall(rule.says))
+    is_sound = rule.severity in SEVERITIES and rule.at_least > 0 and set(facts) <= set(FACTS)
+    if not (is_sound and all(_is_sound(check, 0) for check in (rule.when, rule.after) if check)):
+        raise SandtrailError(f"the rule {rule.id!r} is malformed; send it with `sandtrail scan`")
+
+
+def _is_sound(check: Check, depth: int) -> bool:
+    if check.how in ("all", "any", "none"):
+        is_shallow = depth < _MAX_DEPTH and not check.fact
+        return is_shallow and all(_is_sound(part, depth + 1) for part in check.parts)
+    wanted = {"present": bool, "equals": list, "within": str, "matches": str}.get(check.how)
+    if not (wanted and check.fact in FACTS and isinstance(check.value, wanted)):
+        return False
+    if check.how == "matches":
+        check_pattern(str(check.value), "a rule")
+    return True
 
 
 def _read_toml(path: Path) -> list[Rule]:

@@ -7,9 +7,9 @@ from typing import Self, Unpack
 from sandtrail import control
 from sandtrail.frames import CHUNK_BYTES
 from sandtrail.options import StrPath
-from sandtrail.sdk.exchange import Command, Exchange, RunOptions
+from sandtrail.sdk.exchange import CodeOptions, Command, Exchange, RunOptions
 from sandtrail.sdk.handle import Handle
-from sandtrail.sdk.result import Result
+from sandtrail.sdk.result import CodeResult, Result
 
 
 class AsyncSandbox(Handle):
@@ -31,6 +31,10 @@ class AsyncSandbox(Handle):
     async def run(self, command: Command, **options: Unpack[RunOptions]) -> Result:
         """As `Sandbox.run`. Cancelling it kills the command's processes."""
         return (await self._converse(Exchange(command, options))).result(self._home)
+
+    async def run_code(self, code: str, **options: Unpack[CodeOptions]) -> CodeResult:
+        """As `Sandbox.run_code`. Cancelling it interrupts the cell."""
+        return (await self._converse(Exchange.of_cell(code, options))).code_result(self._home)
 
     async def pause(self) -> None:
         await asyncio.to_thread(self._order, control.Pause())
@@ -66,11 +70,13 @@ class AsyncFiles:
     def __init__(self, sandbox: AsyncSandbox) -> None:
         self._sandbox = sandbox
 
-    async def read(self, path: StrPath) -> str:
-        return (await self.read_bytes(path)).decode()
+    async def read(self, path: StrPath, *, traceparent: str | None = None) -> str:
+        return (await self.read_bytes(path, traceparent=traceparent)).decode()
 
-    async def read_bytes(self, path: StrPath) -> bytes:
-        return (await self._sandbox._converse(Exchange.to_read(path))).transferred()
+    async def read_bytes(self, path: StrPath, *, traceparent: str | None = None) -> bytes:
+        return (await self._sandbox._converse(Exchange.to_read(path, traceparent))).transferred()
 
-    async def write(self, path: StrPath, content: str | bytes) -> None:
-        (await self._sandbox._converse(Exchange.to_write(path, content))).transferred()
+    async def write(
+        self, path: StrPath, content: str | bytes, *, traceparent: str | None = None
+    ) -> None:
+        (await self._sandbox._converse(Exchange.to_write(path, content, traceparent))).transferred()

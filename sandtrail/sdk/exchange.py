@@ -3,13 +3,13 @@
 import codecs
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Final, TypedDict
+from typing import Final, TypedDict, cast
 
 import msgspec
 
 from sandtrail import control
 from sandtrail.call_account import account_of_call
-from sandtrail.control import STDERR, STDIN, STDOUT, CallResult, Message
+from sandtrail.control import RESULTS, STDERR, STDIN, STDOUT, CallResult, Message
 from sandtrail.errors import SandtrailError
 from sandtrail.events import COMMAND_IN_SANDBOX
 from sandtrail.frames import CHUNK_BYTES, Frame, FrameReader
@@ -17,11 +17,13 @@ from sandtrail.home import Home
 from sandtrail.options import StrPath, checked_command, checked_env, checked_seconds
 from sandtrail.recorder_link import frames_in, raise_if_error
 from sandtrail.sdk.ambient import traceparent_for
-from sandtrail.sdk.result import Result
+from sandtrail.sdk.result import CodeResult, Result
 from sandtrail.text import encode
 
 DEFAULT_MAX_OUTPUT: Final = 8 * 1024 * 1024
 MAX_FILE_BYTES: Final = 256 * 1024 * 1024
+MAX_CELL_BYTES: Final = 127 * 1024
+MAX_RESULT_BYTES: Final = 64 * 1024 * 1024
 _TRANSFER_SECONDS: Final = 600
 
 Command = str | Sequence[StrPath]
@@ -32,6 +34,14 @@ class RunOptions(TypedDict, total=False):
     stdin: str | bytes | None
     env: Mapping[str, str] | None
     cwd: StrPath | None
+    traceparent: str | None
+    on_stdout: Callable[[str], object] | None
+    on_stderr: Callable[[str], object] | None
+    max_output: int
+
+
+class CodeOptions(TypedDict, total=False):
+    timeout: float | None
     traceparent: str | None
     on_stdout: Callable[[str], object] | None
     on_stderr: Callable[[str], object] | None
@@ -82,17 +92,38 @@ class Exchange:
             STDOUT: _Output(limit, options.get("on_stdout")),
             STDERR: _Output(limit, options.get("on_stderr")),
         }
+        self._also: dict[int, _Output] = {}  # for a cell: its text in order, and its results
         self._reader = FrameReader()
         self.outcome: CallResult | None = None
 
     @classmethod
-    def to_read(cls, path: StrPath) -> "Exchange":
-        options = RunOptions(timeout=_TRANSFER_SECONDS, max_output=MAX_FILE_BYTES)
+    def of_cell(cls, code: str, options: CodeOptions) -> "Exchange":
+        if unknown := options.keys() - CodeOptions.__annotations__.keys():
+            raise TypeError(f"run_code() takes no argument {min(unknown)!r}")
+        if len(source := code.encode(errors="replace")) > MAX_CELL_BYTES:
+            raise SandtrailError(
+                "a cell holds up to 127 KiB, so that its record is whole; use a file"
+            )
+        exchange = cls(["cell"], cast(RunOptions, options))
+        exchange._request.cell = source
+        in_order = _Output(options.get("max_output", DEFAULT_MAX_OUTPUT), None)
+        exchange._also = {
+            STDOUT: in_order,
+            STDERR: in_order,
+            RESULTS: _Output(MAX_RESULT_BYTES, None),
+        }
+        return exchange
+
+    @classmethod
+    def to_read(cls, path: StrPath, traceparent: str | None) -> "Exchange":
+        options = RunOptions(
+            timeout=_TRANSFER_SECONDS, max_output=MAX_FILE_BYTES, traceparent=traceparent
+        )
         return cls([COMMAND_IN_SANDBOX, "read", path], options, keep_output=False)
 
     @classmethod
-    def to_write(cls, path: StrPath, content: str | bytes) -> "Exchange":
-        options = RunOptions(timeout=_TRANSFER_SECONDS, stdin=content)
+    def to_write(cls, path: StrPath, content: str | bytes, traceparent: str | None) -> "Exchange":
+        options = RunOptions(timeout=_TRANSFER_SECONDS, stdin=content, traceparent=traceparent)
         return cls([COMMAND_IN_SANDBOX, "write", path], options, keep_output=False)
 
     def opening(self) -> bytes:
@@ -108,7 +139,9 @@ class Exchange:
                     output.add(b"", last=True)
                 return b""
             if frame.type == Message.DATA:
-                self._outputs[frame.subject].add(frame.payload)
+                for table in (self._outputs, self._also):
+                    if frame.subject in table:
+                        table[frame.subject].add(frame.payload)
             elif frame.type == Message.ACK:
                 answer += self._next_input()
         if not self._request.keep_output and self._outputs[STDOUT].left_out:
@@ -130,6 +163,15 @@ class Exchange:
             span_id=call.span_id,
             call=call.id,
             _read_account=lambda: account_of_call(home, outcome),
+        )
+
+    def code_result(self, home: Home) -> CodeResult:
+        text, results = self._also[STDOUT], self._also[RESULTS]
+        return CodeResult.of(
+            self.result(home),
+            text.content().decode(errors="replace"),
+            results.content(),
+            is_cut=bool(text.left_out or results.left_out),
         )
 
     def transferred(self) -> bytes:

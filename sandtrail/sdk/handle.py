@@ -23,7 +23,7 @@ class Handle:
         self,
         workspace: StrPath = ".",
         *,
-        backend: str = "gvisor",
+        backend: str | None = None,
         name: str | None = None,
         labels: Mapping[str, str] | None = None,
         mounts: Iterable[str] = (),
@@ -47,6 +47,7 @@ class Handle:
         hidden: Iterable[str] = (),
         diff: bool = True,
         agent: StrPath | None = None,
+        template: str | None = None,
         idle_timeout: float | None = None,
         home: StrPath | None = None,
     ) -> None:
@@ -59,6 +60,7 @@ class Handle:
             redact=redact, allow_broad_mount=allow_broad_mount, intake=intake, probes=probes,
             network=network, allow=allow, inspect=inspect, secrets=secrets, policy=policy,
             rules=rules, read_only=read_only, hidden=hidden, diff=diff, agent=agent,
+            template=template,
         )  # fmt: skip
         self._set_up(
             home, control.Start(options, False, checked_seconds(idle_timeout, "idle_timeout"))
@@ -70,6 +72,12 @@ class Handle:
         handle = cls.__new__(cls)
         handle._set_up(home, None)
         handle._record = ask(handle._home, name, control.Describe())
+        return handle
+
+    @classmethod
+    def _of(cls, home: Home, start: control.Start) -> Self:
+        handle = cls.__new__(cls)
+        handle._set_up(home.path, start)
         return handle
 
     def _set_up(self, home: StrPath | None, start: control.Start | None) -> None:
@@ -128,6 +136,11 @@ class Handle:
         if record:
             with contextlib.suppress(SandtrailError), owner or contextlib.nullcontext():
                 self._warn(ask(self._home, record.id, control.Stop()))
+
+    def _let_go(self) -> None:
+        """Of a sandbox that is detached, and so goes on."""
+        with self._owner or contextlib.nullcontext():
+            self._owner = None
 
     def _leave(self) -> None:
         if self._start:

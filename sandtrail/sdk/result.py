@@ -1,11 +1,17 @@
 """What a command gave, and what it did."""
 
 import functools
+import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from typing import Any, Final
+
+import msgspec
 
 from sandtrail.account.model import Account, Effects
 from sandtrail.rules.model import Finding
+
+_COLOURS: Final = re.compile(r"\x1b\[[\d;]*m")
 
 
 @dataclass(frozen=True)
@@ -37,3 +43,67 @@ class Result:
     def effects(self) -> Effects:
         """What this call's processes had done when it ended. Needs no daemon."""
         return self._account.effects
+
+
+@dataclass(frozen=True)
+class CodeError:
+    name: str
+    value: str
+    traceback: str
+
+
+class _Message(msgspec.Struct):
+    """As the kernel sent it, and so not to be believed."""
+
+    kind: str
+    data: dict[str, Any] = {}
+    ename: str = ""
+    evalue: str = ""
+    traceback: list[str] = []
+
+
+@dataclass(frozen=True)
+class CodeResult(Result):
+    output: str  # both streams as they came, then the last expression's value or the traceback
+    results: list[dict[str, Any]]  # each by media type; an image is in base64
+    error: CodeError | None
+
+    @classmethod
+    def of(cls, result: Result, text: str, messages: bytes, *, is_cut: bool) -> "CodeResult":
+        results, error, ending, has_ended = [], None, "", False
+        for line in messages.splitlines():
+            try:
+                message = msgspec.json.decode(line, type=_Message)
+            except (ValueError, RecursionError):
+                is_cut = True
+                continue
+            if message.kind == "error":
+                ending = _COLOURS.sub("", "\n".join(message.traceback))
+                error = CodeError(message.ename, message.evalue, ending)
+            elif message.kind == "end":
+                has_ended = True
+            else:
+                results.append(message.data)
+            if message.kind == "execute_result":
+                ending = str(message.data.get("text/plain", ""))
+        if cut_off := _why_cut_off(result, error, has_ended):
+            error, ending = cut_off, f"{ending}\n{cut_off.name}: {cut_off.value}".lstrip("\n")
+        if ending:
+            text += "\n" * (text[-1:] not in ("", "\n")) + ending + "\n"
+        common = {field.name: getattr(result, field.name) for field in fields(Result)}
+        common["truncated"] |= is_cut
+        return cls(**common, output=text, results=results, error=error)
+
+
+def _why_cut_off(result: Result, error: CodeError | None, has_ended: bool) -> CodeError | None:
+    traceback, lost = error.traceback if error else "", "the kernel's variables are lost"
+    if result.ended_by == "time":
+        kept = "the kernel's variables are kept" if has_ended else f"it did not stop, so {lost}"
+        return CodeError(
+            "TimeoutError", f"the cell was interrupted at its timeout; {kept}", traceback
+        )
+    if result.ended_by == "memory":
+        return CodeError("MemoryError", f"the sandbox's memory limit was hit; {lost}", traceback)
+    if not has_ended:
+        return CodeError("KernelDied", f"the kernel ended during the cell; {lost}", traceback)
+    return None

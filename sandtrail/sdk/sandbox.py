@@ -6,9 +6,9 @@ from typing import Self, Unpack
 from sandtrail import control
 from sandtrail.frames import CHUNK_BYTES
 from sandtrail.options import StrPath
-from sandtrail.sdk.exchange import Command, Exchange, RunOptions
+from sandtrail.sdk.exchange import CodeOptions, Command, Exchange, RunOptions
 from sandtrail.sdk.handle import Handle
-from sandtrail.sdk.result import Result
+from sandtrail.sdk.result import CodeResult, Result
 
 
 class Sandbox(Handle):
@@ -30,6 +30,10 @@ class Sandbox(Handle):
         interrupted, the command's processes are killed.
         """
         return self._converse(Exchange(command, options)).result(self._home)
+
+    def run_code(self, code: str, **options: Unpack[CodeOptions]) -> CodeResult:
+        """Run a cell on the sandbox's Jupyter kernel. Variables last, also through a timeout."""
+        return self._converse(Exchange.of_cell(code, options)).code_result(self._home)
 
     def pause(self) -> None:
         self._order(control.Pause())
@@ -63,12 +67,12 @@ class Files:
     def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox = sandbox
 
-    def read(self, path: StrPath) -> str:
-        return self.read_bytes(path).decode()
+    def read(self, path: StrPath, *, traceparent: str | None = None) -> str:
+        return self.read_bytes(path, traceparent=traceparent).decode()
 
-    def read_bytes(self, path: StrPath) -> bytes:
-        return self._sandbox._converse(Exchange.to_read(path)).transferred()
+    def read_bytes(self, path: StrPath, *, traceparent: str | None = None) -> bytes:
+        return self._sandbox._converse(Exchange.to_read(path, traceparent)).transferred()
 
-    def write(self, path: StrPath, content: str | bytes) -> None:
+    def write(self, path: StrPath, content: str | bytes, *, traceparent: str | None = None) -> None:
         """Missing folders are made."""
-        self._sandbox._converse(Exchange.to_write(path, content)).transferred()
+        self._sandbox._converse(Exchange.to_write(path, content, traceparent)).transferred()

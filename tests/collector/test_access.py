@@ -18,7 +18,13 @@ from tests.support import assert_one_clear_line
 FOR_ALL = {"GET /api/v1/identity"}
 FOR_OPERATORS = {
     f"POST /api/v1/{name}" for name in ("triage", "scan", "fingerprint", "sandboxes/x/stop")
+} | {
+    "POST /execute",
+    "POST /api/v1/sandboxes",
+    "GET /api/v1/sandboxes/x/files",
+    "PUT /api/v1/sandboxes/x/files",
 }
+FOR_OPERATORS |= {f"POST /api/v1/sandboxes/x/{verb}" for verb in ("run", "run_code", "sync")}
 FOR_ADMINISTRATORS = {
     "GET /api/v1/tokens",
     "POST /api/v1/tokens",

@@ -19,6 +19,8 @@ _ALLOWED: Final = {
     "GET /api/v1/(daemon|sandboxes|account|spans|touched|events|diff|export|findings)": _READERS,
     "GET /api/v1/views/[a-z]+|POST /api/v1/(search|sql)": _READERS,
     "POST /api/v1/(triage|scan|fingerprint|sandboxes/[^/]+/(pause|resume|stop))": _OPERATORS,
+    "POST /execute|POST /api/v1/sandboxes(/[^/]+/(run|run_code|sync))?": _OPERATORS,
+    "(GET|PUT) /api/v1/sandboxes/[^/]+/files": _OPERATORS,
 }
 
 

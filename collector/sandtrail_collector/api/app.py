@@ -6,24 +6,35 @@ from dataclasses import dataclass
 from typing import Final
 
 from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.requests import ClientDisconnect
 
 import sandtrail
 from sandtrail.api_types import DaemonInfo
-from sandtrail.errors import AccessError, NotFoundError, SandtrailError, TokenError
+from sandtrail.errors import AccessError, BusyError, NotFoundError, SandtrailError, TokenError
 from sandtrail_collector.api.access import Caller, Gate
 from sandtrail_collector.api.findings import finding_routes
 from sandtrail_collector.api.operating import operating_routes
 from sandtrail_collector.api.otlp import otlp_routes
 from sandtrail_collector.api.reading import reading_routes
+from sandtrail_collector.api.running import running_routes
+from sandtrail_collector.api.schemas import completed, described
 from sandtrail_collector.api.views import view_routes
 from sandtrail_collector.api.wire import as_error, as_json
 from sandtrail_collector.audit import Audit
 from sandtrail_collector.investigation import Investigation
+from sandtrail_collector.service.launcher import Launcher
 from sandtrail_collector.services import DatabaseError, Services
 from sandtrail_collector.span_inbox import SpanInbox
 from sandtrail_collector.tokens import Tokens
 
-_STATUS: Final = {TokenError: 401, AccessError: 403, NotFoundError: 404, DatabaseError: 503}
+_STATUS: Final = {
+    TokenError: 401,
+    AccessError: 403,
+    NotFoundError: 404,
+    BusyError: 429,
+    DatabaseError: 503,
+}
 
 
 @dataclass
@@ -32,6 +43,7 @@ class Daemon:
     inbox: SpanInbox
     investigation: Investigation
     tokens: Tokens
+    launcher: Launcher
     own_token: str | None
     describe: Callable[[], DaemonInfo]
     shut_down: Callable[[], None]
@@ -42,6 +54,7 @@ def build_app(daemon: Daemon) -> FastAPI:
     gate = Gate(daemon.tokens, services.home.owner.name, daemon.own_token)
     app = FastAPI(title="Sandtrail", version=sandtrail.__version__, docs_url=None, redoc_url=None)
     app.include_router(otlp_routes(daemon.inbox))
+    app.include_router(running_routes(daemon.launcher, audit))  # before /sandboxes/{ref}/{verb}
     for routes in (
         reading_routes(services, investigation, audit),
         finding_routes(investigation, audit),
@@ -53,6 +66,15 @@ def build_app(daemon: Daemon) -> FastAPI:
     @app.exception_handler(SandtrailError)
     def explain(_: Request, error: SandtrailError) -> Response:
         return as_error(_STATUS.get(type(error), 400), str(error))
+
+    @app.exception_handler(RequestValidationError)
+    def explain_parameters(_: Request, error: RequestValidationError) -> Response:
+        first = error.errors()[0]
+        return as_error(400, f"{first['loc'][-1]}: {first['msg']}")
+
+    @app.exception_handler(ClientDisconnect)
+    def give_up(*_: object) -> Response:
+        return as_error(400, "the request broke off")
 
     @app.middleware("http")
     async def authorise(
@@ -66,19 +88,21 @@ def build_app(daemon: Daemon) -> FastAPI:
             services.last_used = time.monotonic()
         return await serve(request)
 
-    @app.get("/healthz")
+    @app.get("/healthz", openapi_extra={"security": []})
     async def health() -> dict[str, str]:
         return {"status": "ok"}
 
-    @app.get("/api/v1/daemon")
+    @app.get("/api/v1/daemon", **described(DaemonInfo))
     async def describe() -> Response:
         return as_json(daemon.describe())
 
-    @app.post("/api/v1/daemon/stop", status_code=202)
+    @app.post("/api/v1/daemon/stop", **described(None))
     def stop(caller: Caller) -> None:
         try:
             audit.note(caller, "stop daemon", "")
         finally:
             daemon.shut_down()
 
+    describe_routes = app.openapi
+    app.openapi = lambda: completed(describe_routes())  # type: ignore[method-assign]
     return app

@@ -1,12 +1,13 @@
 """Routes that list, triage and look for findings."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
-from fastapi import APIRouter, Body, Response
+from fastapi import APIRouter, Response
 
-from sandtrail import api_types
+from sandtrail import Finding, api_types
 from sandtrail_collector.api.access import Caller
-from sandtrail_collector.api.wire import as_json, converted
+from sandtrail_collector.api.schemas import described
+from sandtrail_collector.api.wire import as_json, json_body
 from sandtrail_collector.audit import Audit
 from sandtrail_collector.investigation import Investigation
 
@@ -14,35 +15,33 @@ from sandtrail_collector.investigation import Investigation
 def finding_routes(investigation: Investigation, audit: Audit) -> APIRouter:
     routes = APIRouter()
 
-    @routes.get("/findings")
+    @routes.get("/findings", **described(list[Finding]))
     def findings(ref: str | None = None) -> Response:
         queries = investigation.reviewed()
         return as_json(queries.findings(queries.resolve(ref) if ref else None))
 
-    @routes.post("/triage")
+    @routes.post("/triage", **described(Finding, api_types.Judgement))
     def triage(
-        caller: Caller,
-        id: Annotated[str, Body(min_length=1)],
-        status: Annotated[str, Body()],
-        reason: Annotated[str | None, Body()] = None,
+        caller: Caller, asked: Annotated[api_types.Judgement, json_body(api_types.Judgement)]
     ) -> Response:
-        finding = investigation.triage(id, status, reason, caller.name)
-        audit.note(caller, "triage", finding.id, status)
+        finding = investigation.triage(asked.id, asked.status, asked.reason, caller.name)
+        audit.note(caller, "triage", finding.id, asked.status)
         return as_json(finding)
 
-    @routes.post("/scan")
-    def scan(caller: Caller, body: Annotated[dict[str, Any], Body()]) -> Response:
-        asked = converted(body, api_types.Scan)
+    @routes.post("/scan", **described(list[Finding], api_types.Scan))
+    def scan(
+        caller: Caller, asked: Annotated[api_types.Scan, json_body(api_types.Scan)]
+    ) -> Response:
         found = investigation.scan(asked.ref, asked.rules)
         audit.note(caller, "scan", asked.ref or "")
         return as_json(found)
 
-    @routes.post("/fingerprint")
+    @routes.post("/fingerprint", **described(str, api_types.Guess))
     def fingerprint(
-        caller: Caller, secret: Annotated[str, Body(embed=True, min_length=1, max_length=65536)]
+        caller: Caller, asked: Annotated[api_types.Guess, json_body(api_types.Guess)]
     ) -> Response:
         """The text to search for. It can confirm a guessed secret, so viewers are refused."""
-        text = investigation.fingerprint(secret)
+        text = investigation.fingerprint(asked.secret)
         audit.note(caller, "fingerprint", text)
         return as_json(text)
 

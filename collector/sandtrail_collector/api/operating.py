@@ -2,46 +2,46 @@
 
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Body, Response
+from fastapi import APIRouter, Response
 
-from sandtrail import api_types
+from sandtrail import SandboxRecord, api_types
 from sandtrail_collector import recorders
 from sandtrail_collector.api.access import Caller
-from sandtrail_collector.api.wire import as_json
+from sandtrail_collector.api.schemas import described
+from sandtrail_collector.api.wire import as_json, json_body
 from sandtrail_collector.audit import Audit
 from sandtrail_collector.services import Services
 from sandtrail_collector.tokens import Tokens
-
-_Text = Annotated[str, Body()]
 
 
 def operating_routes(services: Services, tokens: Tokens, audit: Audit) -> APIRouter:
     routes = APIRouter()
 
-    @routes.get("/identity")
+    @routes.get("/identity", **described(api_types.Identity))
     def identity(caller: Caller) -> Response:
         return as_json(caller)
 
-    @routes.post("/sandboxes/{ref}/{verb}")
+    @routes.post("/sandboxes/{ref}/{verb}", **described(SandboxRecord))
     def order(caller: Caller, ref: str, verb: Literal["pause", "resume", "stop"]) -> Response:
         sandbox = recorders.order(services.home, services.resolve(ref)[1], verb)
         audit.note(caller, verb, sandbox.id)
         return as_json(sandbox)
 
-    @routes.get("/tokens")
+    @routes.get("/tokens", **described(list[api_types.TokenRecord]))
     def list_tokens() -> Response:
         return as_json(tokens.listed())
 
-    @routes.post("/tokens")
+    @routes.post("/tokens", **described(api_types.NewToken, api_types.TokenRequest))
     def create_token(
-        caller: Caller, name: _Text, role: _Text, secret: Annotated[str | None, Body()] = None
+        caller: Caller, asked: Annotated[api_types.TokenRequest, json_body(api_types.TokenRequest)]
     ) -> Response:
         """The answer has the secret, which is never shown again. Without one, it is made."""
-        created = tokens.create(name, role, secret)
+        name, role = asked.name, asked.role
+        created = tokens.create(name, role, asked.secret)
         audit.note(caller, "create token", name, role)
         return as_json(api_types.NewToken(name, role, created))
 
-    @routes.delete("/tokens/{name}", status_code=204)
+    @routes.delete("/tokens/{name}", **described(None))
     def revoke_token(caller: Caller, name: str) -> None:
         tokens.revoke(name)
         audit.note(caller, "revoke token", name)

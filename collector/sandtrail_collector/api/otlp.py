@@ -9,6 +9,11 @@ from sandtrail.spans import otlp
 from sandtrail_collector.span_inbox import MAX_BODY_BYTES, SpanInbox
 
 _OTLP_REQUESTS_AT_ONCE: Final = 16
+_BODY: Final[dict[str, object]] = {"content": {otlp.JSON: {}, "application/x-protobuf": {}}}
+_DESCRIPTION: Final = {
+    "requestBody": _BODY,
+    "responses": dict.fromkeys(["200", "4XX", "503"], _BODY | {"description": "As OTLP has it"}),
+}
 
 
 def otlp_routes(inbox: SpanInbox) -> APIRouter:
@@ -27,7 +32,7 @@ def otlp_routes(inbox: SpanInbox) -> APIRouter:
             encoding = request.headers.get("content-encoding", "")
             return await asyncio.to_thread(inbox.receive, bytes(body), content_type, encoding)
 
-    @routes.post("/v1/traces")
+    @routes.post("/v1/traces", response_class=Response, openapi_extra=_DESCRIPTION)
     async def traces(request: Request) -> Response:
         """OTLP/HTTP, as protobuf or JSON."""
         content_type = request.headers.get("content-type", "")

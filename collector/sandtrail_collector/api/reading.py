@@ -2,19 +2,20 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import msgspec
-from fastapi import APIRouter, Body, Query, Response
+from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 
-from sandtrail import api_types
+from sandtrail import Account, SpanRecord, Verdict, api_types
 from sandtrail.errors import SandtrailError
 from sandtrail.events import Event
 from sandtrail.links import record_link
 from sandtrail_collector import downloads
 from sandtrail_collector.api.access import Caller
-from sandtrail_collector.api.wire import JSON_LINES, as_json, converted
+from sandtrail_collector.api.schemas import BYTES, described
+from sandtrail_collector.api.wire import JSON_LINES, as_json, json_body
 from sandtrail_collector.audit import Audit
 from sandtrail_collector.investigation import Investigation
 from sandtrail_collector.queries import EventFilter, expand_kinds
@@ -26,7 +27,7 @@ from sandtrail_collector.user_sql import run_user_sql
 def reading_routes(services: Services, investigation: Investigation, audit: Audit) -> APIRouter:
     routes = APIRouter()
 
-    @routes.get("/sandboxes")
+    @routes.get("/sandboxes", **described(api_types.Listing))
     def sandboxes(limit: Annotated[int, Query(ge=1, le=1_000_000)] = 1000) -> Response:
         """The newest sandboxes first, each with its first call."""
         database = services.synced()
@@ -34,7 +35,7 @@ def reading_routes(services: Services, investigation: Investigation, audit: Audi
         calls = database.queries.first_calls([sandbox.id for sandbox in found])
         return as_json(api_types.Listing(found, calls, database.ingester.unreadable))
 
-    @routes.get("/account")
+    @routes.get("/account", **described(Account))
     def account(ref: str) -> Response:
         investigation.reviewed()
         queries, scope = services.resolve(ref)
@@ -42,17 +43,17 @@ def reading_routes(services: Services, investigation: Investigation, audit: Audi
         found.url = record_link(services.dashboard_url(), scope.lasting_ref)
         return as_json(found)
 
-    @routes.get("/spans")
+    @routes.get("/spans", **described(list[SpanRecord]))
     def spans(ref: str) -> Response:
         queries, scope = services.resolve(ref)
         return as_json(queries.spans(scope))
 
-    @routes.get("/touched")
+    @routes.get("/touched", **described(Verdict))
     def touched(ref: str, subject: str) -> Response:
         queries, scope = services.resolve(ref)
         return as_json(queries.touched(scope, subject))
 
-    @routes.get("/events")
+    @routes.get("/events", **described(JSON_LINES))
     def events(
         ref: str,
         kind: Annotated[list[str] | None, Query()] = None,
@@ -65,11 +66,11 @@ def reading_routes(services: Services, investigation: Investigation, audit: Audi
         end = api_types.EventsEnd(scope.sandboxes, scope.trace_id)
         return StreamingResponse(_lines(queries.events(scope, wanted), end), media_type=JSON_LINES)
 
-    @routes.get("/diff")
+    @routes.get("/diff", **described("text/x-patch"))
     def diff(ref: str, call: str | None = None) -> Response:
         return Response(investigation.patch(ref, call), media_type="text/x-patch")
 
-    @routes.get("/export")
+    @routes.get("/export", **described(BYTES))
     def export(ref: str, format: Literal["bundle", "html"], caller: Caller) -> Response:
         investigation.reviewed()
         queries, scope = services.resolve(ref)
@@ -81,14 +82,14 @@ def reading_routes(services: Services, investigation: Investigation, audit: Audi
         headers = {"Content-Length": str(size)}  # so that one cut short cannot pass for whole
         return StreamingResponse(chunks, 200, headers, "application/octet-stream")
 
-    @routes.post("/search")
-    def find(body: Annotated[dict[str, Any], Body()]) -> Response:
-        return as_json(search(services.synced().store, converted(body, api_types.Search)))
+    @routes.post("/search", **described(api_types.SearchAnswer, api_types.Search))
+    def find(asked: Annotated[api_types.Search, json_body(api_types.Search)]) -> Response:
+        return as_json(search(services.synced().store, asked))
 
-    @routes.post("/sql")
-    def sql(query: Annotated[str, Body(embed=True)]) -> Response:
+    @routes.post("/sql", **described(JSON_LINES, api_types.Sql))
+    def sql(asked: Annotated[api_types.Sql, json_body(api_types.Sql)]) -> Response:
         """JSON arrays, one a line: the columns' names, then the rows."""
-        return Response(run_user_sql(services.synced().store, query), media_type=JSON_LINES)
+        return Response(run_user_sql(services.synced().store, asked.query), media_type=JSON_LINES)
 
     return routes
 

@@ -1,21 +1,42 @@
 """Requests and answers as JSON."""
 
+import codecs
 from typing import Any, Final, TypeVar
 
 import msgspec
-from fastapi import Response
+from fastapi import Depends, Request, Response
 
 from sandtrail.errors import SandtrailError
 
 T = TypeVar("T")
+MAX_JSON_BYTES: Final = 16 * 2**20
 JSON_LINES: Final = "application/x-ndjson"
 
 
-def converted(body: dict[str, Any], struct: type[T]) -> T:
+async def body_of(request: Request, most: int) -> bytes:
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > most:
+            raise SandtrailError(f"this request holds up to {most // 2**20} MiB")
+    return bytes(body)
+
+
+async def parsed(request: Request, struct: type[T]) -> T:
+    body = await body_of(request, MAX_JSON_BYTES)
     try:
-        return msgspec.convert(body, struct)
-    except msgspec.ValidationError as error:
+        return msgspec.json.decode(body.removeprefix(codecs.BOM_UTF8), type=struct)
+    except (ValueError, RecursionError) as error:
         raise SandtrailError(f"the request is malformed: {error}") from error
+
+
+def json_body(struct: type[T]) -> Any:
+    """The default for a route's argument that is its parsed body."""
+
+    async def parse(request: Request) -> T:
+        return await parsed(request, struct)
+
+    return Depends(parse)
 
 
 def as_json(value: Any) -> Response:
@@ -23,5 +44,6 @@ def as_json(value: Any) -> Response:
 
 
 def as_error(status: int, message: str) -> Response:
-    headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
-    return Response(msgspec.json.encode({"detail": message}), status, headers, "application/json")
+    headers = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "2"}}.get(status)
+    detail = message.encode(errors="replace").decode()
+    return Response(msgspec.json.encode({"detail": detail}), status, headers, "application/json")

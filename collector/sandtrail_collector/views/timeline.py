@@ -35,8 +35,8 @@ def timeline(lanes: Lanes, name: str | None, offset: int | None) -> Timeline:
                   FROM events WHERE kind = 'gap' AND {lanes.in_scope}
                   GROUP BY reason, kinds ORDER BY min(seq) LIMIT {_LISTED}"""
         gaps = store.select(Gap, sql, scope.parameters)
-    sql = f"""SELECT * FROM actions WHERE subject IN {{ids:Array(String)}} AND action != 'export'
-              ORDER BY time_ns DESC LIMIT {_LISTED}"""
+    sql = f"""SELECT * FROM actions WHERE subject IN {{ids:Array(String)}}
+              AND action NOT IN ('export', 'run') ORDER BY time_ns DESC LIMIT {_LISTED}"""
     is_recorded = bool(scope.sandboxes) and all(sandbox.recorded for sandbox in scope.sandboxes)
     findings = [finding for finding in lanes.findings if finding.status != "suppressed"]
     return Timeline(

@@ -28,7 +28,13 @@ _DOWNLOADS: Final = {
     "Report": ("html", "html", "One HTML page, for people"),
     "Bundle": ("bundle", "tar", "The signed record, for `sandtrail verify` and `import`"),
 }
-_DONE: Final = {"pause": "paused", "resume": "resumed", "stop": "stopped", "scan": "scanned"}
+_DONE: Final = {
+    "pause": "paused",
+    "resume": "resumed",
+    "stop": "stopped",
+    "scan": "scanned",
+    "create": "created",
+}
 
 
 def draw(console: Console) -> None:

@@ -1,0 +1,1 @@
+"""Sandboxes that the daemon starts for callers of its API."""

@@ -1,0 +1,207 @@
+import contextlib
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import httpx
+import pytest
+
+from tests.support import W, new_trace, require_root, span_id, wait_for
+
+BOXES = "/api/v1/sandboxes"
+
+
+@contextlib.contextmanager
+def created(api, **asked):
+    answer = api.post(BOXES, json=asked)
+    assert answer.status_code == 200, answer.text
+    try:
+        yield f"{BOXES}/{answer.json()['id']}"
+    finally:
+        api.post(f"{BOXES}/{answer.json()['id']}/stop")
+
+
+def test_execute_answers_with_output_and_effects_under_the_callers_span(service):
+    (sandtrail, client_of), (trace_id, parent) = service, new_trace()
+    code = "import sys, os; print('out'); print('err', file=sys.stderr); open('f', 'w').close(); os.mkdir('shut', 0); 6 * 7"
+    answer = (
+        client_of("ada")
+        .post("/execute", json={"code": code}, headers={"traceparent": parent(1)})
+        .json()
+    )
+    assert sorted(answer["output"].split()) == ["42", "err", "out"] and answer["error"] is None
+    assert (answer["span_id"], answer["effects"]["created"]) == (
+        span_id(1),
+        [f"{W}/f", f"{W}/shut/"],
+    )
+    account = sandtrail.show(trace_id)
+    assert account["complete"] and [call["argv"] for call in account["calls"]] == [["cell", code]]
+    assert account["effects"]["commands"] == [] and account["sandboxes"][0]["state"] == "finished"
+    assert not Path(account["sandboxes"][0]["workspace"]).exists()
+    assert "b/f" in sandtrail("diff", trace_id).stdout
+    for body, headers, words in [
+        ({"cod": ""}, {}, "unknown field"),
+        ({"code": ""}, {"traceparent": "x"}, "not of the form"),
+    ]:
+        refused = client_of("ada").post("/execute", json=body, headers=headers)
+        assert refused.status_code == 400 and words in refused.json()["detail"]
+
+
+def test_each_abuse_ends_in_a_clear_answer_while_another_sandbox_carries_on(service):
+    require_root()
+    sandtrail, client_of = service
+    (sandtrail.home / "templates/small.toml").write_text("[limits]\nmemory = '400M'\npids = 60")
+    abuses = {
+        "while True: pass": (2, "TimeoutError"),
+        "hog = []\nwhile True: hog.append(b'x' * 2**24)": (60, "MemoryError"),
+        "while True: print('x' * 10000)": (2, "TimeoutError"),
+        "import subprocess\nwhile True: subprocess.Popen(['sleep', '100'])": (
+            120,
+            "BlockingIOError",
+        ),
+    }
+
+    def execute(code):
+        asked = {"code": code, "timeout": abuses[code][0], "template": "small", "max_output": 1000}
+        return client_of("ada").post("/execute", json=asked).json()
+
+    api = client_of("bob")
+    with created(api) as box, ThreadPoolExecutor(2) as pool:
+        running = [pool.submit(execute, code) for code in abuses]
+        for future in running:
+            assert (
+                api.post(f"{box}/run", json={"command": "echo alive"}).json()["stdout"] == "alive\n"
+            )
+            future.result()
+    loop, _, flood, forks = answers = [future.result() for future in running]
+    assert [answer["error"]["name"] for answer in answers] == [name for _, name in abuses.values()]
+    assert [answer["ended_by"] for answer in answers] == ["time", "memory", "time", "pids"]
+    assert (
+        flood["truncated"] and "bytes left out" in flood["output"] and len(flood["output"]) < 5000
+    )
+    assert all(answer["effects"]["complete"] for answer in (loop, flood, forks))
+
+
+def test_a_caller_gets_only_what_the_administrator_allowed(service):
+    sandtrail, client_of = service
+    ada, data, private = (
+        client_of("ada"),
+        sandtrail.workspace / "data",
+        sandtrail.workspace / "private",
+    )
+    (data / "link").symlink_to(private)
+    for asked in [
+        {"workspace": str(private)}, {"mounts": [f"{data}/../private"]}, {"mounts": [f"{data}/link:/x"]},
+        {"image": str(private)}, {"workspace": "~"}, {"allow": ["web.test"]}, {"pids": 10_000},
+    ]:  # fmt: skip
+        assert ada.post(BOXES, json=asked).status_code == 403, asked
+    assert (
+        client_of("administrator").post(BOXES, json={"mounts": [str(private)]}).status_code == 403
+    )
+    assert ada.post(BOXES, json={"labels": {"sandtrail.caller": "bob"}}).status_code == 400
+    with created(ada, workspace="@kept", mounts=[f"{data}:/data"]) as box:
+        assert ada.put(f"{box}/files?path=a/b", content=b"\xff").status_code == 204
+        assert (
+            ada.post(f"{box}/run", json={"command": ["cp", "a/b", "/data"]}).json()["exit_code"]
+            == 0
+        )
+        assert client_of("bob").post(f"{box}/run", json={"command": "true"}).status_code == 403
+        assert ada.get(f"{box}/files?path=missing").status_code == 404
+        with pytest.raises(httpx.ReadTimeout):
+            ada.post(f"{box}/run", json={"command": "sleep 100"}, timeout=1)
+        wait_for(lambda: sandtrail.show(box.rpartition("/")[2])["calls"][-1]["exit_code"] == 137)
+    assert (data / "b").read_bytes() == b"\xff"
+    with created(ada, workspace="@kept") as box:
+        assert ada.get(f"{box}/files?path=a/b").content == b"\xff"
+    assert sandtrail.shell("ls a", "--workspace=@kept").stdout == "b\n"
+
+
+def test_a_malformed_rule_is_refused_before_it_can_store_a_finding(service):
+    sound = {"id": "x", "severity": "low", "says": "x", "when": {"how": "any"}}
+    api = service[1]("ada")
+    for fault, status in [
+        ({}, 200),
+        ({"severity": "dire"}, 400),
+        ({"says": "{no}"}, 400),
+        ({"when": {"how": "equals", "fact": "kind"}}, 400),
+    ]:
+        assert (
+            api.post(
+                "/api/v1/scan", json={"ref": None, "rules": {"rules": [sound | fault]}}
+            ).status_code
+            == status
+        )
+
+
+def test_past_the_limit_the_answer_is_429(service):
+    api = service[1]("ada")
+    with contextlib.ExitStack() as boxes:
+        for _ in range(6):
+            boxes.enter_context(created(api))
+        refused = api.post("/execute", json={"code": ""})
+        assert refused.status_code == 429 and int(refused.headers["Retry-After"])
+    with created(api):
+        pass
+
+
+def test_a_pool_hands_each_sandbox_out_once_and_refills(service):
+    (sandtrail, client_of), (trace_id, parent) = service, new_trace()
+    api, template = client_of("ada"), sandtrail.home / "templates/quick.toml"
+
+    def ready():
+        listed = api.get(BOXES).json()["sandboxes"]
+        return [
+            s["id"] for s in listed if s["state"] == "paused" and "sandtrail.pool" in s["labels"]
+        ]
+
+    template.write_text("warm = 1")
+    (first,) = wait_for(ready, 120)
+    with created(api, template="quick", labels={"team": "red"}) as box:
+        assert box.endswith(first)
+        api.post(f"{box}/run_code", json={"code": "x = 1"}, headers={"traceparent": parent(1)})
+        assert api.post(f"{box}/run_code", json={"code": "x + 1"}).json()["output"] == "2\n"
+    account = sandtrail.show(trace_id)
+    assert len(account["calls"]) == 1 and account["effects"]["events"] < 20
+    assert account["sandboxes"][0]["labels"] == {"team": "red", "sandtrail.caller": "ada"}
+    (second,) = wait_for(ready, 120)
+    answer = api.post("/execute", json={"code": "x", "template": "quick"}).json()
+    assert (answer["sandbox_id"], answer["error"]["name"]) == (
+        second,
+        "NameError",
+    ) and second != first
+
+    (third,) = wait_for(ready, 120)
+    template.write_text("warm = 1\nwarm_kernel = false\n[limits]\npids = 77")
+    with created(api, template="quick") as box:
+        assert not box.endswith(third)
+    template.unlink()
+    wait_for(lambda: not ready())
+
+
+@pytest.mark.parametrize("service", [1000], indirect=True)  # it would wait out each 429
+def test_schemathesis_finds_no_500_and_no_answer_that_the_schema_denies(service, tmp_path):
+    sandtrail, client_of = service
+    api = client_of("administrator")
+    with created(api, name="fuzzed") as box:
+        api.post(f"{box}/run", json={"command": "touch .env; cat /etc/shadow; curl -s 127.0.0.1:1"})
+        call = sandtrail.show("fuzzed")["calls"][0]["id"]
+        # Known names, so that it gets past the 404s.
+        (tmp_path / "schemathesis.toml").write_text(
+            f'[parameters]\nref = "fuzzed"\ncall = "{call}"\npath = "file"'
+        )
+        command = [
+            Path(sys.executable).with_name("schemathesis"), "run", f"{api.base_url}/openapi.json",
+            "--header=Authorization: Bearer made-up", "--seed=1", "--max-examples=5", "--phases=fuzzing",
+            "--checks=not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance",
+            "--exclude-path-regex=daemon/stop|verb", "--request-timeout=60", "--generation-database=none",
+        ]  # fmt: skip
+        done = subprocess.run(
+            command,
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+            env={"NO_PROXY": "*"},
+            timeout=400,
+        )
+    assert done.returncode == 0, done.stdout[-8000:]
