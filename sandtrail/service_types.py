@@ -27,8 +27,6 @@ class Create(msgspec.Struct, forbid_unknown_fields=True):
     pids: int | None = None
     allow: list[str] = []
     inspect: list[str] = []
-    read_only: list[str] = []
-    hidden: list[str] = []
     idle_timeout: Seconds = 3600.0
 
 

@@ -131,7 +131,8 @@ def _covers(
 ) -> list[Mount]:
     """Hide Sandtrail's home and the hidden paths, and close the read-only ones. With `pins`, the
     folders that lead to them become mount points too, which the sandbox cannot rename away."""
-    hidden = [*[home.path] * pins, *map(Path, options.hidden)]
+    is_in_the_home = is_within(mount.source, str(home.path))
+    hidden = [*[home.path] * (pins and not is_in_the_home), *map(Path, options.hidden)]
     closed = [*hidden, *map(Path, options.read_only)]
     covers, leading = [], []
     for path in closed:

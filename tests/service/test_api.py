@@ -116,6 +116,15 @@ def test_a_caller_gets_only_what_the_administrator_allowed(service):
         assert ada.get(f"{box}/files?path=a/b").content == b"\xff"
     assert sandtrail.shell("ls a", "--workspace=@kept").stdout == "b\n"
 
+    (sandtrail.home / "closed.toml").write_text("[files]\nhidden = ['a']\n[limits]\npids = 50")
+    (sandtrail.home / "templates/closed.toml").write_text("policy = '../closed.toml'")
+    assert (
+        ada.post(BOXES, json={"template": "closed", "workspace": "@kept", "pids": 51}).status_code
+        == 403
+    )
+    with created(ada, template="closed", workspace="@kept") as box:
+        assert ada.get(f"{box}/files?path=a/b").status_code == 404
+
 
 def test_a_malformed_rule_is_refused_before_it_can_store_a_finding(service):
     sound = {"id": "x", "severity": "low", "says": "x", "when": {"how": "any"}}

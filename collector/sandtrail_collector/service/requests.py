@@ -2,15 +2,17 @@
 
 import os
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 
 from sandtrail.api_types import Identity
 from sandtrail.config import Config
 from sandtrail.errors import AccessError, SandtrailError
 from sandtrail.home import Home
-from sandtrail.options import SandboxOptions
+from sandtrail.options import SandboxOptions, checked_options
+from sandtrail.policy import Limits, load_policy
 from sandtrail.policy_options import sandbox_options
 from sandtrail.service_types import Create
+from sandtrail.templates import load_template
 
 CALLER_LABEL: Final = "sandtrail.caller"
 POOL_LABEL: Final = "sandtrail.pool"
@@ -27,8 +29,6 @@ def labels_for(asked: Create, caller: Identity) -> dict[str, str]:
 def options_for(asked: Create, caller: Identity, home: Home, config: Config) -> SandboxOptions:
     if (asked.allow or asked.inspect or asked.backend) and caller.role != "administrator":
         raise AccessError("refused: only a template, or an administrator, sets hosts and back end")
-    if not asked.workspace and (asked.read_only or asked.hidden):
-        raise SandtrailError("read_only and hidden are paths in a workspace; give one")
     is_a_folder = asked.workspace is not None and not asked.workspace.startswith("@")
     # Before anything looks at them, so that an error does not tell what exists.
     for path in (
@@ -38,20 +38,16 @@ def options_for(asked: Create, caller: Identity, home: Home, config: Config) -> 
     ):
         if path is not None:
             _check_mountable(path, config)
-    for pattern in (*asked.read_only, *asked.hidden):
-        if pattern.startswith(("/", "~")) or ".." in pattern or "\0" in pattern:
-            raise SandtrailError("give read_only and hidden relative to the workspace, without ..")
     if any("\0" in text for text in asked.mounts):
         raise SandtrailError("a mount holds no NUL")
     options = sandbox_options(
         home, template=asked.template, name=asked.name, mounts=asked.mounts, image=asked.image,
         backend=asked.backend, env=asked.env, memory=asked.memory, cpus=asked.cpus,
-        pids=asked.pids, allow=asked.allow, inspect=asked.inspect, read_only=asked.read_only,
-        hidden=asked.hidden, workspace=asked.workspace or "/", labels=labels_for(asked, caller),
+        pids=asked.pids, allow=asked.allow, inspect=asked.inspect,
+        workspace=asked.workspace or _empty_folder(home), labels=labels_for(asked, caller),
     )  # fmt: skip
-    ceiling = template_options(asked.template, home)
-    for limit in ("memory", "cpus", "pids"):
-        most, wanted = getattr(ceiling, limit), getattr(options, limit)
+    for limit, most in _limits_of(asked.template, home).items():
+        wanted = getattr(options, limit)
         if most and wanted and wanted > most and caller.role != "administrator":
             raise AccessError(f"refused: the template's {limit} limit is {most}")
         setattr(options, limit, wanted or most)
@@ -60,12 +56,31 @@ def options_for(asked: Create, caller: Identity, home: Home, config: Config) -> 
 
 
 def template_options(template: str, home: Home) -> SandboxOptions:
-    """With a workspace that ends with the sandbox, and limits where the template has none."""
-    options = sandbox_options(home, template=template, workspace="/")
-    options.workspace, options.pids = "", options.pids or DEFAULT_PIDS
-    if os.geteuid() == 0:  # a plain user may have no cgroup to enforce it with
-        options.memory = options.memory or DEFAULT_MEMORY
+    """With a workspace that ends with the sandbox."""
+    limits = _limits_of(template, home)
+    options = sandbox_options(home, template=template, workspace=_empty_folder(home), **limits)
+    options.workspace = ""
     return options
+
+
+def _limits_of(name: str, home: Home) -> dict[str, Any]:
+    """The template's, or else its policy's, or else the defaults."""
+    template = load_template(name, home)
+    of_policy = load_policy(Path(template.policy)).limits if template.policy else Limits()
+    # A plain user may have no cgroup to enforce a memory limit with.
+    usual = Limits(memory=None if os.geteuid() else DEFAULT_MEMORY, pids=DEFAULT_PIDS)
+    limits = {
+        limit: getattr(template.limits, limit) or getattr(of_policy, limit) or getattr(usual, limit)
+        for limit in Limits.__struct_fields__
+    }
+    checked = checked_options(workspace=_empty_folder(home), **limits)
+    return {limit: getattr(checked, limit) for limit in limits}
+
+
+def _empty_folder(home: Home) -> Path:
+    """Stands in for a workspace that the recorder has yet to make."""
+    (folder := home.cache / "empty").mkdir(exist_ok=True)
+    return folder
 
 
 def _check_mountable(path: str, config: Config) -> None:
