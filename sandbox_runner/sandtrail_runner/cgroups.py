@@ -58,6 +58,7 @@ class Cgroups:
         self._name = _PREFIX + sandbox_id
         self._live_folder = live_folder
         self._memory_events: Path | None = None
+        self._memory_kills = 0
 
     def limit(self, memory: int | None, cpus: float | None, pids: int | None = None) -> None:
         asked = {"memory": memory, "cpu": cpus, "pids": pids}
@@ -97,9 +98,11 @@ class Cgroups:
         return folder
 
     def memory_kills(self) -> int:
-        text = self._memory_events.read_text() if self._memory_events else ""
-        match = re.search(r"^oom_kill (\d+)", text, re.MULTILINE)
-        return int(match[1]) if match else 0
+        with contextlib.suppress(OSError):  # a keeper that kills the sandbox removes the cgroup
+            text = self._memory_events.read_text() if self._memory_events else ""
+            if match := re.search(r"^oom_kill (\d+)", text, re.MULTILINE):
+                self._memory_kills = int(match[1])
+        return self._memory_kills
 
     def _limit_memory(self, version: int, folder: Path, size: int) -> None:
         limit, swap_limit, swap_size, events = {
