@@ -1,27 +1,64 @@
 """One call's account, straight from the journal: no daemon or database is involved."""
 
+import itertools
 from collections.abc import Iterator
+from pathlib import Path
 
 import msgspec
 
 from sandtrail.account.model import Account
 from sandtrail.account.steps import build_account
 from sandtrail.control import CallResult
-from sandtrail.events import Event
+from sandtrail.events import EFFECT_KINDS, Event
 from sandtrail.home import Home
-from sandtrail.journal import Kind, Position, read_entries
-from sandtrail.records import SpanRecord
+from sandtrail.journal import Kind, Position, is_being_written, read_entries
+from sandtrail.records import CallRecord, SandboxRecord, SpanRecord
 from sandtrail.rules.model import Finding, most_severe_first
 
 
 def account_of_call(home: Home, result: CallResult) -> Account:
     """With steps only if the sandbox has an agent, whose spans are in the same journal."""
     findings: dict[str, Finding] = {}
-    sandbox, events = result.sandbox, _events(home, result, findings)
+    sandbox, children = result.sandbox, list(_descendants(home, result.sandbox))
+    events = itertools.chain(
+        _events(home, result, findings),
+        *(_childs_events(home, child, result.call, findings) for child in children),
+    )
     spans = _spans(home, result) if sandbox.agent else []
-    account = build_account(sandbox.name, None, [sandbox], [result.call], spans, events)
+    account = build_account(sandbox.name, None, [sandbox, *children], [result.call], spans, events)
     account.findings = most_severe_first(findings.values())
     return account
+
+
+def _descendants(home: Home, sandbox: SandboxRecord) -> Iterator[SandboxRecord]:
+    for path in filter(Path.exists, map(home.journal_of, sandbox.children)):
+        is_running = is_being_written(path)
+        *_, last = read_entries(path, only=[Kind.SANDBOX])
+        child = msgspec.json.decode(last.lines, type=SandboxRecord)
+        child.state = child.state if is_running or child.ended_ns else "crashed"
+        yield child
+        yield from _descendants(home, child)
+
+
+def _childs_events(
+    home: Home, child: SandboxRecord, call: CallRecord, findings: dict[str, Finding]
+) -> Iterator[Event]:
+    """Those in the call's trace and time."""
+
+    def belongs(item: Event | Finding) -> bool:
+        return item.trace_id in (call.trace_id, None) and item.time_ns >= call.started_ns
+
+    if (child.ended_ns or call.started_ns) < call.started_ns:
+        return
+    for entry in read_entries(home.journal_of(child.id), only=[Kind.EVENTS, Kind.FINDINGS]):
+        if entry.kind == Kind.FINDINGS:
+            listed = msgspec.json.Decoder(Finding).decode_lines(entry.lines)
+            findings |= {finding.id: finding for finding in listed if belongs(finding)}
+        for event in filter(belongs, entry.events() if entry.kind == Kind.EVENTS else ()):
+            event.sandbox_id = child.id
+            yield event
+    if child.state == "crashed":
+        yield Event("gap", call.started_ns, reason="a child's recorder died", kinds=EFFECT_KINDS)
 
 
 def _spans(home: Home, result: CallResult) -> list[SpanRecord]:

@@ -68,7 +68,7 @@ class Exec(msgspec.Struct, tag=True, kw_only=True):
 
 
 class Stop(msgspec.Struct, tag=True):
-    pass
+    reason: str = "stopped"
 
 
 class Pause(msgspec.Struct, tag=True):
@@ -81,6 +81,12 @@ class Resume(msgspec.Struct, tag=True):
 
 class Sync(msgspec.Struct, tag=True):
     pass
+
+
+class Save(msgspec.Struct, tag=True):
+    """Take a snapshot."""
+
+    name: str
 
 
 class Describe(msgspec.Struct, tag=True):
@@ -101,7 +107,7 @@ class Measure(msgspec.Struct, tag=True):
 
 Opening = Start | Attach | Adopt
 Switch = Stop | Pause | Resume | Measure
-Request = Opening | Switch | Exec | Sync | Describe | Claim
+Request = Opening | Switch | Exec | Sync | Save | Describe | Claim
 
 
 class Usage(msgspec.Struct):

@@ -25,6 +25,10 @@ class FrameReader:
     def __init__(self) -> None:
         self._buffer = bytearray()
 
+    @property
+    def unfinished(self) -> bytes:
+        return bytes(self._buffer)
+
     def feed(self, data: bytes) -> list[Frame]:
         self._buffer += data
         frames, start = [], 0

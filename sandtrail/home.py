@@ -67,6 +67,7 @@ class Home:
         self.rules = path / "rules"
         self.templates = path / "templates"
         self.workspaces = path / "workspaces"
+        self.snapshots = path / "snapshots"
         self.presets = path / "agents"
         self.contents = path / "contents.sqlite"
         self.database = path / "database"

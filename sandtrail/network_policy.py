@@ -11,6 +11,7 @@ from sandtrail.errors import SandtrailError
 
 MAX_RULES: Final = 1000
 HOST_ALIAS: Final = "host.sandtrail.internal"  # the host's loopback, which is not the sandbox's
+_OPENING_PREFIX: Final = 8
 _LABEL = r"[a-z0-9_](?:[a-z0-9_-]{0,61}[a-z0-9_])?"
 _NAME: Final = re.compile(rf"(?:{_LABEL}\.){{0,126}}(?=[0-9_-]*[a-z]){_LABEL}")
 _CLOSED: Final = [
@@ -69,6 +70,24 @@ class Rule:
         if not is_name(name):
             raise refused("give a name, *.name, an address or a range; for all, --network open")
         return cls(name=wildcard + name, port=number)
+
+    def __str__(self) -> str:
+        return f"{self.name or self.network}" + f":{self.port}" * bool(self.port)
+
+    def overlap(self, other: "Rule") -> "Rule | None":
+        """What both let through."""
+        if self.port and other.port and self.port != other.port:
+            return None
+        for wide, narrow in ((self, other), (other, self)):
+            if wide._has_hosts_of(narrow):
+                return Rule(narrow.name, narrow.network, self.port or other.port)
+        return None
+
+    def _has_hosts_of(self, other: "Rule") -> bool:
+        if self.network and other.network:
+            opens_more = self.network.prefixlen < _OPENING_PREFIX <= other.network.prefixlen
+            return other.network.subnet_of(self.network) and not opens_more
+        return bool(other.name and self.has_name(other.name))
 
     def has_name(self, name: str) -> bool:
         if not self.name:
@@ -133,4 +152,4 @@ class Policy:
 
 def _opens(network: IPv4Network, address: IPv4Address) -> bool:
     """A range as wide as 0.0.0.0/0 does not name what is closed within it."""
-    return address in network and network.prefixlen >= 8
+    return address in network and network.prefixlen >= _OPENING_PREFIX

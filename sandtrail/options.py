@@ -38,6 +38,11 @@ class Mount(msgspec.Struct, frozen=True):
     read_only: bool = False
 
 
+class Children(msgspec.Struct, frozen=True):
+    count: int = 0  # at once, in all generations together
+    depth: int = 1
+
+
 class SandboxOptions(msgspec.Struct, kw_only=True):
     workspace: str
     backend: str
@@ -61,6 +66,10 @@ class SandboxOptions(msgspec.Struct, kw_only=True):
     hidden: list[str] = []
     keeps_changes: bool = True
     agent: Agent | None = None
+    policy_digest: str | None = None
+    children: Children = Children()
+    parent: str | None = None
+    snapshot: str | None = None  # the name of the one to restore
 
 
 def checked_options(
@@ -90,17 +99,10 @@ def checked_options(
 ) -> SandboxOptions:
     if backend not in BACKENDS:
         raise SandtrailError(f"no back end {backend!r}; choose {' or '.join(BACKENDS)}")
-    if name is not None and not NAME.fullmatch(name):
-        raise SandtrailError(
-            f"{name!r} cannot be a name: use up to 63 letters, digits, '_', '.' and '-', "
-            "starting with a letter or digit"
-        )
+    check_name(name)
     if record not in ("all", "none"):
         raise SandtrailError(f"--record takes all or none, not {record!r}")
-    if cpus is not None and not 0.01 <= cpus <= 4096:
-        raise SandtrailError(f"--cpus must be between 0.01 and 4096, not {cpus}")
-    if pids is not None and not 1 <= pids <= 4_000_000:
-        raise SandtrailError(f"--pids must be between 1 and 4000000, not {pids}")
+    memory, cpus, pids = checked_limits(memory, cpus, pids)
     patterns = listed(redact)
     for pattern in patterns:
         check_pattern(pattern, "--redact")
@@ -111,11 +113,11 @@ def checked_options(
         workspace=folder,
         backend=backend,
         name=name,
-        labels=_checked_labels(labels or {}),
+        labels=checked_labels(labels or {}),
         mounts=[parse_mount(mount) for mount in listed(mounts)],
         image=None if image is None else _existing(image, "image"),
         env=checked_env(env or {}),
-        memory=None if memory is None else _checked_memory(memory),
+        memory=memory,
         cpus=cpus,
         pids=pids,
         recorded=record == "all",
@@ -128,6 +130,24 @@ def checked_options(
         intake=intake and record == "all",
         network=checked_network(network, *map(listed, (allow, inspect, secrets)), env=env or {}),
     )
+
+
+def checked_limits(
+    memory: int | str | None, cpus: float | None, pids: int | None
+) -> tuple[int | None, float | None, int | None]:
+    if cpus is not None and not 0.01 <= cpus <= 4096:
+        raise SandtrailError(f"--cpus must be between 0.01 and 4096, not {cpus}")
+    if pids is not None and not 1 <= pids <= 4_000_000:
+        raise SandtrailError(f"--pids must be between 1 and 4000000, not {pids}")
+    return None if memory is None else _checked_memory(memory), cpus, pids
+
+
+def check_name(name: str | None) -> None:
+    if name is not None and not NAME.fullmatch(name):
+        raise SandtrailError(
+            f"{name!r} cannot be a name: use up to 63 letters, digits, '_', '.' and '-', "
+            "starting with a letter or digit"
+        )
 
 
 def _in_the_workspace(workspace: str, patterns: list[str]) -> list[str]:
@@ -222,7 +242,7 @@ def _existing(path: StrPath, role: str) -> str:
     return real
 
 
-def _checked_labels(labels: Mapping[str, str]) -> dict[str, str]:
+def checked_labels(labels: Mapping[str, str]) -> dict[str, str]:
     if len(labels) > MAX_LABELS:
         raise SandtrailError(f"a sandbox takes up to {MAX_LABELS} labels")
     for key, value in labels.items():

@@ -1,5 +1,6 @@
 """A policy file: a sandbox's limits, mounts, network and rules, and what to do on a finding."""
 
+import hashlib
 import os
 from pathlib import Path
 from typing import Final
@@ -7,9 +8,12 @@ from typing import Final
 import msgspec
 
 from sandtrail.errors import SandtrailError
+from sandtrail.options import Children
 from sandtrail.settings_file import SettingsFile
 
 VERSION: Final = 1
+MAX_CHILDREN: Final = 64
+MAX_DEPTH: Final = 4
 
 
 class Limits(msgspec.Struct):
@@ -45,6 +49,11 @@ class PolicyFile(msgspec.Struct):
     files: Files = msgspec.field(default_factory=Files)
     network: Network = msgspec.field(default_factory=Network)
     rules: Rules = msgspec.field(default_factory=Rules)
+    children: Children = Children()
+
+
+def digest_of(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
 def load_policy(path: Path) -> PolicyFile:
@@ -54,6 +63,10 @@ def load_policy(path: Path) -> PolicyFile:
         raise SandtrailError(f"{path} is empty, and would restrict nothing; is it the right file?")
     policy = file.convert(file.table, PolicyFile)
     file.check_version(policy.version, VERSION)
+    if not 0 <= policy.children.count <= MAX_CHILDREN:
+        raise file.error("count", f"count takes a number from 0 to {MAX_CHILDREN}")
+    if not 1 <= policy.children.depth <= MAX_DEPTH:
+        raise file.error("depth", f"depth takes a number from 1 to {MAX_DEPTH}")
     for paths in (policy.files.mounts, policy.rules.files):
         paths[:] = [os.path.join(path.absolute().parent, os.path.expanduser(p)) for p in paths]
     return policy

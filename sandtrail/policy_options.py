@@ -20,7 +20,7 @@ def sandbox_options(
         given = load_template(template, home).filled_in(given)
     given["backend"] = given.get("backend") or BACKENDS[0]
     if isinstance(workspace := given.get("workspace"), str) and workspace.startswith("@"):
-        given["workspace"] = _named_workspace(home, workspace[1:])
+        given["workspace"] = named_workspace(home, workspace[1:])
     options, policy_allows_host_stack = _under_the_policy(home, **given)
     if agent is not None:
         from sandtrail.agents.setup import add_agent  # start-up time counts
@@ -31,7 +31,7 @@ def sandbox_options(
     return options
 
 
-def _named_workspace(home: Home, name: str) -> Path:
+def named_workspace(home: Home, name: str) -> Path:
     if not NAME.fullmatch(name):
         raise SandtrailError("after @, name a workspace with letters, digits, '_', '.' and '-'")
     with home.owner.acting():
@@ -49,7 +49,7 @@ def _under_the_policy(
         options.rules = _loaded(rule_files)
         return options, True
     # Imported late, as most runs have no policy and start-up time counts.
-    from sandtrail.policy import load_policy
+    from sandtrail.policy import digest_of, load_policy
     from sandtrail.rules.files import check_names
 
     file = load_policy(Path(policy))
@@ -63,7 +63,12 @@ def _under_the_policy(
     }
     given["network"] = given.get("network") or ("open" if file.network.open else None)
     options = checked_options(**given)
-    options.policy = str(Path(policy).resolve())
+    options.policy, options.policy_digest = str(Path(policy).resolve()), digest_of(Path(policy))
+    options.children = file.children
+    if file.children.count and not options.intake:
+        raise SandtrailError(
+            f"{policy} permits children, so it cannot go with --no-intake or --record none"
+        )
     options.rules = chosen = _loaded([*rule_files, *map(Path, file.rules.files)])
     chosen.disable, chosen.pause, chosen.kill = (
         file.rules.disable,

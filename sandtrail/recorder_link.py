@@ -4,6 +4,7 @@ import re
 import socket
 import threading
 from collections import deque
+from collections.abc import Sequence
 from typing import TypeVar
 
 import msgspec
@@ -98,9 +99,8 @@ def ask(home: Home, name_or_id: str, request: control.Request) -> SandboxRecord:
         return link.reply(SandboxRecord)
 
 
-def start_sandbox(home: Home, request: control.Opening) -> tuple[SandboxRecord, Link]:
-    """Start a recorder and its sandbox, which unless detached lives as long as the link."""
-    handed_on = [request.fd] if isinstance(request, control.Adopt) else []
+def start_recorder(home: Home, handed_on: Sequence[int] = ()) -> socket.socket:
+    """The line on which it waits to be told what to start."""
     ours, theirs = socket.socketpair()
     with theirs:
         recorder = start_detached(
@@ -111,6 +111,12 @@ def start_sandbox(home: Home, request: control.Opening) -> tuple[SandboxRecord, 
             pass_fds=handed_on,
         )
     threading.Thread(target=recorder.wait, daemon=True).start()
+    return ours
+
+
+def start_sandbox(home: Home, request: control.Opening) -> tuple[SandboxRecord, Link]:
+    """Start a recorder and its sandbox, which unless detached lives as long as the link."""
+    ours = start_recorder(home, [request.fd] if isinstance(request, control.Adopt) else [])
     link = Link(ours, request)
     try:
         return link.reply(SandboxRecord), link

@@ -117,6 +117,11 @@ class Redactor:
         self._patterns = [re.compile(pattern) for pattern in patterns]
         self._known_values: dict[str, str] = {}
 
+    @property
+    def known_values(self) -> dict[str, str]:
+        """Each with its type. A snapshot carries them over, as its memory may hold them."""
+        return self._known_values
+
     def learn(self, environment: Mapping[str, str]) -> None:
         """Remember the values of secret-looking variables, to find them wherever they turn up."""
         for name, value in environment.items():

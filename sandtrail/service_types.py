@@ -28,6 +28,11 @@ class Create(msgspec.Struct, forbid_unknown_fields=True):
     allow: list[str] = []
     inspect: list[str] = []
     idle_timeout: Seconds = 3600.0
+    snapshot: str | None = None  # with it, give only name, labels, idle_timeout or an @NAME
+
+
+class Save(msgspec.Struct, forbid_unknown_fields=True):
+    name: str | None = None
 
 
 class RunCode(msgspec.Struct, forbid_unknown_fields=True):
@@ -75,6 +80,15 @@ class CodeAnswer(RunAnswer, kw_only=True):
     output: str
     results: list[dict[str, Any]]
     error: CellError | None
+
+
+class Piece(msgspec.Struct, omit_defaults=True):
+    """A line of a streamed answer. The last has `result`, or else `detail`."""
+
+    stdout: str | None = None
+    stderr: str | None = None
+    result: RunAnswer | None = None
+    detail: str | None = None
 
 
 def answer_of(result: Result, sandbox_id: str) -> RunAnswer:

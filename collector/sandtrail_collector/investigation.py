@@ -132,6 +132,12 @@ class Investigation:
 
         with contextlib.closing(Contents(home)) as contents:
             for sandbox in scope.sandboxes:
+                if (
+                    sandbox.parent
+                    and not sandbox.keeps_changes
+                    and sandbox is not scope.sandboxes[0]
+                ):
+                    continue  # it could not write to the workspace
                 if sandbox.state == "crashed":
                     yield f"# {sandbox.name} crashed, so its last changes are missing\n".encode()
                 if not sandbox.keeps_changes and any(s.keeps_changes for s in scope.sandboxes):

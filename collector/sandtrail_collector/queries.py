@@ -8,6 +8,7 @@ from typing import Any, Final
 
 import msgspec
 
+from sandtrail.account.family import lacks_a_child
 from sandtrail.account.model import Account
 from sandtrail.account.steps import build_account
 from sandtrail.account.touched import Subject, Verdict, judge
@@ -34,7 +35,7 @@ TRIAGED_FINDINGS: Final = """
 
 @dataclass
 class Scope:
-    """What a REF means: one sandbox, or one trace across the sandboxes that it used."""
+    """What a REF means: a sandbox and its children, or a trace and the sandboxes that it used."""
 
     ref: str
     sandboxes: list[SandboxRecord]
@@ -70,11 +71,26 @@ class Queries:
                  ORDER BY started_ns LIMIT 1 BY sandbox_id"""
         return self._store.select(CallRecord, sql, {"ids": sandbox_ids})
 
+    def alone(self, sandbox_id: str) -> Scope:
+        """Without its children."""
+        return Scope(sandbox_id, self.resolve(sandbox_id).sandboxes[:1])
+
+    def _with_descendants(self, generation: list[SandboxRecord]) -> list[SandboxRecord]:
+        """Each must name the other, so that no host can join another's family."""
+        sql = """SELECT * FROM sandboxes WHERE id IN {children:Array(String)}
+                 AND parent IN {parents:Array(String)} ORDER BY started_ns"""
+        family = {sandbox.id: sandbox for sandbox in generation}
+        while children := [id for s in generation for id in s.children if id not in family]:
+            wanted = {"children": children, "parents": [sandbox.id for sandbox in generation]}
+            generation = self._store.select(SandboxRecord, sql, wanted)
+            family |= {sandbox.id: sandbox for sandbox in generation}
+        return list(family.values())
+
     def resolve(self, ref: str) -> Scope:
         sql = """SELECT * FROM sandboxes WHERE id = {ref:String} OR name = {ref:String}
                  ORDER BY id = {ref:String} DESC, started_ns DESC LIMIT 1"""
         if found := self._store.select(SandboxRecord, sql, {"ref": ref}):
-            return Scope(ref, found)
+            return Scope(ref, self._with_descendants(found))
         if _TRACE_ID.fullmatch(trace_id := ref.lower()):
             sql = """SELECT * FROM sandboxes WHERE id IN (
                          SELECT sandbox_id FROM calls WHERE trace_id = {trace:String} UNION ALL
@@ -169,7 +185,11 @@ class Queries:
             OR arrayExists(p -> startsWith(path, p) OR startsWith(via, p) OR startsWith(target, p),
                            {paths:Array(String)})"""
         events = self._events(scope, candidates, {"paths": sorted(subject.paths)}, {})
-        return judge(subject, scope.sandboxes, events)
+        verdict = judge(subject, scope.sandboxes, events)
+        if not scope.trace_id and lacks_a_child(scope.sandboxes):
+            verdict.doubts.append("a child's record is missing")
+            verdict.answer = "yes" if verdict.matches else "unknown"
+        return verdict
 
     def _events(
         self, scope: Scope, condition: str, parameters: dict[str, Any], after: dict[str, int]

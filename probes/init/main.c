@@ -8,6 +8,13 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
+/* The recorder starts nothing until it has seen this open and this chdir. */
+static int prove_tracing(void)
+{
+	int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+	return chdir("/") ? -1 : null;
+}
+
 static void obey_one_frame(void)
 {
 	struct frame_header header;
@@ -18,6 +25,10 @@ static void obey_one_frame(void)
 		memcpy(&number, payload, sizeof number);
 
 	switch (header.type) {
+	case FRAME_HELLO:
+		close(prove_tracing());
+		line_send(FRAME_HELLO, 0, NULL, 0);
+		break;
 	case FRAME_SPAWN:
 		call_spawn(header.subject, payload, header.length);
 		break;
@@ -95,10 +106,9 @@ int main(int argc, char **argv)
 	sigaddset(&signals, SIGCHLD);
 	int child_signals = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
 
-	/* The recorder starts nothing until it has seen this open and this chdir. */
-	int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+	int null = prove_tracing();
 	line_fd = fcntl(0, F_DUPFD_CLOEXEC, 3);
-	if (child_signals < 0 || null < 0 || line_fd < 0 || chdir("/")) {
+	if (child_signals < 0 || null < 0 || line_fd < 0) {
 		perror("init: cannot start");
 		return 1;
 	}

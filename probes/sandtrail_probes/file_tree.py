@@ -46,6 +46,10 @@ class Node:
             self._path = path
         return path
 
+    @property
+    def is_deleted(self) -> bool:
+        return bool(self.parent and (self.parent.children or {}).get(self.name) is not self)
+
     def path_of(self, name: str) -> str:
         return f"{self.path}/{name}" if self.parent else f"/{name}"
 
@@ -105,7 +109,7 @@ class FileTree:
     ) -> Node:
         node = Node(name, folder, folder=is_folder, link=link)
         if self._nodes < MAX_NODES or is_folder or link is not None:
-            self._attach(node, folder)
+            self.attach(node, folder)
         else:
             folder.listed = False
         return node
@@ -126,7 +130,7 @@ class FileTree:
         if node.parent and (node.parent.children or {}).get(node.name) is node:
             self.remove(node.parent, node.name)
         node.name, node.parent = name, folder
-        self._attach(node, folder)
+        self.attach(node, folder)
         moved = [node]
         while moved:
             below = moved.pop()
@@ -137,7 +141,7 @@ class FileTree:
         node.children, node.link = {}, None
         node.origin, node.shared, node.listed = origin, shared, origin is None
 
-    def _attach(self, node: Node, folder: Node) -> None:
+    def attach(self, node: Node, folder: Node) -> None:
         if folder.children is None:
             folder.children = {}
         if folder is self._watched[0]:

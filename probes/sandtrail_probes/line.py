@@ -23,7 +23,7 @@ _SPAWN: Final = struct.Struct("<7I")
 class Line(enum.IntEnum):
     """Frame types. The subject is a call's number unless stated."""
 
-    HELLO = 1  # from the init: it is ready
+    HELLO = 1  # from the init: it is ready. To it: prove tracing again, and answer
     SPAWN = 2  # see `spawn_payload`
     SPAWNED = 3  # from the init: the pid, or minus errno
     GO = 4  # the process may exec

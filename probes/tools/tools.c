@@ -3,8 +3,10 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <stddef.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -32,6 +34,19 @@ static void give_up(int number)
 	_exit(0);
 }
 
+/* Returns the connection, or -1. */
+static int post(const char *route, const char *body, size_t length)
+{
+	struct sockaddr_in intake = { AF_INET, htons(INTAKE_PORT), { htonl(INADDR_LOOPBACK) }, { 0 } };
+	int fd = socket(AF_INET, SOCK_STREAM, 0);
+	if (connect(fd, (struct sockaddr *)&intake, sizeof intake) ||
+	    dprintf(fd, "POST /%s?pid=%d HTTP/1.1\r\nHost: sandtrail\r\nContent-Length: %zu\r\n\r\n",
+		    route, getpid(), length) < 0 ||
+	    write_all(fd, body, length))
+		return -1;
+	return fd;
+}
+
 /* Whatever happens, it exits 0 and prints nothing to stdout: an agent would obey either. */
 static int hook(void)
 {
@@ -41,15 +56,10 @@ static int hook(void)
 	alarm(HOOK_SECONDS);
 	size_t length = fread(body, 1, sizeof body, stdin);
 
-	struct sockaddr_in intake = { AF_INET, htons(INTAKE_PORT), { htonl(INADDR_LOOPBACK) }, { 0 } };
-	int fd = socket(AF_INET, SOCK_STREAM, 0);
+	int fd = post("hook", body, length);
 	char answer[512] = "";
 	/* Waiting for the answer puts this hook before the tool's first event. */
-	if (connect(fd, (struct sockaddr *)&intake, sizeof intake) ||
-	    dprintf(fd, "POST /hook?pid=%d HTTP/1.1\r\nHost: sandtrail\r\nContent-Length: %zu\r\n\r\n",
-		    getpid(), length) < 0 ||
-	    write_all(fd, body, length) || read(fd, answer, sizeof answer - 1) < 0 ||
-	    strncmp(answer, "HTTP/1.1 2", 10))
+	if (fd < 0 || read(fd, answer, sizeof answer - 1) < 0 || strncmp(answer, "HTTP/1.1 2", 10))
 		fputs("sandtrail: this hook was not recorded; is its input a hook's JSON?\n", stderr);
 	return 0;
 }
@@ -117,6 +127,49 @@ static int cell(void)
 	return 2;
 }
 
+/* As in sandtrail/control.py, but that a reply's subject is the exit status. */
+enum { REPLY = 2, DATA = 4, ACK = 5, CLOSE = 6 };
+struct frame {
+	uint32_t type, subject, length;
+	char payload[64 * 1024];
+};
+#define HEADER_BYTES offsetof(struct frame, payload)
+
+static int read_all(int fd, void *bytes, size_t length)
+{
+	return length && recv(fd, bytes, length, MSG_WAITALL) != (ssize_t)length;
+}
+
+/* The recorder reads the words, and relays the child's streams. */
+static int child(int argc, char **argv)
+{
+	static struct frame frame;
+	char *end = argv[argc - 1] + strlen(argv[argc - 1]) + 1;
+	int fd = post("child", argv[1], end - argv[1]);
+	for (struct pollfd slots[] = { { fd, POLLIN, 0 }, { -1, POLLIN, 0 } }; fd >= 0 && poll(slots, 2, -1) > 0;) {
+		if (slots[1].revents) {
+			ssize_t length = read(0, frame.payload, sizeof frame.payload);
+			frame.type = length > 0 ? DATA : CLOSE;
+			frame.subject = 0;
+			frame.length = length > 0 ? length : 0;
+			slots[1].fd = -1;
+			write_all(fd, (char *)&frame, HEADER_BYTES + frame.length);
+			continue;
+		}
+		if (read_all(fd, &frame, HEADER_BYTES) || frame.length > sizeof frame.payload ||
+		    read_all(fd, frame.payload, frame.length))
+			break;
+		if (frame.type == REPLY)
+			return frame.subject;
+		if (frame.type == ACK)
+			slots[1].fd = 0;
+		else if (frame.type == DATA)
+			write_all(frame.subject, frame.payload, frame.length);
+	}
+	fputs("sandtrail: no child could be asked for; was this sandbox started with --no-intake?\n", stderr);
+	return 125;
+}
+
 int main(int argc, char **argv)
 {
 	if (argc >= 2 && !strcmp(argv[1], "hook"))
@@ -125,6 +178,11 @@ int main(int argc, char **argv)
 		return cell();
 	if (argc == 3 && (!strcmp(argv[1], "read") || !strcmp(argv[1], "write")))
 		return transfer(argv[2], argv[1][0] == 'w');
-	fputs("Inside a sandbox, there is only `sandtrail hook`, with a hook's JSON on stdin.\n", stderr);
+	const char *verbs[] = { "run", "create", "exec", "stop", NULL };
+	for (const char **verb = verbs; argc >= 2 && *verb; verb++)
+		if (!strcmp(argv[1], *verb))
+			return child(argc, argv);
+	fputs("Inside a sandbox, there is `sandtrail hook`, with a hook's JSON on stdin, and for child\n"
+	      "sandboxes `sandtrail run`, `create`, `exec` and `stop`.\n", stderr);
 	return 2;
 }

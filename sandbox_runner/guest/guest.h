@@ -26,6 +26,7 @@ enum guest_frame {
 	GUEST_THAW = 10,
 	GUEST_PACK = 11,
 	GUEST_HELLO = 12,
+	GUEST_SEED = 13,
 };
 
 struct frame {
@@ -55,6 +56,7 @@ void write_file(const char *path, const char *text);
 uint64_t read_figure(const char *path, const char *name);
 void mount_at(const char *source, const char *folder, const char *kind, unsigned long flags,
 	      const char *options);
+void reseed(const void *bytes, size_t length);
 void boot(void);
 
 /* link.c */

@@ -49,6 +49,9 @@ static void obey(const struct frame *frame, const char *payload)
 		memcpy(&now, payload, sizeof now);
 		clock_settime(CLOCK_REALTIME, &now);
 		break;
+	case GUEST_SEED:
+		reseed(payload, frame->length);
+		break;
 	case GUEST_RULES:
 		buffer_add(&rules, payload, frame->length);
 		break;

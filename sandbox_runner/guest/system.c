@@ -4,9 +4,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <glob.h>
+#include <linux/random.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/reboot.h>
 #include <sys/stat.h>
@@ -75,6 +77,14 @@ void mount_at(const char *source, const char *folder, const char *kind, unsigned
 	mkdir(folder, 0755);
 	if (mount(source, folder, kind, flags, options))
 		die(folder);
+}
+
+void reseed(const void *bytes, size_t length)
+{
+	int fd = open("/dev/urandom", O_WRONLY | O_CLOEXEC);
+	if (fd < 0 || write(fd, bytes, length) < 0 || (ioctl(fd, RNDRESEEDCRNG) && errno != ENODATA))
+		die("/dev/urandom");
+	close(fd);
 }
 
 /* Their names sort in the order in which they depend on each other. */

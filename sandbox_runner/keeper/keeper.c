@@ -6,7 +6,7 @@
  * The runtime joins the cgroups and is barred from giving any file the forbidden mode bits. With -k
  * the sandbox shares this kernel. The nth SOURCE appears at read-only/N.
  * When the lifeline closes, the recorder is dead: the keeper kills
- * the sandbox, even a paused one, and removes the cgroups. */
+ * the sandbox, even a paused one, and removes the cgroups. A byte on it leaves them for the next runtime. */
 #include "keeper.h"
 
 #include <errno.h>
@@ -123,6 +123,8 @@ int main(int argc, char **argv)
 	}
 	kill(runtime, SIGKILL);
 	kill_descendants();
+	if (read(lifeline, &ignored, 1) == 1)
+		cgroup_count = 0;
 	while (cgroup_count)
 		rmdir(cgroups[--cgroup_count]);
 	return 128 + SIGKILL;

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from sandtrail.config import Config
+from sandtrail.errors import SandtrailError
 from sandtrail.frames import Frame
 from sandtrail.home import Home
 from sandtrail.options import SandboxOptions
@@ -18,6 +19,7 @@ from sandtrail_runner.loop import Channel, Loop
 
 if TYPE_CHECKING:
     from sandtrail_runner.network.access import Access
+    from sandtrail_runner.snapshots import Restoring, Saving
 
 Done = Callable[[str | None], None]  # called later, with what went wrong, if anything
 
@@ -37,6 +39,7 @@ class Launch:
     processes: ProcessTable
     note: Callable[[str], None]  # tell the user, and keep it with the record
     access: "Access | None" = None
+    restoring: "Restoring | None" = None
 
     @property
     def network_namespace(self) -> str | None:
@@ -94,6 +97,10 @@ class Backend(abc.ABC):
     def sync(self, done: Done) -> None:
         """Bring the sandbox's changes to the host's folders, if it works on copies."""
         done(None)
+
+    def save(self, saving: "Saving") -> socket.socket | None:
+        """Fill a snapshot, and go on. Returns the new line to the init, if the old one ended."""
+        raise SandtrailError("only gVisor and Firecracker take snapshots; use one of them")
 
     def line_for_terminal(self, init: Channel, number: int, window: int) -> FrameSink:
         """Where the frames of a call with a terminal go. The answers come as if from `init`."""

@@ -76,7 +76,7 @@ class Calls:
         self._writer = writer
         self._redactor = redactor
         self._running: dict[int, _Running] = {}
-        self._started = 0
+        self.started = launch.restoring.calls if launch.restoring else 0
         self._memory_kills = 0
         # Calls back when other sources have reported all that a finished command did.
         self.settle: Callable[[Callable[[], None]], None] = lambda done: done()
@@ -122,11 +122,11 @@ class Calls:
             started_ns=time.time_ns(),
             after_seq=self._writer.sandbox.events,
         )
-        self._started += 1
+        self.started += 1
         sink: FrameSink = self._init
         if request.terminal is not None:
-            sink = self._backend.line_for_terminal(self._init, self._started, request.terminal)
-        call = _Running(self._started, client, sink, lineage, record, self._writer.flush())
+            sink = self._backend.line_for_terminal(self._init, self.started, request.terminal)
+        call = _Running(self.started, client, sink, lineage, record, self._writer.flush())
         call.kernel, call.then = kernel, then
         self._running[call.number] = call
         self._writer.write_call(record)

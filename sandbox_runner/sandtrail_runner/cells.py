@@ -26,9 +26,14 @@ class Cells:
     def __init__(self, launch: Launch, calls: Calls) -> None:
         self._launch = launch
         self._calls = calls
-        self._kernel: Process | None = None
+        restored = (process for process in launch.processes.by_pid.values() if process.is_idle)
+        self._kernel: Process | None = next(restored, None)
         self._waiting: deque[tuple[Channel, control.Exec]] = deque()
         self._is_busy = False
+
+    @property
+    def are_waiting(self) -> bool:
+        return self._is_busy
 
     def add(self, client: Channel, request: control.Exec) -> None:
         if len(self._waiting) >= _MAX_WAITING:

@@ -1,16 +1,22 @@
 """The gVisor back end."""
 
+import contextlib
 import json
 import os
+import shutil
 import socket
 import subprocess
 import time
-from typing import Any, Final
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Final
+
+import msgspec
 
 from sandtrail.errors import SandtrailError
 from sandtrail.home import listen_at
+from sandtrail.text import printable
 from sandtrail_probes import host_files
-from sandtrail_probes.file_tree import FileTree
+from sandtrail_probes.file_tree import FileTree, Node
 from sandtrail_probes.line import INIT_CAPABILITIES, INIT_IN_SANDBOX
 from sandtrail_probes.seccheck import session, source
 from sandtrail_probes.seccheck.decoder import Decoder
@@ -18,13 +24,22 @@ from sandtrail_runner.backend import Backend, Done, FrameSink, Launch
 from sandtrail_runner.host_root import HOSTNAME
 from sandtrail_runner.host_terminal import HostTerminal
 from sandtrail_runner.keeper import Keeper
-from sandtrail_runner.layout import SCRATCH_FOLDERS, Layout, mount_in_model
+from sandtrail_runner.layout import SCRATCH_FOLDERS, Layout, lister_of, mount_in_model
 from sandtrail_runner.loop import Channel
 from sandtrail_runner.runsc import HOST_STACK_CAUSE, find_runsc
 
+if TYPE_CHECKING:
+    from sandtrail_runner.snapshots import Saving
+
+_IMAGE: Final = "gvisor"
+_CHECKPOINT_SECONDS: Final = 600
 _WORTHWHILE_BYTES: Final = 4096
 _MEMORY_CHECK_SECONDS: Final = 0.25
 _GATHER_SECONDS: Final = 0.0005
+
+
+class _Saved(msgspec.Struct):
+    link_lost: bool
 
 
 class Gvisor(Backend):
@@ -34,6 +49,7 @@ class Gvisor(Backend):
         self.runtime = f"runsc {self._runsc.version}, {self._runsc.platform}"
         self._network = self._choose_the_network()
         self.connects_in_order = self._network == "host"  # its own stack shakes hands in parallel
+        self._views: dict[str, str] = {}
         self._keeper: Keeper | None = None
         self._source: source.SeccheckSource | None = None
         self._lister: host_files.MountLister | None = None
@@ -55,17 +71,78 @@ class Gvisor(Backend):
     def start(self) -> socket.socket:
         launch = self._launch
         launch.cgroups.limit(launch.options.memory, launch.options.cpus)
-        views = _read_only_views(launch)
-        spec = _oci_spec(launch.layout, views, launch.network_namespace)
+        self._views = _read_only_views(launch)
+        spec = _oci_spec(launch.layout, self._views, launch.network_namespace)
         (launch.folder / "config.json").write_text(json.dumps(spec))
-        command = [*self._base_command(), f"--network={self._network}", "--overlay2=root:memory"]
+        if launch.restoring:
+            launch.restoring.check_programs(self.runtime)
         if launch.options.recorded:
-            command += self._start_tracing()
-        command += ["run", "--bundle=.", launch.sandbox_id]
-        self._keeper = Keeper(command, launch, [f"-r{path}" for path in views])
+            self._start_tracing()
+        line = self._run(launch.restoring.folder if launch.restoring else None)
         if launch.options.memory:
             self._mind_the_memory()
+        return line
+
+    def _run(self, snapshot: Path | None) -> socket.socket:
+        launch = self._launch
+        command = [*self._base_command(), f"--network={self._network}", "--overlay2=root:memory"]
+        if self._source:
+            command += self._listen()
+        command += ["restore", f"--image-path={snapshot / _IMAGE}"] if snapshot else ["run"]
+        command += ["--bundle=.", launch.sandbox_id]
+        self._keeper = Keeper(command, launch, [f"-r{path}" for path in self._views])
         return self._keeper.line
+
+    def save(self, saving: "Saving") -> socket.socket:
+        """A checkpoint ends the sandbox, so it goes on as the first copy of its own snapshot."""
+        from sandtrail_probes.saved_model import save_model  # start-up time counts
+
+        assert self._source and self._keeper
+        launch, decoder, image = self._launch, self._source.decoder, saving.folder / _IMAGE
+        image.mkdir()
+        self._wait_for("pause")
+        self.catch_up()
+        try:
+            self._check_can_be_saved(decoder, saving.folder)
+        except SandtrailError:
+            self._wait_for("resume")
+            raise
+        # What it reports from here on is the end of this runsc, which its processes outlive.
+        with self._source.connection or contextlib.nullcontext():
+            if self._source.connection:
+                launch.loop.forget(self._source.connection.fileno())
+            self._source = source.SeccheckSource(decoder, self._source.log_fd)
+            try:
+                self._wait_for("checkpoint", f"--image-path={image}")
+            finally:
+                self._keeper.make_way()
+        shutil.rmtree(launch.folder / "state")
+        model = save_model(launch.processes, decoder.resolver.tree, decoder.tasks)
+        saving.keep(self.runtime, model, _Saved(decoder.link_lost))
+        self._source.read()  # the rest of the old log
+        decoder.resume()
+        return self._run(saving.folder)
+
+    def _wait_for(self, verb: str, *options: str) -> None:
+        runsc = self._runsc_verb(verb, *options)
+        self._launch.loop.turn_until(lambda: runsc.poll() is not None, _CHECKPOINT_SECONDS)
+        runsc.kill()
+        if complaint := _complaint_of(runsc):
+            raise SandtrailError(f"runsc cannot {verb}: {complaint}")
+
+    def _check_can_be_saved(self, decoder: Decoder, folder: Path) -> None:
+        """What is known to fail is refused first, because a failure ends the sandbox."""
+        from sandtrail_runner.meter import resident_bytes
+
+        for task in decoder.tasks:
+            for node in (task.location.cwd, *task.fds.open.values()):
+                if isinstance(node, Node) and node.shared and node.is_deleted:
+                    raise SandtrailError(
+                        f"gVisor cannot save process {task.process.pid}, which holds the deleted "
+                        f"{printable(node.path)} open; end that process first"
+                    )
+        if shutil.disk_usage(folder).free < resident_bytes():
+            raise SandtrailError(f"{folder.parent} has no room for the sandbox's memory; free some")
 
     def _mind_the_memory(self) -> None:
         """If the host kills only one of its helper processes, gVisor hangs."""
@@ -84,18 +161,24 @@ class Gvisor(Backend):
             *(["--rootless"] if os.geteuid() else []),
         ]
 
-    def _start_tracing(self) -> list[str]:
+    def _start_tracing(self) -> None:
         launch = self._launch
         decoder = Decoder(launch.processes, FileTree(str(launch.layout.root), host_files.inspect))
-        self._lister = mount_in_model(decoder.resolver, launch.layout)
+        if restoring := launch.restoring:
+            decoder.resume(restoring.load_model(launch.processes, decoder.resolver.tree))
+            decoder.link_lost = restoring.own_part(_Saved).link_lost
+        self._lister = (lister_of if restoring else mount_in_model)(decoder.resolver, launch.layout)
         log_fd = source.open_log(launch.folder / source.LOG_NAME)
         self._source = source.SeccheckSource(decoder, log_fd)
-        listener = listen_at(launch.folder / source.SOCKET_NAME, socket.SOCK_SEQPACKET)
-        launch.loop.watch(listener.fileno(), lambda: self._accept(listener))
         launch.loop.watch(log_fd, self._read)
         (launch.folder / "trace.json").write_text(
             json.dumps(session.trace_session(source.SOCKET_NAME, with_dials=bool(launch.access)))
         )
+
+    def _listen(self) -> list[str]:
+        launch = self._launch
+        listener = listen_at(launch.folder / source.SOCKET_NAME, socket.SOCK_SEQPACKET)
+        launch.loop.watch(listener.fileno(), lambda: self._accept(listener))
         return [
             f"--pod-init-config={launch.folder}/trace.json",
             "--strace",
@@ -157,22 +240,25 @@ class Gvisor(Backend):
 
     def set_paused(self, paused: bool, done: Done) -> None:
         """It must not wait: a sandbox that is blocked on its recorder cannot pause."""
-        launch, verb = self._launch, "pause" if paused else "resume"
-        runsc = subprocess.Popen(
-            [*self._base_command(), verb, launch.sandbox_id],
-            cwd=launch.folder,
-            env={"PATH": os.defpath},
-            stderr=subprocess.PIPE,
-        )
+        verb = "pause" if paused else "resume"
+        runsc = self._runsc_verb(verb)
 
         def check() -> None:
             if runsc.poll() is None:
-                launch.loop.after(0.005, check)
+                self._launch.loop.after(0.005, check)
             else:
-                complaint = runsc.communicate()[1].decode(errors="replace").partition("\n")[0]
-                done(f"runsc cannot {verb}: {complaint}" if runsc.returncode else None)
+                complaint = _complaint_of(runsc)
+                done(complaint and f"runsc cannot {verb}: {complaint}")
 
         check()
+
+    def _runsc_verb(self, *words: str) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(
+            [*self._base_command(), *words, self._launch.sandbox_id],
+            cwd=self._launch.folder,
+            env={"PATH": os.defpath},
+            stderr=subprocess.PIPE,
+        )
 
     def end(self, patience: float) -> None:
         self.catch_up()
@@ -184,6 +270,11 @@ class Gvisor(Backend):
 
     def complaint(self) -> str:
         return self._keeper.complaint() if self._keeper else ""
+
+
+def _complaint_of(runsc: subprocess.Popen[bytes]) -> str | None:
+    said = runsc.communicate()[1].decode(errors="replace").partition("\n")[0][:400]
+    return (said or "it gave no reason") if runsc.returncode else None
 
 
 def _process(*arguments: str) -> dict[str, Any]:

@@ -1,6 +1,6 @@
-"""The write-only way out of a sandbox: HTTP for spans and hooks, carried over the init's line.
+"""The way out of a sandbox: HTTP for spans, hooks and children, carried over the init's line.
 
-Answers hold nothing but whether the request was understood.
+Answers hold nothing but whether the request was understood, and what its own children print.
 """
 
 import time
@@ -20,6 +20,8 @@ from sandtrail_probes.line import Line
 from sandtrail_probes.processes import Call, Process
 from sandtrail_probes.tool_calls import MAX_OPEN, ToolCall, absolute
 from sandtrail_runner.backend import Backend, Launch
+from sandtrail_runner.calls import EXIT_FAILURE
+from sandtrail_runner.children import Asker, Children
 from sandtrail_runner.loop import Channel, Timer
 from sandtrail_runner.record_writer import RecordWriter
 
@@ -50,7 +52,10 @@ class Intake:
         init: Channel,
         writer: RecordWriter,
         redactor: Redactor,
+        children: Children | None,
     ) -> None:
+        self._children = children
+        self._askers: dict[int, Asker] = {}
         self._launch = launch
         self._backend = backend
         self._init = init
@@ -62,6 +67,11 @@ class Intake:
 
     def from_init(self, frame: Frame) -> None:
         stream, request = frame.subject, self._requests.get(frame.subject)
+        if asker := self._askers.get(stream):
+            asker.from_init(frame)
+            if asker.has_left:
+                del self._askers[stream]
+            return
         if frame.type != Line.DATA:  # the answer is written, or the client has gone
             self._close(stream)
             return
@@ -73,7 +83,7 @@ class Intake:
             request = self._requests[stream] = _Request(timer)
         if request.answered:
             return
-        if (answer := self._advance(request, frame.payload)) is None:
+        if (answer := self._advance(stream, request, frame.payload)) is None:
             self._init.send(Frame(Line.ACK, stream))
             return
         request.answered, request.body = True, bytearray()
@@ -93,7 +103,7 @@ class Intake:
             request.timer.cancel()
         self._init.send(Frame(Line.CLOSE, stream))
 
-    def _advance(self, request: _Request, data: bytes) -> otlp.Answer | None:
+    def _advance(self, stream: int, request: _Request, data: bytes) -> otlp.Answer | None:
         request.http.receive_data(data)
         try:
             while (event := request.http.next_event()) is not h11.NEED_DATA:
@@ -101,6 +111,9 @@ class Intake:
                     request.head = event
                 elif isinstance(event, h11.Data):
                     self._hold(request, event.data)
+                elif request.head and request.head.target.startswith(b"/child?pid="):
+                    self._ask_for_a_child(stream, request.head.target.partition(b"=")[2].decode())
+                    return None
                 else:
                     return self._serve(request)
         except h11.ProtocolError:
@@ -131,6 +144,26 @@ class Intake:
         self._store(received.spans)
         return otlp.accepted(received.rejected, kind)
 
+    def _ask_for_a_child(self, stream: int, pid: str) -> None:
+        """From here on, the connection carries frames."""
+        if len(self._askers) >= _MAX_CONNECTIONS:
+            raise otlp.OtlpError(429, "too many commands are waiting for children")
+        _, trace_id, span_id = self._origin(self._sender(pid))
+        request = self._requests.pop(stream)
+        request.timer.cancel()
+        asker = self._askers[stream] = Asker(self._init, stream)
+        if self._children:
+            self._children.serve(asker, bytes(request.body), f"00-{trace_id}-{span_id}-01")
+        else:
+            asker.end(EXIT_FAILURE, "refused: this sandbox's policy permits no children")
+
+    def _sender(self, pid: str) -> Process | None:
+        """What happened before its request must be attributed as things stood before it."""
+        processes = self._launch.processes
+        self._backend.catch_up()
+        self._writer.add(processes.take_events())
+        return processes.by_pid.get(int(pid[:10])) if pid.isdecimal() else None
+
     def _store(self, spans: list[SpanRecord]) -> None:
         if self._spans + len(spans) > MAX_SPANS:
             raise otlp.OtlpError(413, f"a sandbox may send up to {MAX_SPANS:,} spans")
@@ -145,11 +178,7 @@ class Intake:
         except SandtrailError as error:
             raise otlp.OtlpError(400, str(error)) from error
         processes = self._launch.processes
-        # What happened before the hook must be attributed as things stood before it.
-        self._backend.catch_up()
-        self._writer.add(processes.take_events())
-        sender = processes.by_pid.get(int(pid[:10])) if pid.isdecimal() else None
-        call, trace_id, parent_id = self._origin(sender)
+        call, trace_id, parent_id = self._origin(self._sender(pid))
         if not (span := hook.span(trace_id, parent_id, time.time_ns())):
             return
         begun = self._unfinished.pop(span.span_id, None)

@@ -1,5 +1,6 @@
 """Starts a sandbox's runtime under the keeper program, which ends it if the recorder dies."""
 
+import contextlib
 import os
 import select
 import socket
@@ -57,6 +58,12 @@ class Keeper:
             select.select([exit_notice], [], [], patience)
         os.close(self._lifeline)
         self._process.wait()
+
+    def make_way(self) -> None:
+        """End it, and leave its cgroups for the next one."""
+        with contextlib.suppress(BrokenPipeError):
+            os.write(self._lifeline, b"k")
+        self.end()
 
     def complaint(self) -> str:
         """The runtime's own words on why it failed."""

@@ -91,15 +91,18 @@ def plan_layout(
 
 
 def mount_in_model(resolver: Resolver, layout: Layout) -> MountLister:
-    writable = []
     for folder in ("/sys", *SCRATCH_FOLDERS):
         resolver.tree.mount(resolver.folder_at(folder), None, shared=False)
     for mount in layout.binds:
         place = resolver.mount_point(mount.destination)
         if os.path.isdir(mount.source):
             resolver.tree.mount(place, mount.source, shared=not mount.read_only)
-            writable += [] if mount.read_only else [place]
-    return MountLister(resolver.tree, writable)
+    return lister_of(resolver, layout)
+
+
+def lister_of(resolver: Resolver, layout: Layout) -> MountLister:
+    writable = [m for m in layout.binds if os.path.isdir(m.source) and not m.read_only]
+    return MountLister(resolver.tree, [resolver.mount_point(m.destination) for m in writable])
 
 
 def _refuse_unsafe(
@@ -110,7 +113,9 @@ def _refuse_unsafe(
     for mount in mounts:
         if destinations.count(mount.destination) > 1:
             raise SandtrailError(f"two mounts go to {mount.destination}; give each its own place")
-        is_a_workspace = Path(mount.source).parent in (home.workspaces, live_folder)
+        above = Path(mount.source).parent
+        is_the_parents = bool(options.parent) and above.parent == home.live
+        is_a_workspace = above in (home.workspaces, live_folder) or is_the_parents
         if is_within(mount.source, str(home.path)) and not is_a_workspace:
             raise SandtrailError(
                 f"{mount.source} is part of Sandtrail's home, which no sandbox may see; "

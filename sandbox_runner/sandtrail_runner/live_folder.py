@@ -16,9 +16,9 @@ from sandtrail_runner import cgroups
 def live_folder(home: Home, name: str) -> Iterator[Path]:
     folder = home.live / name
     with contextlib.ExitStack() as held:
-        with _locked(home.live, wait=True):
+        with locked(home.live, wait=True):
             for other in home.live.iterdir():
-                with contextlib.suppress(OSError), _locked(other):
+                with contextlib.suppress(OSError), locked(other):
                     _remove(home, other)  # its recorder was killed
             try:
                 folder.mkdir(mode=0o700)
@@ -26,7 +26,7 @@ def live_folder(home: Home, name: str) -> Iterator[Path]:
                 raise SandtrailError(
                     f"a sandbox named {name} is already running; choose another name"
                 ) from error
-            held.enter_context(_locked(folder))
+            held.enter_context(locked(folder))
         try:
             yield folder
         finally:
@@ -34,7 +34,7 @@ def live_folder(home: Home, name: str) -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def _locked(folder: Path, *, wait: bool = False) -> Iterator[None]:
+def locked(folder: Path, *, wait: bool = False) -> Iterator[None]:
     fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
         fcntl.flock(fd, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))

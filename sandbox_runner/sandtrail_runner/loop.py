@@ -44,6 +44,14 @@ class Loop:
         heapq.heappush(self._timers, timer)
         return timer
 
+    def turn_until(self, is_done: Callable[[], object], seconds: float) -> None:
+        """It also asks every few milliseconds, for what wakes no descriptor."""
+        deadline = time.monotonic() + seconds
+        while not is_done() and time.monotonic() < deadline:
+            timer = self.after(0.005, lambda: None)
+            self.turn()
+            timer.cancel()
+
     def turn(self) -> None:
         wait = min(max(0, self._timers[0].due - time.monotonic()), 3600) if self._timers else None
         for fd, _ in self._poller.poll(wait):
@@ -61,13 +69,27 @@ class Channel:
         self.on_frame: Callable[[Frame], object] = lambda frame: None
         self.on_close: Callback = lambda: None
         self.on_sent: Callback = lambda: None  # a backlog has cleared
-        self.closed = False
         self._loop = loop
+        self.open(connection)
+
+    def open(self, connection: socket.socket) -> None:
+        """Also in place of one that has closed."""
+        self.closed = False
+        self._is_reading = True
         self._connection = connection
         self._reader = FrameReader()
         self._unsent = bytearray()
         connection.setblocking(False)
-        loop.watch(connection.fileno(), self._serve)
+        self._watch()
+
+    def set_reading(self, is_reading: bool) -> None:
+        if not self.closed and is_reading != self._is_reading:
+            self._is_reading = is_reading
+            self._watch()
+
+    def _watch(self) -> None:
+        fd, has_backlog = self._connection.fileno(), bool(self._unsent)
+        self._loop.watch(fd, self._serve, readable=self._is_reading, writable=has_backlog)
 
     @property
     def backlog(self) -> int:
@@ -79,7 +101,7 @@ class Channel:
         had_backlog = bool(self._unsent)
         self._unsent += frame.pack()
         if not had_backlog and not self._send_some():
-            self._loop.watch(self._connection.fileno(), self._serve, writable=True)
+            self._watch()
 
     def close_when_sent(self) -> None:
         self.on_sent = self.close
@@ -109,7 +131,7 @@ class Channel:
 
     def _serve(self) -> None:
         if self._unsent and self._send_some():
-            self._loop.watch(self._connection.fileno(), self._serve)
+            self._watch()
             self.on_sent()
         if self.closed:
             return

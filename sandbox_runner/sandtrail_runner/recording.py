@@ -180,6 +180,6 @@ class Recording(abc.ABC):
             return
         if isinstance(request, control.Stop):
             self._stoppers.append(client)
-            self._stop("stopped")
+            self._stop(request.reason)
         else:
             self._serve(client, request)

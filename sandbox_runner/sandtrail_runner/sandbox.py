@@ -1,5 +1,6 @@
 """The life of a sandbox that Sandtrail launches."""
 
+import os
 import socket
 import time
 from pathlib import Path
@@ -30,6 +31,7 @@ from sandtrail_runner.recording import Host, Recording, Replies
 from sandtrail_runner.witness import Witness
 
 if TYPE_CHECKING:
+    from sandtrail_runner.children import Children
     from sandtrail_runner.intake import Intake
     from sandtrail_runner.network.access import Access
     from sandtrail_runner.network.traffic import Traffic
@@ -49,6 +51,8 @@ class RunningSandbox(Recording):
         self._intake: Intake | None = None
         self._traffic: Traffic | None = None
         self._switching = False  # between running and paused, or syncing
+        self._is_saving = False
+        self._children: Children | None = None
         self._is_held = False  # paused on a finding
         self._notes: list[str] = []
 
@@ -60,11 +64,17 @@ class RunningSandbox(Recording):
         folder = self._claim(name)
         access = self._start_the_gateway(options, folder) if options.network else None
         mounts, env = (access.mounts, access.env) if access else ([], {})
-        if not request.is_for_one_call and kernel_packages.can_lend(options):
+        if (options.snapshot or not request.is_for_one_call) and kernel_packages.can_lend(options):
             mounts = [*mounts, *kernel_packages.lending_mounts(home)]
         if not options.workspace:  # one that ends with it
             (folder / "workspace").mkdir()
             options.workspace = str(folder / "workspace")
+        restoring = None
+        if options.snapshot:
+            from sandtrail_runner.snapshots import Restoring  # start-up time counts
+
+            restoring = Restoring(home, options, folder)
+            redactor.known_values.update(restoring.secrets)
         layout = plan_layout(options, config, home, folder, mounts, env)
         cgroups = Cgroups(sandbox_id, folder)
         self._launch = launch = Launch(
@@ -79,6 +89,7 @@ class RunningSandbox(Recording):
             self._processes,
             self._note,
             access,
+            restoring,
         )
         if options.agent:
             from sandtrail_probes.agent_watch import AgentWatch
@@ -88,6 +99,8 @@ class RunningSandbox(Recording):
         cleanup.callback(self._backend.end, 0)
         self._init = Channel(loop, self._backend.start())
         self._init.on_frame = lambda frame: self._said.add(frame.type)
+        if restoring:
+            self._init.send(Frame(Line.HELLO))
 
         # Done while the runtime starts.
         record = _describe_sandbox(launch, name, self._backend.runtime)
@@ -100,7 +113,11 @@ class RunningSandbox(Recording):
         default_rules()  # read now, and remembered
         self._await_init()
 
+        if restoring:
+            restoring.describe(record)
         self._open_record(record, redactor, options.rules)
+        if restoring:
+            self._writer.write_call(restoring.call_record(record))
         self._writer.on_finding = self._respond
         parts = (self._backend, self._init, self._writer, redactor)
         self._calls = Calls(launch, *parts)
@@ -115,8 +132,12 @@ class RunningSandbox(Recording):
             self._calls.settle = self._traffic.settle
             if not access.namespace:
                 self._init.send(Frame(Line.LISTEN, PROXY_PORT))
+        if options.children.count:
+            from sandtrail_runner import children
+
+            self._children = children.Children(launch, self._writer)
         self._init.on_frame = self._from_init
-        if options.intake:
+        if options.intake and not restoring:
             self._init.send(Frame(Line.LISTEN, INTAKE_PORT))
 
     def _start_the_gateway(self, options: SandboxOptions, folder: Path) -> "Access":
@@ -173,12 +194,13 @@ class RunningSandbox(Recording):
 
     def _owner_left(self) -> None:
         if not self._request.detached:
-            self._stop("its owner went away")
+            has_parent = self._launch.options.parent
+            self._stop("its parent ended" if has_parent else "its owner went away")
 
     def _refresh_files(self) -> None:
         """People edit files while an agent works. In a large workspace, it looks less often."""
         started = time.monotonic()
-        if self._processes.has_workload:
+        if self._processes.has_workload and not self._is_saving:
             self._backend.refresh_files(idle=False)
         self._loop.after(
             max(_REFRESH_SECONDS, 30 * (time.monotonic() - started)), self._refresh_files
@@ -196,6 +218,8 @@ class RunningSandbox(Recording):
     def _finish(self) -> Replies:
         orderly = Line.BYE in self._said
         self._stop_reason = self._stop_reason or "stopped"
+        if self._children:
+            self._children.finish()
         if self._witness:
             self._witness.before_copies_return()
         self._backend.end(self._backend.stop_seconds if orderly else 0)
@@ -225,7 +249,9 @@ class RunningSandbox(Recording):
             self._idle_timer = self._loop.after(seconds, lambda: self._stop("idle"))
 
     def _from_init(self, frame: Frame) -> None:
-        if frame.type == Line.BYE:
+        if frame.type == Line.HELLO:
+            self._said.add(frame.type)
+        elif frame.type == Line.BYE:
             self._said.add(frame.type)
             self._init.close()
         elif frame.subject & PROXY_STREAM and self._traffic:
@@ -234,15 +260,16 @@ class RunningSandbox(Recording):
             if not self._intake:
                 from sandtrail_runner.intake import Intake  # slow to import, and often not needed
 
-                self._intake = Intake(
-                    self._launch, self._backend, self._init, self._writer, self._redactor
-                )
+                parts = (self._backend, self._init, self._writer, self._redactor)
+                self._intake = Intake(self._launch, *parts, self._children)
             self._intake.from_init(frame)
         else:
             self._calls.from_init(frame)
 
     def _serve(self, client: Channel, request: control.Request) -> None:
-        if self._stop_reason:
+        if self._is_saving:
+            self._loop.after(0.01, lambda: self._serve(client, request))
+        elif self._stop_reason:
             client.send(control.error_frame("the sandbox is stopping"))
         elif isinstance(request, control.Pause | control.Resume):
             self._is_held = False
@@ -252,17 +279,65 @@ class RunningSandbox(Recording):
             self._request.idle_timeout = request.idle_timeout
             self._writer.relabel(request.labels)
             self._switch("running", client)
-        elif not isinstance(request, control.Exec | control.Sync):
+        elif not isinstance(request, control.Exec | control.Sync | control.Save):
             super()._serve(client, request)
         elif self._writer.sandbox.state == "paused":
             name = self._writer.sandbox.name
             client.send(control.error_frame(f"{name} is paused; `sandtrail resume {name}` first"))
         elif isinstance(request, control.Sync):
             self._sync(client)
+        elif isinstance(request, control.Save):
+            self._save(client, request.name)
         elif request.cell is not None:
             self._cells.add(client, request)
         else:
             self._calls.start(client, request)
+
+    def _save(self, client: Channel, name: str) -> None:
+        try:
+            if self._calls.are_running or self._cells.are_waiting or self._switching:
+                raise SandtrailError("a command is running there; take the snapshot when it ends")
+            if self._children and self._children.are_running:
+                raise SandtrailError("a snapshot cannot hold a sandbox's children; stop them first")
+            self._is_saving = self._switching = True
+            client.send(control.reply_frame(self._take_a_snapshot(name)))
+        except (SandtrailError, OSError) as error:
+            client.send(control.error_frame(str(error)))
+        finally:
+            if self._is_saving:
+                self._is_saving = self._switching = False
+
+    def _take_a_snapshot(self, name: str) -> msgspec.Struct:
+        from sandtrail_runner import snapshots
+
+        launch, sandbox = self._launch, self._writer.sandbox
+        name = name or f"{sandbox.name[:56]}-{os.urandom(3).hex()}"
+        snapshots.check_can_be_saved(launch)
+        with snapshots.draft_folder(self._home, name) as folder:
+            saving = snapshots.Saving(
+                launch, folder, self._calls.started, self._redactor.known_values
+            )
+            if self._witness:
+                self._witness.before_copies_return()
+            line = self._backend.save(saving)
+            self._writer.add(self._processes.take_events())
+            events = sandbox.events
+            if line:
+                self._greet_again(line)
+            elif self._witness:
+                self._witness.look()
+            return saving.finish(sandbox, name, events)
+
+    def _greet_again(self, line: socket.socket) -> None:
+        self._init.close()
+        self._init.open(line)
+        self._said.discard(Line.HELLO)
+        self._init.send(Frame(Line.HELLO))
+        try:
+            self._await_init()
+        except SandtrailError:
+            self._init.close()
+            raise
 
     def _sync(self, client: Channel) -> None:
         """The reply's notes are only those that this caused."""
@@ -293,6 +368,8 @@ class RunningSandbox(Recording):
                 self._writer.add(self._processes.take_events())
                 self._writer.write_state(state)
                 self._calls.set_paused(state == "paused")
+                if self._children:
+                    self._children.set_paused(state == "paused")
             if client:
                 sandbox = self._writer.sandbox
                 client.send(
@@ -308,7 +385,9 @@ class RunningSandbox(Recording):
             self._backend.set_paused(state == "paused", done)
 
     def _stop(self, reason: str) -> None:
-        if not self._stop_reason:
+        if self._is_saving:
+            self._loop.after(0.01, lambda: self._stop(reason))
+        elif not self._stop_reason:
             self._stop_reason = reason
             self._init.send(Frame(Line.SHUTDOWN))
             self._switch("running", None)
@@ -350,6 +429,8 @@ def _describe_sandbox(launch: Launch, name: str, runtime: str) -> SandboxRecord:
         commit=commit,
         labels=options.labels,
         policy=options.policy,
+        policy_digest=options.policy_digest,
+        parent=options.parent,
         agent=options.agent.name if options.agent else None,
         network=options.network.in_words() if options.network else [],
         limits={limit: str(value) for limit, value in limits.items() if value},

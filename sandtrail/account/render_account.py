@@ -7,6 +7,7 @@ from typing import Final
 
 from sandtrail.account.arguments import gist
 from sandtrail.account.command_lines import command_lines
+from sandtrail.account.family import family_tree, lacks_a_child
 from sandtrail.account.model import Account, Effects, Step
 from sandtrail.account.render import (
     LABEL_WIDTH,
@@ -21,7 +22,7 @@ from sandtrail.account.render import (
 from sandtrail.events import rfc3339
 from sandtrail.records import SandboxRecord
 from sandtrail.rules.model import Finding
-from sandtrail.text import count, printable, shorten
+from sandtrail.text import command_line, count, printable, shorten
 
 _INDENT: Final = " " * LABEL_WIDTH
 _STEP_COMMAND_LINES: Final = 5
@@ -35,11 +36,16 @@ _WEAKER_LINKS: Final = {
 
 def render_account(account: Account, room: Room) -> list[str]:
     if account.steps:
-        sections = [_trace_heading(account, room), *_step_sections(account, room)]
-    else:
-        commands = account.effects.commands
         sections = [
-            *(_heading(sandbox, account, room) for sandbox in account.sandboxes),
+            _trace_heading(account, room),
+            _family(account, room),
+            *_step_sections(account, room),
+        ]
+    else:
+        commands, ids = account.effects.commands, {sandbox.id for sandbox in account.sandboxes}
+        sections = [
+            *(_heading(s, account, room) for s in account.sandboxes if s.parent not in ids),
+            _family(account, room),
             command_lines(commands, lines=room.command_lines, width=room.width),
             effect_lines(account.effects, room),
             finding_lines(account.findings, room),
@@ -76,14 +82,37 @@ def _heading(sandbox: SandboxRecord, account: Account, room: Room) -> list[str]:
         state = "recording" if sandbox.state == "running" else sandbox.end_reason or sandbox.state
         place = sandbox.attached_to
     labels = [f"{key}={value}" for key, value in sandbox.labels.items()]
+    origin = f"from the snapshot {sandbox.snapshot} of {sandbox.origin}"
+    origin += f", taken after its event {sandbox.origin_seq:,}"
     lines = [
         f"{sandbox.name}: {state}",
         f"{started} UTC, {sandbox.user}@{sandbox.host}, {sandbox.backend}, id {sandbox.id}",
         ", ".join([place, *labels]),
+        *[f"a child of {sandbox.parent}"] * bool(sandbox.parent),
+        *[origin] * bool(sandbox.snapshot),
         *[" ".join(sandbox.network)] * bool(sandbox.network),
         *["attached at that time: nothing before it is on record"] * bool(sandbox.attached_to),
     ]
     return [shorten(printable(line), room.width) for line in lines]
+
+
+def _family(account: Account, room: Room) -> list[str]:
+    lines = []
+    for depth, sandbox in family_tree(account.sandboxes):
+        calls = [call for call in account.calls if call.sandbox_id == sandbox.id]
+        did = count(len(calls), "call")
+        if len(calls) == 1:
+            did = f"{outcome(calls[0], sandbox)}: {command_line(calls[0].argv)}"
+        branch = "  " * (depth - 1) + "└ " * bool(depth)
+        lines.append(f"{branch}{sandbox.name}  {count(sandbox.events, 'event')}, {did}")
+    if len(lines) > (most := room.command_lines):
+        lines[most - 1 :] = [f"and {len(lines) - most + 1} more"]
+    lines += ["a child's record is missing"] * (
+        not account.trace_id and lacks_a_child(account.sandboxes)
+    )
+    return labelled(
+        "family", [shorten(printable(line), room.width - LABEL_WIDTH) for line in lines]
+    )
 
 
 def _trace_heading(account: Account, room: Room) -> list[str]:

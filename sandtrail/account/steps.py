@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Final
 
 from sandtrail.account.effects import EffectsBuilder
+from sandtrail.account.family import ancestors, lacks_a_child
 from sandtrail.account.model import Account, Step
 from sandtrail.events import Event
 from sandtrail.records import CallRecord, SandboxRecord, SpanRecord
@@ -23,7 +24,7 @@ def build_account(
     spans: list[SpanRecord],
     events: Iterable[Event],
 ) -> Account:
-    tree = SpanTree(spans, calls)
+    tree = SpanTree(spans, calls, sandboxes)
     whole, unattributed = EffectsBuilder(), EffectsBuilder()
     by_step: dict[_Key, EffectsBuilder] = defaultdict(EffectsBuilder)
     attributions: dict[_Key, dict[str, None]] = defaultdict(dict)
@@ -41,6 +42,7 @@ def build_account(
             unattributed.add(event)
 
     recorded = bool(sandboxes) and all(sandbox.recorded for sandbox in sandboxes)
+    recorded &= bool(trace_id) or not lacks_a_child(sandboxes)
     effects = whole.finish()
     effects.complete &= recorded
     account = Account(
@@ -74,7 +76,10 @@ def build_account(
 
 
 class SpanTree:
-    def __init__(self, spans: list[SpanRecord], calls: list[CallRecord]) -> None:
+    def __init__(
+        self, spans: list[SpanRecord], calls: list[CallRecord], sandboxes: list[SandboxRecord]
+    ) -> None:
+        self._sandboxes = {sandbox.id: sandbox for sandbox in sandboxes}
         self._spans: dict[_Key, SpanRecord] = {}
         # The host's word comes before a sandbox's, and the agent's own span before a hook's.
         for span in sorted(
@@ -104,8 +109,8 @@ class SpanTree:
 
     def _find_step(self, key: _Key, sandbox_id: str | None) -> _Key | None:
         for above, span in self._ancestry(key):
-            if span.sandbox_id not in ("", sandbox_id):
-                break  # one sandbox cannot explain another's events
+            if span.sandbox_id not in ("", sandbox_id, *ancestors(sandbox_id, self._sandboxes)):
+                break  # one sandbox cannot explain another's events, but for its children's
             if span.role == "tool":
                 return self._tools[above]
         if key[1] is None or key in self._spans or key in self._parents or key in self._made_up:

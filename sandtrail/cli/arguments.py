@@ -65,6 +65,11 @@ def build_parser() -> Parser:
         command(verb, "running", f"{verb} a sandbox").add_argument("name", metavar="NAME")
     sync = command("sync", "running", "bring a microVM's changes to the workspace now")
     sync.add_argument("name", metavar="NAME")
+    snapshot = command("snapshot", "snapshots", "save a sandbox's memory and files; it goes on")
+    snapshot.add_argument("name", metavar="NAME")
+    snapshot.add_argument("snapshot", nargs="?", metavar="SNAPSHOT", help="a name for it")
+    snapshots = command("snapshots", "snapshots", "list snapshots, or remove one", json=True)
+    snapshots.add_argument("--remove", metavar="SNAPSHOT")
     guest = command("guest", "guest", "build what --backend firecracker boots; needs no root")
     guest.add_argument("--kernel", metavar="FILE", help="a vmlinux, a bzImage, or a .deb of one")
     guest.add_argument("--modules", metavar="DIR", help="default: /lib/modules/ITS-RELEASE")
@@ -225,14 +230,20 @@ def _add_record_options(group: Any) -> None:
     _add_list(group, "--probe", "FILE.c", "add what this BCC program submits (eBPF only)")
 
 
+def sandbox_defaults() -> dict[str, Any]:
+    _add_sandbox_options(parser := Parser())
+    return vars(parser.parse_args([]))
+
+
 def _add_sandbox_options(parser: Parser) -> None:
     group = parser.add_argument_group("sandbox")
     _add_record_options(group)
     group.add_argument("--agent", metavar="NAME", help="claude, codex, or a preset of your own")
     group.add_argument("--backend", help=f"{' or '.join(BACKENDS)} (default: the first)")
     group.add_argument("--template", metavar="NAME", help="an image, limits and a policy")
+    group.add_argument("--from", dest="origin", metavar="SNAPSHOT", help="start as a copy of it")
     group.add_argument(
-        "--workspace", default=".", metavar="DIR", help="at /workspace; @NAME is one in the home"
+        "--workspace", metavar="DIR", help="at /workspace (default: .); @NAME is one in the home"
     )
     _add_list(group, "--mount", "SRC[:DST][:ro]", "show one more file or folder")
     group.add_argument("--policy", metavar="FILE", help="limits, mounts, network and responses")

@@ -58,6 +58,8 @@ def _plan(
     for sandbox in account.sandboxes:  # the earliest version of a file wins
         if home.key_of_imported(sandbox.id).exists():
             raise SandtrailError(f"{sandbox.name} was imported; restore it where it ran")
+        if sandbox.parent and not sandbox.keeps_changes:
+            continue  # it could not write to the workspace
         wanted = _in_the_workspace(arguments.path, sandbox.workspace)
         for net in changes_of(home, sandbox, calls):
             change, before, key = (
@@ -145,7 +147,11 @@ def compare(arguments: argparse.Namespace) -> int:
 def policy(arguments: argparse.Namespace) -> int:
     client = new_client()
     account = client.account(arguments.ref)
-    if len(account.sandboxes) != 1 or not account.sandboxes[0].workspace:
+    if (
+        sum(not s.parent for s in account.sandboxes[1:])
+        or not account.sandboxes
+        or not account.sandboxes[0].workspace
+    ):
         raise SandtrailError("a policy is learned from one launched sandbox; give its name")
     if not account.complete:
         output.say("the record is incomplete, so the run may need more than this policy gives")

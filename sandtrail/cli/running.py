@@ -25,6 +25,7 @@ from sandtrail.text import count, printable
 from sandtrail.tracecontext import FORM, TraceContext
 
 EXIT_FINDING = 122
+_FREE_ON_RESTORE = ("origin", "workspace", "name", "label")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -122,7 +123,7 @@ def _report(home: Home, result: CallResult, arguments: argparse.Namespace) -> in
 
     wake_daemon(home)
     status, threshold = result.call.exit_code or 0, arguments.fail_on
-    if arguments.quiet and result.sandbox.complete and not threshold:
+    if arguments.quiet and result.sandbox.complete and not (threshold or result.sandbox.children):
         return status
     account = account_of_call(home, result)
     if not arguments.quiet or account.effects.gaps:
@@ -143,7 +144,21 @@ def labels_of(arguments: argparse.Namespace) -> dict[str, str]:
     return dict(pair.split("=", 1) for pair in arguments.label)
 
 
+def _restoring_options(arguments: argparse.Namespace) -> SandboxOptions:
+    from sandtrail.cli.arguments import sandbox_defaults
+    from sandtrail.snapshots import restoring_options
+
+    for option, default in sandbox_defaults().items():
+        if option not in _FREE_ON_RESTORE and getattr(arguments, option) != default:
+            flag = option.replace("_", "-")
+            raise SandtrailError(f"a copy has its snapshot's options, so --{flag} cannot be given")
+    given = (arguments.origin, arguments.workspace, arguments.name, labels_of(arguments))
+    return restoring_options(Home.open(), *given)
+
+
 def options_in(arguments: argparse.Namespace) -> SandboxOptions:
+    if arguments.origin is not None:
+        return _restoring_options(arguments)
     return sandbox_options(
         Home.open(),
         agent=arguments.agent,
@@ -153,7 +168,7 @@ def options_in(arguments: argparse.Namespace) -> SandboxOptions:
         read_only=arguments.read_only,
         hidden=arguments.hide,
         diff=not arguments.no_diff,
-        workspace=arguments.workspace,
+        workspace="." if arguments.workspace is None else arguments.workspace,
         backend=arguments.backend,
         name=arguments.name,
         labels=labels_of(arguments),

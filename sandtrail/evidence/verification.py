@@ -68,8 +68,10 @@ def why_unfinished(found: Examination, last_seal: Path, stored_as_finished: bool
 
 
 def first_difference(path: Path, account: Account, stored: Iterable[Event]) -> str | None:
-    """`account` and `stored` are the database's word on one sandbox."""
-    (sandbox,), is_running = account.sandboxes, journal.is_being_written(path)
+    """`account` and `stored` are the database's word on one sandbox, and on its children."""
+    sandbox, is_running = account.sandboxes[0], journal.is_being_written(path)
+    stored = itertools.takewhile(lambda event: event.sandbox_id == sandbox.id, stored)
+    calls = {call.id: call for call in account.calls if call.sandbox_id == sandbox.id}
     for written, row in itertools.zip_longest(_events(path, sandbox), stored):
         if is_running and not row:
             return None  # the database is only behind
@@ -79,7 +81,7 @@ def first_difference(path: Path, account: Account, stored: Iterable[Event]) -> s
         return None
     if list(_latest(path, Kind.SANDBOX, SandboxRecord).values()) != [sandbox]:
         return "the database describes the sandbox otherwise than the journal does"
-    if _latest(path, Kind.CALL, CallRecord) != {call.id: call for call in account.calls}:
+    if _latest(path, Kind.CALL, CallRecord) != calls:
         return "the database's calls differ from the journal's"
     if missing := _latest(path, Kind.FINDINGS, Finding).keys() - {f.id for f in account.findings}:
         return f"the database lacks the finding {min(missing)}"

@@ -45,6 +45,9 @@ class AsyncSandbox(Handle):
     async def sync(self) -> None:
         await asyncio.to_thread(self._sync)
 
+    async def snapshot(self, name: str | None = None) -> str:
+        return (await asyncio.to_thread(self._snapshot, name)).name
+
     async def stop(self) -> None:
         await asyncio.to_thread(self._stop)
 

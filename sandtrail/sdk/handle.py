@@ -15,6 +15,7 @@ from sandtrail.options import StrPath, checked_seconds
 from sandtrail.policy_options import sandbox_options
 from sandtrail.recorder_link import Link, ask, connect_to_recorder, start_sandbox
 from sandtrail.records import SandboxRecord
+from sandtrail.snapshots import Snapshot, restoring_options
 from sandtrail.text import printable
 
 
@@ -75,6 +76,25 @@ class Handle:
         return handle
 
     @classmethod
+    def from_snapshot(
+        cls,
+        snapshot: str,
+        workspace: StrPath | None = None,
+        *,
+        name: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        idle_timeout: float | None = None,
+        home: StrPath | None = None,
+    ) -> Self:
+        """A copy, with the snapshot's processes, files and options. Its files go into
+        `workspace`, which must be empty, or else into one that ends with the sandbox."""
+        options = restoring_options(
+            opened := Home.open(home), snapshot, workspace, name, labels or {}
+        )
+        seconds = checked_seconds(idle_timeout, "idle_timeout")
+        return cls._of(opened, control.Start(options, False, seconds))
+
+    @classmethod
     def _of(cls, home: Home, start: control.Start) -> Self:
         handle = cls.__new__(cls)
         handle._set_up(home.path, start)
@@ -120,6 +140,10 @@ class Handle:
     def _order(self, request: control.Request) -> SandboxRecord:
         with Link(self._connection(), request) as link:
             return link.reply(SandboxRecord)
+
+    def _snapshot(self, name: str | None) -> Snapshot:
+        with Link(self._connection(), control.Save(name or "")) as link:
+            return link.reply(Snapshot)
 
     def _sync(self) -> None:
         self._warn(self._order(control.Sync()))

@@ -45,6 +45,10 @@ class Sandbox(Handle):
         """Bring a microVM's changes to the workspace now. Other back ends share it anyway."""
         self._sync()
 
+    def snapshot(self, name: str | None = None) -> str:
+        """Save its memory and files, and go on. Returns the name for `from_snapshot`."""
+        return self._snapshot(name).name
+
     def stop(self) -> None:
         self._stop()
 

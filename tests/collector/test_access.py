@@ -24,7 +24,10 @@ FOR_OPERATORS = {
     "GET /api/v1/sandboxes/x/files",
     "PUT /api/v1/sandboxes/x/files",
 }
-FOR_OPERATORS |= {f"POST /api/v1/sandboxes/x/{verb}" for verb in ("run", "run_code", "sync")}
+FOR_OPERATORS |= {
+    f"POST /api/v1/sandboxes/x/{verb}" for verb in ("run", "run_code", "sync", "snapshot")
+}
+FOR_OPERATORS |= {"GET /api/v1/snapshots", "DELETE /api/v1/snapshots/x"}
 FOR_ADMINISTRATORS = {
     "GET /api/v1/tokens",
     "POST /api/v1/tokens",

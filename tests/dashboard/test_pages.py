@@ -288,3 +288,29 @@ def test_a_new_home_and_a_lost_daemon_say_what_to_do(browser, alone, tmp_path):
                         alone("down")
         finally:
             serve.terminate()
+
+
+def test_a_family_is_drawn_under_its_trace(visit, sandtrail, tokens, tmp_path):
+    (tmp_path / "policy.toml").write_text("[children]\ncount = 2\ndepth = 2")
+    script = "sandtrail run --children 1 -- sandtrail run -- touch deep"
+    run = sandtrail.shell(script, f"--policy={tmp_path}/policy.toml")
+    visit.log_in(tokens["viewer"], f"ref={run.events()[0]['trace_id']}")
+    visit.sees(f"└ {run.name}.1.1", ".card")
+    visit.page.screenshot(path=tmp_path / "family.png")
+    visit.follow(f"{run.name}.1.1", exact=True)
+    visit.sees("its parent")
+
+
+def test_the_api_reference_renders_and_can_ask(browser, alone):
+    with alone.with_env(SANDTRAIL_TOKEN="made-up").start("serve", "--port=0") as serve:
+        try:
+            base = re.search(r"http\S+", serve.stderr.readline().decode())[0]
+            visit = Visit.begin(browser, base).open(f"{base}/docs")
+            visit.sees("run_code", "body")
+            visit.page.locator("[data-path='/healthz']").click()
+            visit.press("Try it out")
+            visit.press("Execute")
+            visit.sees('"ok"', ".live-responses-table")
+            assert all(url.startswith((base, "data:")) for url in visit.requests)
+        finally:
+            serve.terminate()

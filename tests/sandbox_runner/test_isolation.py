@@ -142,6 +142,23 @@ def test_as_a_plain_user(plain_user):
     plain_user.assert_nothing_left()
 
 
+def test_a_plain_user_has_cells_and_children_and_is_told_of_snapshots(plain_user):
+    (plain_user.workspace / "policy.toml").write_text("[children]\ncount = 1")
+    program = """
+from sandtrail import Sandbox
+with Sandbox(policy="policy.toml") as box:
+    box.run_code("x = 41")
+    try: box.snapshot()
+    except Exception as error: assert "only as root" in str(error)
+    print(box.run_code("x + 1").output + box.run("sandtrail run -- ls").stdout, end="")
+"""
+    python = plain_user.but(
+        program=(plain_user.program[0].replace("/bin/sandtrail", "/bin/python"),)
+    )
+    assert python("-c", program).stdout == "42\npolicy.toml\n"
+    plain_user.assert_nothing_left()
+
+
 def test_under_sudo_the_records_and_the_daemon_are_the_users(plain_user):
     sudo = plain_user.with_env(SUDO_UID=str(PLAIN_USER), SUDO_GID=str(PLAIN_USER)).but(user=None)
     run = sudo.shell("touch f", "--memory", "256M")

@@ -1,4 +1,5 @@
 import contextlib
+import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -186,6 +187,26 @@ def test_a_pool_hands_each_sandbox_out_once_and_refills(service):
         assert not box.endswith(third)
     template.unlink()
     wait_for(lambda: not ready())
+
+
+def test_output_is_streamed_and_a_snapshot_is_its_takers_alone(service):
+    ada, bob = map(service[1], ("ada", "bob"))
+    with created(ada) as box:
+        script = "echo first; until [ -e go ]; do sleep 0.02; done; echo second >&2"
+        lines = {"accept": "application/x-ndjson"}
+        with ada.stream("POST", f"{box}/run", json={"command": script}, headers=lines) as answer:
+            pieces = map(json.loads, answer.iter_lines())
+            assert next(pieces) == {"stdout": "first\n"}
+            ada.put(f"{box}/files?path=go", content=b"saved")
+            second, last = pieces
+        assert second == {"stderr": "second\n"} and last["result"]["exit_code"] == 0
+        assert (taken := ada.post(f"{box}/snapshot", json={"name": "ready"})).is_success, taken.text
+    assert bob.get("/api/v1/snapshots").json() == []
+    assert bob.post(BOXES, json={"snapshot": "ready"}).status_code == 403
+    assert bob.delete("/api/v1/snapshots/ready").status_code == 403
+    with created(ada, snapshot="ready") as copy:
+        assert ada.get(f"{copy}/files?path=go").content == b"saved"
+    assert ada.delete("/api/v1/snapshots/ready").status_code == 204
 
 
 @pytest.mark.parametrize("service", [1000], indirect=True)  # it would wait out each 429

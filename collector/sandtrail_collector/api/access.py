@@ -10,6 +10,7 @@ from sandtrail.api_types import ROLES, Identity
 from sandtrail.errors import AccessError, TokenError
 from sandtrail_collector.tokens import Tokens
 
+OPEN_PATHS: Final = re.compile(r"/healthz|/docs(/[\w.-]+)?")
 _READERS: Final = ("viewer", "operator", "administrator")
 _OPERATORS: Final = ("operator", "administrator")
 # What is not listed is for administrators alone.
@@ -19,7 +20,8 @@ _ALLOWED: Final = {
     "GET /api/v1/(daemon|sandboxes|account|spans|touched|events|diff|export|findings)": _READERS,
     "GET /api/v1/views/[a-z]+|POST /api/v1/(search|sql)": _READERS,
     "POST /api/v1/(triage|scan|fingerprint|sandboxes/[^/]+/(pause|resume|stop))": _OPERATORS,
-    "POST /execute|POST /api/v1/sandboxes(/[^/]+/(run|run_code|sync))?": _OPERATORS,
+    "POST /execute|POST /api/v1/sandboxes(/[^/]+/(run|run_code|sync|snapshot))?": _OPERATORS,
+    "GET /api/v1/snapshots|DELETE /api/v1/snapshots/[^/]+": _OPERATORS,
     "(GET|PUT) /api/v1/sandboxes/[^/]+/files": _OPERATORS,
 }
 

@@ -12,13 +12,15 @@ from starlette.requests import ClientDisconnect
 import sandtrail
 from sandtrail.api_types import DaemonInfo
 from sandtrail.errors import AccessError, BusyError, NotFoundError, SandtrailError, TokenError
-from sandtrail_collector.api.access import Caller, Gate
+from sandtrail_collector.api.access import OPEN_PATHS, Caller, Gate
 from sandtrail_collector.api.findings import finding_routes
 from sandtrail_collector.api.operating import operating_routes
 from sandtrail_collector.api.otlp import otlp_routes
 from sandtrail_collector.api.reading import reading_routes
+from sandtrail_collector.api.reference import reference_routes
 from sandtrail_collector.api.running import running_routes
 from sandtrail_collector.api.schemas import completed, described
+from sandtrail_collector.api.snapshots import snapshot_routes
 from sandtrail_collector.api.views import view_routes
 from sandtrail_collector.api.wire import as_error, as_json
 from sandtrail_collector.audit import Audit
@@ -55,7 +57,9 @@ def build_app(daemon: Daemon) -> FastAPI:
     app = FastAPI(title="Sandtrail", version=sandtrail.__version__, docs_url=None, redoc_url=None)
     app.include_router(otlp_routes(daemon.inbox))
     app.include_router(running_routes(daemon.launcher, audit))  # before /sandboxes/{ref}/{verb}
+    app.include_router(reference_routes(lambda: app.openapi()))
     for routes in (
+        snapshot_routes(services.home, daemon.launcher, audit),
         reading_routes(services, investigation, audit),
         finding_routes(investigation, audit),
         operating_routes(services, daemon.tokens, audit),
@@ -80,7 +84,7 @@ def build_app(daemon: Daemon) -> FastAPI:
     async def authorise(
         request: Request, serve: Callable[[Request], Awaitable[Response]]
     ) -> Response:
-        if request.scope["path"] != "/healthz":
+        if not OPEN_PATHS.fullmatch(request.scope["path"]):
             try:
                 request.state.caller = gate.admit(request)
             except SandtrailError as error:

@@ -6,15 +6,17 @@ from collections.abc import Awaitable
 from typing import Annotated, Any, TypeVar
 
 from fastapi import APIRouter, Header, Query, Request, Response
+from fastapi.responses import StreamingResponse
 
 from sandtrail import AsyncSandbox, Result, SandboxRecord
 from sandtrail.errors import NotFoundError, SandtrailError, describe
 from sandtrail.sdk.ambient import traceparent_for
-from sandtrail.sdk.exchange import MAX_FILE_BYTES
+from sandtrail.sdk.exchange import MAX_FILE_BYTES, CodeOptions
 from sandtrail.service_types import CodeAnswer, Create, Execute, Run, RunAnswer, RunCode, answer_of
 from sandtrail_collector.api.access import Caller
 from sandtrail_collector.api.schemas import BYTES, described
-from sandtrail_collector.api.wire import as_json, body_of, parsed
+from sandtrail_collector.api.streaming import Listener, pieces
+from sandtrail_collector.api.wire import JSON_LINES, as_json, body_of, parsed
 from sandtrail_collector.audit import Audit
 from sandtrail_collector.service.launcher import Launcher
 
@@ -29,9 +31,9 @@ def running_routes(launcher: Launcher, audit: Audit) -> APIRouter:
     async def reach(ref: str, caller: Caller) -> AsyncSandbox:
         return await asyncio.to_thread(launcher.reach, ref, caller)
 
-    async def answer(sandbox_id: str, caller: Caller, result: Result) -> Response:
+    async def answer(sandbox_id: str, caller: Caller, result: Result) -> RunAnswer:
         audit.note(caller, "run", sandbox_id, result.call)
-        return as_json(await asyncio.to_thread(answer_of, result, sandbox_id))
+        return await asyncio.to_thread(answer_of, result, sandbox_id)
 
     @routes.post("/execute", **described(CodeAnswer, Execute))
     async def execute(
@@ -43,10 +45,10 @@ def running_routes(launcher: Launcher, audit: Audit) -> APIRouter:
         fresh = await asyncio.to_thread(launcher.launch, wanted, caller, detached=False)
         try:
             sandbox = await reach(fresh.id, caller)
-            result = await _while_it_waits(request, _cell(sandbox, asked, trace))
+            result = await _while_it_waits(request, _call(sandbox, asked, trace))
         finally:
             await asyncio.shield(asyncio.to_thread(fresh.stop))
-        return await answer(fresh.id, caller, result)
+        return as_json(await answer(fresh.id, caller, result))
 
     @routes.post("/api/v1/sandboxes", **described(SandboxRecord, Create))
     async def create(request: Request, caller: Caller) -> Response:
@@ -55,25 +57,31 @@ def running_routes(launcher: Launcher, audit: Audit) -> APIRouter:
         audit.note(caller, "create", sandbox.id, asked.template)
         return as_json(sandbox._started())
 
+    async def call(
+        request: Request, caller: Caller, ref: str, asked: Run | RunCode, traceparent: str | None
+    ) -> Response:
+        sandbox, trace = await reach(ref, caller), traceparent_for(traceparent)
+
+        async def run(out: Listener | None = None, err: Listener | None = None) -> RunAnswer:
+            return await answer(sandbox.id, caller, await _call(sandbox, asked, trace, out, err))
+
+        if JSON_LINES in request.headers.get("accept", ""):
+            return StreamingResponse(pieces(run, asked.max_output), media_type=JSON_LINES)
+        return as_json(await _while_it_waits(request, run()))
+
     @routes.post("/api/v1/sandboxes/{ref}/run", **described(RunAnswer, Run))
     async def run(
         request: Request, caller: Caller, ref: str, traceparent: _Traceparent = None
     ) -> Response:
-        asked, sandbox = await parsed(request, Run), await reach(ref, caller)
-        running = sandbox.run(
-            asked.command, timeout=asked.timeout, max_output=asked.max_output, stdin=asked.stdin,
-            env=asked.env, cwd=asked.cwd, traceparent=traceparent,
-        )  # fmt: skip
-        return await answer(sandbox.id, caller, await _while_it_waits(request, running))
+        """With `Accept: application/x-ndjson`, the output comes as it is written."""
+        return await call(request, caller, ref, await parsed(request, Run), traceparent)
 
     @routes.post("/api/v1/sandboxes/{ref}/run_code", **described(CodeAnswer, RunCode))
     async def run_code(
         request: Request, caller: Caller, ref: str, traceparent: _Traceparent = None
     ) -> Response:
-        """Variables last from one call to the next."""
-        asked, sandbox = await parsed(request, RunCode), await reach(ref, caller)
-        result = await _while_it_waits(request, _cell(sandbox, asked, traceparent))
-        return await answer(sandbox.id, caller, result)
+        """Variables last from one call to the next. It can be streamed, as `run` can."""
+        return await call(request, caller, ref, await parsed(request, RunCode), traceparent)
 
     @routes.post("/api/v1/sandboxes/{ref}/sync", **described(None))
     async def sync(caller: Caller, ref: str) -> None:
@@ -98,9 +106,21 @@ def running_routes(launcher: Launcher, audit: Audit) -> APIRouter:
     return routes
 
 
-async def _cell(sandbox: AsyncSandbox, asked: RunCode, traceparent: str | None) -> Result:
-    return await sandbox.run_code(
-        asked.code, timeout=asked.timeout, max_output=asked.max_output, traceparent=traceparent
+async def _call(
+    sandbox: AsyncSandbox,
+    asked: Run | RunCode,
+    traceparent: str | None,
+    on_stdout: Listener | None = None,
+    on_stderr: Listener | None = None,
+) -> Result:
+    options = CodeOptions(
+        timeout=asked.timeout, max_output=asked.max_output, traceparent=traceparent,
+        on_stdout=on_stdout, on_stderr=on_stderr,
+    )  # fmt: skip
+    if isinstance(asked, RunCode):
+        return await sandbox.run_code(asked.code, **options)
+    return await sandbox.run(
+        asked.command, stdin=asked.stdin, env=asked.env, cwd=asked.cwd, **options
     )
 
 

@@ -21,7 +21,7 @@ from sandtrail_collector.export.effect_spans import OutgoingSpan, effect_spans
 from sandtrail_collector.export.lag import Lag
 from sandtrail_collector.export.positions import Positions
 from sandtrail_collector.export.sender import Sender, SendError
-from sandtrail_collector.queries import EventFilter, Scope
+from sandtrail_collector.queries import EventFilter
 from sandtrail_collector.services import Database
 
 _PAUSE_SECONDS: Final = 0.5
@@ -157,7 +157,7 @@ class _Backlog:
         )
 
     def _effects(self, sandbox_id: str) -> Iterator[None]:
-        scope = self._queries.resolve(sandbox_id)
+        scope = self._queries.alone(sandbox_id)
         sandbox, kind = scope.sandboxes[0], f"calls of {sandbox_id}"
         stages = self._positions.of(kind)  # 1: up to its end; 2: its background processes too
         calls = self._queries.calls(scope)
@@ -184,7 +184,7 @@ class _Backlog:
         self._sender.send_spans(spans)
 
     def _events(self, sandbox_id: str, after: int) -> Iterator[None]:
-        scope: Scope = self._queries.resolve(sandbox_id)
+        scope = self._queries.alone(sandbox_id)
         events = self._queries.events(scope, EventFilter([], after={sandbox_id: after}))
         while batch := list(itertools.islice(events, _BATCH)):
             self._sender.send_events(batch)

@@ -12,6 +12,7 @@ from sandtrail.options import SandboxOptions, checked_options
 from sandtrail.policy import Limits, load_policy
 from sandtrail.policy_options import sandbox_options
 from sandtrail.service_types import Create
+from sandtrail.snapshots import Snapshot, load_snapshot, restoring_options
 from sandtrail.templates import load_template
 
 CALLER_LABEL: Final = "sandtrail.caller"
@@ -26,7 +27,28 @@ def labels_for(asked: Create, caller: Identity) -> dict[str, str]:
     return asked.labels | {CALLER_LABEL: caller.name}
 
 
+def may_use(snapshot: Snapshot, caller: Identity) -> bool:
+    return caller.role == "administrator" or snapshot.labels.get(CALLER_LABEL) == caller.name
+
+
+def own_snapshot(name: str, caller: Identity, home: Home) -> Snapshot:
+    if not may_use(snapshot := load_snapshot(home, name), caller):
+        raise AccessError(f"refused: {caller.name} did not take the snapshot {name}")
+    return snapshot
+
+
+def _restoring(asked: Create, snapshot: str, caller: Identity, home: Home) -> SandboxOptions:
+    free = {name: getattr(asked, name) for name in ("name", "labels", "idle_timeout", "workspace")}
+    if asked != Create(snapshot=snapshot, **free) or (asked.workspace or "@")[0] != "@":
+        raise SandtrailError("with a snapshot, give only name, labels, idle_timeout or an @NAME")
+    own_snapshot(snapshot, caller, home)
+    labels = labels_for(asked, caller)
+    return restoring_options(home, snapshot, asked.workspace or None, asked.name, labels)
+
+
 def options_for(asked: Create, caller: Identity, home: Home, config: Config) -> SandboxOptions:
+    if asked.snapshot is not None:
+        return _restoring(asked, asked.snapshot, caller, home)
     if (asked.allow or asked.inspect or asked.backend) and caller.role != "administrator":
         raise AccessError("refused: only a template, or an administrator, sets hosts and back end")
     is_a_folder = asked.workspace is not None and not asked.workspace.startswith("@")

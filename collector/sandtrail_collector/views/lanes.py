@@ -68,9 +68,12 @@ class Lanes:
         self.in_scope = "sandbox_id IN {ids:Array(String)}"
         if scope.trace_id:
             self.in_scope += f" AND ({IN_TRACE})"
-        self._tree = SpanTree(database.queries.spans(scope), self.calls)
+        self._tree = SpanTree(database.queries.spans(scope), self.calls, scope.sandboxes)
         self._of_steps = {key: _of_step(step) for key, step in self._tree.steps().items()}
-        self._of_calls = {call.id: _of_call(call) for call in self.calls}
+        children = {sandbox.id: sandbox.name for sandbox in scope.sandboxes if sandbox.parent}
+        self._of_calls = {
+            call.id: _of_call(call, children.get(call.sandbox_id, "")) for call in self.calls
+        }
         rest = Lane(id=REST, kind=REST, name="outside any call", started_ns=0, ended_ns=0)
         self._rest = Filled(rest)
         self._fill()
@@ -185,13 +188,13 @@ def _of_step(step: Step) -> Filled:
     return Filled(lane, step)
 
 
-def _of_call(call: CallRecord) -> Filled:
+def _of_call(call: CallRecord, child: str) -> Filled:
     about = shorten(command_line(call.argv), _ABOUT_CHARS)
     return Filled(
         Lane(
             id=call.id,
             kind="call",
-            name="",
+            name=child,
             about=about,
             started_ns=call.started_ns,
             ended_ns=call.ended_ns,

@@ -4,6 +4,7 @@ from collections import defaultdict
 from typing import Final
 
 from sandtrail.account.effects import effects_of
+from sandtrail.account.family import lacks_a_child
 from sandtrail.account.model import Gap
 from sandtrail.errors import NotFoundError
 from sandtrail.events import Event
@@ -38,6 +39,7 @@ def timeline(lanes: Lanes, name: str | None, offset: int | None) -> Timeline:
     sql = f"""SELECT * FROM actions WHERE subject IN {{ids:Array(String)}}
               AND action NOT IN ('export', 'run') ORDER BY time_ns DESC LIMIT {_LISTED}"""
     is_recorded = bool(scope.sandboxes) and all(sandbox.recorded for sandbox in scope.sandboxes)
+    is_recorded &= bool(scope.trace_id) or not lacks_a_child(scope.sandboxes)
     findings = [finding for finding in lanes.findings if finding.status != "suppressed"]
     return Timeline(
         ref=scope.lasting_ref,

@@ -8,6 +8,7 @@ from typing import Final
 
 import streamlit as st
 
+from sandtrail.account.family import family_tree
 from sandtrail.errors import SandtrailError, UnreachableError
 from sandtrail.sdk.console import Console
 from sandtrail.text import count
@@ -15,7 +16,17 @@ from sandtrail.view_types import Timeline
 from sandtrail_dashboard import location
 from sandtrail_dashboard.components import panel
 from sandtrail_dashboard.markup import Content, Node, tag
-from sandtrail_dashboard.parts import badge, clock, cut, notice
+from sandtrail_dashboard.parts import (
+    badge,
+    card,
+    clock,
+    cut,
+    figure,
+    notice,
+    record_badge,
+    row,
+    table,
+)
 from sandtrail_dashboard.trouble import refreshing, reporter
 from sandtrail_dashboard.views import lane
 from sandtrail_dashboard.views.actions import sandbox_buttons
@@ -78,7 +89,7 @@ def _draw(console: Console, view: Timeline) -> None:
                 help=about,
                 on_click="ignore",
             )
-    panel("record", tag(".stack", _warnings(view), _findings(view), waterfall(view)))
+    panel("record", tag(".stack", _warnings(view), _family(view), _findings(view), waterfall(view)))
     if view.chosen:
         lane.draw(console, view, view.chosen)
 
@@ -109,6 +120,11 @@ def _heading(view: Timeline) -> Content:
     else:
         title, buttons = first.name, [badge("info", first.state), *sandbox_buttons(first)]
         facts += [first.backend, first.attached_to or first.workspace]
+        if first.parent:
+            facts.append(tag("a", "its parent", href=location.url(ref=first.parent)))
+        if first.origin:
+            origin = f"from the snapshot {first.snapshot}"
+            facts.append(tag("a", origin, href=location.url(ref=first.origin)))
         facts += [f"{key}={value}" for key, value in first.labels.items()]
         facts += [tag("a", f"trace {id[:8]}", href=location.url(ref=id)) for id in view.traces]
     facts += [
@@ -118,6 +134,32 @@ def _heading(view: Timeline) -> Content:
         tag(".row", tag("h1", title), state, tag("span", buttons)),
         tag(".dim.wrap", ([" · " * bool(n), fact] for n, fact in enumerate(facts))),
     ]
+
+
+def _family(view: Timeline) -> Node | None:
+    rows = [
+        row(
+            tag(
+                "span",
+                "└ " * bool(depth),
+                tag("a", sandbox.name, href=location.url(ref=sandbox.id)),
+                style=f"padding-left: {1.2 * max(0, depth - 1)}em",
+            ),
+            sandbox.state,
+            figure(f"{sandbox.events:,}"),
+            record_badge(sandbox),
+            cut(" ".join(sandbox.network) or "none", ".dim"),
+        )
+        for depth, sandbox in family_tree(view.sandboxes)
+    ]
+    columns = {
+        "Sandbox": "30%",
+        "State": "7em",
+        "Events": ">6em",
+        "Record": "8em",
+        "Network": "auto",
+    }
+    return card("Family", table(columns, rows, "")) if rows else None
 
 
 def _warnings(view: Timeline) -> list[Node]:

@@ -98,6 +98,15 @@ class Decoder:
             if found.has_io_uring:
                 self.processes.gap(process, event.time_ns, _IO_URING, FILE_KINDS + NET_KINDS)
 
+    def identities(self) -> list[tuple[int, int, int]]:
+        """Each process's pid here and in the sandbox, and when it started."""
+        return [(pid, k.process.pid, k.started_ticks) for pid, k in self._known.items()]
+
+    def recognise(self, identities: list[tuple[int, int, int]]) -> None:
+        for host_pid, pid, started_ticks in identities:
+            if process := self.processes.by_pid.get(pid):
+                self._known[host_pid] = _Known(process, started_ticks)
+
     def note_loss(self, reason: str, lost: int | None) -> None:
         self._views.events_were_lost()
         self.processes.gap(None, time.time_ns(), reason, EFFECT_KINDS, lost)

@@ -36,14 +36,14 @@ def split_ring(data: bytes | mmap.mmap, position: int, end: int) -> tuple[list[b
 class Losses:
     def __init__(self, decoder: Decoder) -> None:
         self._decoder = decoder
-        self._lost = self._skipped = 0
+        self.lost = self.skipped = 0
 
     def update(self, lost: int, skipped: int) -> None:
-        if lost > self._lost:
-            self._decoder.note_loss("the ring was full", lost - self._lost)
-        if skipped > self._skipped:
+        if lost > self.lost:
+            self._decoder.note_loss("the ring was full", lost - self.lost)
+        if skipped > self.skipped:
             self._decoder.note_loss("the kernel skipped a probe, here or elsewhere", None)
-        self._lost, self._skipped = lost, skipped
+        self.lost, self.skipped = lost, skipped
 
 
 class EbpfSource:

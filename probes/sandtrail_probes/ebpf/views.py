@@ -39,11 +39,11 @@ class LaunchedViews:
     def __init__(self, processes: ProcessTable, tree: FileTree) -> None:
         self.first = View(processes, tree)
         self._other = View(processes, FileTree(None, host_files.inspect), altered=True)
-        self._first_namespace: int | None = None
+        self.first_namespace: int | None = None
 
     def of(self, mount_namespace: int, host_pid: int) -> View:
-        self._first_namespace = self._first_namespace or mount_namespace
-        return self.first if mount_namespace == self._first_namespace else self._other
+        self.first_namespace = self.first_namespace or mount_namespace
+        return self.first if mount_namespace == self.first_namespace else self._other
 
     def process_ended(self, host_pid: int) -> None:
         pass

@@ -3,7 +3,7 @@
 import os
 import struct
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Final
 
 from google.protobuf.message import DecodeError
@@ -47,7 +47,7 @@ class Decoder:
         self._proofs: set[str] = set()
         self._drops_explained = 0
         self._drops_expected = 0
-        self._link_lost = False
+        self.link_lost = False
         self._first_mounts = Mounts()
         self.resolver = Resolver(tree, self._tasks, self._link_may_be_unseen, garbles=True)
 
@@ -97,6 +97,18 @@ class Decoder:
             else call.kinds in _CHANGES_NAMES
             for tid, call in self._entered.items()
         )
+
+    @property
+    def tasks(self) -> Collection[Task]:
+        return self._tasks.values()
+
+    def resume(self, tasks: dict[int, Task] | None = None) -> None:
+        """For a sandbox that a new runsc has restored, and that reports no start."""
+        self.log, self._proofs = StraceLog(), {"start"}
+        self._drops_explained = self._drops_expected = 0
+        if tasks is not None:
+            self._tasks.clear()
+            self._tasks.update(tasks)
 
     def decode(self, packets: Iterable[bytes]) -> None:
         tasks, entered, by_type = self._tasks, self._entered, self._by_type
@@ -187,7 +199,7 @@ class Decoder:
         if not syscall.kinds or syscall.kinds == ("net.send",):
             return
         if call.texts is None:
-            self._link_lost |= syscall.kinds in _MAKES_LINKS and not call.error
+            self.link_lost |= syscall.kinds in _MAKES_LINKS and not call.error
             self._gap(
                 task, f"gVisor's log of a call to {syscall.name} is unreadable", syscall.kinds
             )
@@ -210,7 +222,7 @@ class Decoder:
         # An oversized exec raises the count before its own call has returned.
         in_flight = sum(call.kinds == ("process.exec",) for call in self._entered.values())
         if lost > self._drops_expected + in_flight:
-            self._link_lost = True
+            self.link_lost = True
             self._gap(None, "gVisor dropped messages", EFFECT_KINDS, lost - self._drops_expected)
         elif lost > self._drops_expected:
             self._drops_explained -= lost - self._drops_expected  # judged when it has
@@ -233,7 +245,7 @@ class Decoder:
         return self._tasks[pid]
 
     def _link_may_be_unseen(self) -> bool:
-        return self._link_lost or any(c.kinds in _MAKES_LINKS for c in self._entered.values())
+        return self.link_lost or any(c.kinds in _MAKES_LINKS for c in self._entered.values())
 
     def _gap(
         self, task: Task | None, reason: str, kinds: tuple[str, ...], lost: int | None = None

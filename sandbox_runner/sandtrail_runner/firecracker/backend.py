@@ -1,12 +1,16 @@
 """Boots a microVM, and makes it look to the recorder like any other sandbox."""
 
+import hashlib
 import ipaddress
 import math
 import os
 import socket
 import struct
 import time
-from typing import Final
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Final
+
+import msgspec
 
 from sandtrail.errors import SandtrailError
 from sandtrail.frames import Frame, FrameError, FrameReader
@@ -22,22 +26,35 @@ from sandtrail_runner.backend import Backend, Done, Launch
 from sandtrail_runner.firecracker import disks, protocol, vmm
 from sandtrail_runner.firecracker.cargo import Cargo
 from sandtrail_runner.firecracker.guest import AGENT_PROGRAM, GuestFiles
-from sandtrail_runner.firecracker.link import Link
+from sandtrail_runner.firecracker.link import Link, SavedLink
 from sandtrail_runner.firecracker.protocol import Guest
 from sandtrail_runner.gateway import messages as wiring
 from sandtrail_runner.keeper import forbidden_bits
 from sandtrail_runner.loop import Channel
+
+if TYPE_CHECKING:
+    from sandtrail_runner.snapshots import Restoring, Saving
 
 BOOT_SECONDS: Final = 60
 SILENT_SECONDS: Final = 30
 _DEFAULT_MEMORY_BYTES: Final = 2**30
 _GUEST_OWN_MIB: Final = 192  # for its kernel, the agent and the ring
 _MAX_CPUS: Final = 32
+_SAVE_SECONDS: Final = 600
+_SNAPSHOT_FILES: Final = ("machine", "memory")
 _MAX_LINE_BACKLOG: Final = 64 * 2**20
 _BOOT_ARGUMENTS: Final = (
     "console=ttyS0 quiet reboot=k panic=-1 pci=off i8042.noaux i8042.nomux i8042.nopnp "
     "i8042.dumbkbd cryptomgr.notests"
 )
+
+
+class _Saved(msgspec.Struct):
+    link: SavedLink
+    disk_bytes: int
+    identities: list[tuple[int, int, int]]
+    view: tuple[int | None, bool, bool]
+    counts: tuple[int, int, int]
 
 
 class Firecracker(Backend):
@@ -60,7 +77,7 @@ class Firecracker(Backend):
         self._from_init = FrameReader()
         self._link: Link | None = None
         self._awaited: dict[int, Done] = {}
-        self._kills = 0
+        self._kills = self._earlier_kills = 0  # the latter, before its snapshot
         self._paused = self._has_served = self._has_ended = False
         self._fault: str | None = None
 
@@ -68,13 +85,22 @@ class Firecracker(Backend):
         launch, folder = self._launch, self._vmm.folder
         launch.cgroups.limit(None, launch.options.cpus if (launch.options.cpus or 0) % 1 else None)
         self._cargo = Cargo(launch, folder / "transfer", self._views.first.resolver)
-        disks.empty_disk(folder / "scratch", self._cargo.disk_bytes)
-        own = {"init": AGENT_PROGRAM.read_bytes(), "probes.bpf.o": PROBES_OBJECT.read_bytes()}
-        (folder / "initramfs").write_bytes(self._guest.modules.read_bytes() + disks.initramfs(own))
-        self._vmm.show(self._guest.kernel, "kernel")
         with launch.home.owner.acting():
             root_disk = disks.disk_of(launch.layout.root)
         self._vmm.show(root_disk, "root.ext4")
+        own = {"init": AGENT_PROGRAM.read_bytes(), "probes.bpf.o": PROBES_OBJECT.read_bytes()}
+        digest = hashlib.sha256(b"".join(own.values())).hexdigest()
+        self._programs = f"{self.runtime}; {root_disk.stat().st_mtime_ns} {digest}"
+        if restoring := launch.restoring:
+            restoring.check_programs(self._programs)
+            disks.copy_disk(restoring.folder / "scratch", folder / "scratch")
+            for name in _SNAPSHOT_FILES:
+                self._vmm.show(restoring.folder / name, name)
+        else:
+            disks.empty_disk(folder / "scratch", self._cargo.disk_bytes)
+            initramfs = self._guest.modules.read_bytes() + disks.initramfs(own)
+            (folder / "initramfs").write_bytes(initramfs)
+            self._vmm.show(self._guest.kernel, "kernel")
 
         ours, theirs = socket.socketpair()
         self._line = Channel(launch.loop, ours)
@@ -82,7 +108,7 @@ class Firecracker(Backend):
         listener = listen_at(folder / f"vsock_{protocol.PORT}")
         self._link = Link(launch.loop, listener, self._from_guest, self._fail)
         self._vmm.start(["transfer", "scratch", f"vsock_{protocol.PORT}"])
-        self._boot()
+        self._restore(restoring) if restoring else self._boot()
         self._mind_silence(0, 0)
         return theirs
 
@@ -101,6 +127,67 @@ class Firecracker(Backend):
         call("PUT", "/vsock", guest_cid=3, uds_path="vsock")
         call("PUT", "/entropy")
         call("PUT", "/actions", action_type="InstanceStart")
+
+    def _restore(self, restoring: "Restoring") -> None:
+        assert self._link
+        saved, views, outcomes = restoring.own_part(_Saved), self._views, list[str | None]()
+        self._cargo.resize(saved.disk_bytes)
+        restoring.load_model(self._launch.processes, views.first.resolver.tree)
+        self._decoder.recognise(saved.identities)
+        views.first_namespace, views.first.mounts.altered, views.first.lost_events = saved.view
+        self._losses.lost, self._losses.skipped, self._kills = saved.counts
+        self._earlier_kills = self._kills
+        self._link.load(saved.link)
+        memory = {"backend_type": "File", "backend_path": "memory"}
+        self._vmm.call("PUT", "/snapshot/load", snapshot_path="machine", mem_backend=memory)
+        self._send(Guest.SEED, os.urandom(64))
+        self.set_paused(False, outcomes.append)
+        self._launch.loop.turn_until(lambda: outcomes, BOOT_SECONDS)
+        if outcomes != [None]:
+            raise SandtrailError(f"the snapshot's guest does not answer: {self.complaint()}")
+
+    def save(self, saving: "Saving") -> None:
+        """The workspace comes back first, so that the host's copy is the guest's."""
+        failure = self._awaiting(lambda done: self._bring_back(done, is_last=False))
+        try:
+            if failure := failure or self._set_state("Paused"):
+                raise SandtrailError(f"the snapshot failed: {failure}")
+            self._save_while_paused(saving)
+        finally:
+            self._awaiting(lambda done: self.set_paused(False, done))
+
+    def _save_while_paused(self, saving: "Saving") -> None:
+        from sandtrail_probes.saved_model import save_model  # start-up time counts
+
+        assert self._link
+        views, files = (
+            self._views,
+            {
+                "snapshot_type": "Full",
+                "snapshot_path": "new-machine",
+                "mem_file_path": "new-memory",
+            },
+        )
+        with self._vmm.writing([saving.folder / name for name in _SNAPSHOT_FILES]):
+            self._vmm.call("PUT", "/snapshot/create", _SAVE_SECONDS, **files)
+        disks.copy_disk(self._vmm.folder / "scratch", saving.folder / "scratch")
+        self._link.drain()
+        saved = _Saved(
+            self._link.saved(),
+            self._cargo.disk_bytes,
+            self._decoder.identities(),
+            (views.first_namespace, views.first.mounts.altered, views.first.lost_events),
+            (self._losses.lost, self._losses.skipped, self._kills),
+        )
+        model = save_model(self._launch.processes, views.first.resolver.tree, [])
+        saving.keep(self._programs, model, saved)
+
+    def _awaiting(self, start: Callable[[Done], None]) -> str | None:
+        outcomes: list[str | None] = []
+        start(outcomes.append)
+        while not outcomes:
+            self._launch.loop.turn()
+        return outcomes[0]
 
     @property
     def _memory_bytes(self) -> int:
@@ -130,7 +217,7 @@ class Firecracker(Backend):
             )
 
     def memory_kills(self) -> int:
-        return self._kills
+        return self._kills - self._earlier_kills
 
     def set_paused(self, paused: bool, done: Done) -> None:
         """Frozen first, so that every event from before the pause has arrived."""
@@ -164,16 +251,12 @@ class Firecracker(Backend):
         return ": ".join(filter(None, [self._fault, self._vmm.complaint()]))
 
     def _take_the_workspace_back(self) -> None:
-        outcomes: list[str | None] = []
         while self._awaited:
             self._launch.loop.turn()
         if self._paused:
             self._set_state("Resumed")
-        self._bring_back(outcomes.append, is_last=True)
-        while not outcomes:
-            self._launch.loop.turn()
-        if outcomes[0]:
-            self._launch.note(f"the sandbox's changes did not reach the workspace: {outcomes[0]}")
+        if failure := self._awaiting(lambda done: self._bring_back(done, is_last=True)):
+            self._launch.note(f"the sandbox's changes did not reach the workspace: {failure}")
 
     def _bring_back(self, done: Done, *, is_last: bool) -> None:
         def packed(failure: str | None) -> None:

@@ -47,6 +47,12 @@ class Cargo:
         self._disk.truncate(self.disk_bytes)
         self._note(packer.left_out, "not copied into the microVM, being unreadable or special")
 
+    def resize(self, disk_bytes: int) -> None:
+        """To what a restored guest remembers."""
+        self._disk.truncate(0)
+        self._disk.truncate(disk_bytes)
+        self.disk_bytes = disk_bytes
+
     def bring_back(self) -> None:
         home = self._launch.home
         merger = Merger(self._disk.fileno(), self._covered)

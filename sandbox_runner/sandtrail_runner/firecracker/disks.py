@@ -31,6 +31,13 @@ def empty_disk(path: Path, size: int) -> None:
     _mke2fs(path, size, "-i", "8192", "-O", "^has_journal,^resize_inode,sparse_super2")
 
 
+def copy_disk(source: Path, place: Path) -> None:
+    command = ["cp", "--sparse=always", "--", str(source), str(place)]
+    done = subprocess.run(command, env={"PATH": os.defpath}, capture_output=True)
+    if done.returncode:
+        raise SandtrailError(done.stderr.decode(errors="replace").strip())
+
+
 def disk_of(root: Path) -> Path:
     """The disk beside a cached root folder, made if it is new."""
     disk = root.with_suffix(".ext4")

@@ -8,12 +8,20 @@ import time
 from collections.abc import Callable
 from typing import Final
 
+import msgspec
+
 from sandtrail.frames import CHUNK_BYTES, Frame, FrameError, FrameReader
 from sandtrail_runner.firecracker.protocol import TOKEN_BYTES, ClockOffset, NumberedStream
 from sandtrail_runner.loop import Loop
 
 _MAX_STRANGERS: Final = 8
 _MAX_BACKLOG_BYTES: Final = 64 * 1024 * 1024
+
+
+class SavedLink(msgspec.Struct):
+    token: bytes
+    stream: tuple[bytes, int, int]
+    unfinished: bytes
 
 
 class Link:
@@ -42,6 +50,14 @@ class Link:
         if self._stream.backlog > _MAX_BACKLOG_BYTES:
             self._on_fault("the guest stopped listening")
         self._flush()
+
+    def saved(self) -> SavedLink:
+        return SavedLink(self._token, self._stream.saved(), self._frames.unfinished)
+
+    def load(self, saved: SavedLink) -> None:
+        self._token = saved.token
+        self._stream.load(*saved.stream)
+        self._frames.feed(saved.unfinished)
 
     def restart_the_clock(self) -> None:
         self.clock = ClockOffset()

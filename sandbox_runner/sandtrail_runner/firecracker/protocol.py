@@ -31,6 +31,7 @@ class Guest(enum.IntEnum):
     THAW = 10  # answered
     PACK = 11  # subject: whether it is the last time. Answered when the transfer disk is ready
     HELLO = 12  # from the agent: it has booted
+    SEED = 13  # random bytes, so that the copies of a snapshot differ
 
 
 class NumberedStream:
@@ -45,6 +46,13 @@ class NumberedStream:
     @property
     def backlog(self) -> int:
         return len(self._unacknowledged)
+
+    def saved(self) -> tuple[bytes, int, int]:
+        return bytes(self._unacknowledged), self._acknowledged, self._received
+
+    def load(self, unacknowledged: bytes, acknowledged: int, received: int) -> None:
+        self._unacknowledged[:] = unacknowledged
+        self._acknowledged, self._received = acknowledged, received
 
     def write(self, data: bytes) -> None:
         self._unacknowledged += data

@@ -8,7 +8,7 @@ import re
 import shutil
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
@@ -17,6 +17,7 @@ from sandtrail.errors import SandtrailError, describe
 from sandtrail.home import connect_to
 from sandtrail_runner import private_mounts
 from sandtrail_runner.backend import Launch, own_uid
+from sandtrail_runner.firecracker.disks import copy_disk
 from sandtrail_runner.keeper import Keeper
 
 _API_SOCKET: Final = "api.sock"
@@ -86,6 +87,23 @@ class Vmm:
         else:
             (self.folder / name).symlink_to(file)
 
+    @contextlib.contextmanager
+    def writing(self, files: list[Path]) -> Iterator[None]:
+        """Meanwhile, Firecracker can write each of them as new-NAME."""
+        try:
+            for file in files:
+                (self.folder / f"new-{file.name}").touch()
+                if self._programs.jailer:
+                    os.chown(self.folder / f"new-{file.name}", self._uid, self._uid)
+            yield
+            for file in files:
+                # A copy, as a jailed Firecracker could keep the file open and change it later.
+                copy_disk(self.folder / f"new-{file.name}", file)
+                file.chmod(0o444)
+        finally:
+            for file in files:
+                (self.folder / f"new-{file.name}").unlink(missing_ok=True)
+
     def start(self, writable: list[str]) -> None:
         launch, (firecracker, jailer, _) = self._launch, self._programs
         command = [firecracker]
@@ -101,12 +119,12 @@ class Vmm:
         os.set_blocking(self._console_fd, False)
         launch.loop.watch(self._console_fd, self._read_console)
 
-    def call(self, method: str, path: str, **body: Any) -> None:
+    def call(self, method: str, path: str, seconds: int = _API_SECONDS, /, **body: Any) -> None:
         api = http.client.HTTPConnection("firecracker")
         try:
             with contextlib.closing(api):
                 api.sock = self._connect()
-                api.sock.settimeout(_API_SECONDS)
+                api.sock.settimeout(seconds)
                 api.request(method, path, json.dumps(body), {"Content-Type": "application/json"})
                 answer = api.getresponse()
                 said = answer.read(4096).decode(errors="replace")

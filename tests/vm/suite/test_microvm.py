@@ -224,6 +224,30 @@ def test_a_stopped_recorder_holds_the_guest_and_loses_nothing(guest):
     assert result.effects.complete and opened == [n % 100 for n in range(10_000)]
 
 
+def test_a_snapshot_is_restored_with_its_processes_and_recorded(tmp_path):
+    origin = Guest(tmp_path, memory="64M")
+    waiter = "mkdir /tmp/real; ln -s real /tmp/link; echo kept > kept; (until [ -e /tmp/go ]; do sleep 0.2; done; mkdir /tmp/link/made; mv kept moved) > /dev/null 2>&1 &"
+    release = "touch /tmp/go; until [ -e moved ]; do sleep 0.2; done; head -c 16 /dev/urandom | od -An -tx1"
+    with origin.box:
+        origin.box.run(waiter)
+        snapshot = origin.box.snapshot()
+        random = origin.box.run(release).stdout
+    with Sandbox.from_snapshot(snapshot, tmp_path / "copy", home=origin.home) as copy:
+        assert copy.run(release).stdout not in ("", random)
+    assert (tmp_path / "copy/moved").read_text() == "kept\n" and not (
+        tmp_path / "copy/kept"
+    ).exists()
+    assert copy._record.origin == origin.box.id
+    for box in (origin.box, copy):
+        events = journal_events(origin.home, box.id)
+        assert matching(events, kind="gap") == []
+        assert matching(events, kind="file.mkdir", path="/tmp/real/made", attribution="launched"), (
+            str([e for e in events if e["kind"] != "file.open"][-8:])
+        )
+        assert abs(events[-1]["time_ns"] - time.time_ns()) < 120e9
+    origin.cli.assert_nothing_left()
+
+
 def test_a_killed_vmm_keeps_what_was_acknowledged_and_leaves_nothing(tmp_path):
     require_root()
     guest, kept = Guest(tmp_path), []

@@ -1,0 +1,50 @@
+"""Commands that take, list and remove snapshots."""
+
+import argparse
+
+from sandtrail import control
+from sandtrail.cli import output
+from sandtrail.errors import SandtrailError
+from sandtrail.events import rfc3339
+from sandtrail.home import Home
+from sandtrail.recorder_link import Link
+from sandtrail.snapshots import Snapshot, load_snapshot, remove_snapshot, snapshot_names
+from sandtrail.text import size
+
+
+def snapshot(arguments: argparse.Namespace) -> int:
+    with Link.to(Home.open(), arguments.name, control.Save(arguments.snapshot or "")) as link:
+        taken = link.reply(Snapshot)
+    print(taken.name)
+    output.say(f"{size(taken.bytes)} saved; `sandtrail create --from {taken.name}` starts a copy")
+    return 0
+
+
+def snapshots(arguments: argparse.Namespace) -> int:
+    home, found = Home.open(), list[Snapshot]()
+    if arguments.remove is not None:
+        remove_snapshot(home, arguments.remove)
+        return 0
+    for name in snapshot_names(home):
+        try:
+            found.append(load_snapshot(home, name))
+        except SandtrailError as error:
+            output.say(str(error))
+    if arguments.json:
+        for one in found:
+            output.print_json(one)
+    elif found:
+        rows = [
+            [
+                s.name,
+                rfc3339(s.created_ns)[:19].replace("T", " "),
+                s.backend,
+                size(s.bytes),
+                s.sandbox,
+            ]
+            for s in found
+        ]
+        output.print_table([["NAME", "TAKEN (UTC)", "BACK END", "SIZE", "OF"], *rows])
+    else:
+        output.say("there are no snapshots; `sandtrail snapshot NAME` takes one")
+    return 0

@@ -1,0 +1,101 @@
+import json
+
+import pytest
+
+from sandtrail import Sandbox, SandtrailError
+from tests.support import W, assert_one_clear_line, matching, new_name, new_trace, span_id, wait_for
+
+# It stands in a folder that only the model can name, and holds a descriptor of another.
+WAITER = """
+import os, time
+os.makedirs("/tmp/real/deep"); os.symlink("/tmp/real", "/tmp/link"); os.chdir("/tmp/link/deep")
+folder = os.open("/workspace", os.O_RDONLY)
+if os.fork(): os._exit(0)
+os.close(1); os.close(2)
+while not os.path.exists("/tmp/go"): time.sleep(0.02)
+os.mkdir("made"); os.rename("kept", "renamed", src_dir_fd=folder, dst_dir_fd=folder)
+"""
+RELEASE = "touch /tmp/go; until [ -e renamed ]; do sleep 0.02; done; rmdir /tmp/link/deep/made"
+
+
+def test_the_original_and_its_copies_go_on_apart_and_are_recorded(each_gvisor, workspace, tmp_path):
+    sandtrail, snapshot, secret = each_gvisor, new_name(), "made-up-value-0123456789"
+    (workspace / "kept").write_text("before")
+    (workspace / "private").write_text("not for the snapshot")
+    with sandtrail.created("--hide=private", "--label=team=a") as name:
+        sandtrail("exec", name, f"--env=MY_TOKEN={secret}", "--", "python3", "-c", WAITER)
+        assert sandtrail("snapshot", name, snapshot).stdout == f"{snapshot}\n"
+        assert sandtrail("exec", name, "--", "sh", "-c", RELEASE).returncode == 0
+    origin = sandtrail.show(name)
+    assert origin["complete"] and origin["effects"]["renamed"]
+    assert (
+        b"not for the" not in (sandtrail.home / f"snapshots/{snapshot}/workspace.tar").read_bytes()
+    )
+
+    for options in ([], [f"--workspace={tmp_path}/copy"]):
+        copy = new_name()
+        made = sandtrail("create", "--from", snapshot, "--name", copy, *options)
+        assert made.returncode == 0, made.stderr
+        hook = json.dumps(
+            {"hook_event_name": "UserPromptSubmit", "session_id": "s", "prompt": "hi"}
+        )
+        script = f"{RELEASE}; cat renamed private; : {secret}; sandtrail hook"
+        done = sandtrail("exec", "-q", copy, "--", "sh", "-c", script, stdin=hook.encode())
+        assert (done.stdout, done.stderr) == ("before", "")
+        sandtrail("stop", copy)
+        account, events = sandtrail.show(copy), sandtrail.json_lines("events", copy)
+        (record,), restore = account["sandboxes"], account["calls"][0]
+        assert account["complete"] and not account["effects"]["unresolved"]
+        assert (record["snapshot"], record["origin"]) == (snapshot, origin["sandboxes"][0]["id"])
+        assert record["labels"] == {"team": "a"} and record["origin_seq"] > 0
+        assert restore["argv"] == ["restore", snapshot] and secret not in json.dumps(events)
+        assert matching(events, kind="file.mkdir", path="/tmp/real/deep/made", call=restore["id"])
+        assert matching(events, kind="file.rename", path=f"{W}/kept", target=f"{W}/renamed")
+        assert matching(events, kind="file.delete", path="/tmp/real/deep/made")
+    assert (tmp_path / "copy/renamed").read_text() == "before"
+    assert f"from the snapshot {snapshot}" in sandtrail("show", copy).stdout
+    assert sandtrail("verify", copy).returncode == 0
+    assert_one_clear_line(sandtrail("create", "--from", snapshot, "--workspace=."), 2, "not empty")
+    assert_one_clear_line(sandtrail("create", "--from", snapshot, "--pids=5"), 2, "--pids")
+    assert matching(sandtrail.json_lines("snapshots"), name=snapshot, sandbox=name)
+    sandtrail("snapshots", "--remove", snapshot)
+    assert_one_clear_line(sandtrail("create", "--from", snapshot), 2, "no snapshot")
+    sandtrail.assert_nothing_left()
+
+
+def test_a_kernel_keeps_its_variables_and_refusals_cost_nothing(sandtrail, monkeypatch):
+    monkeypatch.setenv("SANDTRAIL_RUNSC", sandtrail.env["SANDTRAIL_RUNSC"])
+    with Sandbox(sandtrail.workspace, home=sandtrail.home) as box:
+        box.run_code("import os; x = 41; held = open('gone', 'w'); os.remove('gone')")
+        with pytest.raises(SandtrailError, match="holds the deleted /workspace/gone open"):
+            box.snapshot()
+        box.run_code("held.close()")
+        with sandtrail.start("exec", box.name, "--", "sh", "-c", "echo; cat") as busy:
+            busy.stdout.readline()
+            assert_one_clear_line(sandtrail("snapshot", box.name), 2, "a command is running")
+            busy.communicate()
+        snapshot = box.snapshot()
+        with pytest.raises(SandtrailError, match="choose another name"):
+            box.snapshot(snapshot)
+        assert box.run_code("x += 100; x").output == "141\n"
+    with Sandbox.from_snapshot(snapshot, home=sandtrail.home) as copy:
+        cell = copy.run_code("open('new', 'w').close(); x + 1", traceparent=new_trace()[1](7))
+        assert (cell.output, cell.span_id) == ("42\n", span_id(7))
+        assert cell.effects.created == [f"{W}/new"] and cell.effects.complete
+        second = copy.snapshot()
+    with Sandbox.from_snapshot(second, home=sandtrail.home) as copy:
+        assert copy.run_code("x, os.listdir()").output == "(41, ['new'])\n"
+    older = sandtrail.with_env(SANDTRAIL_RUNSC=sandtrail.env["SANDTRAIL_RUNSC"][:-1] + "2")
+    assert_one_clear_line(older("create", "--from", second), 2, "another runtime")
+
+
+def test_what_cannot_be_saved_is_refused(sandtrail, bubblewrap, tmp_path):
+    for user, options, words in [
+        (bubblewrap, [], "only gVisor and Firecracker"),
+        (sandtrail, [f"--mount={tmp_path}:/data"], "writable mount"),
+        (sandtrail, ["--allow=127.0.0.1:1"], "network"),
+    ]:
+        with user.created(*options) as name:
+            assert_one_clear_line(user("snapshot", name), 2, words)
+            assert user("exec", name, "--", "true").returncode == 0
+    wait_for(lambda: not list(sandtrail.home.glob("snapshots/.draft*")))
