@@ -135,6 +135,7 @@ class RecordWriter:
         self.write_state("finished")
         self.seal(is_final=True)
         self._journal.close()
+        os.close(self._last_seal)
 
     def _append(self, kind: Kind, items: Sequence[msgspec.Struct]) -> None:
         try:

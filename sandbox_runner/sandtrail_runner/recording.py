@@ -57,12 +57,15 @@ class Recording(abc.ABC):
     def run(self, starter: Channel) -> Replies:
         starter.send(control.reply_frame(self._writer.sandbox))
         while self._goes_on():
-            if self._processes.events:
-                self._writer.add(self._processes.take_events())
-            if self._writer.has_unwritten_events and not self._flush_timer:
-                self._flush_timer = self._loop.after(_FLUSH_SECONDS, self._flush)
+            self._write_events()
             self._loop.turn()
         return self._finish()
+
+    def _write_events(self) -> None:
+        if self._processes.events:
+            self._writer.add(self._processes.take_events())
+        if self._writer.has_unwritten_events and not self._flush_timer:
+            self._flush_timer = self._loop.after(_FLUSH_SECONDS, self._flush)
 
     @abc.abstractmethod
     def _finish(self) -> Replies:
@@ -118,6 +121,7 @@ class Recording(abc.ABC):
         listener = self._cleanup.enter_context(listen_at(path))
         listener.setblocking(False)
         self._loop.watch(listener.fileno(), lambda: self._accept(listener, is_switch))
+        self._cleanup.callback(self._loop.forget, listener.fileno())
 
     @functools.cached_property
     def _meter(self) -> "Meter":
