@@ -16,6 +16,7 @@ from sandtrail.records import CallRecord, SandboxRecord
 
 VERSION: Final = 1
 SOCKET_NAME: Final = "control.sock"
+CONTAINERD_BUNDLES: Final = "/run/containerd/io.containerd.runtime.v2.task/k8s.io"
 STDIN, STDOUT, STDERR, RESULTS = range(4)
 
 
@@ -53,6 +54,7 @@ class Adopt(msgspec.Struct, tag=True):
 
     fd: int
     labels: dict[str, str]
+    bundles: str = CONTAINERD_BUNDLES  # the folder whose OCI bundles name a pod's containers
 
 
 class Exec(msgspec.Struct, tag=True, kw_only=True):

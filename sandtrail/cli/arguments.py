@@ -85,6 +85,7 @@ def build_parser() -> Parser:
     listen = command("listen", "attaching", "record gVisor sandboxes that others launch")
     listen.add_argument("--socket", metavar="PATH", help="default: seccheck.sock in the home")
     listen.add_argument("--config", action="store_true", help="print the settings for runsc")
+    listen.add_argument("--bundles", metavar="DIR", help="pods' OCI bundles; default: containerd's")
     _add_list(listen, "--label", "KEY=VALUE", "keep a label with each record")
 
     hook = command("hook", "receiving", "record an agent's hook, given as JSON on stdin")
