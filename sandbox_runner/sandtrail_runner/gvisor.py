@@ -51,7 +51,7 @@ class Gvisor(Backend):
         self.connects_in_order = self._network == "host"  # its own stack shakes hands in parallel
         self._views: dict[str, str] = {}
         self._keeper: Keeper | None = None
-        self._source: source.SeccheckSource | None = None
+        self._source: source.SeccheckSource[Decoder] | None = None
         self._lister: host_files.MountLister | None = None
 
     def _choose_the_network(self) -> str:

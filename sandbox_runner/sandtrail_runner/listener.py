@@ -1,7 +1,7 @@
 """`sandtrail listen`: offers a seccheck socket, and gives each sandbox that connects a recorder.
 
 It is apart from the daemon because runsc cannot start a sandbox while the socket is down.
-Usage: listener SOCKET LABELS_JSON, or listener --config SOCKET
+Usage: listener SOCKET LABELS_JSON BUNDLES, or listener --config SOCKET
 """
 
 import contextlib
@@ -28,11 +28,11 @@ def _say(message: str) -> None:
 
 
 def _hand_over(
-    home: Home, connection: socket.socket, labels: dict[str, str], slots: threading.Semaphore
+    home: Home, connection: socket.socket, request: control.Adopt, slots: threading.Semaphore
 ) -> None:
     try:
         with connection:
-            sandbox, link = start_sandbox(home, control.Adopt(connection.fileno(), labels))
+            sandbox, link = start_sandbox(home, request)
         with link:
             _say(f"recording {sandbox.name}")
     except (SandtrailError, OSError) as error:
@@ -49,7 +49,7 @@ def _refuse_if_taken(path: Path) -> None:
         raise SandtrailError(f"something listens on {path} already; choose another --socket")
 
 
-def listen(path: Path, labels: dict[str, str]) -> None:
+def listen(path: Path, labels: dict[str, str], bundles: str) -> None:
     home, slots = Home.open(), threading.Semaphore(MAX_STARTING)
     _refuse_if_taken(path)
     os.umask(0o077)
@@ -58,7 +58,9 @@ def listen(path: Path, labels: dict[str, str]) -> None:
         try:
             _say(f"listening on {path}")
             while slots.acquire():
-                arguments = (home, listener.accept()[0], labels, slots)
+                connection, _ = listener.accept()
+                request = control.Adopt(connection.fileno(), labels, bundles)
+                arguments = (home, connection, request, slots)
                 threading.Thread(target=_hand_over, args=arguments, daemon=True).start()
         finally:
             path.unlink(missing_ok=True)
@@ -69,7 +71,7 @@ if __name__ == "__main__":
         if sys.argv[1] == "--config":
             print(json.dumps(trace_session(sys.argv[2], with_log=False), indent=1))
         else:
-            listen(Path(sys.argv[1]), json.loads(sys.argv[2]))
+            listen(Path(sys.argv[1]), json.loads(sys.argv[2]), sys.argv[3])
     except (SandtrailError, OSError) as failure:
         _say(describe(failure) if isinstance(failure, OSError) else str(failure))
         sys.exit(2)

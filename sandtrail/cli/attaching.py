@@ -65,7 +65,11 @@ def listen(arguments: argparse.Namespace) -> int:
     path = os.path.abspath(arguments.socket or home.path / "seccheck.sock")
     if len(os.fsencode(path)) > _MAX_SOCKET_BYTES:
         raise SandtrailError(f"{path} is too long for a socket; give a shorter one with --socket")
-    words = [path, json.dumps(checked_options(workspace="/", labels=labels_of(arguments)).labels)]
+    if arguments.bundles and os.path.isfile(arguments.bundles):  # it may be made only later
+        raise SandtrailError(f"{arguments.bundles} is a file; give the folder of all bundles")
+    labels = checked_options(workspace="/", labels=labels_of(arguments)).labels
+    bundles = os.path.abspath(arguments.bundles or control.CONTAINERD_BUNDLES)
+    words = [path, json.dumps(labels), bundles]
     if arguments.config:
         words = ["--config", path]
         output.say_lines(_SETTINGS.splitlines())

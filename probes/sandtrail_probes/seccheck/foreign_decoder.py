@@ -1,10 +1,10 @@
-"""Decodes a gVisor sandbox that something else launched, without its log or its files."""
+"""Decodes one container of a sandbox that something else launched, without its log or files."""
 
 import time
 from collections.abc import Callable
 from typing import Final
 
-from sandtrail.events import FILE_KINDS
+from sandtrail.events import EFFECT_KINDS, FILE_KINDS
 from sandtrail.text import decode
 from sandtrail_probes.calls.syscalls import AT_FDCWD
 from sandtrail_probes.calls.tasks import Task
@@ -18,19 +18,42 @@ _TRACEPARENT: Final = b"TRACEPARENT="
 
 
 class ForeignDecoder(Decoder):
-    OPENING_GAPS: Final = 2
-
     def __init__(self, processes: ProcessTable) -> None:
         super().__init__(processes, FileTree(None, lambda path: None))
-        self.container_id: str | None = None
-        self.init_exited = False
+        self.init_exited = False  # the sandbox's pid 1, if that is in this container
+        self._has_started = False
+        self._init_was_replaced = False
         self._loaded: dict[int, Message] = {}
-        processes.by_pid[INIT_PID].housekeeping = False
+        del self._tasks[INIT_PID], processes.by_pid[INIT_PID]  # it may be another container's
         for reason, kinds in [
             (f"this mode cannot see {', '.join(_UNSEEN_KINDS)}", _UNSEEN_KINDS),
             ("this mode cannot follow symlinks, so paths are as spelled", ("file.open",)),
         ]:
             processes.gap(None, time.time_ns(), reason, kinds)
+
+    @property
+    def has_ended(self) -> bool:
+        return self.init_exited or not self.processes.by_pid
+
+    @property
+    def is_over(self) -> bool:
+        """Whether nothing more can come. If its start was not seen, it may have idle processes."""
+        return self._has_started and not self.processes.by_pid
+
+    def meet(self, tid: int, *, is_reported: bool) -> None:
+        """Call this before a thread's message. `runsc exec` starts processes without a report."""
+        if tid not in self._tasks:
+            task = self._adopt(tid)
+            if not is_reported:
+                reason = "gVisor did not report this process's command, as with `kubectl exec`"
+                self._gap(task, reason, ("process.exec",), 1)
+
+    def lose(self, reason: str, lost: int | None = None) -> None:
+        self._link_lost = True
+        self._gap(None, reason, EFFECT_KINDS, lost)
+
+    def _account_for(self, drops: int) -> None:
+        """The count is the whole sandbox's, so `PodDecoder` does this."""
 
     def _further_handlers(self) -> dict[str, Callable[[Task, Message], None]]:
         return {
@@ -41,13 +64,17 @@ class ForeignDecoder(Decoder):
         }
 
     def _adopt(self, tid: int) -> Task:
-        """`runsc exec` starts processes without a report."""
         task = self._add_own_task(tid)
         task.process.housekeeping = False
         return task
 
     def _start(self, task: Task, message: Message) -> None:
-        self.container_id = self.container_id or decode(message.id)
+        if self._has_started and not message.context.container:
+            self.lose(
+                "another container's events are mixed into this record; "
+                "renew runsc's settings with `sandtrail listen --config`"
+            )
+        self._has_started = True
         self._record_exec(task, message, message.argv[0] if message.argv else b"", message, 0)
 
     def _exec(self, task: Task, message: Message) -> None:
@@ -56,6 +83,8 @@ class ForeignDecoder(Decoder):
         self._record_exec(task, message, message.name, loaded, error)
         if not error:
             task.fds = task.fds.copy(for_exec=True)
+            if task.process.pid == INIT_PID != task.tid:
+                self._init_was_replaced = INIT_PID in self._tasks
             self._tasks[task.process.pid], task.tid = self._tasks.pop(task.tid), task.process.pid
 
     def _record_exec(
@@ -88,11 +117,16 @@ class ForeignDecoder(Decoder):
         super()._raw(task, message)
 
     def _thread_exit(self, task: Task, message: Message) -> None:
+        if task.tid == INIT_PID and self._init_was_replaced:
+            self._init_was_replaced = False  # the thread that had this id before an exec
+            return
         if task.tid in self._entered:
             self._exec_was_discarded(task)
-        if task.tid == INIT_PID:  # which has no parent to notify
-            self.init_exited = True
-            self.processes.exit(INIT_PID, message.context.time, message.status)
+        if task.process.pid == INIT_PID:  # gVisor reports only its threads' exits
+            del self._tasks[task.tid]
+            if not any(other.process is task.process for other in self._tasks.values()):
+                self.init_exited = True
+                self.processes.exit(INIT_PID, message.context.time, message.status)
         elif task.tid != task.process.pid:
             self._tasks.pop(task.tid, None)
 

@@ -20,11 +20,13 @@ _SCALARS: Final = {
     "bytes": _Field.TYPE_BYTES,
     "list": _Field.TYPE_BYTES,
 }
+_WHO: Final = "tid:2:int32 pid:4:int32 container:6:bytes"
 _CALL: Final = "context:1:Context exit:2:Exit"
 # Message name -> its type number on the wire, and its fields as name:number:type.
 _SCHEMA: Final = {
     "Credentials": (None, "uid:1:uint gid:4:uint"),
-    "Context": (None, "time:1:int tid:2:int32 pid:4:int32 credentials:7:Credentials cwd:8:bytes"),
+    "Context": (None, f"time:1:int {_WHO} credentials:7:Credentials cwd:8:bytes"),
+    "Envelope": (None, "context:1:Context"),  # how every message begins
     "Exit": (None, "result:1:int errno:2:int"),
     "Start": (1, "context:1:Context id:2:bytes cwd:3:bytes argv:4:list env:5:list"),
     "Clone": (2, "context:1:Context tid:3:int32 pid:4:int32 flags:6:uint"),

@@ -21,11 +21,12 @@ def trace_session(
 
     gVisor silently discards a message whose text is not UTF-8. So no point asks for the working
     directory or process name, and each open has a raw twin, which has no text and always arrives.
-    Without the log, the working directory has to be asked for all the same.
+    Without the log, the working directory has to be asked for all the same. That is also
+    how others' sandboxes are traced, and those may hold several containers.
     """
 
     def point(name: str, *context: str, optional: str = "") -> dict[str, Any]:
-        fields = ["thread_id", *context]
+        fields = ["thread_id", *context] if with_log else ["thread_id", "container_id", *context]
         return {"name": name, "context_fields": fields, "optional_fields": optional.split()}
 
     place = [] if with_log else ["time", "cwd", "credentials"]

@@ -7,10 +7,11 @@ import socket
 import sys
 import termios
 from pathlib import Path
-from typing import Final
+from typing import Final, Generic, TypeVar
 
 from sandtrail_probes.seccheck.decoder import Decoder
 from sandtrail_probes.seccheck.messages import HANDSHAKE, MAX_PACKET_BYTES
+from sandtrail_probes.seccheck.pod_decoder import PodDecoder
 
 SOCKET_NAME: Final = "trace.sock"
 LOG_NAME: Final = "strace.fifo"
@@ -18,10 +19,11 @@ _BATCH_PACKETS: Final = 512
 _BATCH_BYTES: Final = 8 * 1024 * 1024
 _LOG_BYTES: Final = 1024 * 1024
 _MAX_LOG_READS: Final = 256
+D = TypeVar("D", bound=Decoder | PodDecoder)
 
 
-class SeccheckSource:
-    def __init__(self, decoder: Decoder, log_fd: int | None = None) -> None:
+class SeccheckSource(Generic[D]):
+    def __init__(self, decoder: D, log_fd: int | None = None) -> None:
         self.decoder = decoder
         self.log_fd = log_fd
         self.connection: socket.socket | None = None

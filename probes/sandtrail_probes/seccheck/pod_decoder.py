@@ -1,0 +1,96 @@
+"""Sorts the one stream of a sandbox that something else launched by the containers in it."""
+
+import struct
+from collections.abc import Callable, Iterable
+from typing import Final
+
+from google.protobuf.message import DecodeError
+
+from sandtrail.text import decode
+from sandtrail_probes.seccheck.foreign_decoder import ForeignDecoder
+from sandtrail_probes.seccheck.messages import CLASSES, HEADER, TYPE_NUMBERS
+from sandtrail_probes.seccheck.strace_log import StraceLog
+
+MAX_CONTAINERS: Final = 64  # at one time
+_START, _THREAD_EXIT, _PROCESS_EXIT = (
+    TYPE_NUMBERS[name] for name in ("Start", "ThreadExit", "ProcessExit")
+)
+_KNOWN_TYPES: Final = frozenset(TYPE_NUMBERS.values())
+
+
+class PodDecoder:
+    """`begin` is given each new container's id, and returns the decoder for that container.
+
+    The first container stands for the sandbox, and lasts as long as the stream.
+    """
+
+    def __init__(self, begin: Callable[[str], ForeignDecoder]) -> None:
+        self.log = StraceLog()  # stays empty: the log goes to whoever launched the sandbox
+        self._begin = begin
+        self._containers: dict[bytes, ForeignDecoder] = {}
+        self._drops = 0
+        self._undecodable = 0
+        self._has_overflowed = False
+
+    @property
+    def init_exited(self) -> bool:
+        """Whether the sandbox's pid 1 has, which ends every container."""
+        return any(container.init_exited for container in self._containers.values())
+
+    def decode(self, packets: Iterable[bytes]) -> None:
+        for packet in packets:
+            try:
+                header_size, message_type, drops = HEADER.unpack_from(packet)
+                if message_type not in _KNOWN_TYPES:
+                    continue
+                body = packet[header_size:]
+                context = CLASSES["Envelope"].FromString(body).context
+                own_id = CLASSES["Start"].FromString(body).id if message_type == _START else b""
+            except (struct.error, DecodeError):
+                self._undecodable += 1
+                self._report_losses(self._drops)
+                continue
+            if message_type == _START:
+                self._report_losses(drops)  # they are from before this container
+            container = self._containers.get(context.container)
+            if container is None:
+                if message_type in (_THREAD_EXIT, _PROCESS_EXIT):
+                    continue  # a zombie's exit is reported again when it gets a new parent
+                container = self._add(context.container, own_id)
+            if drops > self._drops or self._undecodable:
+                self._report_losses(drops)
+            if message_type != _PROCESS_EXIT:
+                container.meet(context.tid, is_reported=message_type == _START)
+            container.decode([packet])
+            if message_type == _PROCESS_EXIT and container.is_over and container is not self._first:
+                del self._containers[context.container]
+
+    @property
+    def _first(self) -> ForeignDecoder:
+        return next(iter(self._containers.values()))
+
+    def _add(self, container_id: bytes, own_id: bytes) -> ForeignDecoder:
+        if len(self._containers) < MAX_CONTAINERS:
+            self._containers[container_id] = self._begin(decode(container_id or own_id))
+            return self._containers[container_id]
+        if not self._has_overflowed:
+            self._has_overflowed = True
+            for container in self._containers.values():
+                container.lose(
+                    f"the sandbox has over {MAX_CONTAINERS} containers; "
+                    "the events of the rest are in the record of its first"
+                )
+        return self._first
+
+    def _report_losses(self, drops: int) -> None:
+        """A lost message may have been any container's. Only the first counts it."""
+        if not self._containers:
+            return
+        for reason, lost in [
+            ("gVisor dropped messages", drops - self._drops),
+            ("gVisor sent a message that cannot be decoded", self._undecodable),
+        ]:
+            if lost > 0:
+                for container in self._containers.values():
+                    container.lose(reason, lost if container is self._first else None)
+        self._drops, self._undecodable = max(drops, self._drops), 0
