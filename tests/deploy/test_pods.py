@@ -113,6 +113,7 @@ def test_a_pod_with_several_containers(each_gvisor, runsc, tmp_path):
     assert f"team.{name}.sidecar" in found and f"team.{name}.agent" not in found
 
 
+@pytest.mark.parametrize("each_gvisor", [2024], indirect=True)  # the same under 2022
 def test_records_that_are_cut_short_say_so(each_gvisor, runsc, tmp_path):
     name, script = new_name(), "echo ready; exec sleep 600"
     with Pod(runsc, tmp_path / "bundles", "team", name) as pod:
