@@ -47,6 +47,7 @@ class _Process(msgspec.Struct):
     exe: bytes
     housekeeping: bool
     is_idle: bool
+    traceparent: bytes
 
 
 class _Task(msgspec.Struct):
@@ -72,7 +73,16 @@ def save_model(processes: ProcessTable, tree: FileTree, tasks: Iterable[Task]) -
     for p in processes.by_pid.values():
         exe = encode(p.exe or "")
         saved = _Process(
-            p.id, p.pid, p.ppid, p.parent_id, p.uid, p.gid, exe, p.housekeeping, p.is_idle
+            p.id,
+            p.pid,
+            p.ppid,
+            p.parent_id,
+            p.uid,
+            p.gid,
+            exe,
+            p.housekeeping,
+            p.is_idle,
+            encode(p.traceparent or ""),
         )
         saver.model.processes.append(saved)
     for task in tasks:
@@ -153,6 +163,7 @@ def load_model(
     for p in model.processes:
         process = Process(p.id, p.pid, p.ppid, p.parent_id, p.uid, p.gid)
         process.update(exe=decode(p.exe) or None, housekeeping=p.housekeeping, is_idle=p.is_idle)
+        process.traceparent = decode(p.traceparent) or None  # or its next exec would be a claim
         if not p.housekeeping:
             process.update(call=call, cause=Cause(*call.trace[:2], "launched"))
             call.pids.add(p.pid)

@@ -241,9 +241,7 @@ def test_a_snapshot_is_restored_with_its_processes_and_recorded(tmp_path):
     for box in (origin.box, copy):
         events = journal_events(origin.home, box.id)
         assert matching(events, kind="gap") == []
-        assert matching(events, kind="file.mkdir", path="/tmp/real/made", attribution="launched"), (
-            str([e for e in events if e["kind"] != "file.open"][-8:])
-        )
+        assert matching(events, kind="file.mkdir", path="/tmp/real/made", attribution="launched")
         assert abs(events[-1]["time_ns"] - time.time_ns()) < 120e9
     origin.cli.assert_nothing_left()
 
