@@ -12,7 +12,12 @@ from sandtrail.errors import SandtrailError
 
 VERSION: Final = 1
 OTLP_PREFIX: Final = "OTEL_EXPORTER_OTLP_"
-_VARIABLES: Final = ("url", "token", "runsc", "firecracker", "guest", "webhook", "dashboard_url")
+_VARIABLES: Final = (
+    "url", "token", "runsc", "firecracker", "guest", "webhook", "dashboard_url", "clickhouse_url",
+    "clickhouse_cluster", "feed", "feed_authorization", "hub", "hub_token", "host_name",
+    "identity_header",
+)  # fmt: skip
+Severity = Literal["info", "low", "medium", "high", "critical"]
 
 
 class Config(msgspec.Struct, kw_only=True):
@@ -32,8 +37,31 @@ class Config(msgspec.Struct, kw_only=True):
     mountable: list[str] = []  # folders that callers of the API may mount
     max_sandboxes: Annotated[int, msgspec.Meta(ge=1)] = 32
     webhook: str | None = None
-    webhook_severity: Literal["info", "low", "medium", "high", "critical"] = "medium"
+    webhook_severity: Severity = "medium"
     otlp: dict[str, str] = {}  # the OTEL_EXPORTER_OTLP_* variables, without that prefix
+    clickhouse_url: str | None = None
+    clickhouse_cluster: str | None = None  # makes the tables replicated
+    keep_days: Annotated[float, msgspec.Meta(gt=0)] | None = None
+    keep_size: str | int | None = None
+    feed: str | None = None  # a folder or a URL
+    feed_authorization: str | None = None  # the header's value
+    feed_kinds: list[str] = []
+    feed_noise: bool = False
+    feed_severity: Severity = "info"
+    feed_file_size: str | int = "64M"
+    feed_files: Annotated[int, msgspec.Meta(ge=0)] = 0  # how many to keep; 0 is all
+    host_name: str | None = None
+    hub: str | None = None
+    hub_token: str | None = None
+    hub_certificate: str | None = None  # of a private authority
+    silence_seconds: Annotated[float, msgspec.Meta(ge=1)] = 120  # at a hub
+    identity_header: str = "X-Forwarded-User"
+    roles: dict[str, Literal["viewer", "operator", "administrator"]] = {}  # for that header
+    policy: dict[str, Any] | None = None  # in system mode
+
+    @property
+    def host(self) -> str:
+        return self.host_name or os.uname().nodename
 
     @property
     def exports(self) -> bool:
@@ -41,7 +69,7 @@ class Config(msgspec.Struct, kw_only=True):
 
     def daemon_digest(self) -> str:
         """Stands for the settings that a daemon reads once, as it starts."""
-        switches = [
+        switches: list[object] = [
             self.store_prompts,
             self.relay_spans,
             self.export_events,
@@ -51,6 +79,14 @@ class Config(msgspec.Struct, kw_only=True):
             self.mountable,
             self.max_sandboxes,
         ]
+        for_a_fleet = [
+            self.clickhouse_url,
+            self.hub,
+            self.hub_token,
+            self.keep_days,
+            self.keep_size,
+        ]
+        switches += for_a_fleet * any(for_a_fleet)
         settings = msgspec.json.encode([sorted(self.otlp.items()), self.redact, switches])
         return hashlib.sha256(settings).hexdigest()
 

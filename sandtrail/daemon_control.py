@@ -39,7 +39,10 @@ def settings_conflict(home: Home, config: Config) -> str | None:
     has_wishes = any(
         [config.otlp, config.webhook, config.redact, config.dashboard_url, not config.store_prompts]
     )
-    if not has_wishes or home.daemon_lock.read_text() in ("", config.daemon_digest()):
+    if not (has_wishes or config.clickhouse_url or config.hub) or home.daemon_lock.read_text() in (
+        "",
+        config.daemon_digest(),
+    ):
         return None
     return (
         "the running daemon started with other OTEL_EXPORTER_OTLP_* variables or settings, and "

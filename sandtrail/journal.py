@@ -112,7 +112,14 @@ def _private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
 
 
+def mark_of_arrival(path: Path) -> Path:
+    """At a hub, it is there while more may come. Its time is when nothing more was waiting."""
+    return path.with_suffix(".arriving")
+
+
 def is_being_written(path: Path) -> bool:
+    if mark_of_arrival(path).exists():
+        return True
     with path.open("rb") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)

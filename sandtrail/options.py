@@ -251,11 +251,13 @@ def checked_labels(labels: Mapping[str, str]) -> dict[str, str]:
     return dict(labels)
 
 
+def parse_size(size: int | str, option: str) -> int:
+    if not (match := _SIZE.fullmatch(str(size).strip())):
+        raise SandtrailError(f"{option} takes a size such as 512M or 2G, not {size!r}")
+    return int(float(match[1]) * 1024 ** " kmgt".index((match[2] or " ").lower()))
+
+
 def _checked_memory(memory: int | str) -> int:
-    match = _SIZE.fullmatch(str(memory).strip())
-    if not match:
-        raise SandtrailError(f"--memory takes a size such as 512M or 2G, not {memory!r}")
-    size = int(float(match[1]) * 1024 ** " kmgt".index((match[2] or " ").lower()))
-    if not MIN_MEMORY_BYTES <= size < 2**60:
+    if not MIN_MEMORY_BYTES <= (size := parse_size(memory, "--memory")) < 2**60:
         raise SandtrailError(f"--memory {memory} is out of range; a sandbox needs 64M or more")
     return size

@@ -87,6 +87,7 @@ class SpanRecord(msgspec.Struct, kw_only=True):
     ended_ns: int | None
     received_ns: int = 0
     sandbox_id: str = ""  # set if it came from inside a sandbox, and is thus only that one's word
+    user: str = ""  # in system mode, the local user who sent it
     source: str = "otlp"  # or hook
     service: str = ""
     role: str = "other"  # or agent, model, tool

@@ -54,8 +54,8 @@ def serve(home: Home, *, on_demand: bool, tcp: Address | None) -> None:
             server.should_exit = True
 
     def describe_daemon() -> DaemonInfo:
-        problem = exporter.problem if exporter else None
-        lags = [sender.lag.seconds for sender in (exporter, webhook) if sender]
+        problem = next((part.problem for part in (exporter, feed) if part and part.problem), None)
+        lags = [sender.lag.seconds for sender in (exporter, webhook, feed) if sender]
         lag = max(lags, default=None)
         return DaemonInfo(
             os.getpid(), sandtrail.__version__, on_demand, config.exports, problem, lag
@@ -64,7 +64,9 @@ def serve(home: Home, *, on_demand: bool, tcp: Address | None) -> None:
     def is_idle() -> bool:
         has_rested = time.monotonic() - services.last_used > IDLE_SECONDS
         return (
-            on_demand and has_rested and not any(s and s.lag.is_behind for s in (exporter, webhook))
+            on_demand
+            and has_rested
+            and not any(s and s.lag.is_behind for s in (exporter, webhook, feed))
         )
 
     with contextlib.ExitStack() as parts:
@@ -74,7 +76,12 @@ def serve(home: Home, *, on_demand: bool, tcp: Address | None) -> None:
             services, inbox, Redactor(home.fingerprint_key(), config.redact)
         )
         parts.callback(investigation.close)
-        exporter = webhook = None
+        exporter = webhook = feed = None
+        if config.feed:
+            from sandtrail_collector.feed.feed import Feed
+
+            feed = Feed(home, config, services.synced, investigation.reviewed)
+            parts.callback(feed.close)
         if config.webhook:
             webhook = Webhook(home, config, investigation.reviewed)
             parts.callback(webhook.close)

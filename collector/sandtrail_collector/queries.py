@@ -14,6 +14,7 @@ from sandtrail.account.steps import build_account
 from sandtrail.account.touched import Subject, Verdict, judge
 from sandtrail.errors import NotFoundError, SandtrailError
 from sandtrail.events import ALL_KINDS, WORKSPACE, Event
+from sandtrail.home import Home
 from sandtrail.records import CallRecord, SandboxRecord, SpanRecord
 from sandtrail.rules.model import Finding, most_severe_first
 from sandtrail.text import storable
@@ -59,8 +60,8 @@ class EventFilter:
 
 
 class Queries:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, home: Home) -> None:
+        self._store, self._home = store, home
 
     def sandboxes(self, limit: int) -> list[SandboxRecord]:
         sql = "SELECT * FROM sandboxes ORDER BY started_ns DESC LIMIT {limit:UInt32}"

@@ -15,6 +15,7 @@ from sandtrail.links import dashboard_url
 from sandtrail_collector.ingest import Ingester
 from sandtrail_collector.queries import Queries, Scope
 from sandtrail_collector.store import Store
+from sandtrail_collector.visibility import restricted_user, visible_part
 
 _SYNC_SECONDS: Final = 3.0  # a request does not wait for this: it loads what is new itself
 
@@ -57,7 +58,10 @@ class Services:
                 f"the database is not usable ({cause}); if it is damaged, run `sandtrail down` and "
                 f"delete {self.home.database}, which is then rebuilt from the journals"
             ) from error
-        return database
+        if (user := restricted_user()) is None:
+            return database
+        store = visible_part(database.store, user, self._config.host)
+        return Database(store, database.ingester, Queries(store, self.home))
 
     def resolve(self, ref: str) -> tuple[Queries, Scope]:
         database = self.synced()
@@ -78,7 +82,9 @@ class Services:
         with self._opening:
             if self._database is None:
                 store = Store(self.home.database)
-                self._database = Database(store, Ingester(store, self.home), Queries(store))
+                self._database = Database(
+                    store, Ingester(store, self.home), Queries(store, self.home)
+                )
             return self._database
 
     def _keep_in_step(self) -> None:

@@ -1,6 +1,7 @@
 """The embedded ClickHouse, and its schema's migrations."""
 
 import contextlib
+import copy
 import os
 import queue
 from collections.abc import Iterator, Mapping, Sequence
@@ -37,11 +38,22 @@ class Store:
         # The engine would take a ? in the home's path for the start of its options.
         os.chdir(folder.parent)
         self._path = f"file:{folder.name}"
+        self._filters: dict[str, Any] = {}
         self._idle: queue.SimpleQueue[Client] = queue.SimpleQueue()
         # The engine lives as long as one client does.
         self._anchor = clickhouse_connect.get_client(interface="chdb", path=self._path)
         self._anchor.command(f"CREATE DATABASE IF NOT EXISTS {DATABASE}")
         self._migrate()
+
+    def filtered(self, conditions: Mapping[str, str]) -> "Store":
+        """The same database, where every query sees only the rows that meet a table's condition."""
+        pairs = (f"{_quoted(table)}: {_quoted(sql)}" for table, sql in conditions.items())
+        narrow = copy.copy(self)
+        narrow._filters = {
+            "additional_table_filters": "{" + ", ".join(pairs) + "}",
+            "optimize_use_projections": 0,
+        }
+        return narrow
 
     def connect(self, **settings: Any) -> Client:
         return clickhouse_connect.get_client(
@@ -71,7 +83,7 @@ class Store:
         self, row_type: type[T], sql: str, parameters: Mapping[str, Any] | None = None
     ) -> list[T]:
         with self.client() as client:
-            lines = client.raw_query(sql, parameters=dict(parameters or {}), fmt="JSONEachRow")
+            lines = client.raw_query(sql, dict(parameters or {}), self._filters, fmt="JSONEachRow")
         return msgspec.json.Decoder(row_type).decode_lines(lines)
 
     def insert(self, table: str, json_lines: bytes, columns: Sequence[str] | None = None) -> None:
@@ -96,3 +108,7 @@ class Store:
             for statement in filter(str.strip, scripts[number].read_text().split(";\n")):
                 self.command(statement)
             self.insert("migrations", b'{"number": %d}' % number)
+
+
+def _quoted(text: str) -> str:
+    return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"

@@ -97,7 +97,7 @@ class Recording(abc.ABC):
         return SandboxRecord(
             id=self._id,
             name=self._folder.name,
-            host=socket.gethostname(),
+            host=self._config.host,
             user=self._home.owner.name,
             started_ns=time.time_ns(),
             backend=backend,

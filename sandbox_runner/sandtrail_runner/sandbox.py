@@ -415,7 +415,7 @@ def _describe_sandbox(launch: Launch, name: str, runtime: str) -> SandboxRecord:
     return SandboxRecord(
         id=launch.sandbox_id,
         name=name,
-        host=socket.gethostname(),
+        host=launch.config.host,
         user=launch.home.owner.name,
         started_ns=time.time_ns(),
         backend=options.backend,

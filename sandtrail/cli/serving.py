@@ -18,6 +18,9 @@ _STOP_SECONDS = 120
 
 
 def serve(arguments: argparse.Namespace) -> int:
+    if arguments.feed is not None:
+        is_url = "://" in arguments.feed
+        os.environ["SANDTRAIL_FEED"] = arguments.feed if is_url else os.path.abspath(arguments.feed)
     home = Home.open()
     options = []
     if arguments.port is not None:

@@ -21,6 +21,8 @@ _ALLOWED: Final = {
     "GET /api/v1/views/[a-z]+|POST /api/v1/(search|sql)": _READERS,
     "POST /api/v1/(triage|scan|fingerprint|sandboxes/[^/]+/(pause|resume|stop))": _OPERATORS,
     "POST /execute|POST /api/v1/sandboxes(/[^/]+/(run|run_code|sync|snapshot))?": _OPERATORS,
+    "GET /api/v1/holds": _READERS,
+    "POST /api/v1/holds": _OPERATORS,
     "GET /api/v1/snapshots|DELETE /api/v1/snapshots/[^/]+": _OPERATORS,
     "(GET|PUT) /api/v1/sandboxes/[^/]+/files": _OPERATORS,
 }

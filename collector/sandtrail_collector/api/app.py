@@ -21,6 +21,7 @@ from sandtrail_collector.api.reference import reference_routes
 from sandtrail_collector.api.running import running_routes
 from sandtrail_collector.api.schemas import completed, described
 from sandtrail_collector.api.snapshots import snapshot_routes
+from sandtrail_collector.api.upkeep import upkeep_routes
 from sandtrail_collector.api.views import view_routes
 from sandtrail_collector.api.wire import as_error, as_json
 from sandtrail_collector.audit import Audit
@@ -61,6 +62,7 @@ def build_app(daemon: Daemon) -> FastAPI:
     for routes in (
         snapshot_routes(services.home, daemon.launcher, audit),
         reading_routes(services, investigation, audit),
+        upkeep_routes(services, audit),
         finding_routes(investigation, audit),
         operating_routes(services, daemon.tokens, audit),
         view_routes(services, investigation, daemon.describe),
