@@ -7,7 +7,7 @@ import msgspec
 from sandtrail.records import CallRecord, SandboxRecord
 from sandtrail.rules.model import RuleSet
 
-ROLES: Final = ("viewer", "operator", "ingest", "administrator")
+ROLES: Final = ("viewer", "operator", "ingest", "administrator", "proxy")
 _Time = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
 
@@ -55,6 +55,25 @@ class DaemonInfo(msgspec.Struct):
     exports: bool = False
     export_problem: str | None = None
     export_lag_seconds: float | None = None  # how long export or the webhook has been behind
+    key: str = ""  # that its records are sealed with
+
+
+class HostRecord(msgspec.Struct, kw_only=True):
+    name: str
+    state: str = "reporting"  # or silent, revoked
+    version: str
+    key: str
+    last_seen_ns: int
+    lag_seconds: float  # for how long it had had something to send, by its last word
+    waiting_bytes: int
+    refusal: str | None = None  # the latest
+    sandboxes: int = 0
+
+
+class Check(msgspec.Struct):
+    subject: str
+    intact: bool
+    details: str
 
 
 class Listing(msgspec.Struct):

@@ -18,6 +18,10 @@ from sandtrail.rules.model import Finding, most_severe_first
 
 def account_of_call(home: Home, result: CallResult) -> Account:
     """With steps only if the sandbox has an agent, whose spans are in the same journal."""
+    if home.system:
+        from sandtrail.client import Client  # the journal is root's
+
+        return Client()._account_of_call(result)
     findings: dict[str, Finding] = {}
     sandbox, children = result.sandbox, list(_descendants(home, result.sandbox))
     events = itertools.chain(

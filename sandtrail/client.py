@@ -15,6 +15,7 @@ from sandtrail.account.model import Account
 from sandtrail.account.touched import Verdict
 from sandtrail.api_types import DaemonInfo, EventsEnd, Listing, Scan, Search, SearchAnswer
 from sandtrail.config import load_config
+from sandtrail.control import CallResult
 from sandtrail.errors import (
     AccessError,
     NotFoundError,
@@ -24,7 +25,7 @@ from sandtrail.errors import (
     describe,
 )
 from sandtrail.events import Event
-from sandtrail.home import Home, connect_to
+from sandtrail.home import DAEMON_SOCKET, Home, connect_to, connect_to_the_system
 from sandtrail.options import StrPath
 from sandtrail.records import SandboxRecord, SpanRecord
 from sandtrail.rules.model import Finding, RuleSet
@@ -48,8 +49,14 @@ class Client:
         self._home = Home.open(home)
         config = load_config(self._home.config)
         self._url = url or (None if home else config.url)
+        self._further_headers: dict[str, str] = {}
         # On the home's own socket, its owner needs none.
         self._token = config.token if token is None and self._url else token
+
+    @property
+    def _is_remote(self) -> bool:
+        """Whether the records are in another home than this process's."""
+        return bool(self._url or self._home.system)
 
     def sandboxes(self, limit: int = 1000) -> list[SandboxRecord]:
         """The newest first."""
@@ -114,6 +121,10 @@ class Client:
             if answer.length:
                 raise self._broke_off()
 
+    def _account_of_call(self, result: CallResult) -> Account:
+        with self._request("POST", _route("call"), msgspec.json.encode(result)) as answer:
+            return msgspec.json.decode(answer.read(), type=Account)
+
     def _scan(self, ref: str | None, rules: RuleSet) -> list[Finding]:
         return self._post(list[Finding], "scan", Scan(ref and storable(ref), rules))
 
@@ -138,6 +149,10 @@ class Client:
         with self._request("POST", "/v1/traces", request, content_type) as answer:
             return answer.read()
 
+    def _send_hook(self, body: bytes, traceparent: str | None) -> None:
+        with self._request("POST", _route("hook", traceparent=traceparent), body):
+            pass
+
     def _listing(self, limit: int) -> Listing:
         return self._get(Listing, "sandboxes", limit=str(limit))
 
@@ -153,7 +168,7 @@ class Client:
         body: bytes | None = None,
         content_type: str = "application/json",
     ) -> Iterator[http.client.HTTPResponse]:
-        headers = {"Content-Type": content_type}
+        headers = {"Content-Type": content_type} | self._further_headers
         if self._token is not None:
             if not (self._token.isascii() and self._token.isprintable()):
                 raise TokenError("a token is one line of ASCII; copy it again")
@@ -221,6 +236,8 @@ def _over(connected: socket.socket) -> http.client.HTTPConnection:
 
 
 def _connect_to_own_daemon(home: Home) -> socket.socket:
+    if home.system:
+        return connect_to_the_system(home.system / DAEMON_SOCKET)
     started, deadline = None, time.monotonic() + _START_SECONDS
     while time.monotonic() < deadline and not (started and started.returncode):
         try:

@@ -56,7 +56,7 @@ class Config(msgspec.Struct, kw_only=True):
     hub_certificate: str | None = None  # of a private authority
     silence_seconds: Annotated[float, msgspec.Meta(ge=1)] = 120  # at a hub
     identity_header: str = "X-Forwarded-User"
-    roles: dict[str, Literal["viewer", "operator", "administrator"]] = {}  # for that header
+    roles: dict[str, Literal["user", "viewer", "operator", "administrator"]] = {}  # for that header
     policy: dict[str, Any] | None = None  # in system mode
 
     @property
@@ -66,6 +66,11 @@ class Config(msgspec.Struct, kw_only=True):
     @property
     def exports(self) -> bool:
         return "ENDPOINT" in self.otlp or "TRACES_ENDPOINT" in self.otlp
+
+    @property
+    def sends_records(self) -> bool:
+        """Whether a daemon is needed before anyone asks a question."""
+        return bool(self.exports or self.webhook or self.hub or self.feed)
 
     def daemon_digest(self) -> str:
         """Stands for the settings that a daemon reads once, as it starts."""
@@ -85,6 +90,7 @@ class Config(msgspec.Struct, kw_only=True):
             self.hub_token,
             self.keep_days,
             self.keep_size,
+            self.feed,
         ]
         switches += for_a_fleet * any(for_a_fleet)
         settings = msgspec.json.encode([sorted(self.otlp.items()), self.redact, switches])

@@ -15,6 +15,7 @@ from sandtrail.options import SandboxOptions
 from sandtrail.records import CallRecord, SandboxRecord
 
 VERSION: Final = 1
+STOP_REASONS: Final = ("stopped", "its parent ended")
 SOCKET_NAME: Final = "control.sock"
 CONTAINERD_BUNDLES: Final = "/run/containerd/io.containerd.runtime.v2.task/k8s.io"
 STDIN, STDOUT, STDERR, RESULTS = range(4)
@@ -67,6 +68,7 @@ class Exec(msgspec.Struct, tag=True, kw_only=True):
     keep_output: bool = True
     cell: bytes | None = None  # code for the sandbox's kernel, in place of `argv`
     own_files: list[int] = []  # the inodes that the client's own output goes to
+    parents_secrets: list[tuple[bytes, str]] = []  # values to redact, and their types
 
 
 class Stop(msgspec.Struct, tag=True):
@@ -78,7 +80,7 @@ class Pause(msgspec.Struct, tag=True):
 
 
 class Resume(msgspec.Struct, tag=True):
-    pass
+    is_with_its_parent: bool = False  # which does not release one that a finding has paused
 
 
 class Sync(msgspec.Struct, tag=True):

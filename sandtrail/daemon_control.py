@@ -32,6 +32,8 @@ def note_settings(lock: int, config: Config) -> None:
 
 def settings_conflict(home: Home, config: Config) -> str | None:
     """A warning if a daemon runs, and not as this process would have it."""
+    if home.system:
+        return None
     if (lock := take_lock(home)) is not None:
         os.close(lock)
         return None
@@ -52,7 +54,7 @@ def settings_conflict(home: Home, config: Config) -> str | None:
 
 def start_unless_running(home: Home) -> subprocess.Popen[bytes] | None:
     """Returns at once, with the new daemon if one was started."""
-    if (lock := take_lock(home)) is None:
+    if home.system or (lock := take_lock(home)) is None:
         return None
     try:
         note_settings(lock, load_config(home.config))

@@ -4,12 +4,21 @@ import contextlib
 import os
 import pwd
 import socket
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Final
 
 from sandtrail import journal
-from sandtrail.errors import SandtrailError, describe
+from sandtrail.errors import SandtrailError, UnreachableError, describe
+
+SYSTEM_HOME: Final = Path("/var/lib/sandtrail")
+SYSTEM_CONFIG: Final = Path("/etc/sandtrail/config.toml")
+SYSTEM_RUN: Final = Path("/run/sandtrail")
+DAEMON_SOCKET: Final = "daemon.sock"
+LAUNCH_SOCKET: Final = "launch.sock"
+_RESTART_SECONDS: Final = 10
 
 
 @dataclass(frozen=True)
@@ -56,6 +65,7 @@ class Owner:
 
 class Home:
     def __init__(self, path: Path, owner: Owner) -> None:
+        self.system: Path | None = None  # the sockets of the service that records in its place
         self.path = path
         self.owner = owner
         self.journals = path / "journals"
@@ -72,10 +82,11 @@ class Home:
         self.contents = path / "contents.sqlite"
         self.database = path / "database"
         self.export_state = path / "export.sqlite"
+        self.fleet = path / "fleet.sqlite"
         self.tokens = path / "tokens.sqlite"
         self.dashboard_address = path / "dashboard.url"
-        self.config = path / "config.toml"
-        self.daemon_socket = path / "daemon.sock"
+        self.config = SYSTEM_CONFIG if path == SYSTEM_HOME else path / "config.toml"
+        self.daemon_socket = path / DAEMON_SOCKET
         self.daemon_lock = path / "daemon.lock"
         self.daemon_log = path / "daemon.log"
 
@@ -85,6 +96,9 @@ class Home:
         owner = Owner.current()
         chosen = path or os.environ.get("SANDTRAIL_HOME") or _state_folder(owner) / "sandtrail"
         home = cls(Path(chosen).expanduser().resolve(), owner)
+        if not path:
+            home.config = Path(os.environ.get("SANDTRAIL_CONFIG") or home.config).absolute()
+            home.system = _system_folder()
         try:
             with owner.acting():
                 home._create()
@@ -149,6 +163,32 @@ class Home:
                 os.link(draft, path)  # unlike a rename, this lets the first of many win
             finally:
                 draft.unlink(missing_ok=True)
+
+
+def _system_folder() -> Path | None:
+    if given := os.environ.get("SANDTRAIL_SYSTEM"):
+        return Path(given).absolute()
+    is_installed = not os.environ.get("SANDTRAIL_HOME") and (SYSTEM_RUN / DAEMON_SOCKET).exists()
+    return SYSTEM_RUN if is_installed else None
+
+
+def public_socket(system: Path, uid: int, name_or_id: str) -> Path:
+    """By which a local user reaches the recorder of one of their sandboxes, without the daemon."""
+    return system / "sandboxes" / str(uid) / name_or_id
+
+
+def connect_to_the_system(path: Path) -> socket.socket:
+    deadline = time.monotonic() + _RESTART_SECONDS
+    while True:
+        try:
+            return connect_to(path)
+        except (FileNotFoundError, ConnectionError) as error:
+            if time.monotonic() > deadline:
+                raise UnreachableError(
+                    f"the system's daemon does not answer at {path}; ask its administrator, or "
+                    "set SANDTRAIL_HOME to keep records of your own"
+                ) from error
+            time.sleep(0.05)
 
 
 def _state_folder(owner: Owner) -> Path:

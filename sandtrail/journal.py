@@ -108,6 +108,20 @@ def span_batches(spans: Sequence[SpanRecord]) -> Iterator[Sequence[SpanRecord]]:
     return (spans[start : start + 200] for start in range(0, len(spans), 200))
 
 
+def create_from(path: Path, entries: bytes) -> None:
+    """A copy of another home's journal. It appears with its first entries, and on disk."""
+    with open(draft := path.with_suffix(".draft"), "wb", opener=_private) as file:
+        file.write(_PREAMBLE + entries)
+        file.flush()
+        os.fdatasync(file)
+    draft.rename(path)
+    folder = os.open(path.parent, os.O_DIRECTORY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
 def _private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
 
@@ -133,32 +147,46 @@ def read_entries(
 ) -> Iterator[Entry]:
     """Yield whole entries. A last entry that is only partly written is left for the next read."""
     position = start or Position()
-    decompressor = zstandard.ZstdDecompressor()
     with path.open("rb") as file:
         _check_preamble(file, path)
         file.seek(position.offset)
-        while len(header := file.read(_HEADER.size)) == _HEADER.size:
-            kind, length = _HEADER.unpack(header)
-            if length > MAX_ENTRY_BYTES:
-                raise _damaged(path, position)
-            body, link = file.read(length), file.read(_LINK_BYTES)
-            if len(link) < _LINK_BYTES:
-                return
-            if hashlib.sha256(position.link + header + body).digest() != link:
-                raise _damaged(path, position)
-            if only and kind not in only:
-                position = Position(file.tell(), link)
-                continue
+        yield from entries_in(file, path, position, only)
+
+
+def entries_in(
+    file: BinaryIO, path: Path, position: Position, only: Collection[Kind] = ()
+) -> Iterator[Entry]:
+    """`file` is at `position` of the journal `path`, or holds a piece that starts there."""
+    decompressor = zstandard.ZstdDecompressor()
+    while len(header := file.read(_HEADER.size)) == _HEADER.size:
+        kind, length = _HEADER.unpack(header)
+        if length > MAX_ENTRY_BYTES:
+            raise _damaged(path, position)
+        body, link = file.read(length), file.read(_LINK_BYTES)
+        if len(link) < _LINK_BYTES:
+            return
+        if hashlib.sha256(position.link + header + body).digest() != link:
+            raise _damaged(path, position)
+        end = Position(position.offset + _HEADER.size + length + _LINK_BYTES, link)
+        if not only or kind in only:
             try:
                 if not 0 <= zstandard.frame_content_size(body) <= MAX_ENTRY_BYTES:
                     raise _damaged(path, position)
-                entry = Entry(
-                    Kind(kind), decompressor.decompress(body), Position(file.tell(), link)
-                )
+                entry = Entry(Kind(kind), decompressor.decompress(body), end)
             except (zstandard.ZstdError, ValueError) as error:
                 raise _damaged(path, position) from error
-            position = entry.end
             yield entry
+        position = end
+
+
+def outline(file: BinaryIO, offset: int) -> Iterator[tuple[int, int]]:
+    """The kind and end of each whole entry from there on, without checking any."""
+    size = file.seek(0, os.SEEK_END)
+    while len(header := os.pread(file.fileno(), _HEADER.size, offset)) == _HEADER.size:
+        kind, length = _HEADER.unpack(header)
+        if (offset := offset + _HEADER.size + length + _LINK_BYTES) > size:
+            return
+        yield kind, offset
 
 
 def _check_preamble(file: BinaryIO, path: Path) -> None:

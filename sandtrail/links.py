@@ -23,4 +23,6 @@ def record_link(base: str, lasting_ref: str, call: str | None = None) -> str:
 
 
 def finding_link(base: str, finding: Finding) -> str:
+    if not (finding.trace_id or finding.sandbox_id):  # it is about a host
+        return f"{base}/?page=hosts"
     return f"{record_link(base, finding.trace_id or finding.sandbox_id)}&finding={finding.id}"

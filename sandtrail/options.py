@@ -43,6 +43,16 @@ class Children(msgspec.Struct, frozen=True):
     depth: int = 1
 
 
+class Caller(msgspec.Struct, frozen=True):
+    """In system mode, the local user whom a sandbox is for."""
+
+    uid: int
+    gid: int
+    groups: list[int]
+    name: str
+    folder: str
+
+
 class SandboxOptions(msgspec.Struct, kw_only=True):
     workspace: str
     backend: str
@@ -69,6 +79,7 @@ class SandboxOptions(msgspec.Struct, kw_only=True):
     policy_digest: str | None = None
     children: Children = Children()
     parent: str | None = None
+    caller: Caller | None = None
     snapshot: str | None = None  # the name of the one to restore
 
 
@@ -211,14 +222,18 @@ def parse_mount(text: str) -> Mount:
         raise SandtrailError(f"--mount takes SRC[:DST][:ro], not {text!r}")
     source = _existing(parts[0], "mount source")
     destination = parts[1] if len(parts) == 2 else os.path.abspath(os.path.expanduser(parts[0]))
+    return Mount(source, checked_destination(destination, f"--mount {text}"), access == "ro")
+
+
+def checked_destination(destination: str, option: str) -> str:
     if not destination.startswith("/") or has_undecodable_bytes(destination):
-        raise SandtrailError(f"--mount {text}: the destination must be an absolute UTF-8 path")
+        raise SandtrailError(f"{option}: the destination must be an absolute UTF-8 path")
     destination = "/" + os.path.normpath(destination).lstrip("/")
     if destination in ("/", WORKSPACE) or any(
         is_within(destination, folder) for folder in _RESERVED_FOLDERS
     ):
-        raise SandtrailError(f"--mount {text}: {destination} is taken; give another destination")
-    return Mount(source, destination, access == "ro")
+        raise SandtrailError(f"{option}: {destination} is taken; give another destination")
+    return destination
 
 
 def is_within(path: str, folder: str) -> bool:

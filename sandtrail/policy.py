@@ -3,11 +3,13 @@
 import hashlib
 import os
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 
 import msgspec
 
+from sandtrail.config import load_config
 from sandtrail.errors import SandtrailError
+from sandtrail.home import Home
 from sandtrail.options import Children
 from sandtrail.settings_file import SettingsFile
 
@@ -45,6 +47,7 @@ class Rules(msgspec.Struct):
 
 class PolicyFile(msgspec.Struct):
     version: int = VERSION
+    require_record: bool = False
     limits: Limits = msgspec.field(default_factory=Limits)
     files: Files = msgspec.field(default_factory=Files)
     network: Network = msgspec.field(default_factory=Network)
@@ -61,7 +64,21 @@ def load_policy(path: Path) -> PolicyFile:
     file = SettingsFile(path)
     if not file.table:
         raise SandtrailError(f"{path} is empty, and would restrict nothing; is it the right file?")
-    policy = file.convert(file.table, PolicyFile)
+    return _policy_in(file, file.table)
+
+
+def system_policy(home: Home) -> PolicyFile | None:
+    """The table `policy` of the configuration file."""
+    if (table := load_config(home.config).policy) is None:
+        return None
+    policy = _policy_in(file := SettingsFile(home.config), table)
+    if policy.network.secrets:
+        raise file.error("secrets", "callers bring their own secrets; allow or inspect the hosts")
+    return policy
+
+
+def _policy_in(file: SettingsFile, table: dict[str, Any]) -> PolicyFile:
+    policy, path = file.convert(table, PolicyFile), file.path
     file.check_version(policy.version, VERSION)
     if not 0 <= policy.children.count <= MAX_CHILDREN:
         raise file.error("count", f"count takes a number from 0 to {MAX_CHILDREN}")

@@ -75,6 +75,8 @@ def _under_the_policy(
         file.rules.pause,
         file.rules.kill,
     )
+    if file.require_record and not options.recorded:
+        raise SandtrailError(f"{policy} forbids --record none")
     check_names(chosen, str(policy))
     if (chosen.pause or chosen.kill) and not options.recorded:
         raise SandtrailError(f"{policy} responds to findings, so it cannot go with --record none")

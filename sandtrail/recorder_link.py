@@ -1,5 +1,6 @@
 """A client's side of the conversation with a recorder."""
 
+import os
 import re
 import socket
 import threading
@@ -13,7 +14,7 @@ from sandtrail import control
 from sandtrail.control import Message
 from sandtrail.errors import NotFoundError, SandtrailError
 from sandtrail.frames import CHUNK_BYTES, Frame, FrameReader
-from sandtrail.home import Home, connect_to
+from sandtrail.home import LAUNCH_SOCKET, Home, connect_to, connect_to_the_system, public_socket
 from sandtrail.options import NAME
 from sandtrail.records import SandboxRecord
 from sandtrail.spawning import python_module, start_detached
@@ -82,6 +83,8 @@ def raise_if_error(frame: Frame) -> Frame:
 
 def connect_to_recorder(home: Home, name_or_id: str) -> socket.socket:
     try:
+        if NAME.fullmatch(name_or_id) and home.system:
+            return connect_to(public_socket(home.system, os.geteuid(), name_or_id))
         if NAME.fullmatch(name_or_id):
             folder = home.live / name_or_id
             if not folder.exists() and _SANDBOX_ID.fullmatch(name_or_id):
@@ -101,6 +104,8 @@ def ask(home: Home, name_or_id: str, request: control.Request) -> SandboxRecord:
 
 def start_recorder(home: Home, handed_on: Sequence[int] = ()) -> socket.socket:
     """The line on which it waits to be told what to start."""
+    if home.system:
+        return connect_to_the_system(home.system / LAUNCH_SOCKET)
     ours, theirs = socket.socketpair()
     with theirs:
         recorder = start_detached(

@@ -15,6 +15,8 @@ def python_module(module: str, *arguments: str) -> list[str]:
 
 def child_environment(home: Home) -> dict[str, str]:
     environment = {**os.environ, "SANDTRAIL_HOME": str(home.path)}
+    environment["SANDTRAIL_CONFIG"] = str(home.config)
+    environment.pop("SANDTRAIL_SYSTEM", None)
     search_path = environment.get("PATH", os.defpath).split(os.pathsep)
     environment["PATH"] = os.pathsep.join(filter(os.path.isabs, search_path))
     for name in ("SANDTRAIL_RUNSC", "SANDTRAIL_FIRECRACKER", "SANDTRAIL_GUEST"):

@@ -3,6 +3,7 @@
 import argparse
 import logging
 import sys
+from pathlib import Path
 
 from sandtrail.errors import SandtrailError
 from sandtrail.home import Home
@@ -13,6 +14,7 @@ from sandtrail_collector.daemon import serve
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--on-demand", action="store_true")
+    parser.add_argument("--system", type=Path)
     parser.add_argument("address", nargs="*")
     arguments = parser.parse_args()
     logging.basicConfig(
@@ -20,7 +22,7 @@ def main() -> None:
     )
     tcp = Address.from_words(arguments.address) if arguments.address else None
     try:
-        serve(Home.open(), on_demand=arguments.on_demand, tcp=tcp)
+        serve(Home.open(), on_demand=arguments.on_demand, tcp=tcp, system=arguments.system)
     except SandtrailError as error:
         logging.error("%s", error)
         sys.exit(2)

@@ -9,7 +9,8 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
-from typing import Final
+from pathlib import Path
+from typing import Any, Final, Protocol, TypeVar
 
 import uvicorn
 from fastapi import FastAPI
@@ -17,16 +18,19 @@ from fastapi import FastAPI
 import sandtrail
 from sandtrail.api_types import DaemonInfo
 from sandtrail.config import load_config
+from sandtrail.evidence.seals import Signer
 from sandtrail.home import Home, listen_at
 from sandtrail.listening import Address
 from sandtrail.redaction import Redactor
 from sandtrail_collector.api.app import Daemon, build_app
-from sandtrail_collector.export.webhook import Webhook
+from sandtrail_collector.fleet.hub import Hub
 from sandtrail_collector.investigation import Investigation
+from sandtrail_collector.senders import Senders
 from sandtrail_collector.service.launcher import Launcher
 from sandtrail_collector.service.pools import Pools
 from sandtrail_collector.services import Services
 from sandtrail_collector.span_inbox import SpanInbox
+from sandtrail_collector.system import LocalProtocol, SystemSockets
 from sandtrail_collector.tokens import Tokens
 
 IDLE_SECONDS: Final = 15 * 60  # after which a daemon that was started on demand ends
@@ -35,12 +39,17 @@ _WATCH_SECONDS: Final = 1.0
 log = logging.getLogger(__name__)
 
 
-def serve(home: Home, *, on_demand: bool, tcp: Address | None) -> None:
+class _Closable(Protocol):
+    def close(self) -> None: ...
+
+
+_Part = TypeVar("_Part", bound=_Closable)
+
+
+def serve(home: Home, *, on_demand: bool, tcp: Address | None, system: Path | None = None) -> None:
     """The caller has taken the daemon's lock, and this process has inherited it."""
     os.umask(0o077)
-    os.environ.pop(
-        "TRACEPARENT", None
-    )  # of the command that started it, and of none of its callers
+    os.environ.pop("TRACEPARENT", None)  # of the command that started it, not of its callers
     config = load_config(home.config)
     port, own_socket = tcp.listen() if tcp else None, listen_at(home.daemon_socket)
     # Inserts pass through temporary files, which must be as private as the journals.
@@ -54,58 +63,45 @@ def serve(home: Home, *, on_demand: bool, tcp: Address | None) -> None:
             server.should_exit = True
 
     def describe_daemon() -> DaemonInfo:
-        problem = next((part.problem for part in (exporter, feed) if part and part.problem), None)
-        lags = [sender.lag.seconds for sender in (exporter, webhook, feed) if sender]
-        lag = max(lags, default=None)
         return DaemonInfo(
-            os.getpid(), sandtrail.__version__, on_demand, config.exports, problem, lag
-        )
+            os.getpid(), sandtrail.__version__, on_demand, config.exports, senders.problem,
+            senders.lag_seconds, Signer(home).public_key,
+        )  # fmt: skip
 
     def is_idle() -> bool:
         has_rested = time.monotonic() - services.last_used > IDLE_SECONDS
-        return (
-            on_demand
-            and has_rested
-            and not any(s and s.lag.is_behind for s in (exporter, webhook, feed))
-        )
+        return on_demand and has_rested and not senders.are_needed
 
     with contextlib.ExitStack() as parts:
-        services = parts.enter_context(contextlib.closing(Services(home, config)))
-        inbox = parts.enter_context(contextlib.closing(SpanInbox(home, config)))
-        investigation = Investigation(
-            services, inbox, Redactor(home.fingerprint_key(), config.redact)
-        )
-        parts.callback(investigation.close)
-        exporter = webhook = feed = None
-        if config.feed:
-            from sandtrail_collector.feed.feed import Feed
 
-            feed = Feed(home, config, services.synced, investigation.reviewed)
-            parts.callback(feed.close)
-        if config.webhook:
-            webhook = Webhook(home, config, investigation.reviewed)
-            parts.callback(webhook.close)
-        if config.exports:
-            from sandtrail_collector.export.exporter import Exporter  # slow to import
+        def kept(part: _Part) -> _Part:
+            parts.callback(part.close)
+            return part
 
-            exporter = Exporter(home, config, services.synced, investigation.reviewed)
-            parts.callback(exporter.close)
-        tokens = parts.enter_context(contextlib.closing(Tokens(home)))
-        pools = parts.enter_context(contextlib.closing(Pools(home)))
+        services, inbox = kept(Services(home, config)), kept(SpanInbox(home, config))
+        redactor = Redactor(home.fingerprint_key(), config.redact)
+        investigation = kept(Investigation(services, inbox, redactor))
+        senders = Senders(home, config, services, investigation, parts)
+        tokens, pools = kept(Tokens(home)), kept(Pools(home))
+        hub = kept(Hub(home, config, inbox, tokens))
         if not on_demand:  # or it would never be idle, and never end
             pools.start()
-        serving = (services, inbox, investigation, tokens, Launcher(home, config, pools))
-        app = build_app(Daemon(*serving, config.token, describe_daemon, shut_down))
+        serving = (services, inbox, investigation, tokens, Launcher(home, config, pools), hub)
+        app = build_app(Daemon(*serving, senders, config, describe_daemon, shut_down))
         # One each, because TLS is set for a whole server.
-        servers = {_server(app, None): own_socket}
+        servers = {_server(app): own_socket}
         if tcp and port:
-            servers[_server(app, tcp)] = port
+            servers[_server(app, ssl_certfile=tcp.certificate, ssl_keyfile=tcp.key)] = port
+        if system:
+            public = kept(SystemSockets(home, system, config.max_sandboxes))
+            servers[_server(app, http=LocalProtocol)] = public.api
         threads = [threading.Thread(target=s.run, args=([at],)) for s, at in servers.items()]
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: shut_down())
         threading.Thread(target=_watch, args=(home, is_idle, shut_down), daemon=True).start()
         if not on_demand:
-            also = f" and {tcp.url(port)}" if tcp and port else ""
+            also = f", for every user at {system}" * bool(system)
+            also += f" and {tcp.url(port)}" if tcp and port else ""
             log.warning("serving %s on %s%s", home.path, home.daemon_socket.name, also)
         for thread in threads:
             thread.start()
@@ -113,7 +109,7 @@ def serve(home: Home, *, on_demand: bool, tcp: Address | None) -> None:
             thread.join()
 
 
-def _server(app: FastAPI, tcp: Address | None) -> uvicorn.Server:
+def _server(app: FastAPI, **options: Any) -> uvicorn.Server:
     settings = uvicorn.Config(
         app,
         log_level="warning",
@@ -121,8 +117,7 @@ def _server(app: FastAPI, tcp: Address | None) -> uvicorn.Server:
         timeout_graceful_shutdown=5,
         lifespan="off",
         ws="none",
-        ssl_certfile=tcp and tcp.certificate,
-        ssl_keyfile=tcp and tcp.key,
+        **options,
     )
     return uvicorn.Server(settings)
 

@@ -9,7 +9,7 @@ from typing import Any, Final
 from sandtrail.account.effects import effects_of
 from sandtrail.changes.contents import Contents
 from sandtrail.changes.patch import patch_of
-from sandtrail.changes.selection import changes_of, chosen_calls
+from sandtrail.changes.selection import changes_of, chosen_calls, has_own_changes
 from sandtrail.errors import SandtrailError
 from sandtrail.journal import Kind
 from sandtrail.redaction import Redactor
@@ -24,6 +24,7 @@ from sandtrail_collector.queries import EventFilter, Queries, Scope
 from sandtrail_collector.services import Services
 from sandtrail_collector.span_inbox import SpanInbox
 from sandtrail_collector.views.lanes import Lanes
+from sandtrail_collector.visibility import seeing_as
 
 _MAX_REASON_CHARS: Final = 2000
 _EVERY: Final = 1_000_000_000
@@ -45,10 +46,15 @@ class Investigation:
 
         A recorder cannot run those, because the agent's spans reach only the daemon.
         """
+        with seeing_as(None):
+            self._review_what_is_new()
+        return self._services.synced().queries
+
+    def _review_what_is_new(self) -> None:
         database, home = self._services.synced(), self._services.home
         with self._reviewing:
             if self._reviewed_at == (inserts := database.ingester.inserts):
-                return database.queries
+                return
             with contextlib.closing(Positions(home.export_state)) as positions:
                 done = positions.of("reviewed")
                 sql = """SELECT trace_id, count() AS tools FROM spans
@@ -66,7 +72,6 @@ class Investigation:
                     }
                     positions.set("reviewed", trace_id, tools)
             self._reviewed_at = inserts
-        return self._services.synced().queries if due else database.queries
 
     def review_soon(self) -> None:
         """For a page that refreshes: a large trace takes seconds to review."""
@@ -132,12 +137,8 @@ class Investigation:
 
         with contextlib.closing(Contents(home)) as contents:
             for sandbox in scope.sandboxes:
-                if (
-                    sandbox.parent
-                    and not sandbox.keeps_changes
-                    and sandbox is not scope.sandboxes[0]
-                ):
-                    continue  # it could not write to the workspace
+                if not has_own_changes(sandbox) and sandbox is not scope.sandboxes[0]:
+                    continue
                 if sandbox.state == "crashed":
                     yield f"# {sandbox.name} crashed, so its last changes are missing\n".encode()
                 if not sandbox.keeps_changes and any(s.keeps_changes for s in scope.sandboxes):

@@ -1,7 +1,9 @@
 """The questions that the API asks of the database."""
 
+import contextlib
 import os
 import re
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Final
@@ -9,18 +11,21 @@ from typing import Any, Final
 import msgspec
 
 from sandtrail.account.family import lacks_a_child
-from sandtrail.account.model import Account
+from sandtrail.account.model import Account, Gap
 from sandtrail.account.steps import build_account
 from sandtrail.account.touched import Subject, Verdict, judge
 from sandtrail.errors import NotFoundError, SandtrailError
-from sandtrail.events import ALL_KINDS, WORKSPACE, Event
+from sandtrail.events import ALL_KINDS, EFFECT_KINDS, WORKSPACE, Event, rfc3339
 from sandtrail.home import Home
+from sandtrail.journal import mark_of_arrival
 from sandtrail.records import CallRecord, SandboxRecord, SpanRecord
 from sandtrail.rules.model import Finding, most_severe_first
 from sandtrail.text import storable
 from sandtrail_collector.store import Store
 
 _PAGE_EVENTS: Final = 50_000
+_CUT_OFF: Final = "its host has not reported on it since"
+_CUT_OFF_SECONDS: Final = 15
 _TRACE_ID: Final = re.compile(r"[0-9a-f]{32}")
 EVENT_COLUMNS: Final = "* EXCEPT (time), toUnixTimestamp64Nano(time) AS time_ns"
 # A gap that belongs to no process may hide events of any trace.
@@ -41,6 +46,14 @@ class Scope:
     ref: str
     sandboxes: list[SandboxRecord]
     trace_id: str | None = None
+
+    @property
+    def doubts(self) -> list[str]:
+        """Why more may have happened than any gap event says."""
+        lacking = ["a child's record is missing"] * (
+            not self.trace_id and lacks_a_child(self.sandboxes)
+        )
+        return lacking + [n for s in self.sandboxes for n in s.notes if n.startswith(_CUT_OFF)]
 
     @property
     def lasting_ref(self) -> str:
@@ -65,7 +78,21 @@ class Queries:
 
     def sandboxes(self, limit: int) -> list[SandboxRecord]:
         sql = "SELECT * FROM sandboxes ORDER BY started_ns DESC LIMIT {limit:UInt32}"
-        return self._store.select(SandboxRecord, sql, {"limit": limit})
+        return self._marked(self._store.select(SandboxRecord, sql, {"limit": limit}))
+
+    def cut_off(self) -> list[SandboxRecord]:
+        sql = "SELECT * FROM sandboxes WHERE ended_ns IS NULL AND gaps = 0 AND recorded"
+        return [s for s in self._marked(self._store.select(SandboxRecord, sql)) if s.gaps]
+
+    def _marked(self, sandboxes: list[SandboxRecord]) -> list[SandboxRecord]:
+        """At a hub, one that was running when its host fell silent is not complete."""
+        for sandbox in (sandbox for sandbox in sandboxes if not sandbox.ended_ns):
+            with contextlib.suppress(FileNotFoundError):
+                heard_ns = mark_of_arrival(self._home.journal_of(sandbox.id)).stat().st_mtime_ns
+                if time.time_ns() - heard_ns > _CUT_OFF_SECONDS * 10**9:
+                    sandbox.gaps += 1
+                    sandbox.notes.append(f"{_CUT_OFF} {rfc3339(heard_ns)[:19]}Z")
+        return sandboxes
 
     def first_calls(self, sandbox_ids: list[str]) -> list[CallRecord]:
         sql = """SELECT * FROM calls WHERE sandbox_id IN {ids:Array(String)}
@@ -88,6 +115,11 @@ class Queries:
         return list(family.values())
 
     def resolve(self, ref: str) -> Scope:
+        scope = self._find(ref)
+        self._marked(scope.sandboxes)
+        return scope
+
+    def _find(self, ref: str) -> Scope:
         sql = """SELECT * FROM sandboxes WHERE id = {ref:String} OR name = {ref:String}
                  ORDER BY id = {ref:String} DESC, started_ns DESC LIMIT 1"""
         if found := self._store.select(SandboxRecord, sql, {"ref": ref}):
@@ -140,6 +172,9 @@ class Queries:
         calls, spans = self.calls(scope), self.spans(scope)
         account = build_account(scope.ref, scope.trace_id, scope.sandboxes, calls, spans, events)
         account.findings = self.findings(scope)
+        for doubt in scope.doubts:
+            account.complete = account.effects.complete = False
+            account.effects.gaps.append(Gap(reason=doubt, kinds=list(EFFECT_KINDS), count=1))
         return account
 
     def findings(self, scope: Scope | None, finding_id: str = "") -> list[Finding]:
@@ -187,8 +222,8 @@ class Queries:
                            {paths:Array(String)})"""
         events = self._events(scope, candidates, {"paths": sorted(subject.paths)}, {})
         verdict = judge(subject, scope.sandboxes, events)
-        if not scope.trace_id and lacks_a_child(scope.sandboxes):
-            verdict.doubts.append("a child's record is missing")
+        if doubts := scope.doubts:
+            verdict.doubts += doubts
             verdict.answer = "yes" if verdict.matches else "unknown"
         return verdict
 

@@ -10,7 +10,6 @@ from sandtrail.errors import SandtrailError
 from sandtrail.home import Home, connect_to
 from sandtrail.recorder_link import Link
 from sandtrail.records import SandboxRecord
-from sandtrail_collector.queries import Scope
 
 _ORDERS: Final[dict[str, control.Request]] = {
     "pause": control.Pause(),
@@ -20,14 +19,13 @@ _ORDERS: Final[dict[str, control.Request]] = {
 _USAGE_SECONDS: Final = 0.15  # a busy recorder must not hold up a page
 
 
-def order(home: Home, scope: Scope, verb: str) -> SandboxRecord:
-    if scope.trace_id:
-        raise SandtrailError(f"{scope.ref} is a trace; give the sandbox to {verb}")
-    sandbox = scope.sandboxes[0]
+def order(home: Home, sandbox_id: str, verb: str) -> SandboxRecord:
     try:
-        connection = connect_to(home.switch_of(sandbox.id))
+        if not sandbox_id.isalnum():
+            raise FileNotFoundError
+        connection = connect_to(home.switch_of(sandbox_id))
     except OSError as error:
-        raise SandtrailError(f"{sandbox.name} is not running here any more") from error
+        raise SandtrailError("that sandbox is not running any more") from error
     with Link(connection, _ORDERS[verb]) as link:
         return link.reply(SandboxRecord)
 

@@ -16,9 +16,11 @@ from sandtrail.home import Home
 from sandtrail.journal import JournalWriter, Kind, Position
 from sandtrail.redaction import Redactor
 from sandtrail.spans import otlp
+from sandtrail.spans.hooks import Hook, span_on_the_host
 from sandtrail.spans.privacy import Privacy
 from sandtrail_collector.rows import RowQueue
 from sandtrail_collector.store import Store
+from sandtrail_collector.visibility import restricted_user
 
 MAX_BODY_BYTES: Final = 64 * 1024 * 1024
 _LOADED: Final = (Kind.SPANS, Kind.FINDINGS, Kind.TRIAGE, Kind.ACTIONS)
@@ -36,12 +38,20 @@ class SpanInbox:
 
     def receive(self, body: bytes, content_type: str, encoding: str) -> otlp.Answer:
         received = otlp.read_request(body, content_type, encoding, MAX_BODY_BYTES, self._privacy)
+        for span in received.spans:
+            span.user = restricted_user() or ""
         try:
             for batch in journal.span_batches(received.spans):
                 self.keep(Kind.SPANS, batch)
         except SandtrailError as error:
             raise otlp.OtlpError(503, str(error)) from error
         return otlp.accepted(received.rejected, content_type)
+
+    def receive_hook(self, body: bytes, traceparent: str | None) -> None:
+        if span := span_on_the_host(Hook.parse(body), traceparent):
+            span = self._privacy.cleaned(span, {})
+            span.user = restricted_user() or ""
+            self.keep(Kind.SPANS, [span])
 
     def keep(self, kind: Kind, items: Sequence[msgspec.Struct]) -> None:
         with self._lock:

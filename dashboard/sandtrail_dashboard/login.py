@@ -22,6 +22,7 @@ class Login:
     console: Console
     identity: Identity
     last_used: float
+    is_by_proxy: bool = False
 
 
 _logins: dict[str, Login] = {}
@@ -34,11 +35,23 @@ def current() -> Login | None:
             _logins.pop(key, None)
     if found := _logins.get(st.session_state.get("login", "")):
         found.last_used = now
-    return found
+    return st.session_state.get("by-proxy") or found
+
+
+def through_a_proxy() -> Login | None:
+    """It belongs to this connection alone, so it ends when the proxy no longer vouches for it."""
+    console = Console.behind_a_proxy(st.context.headers)
+    try:
+        if console and "login-problem" not in st.session_state:
+            st.session_state["by-proxy"] = Login(console, console.identity(), time.time(), True)
+    except SandtrailError as error:
+        st.session_state["login-problem"] = str(error)
+    return current()
 
 
 def end(reason: str = "") -> None:
     _logins.pop(st.session_state.get("login", ""), None)
+    st.session_state.pop("by-proxy", None)
     st.session_state["login-problem"] = reason
 
 

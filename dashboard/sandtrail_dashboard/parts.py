@@ -116,6 +116,8 @@ def tabs(name: str, choices: Mapping[str, str], chosen: str, **changes: str | No
 
 
 def finding_url(finding: Finding) -> str:
+    if not (finding.trace_id or finding.sandbox_id):  # it is about a host
+        return url(page="hosts")
     return url(ref=finding.trace_id or finding.sandbox_id, finding=finding.id)
 
 

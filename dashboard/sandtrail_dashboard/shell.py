@@ -8,13 +8,14 @@ from sandtrail_dashboard import location, login, parts
 from sandtrail_dashboard.components import bridge, panel, take_request
 from sandtrail_dashboard.markup import tag
 from sandtrail_dashboard.trouble import explained, keep_watch
-from sandtrail_dashboard.views import actions, findings, hunt, investigate, live, records
+from sandtrail_dashboard.views import actions, findings, fleet, hunt, investigate, live, records
 
 _PAGES: Final = {
     "live": ("Live", live.draw),
     "records": ("Investigate", records.draw),
     "findings": ("Findings", findings.draw),
     "hunt": ("Hunt", hunt.draw),
+    "hosts": ("Hosts", fleet.draw),
 }
 
 
@@ -27,8 +28,9 @@ def run() -> None:
         location.go(request["go"])
     if request.get("act") == "logout":
         login.end()
-    user = login.current()
-    bridge(st.session_state["login"] if user else "" if "login" in st.session_state else None)
+    user = login.current() or login.through_a_proxy()
+    key = st.session_state.get("login")
+    bridge(key if user or key is None else "")
     if user:
         _draw(user, request.get("act", ""))
     elif "login" in st.session_state:
@@ -44,7 +46,7 @@ def _draw(user: login.Login, act: str) -> None:
     who = tag(
         "span.end",
         tag("span.dim", f"{user.identity.name} ({user.identity.role}) "),
-        tag("button", "Log out", value="logout"),
+        None if user.is_by_proxy else tag("button", "Log out", value="logout"),
     )
     panel("navigation", tag("nav", tag("span.brand", "Sandtrail"), links, who))
     with st.container(key="watch"):

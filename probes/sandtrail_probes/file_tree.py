@@ -18,7 +18,17 @@ class HostEntry(NamedTuple):
 
 
 class Node:
-    __slots__ = ("_path", "children", "link", "listed", "name", "origin", "parent", "shared")
+    __slots__ = (
+        "_path",
+        "children",
+        "is_lost",
+        "link",
+        "listed",
+        "name",
+        "origin",
+        "parent",
+        "shared",
+    )
 
     def __init__(
         self, name: str, parent: "Node | None", *, folder: bool = False, link: str | None = None
@@ -31,6 +41,7 @@ class Node:
         self.origin: str | None = None  # the host folder in which to look up unknown names
         self.shared: bool = parent is not None and parent.shared  # its writes reach the host
         self.listed = True  # every name in it is among `children`
+        self.is_lost = False  # something outside the sandbox removed it, or moved it
         self._path = None if parent else "/"
 
     @property
@@ -136,6 +147,15 @@ class FileTree:
             below = moved.pop()
             below._path = None
             moved += (child for child in (below.children or {}).values() if child)
+
+    def lose(self, folder: Node, name: str) -> None:
+        """A process may still stand in it, wherever it is now."""
+        lost = [(folder.children or {}).get(name)]
+        while lost:
+            if node := lost.pop():
+                node.is_lost = True
+                lost += (node.children or {}).values()
+        self.remove(folder, name)
 
     def mount(self, node: Node, origin: str | None, *, shared: bool) -> None:
         node.children, node.link = {}, None

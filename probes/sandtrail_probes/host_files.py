@@ -85,8 +85,7 @@ class MountLister:
         return True
 
     def _adopt(self, folder: Node, name: str, entry: HostEntry | None) -> None:
-        if entry is None:
-            self._tree.remove(folder, name)
-        else:
+        self._tree.lose(folder, name)
+        if entry:
             node = self._tree.add(folder, name, is_folder=entry.is_folder, link=entry.link)
             node.listed = not entry.is_folder

@@ -108,6 +108,8 @@ class Calls:
             self.witness.callers_files.update(request.own_files)
             self.witness.before_a_call()
         self._redactor.learn({decode(name): decode(value) for name, value in request.env.items()})
+        if self._launch.options.parent:
+            self._redactor.known_values.update((decode(v), k) for v, k in request.parents_secrets)
         given = TraceContext.parse(request.traceparent or "")
         lineage = Call(os.urandom(8).hex(), given or TraceContext.new(), given is not None)
         record = CallRecord(

@@ -86,6 +86,7 @@ def child_options(asked: argparse.Namespace, parent: SandboxOptions, room: int) 
         pids=narrowed_limit("pids", pids, parent.pids, _WHOSE),
         env=checked_env(dict(pair.split("=", 1) for pair in asked.env)),
         children=Children(asked.children, max(1, parent.children.depth - 1)),
+        keeps_changes=False,  # one witness sees a workspace's changes in their order
         agent=None,
         snapshot=None,
     )
@@ -102,9 +103,9 @@ def _choose_the_workspace(child: SandboxOptions, choice: str | None) -> None:
     ):
         raise SandtrailError("a microVM works on copies, so its child can share only :ro mounts")
     if works_on_copies or choice == "empty":
-        child.workspace, child.keeps_changes = "", False
+        child.workspace = ""
     elif choice == "read-only":
-        child.read_only, child.keeps_changes = [*child.read_only, child.workspace], False
+        child.read_only = [*child.read_only, child.workspace]
 
 
 def _mount(text: str, parent: SandboxOptions) -> Mount:

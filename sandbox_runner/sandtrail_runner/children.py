@@ -15,9 +15,10 @@ from sandtrail.frames import CHUNK_BYTES, Frame, FrameError, FrameReader
 from sandtrail.options import checked_command, checked_seconds
 from sandtrail.recorder_link import connect_to_recorder, start_recorder
 from sandtrail.records import SandboxRecord
+from sandtrail.redaction import Redactor
 from sandtrail.text import decode, encode
 from sandtrail_probes.line import Line
-from sandtrail_runner.backend import Launch
+from sandtrail_runner.backend import Backend, Launch
 from sandtrail_runner.calls import EXIT_FAILURE
 from sandtrail_runner.child_requests import child_options, parse_words
 from sandtrail_runner.loop import Channel
@@ -87,8 +88,15 @@ class _Child:
 
 
 class Children:
-    def __init__(self, launch: Launch, writer: RecordWriter) -> None:
-        self._launch, self._writer = launch, writer
+    def __init__(
+        self, launch: Launch, backend: Backend, writer: RecordWriter, redactor: Redactor
+    ) -> None:
+        self._launch, self._backend, self._writer, self._redactor = (
+            launch,
+            backend,
+            writer,
+            redactor,
+        )
         self._living: dict[str, _Child] = {}
         self._asked_for = 0
         self._is_paused = False
@@ -115,7 +123,7 @@ class Children:
     def set_paused(self, paused: bool) -> None:
         self._is_paused = paused
         for child in self._living.values():
-            self._order(child, control.Pause() if paused else control.Resume(), lambda: None)
+            self._order(child, control.Pause() if paused else control.Resume(True), lambda: None)
 
     def finish(self) -> None:
         """Return when their records are closed."""
@@ -187,16 +195,25 @@ class Children:
                 record = msgspec.msgpack.decode(frame.payload, type=CallResult).call
                 limit = record.ended_by and f"the child's command hit its {record.ended_by} limit"
                 outcome = (record.exit_code or 0, limit or "")
+            elif frame.type == Message.ERROR and b"is paused" in frame.payload:
+                outcome = (EXIT_FAILURE, "the child is paused")
             if frame.type in (Message.REPLY, Message.ERROR):
                 call.close()
             else:
                 asker.send(frame)
 
+        def ended() -> None:
+            self._backend.refresh_files(idle=False)  # before the asker can use what it changed
+            end(*outcome)
+
+        request.parents_secrets = [
+            (encode(v), kind) for v, kind in self._redactor.known_values.items()
+        ]
         if not (opened := self._connect(child, request)):
             end(*outcome)
             return
         asker.call = call = opened
-        call.on_frame, call.on_close = hear, lambda: end(*outcome)
+        call.on_frame, call.on_close = hear, ended
         asker.send(Frame(Message.ACK))  # it may send input now
 
     def _stop(self, child: _Child, then: Callable[[], None], reason: str = "stopped") -> None:

@@ -14,9 +14,8 @@ import msgspec
 
 from sandtrail.errors import SandtrailError
 from sandtrail.home import listen_at
-from sandtrail.text import printable
 from sandtrail_probes import host_files
-from sandtrail_probes.file_tree import FileTree, Node
+from sandtrail_probes.file_tree import FileTree
 from sandtrail_probes.line import INIT_CAPABILITIES, INIT_IN_SANDBOX
 from sandtrail_probes.seccheck import session, source
 from sandtrail_probes.seccheck.decoder import Decoder
@@ -96,6 +95,7 @@ class Gvisor(Backend):
     def save(self, saving: "Saving") -> socket.socket:
         """A checkpoint ends the sandbox, so it goes on as the first copy of its own snapshot."""
         from sandtrail_probes.saved_model import save_model  # start-up time counts
+        from sandtrail_runner.unsavable import check_gvisor_can_save
 
         assert self._source and self._keeper
         launch, decoder, image = self._launch, self._source.decoder, saving.folder / _IMAGE
@@ -103,8 +103,10 @@ class Gvisor(Backend):
         self._wait_for("pause")
         self.catch_up()
         try:
-            self._check_can_be_saved(decoder, saving.folder)
-        except SandtrailError:
+            check_gvisor_can_save(decoder.tasks, saving.folder)
+            model = save_model(launch.processes, decoder.resolver.tree, decoder.tasks)
+            saving.keep(self.runtime, model, _Saved(decoder.link_lost))
+        except (SandtrailError, OSError):
             self._wait_for("resume")
             raise
         # What it reports from here on is the end of this runsc, which its processes outlive.
@@ -114,11 +116,14 @@ class Gvisor(Backend):
             self._source = source.SeccheckSource(decoder, self._source.log_fd)
             try:
                 self._wait_for("checkpoint", f"--image-path={image}")
+            except SandtrailError as error:
+                kept = saving.rescue_the_workspace()
+                raise SandtrailError(
+                    f"{error}; the sandbox has ended, and its files are in {kept}"
+                ) from error
             finally:
                 self._keeper.make_way()
         shutil.rmtree(launch.folder / "state")
-        model = save_model(launch.processes, decoder.resolver.tree, decoder.tasks)
-        saving.keep(self.runtime, model, _Saved(decoder.link_lost))
         self._source.read()  # the rest of the old log
         decoder.resume()
         return self._run(saving.folder)
@@ -129,20 +134,6 @@ class Gvisor(Backend):
         runsc.kill()
         if complaint := _complaint_of(runsc):
             raise SandtrailError(f"runsc cannot {verb}: {complaint}")
-
-    def _check_can_be_saved(self, decoder: Decoder, folder: Path) -> None:
-        """What is known to fail is refused first, because a failure ends the sandbox."""
-        from sandtrail_runner.meter import resident_bytes
-
-        for task in decoder.tasks:
-            for node in (task.location.cwd, *task.fds.open.values()):
-                if isinstance(node, Node) and node.shared and node.is_deleted:
-                    raise SandtrailError(
-                        f"gVisor cannot save process {task.process.pid}, which holds the deleted "
-                        f"{printable(node.path)} open; end that process first"
-                    )
-        if shutil.disk_usage(folder).free < resident_bytes():
-            raise SandtrailError(f"{folder.parent} has no room for the sandbox's memory; free some")
 
     def _mind_the_memory(self) -> None:
         """If the host kills only one of its helper processes, gVisor hangs."""

@@ -54,7 +54,9 @@ def plan_layout(
     asked = [Mount(options.workspace, WORKSPACE), *options.mounts]
     _refuse_unsafe(asked, options, home, live_folder)
     owner, in_a_guest = os.stat(options.workspace), options.backend == "firecracker"
-    if in_a_guest:  # where uid 0 would own the kernel's switches in /proc
+    if options.caller:
+        uid, gid = options.caller.uid, options.caller.gid
+    elif in_a_guest:  # where uid 0 would own the kernel's switches in /proc
         uid, gid = owner.st_uid or _GUEST_USER, owner.st_gid or _GUEST_USER
     else:  # without root, the user's own files appear in the sandbox as uid 0's
         uid, gid = (owner.st_uid, owner.st_gid) if os.geteuid() == 0 else (0, 0)
@@ -87,7 +89,48 @@ def plan_layout(
             if cover.read_only or cover.destination not in binds:
                 binds[cover.destination] = cover
     ordered = sorted(binds.values(), key=lambda mount: mount.destination.count("/"))
+    if options.parent or options.snapshot:
+        check_places(options)
+    if options.caller:
+        ordered = _pinned(ordered, asked, [*system, init, *further], options, home)
     return Layout(root, ordered, uid, gid, env | further_env | options.env)
+
+
+def check_places(options: SandboxOptions) -> None:
+    """They were real paths when they were given. A sandbox may have run there since."""
+    sources = (mount.source for mount in options.mounts)
+    for path in (options.workspace, *options.read_only, *options.hidden, *sources):
+        if os.path.realpath(path) != path or not os.path.exists(path):
+            raise SandtrailError(f"{path} is gone, or has become a link; put it back")
+
+
+def _pinned(
+    binds: list[Mount], asked: list[Mount], own: list[Mount], options: SandboxOptions, home: Home
+) -> list[Mount]:
+    from sandtrail_runner.system.rights import Pins  # start-up time counts
+
+    assert options.caller
+    # The runtime makes mount points as root, and would follow the caller's links to them.
+    theirs = [mount.destination for mount in asked] + [HOME] * bool(options.agent)
+    for mount in (*asked, *own):
+        if any(
+            place != mount.destination and is_within(mount.destination, place) for place in theirs
+        ):
+            raise SandtrailError(f"in system mode, {mount.destination} cannot lie in another mount")
+    pins = Pins(home.path / "pins", options.caller)
+
+    def is_sandtrails(mount: Mount) -> bool:
+        is_a_cover = mount not in asked and Path(mount.source).name in ("empty", "empty-file")
+        return mount in own or (
+            is_within(mount.source, str(home.live)) and (is_a_cover or bool(options.parent))
+        )
+
+    return [
+        mount
+        if is_sandtrails(mount)
+        else pins.pinned(mount, must_own=mount in asked and not mount.read_only)
+        for mount in binds
+    ]
 
 
 def mount_in_model(resolver: Resolver, layout: Layout) -> MountLister:
@@ -108,7 +151,7 @@ def lister_of(resolver: Resolver, layout: Layout) -> MountLister:
 def _refuse_unsafe(
     mounts: list[Mount], options: SandboxOptions, home: Home, live_folder: Path
 ) -> None:
-    user_folder = os.path.realpath(home.owner.folder)
+    user_folder = os.path.realpath((options.caller or home.owner).folder)
     destinations = [mount.destination for mount in mounts]
     for mount in mounts:
         if destinations.count(mount.destination) > 1:

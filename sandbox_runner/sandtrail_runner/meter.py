@@ -16,10 +16,6 @@ def own_descendants() -> list[int]:
     return [child.pid for child in psutil.Process().children(recursive=True)]
 
 
-def resident_bytes() -> int:
-    return Meter(own_descendants).usage().memory or 0
-
-
 class Meter:
     def __init__(self, pids: Callable[[], Iterable[int]]) -> None:
         self._pids = pids

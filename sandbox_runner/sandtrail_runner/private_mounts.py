@@ -17,14 +17,15 @@ def leave_the_hosts_mounts() -> None:
 
 
 def mount(kind: str, folder: Path, options: str) -> None:
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     flags = ctypes.c_ulong(_MS_NOSUID)
     _check(_libc.mount(kind.encode(), bytes(folder), kind.encode(), flags, options.encode()), kind)
 
 
-def bind_file(file: Path, place: Path) -> None:
-    place.touch()
-    _check(_libc.mount(bytes(file), bytes(place), None, ctypes.c_ulong(_MS_BIND), None), str(file))
+def bind(source: Path | str, place: Path) -> None:
+    place.mkdir() if os.path.isdir(source) else place.touch()
+    flags = ctypes.c_ulong(_MS_BIND | _MS_REC)
+    _check(_libc.mount(os.fsencode(source), bytes(place), None, flags, None), str(source))
 
 
 def unmount(folder: Path) -> None:

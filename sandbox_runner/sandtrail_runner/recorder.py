@@ -3,26 +3,31 @@
 import contextlib
 import socket
 import traceback
+from pathlib import Path
 from typing import Final
 
 from sandtrail import control
 from sandtrail.errors import SandtrailError, describe
 from sandtrail.frames import Frame
+from sandtrail.peers import peer_of
 from sandtrail.recorder_link import RECORDER_LOG
 from sandtrail_runner.loop import Channel, Loop
-from sandtrail_runner.recording import Host, Recording
+from sandtrail_runner.recording import Host, Peer, Recording
 
+_FIRST_WORDS_SECONDS: Final = 120
 _LAST_WORDS_SECONDS: Final = 5
 
 
-def record(connection: socket.socket) -> None:
+def record(connection: socket.socket, system: Path | None = None) -> None:
+    """With `system`, the connection is a local user's, handed on by the daemon."""
     loop = Loop()
     starter = Channel(loop, connection)
     clients = {starter}
     try:
         with contextlib.ExitStack() as cleanup:
             host = Host(loop, clients, cleanup)
-            replies = _begin(_first_request(loop, starter), host).run(starter)
+            peer = Peer(peer_of(connection), system) if system else None
+            replies = _begin(_first_request(loop, starter), host, peer).run(starter)
         for reply in replies:
             reply()
         last_word = "the sandbox has ended"
@@ -40,8 +45,11 @@ def record(connection: socket.socket) -> None:
         client.close(patience=_LAST_WORDS_SECONDS)
 
 
-def _begin(request: control.Opening, host: Host) -> Recording:
+def _begin(request: control.Opening, host: Host, peer: Peer | None) -> Recording:
     """Each kind is imported only when it is asked for, to keep the start quick."""
+    is_roots_attach = peer and not peer.caller.uid and isinstance(request, control.Attach)
+    if peer and not (is_roots_attach or isinstance(request, control.Start)):
+        raise SandtrailError("refused: only root records what something else has launched")
     if isinstance(request, control.Attach):
         from sandtrail_runner.attached import AttachedCgroup
 
@@ -52,14 +60,16 @@ def _begin(request: control.Opening, host: Host) -> Recording:
         return AdoptedGvisor(request, host)
     from sandtrail_runner.sandbox import RunningSandbox
 
-    return RunningSandbox(request, host)
+    return RunningSandbox(request, host, peer)
 
 
 def _first_request(loop: Loop, starter: Channel) -> control.Opening:
     frames: list[Frame] = []
     starter.on_frame = frames.append
+    timer = loop.after(_FIRST_WORDS_SECONDS, starter.close)
     while not (frames or starter.closed):
         loop.turn()
+    timer.cancel()
     if not frames or not isinstance(request := control.parse_request(frames[0]), control.Opening):
         raise SandtrailError("a recorder must be told what to start")
     return request

@@ -16,6 +16,7 @@ from sandtrail.config import load_config
 from sandtrail.errors import SandtrailError
 from sandtrail.frames import Frame
 from sandtrail.home import Home, listen_at
+from sandtrail.options import Caller
 from sandtrail.records import SandboxRecord
 from sandtrail.redaction import Redactor
 from sandtrail.rules.files import in_force
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
     from sandtrail_runner.meter import Meter
 
 _FLUSH_SECONDS: Final = 0.2
-_SEAL_SECONDS: Final = 5
+_SEAL_SECONDS: Final = 1  # a hub is sent only what is sealed
 Replies = list[Callable[[], None]]  # due once all is cleared up
 
 
@@ -37,6 +38,13 @@ class Host(NamedTuple):
     loop: Loop
     clients: set[Channel]
     cleanup: contextlib.ExitStack
+
+
+class Peer(NamedTuple):
+    """In system mode: who asked, and the folder of the sockets that users can reach."""
+
+    caller: Caller
+    system: Path
 
 
 class Recording(abc.ABC):
@@ -184,6 +192,6 @@ class Recording(abc.ABC):
             return
         if isinstance(request, control.Stop):
             self._stoppers.append(client)
-            self._stop(request.reason)
+            self._stop(request.reason if request.reason in control.STOP_REASONS else "stopped")
         else:
             self._serve(client, request)

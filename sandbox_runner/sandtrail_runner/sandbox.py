@@ -12,7 +12,8 @@ from sandtrail import control
 from sandtrail.errors import SandtrailError
 from sandtrail.events import EFFECT_KINDS, INTAKE_PORT, PROXY_PORT
 from sandtrail.frames import Frame
-from sandtrail.options import SandboxOptions
+from sandtrail.home import public_socket
+from sandtrail.options import SandboxOptions, checked_seconds
 from sandtrail.records import SandboxRecord
 from sandtrail.redaction import Redactor
 from sandtrail.rules.files import default_rules
@@ -27,7 +28,7 @@ from sandtrail_runner.cgroups import Cgroups
 from sandtrail_runner.layout import plan_layout
 from sandtrail_runner.loop import Channel, Timer
 from sandtrail_runner.provenance import repository_and_commit
-from sandtrail_runner.recording import Host, Recording, Replies
+from sandtrail_runner.recording import Host, Peer, Recording, Replies
 from sandtrail_runner.witness import Witness
 
 if TYPE_CHECKING:
@@ -41,8 +42,13 @@ _REFRESH_SECONDS: Final = 0.5
 
 
 class RunningSandbox(Recording):
-    def __init__(self, request: control.Start, host: Host) -> None:
+    def __init__(self, request: control.Start, host: Host, peer: Peer | None = None) -> None:
         super().__init__(host)
+        if peer:
+            from sandtrail_runner.system.admission import admitted  # start-up time counts
+
+            checked_seconds(request.idle_timeout, "idle_timeout")
+            request.options = admitted(request.options, peer.caller, self._home, self._config)
         options, home, config, sandbox_id = request.options, self._home, self._config, self._id
         loop, cleanup = host.loop, host.cleanup
         self._said: set[int] = set()
@@ -61,7 +67,7 @@ class RunningSandbox(Recording):
         )
         redactor.learn({decode(name): decode(value) for name, value in options.env.items()})
         name = options.name or f"{'box' if request.detached else 'run'}-{sandbox_id[:6]}"
-        folder = self._claim(name)
+        folder = self._claim(f"{name}@{options.caller.uid}" if options.caller else name)
         access = self._start_the_gateway(options, folder) if options.network else None
         mounts, env = (access.mounts, access.env) if access else ([], {})
         if (options.snapshot or not request.is_for_one_call) and kernel_packages.can_lend(options):
@@ -69,6 +75,8 @@ class RunningSandbox(Recording):
         if not options.workspace:  # one that ends with it
             (folder / "workspace").mkdir()
             options.workspace = str(folder / "workspace")
+            if options.caller:
+                os.chown(options.workspace, options.caller.uid, options.caller.gid)
         restoring = None
         if options.snapshot:
             from sandtrail_runner.snapshots import Restoring  # start-up time counts
@@ -116,6 +124,8 @@ class RunningSandbox(Recording):
         if restoring:
             restoring.describe(record)
         self._open_record(record, redactor, options.rules)
+        if peer:
+            self._publish(peer, name)
         if restoring:
             self._writer.write_call(restoring.call_record(record))
         self._writer.on_finding = self._respond
@@ -135,10 +145,19 @@ class RunningSandbox(Recording):
         if options.children.count:
             from sandtrail_runner import children
 
-            self._children = children.Children(launch, self._writer)
+            self._children = children.Children(launch, self._backend, self._writer, redactor)
         self._init.on_frame = self._from_init
         if options.intake and not restoring:
             self._init.send(Frame(Line.LISTEN, INTAKE_PORT))
+
+    def _publish(self, peer: Peer, name: str) -> None:
+        for known_as in dict.fromkeys((name, self._id)):
+            path = public_socket(peer.system, peer.caller.uid, known_as)
+            path.parent.mkdir(mode=0o711, exist_ok=True)
+            self._listen(path, is_switch=False)
+            self._cleanup.callback(path.unlink, missing_ok=True)
+            path.chmod(0o600)
+            os.chown(path, peer.caller.uid, peer.caller.gid)
 
     def _start_the_gateway(self, options: SandboxOptions, folder: Path) -> "Access":
         from sandtrail_runner.network.access import start_gateway  # most have no network
@@ -271,10 +290,12 @@ class RunningSandbox(Recording):
             self._loop.after(0.01, lambda: self._serve(client, request))
         elif self._stop_reason:
             client.send(control.error_frame("the sandbox is stopping"))
+        elif isinstance(request, control.Resume) and request.is_with_its_parent and self._is_held:
+            client.send(control.reply_frame(self._writer.sandbox))
         elif isinstance(request, control.Pause | control.Resume):
-            self._is_held = False
+            self._is_held &= isinstance(request, control.Pause)
             self._switch("paused" if isinstance(request, control.Pause) else "running", client)
-        elif isinstance(request, control.Claim):
+        elif isinstance(request, control.Claim) and not self._launch.options.caller:
             self._request.detached = request.detached
             self._request.idle_timeout = request.idle_timeout
             self._writer.relabel(request.labels)
@@ -410,13 +431,15 @@ def _backend_for(launch: Launch) -> Backend:
 
 def _describe_sandbox(launch: Launch, name: str, runtime: str) -> SandboxRecord:
     options: SandboxOptions = launch.options
-    repository, commit = repository_and_commit(options.workspace)
+    caller, owner = options.caller, os.stat(options.workspace)
+    ids = (caller.uid, caller.gid) if caller else (owner.st_uid, owner.st_gid)
+    repository, commit = repository_and_commit(options.workspace, *ids)
     limits = {"memory": options.memory, "cpus": options.cpus, "pids": options.pids}
     return SandboxRecord(
         id=launch.sandbox_id,
         name=name,
         host=launch.config.host,
-        user=launch.home.owner.name,
+        user=(caller or launch.home.owner).name,
         started_ns=time.time_ns(),
         backend=options.backend,
         runtime=runtime,

@@ -26,6 +26,7 @@ from sandtrail_probes.line import INIT_PROGRAM
 from sandtrail_probes.processes import Call, ProcessTable
 from sandtrail_probes.saved_model import SavedModel, load_model
 from sandtrail_runner.backend import Launch
+from sandtrail_runner.layout import check_places
 from sandtrail_runner.live_folder import locked
 
 T = TypeVar("T")
@@ -45,12 +46,17 @@ class _State(msgspec.Struct):
 
 def check_can_be_saved(launch: Launch) -> None:
     options = launch.options
+    if options.caller:
+        raise SandtrailError("system mode has no snapshots; use sudo and a SANDTRAIL_HOME")
     if options.network:
         raise SandtrailError(
             "a snapshot cannot hold a sandbox's network; fetch what it needs in another sandbox"
         )
     if options.agent or not all(mount.read_only for mount in options.mounts):
         raise SandtrailError("a snapshot holds no writable mount but the workspace; add :ro")
+    for source in filter(None, (options.image, *(mount.source for mount in options.mounts))):
+        if is_within(source, options.workspace):  # the sandbox could swap it for a link
+            raise SandtrailError(f"{source} lies in the workspace; for a snapshot, move it out")
     if options.backend == "gvisor" and os.geteuid():
         raise SandtrailError("runsc restores only as root; start the sandbox with sudo")
     if not options.recorded:
@@ -62,11 +68,9 @@ class Saving:
 
     def __init__(self, launch: Launch, folder: Path, calls: int, secrets: dict[str, str]) -> None:
         self.folder = folder
-        self.failure: str | None = None
         self._launch, self._calls, self._secrets = launch, calls, secrets
 
     def keep(self, programs: str, model: SavedModel, own: msgspec.Struct) -> None:
-        """It does not raise, so that a full disk costs the snapshot and not the sandbox."""
         launch, options = self._launch, msgspec.structs.replace(self._launch.options)
         if is_within(str(launch.home.path), options.workspace):
             options.hidden = [*options.hidden, str(launch.home.path)]
@@ -78,16 +82,18 @@ class Saving:
         )  # fmt: skip
         hidden = (f"--exclude=./{os.path.relpath(p, options.workspace)}" for p in options.hidden)
         archive = ["--create", "--format=posix", "--sparse", "--anchored", "--no-wildcards"]
-        try:
-            (self.folder / _STATE).write_bytes(msgspec.msgpack.encode(state))
-            (self.folder / snapshots.OPTIONS).write_bytes(msgspec.msgpack.encode(options))
-            _tar(self.folder, options.workspace, *archive, *hidden, ".")
-        except (OSError, SandtrailError) as error:
-            self.failure = str(error)
+        check_places(launch.options)
+        (self.folder / _STATE).write_bytes(msgspec.msgpack.encode(state))
+        (self.folder / snapshots.OPTIONS).write_bytes(msgspec.msgpack.encode(options))
+        _tar(self.folder, options.workspace, *archive, *hidden, ".")
+
+    def rescue_the_workspace(self) -> Path:
+        home = self._launch.home
+        with home.owner.acting():
+            (folder := home.path / "conflicts" / self._launch.sandbox_id).mkdir(parents=True)
+        return (self.folder / _ARCHIVE).rename(folder / _ARCHIVE)
 
     def finish(self, sandbox: SandboxRecord, name: str, events: int) -> Snapshot:
-        if self.failure:
-            raise SandtrailError(f"the snapshot failed ({self.failure}); the sandbox goes on")
         used = sum(path.stat().st_blocks * 512 for path in self.folder.rglob("*"))
         snapshot = Snapshot(
             name=name, created_ns=time.time_ns(), sandbox=sandbox.name, sandbox_id=sandbox.id,

@@ -50,13 +50,14 @@ class Witness:
             or is_within(options.workspace, mount.source)
         ]
         self._neighbours = Neighbours(home, launch.sandbox_id, options.workspace)
+        self._neighbours.on_childs_write = self._note_write
         self._prefixes = tuple(place for place, _ in self._places)
         self._listing: WorkspaceListing | None = None
         try:
             self._contents = Contents(home)
             left_out = [home.path, *map(Path, options.hidden)]
             self._listing = WorkspaceListing(
-                options.workspace, self._contents, left_out, home.fingerprint_key()
+                options.workspace, self._contents, left_out, home.fingerprint_key(), options.caller
             )
         except sqlite3.Error as error:
             self._give_up(error)
@@ -102,6 +103,8 @@ class Witness:
         assert self._writer
         processes, differences = self._launch.processes, self._look()
         self._take_events()
+        if self._writer.sandbox.children:
+            self._neighbours.catch_up()
         if self._may_have_written() or not self._backend.shares_files:
             for _ in range(
                 _SETTLE_ATTEMPTS
@@ -132,7 +135,8 @@ class Witness:
 
     def _may_have_written(self) -> bool:
         assert self._writer
-        return self._was_busy or self._writer.sandbox.events > self._looked_at_event
+        sandbox = self._writer.sandbox
+        return self._was_busy or sandbox.events > self._looked_at_event or bool(sandbox.children)
 
     def _look(self) -> list[Difference]:
         try:
@@ -159,8 +163,10 @@ class Witness:
                 break
             written = self._neighbours.written
             differences = [d for d in differences if written.isdisjoint(self._names_of(d))]
-            if differences:  # their journals lag a little
+            if not all(map(self._writers_of, differences)):  # their journals lag a little
                 time.sleep(_NEIGHBOUR_SECONDS)
+            else:
+                break
         return differences
 
     def _names_of(self, difference: Difference) -> list[str]:
@@ -190,7 +196,9 @@ class Witness:
                 changes.append(self._change(difference, own))
             elif inode not in self.callers_files:
                 doubtful.append(difference)
-        changes += (self._change(d, {}) for d in self._without_the_neighbours(doubtful))
+        changes += (
+            self._change(d, self._writers_of(d)) for d in self._without_the_neighbours(doubtful)
+        )
         self._writer.write_changes(changes)
         if unexplained := [change.path for change in changes if not change.calls]:
             more = f" and {len(unexplained) - 1:,} more" * (len(unexplained) > 1)

@@ -13,7 +13,9 @@ import msgspec
 from sandtrail.account import noise
 from sandtrail.changes.contents import Contents
 from sandtrail.changes.model import Version
+from sandtrail.options import Caller
 from sandtrail.text import decode
+from sandtrail_runner.system.rights import acting_as, as_itself
 
 MAX_FILES: Final = 200_000
 MAX_FILE_BYTES: Final = 64 * 2**20
@@ -61,9 +63,16 @@ _Listing = dict[bytes, Entry]
 
 class WorkspaceListing:
     def __init__(
-        self, workspace: str, contents: Contents, left_out: list[Path], key: bytes
+        self,
+        workspace: str,
+        contents: Contents,
+        left_out: list[Path],
+        key: bytes,
+        caller: Caller | None = None,
     ) -> None:
-        self._workspace = workspace
+        """It looks with the caller's rights, or a deleted file would show what they cannot read."""
+        self._workspace, self._caller = workspace, caller
+        self._known_as = f"{caller.uid}:{workspace}" if caller else workspace
         self._contents = contents
         self._left_out = {
             bytes(path.relative_to(workspace))
@@ -76,7 +85,7 @@ class WorkspaceListing:
         self._room = 0
         with contextlib.suppress(msgspec.DecodeError):
             self._entries = msgspec.msgpack.decode(
-                contents.listing_of(workspace) or b"", type=_Listing
+                contents.listing_of(self._known_as) or b"", type=_Listing
             )
 
     def look(self) -> list[Difference]:
@@ -85,7 +94,8 @@ class WorkspaceListing:
         read: list[bytes] = []
         self._credentials = {(e.size, e.digest) for e in before.values() if e.withheld == _HASHED}
         self._credential_sizes = {size for size, _ in self._credentials if size}
-        self._walk(os.open(self._workspace, os.O_DIRECTORY), b"", 0o777, found, read)
+        with acting_as(self._caller):
+            self._walk(os.open(self._workspace, os.O_DIRECTORY), b"", 0o777, found, read)
         self._contents.commit()
         self._entries = found
         gone = before.keys() - found.keys()
@@ -97,7 +107,7 @@ class WorkspaceListing:
 
     def save(self) -> None:
         if not self._is_saved:
-            self._contents.keep_listing(self._workspace, msgspec.msgpack.encode(self._entries))
+            self._contents.keep_listing(self._known_as, msgspec.msgpack.encode(self._entries))
 
     def _walk(
         self, folder: int, prefix: bytes, mode: int, found: _Listing, read: list[bytes]
@@ -153,7 +163,8 @@ class WorkspaceListing:
         elif noise.is_sensitive(f"/{decode(path)}") or self._is_a_credentials_copy(content):
             entry.digest, entry.withheld = self._keyed_digest(content), _HASHED
         else:
-            entry.digest, is_new = self._contents.put(content)
+            with as_itself() if self._caller else contextlib.nullcontext():
+                entry.digest, is_new = self._contents.put(content)
             self._room -= len(content) * is_new
         return entry
 

@@ -8,8 +8,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sandtrail.account import noise
+from sandtrail.account.family import family_tree
 from sandtrail.events import WORKSPACE, Event
 from sandtrail.options import is_within
+from sandtrail.policy import MAX_CHILDREN
 from sandtrail.records import SandboxRecord
 
 
@@ -74,7 +76,9 @@ class Habits:
         }
 
 
-def learned_policy(habits: Habits, sandbox: SandboxRecord) -> str:
+def learned_policy(habits: Habits, family: list[SandboxRecord]) -> str:
+    sandbox, depth = family[0], max((depth for depth, _ in family_tree(family)), default=0)
+
     def used(place: str, paths: set[str]) -> bool:
         return any(is_within(path, place) for path in paths)
 
@@ -110,6 +114,7 @@ def learned_policy(habits: Habits, sandbox: SandboxRecord) -> str:
             "inspect": [host for option, _, host in options if option == "--inspect"],
             "secrets": [secret for option, _, secret in options if option == "--secret"],
         },
+        "children": {"count": min(len(family) - 1, MAX_CHILDREN), "depth": depth},
     }
     lines = [f"# Learned from {sandbox.name} ({sandbox.id}).", "version = 1"]
     for section, table in sections.items():

@@ -7,7 +7,7 @@ from typing import Final
 
 from sandtrail.account.arguments import gist
 from sandtrail.account.command_lines import command_lines
-from sandtrail.account.family import family_tree, lacks_a_child
+from sandtrail.account.family import family_tree
 from sandtrail.account.model import Account, Effects, Step
 from sandtrail.account.render import (
     LABEL_WIDTH,
@@ -107,9 +107,6 @@ def _family(account: Account, room: Room) -> list[str]:
         lines.append(f"{branch}{sandbox.name}  {count(sandbox.events, 'event')}, {did}")
     if len(lines) > (most := room.command_lines):
         lines[most - 1 :] = [f"and {len(lines) - most + 1} more"]
-    lines += ["a child's record is missing"] * (
-        not account.trace_id and lacks_a_child(account.sandboxes)
-    )
     return labelled(
         "family", [shorten(printable(line), room.width - LABEL_WIDTH) for line in lines]
     )

@@ -79,3 +79,10 @@ def _are_alike(one: Version | None, other: Version | None) -> bool:
 
 def _is_sure(change: Change) -> bool:
     return not change.after or change.after.digest is not None
+
+
+class Originals(msgspec.Struct):
+    """What `restore` needs, for a client that cannot read the home."""
+
+    changes: dict[str, list[NetChange]]  # by sandbox id
+    contents: dict[str, bytes]  # by digest

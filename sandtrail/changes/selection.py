@@ -21,7 +21,14 @@ def chosen_calls(
     return found
 
 
+def has_own_changes(sandbox: SandboxRecord) -> bool:
+    """A child's changes to the workspace are among its parent's."""
+    return sandbox.keeps_changes or not sandbox.parent
+
+
 def changes_of(home: Home, sandbox: SandboxRecord, calls: set[str] | None) -> list[NetChange]:
+    if not has_own_changes(sandbox):
+        raise SandtrailError(f"{sandbox.name}'s changes are with its parent's, {sandbox.parent}")
     if not sandbox.keeps_changes:
         raise SandtrailError(
             f"{sandbox.name} kept no changes: see its notes, --no-diff or --record"

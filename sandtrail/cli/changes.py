@@ -4,19 +4,24 @@ import argparse
 import contextlib
 import os
 import sys
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from sandtrail.account.habits import Habits, learned_policy
+from sandtrail.account.model import Account
 from sandtrail.account.render import labelled
 from sandtrail.changes import restoring
 from sandtrail.changes.contents import Contents
 from sandtrail.changes.model import Change, NetChange
-from sandtrail.changes.selection import changes_of, chosen_calls
+from sandtrail.changes.selection import changes_of, chosen_calls, has_own_changes
 from sandtrail.cli import output
 from sandtrail.cli.reading import new_client
 from sandtrail.errors import SandtrailError, describe
 from sandtrail.events import WORKSPACE
 from sandtrail.home import Home
 from sandtrail.options import is_within
+from sandtrail.records import SandboxRecord
+from sandtrail.sdk.console import Console
 from sandtrail.text import count, decode, printable
 
 
@@ -33,10 +38,27 @@ def diff(arguments: argparse.Namespace) -> int:
     return 0
 
 
+class _Saved(NamedTuple):
+    changes_of: Callable[[SandboxRecord], list[NetChange]]
+    content_of: Callable[[str], bytes | None]
+
+
+@contextlib.contextmanager
+def _saved(home: Home, account: Account, arguments: argparse.Namespace) -> Iterator[_Saved]:
+    calls = chosen_calls(account.calls, account.trace_id, arguments.call)
+    if home.system and account.sandboxes:
+        path = _in_the_workspace(arguments.path, account.sandboxes[0].workspace)
+        found = Console().originals(arguments.ref, arguments.call, path)
+        yield _Saved(lambda sandbox: found.changes[sandbox.id], found.contents.get)
+    else:
+        with contextlib.closing(Contents(home)) as contents:
+            yield _Saved(lambda sandbox: changes_of(home, sandbox, calls), contents.get)
+
+
 def restore(arguments: argparse.Namespace) -> int:
-    home = Home.open()
-    with contextlib.closing(Contents(home)) as contents:
-        plan, skipped = _plan(home, contents, arguments)
+    home, account = Home.open(), new_client().account(arguments.ref)
+    with _saved(home, account, arguments) as contents:
+        plan, skipped = _plan(home, account, contents, arguments)
         if not plan:
             output.say("nothing to restore")
         elif not (arguments.yes or _is_confirmed(len(plan))):
@@ -49,19 +71,17 @@ def restore(arguments: argparse.Namespace) -> int:
 
 
 def _plan(
-    home: Home, contents: Contents, arguments: argparse.Namespace
+    home: Home, account: Account, contents: _Saved, arguments: argparse.Namespace
 ) -> tuple[list[tuple[str, Change]], int]:
-    account = new_client().account(arguments.ref)
-    calls = chosen_calls(account.calls, account.trace_id, arguments.call)
     plan: dict[tuple[str, str], tuple[str, Change]] = {}
     skipped, is_known = 0, not arguments.path
-    for sandbox in account.sandboxes:  # the earliest version of a file wins
+    for sandbox in filter(
+        has_own_changes, account.sandboxes
+    ):  # the earliest version of a file wins
         if home.key_of_imported(sandbox.id).exists():
-            raise SandtrailError(f"{sandbox.name} was imported; restore it where it ran")
-        if sandbox.parent and not sandbox.keeps_changes:
-            continue  # it could not write to the workspace
+            raise SandtrailError(f"{sandbox.name} ran elsewhere; restore it where it ran")
         wanted = _in_the_workspace(arguments.path, sandbox.workspace)
-        for net in changes_of(home, sandbox, calls):
+        for net in contents.changes_of(sandbox):
             change, before, key = (
                 net.change,
                 net.change.before,
@@ -87,10 +107,10 @@ def _plan(
     return list(plan.values()), skipped
 
 
-def _why_not(workspace: str, net: NetChange, contents: Contents, *, force: bool) -> str | None:
+def _why_not(workspace: str, net: NetChange, contents: _Saved, *, force: bool) -> str | None:
     before = net.change.before
     assert before
-    if before.withheld or contents.get(before.digest or "") is None:
+    if before.withheld or contents.content_of(before.digest or "") is None:
         return before.withheld or "its content was not kept"
     if obstacle := restoring.obstacle_to(workspace, net.change):
         return obstacle
@@ -115,10 +135,10 @@ def _is_confirmed(files: int) -> bool:
     return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
-def _put_back(workspace: str, change: Change, contents: Contents) -> bool:
+def _put_back(workspace: str, change: Change, contents: _Saved) -> bool:
     assert change.before and change.before.digest
     try:
-        if (content := contents.get(change.before.digest)) is None:
+        if (content := contents.content_of(change.before.digest)) is None:
             raise OSError("its content is gone")
         restoring.put_back(workspace, change, content)
     except OSError as error:
@@ -155,5 +175,5 @@ def policy(arguments: argparse.Namespace) -> int:
         raise SandtrailError("a policy is learned from one launched sandbox; give its name")
     if not account.complete:
         output.say("the record is incomplete, so the run may need more than this policy gives")
-    sys.stdout.write(learned_policy(Habits.of(client.events(arguments.ref)), account.sandboxes[0]))
+    sys.stdout.write(learned_policy(Habits.of(client.events(arguments.ref)), account.sandboxes))
     return 0

@@ -21,6 +21,7 @@ def dashboard(arguments: argparse.Namespace) -> int:
     home, address = Home.open(), Address.asked_in(arguments)
     config, environment = load_config(home.config), child_environment(home)
     environment.pop("SANDTRAIL_TOKEN", None)  # it acts only with its users' tokens
+    environment["SANDTRAIL_SYSTEM"] = str(home.system or "")
     with address.listen() as listener, _a_way_in(home, config, listener.getsockname()[1]) as how:
         url = address.url(listener)
         with home.owner.acting():
@@ -54,7 +55,8 @@ def _a_way_in(home: Home, config: Config, port: int) -> Iterator[str]:
     if config.token and _is_accepted(config.token):
         yield "log in with SANDTRAIL_TOKEN, or another token"
     elif not config.token and any(
-        record.role != "ingest" and not record.name.startswith(_OWN_TOKEN) for record in known
+        record.role not in ("ingest", "proxy") and not record.name.startswith(_OWN_TOKEN)
+        for record in known
     ):
         yield "log in with your token; `sandtrail token create NAME` makes one"
     else:

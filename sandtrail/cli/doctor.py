@@ -62,11 +62,14 @@ def _examine() -> Iterator[Finding]:
         _, status, detail = _attempt(backend, check)
         is_optional = status == "broken" and backend != BACKENDS[0]
         yield backend, "limited" if is_optional else status, detail
+    if home.system:
+        yield _attempt("system mode", lambda: _ask_the_system(home))
+        return
     yield _attempt("database", _ask_the_database)
     daemon = running_daemon(home)
     if problem := settings_conflict(home, config) or (daemon and daemon.export_problem):
         yield "export", "broken", problem
-    elif daemon and daemon.exports:
+    elif daemon and daemon.export_lag_seconds is not None:
         yield "export", "ok", "on, and no batch has failed"
 
 
@@ -96,6 +99,13 @@ def _record_a_command(backend: str, config: Config, real_home: Home) -> str:
     if not account.complete or account.effects.created != ["/workspace/moved"]:
         raise SandtrailError("a test command was not recorded correctly; use a tested runtime")
     return f"{sandbox.runtime} recorded a test command"
+
+
+def _ask_the_system(home: Home) -> str:
+    Client().sandboxes(1)
+    return (
+        f"the daemon at {home.system} records for you; the lines above are for a home of your own"
+    )
 
 
 def _ask_the_database() -> str:

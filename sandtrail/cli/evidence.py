@@ -6,7 +6,7 @@ import filecmp
 import os
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,13 +15,14 @@ from sandtrail.cli import output
 from sandtrail.cli.reading import new_client
 from sandtrail.errors import SandtrailError
 from sandtrail.evidence import bundle, ocsf, seals, verification
-from sandtrail.evidence.verification import Result, check_journal, summary
+from sandtrail.evidence.verification import Result, summary
 from sandtrail.home import Home
+from sandtrail.sdk.console import Console
 from sandtrail.text import printable
 
 
 def key(arguments: argparse.Namespace) -> int:
-    sys.stdout.write(seals.as_pem(seals.Signer(Home.open()).public_key))
+    sys.stdout.write(seals.as_pem(_own_key(Home.open())))
     return 0
 
 
@@ -62,7 +63,7 @@ def verify(arguments: argparse.Namespace) -> int:
     home, subject = Home.open(), Path(arguments.ref)
     given = seals.read_public_key(Path(arguments.key)) if arguments.key else None
     if subject.suffix == journal.SUFFIX and subject.is_file():
-        results = [_check_file(subject, given or seals.Signer(home).public_key)]
+        results = [_check_file(subject, given or _own_key(home))]
     elif subject.is_file() and (bundle.is_bundle(subject) or not _is_on_record(home, subject)):
         with bundle.open_bundle(subject) as opened:
             results = _check_bundle(opened, subject.name, home, given)
@@ -79,23 +80,20 @@ def verify(arguments: argparse.Namespace) -> int:
 
 
 def _is_on_record(home: Home, name: Path) -> bool:
-    has_records = any(home.journals.iterdir())  # or no daemon need start
+    has_records = bool(home.system) or any(home.journals.iterdir())  # or no daemon need start
     return has_records and str(name) in {s.name for s in new_client().sandboxes(1_000_000)}
 
 
-def _check_record(home: Home, ref: str, given: str | None) -> Iterator[Result]:
+def _check_record(home: Home, ref: str, given: str | None) -> Iterable[Result]:
     client = new_client()
+    if client._is_remote:
+        return [(c.subject, c.intact, c.details) for c in Console().checks(ref, given)]
     sandboxes = client.account(ref).sandboxes
-    if not sandboxes:
-        raise SandtrailError(
-            "no sandbox ran anything for this trace, so there is nothing to verify"
-        )
-    for sandbox in sandboxes:
-        yield (result := check_journal(home, sandbox, given))
-        if result[1]:
-            account, stored = client.account(sandbox.id), client.events(sandbox.id)
-            difference = verification.first_difference(home.journal_of(sandbox.id), account, stored)
-            yield "database", not difference, difference or "it agrees with the journal"
+    return verification.check_record(home, sandboxes, given, client.account, client.events)
+
+
+def _own_key(home: Home) -> str:
+    return Console().describe().key if home.system else seals.Signer(home).public_key
 
 
 def _check_file(path: Path, trusted: str) -> Result:
@@ -109,7 +107,7 @@ def _check_bundle(opened: bundle.Opened, name: str, home: Home, given: str | Non
     if opened.problem:
         return [(name, False, opened.problem)]
     signer = seals.short_name(opened.key)
-    if not given and opened.key != seals.Signer(home).public_key:
+    if not given and opened.key != _own_key(home):
         raise SandtrailError(
             f"{name} is signed with another home's key ({signer}); "
             "give --key with what `sandtrail key` prints there"
@@ -125,6 +123,10 @@ def _check_bundle(opened: bundle.Opened, name: str, home: Home, given: str | Non
 
 def import_bundle(path: Path, key_file: str | None) -> None:
     home, given = Home.open(), seals.read_public_key(Path(key_file)) if key_file else None
+    if home.system:
+        raise SandtrailError(
+            "the system's daemon takes no bundles; set SANDTRAIL_HOME to a new home"
+        )
     with bundle.open_bundle(path) as opened:
         _, is_intact, details = _check_bundle(opened, path.name, home, given)[0]
         if not is_intact:

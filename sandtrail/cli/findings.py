@@ -16,7 +16,8 @@ from sandtrail.moments import moment
 from sandtrail.redaction import Redactor
 from sandtrail.rules.files import load_rules
 from sandtrail.rules.model import Finding, is_at_least
-from sandtrail.text import count
+from sandtrail.sdk.console import Console
+from sandtrail.text import count, storable
 
 
 def findings(arguments: argparse.Namespace) -> int:
@@ -77,7 +78,10 @@ def search(arguments: argparse.Namespace) -> int:
     text = arguments.text
     if arguments.secret:
         secret = sys.stdin.buffer.read(65536).decode("utf-8-sig", "surrogateescape").strip()
-        text = ":" + Redactor(Home.open().fingerprint_key()).fingerprint(secret)
+        if (console := Console())._is_remote:
+            text = console.fingerprint(storable(secret))
+        else:
+            text = ":" + Redactor(Home.open().fingerprint_key()).fingerprint(secret)
     period = (moment(arguments.since, "--since"), moment(arguments.until, "--until"))
     answer = new_client()._search(Search(text, *period, arguments.user, labels_of(arguments)))
     if arguments.json:

@@ -8,7 +8,6 @@ import os
 import re
 import signal
 import sys
-import time
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,11 +20,10 @@ from sandtrail.events import COMMAND_IN_SANDBOX
 from sandtrail.home import Home
 from sandtrail.journal import JournalWriter, Kind
 from sandtrail.redaction import Redactor
-from sandtrail.spans.hooks import MAX_HOOK_BYTES, Hook, hook_settings, trace_of_session
+from sandtrail.spans.hooks import MAX_HOOK_BYTES, Hook, hook_settings, span_on_the_host
 from sandtrail.spans.privacy import Privacy
 from sandtrail.spans.transcripts import is_transcript, spans_of_transcript
 from sandtrail.text import count
-from sandtrail.tracecontext import TraceContext
 
 MAX_IMPORT_BYTES: Final = 256 * 1024 * 1024
 _NEXT_VALUE: Final = re.compile(r"[^\s\ufeff]")
@@ -46,19 +44,19 @@ def hook(arguments: argparse.Namespace) -> int:
     signal.signal(signal.SIGALRM, lambda *_: os._exit(0))
     signal.alarm(_HOOK_SECONDS)
     try:
-        _journal_hook(Hook.parse(sys.stdin.buffer.read(MAX_HOOK_BYTES)))
+        _journal_hook(sys.stdin.buffer.read(MAX_HOOK_BYTES))
     except Exception as error:
         output.say(f"this hook was not recorded: {error}")
     return 0
 
 
-def _journal_hook(hook: Hook) -> None:
-    home, given = Home.open(), TraceContext.parse(os.environ.get("TRACEPARENT", ""))
-    of_session = trace_of_session(hook.fields.get("session_id"))
-    span = hook.span(
-        given.trace_id if given else of_session, given and given.span_id, time.time_ns()
-    )
-    if span:
+def _journal_hook(body: bytes) -> None:
+    home, traceparent = Home.open(), os.environ.get("TRACEPARENT")
+    if home.system:
+        from sandtrail.client import Client
+
+        Client()._send_hook(body, traceparent)
+    elif span := span_on_the_host(Hook.parse(body), traceparent):
         config = load_config(home.config)
         privacy = Privacy(
             Redactor(home.fingerprint_key(), config.redact), config.store_prompts, True

@@ -10,7 +10,7 @@ from sandtrail import control, daemon_control
 from sandtrail.cli import output, stdio
 from sandtrail.config import load_config
 from sandtrail.control import CallResult
-from sandtrail.errors import SandtrailError
+from sandtrail.errors import NotFoundError, SandtrailError, UnreachableError
 from sandtrail.home import Home
 from sandtrail.options import (
     SandboxOptions,
@@ -39,7 +39,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise SandtrailError("--fail-on needs findings, so it cannot go with --record none")
     _say_what_is_shared(options)
     sandbox, owner = start_sandbox(home, control.Start(options, is_for_one_call=True))
-    if load_config(home.config).webhook:
+    if load_config(home.config).sends_records:
         wake_daemon(home)
     _say_notes(sandbox.notes)
     with owner:
@@ -99,7 +99,14 @@ def _say_notes(notes: list[str]) -> None:
 
 
 def _order(name: str, request: control.Request) -> int:
-    sandbox = ask(Home.open(), name, request)
+    try:
+        sandbox = ask(home := Home.open(), name, request)
+    except NotFoundError:
+        if not (home.system or home.fleet.exists() or load_config(home.config).url):
+            raise
+        from sandtrail.sdk.console import Console  # it runs on another host, or is another's
+
+        sandbox = Console().order(name, type(request).__name__.lower())
     _say_notes(sandbox.notes if isinstance(request, control.Stop) else [])
     output.say(f"{sandbox.name} is {sandbox.state}, with {count(sandbox.events, 'event')} recorded")
     return 0
@@ -125,7 +132,13 @@ def _report(home: Home, result: CallResult, arguments: argparse.Namespace) -> in
     status, threshold = result.call.exit_code or 0, arguments.fail_on
     if arguments.quiet and result.sandbox.complete and not (threshold or result.sandbox.children):
         return status
-    account = account_of_call(home, result)
+    try:
+        account = account_of_call(home, result)
+    except UnreachableError as error:  # in system mode, the summary comes from the daemon
+        if threshold:
+            raise
+        output.say(f"there is no summary, because {error}")
+        return status
     if not arguments.quiet or account.effects.gaps:
         output.say_lines(render_ending(account, output.width_of(sys.stderr)))
     if not threshold:

@@ -3,14 +3,16 @@
 import argparse
 import os
 import time
+from pathlib import Path
 
 from sandtrail import daemon_control
 from sandtrail.cli import output
 from sandtrail.client import ask_running_daemon, running_daemon
 from sandtrail.config import load_config
 from sandtrail.errors import SandtrailError
-from sandtrail.home import Home
+from sandtrail.home import SYSTEM_HOME, SYSTEM_RUN, Home
 from sandtrail.listening import Address
+from sandtrail.policy import system_policy
 from sandtrail.sdk.console import Console
 from sandtrail.spawning import child_environment, python_module
 
@@ -21,10 +23,12 @@ def serve(arguments: argparse.Namespace) -> int:
     if arguments.feed is not None:
         is_url = "://" in arguments.feed
         os.environ["SANDTRAIL_FEED"] = arguments.feed if is_url else os.path.abspath(arguments.feed)
-    home = Home.open()
-    options = []
+    options = [f"--system={_become_the_system()}"] if arguments.system else []
+    (home := Home.open()).system = None
+    if arguments.system:
+        _check_only_root_can_change(home)
     if arguments.port is not None:
-        options = ["--", *Address.asked_in(arguments).words()]
+        options += ["--", *Address.asked_in(arguments).words()]
         if not (
             load_config(home.config).token
             or (home.tokens.exists() and Console(home=home.path).tokens())
@@ -43,6 +47,24 @@ def serve(arguments: argparse.Namespace) -> int:
         os.setuid(home.owner.uid)
     os.chdir("/")
     os.execve(command[0], command, environment)
+
+
+def _become_the_system() -> Path:
+    if os.geteuid():
+        raise SandtrailError("--system records for every user, so it needs root; use sudo")
+    os.environ.pop("SUDO_UID", None)
+    os.environ["SANDTRAIL_HOME"] = os.environ.get("SANDTRAIL_HOME") or str(SYSTEM_HOME)
+    return Path(os.environ.pop("SANDTRAIL_SYSTEM", "") or SYSTEM_RUN).absolute()
+
+
+def _check_only_root_can_change(home: Home) -> None:
+    if home.config.exists():
+        status = home.config.stat()
+        if status.st_uid or status.st_mode & 0o022:
+            raise SandtrailError(
+                f"only root may be able to change {home.config}; chown and chmod it"
+            )
+        system_policy(home)
 
 
 def down(_: argparse.Namespace) -> int:

@@ -1,7 +1,7 @@
 """Checks a journal's chain and seals, and the database against it."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ import msgspec
 
 from sandtrail import journal
 from sandtrail.account.model import Account
+from sandtrail.errors import SandtrailError
 from sandtrail.events import Event
 from sandtrail.evidence import seals
 from sandtrail.evidence.seals import Seal
@@ -99,6 +100,25 @@ def _events(path: Path, sandbox: SandboxRecord) -> Iterator[Event]:
             event.sandbox, event.sandbox_id, event.host = sandbox.name, sandbox.id, sandbox.host
             event.argv = (event.argv or []) if event.kind == "process.exec" else None
             yield event
+
+
+def check_record(
+    home: Home,
+    sandboxes: list[SandboxRecord],
+    given: str | None,
+    account_of: Callable[[str], Account],
+    events_of: Callable[[str], Iterable[Event]],
+) -> Iterator[Result]:
+    if not sandboxes:
+        raise SandtrailError(
+            "no sandbox ran anything for this trace, so there is nothing to verify"
+        )
+    for sandbox in sandboxes:
+        yield (result := check_journal(home, sandbox, given))
+        if result[1]:
+            path, account = home.journal_of(sandbox.id), account_of(sandbox.id)
+            difference = first_difference(path, account, events_of(sandbox.id))
+            yield "database", not difference, difference or "it agrees with the journal"
 
 
 def check_journal(home: Home, sandbox: SandboxRecord, given: str | None) -> Result:

@@ -2,11 +2,25 @@
 
 import io
 import urllib.parse
+from collections.abc import Mapping
 from typing import Any
 
+import msgspec
+
 from sandtrail import view_types as views
-from sandtrail.api_types import Identity, NewToken, Search, SearchAnswer, TokenRecord
-from sandtrail.client import Client
+from sandtrail.api_types import (
+    Check,
+    DaemonInfo,
+    HostRecord,
+    Identity,
+    NewToken,
+    Search,
+    SearchAnswer,
+    TokenRecord,
+)
+from sandtrail.changes.model import Originals
+from sandtrail.client import Client, _route
+from sandtrail.config import load_config
 from sandtrail.events import Event
 from sandtrail.records import SandboxRecord
 from sandtrail.rules.model import Finding
@@ -15,8 +29,31 @@ from sandtrail.view_types import Page
 
 
 class Console(Client):
+    @classmethod
+    def behind_a_proxy(cls, headers: Mapping[str, str]) -> "Console | None":
+        """For the user whom a request's headers name, if they also have the proxy's token."""
+        console = cls(token=headers.get("Authorization", "").partition(" ")[2])
+        name = load_config(console._home.config).identity_header
+        if not (console._token and (user := headers.get(name))):
+            return None
+        console._further_headers[name] = user
+        return console
+
     def identity(self) -> Identity:
         return self._get(Identity, "identity")
+
+    def hosts(self) -> list[HostRecord]:
+        return self._get(list[HostRecord], "hosts")
+
+    def describe(self) -> DaemonInfo:
+        return self._get(DaemonInfo, "daemon")
+
+    def checks(self, ref: str, key: str | None) -> list[Check]:
+        return self._get(list[Check], "verify", ref=ref, key=key)
+
+    def originals(self, ref: str, call: str | None, path: str | None) -> Originals:
+        with self._request("GET", _route("originals", ref=ref, call=call, path=path)) as answer:
+            return msgspec.msgpack.decode(answer.read(), type=Originals)
 
     def tokens(self) -> list[TokenRecord]:
         return self._get(list[TokenRecord], "tokens")

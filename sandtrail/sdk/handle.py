@@ -97,11 +97,11 @@ class Handle:
     @classmethod
     def _of(cls, home: Home, start: control.Start) -> Self:
         handle = cls.__new__(cls)
-        handle._set_up(home.path, start)
+        handle._set_up(home, start)
         return handle
 
-    def _set_up(self, home: StrPath | None, start: control.Start | None) -> None:
-        self._home = Home.open(home)
+    def _set_up(self, home: Home | StrPath | None, start: control.Start | None) -> None:
+        self._home = home if isinstance(home, Home) else Home.open(home)
         self._start = start
         self._starting = threading.Lock()
         self._record: SandboxRecord | None = None
@@ -122,9 +122,8 @@ class Handle:
                 assert self._start
                 self._record, self._owner = start_sandbox(self._home, self._start)
                 self._warn(self._record)
-                # Only export needs a daemon before someone asks a question.
                 with contextlib.suppress(OSError):
-                    if (config := load_config(self._home.config)).exports or config.webhook:
+                    if load_config(self._home.config).sends_records:
                         daemon_control.start_unless_running(self._home)
             return self._record
 

@@ -3,12 +3,14 @@
 import hashlib
 import json
 import re
+import time
 from dataclasses import dataclass
 from typing import Any, Final
 
 from sandtrail.errors import SandtrailError
 from sandtrail.records import SpanRecord
 from sandtrail.spans.conventions import as_text
+from sandtrail.tracecontext import TraceContext
 
 MAX_HOOK_BYTES: Final = 8 * 1024 * 1024
 BEFORE: Final = "PreToolUse"
@@ -110,3 +112,9 @@ def hook_settings(command: str, agent: str) -> dict[str, Any]:
     events = [PROMPT, BEFORE, *AFTER] if agent == "claude" else [PROMPT, BEFORE, AFTER[0]]
     hooks = [{"hooks": [{"type": "command", "command": command, "timeout": 5}]}]
     return {"hooks": dict.fromkeys(events, hooks)}
+
+
+def span_on_the_host(hook: Hook, traceparent: str | None) -> SpanRecord | None:
+    given = TraceContext.parse(traceparent or "")
+    trace_id = given.trace_id if given else trace_of_session(hook.fields.get("session_id"))
+    return hook.span(trace_id, given.span_id if given else None, time.time_ns())

@@ -28,7 +28,10 @@ FOR_OPERATORS |= {
     f"POST /api/v1/sandboxes/x/{verb}" for verb in ("run", "run_code", "sync", "snapshot")
 }
 FOR_OPERATORS |= {"GET /api/v1/snapshots", "DELETE /api/v1/snapshots/x"}
+FOR_OPERATORS |= {"POST /api/v1/hook"}
+FOR_HOSTS = {"POST /api/v1/deliveries"}
 FOR_ADMINISTRATORS = {
+    "GET /api/v1/originals",
     "GET /api/v1/tokens",
     "POST /api/v1/tokens",
     "DELETE /api/v1/tokens/x",
@@ -74,8 +77,8 @@ def test_every_route_enforces_the_roles(alone):
                 role: {route for route in routes if ask(url, route, token)[0] not in (401, 403)}
                 for role, token in tokens.items()
             }
-            assert let_in["ingest"] == FOR_ALL | {"POST /v1/traces"}
-            assert let_in["operator"] == routes - FOR_ADMINISTRATORS
+            assert let_in["ingest"] == FOR_ALL | FOR_HOSTS | {"POST /v1/traces"}
+            assert let_in["operator"] == routes - FOR_ADMINISTRATORS - FOR_HOSTS
             assert let_in["viewer"] == let_in["operator"] - FOR_OPERATORS - {"POST /v1/traces"}
             alone("token", "revoke", "VIEWER")
             assert ask(url, "GET /api/v1/identity", tokens["viewer"])[0] == 401
@@ -83,6 +86,31 @@ def test_every_route_enforces_the_roles(alone):
             serve.terminate()
     stored = b"".join(path.read_bytes() for path in alone.home.rglob("*") if path.is_file())
     assert not any(token.encode() in stored for token in tokens.values())
+
+
+def test_a_proxys_token_speaks_for_the_user_in_its_header(alone):
+    alone.home.mkdir()
+    (alone.home / "config.toml").write_text('[roles]\n"Ada@example.com" = "operator"')
+    proxy, viewer = (
+        alone("token", "create", r, f"--role={r}").stdout.strip() for r in ("proxy", "viewer")
+    )
+    with alone.start("serve", "--port=0") as serve:
+        try:
+            url = url_of(serve)
+
+            def identity(token, user):
+                headers = {"Authorization": f"Bearer {token}"} | (
+                    {"X-Forwarded-User": user} if user else {}
+                )
+                status, body, _ = ask(url, "GET /api/v1/identity", headers=headers)
+                return json.loads(body).get("role", status)
+
+            assert identity(proxy, "ada@example.com") == "operator"
+            assert identity(viewer, "ada@example.com") == "viewer"
+            assert identity("", "ada@example.com") == identity(proxy, None) == 401
+            assert identity(proxy, "ada@example.com, eve") == 401 and identity(proxy, "eve") == 403
+        finally:
+            serve.terminate()
 
 
 def test_who_acted_is_journaled(alone):

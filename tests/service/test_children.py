@@ -87,6 +87,40 @@ def test_children_are_bounded_and_follow_their_parent(alone, policy):
     alone.assert_nothing_left()
 
 
+def test_a_childs_changes_and_its_parents_secrets_are_accounted_for(sandtrail, policy, workspace):
+    (workspace / "f").write_text("original\n")
+    secret = "made-up-value-0123456789"
+    with sandtrail.created(policy, f"--env=MY_TOKEN={secret}") as name:
+        for script in (
+            'sandtrail run -- sh -c "echo child > f; /bin/echo $MY_TOKEN"',
+            "echo parent > f; echo > /tmp/real; echo > link; sandtrail run -- ln -sf /tmp/real link; cat link",
+            "mkdir w; cd w; sandtrail run -- mv w moved; echo > after; rm /workspace/link",
+        ):
+            sandtrail("exec", name, "--", "sh", "-c", script)
+    events, patch = sandtrail.json_lines("events", name), sandtrail("diff", name).stdout
+    assert secret not in json.dumps([events, sandtrail.show(name)])
+    assert matching(events, path="/tmp/real", access="read", via=f"{W}/link")
+    (after,) = matching(events, path=lambda path: path.endswith("/after"))
+    assert after["path"] == f"{W}/moved/after" or "unresolved" in after["flags"]
+    assert patch.count("+++ b/f") == 1 and "-original\n+parent" in patch
+    assert "[children]\ncount = 3\ndepth = 1" in sandtrail("policy", "learn", name).stdout
+    sandtrail("restore", name, "f", "--yes")
+    assert (workspace / "f").read_text() == "original\n"
+
+
+def test_resuming_a_parent_does_not_release_a_child_that_a_finding_paused(sandtrail, tmp_path):
+    (tmp_path / "p.toml").write_text(
+        "[children]\ncount = 1\n[rules]\npause = 'startup-file-written'"
+    )
+    with sandtrail.created(f"--policy={tmp_path}/p.toml") as name:
+        script = "sandtrail run -- sh -c 'echo > ~/.bashrc; sleep 99' > /dev/null 2>&1 &"
+        sandtrail("exec", name, "--", "sh", "-c", script)
+        wait_for(lambda: [s["state"] for s in sandtrail.show(name)["sandboxes"]][1:] == ["paused"])
+        for verb in ("pause", "resume"):
+            sandtrail(verb, name)
+        assert "is paused" in sandtrail("exec", f"{name}.1", "--", "true").stderr
+
+
 def test_a_hooks_tool_call_explains_its_childs_events(sandtrail, policy):
     command = "sandtrail run -- touch from-the-child"
     call = {

@@ -1,4 +1,5 @@
 import json
+import subprocess
 
 import pytest
 
@@ -67,7 +68,7 @@ def test_a_kernel_keeps_its_variables_and_refusals_cost_nothing(sandtrail, monke
     monkeypatch.setenv("SANDTRAIL_RUNSC", sandtrail.env["SANDTRAIL_RUNSC"])
     with Sandbox(sandtrail.workspace, home=sandtrail.home) as box:
         box.run_code("import os; x = 41; held = open('gone', 'w'); os.remove('gone')")
-        with pytest.raises(SandtrailError, match="holds the deleted /workspace/gone open"):
+        with pytest.raises(SandtrailError, match="uses the deleted /workspace/gone"):
             box.snapshot()
         box.run_code("held.close()")
         with sandtrail.start("exec", box.name, "--", "sh", "-c", "echo; cat") as busy:
@@ -89,10 +90,32 @@ def test_a_kernel_keeps_its_variables_and_refusals_cost_nothing(sandtrail, monke
     assert_one_clear_line(older("create", "--from", second), 2, "another runtime")
 
 
+@pytest.mark.parametrize(
+    ("inside", "on_the_host", "words"),
+    [
+        (
+            "cp /bin/sleep s; ./s 99 >&- 2>&- & sleep 0.3; rm s; cp /bin/sleep s",
+            "true",
+            "uses the deleted",
+        ),
+        ("sleep 99 > log 2>&- &", "rm log", "uses the deleted"),
+        ("true", "rmdir closed; ln -s /etc closed", "has become a link"),
+    ],
+)
+def test_what_would_end_the_sandbox_is_refused_first(each_gvisor, inside, on_the_host, words):
+    (each_gvisor.workspace / "closed").mkdir()
+    with each_gvisor.created("--read-only=closed") as name:
+        each_gvisor("exec", name, "--", "sh", "-c", inside)
+        subprocess.run(["sh", "-c", on_the_host], cwd=each_gvisor.workspace, check=True)
+        assert_one_clear_line(each_gvisor("snapshot", name), 2, words)
+        assert each_gvisor("exec", name, "--", "true").returncode == 0
+
+
 def test_what_cannot_be_saved_is_refused(sandtrail, bubblewrap, tmp_path):
     for user, options, words in [
         (bubblewrap, [], "only gVisor and Firecracker"),
         (sandtrail, [f"--mount={tmp_path}:/data"], "writable mount"),
+        (sandtrail, ["--mount=.:/data:ro"], "lies in the workspace"),
         (sandtrail, ["--allow=127.0.0.1:1"], "network"),
     ]:
         with user.created(*options) as name:

@@ -7,39 +7,47 @@ from typing import Annotated, Final
 from fastapi import Depends, Request
 
 from sandtrail.api_types import ROLES, Identity
+from sandtrail.config import Config
 from sandtrail.errors import AccessError, TokenError
+from sandtrail.peers import name_of
+from sandtrail_collector.system import LOCAL_USER
 from sandtrail_collector.tokens import Tokens
 
 OPEN_PATHS: Final = re.compile(r"/healthz|/docs(/[\w.-]+)?")
 _READERS: Final = ("viewer", "operator", "administrator")
 _OPERATORS: Final = ("operator", "administrator")
-# What is not listed is for administrators alone.
+# What is not listed is for administrators alone. A `user` sees only the rows of their own runs.
 _ALLOWED: Final = {
-    "GET /openapi.json|GET /api/v1/identity": ROLES,
-    "POST /v1/traces": ("ingest", *_OPERATORS),
-    "GET /api/v1/(daemon|sandboxes|account|spans|touched|events|diff|export|findings)": _READERS,
-    "GET /api/v1/views/[a-z]+|POST /api/v1/(search|sql)": _READERS,
-    "POST /api/v1/(triage|scan|fingerprint|sandboxes/[^/]+/(pause|resume|stop))": _OPERATORS,
+    "GET /openapi.json|GET /api/v1/identity": ("user", *ROLES),
+    "POST /v1/traces": ("user", "ingest", *_OPERATORS),
+    "POST /api/v1/hook": ("user", *_OPERATORS),
+    "POST /api/v1/deliveries": ("ingest",),
+    "GET /api/v1/(daemon|sandboxes|account|spans|touched|events|diff|export|findings|verify)"
+    "|GET /api/v1/views/[a-z]+|POST /api/v1/(search|call)": ("user", *_READERS),
+    "GET /metrics|GET /api/v1/(hosts|holds)|POST /api/v1/sql": _READERS,
+    "GET /api/v1/originals": ("user", "administrator"),
+    "POST /api/v1/sandboxes/[^/]+/stop": ("user", *_OPERATORS),
+    "POST /api/v1/(triage|scan|fingerprint|holds|sandboxes/[^/]+/(pause|resume))": _OPERATORS,
     "POST /execute|POST /api/v1/sandboxes(/[^/]+/(run|run_code|sync|snapshot))?": _OPERATORS,
-    "GET /api/v1/holds": _READERS,
-    "POST /api/v1/holds": _OPERATORS,
     "GET /api/v1/snapshots|DELETE /api/v1/snapshots/[^/]+": _OPERATORS,
     "(GET|PUT) /api/v1/sandboxes/[^/]+/files": _OPERATORS,
 }
 
 
 class Gate:
-    def __init__(self, tokens: Tokens, owner: str, own_token: str | None) -> None:
+    def __init__(self, tokens: Tokens, owner: str, config: Config) -> None:
         self._tokens = tokens
         self._owner = owner
-        self._own_token = own_token
+        self._own_token = config.token
+        self._header = config.identity_header
+        self._roles = {name.lower(): role for name, role in config.roles.items()}
 
     def admit(self, request: Request) -> Identity:
         caller, asked = self._identify(request), f"{request.method} {request.scope['path']}"
         fitting = (roles for routes, roles in _ALLOWED.items() if re.fullmatch(routes, asked))
         if caller.role not in (roles := next(fitting, ("administrator",))):
             raise AccessError(
-                f"refused: the token of {caller.name} has the role {caller.role}, "
+                f"refused: {caller.name} has the role {caller.role}, "
                 f"and this needs {' or '.join(roles)}"
             )
         return caller
@@ -49,14 +57,27 @@ class Gate:
         if header is None and request.client is None:
             # Whoever can reach the Unix socket can read the home itself.
             return Identity(self._owner, "administrator")
+        if header is None and request.client and request.client.host == LOCAL_USER:
+            uid = request.client.port
+            return Identity(name_of(uid), "user" if uid else "administrator")
         scheme, _, given = (header or "").partition(" ")
         if scheme.lower() != "bearer" or not (secret := given.strip().encode("latin-1")):
             raise TokenError("this daemon needs a token; set SANDTRAIL_TOKEN")
         if self._own_token and hmac.compare_digest(secret, self._own_token.encode()):
             return Identity("SANDTRAIL_TOKEN", "administrator")
         if identity := self._tokens.holder_of(secret):
-            return identity
+            return self._behind_the_proxy(request) if identity.role == "proxy" else identity
         raise TokenError("that token is unknown or revoked; `sandtrail token create` makes one")
+
+    def _behind_the_proxy(self, request: Request) -> Identity:
+        names = request.headers.getlist(self._header)
+        if len(names) != 1 or not re.fullmatch(r"[!-+\--~]{1,256}", name := names[0].strip()):
+            raise TokenError(f"a proxy's token needs exactly one name in {self._header}")
+        if not (role := self._roles.get(name.lower()) or self._roles.get("*")):
+            raise AccessError(
+                f"refused: `roles` in the daemon's configuration does not have {name}"
+            )
+        return Identity(name, role)
 
 
 def _caller(request: Request) -> Identity:

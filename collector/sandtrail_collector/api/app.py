@@ -11,9 +11,19 @@ from starlette.requests import ClientDisconnect
 
 import sandtrail
 from sandtrail.api_types import DaemonInfo
-from sandtrail.errors import AccessError, BusyError, NotFoundError, SandtrailError, TokenError
+from sandtrail.config import Config
+from sandtrail.errors import (
+    AccessError,
+    BusyError,
+    NotFoundError,
+    SandtrailError,
+    TokenError,
+    UnreachableError,
+)
 from sandtrail_collector.api.access import OPEN_PATHS, Caller, Gate
+from sandtrail_collector.api.evidence import evidence_routes
 from sandtrail_collector.api.findings import finding_routes
+from sandtrail_collector.api.fleet import fleet_routes
 from sandtrail_collector.api.operating import operating_routes
 from sandtrail_collector.api.otlp import otlp_routes
 from sandtrail_collector.api.reading import reading_routes
@@ -25,11 +35,14 @@ from sandtrail_collector.api.upkeep import upkeep_routes
 from sandtrail_collector.api.views import view_routes
 from sandtrail_collector.api.wire import as_error, as_json
 from sandtrail_collector.audit import Audit
+from sandtrail_collector.fleet.hub import Hub
 from sandtrail_collector.investigation import Investigation
+from sandtrail_collector.senders import Senders
 from sandtrail_collector.service.launcher import Launcher
 from sandtrail_collector.services import DatabaseError, Services
 from sandtrail_collector.span_inbox import SpanInbox
 from sandtrail_collector.tokens import Tokens
+from sandtrail_collector.visibility import seeing_as
 
 _STATUS: Final = {
     TokenError: 401,
@@ -37,6 +50,7 @@ _STATUS: Final = {
     NotFoundError: 404,
     BusyError: 429,
     DatabaseError: 503,
+    UnreachableError: 503,
 }
 
 
@@ -47,14 +61,16 @@ class Daemon:
     investigation: Investigation
     tokens: Tokens
     launcher: Launcher
-    own_token: str | None
+    hub: Hub
+    senders: Senders
+    config: Config
     describe: Callable[[], DaemonInfo]
     shut_down: Callable[[], None]
 
 
 def build_app(daemon: Daemon) -> FastAPI:
     services, investigation, audit = daemon.services, daemon.investigation, Audit(daemon.inbox)
-    gate = Gate(daemon.tokens, services.home.owner.name, daemon.own_token)
+    gate = Gate(daemon.tokens, services.home.owner.name, daemon.config)
     app = FastAPI(title="Sandtrail", version=sandtrail.__version__, docs_url=None, redoc_url=None)
     app.include_router(otlp_routes(daemon.inbox))
     app.include_router(running_routes(daemon.launcher, audit))  # before /sandboxes/{ref}/{verb}
@@ -64,7 +80,9 @@ def build_app(daemon: Daemon) -> FastAPI:
         reading_routes(services, investigation, audit),
         upkeep_routes(services, audit),
         finding_routes(investigation, audit),
-        operating_routes(services, daemon.tokens, audit),
+        operating_routes(services, daemon.tokens, daemon.hub, audit),
+        fleet_routes(daemon.hub),
+        evidence_routes(services),
         view_routes(services, investigation, daemon.describe),
     ):
         app.include_router(routes, prefix="/api/v1")
@@ -86,13 +104,15 @@ def build_app(daemon: Daemon) -> FastAPI:
     async def authorise(
         request: Request, serve: Callable[[Request], Awaitable[Response]]
     ) -> Response:
-        if not OPEN_PATHS.fullmatch(request.scope["path"]):
-            try:
-                request.state.caller = gate.admit(request)
-            except SandtrailError as error:
-                return explain(request, error)
-            services.last_used = time.monotonic()
-        return await serve(request)
+        if OPEN_PATHS.fullmatch(request.scope["path"]):
+            return await serve(request)
+        try:
+            request.state.caller = caller = gate.admit(request)
+        except SandtrailError as error:
+            return explain(request, error)
+        services.last_used = time.monotonic()
+        with seeing_as(caller.name if caller.role == "user" else None):
+            return await serve(request)
 
     @app.get("/healthz", openapi_extra={"security": []})
     async def health() -> dict[str, str]:

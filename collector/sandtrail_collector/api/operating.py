@@ -5,16 +5,18 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Response
 
 from sandtrail import SandboxRecord, api_types
+from sandtrail.errors import SandtrailError
 from sandtrail_collector import recorders
 from sandtrail_collector.api.access import Caller
 from sandtrail_collector.api.schemas import described
 from sandtrail_collector.api.wire import as_json, json_body
 from sandtrail_collector.audit import Audit
+from sandtrail_collector.fleet.hub import Hub
 from sandtrail_collector.services import Services
 from sandtrail_collector.tokens import Tokens
 
 
-def operating_routes(services: Services, tokens: Tokens, audit: Audit) -> APIRouter:
+def operating_routes(services: Services, tokens: Tokens, hub: Hub, audit: Audit) -> APIRouter:
     routes = APIRouter()
 
     @routes.get("/identity", **described(api_types.Identity))
@@ -23,7 +25,13 @@ def operating_routes(services: Services, tokens: Tokens, audit: Audit) -> APIRou
 
     @routes.post("/sandboxes/{ref}/{verb}", **described(SandboxRecord))
     def order(caller: Caller, ref: str, verb: Literal["pause", "resume", "stop"]) -> Response:
-        sandbox = recorders.order(services.home, services.resolve(ref)[1], verb)
+        """At a hub, it goes to the host that runs the sandbox."""
+        if (scope := services.resolve(ref)[1]).trace_id:
+            raise SandtrailError(f"{ref} is a trace; give the sandbox to {verb}")
+        if (host := hub.host_of(scope.lasting_ref)) and not scope.sandboxes[0].ended_ns:
+            sandbox = hub.order(host, scope.lasting_ref, verb)
+        else:
+            sandbox = recorders.order(services.home, scope.lasting_ref, verb)
         audit.note(caller, verb, sandbox.id)
         return as_json(sandbox)
 

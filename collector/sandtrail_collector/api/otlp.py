@@ -1,11 +1,14 @@
-"""The route that takes an agent's spans."""
+"""The routes that take an agent's spans and hooks."""
 
 import asyncio
-from typing import Final
+from typing import Any, Final
 
 from fastapi import APIRouter, Request, Response
 
 from sandtrail.spans import otlp
+from sandtrail.spans.hooks import MAX_HOOK_BYTES
+from sandtrail_collector.api.schemas import described
+from sandtrail_collector.api.wire import body_of
 from sandtrail_collector.span_inbox import MAX_BODY_BYTES, SpanInbox
 
 _OTLP_REQUESTS_AT_ONCE: Final = 16
@@ -42,5 +45,11 @@ def otlp_routes(inbox: SpanInbox) -> APIRouter:
             answer = otlp.refused(error, content_type)
         headers = {"Retry-After": "1"} if answer.status in (429, 503) else None
         return Response(answer.body, answer.status, headers, answer.content_type)
+
+    @routes.post("/api/v1/hook", **described(None, dict[str, Any]))
+    async def hook(request: Request, traceparent: str | None = None) -> None:
+        """The JSON of an agent's hook."""
+        body = await body_of(request, MAX_HOOK_BYTES)
+        await asyncio.to_thread(inbox.receive_hook, body, traceparent)
 
     return routes

@@ -22,6 +22,7 @@ from sandtrail_collector.queries import EventFilter, expand_kinds
 from sandtrail_collector.search import search
 from sandtrail_collector.services import Services
 from sandtrail_collector.user_sql import run_user_sql
+from sandtrail_collector.visibility import restricted_user
 
 
 def reading_routes(services: Services, investigation: Investigation, audit: Audit) -> APIRouter:
@@ -33,7 +34,8 @@ def reading_routes(services: Services, investigation: Investigation, audit: Audi
         database = services.synced()
         found = database.queries.sandboxes(limit)
         calls = database.queries.first_calls([sandbox.id for sandbox in found])
-        return as_json(api_types.Listing(found, calls, database.ingester.unreadable))
+        unreadable = {} if restricted_user() else database.ingester.unreadable
+        return as_json(api_types.Listing(found, calls, unreadable))
 
     @routes.get("/account", **described(Account))
     def account(ref: str) -> Response:
@@ -84,7 +86,10 @@ def reading_routes(services: Services, investigation: Investigation, audit: Audi
 
     @routes.post("/search", **described(api_types.SearchAnswer, api_types.Search))
     def find(asked: Annotated[api_types.Search, json_body(api_types.Search)]) -> Response:
-        return as_json(search(services.synced().store, asked))
+        database = services.synced()
+        answer = search(database.store, asked)
+        answer.unsure += database.queries.cut_off()
+        return as_json(answer)
 
     @routes.post("/sql", **described(JSON_LINES, api_types.Sql))
     def sql(asked: Annotated[api_types.Sql, json_body(api_types.Sql)]) -> Response:

@@ -4,7 +4,6 @@ from collections import defaultdict
 from typing import Final
 
 from sandtrail.account.effects import effects_of
-from sandtrail.account.family import lacks_a_child
 from sandtrail.account.model import Gap
 from sandtrail.errors import NotFoundError
 from sandtrail.events import Event
@@ -39,14 +38,14 @@ def timeline(lanes: Lanes, name: str | None, offset: int | None) -> Timeline:
     sql = f"""SELECT * FROM actions WHERE subject IN {{ids:Array(String)}}
               AND action NOT IN ('export', 'run') ORDER BY time_ns DESC LIMIT {_LISTED}"""
     is_recorded = bool(scope.sandboxes) and all(sandbox.recorded for sandbox in scope.sandboxes)
-    is_recorded &= bool(scope.trace_id) or not lacks_a_child(scope.sandboxes)
+    gaps += [Gap(reason=doubt, kinds=[], count=1) for doubt in scope.doubts]
     findings = [finding for finding in lanes.findings if finding.status != "suppressed"]
     return Timeline(
         ref=scope.lasting_ref,
         trace_id=scope.trace_id,
         sandboxes=scope.sandboxes,
         traces=list({call.trace_id: None for call in lanes.calls if call.trace_given})[:_LISTED],
-        complete=is_recorded and not has_gaps,
+        complete=is_recorded and not (has_gaps or gaps),
         events=sum(filled.lane.events for filled in lanes.all),
         gaps=gaps,
         findings=findings[:_LISTED],

@@ -77,7 +77,11 @@ def _opened(console: Console, finding_id: str) -> Node:
 def in_context(context: FindingContext, *, with_link: bool) -> Node:
     finding = context.finding
     links = [
-        tag("a", "Open its tool call", href=parts.finding_url(finding)),
+        tag(
+            "a",
+            "Open its tool call" if finding.sandbox_id else "See the hosts",
+            href=parts.finding_url(finding),
+        ),
         tag("a", "Close", href=location.here(finding=None)),
     ]
     shown = sum(event.seq in finding.events for event in context.events)

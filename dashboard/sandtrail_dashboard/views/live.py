@@ -100,7 +100,7 @@ def _tiles(view: Overview) -> Node:
             "high"
             if health.export_problem or (export or 0) > _SLOW_SECONDS
             else "good" * (export is not None),
-            cut(health.export_problem or "OTLP and webhook"),
+            cut(health.export_problem or "OTLP, feed, hub, webhook"),
         ),
     )
 
@@ -166,7 +166,7 @@ def _running(view: Overview) -> Content:
                 None if sandbox.complete else parts.record_badge(sandbox),
             ],
             cut(entry.command or sandbox.attached_to or "", ".mono"),
-            cut(f"{sandbox.user}, {sandbox.backend}", ".dim"),
+            cut(f"{sandbox.user}@{sandbox.host}, {sandbox.backend}", ".dim"),
             figure("…" if entry.cores is None else f"{entry.cores:.0%}"),
             figure("…" if entry.memory is None else size(entry.memory)),
             figure(f"{sandbox.events:,}"),

@@ -109,7 +109,11 @@ class Resolver:
         node = known if isinstance(known, Node) else None
         if not kernel_path.startswith("/") or task.location.mounts.altered:
             return node
-        if node and node.path in (kernel_path, kernel_path.removesuffix(DELETED)):
+        if (
+            node
+            and not node.is_lost
+            and node.path in (kernel_path, kernel_path.removesuffix(DELETED))
+        ):
             return node
         node = self.folder_at(kernel_path)
         if fd == AT_FDCWD:
@@ -136,7 +140,7 @@ class Resolver:
         place, links = self._walk(task, start, spelled, follow, succeeded, creates)
         if links:
             place.via = posixpath.normpath(posixpath.join(start.path, spelled.lstrip("/")))
-        if task.location.mounts.altered or self.is_garbled(place.path):
+        if task.location.mounts.altered or start.is_lost or self.is_garbled(place.path):
             place.sure = False
         return place
 

@@ -83,7 +83,7 @@ class Vmm:
     def show(self, file: Path, name: str) -> None:
         if self._programs.jailer:
             self._bound.append(self.folder / name)
-            private_mounts.bind_file(file, self.folder / name)
+            private_mounts.bind(file, self.folder / name)
         else:
             (self.folder / name).symlink_to(file)
 

@@ -1,0 +1,1 @@
+"""Hosts that forward their journals, and the hub that keeps them."""

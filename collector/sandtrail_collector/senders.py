@@ -1,0 +1,61 @@
+"""The parts that send records elsewhere, as far as the configuration asks for them."""
+
+import contextlib
+from typing import Protocol
+
+from sandtrail.config import Config
+from sandtrail.home import Home
+from sandtrail_collector.export.lag import Lag
+from sandtrail_collector.export.webhook import Webhook
+from sandtrail_collector.fleet.forwarder import Forwarder
+from sandtrail_collector.investigation import Investigation
+from sandtrail_collector.services import Services
+
+
+class Sender(Protocol):
+    lag: Lag
+
+    def close(self) -> None: ...
+
+
+class Senders:
+    def __init__(
+        self,
+        home: Home,
+        config: Config,
+        services: Services,
+        investigation: Investigation,
+        cleanup: contextlib.ExitStack,
+    ) -> None:
+        self.by_name: dict[str, Sender] = {}
+
+        def add(name: str, sender: Sender) -> None:
+            self.by_name[name] = sender
+            cleanup.callback(sender.close)
+
+        if config.hub:
+            add("hub", Forwarder(home, config))
+        if config.feed:
+            from sandtrail_collector.feed.feed import Feed
+
+            add("feed", Feed(home, config, services.synced, investigation.reviewed))
+        if config.webhook:
+            add("webhook", Webhook(home, config, investigation.reviewed))
+        if config.exports:
+            from sandtrail_collector.export.exporter import Exporter  # slow to import
+
+            add("otlp", Exporter(home, config, services.synced, investigation.reviewed))
+
+    @property
+    def problem(self) -> str | None:
+        problems = (getattr(sender, "problem", None) for sender in self.by_name.values())
+        return next(filter(None, problems), None)
+
+    @property
+    def lag_seconds(self) -> float | None:
+        return max((sender.lag.seconds for sender in self.by_name.values()), default=None)
+
+    @property
+    def are_needed(self) -> bool:
+        """A hub would take an idle daemon's end for silence."""
+        return "hub" in self.by_name or any(s.lag.is_behind for s in self.by_name.values())

@@ -1,0 +1,82 @@
+"""The system's policy: the most that a caller may ask for, and the least that it must accept."""
+
+import glob
+import os
+from pathlib import Path
+
+from sandtrail.errors import AccessError
+from sandtrail.events import WORKSPACE
+from sandtrail.narrowing import narrowed_limit, narrowed_network
+from sandtrail.network_options import checked_network
+from sandtrail.options import (
+    Caller,
+    Mount,
+    SandboxOptions,
+    checked_limits,
+    checked_options,
+    is_within,
+)
+from sandtrail.policy import PolicyFile, Rules
+from sandtrail.rules.files import default_rules, load_rules
+from sandtrail.rules.model import RuleSet
+from sandtrail_runner.system.rights import acting_as
+
+_WHOSE = "the system policy's"
+
+
+def under_the_ceiling(options: SandboxOptions, policy: PolicyFile, caller: Caller) -> None:
+    responds = policy.rules.pause or policy.rules.kill
+    if (policy.require_record or responds) and (not options.recorded or options.redact):
+        raise AccessError("refused: the system's policy forbids --record none, and --redact")
+    memory, cpus, pids = checked_limits(
+        policy.limits.memory, policy.limits.cpus, policy.limits.pids
+    )
+    options.memory = narrowed_limit("memory", options.memory, memory, _WHOSE)
+    options.cpus = narrowed_limit("cpus", options.cpus, cpus, _WHOSE)
+    options.pids = narrowed_limit("pids", options.pids, pids, _WHOSE)
+    wide = policy.network
+    if most := checked_network("open" if wide.open else None, wide.allow, wide.inspect, [], env={}):
+        most.host_stack = wide.host_stack
+    options.network = narrowed_network(options.network, most, _WHOSE)
+    asked, allowed = options.children, policy.children
+    if asked.count > allowed.count or (asked.count and asked.depth > allowed.depth):
+        raise AccessError(f"refused: {_WHOSE} children are {allowed.count}, {allowed.depth} deep")
+    for mount in options.mounts:
+        _check_mount(mount, policy.files.mounts)
+    options.rules = _with_the_rules(options.rules, policy.rules)
+    with acting_as(caller):
+        options.read_only = _protected(options, options.read_only, policy.files.read_only)
+        options.hidden = _protected(options, options.hidden, policy.files.hidden)
+
+
+def _check_mount(mount: Mount, allowed: list[str]) -> None:
+    for text in allowed:
+        is_within_it = is_within(mount.source, os.path.realpath(text.partition(":")[0]))
+        if is_within_it and (mount.read_only or not text.lower().endswith(":ro")):
+            return
+    access = "" if mount.read_only else " for writing"
+    raise AccessError(f"refused: {_WHOSE} mounts do not have {mount.source}{access}")
+
+
+def _with_the_rules(asked: RuleSet, policy: Rules) -> RuleSet:
+    own = load_rules(map(Path, policy.files))
+    in_force = {rule.id for rule in (*default_rules(), *own.rules)} - set(policy.disable)
+    if undone := in_force & {*asked.disable, *(rule.id for rule in asked.rules)}:
+        raise AccessError(f"refused: the rule {min(undone)} is the system's, and stays as it is")
+    return RuleSet(
+        [*asked.rules, *own.rules],
+        [*asked.disable, *policy.disable],
+        [*asked.pause, *policy.pause],
+        [*asked.kill, *policy.kill],
+        [*asked.unsupported, *own.unsupported],
+    )
+
+
+def _protected(options: SandboxOptions, asked: list[str], patterns: list[str]) -> list[str]:
+    """Unlike in a caller's own policy, a plain name need not be in every workspace."""
+    present = [
+        pattern
+        for pattern in (pattern.removeprefix(f"{WORKSPACE}/") for pattern in patterns)
+        if glob.has_magic(pattern) or os.path.exists(os.path.join(options.workspace, pattern))
+    ]
+    return sorted({*asked, *checked_options(workspace=options.workspace, hidden=present).hidden})

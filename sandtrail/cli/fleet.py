@@ -1,0 +1,32 @@
+"""`sandtrail hosts`."""
+
+import argparse
+import sys
+
+from sandtrail.cli import output
+from sandtrail.events import rfc3339
+from sandtrail.sdk.console import Console
+from sandtrail.text import size
+
+
+def hosts(arguments: argparse.Namespace) -> int:
+    found = Console().hosts()
+    if arguments.json:
+        for host in found:
+            output.print_json(host)
+    elif found:
+        heading = ["HOST", "STATE", "VERSION", "LAST HEARD (UTC)", "LAG", "WAITING", "RECORDS", ""]
+        rows = [
+            [
+                host.name, host.state, host.version,
+                rfc3339(host.last_seen_ns)[:19].replace("T", " "), f"{host.lag_seconds:.0f} s",
+                size(host.waiting_bytes), f"{host.sandboxes:,}", host.refusal or "",
+            ]
+            for host in found
+        ]  # fmt: skip
+        output.print_table([heading, *rows], output.width_of(sys.stdout))
+    else:
+        output.say(
+            "no host has reported here; `sandtrail token create HOST --role ingest` lets one"
+        )
+    return 0
