@@ -1,16 +1,25 @@
-"""Events and findings in the Open Cybersecurity Schema Framework."""
+"""Events, findings and operators' actions in the Open Cybersecurity Schema Framework."""
 
+import hashlib
+import ipaddress
 import posixpath
 from typing import Any, Final
 
+import msgspec
+
 import sandtrail
-from sandtrail.events import Event
+from sandtrail.events import VIA_GATEWAY, Event, rfc3339
+from sandtrail.records import ActionRecord
 from sandtrail.rules.model import SEVERITIES, Finding
 from sandtrail.text import command_line
 
 SCHEMA_VERSION: Final = "1.8.0"
 _BASE, _FILE, _PROCESS, _FINDING, _NETWORK, _HTTP, _DNS = 0, 1001, 1007, 2004, 4001, 4002, 4003
+_API: Final = 6003
 _OTHER: Final = 99
+_UNKNOWN, _SUCCESS, _FAILURE = 0, 1, 2
+_MEDIUM: Final = 3
+_MAX_IP_CHARS: Final = 40
 _ACTIVITIES: Final = {
     "process.fork": (_PROCESS, _OTHER), "process.exec": (_PROCESS, 1),
     "process.exit": (_PROCESS, 2), "process.privilege": (_PROCESS, _OTHER),
@@ -23,6 +32,10 @@ _ACTIVITIES: Final = {
 }  # fmt: skip
 _METHODS: Final = ("CONNECT", "DELETE", "GET", "HEAD", "OPTIONS", "POST", "PUT", "TRACE", "PATCH")
 _TRIAGE: Final = {"open": 1, "acknowledged": 2, "suppressed": 3}
+_API_ACTIVITIES: Final = {
+    "create": 1, "run": 1, "snapshot": 1, "export": 2, "triage": 3, "pause": 3, "resume": 3,
+    "revoke": 4, "remove": 4,
+}  # fmt: skip
 
 
 def of_event(event: Event) -> dict[str, Any]:
@@ -34,36 +47,87 @@ def of_event(event: Event) -> dict[str, Any]:
         activity = 5 if event.verdict == "refused" else 4
     elif event.method in _METHODS:
         activity = _METHODS.index(event.method) + 1
-    process = {"pid": event.pid, "uid": event.process, "path": event.exe}
+    is_anonymous = event.pid is None and event.process is None
+    process = {"pid": event.pid, "uid": "?" if is_anonymous else event.process, "path": event.exe}
     record = _common(class_uid, activity, event.time_ns, f"{event.sandbox_id}-{event.seq}")
-    record |= {"status_id": 2 if event.error else 1, "status_detail": event.error}
+    record["metadata"]["correlation_uid"] = event.trace_id
+    record |= {"status_id": _status(event), "status_detail": event.error}
     record |= {"message": event.reason, "activity_name": event.kind if activity == _OTHER else None}
-    if class_uid in (_FILE, _PROCESS):
-        record |= {"actor": {"process": process}, "device": {"type_id": 0, "hostname": event.host}}
+    record["device"] = {"type_id": _UNKNOWN, "hostname": event.host or "?"}
+    if class_uid in (_FILE, _PROCESS) or not is_anonymous:
+        record["actor"] = {"process": process}
+    if class_uid not in (_FILE, _PROCESS):  # these have `device` and `actor` only by that profile
+        record["metadata"]["profiles"] = ["host"]
+    if event.kind == "gap":
+        record["severity_id"] = _MEDIUM
     if class_uid == _FILE:
         record["file"] = _file(event.path, event)
         record["file_result"] = _file(event.target, event) if event.kind == "file.rename" else None
     elif class_uid == _PROCESS:
-        record["process"] = process | {"cmd_line": event.argv and command_line(event.argv)}
+        record["process"] = process | {"cmd_line": command_line(event.argv) if event.argv else None}
         record["exit_code"] = event.exit_code
     elif class_uid != _BASE:
         record |= _network(event, class_uid)
     return _without_nulls(record) | {"unmapped": event.to_dict()}
 
 
-def of_finding(finding: Finding) -> dict[str, Any]:
-    record = _common(_FINDING, 1, finding.time_ns, finding.id) | {
+def of_finding(
+    finding: Finding, *, uid: str | None = None, is_update: bool = False, triaged_ns: int = 0
+) -> dict[str, Any]:
+    """`uid` names this state of the finding, for a reader that is sent more than one."""
+    time_ns = max(finding.time_ns, triaged_ns)
+    record = _common(_FINDING, 2 if is_update else 1, time_ns, uid or finding.id)
+    record["metadata"]["correlation_uid"] = finding.trace_id
+    record |= {
         "severity_id": SEVERITIES.index(finding.severity) + 1,
         "status_id": _TRIAGE[finding.status],
         "message": finding.message,
         "count": finding.count,
+        "comment": finding.status_reason,
         "finding_info": {
             "uid": finding.id,
             "title": finding.rule,
+            "created_time": finding.time_ns // 10**6,
             "related_events": [{"uid": f"{finding.sandbox_id}-{seq}"} for seq in finding.events],
         },
     }
-    return record | {"unmapped": finding.to_dict()}
+    return _without_nulls(record) | {"unmapped": finding.to_dict()}
+
+
+def of_action(action: ActionRecord) -> dict[str, Any]:
+    activity = _API_ACTIVITIES.get(action.action.partition(" ")[0], _OTHER)
+    record = _common(_API, activity, action.time_ns, action_uid(action)) | {
+        "activity_name": action.action if activity == _OTHER else None,
+        "actor": {"user": {"name": action.user, "groups": [{"name": action.role}]}},
+        "api": {"operation": action.action},
+        "src_endpoint": {"name": "?"},  # required, but the caller's address is not recorded
+        "resources": [{"uid": action.subject}] if action.subject else None,
+        "message": " ".join(filter(None, (action.action, action.subject, action.detail))),
+    }
+    own = {"time": rfc3339(action.time_ns), **msgspec.structs.asdict(action)}
+    return _without_nulls(record) | {"unmapped": own}
+
+
+def action_uid(action: ActionRecord) -> str:
+    facts = [action.time_ns, action.user, action.role, action.action, action.subject, action.detail]
+    return f"action-{hashlib.sha256(msgspec.json.encode(facts)).hexdigest()[:32]}"
+
+
+def of_refusal(uid: str, time_ms: int, reason: str) -> dict[str, Any]:
+    """A gap that stands in for the record `uid`. It has none of that one's content."""
+    return _common(_BASE, _OTHER, time_ms * 10**6, f"{uid}-refused") | {
+        "activity_name": "gap",
+        "severity_id": _MEDIUM,
+        "message": reason,
+        "unmapped": {"kind": "gap", "reason": reason, "lost": 1, "refused": uid},
+    }
+
+
+def _status(event: Event) -> int:
+    if event.error:
+        return _FAILURE
+    is_undecided = event.operation in ("in progress", VIA_GATEWAY)
+    return _UNKNOWN if is_undecided or event.kind in ("gap", "sandbox.limit") else _SUCCESS
 
 
 def _common(class_uid: int, activity: int, time_ns: int, uid: str) -> dict[str, Any]:
@@ -86,8 +150,8 @@ def _file(path: str | None, event: Event) -> dict[str, Any]:
 
 
 def _network(event: Event, class_uid: int) -> dict[str, Any]:
-    has_ip = event.protocol != "unix" and event.address and class_uid != _DNS
-    place = {"ip": event.address, "port": event.port} if has_ip else {"name": event.address or "?"}
+    has_ip = event.protocol != "unix" and _is_ip(event.address or "")
+    place = {"ip" if has_ip else "name": event.address or "?", "port": event.port}
     side = "src_endpoint" if event.kind == "net.accept" else "dst_endpoint"
     fields: dict[str, Any] = {
         side: place | {"hostname": (class_uid != _DNS and event.domain) or None}
@@ -99,9 +163,18 @@ def _network(event: Event, class_uid: int) -> dict[str, Any]:
         fields["answers"] = [{"rdata": answer} for answer in event.answers]
     elif class_uid == _HTTP:
         method = event.method if event.method in _METHODS else None
-        fields["http_request"] = {"http_method": method, "url": {"url_string": event.url}}
-        fields["http_response"] = event.status and {"code": event.status}
+        url = {"url_string": event.url} if event.url else None
+        fields["http_request"] = {"http_method": method, "url": url}
+        fields["http_response"] = {"code": event.status} if event.status else None
     return fields
+
+
+def _is_ip(address: str) -> bool:
+    try:
+        ipaddress.ip_address(address)
+    except ValueError:
+        return False
+    return len(address) <= _MAX_IP_CHARS
 
 
 def _without_nulls(table: dict[str, Any]) -> dict[str, Any]:
