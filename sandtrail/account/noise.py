@@ -1,8 +1,11 @@
-"""Which paths are routine, and which a reader will want to see first."""
+"""Which paths and events are routine, and which a reader will want to see first."""
 
 import re
 from typing import Final
 
+from sandtrail.events import INTAKE_PORT, KERNEL_SOCKET, Event
+
+DENIALS: Final = ("EACCES", "EPERM", "EROFS", "ENOSPC", "EDQUOT")
 _SYSTEM: Final = re.compile(
     r"/(?:usr|lib\w{0,3}|s?bin|proc|sys|\.sandtrail(?:-python)?)/"
     r"|/dev/(?!shm/)"
@@ -49,3 +52,32 @@ def is_device_or_pipe(path: str) -> bool:
 
 def is_routine_socket(address: str) -> bool:
     return _ROUTINE_SOCKETS.match(address) is not None
+
+
+def is_noise(event: Event) -> bool:
+    """Whether `show` folds it into a count or leaves it out. What is in doubt is never noise."""
+    if event.kind == "gap" or "unresolved" in event.flags:
+        return False
+    if any(is_sensitive(name) for name in (event.path, event.via, event.target) if name):
+        return False
+    if event.routine:
+        return True
+    if event.kind.startswith("file."):
+        return _is_file_noise(event, event.path or "")
+    if event.kind == "net.connect" and (event.address, event.port) == ("127.0.0.1", INTAKE_PORT):
+        return True
+    address = event.address or ""
+    return address == KERNEL_SOCKET or bool(event.error and is_routine_socket(address))
+
+
+def _is_file_noise(event: Event, path: str) -> bool:
+    is_read = event.access == "read"
+    if event.error:
+        return event.error not in DENIALS or is_cache(path) or (is_read and is_routine_read(path))
+    if is_read:
+        return bool(event.directory) or is_routine_read(path)
+    if event.kind == "file.open":
+        return is_cache(path) or is_device_or_pipe(path)
+    if event.kind == "file.rename":
+        return is_cache(path) and is_cache(event.target or "")
+    return event.kind == "file.mkdir" and is_cache(f"{path}/")
