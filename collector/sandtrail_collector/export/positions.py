@@ -1,6 +1,7 @@
 """How far export has come. It is apart from ClickHouse, which may be deleted and rebuilt."""
 
 import sqlite3
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Final
 
@@ -26,6 +27,17 @@ class Positions:
     def of(self, kind: str) -> dict[str, int]:
         sql = "SELECT subject, position FROM positions WHERE kind = ?"
         return dict(self._database.execute(sql, [kind]))
+
+    def get(self, kind: str, subject: str) -> int | None:
+        sql = "SELECT position FROM positions WHERE kind = ? AND subject = ?"
+        row = self._database.execute(sql, [kind, subject]).fetchone()
+        return row[0] if row else None
+
+    def set_together(self, positions: Mapping[tuple[str, str], int]) -> None:
+        with self._database:
+            self._database.execute("BEGIN IMMEDIATE")
+            for (kind, subject), position in positions.items():
+                self.set(kind, subject, position)
 
     def set(self, kind: str, subject: str, position: int = 1) -> None:
         self._database.execute("REPLACE INTO positions VALUES (?, ?, ?)", [kind, subject, position])

@@ -18,6 +18,7 @@ from sandtrail.rules.model import Finding, is_at_least
 from sandtrail.text import printable
 from sandtrail_collector.export.lag import Lag
 from sandtrail_collector.export.positions import Positions
+from sandtrail_collector.export.redirects import NoRedirects
 from sandtrail_collector.queries import Queries
 
 _PAUSE_SECONDS: Final = 0.5
@@ -27,18 +28,11 @@ _SECONDS: Final = 10
 log = logging.getLogger(__name__)
 
 
-class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """Following one would turn the POST into a GET, and pass for delivery."""
-
-    def redirect_request(self, *_: object, **__: object) -> None:
-        return None
-
-
 class Webhook:
     def __init__(self, home: Home, config: Config, reviewed: Callable[[], Queries]) -> None:
         self.lag = Lag()
         self._home, self._config, self._reviewed = home, config, reviewed
-        self._opener = urllib.request.build_opener(_NoRedirects)
+        self._opener = urllib.request.build_opener(NoRedirects)
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._run, name="webhook")
         self._thread.start()
