@@ -1,0 +1,1 @@
+"""Ships events, findings and operators' actions as OCSF, to a folder or a URL."""
