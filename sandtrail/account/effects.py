@@ -11,7 +11,6 @@ from sandtrail.account.network import NetworkUse
 from sandtrail.events import COMMAND_IN_SANDBOX, Event
 
 _SHELLS: Final = ("/usr/bin/dash", "/usr/bin/bash")
-_DENIALS: Final = ("EACCES", "EPERM", "EROFS", "ENOSPC", "EDQUOT")
 
 
 def effects_of(events: Iterable[Event]) -> Effects:
@@ -79,7 +78,7 @@ class EffectsBuilder:
     def _add_file(self, event: Event, action: str) -> None:
         path = event.path or ""
         if event.error:
-            denied = event.error in _DENIALS and not noise.is_cache(path)
+            denied = event.error in noise.DENIALS and not noise.is_cache(path)
             sought = event.error == "ENOENT" and action == "read" and noise.is_sensitive(path)
             if (denied and (action != "read" or not self._is_routine(path))) or sought:
                 self._refused[action, path, event.error] += 1

@@ -314,3 +314,37 @@ def test_the_api_reference_renders_and_can_ask(browser, alone):
             assert all(url.startswith((base, "data:")) for url in visit.requests)
         finally:
             serve.terminate()
+
+
+def test_a_proxy_signs_its_user_in_and_hosts_are_listed(browser, alone, sandtrail, tmp_path):
+    alone.home.mkdir()
+    (alone.home / "config.toml").write_text('silence_seconds = 3\n[roles]\nada = "viewer"')
+    proxy, ingest = (
+        alone("token", "create", name, f"--role={role}").stdout.strip()
+        for name, role in (("sso", "proxy"), ("laptop", "ingest"))
+    )
+    with alone.start("serve", "--port=0") as serve, running_dashboard(alone) as (base, _):
+        try:
+            hub = re.search(r"http\S+", serve.stderr.readline().decode())[0]
+            host = sandtrail.but(home=tmp_path / "laptop").with_env(
+                SANDTRAIL_HUB=hub, SANDTRAIL_HUB_TOKEN=ingest, SANDTRAIL_HOST_NAME="laptop"
+            )
+            run = host.run("true")
+            headers = {"Authorization": f"Bearer {proxy}", "X-Forwarded-User": "ada"}
+            visit = Visit.begin(browser, base, extra_http_headers=headers).open("page=hosts")
+            visit.sees("ada (viewer)")
+            visit.sees("reporting", "tbody")
+            visit.follow("laptop")
+            visit.sees(run.name)
+            host("down")
+            visit.follow("Findings")
+            visit.follow(re.compile("laptop has been silent"))
+            visit.follow("See the hosts")
+            visit.sees("silent", "tbody")
+            visit.page.screenshot(path=tmp_path / "hosts.png")
+            stranger = Visit.begin(
+                browser, base, extra_http_headers=headers | {"X-Forwarded-User": "eve"}
+            )
+            stranger.open().sees("does not have eve")
+        finally:
+            serve.terminate()
