@@ -14,6 +14,10 @@ _MAX_GROUP_BYTES: Final = 1024  # as much as Python can ask for
 
 
 def uid_of_peer(connection: socket.socket) -> int:
+    return _ids(connection)[1]
+
+
+def pid_of_peer(connection: socket.socket) -> int:
     return _ids(connection)[0]
 
 
@@ -25,7 +29,7 @@ def name_of(uid: int) -> str:
 
 
 def peer_of(connection: socket.socket) -> Caller:
-    (uid, gid), groups = _ids(connection), array.array("I")
+    (_, uid, gid), groups = _ids(connection), array.array("I")
     groups.frombytes(connection.getsockopt(socket.SOL_SOCKET, _SO_PEERGROUPS, _MAX_GROUP_BYTES))
     try:
         folder = pwd.getpwuid(uid).pw_dir
@@ -34,7 +38,6 @@ def peer_of(connection: socket.socket) -> Caller:
     return Caller(uid, gid, list(groups), name_of(uid), folder)
 
 
-def _ids(connection: socket.socket) -> tuple[int, int]:
+def _ids(connection: socket.socket) -> tuple[int, ...]:
     packed = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-    _, uid, gid = _CREDENTIALS.unpack(packed)
-    return uid, gid
+    return _CREDENTIALS.unpack(packed)

@@ -19,6 +19,7 @@ from sandtrail_probes.file_tree import FileTree
 from sandtrail_probes.line import INIT_CAPABILITIES, INIT_IN_SANDBOX
 from sandtrail_probes.seccheck import session, source
 from sandtrail_probes.seccheck.decoder import Decoder
+from sandtrail_probes.seccheck.packets import widen_the_senders_buffer
 from sandtrail_runner.backend import Backend, Done, FrameSink, Launch
 from sandtrail_runner.host_root import HOSTNAME
 from sandtrail_runner.host_terminal import HostTerminal
@@ -32,7 +33,9 @@ if TYPE_CHECKING:
 
 _IMAGE: Final = "gvisor"
 _CHECKPOINT_SECONDS: Final = 600
-_WORTHWHILE_BYTES: Final = 4096
+_WORTHWHILE_BYTES: Final = 32 * 1024
+_BUFFER_BYTES: Final = 8 * 2**20  # some 10,000 messages
+_LONG_GATHER_SECONDS: Final = 0.005
 _MEMORY_CHECK_SECONDS: Final = 0.25
 _GATHER_SECONDS: Final = 0.0005
 
@@ -48,6 +51,7 @@ class Gvisor(Backend):
         self.runtime = f"runsc {self._runsc.version}, {self._runsc.platform}"
         self._network = self._choose_the_network()
         self.connects_in_order = self._network == "host"  # its own stack shakes hands in parallel
+        self._gather_seconds = _GATHER_SECONDS
         self._views: dict[str, str] = {}
         self._keeper: Keeper | None = None
         self._source: source.SeccheckSource[Decoder] | None = None
@@ -185,16 +189,23 @@ class Gvisor(Backend):
         self._launch.loop.forget(listener.fileno())
         with listener:
             connection, _ = listener.accept()
+        if widen_the_senders_buffer(connection, _BUFFER_BYTES) >= _BUFFER_BYTES:
+            self._gather_seconds = _LONG_GATHER_SECONDS
         self._source.take(connection)
         self._launch.loop.watch(connection.fileno(), self._read)
 
     def _read(self) -> None:
+        """Waking the recorder costs the sandbox more than a message does, so some gather first."""
         assert self._source
-        # Waking the recorder costs the sandbox more than the message does, so let a few gather.
         if self._source.read() < _WORTHWHILE_BYTES:
-            time.sleep(_GATHER_SECONDS)
+            self._launch.loop.rest(self._source_fds(), self._gather_seconds)
         if self._source.ended and self._source.connection:
             self._launch.loop.forget(self._source.connection.fileno())
+
+    def _source_fds(self) -> list[int]:
+        assert self._source and self._source.log_fd is not None
+        connection = self._source.connection
+        return [self._source.log_fd, *([connection.fileno()] if connection else [])]
 
     def prove_tracing(self) -> None:
         self.catch_up()

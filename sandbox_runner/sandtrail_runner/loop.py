@@ -39,6 +39,18 @@ class Loop:
         if self._callbacks.pop(fd, None):
             self._poller.unregister(fd)
 
+    def rest(self, fds: list[int], seconds: float) -> None:
+        """For that long, these readers wake nothing."""
+        resting = {fd: self._callbacks[fd] for fd in fds if fd in self._callbacks}
+
+        def set_events(events: int) -> None:
+            for fd, callback in resting.items():
+                if self._callbacks.get(fd) is callback:
+                    self._poller.modify(fd, events)
+
+        set_events(select.EPOLLONESHOT)
+        self.after(seconds, lambda: set_events(select.EPOLLIN))
+
     def after(self, seconds: float, callback: Callback) -> Timer:
         timer = Timer(time.monotonic() + seconds, callback)
         heapq.heappush(self._timers, timer)

@@ -22,6 +22,7 @@ from sandtrail.text import decode, encode, escape_bytes, has_undecodable_bytes, 
 
 _BATCH_EVENTS: Final = 4096
 _BATCH_CHARS: Final = 8 * 1024 * 1024
+_MAX_PLAIN: Final = 50_000
 _MAX_NAME_CHARS: Final = 64 * 1024
 _TEXT_FIELDS: Final = ("path", "via", "target", "exe", "cwd", "address", "url")
 
@@ -38,6 +39,8 @@ class RecordWriter:
         self._redactor = redactor
         self._batch: list[Event] = []
         self._batch_chars = 0
+        self._plain: set[str | None] = {None}  # texts that need no cleaning,
+        self._secrets = 0  # as long as this many are known
         self._path = home.journal_of(sandbox.id)
         sandbox.labels = self._redacted(sandbox.labels)
         sandbox.repository = sandbox.repository and redactor.text(sandbox.repository)
@@ -54,36 +57,39 @@ class RecordWriter:
         return bool(self._batch)
 
     def add(self, events: list[Event]) -> None:
-        sandbox, redact = self.sandbox, self._redactor.name
-        plain: set[str | None] = {None}
-        engine = self._engine
+        """The recorder's hot loop. Most events have a short, plain path and no other text."""
+        sandbox, engine, see = self.sandbox, self._engine, self._engine.see
+        if len(self._plain) > _MAX_PLAIN or len(self._redactor.known_values) != self._secrets:
+            self._plain, self._secrets = {None}, len(self._redactor.known_values)
+        plain, is_plain = self._plain, self._is_plain
         for event in events:
-            sandbox.events += 1
-            event.seq = sandbox.events
-            sandbox.gaps += event.kind == "gap"
-            # Most events have a short, plain path and no other text.
-            needs_care = bool(
-                event.argv or event.via or event.target or event.cwd or event.address or event.url
-            )
-            for text in (event.path, event.exe):
-                if text is None or text in plain:
-                    continue
-                if len(text) < 1024 and text.isascii() and redact(text) == text:
-                    plain.add(text)
-                else:
-                    needs_care = True
-            if event.data:
-                event.data = self._redactor.head(event.data, _BATCH_CHARS)
-            if needs_care:
+            event.seq = sandbox.events = sandbox.events + 1
+            path = event.path
+            if (
+                (path not in plain and not is_plain(path))
+                or (event.exe not in plain and not is_plain(event.exe))
+                or event.via or event.target or event.argv or event.cwd or event.address
+                or event.url
+            ):  # fmt: skip
                 self._batch_chars += self._clean(event)
+            if event.kind != "file.open":
+                sandbox.gaps += event.kind == "gap"
+                if event.data:
+                    event.data = self._redactor.head(event.data, _BATCH_CHARS)
             self._batch.append(event)
-            if event.path and event.access != "read" and not event.error and event.argv is None:
+            if path and event.access != "read" and not event.error and event.argv is None:
                 self.on_write(event)
-            engine.see(event)
+            see(event)
             while engine.new:
                 self.on_finding(engine.new.pop())
             if len(self._batch) >= _BATCH_EVENTS or self._batch_chars >= _BATCH_CHARS:
                 self.flush()
+
+    def _is_plain(self, text: str | None) -> bool:
+        if text and not (len(text) < 1024 and text.isascii() and self._redactor.name(text) == text):
+            return False
+        self._plain.add(text)
+        return True
 
     def flush(self) -> Position:
         if self._batch:

@@ -73,9 +73,10 @@ class Witness:
     def _note_write(self, event: Event) -> None:
         if event.attribution == "window":
             self._cells.add(event.call)
-        for name in names_written(event):
-            if name.startswith(self._prefixes):
-                self._recent.setdefault(name, {})[event.call, event.exe] = None
+        if event.target or (event.path or "").startswith(self._prefixes):
+            for name in names_written(event):
+                if name.startswith(self._prefixes):
+                    self._recent.setdefault(name, {})[event.call, event.exe] = None
 
     def before_a_call(self) -> None:
         if self._backend.shares_files and not self._is_fresh:

@@ -36,6 +36,10 @@ ALWAYS: Final = Check("all")
 NEVER: Final = Check("any")
 
 
+def leaves_of(check: Check) -> list[Check]:
+    return [check] if check.fact else [leaf for part in check.parts for leaf in leaves_of(part)]
+
+
 def narrowed(check: Check, facts: Facts, known: Collection[str]) -> Check:
     """What is left to check once the known facts are put in."""
     if check.fact:

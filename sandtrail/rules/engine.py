@@ -7,7 +7,7 @@ from typing import Any, Final
 
 from sandtrail.events import Event
 from sandtrail.records import SandboxRecord
-from sandtrail.rules.checks import NEVER, Facts, holds, narrowed, values_of
+from sandtrail.rules.checks import NEVER, Facts, holds, leaves_of, narrowed, values_of
 from sandtrail.rules.facts import FACTS, History
 from sandtrail.rules.model import Check, Finding, Rule
 from sandtrail.text import shorten
@@ -16,9 +16,10 @@ MAX_EVENTS: Final = 100  # named by one finding
 MAX_FINDINGS: Final = 200  # of one rule in one sandbox; further matches fold into one
 PLACEHOLDER: Final = re.compile(r"\{(earlier\.)?(\w+)\}")
 _MAX_REMEMBERED: Final = 100_000
-# The facts that follow from an event's shape, and those that follow from an open's path as well.
+_MAX_OUTCOMES: Final = 1000
+# The facts that follow from an event's shape, and those that an open's path and program add.
 _OF_THE_SHAPE: Final = {"kind", "access", "error", "created", "operation", "failed", "reads"}
-_OF_THE_PATH: Final = {"path", "written", "credential"}
+_OF_THE_OPENING: Final = {"path", "written", "credential", "exe", "program"}
 
 
 def finding_id(*identity: object) -> str:
@@ -49,6 +50,42 @@ class _Watch:
 _Concerns = list[tuple[_Watch, Check, Check]]  # with what is left of `when` and `after`
 
 
+class _Shape:
+    """What is left of the rules for events of one shape."""
+
+    def __init__(self, concerns: _Concerns, facts: Facts) -> None:
+        self.concerns = _narrowed(concerns, facts, _OF_THE_SHAPE)
+        self.by_opening: dict[tuple[str | None, str | None], _Concerns] = {}
+        self._by_outcomes: dict[tuple[bool, ...], _Concerns] = {}
+        checks = (check for _, *both in self.concerns for check in both)
+        leaves = [leaf for c in checks for leaf in leaves_of(c) if leaf.fact in _OF_THE_OPENING]
+        of_the_path = ("path",) if facts("access") == "read" else ("path", "written")
+        self._searches = [
+            re.compile(leaf.value).search
+            for leaf in leaves
+            if leaf.how == "matches" and leaf.fact in of_the_path
+        ]
+        self._others = [x for x in leaves if x.how != "matches" or x.fact not in of_the_path]
+
+    def left_for(self, event: Event, history: History) -> _Concerns:
+        """Paths are many, but few differ in which of the checks they meet."""
+
+        def facts(name: str) -> Any:
+            return FACTS[name](event, history)
+
+        if not (path := event.path):
+            return _narrowed(self.concerns, facts, _OF_THE_OPENING)
+        outcomes = (
+            *[search(path) is None for search in self._searches],
+            *[holds(leaf, facts) for leaf in self._others],
+        )
+        if (left := self._by_outcomes.get(outcomes)) is None:
+            if len(self._by_outcomes) >= _MAX_OUTCOMES:
+                self._by_outcomes.clear()
+            left = self._by_outcomes[outcomes] = _narrowed(self.concerns, facts, _OF_THE_OPENING)
+        return left
+
+
 class Engine:
     def __init__(self, rules: Iterable[Rule], sandbox: SandboxRecord) -> None:
         self.new: list[Finding] = []  # for the caller to empty
@@ -56,44 +93,47 @@ class Engine:
         self._sandbox = sandbox
         self._history = History()
         self._all = [(_Watch(rule), rule.when, rule.after or NEVER) for rule in rules]
-        self._by_shape: dict[object, _Concerns] = {}
-        self._by_path: dict[object, _Concerns] = {}
+        self._shapes: dict[object, _Shape] = {}
+        self._openings = 0
 
     def take_changed(self) -> list[Finding]:
         changed, self._changed = self._changed, {}
         return list(changed.values())
 
     def see(self, event: Event) -> None:
-        history = self._history
+        history, kind = self._history, event.kind
         # What a helper runs is still judged, since a planted profile could make it run anything.
-        if event.routine and event.kind != "process.exec":
+        if event.routine and kind != "process.exec":
             history.after(event)
             return
-
-        def facts(name: str) -> Any:
-            return FACTS[name](event, history)
-
-        shape = (
-            event.kind,
-            event.access,
-            event.error,
-            event.created,
-            event.operation,
-            event.directory,
-        )
-        if (concerns := self._by_shape.get(shape)) is None:
-            concerns = self._by_shape[shape] = _narrowed(self._all, facts, _OF_THE_SHAPE)
-        if event.kind != "file.open":
+        key = (kind, event.access, event.error, event.created, event.operation, event.directory)
+        if (shape := self._shapes.get(key)) is None:
+            shape = self._shapes[key] = _Shape(self._all, self._facts_of(event))
+        if kind != "file.open":
             history.before(event)
-        else:  # by far the commonest, and most are of no interest to any rule
-            if (by_path := self._by_path.get(key := (shape, event.path))) is None:
-                if len(self._by_path) >= _MAX_REMEMBERED:
-                    self._by_path.clear()
-                by_path = self._by_path[key] = _narrowed(concerns, facts, _OF_THE_PATH)
-            concerns = by_path
-        for concern in concerns:
-            self._apply(*concern, event, facts)
+            concerns: _Concerns | None = shape.concerns
+        elif (concerns := shape.by_opening.get((event.path, event.exe))) is None:
+            concerns = self._learn_an_opening(shape, event)
+        elif not (concerns or event.created):
+            return  # by far the commonest: an open that is of no interest to any rule
+        if concerns:
+            facts = self._facts_of(event)
+            for concern in concerns:
+                self._apply(*concern, event, facts)
         history.after(event)
+
+    def _facts_of(self, event: Event) -> Facts:
+        history = self._history
+        return lambda name: FACTS[name](event, history)
+
+    def _learn_an_opening(self, shape: _Shape, event: Event) -> _Concerns:
+        self._openings += 1
+        if self._openings > _MAX_REMEMBERED:
+            self._openings = 0
+            for other in self._shapes.values():
+                other.by_opening.clear()
+        concerns = shape.by_opening[event.path, event.exe] = shape.left_for(event, self._history)
+        return concerns
 
     def _apply(self, watch: _Watch, when: Check, after: Check, event: Event, facts: Facts) -> None:
         rule = watch.rule

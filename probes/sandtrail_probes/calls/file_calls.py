@@ -1,5 +1,6 @@
 """File events, and what each does to the model of the files."""
 
+import functools
 import os
 from collections.abc import Callable
 from typing import Final
@@ -58,7 +59,7 @@ class FileCalls:
         )
         event = self._processes.record(task.process, "file.open", time_ns, error)
         place.describe(event)
-        describe_access(event, flags)
+        event.access, event.operation = access_of(flags)
         if error:
             event.created = False
             return
@@ -160,10 +161,17 @@ class FileCalls:
             call.task.location.cwd = place.node if trusted else None
 
 
+@functools.lru_cache(256)
+def access_of(open_flags: int) -> tuple[str, str | None]:
+    """An open's `access` and `operation`."""
+    may_write = open_flags & _WRITE_FLAGS and not open_flags & os.O_PATH
+    does_both = open_flags & (os.O_ACCMODE | os.O_TRUNC | os.O_PATH) == os.O_RDWR
+    return "write" if may_write else "read", "read-write" if does_both else None
+
+
 def describe_access(event: Event, open_flags: int) -> None:
-    event.access = "write" if open_flags & _WRITE_FLAGS and not open_flags & os.O_PATH else "read"
-    if open_flags & (os.O_ACCMODE | os.O_TRUNC | os.O_PATH) == os.O_RDWR:
-        event.operation = "read-write"
+    event.access, operation = access_of(open_flags)
+    event.operation = operation or event.operation
 
 
 def _is_real_folder(node: Node) -> bool:

@@ -14,7 +14,7 @@ from typing import Final, NamedTuple
 from sandtrail.events import EFFECT_KINDS, FILE_KINDS, NET_KINDS
 from sandtrail.text import decode
 from sandtrail_probes.addresses import note_connect_in_progress, parse_sockaddr, protocol_name
-from sandtrail_probes.calls.file_calls import describe_access
+from sandtrail_probes.calls.file_calls import access_of
 from sandtrail_probes.calls.finished_call import FinishedCall
 from sandtrail_probes.calls.paths import Place
 from sandtrail_probes.calls.privilege_calls import PrivilegeCalls
@@ -28,6 +28,7 @@ from sandtrail_probes.ebpf.views import View, Views
 from sandtrail_probes.file_tree import Node
 from sandtrail_probes.processes import Process, ProcessTable, errno_name
 
+_TEXTS_START: Final = RECORD.size
 _TICK_NS: Final = 10**9 // os.sysconf("SC_CLK_TCK")
 _BY_DESCRIPTOR: Final = re.compile(r"/(?:proc/self|dev)/fd/(\d{1,7})(/|$)")
 _CREAT_FLAGS: Final = os.O_CREAT | os.O_WRONLY | os.O_TRUNC
@@ -113,6 +114,7 @@ class Decoder:
 
     def decode(self, records: Iterable[bytes], boot_ns: int) -> None:
         unpack, all_known, opened = RECORD.unpack_from, self._known, int(Record.OPEN)
+        add_open = self._open
         for raw in records:
             fields = unpack(raw)
             kind, number, result, since_boot, started, global_pid, host_pid, pid, uid = fields[:9]
@@ -128,7 +130,7 @@ class Decoder:
             self._host_pids[global_pid] = host_pid
             process = known.process
             if kind == opened and result >= 0 and fields[17] and not process.housekeeping:
-                self._open(process, boot_ns + since_boot, fields, raw)
+                add_open(process, boot_ns + since_boot, fields, raw)
                 continue
             if process.housekeeping and kind not in (Record.FORK, Record.EXEC, Record.EXIT):
                 self.saw_the_init |= kind == opened and process.exe is not None
@@ -156,23 +158,19 @@ class Decoder:
 
     def _open(self, process: Process, time_ns: int, fields: tuple[int, ...], raw: bytes) -> None:
         """The commonest record by far, and one that needs no model: the kernel named the file."""
-        number, created, mode, name_end = (
-            fields[1],
-            fields[13],
-            fields[14],
-            RECORD.size + fields[15],
-        )
-        base_end = name_end + fields[16]
-        path = decode(raw[base_end:])
-        flags = _CREAT_FLAGS if (at := _FLAGS_ARGUMENT[number]) is None else fields[10 + at]
-        event = self.processes.record(process, "file.open", time_ns)
-        event.path, event.created = path, bool(created)
-        describe_access(event, flags)
+        created, mode, name_size, base_size = fields[13:17]
+        name_end = _TEXTS_START + name_size
+        base_end = name_end + base_size
+        path = (real := raw[base_end:]).decode("utf-8", "surrogateescape")
+        flags = _CREAT_FLAGS if (at := _FLAGS_ARGUMENT[fields[1]]) is None else fields[10 + at]
+        self.processes.events.append(event := process.event("file.open", time_ns))
+        event.path, event.created = path, created != 0
+        event.access, event.operation = access_of(flags)
         view = self._views.of(fields[9], fields[6])
         if view.names_another_place:
             event.flag("unresolved")
-        name = raw[RECORD.size : name_end]
-        if name != raw[base_end:] and name:
+        name = raw[_TEXTS_START:name_end]
+        if name != real and name and raw[name_end:base_end] + b"/" + name != real:
             base = "/" if name[:1] == b"/" else decode(raw[name_end:base_end])
             spelled = posixpath.normpath(posixpath.join(base, decode(name)))
             if path[0] != "/":

@@ -32,6 +32,10 @@ _CHANGES_NAMES: Final = {*_MAKES_LINKS, ("file.open",), ("file.delete",), ("file
 # An exec whose report is over the socket's limit is counted as dropped, but the log has it.
 _LARGE_EXEC_CHARS: Final = 100_000
 
+_SHORT_BYTES: Final = 128
+_MAX_PARSED: Final = 1024
+_Parsed = tuple[int, int, int, Callable[[Task, Message], None], Message]
+
 
 class Decoder:
     """Feed `log` everything that it has before each call to `decode`: a call's log record is
@@ -44,6 +48,7 @@ class Decoder:
         self._tasks: dict[int, Task] = {}
         self._entered: dict[int, Syscall] = {}  # thread -> the call it is in
         self._open_flags: dict[int, int] = {}  # of that call, if it is an open
+        self._parsed: dict[bytes, _Parsed] = {}
         self._proofs: set[str] = set()
         self._drops_explained = 0
         self._drops_expected = 0
@@ -111,18 +116,11 @@ class Decoder:
             self._tasks.update(tasks)
 
     def decode(self, packets: Iterable[bytes]) -> None:
-        tasks, entered, by_type = self._tasks, self._entered, self._by_type
+        tasks, entered, parsed = self._tasks, self._entered, self._parsed
         for packet in packets:
-            try:
-                header_size, message_type, drops = HEADER.unpack_from(packet)
-                if message_type not in by_type:
-                    continue
-                parse, handle = by_type[message_type]
-                message = parse(packet[header_size:])
-            except (struct.error, DecodeError):
-                self._gap(None, "gVisor sent a message that cannot be decoded", EFFECT_KINDS, 1)
+            if not (known := parsed.get(packet) or self._parse(packet)):
                 continue
-            tid = message.context.tid
+            message_type, drops, tid, handle, message = known
             if not (task := tasks.get(tid)):
                 if message_type in _EXITS:
                     continue  # a zombie's exit is reported again when it gets a new parent
@@ -132,6 +130,25 @@ class Decoder:
             handle(task, message)
             if drops > self._drops_explained:
                 self._account_for(drops)
+
+    def _parse(self, packet: bytes) -> _Parsed | None:
+        try:
+            header_size, message_type, drops = HEADER.unpack_from(packet)
+            if message_type not in self._by_type:
+                return None
+            parse, handle = self._by_type[message_type]
+            message = parse(packet[header_size:])
+        except (struct.error, DecodeError):
+            self._gap(None, "gVisor sent a message that cannot be decoded", EFFECT_KINDS, 1)
+            return None
+        context = message.context
+        known = (message_type, drops, context.tid, handle, message)
+        # Two of an open's three messages have no time, and so come again and again.
+        if message_type != _OPEN and len(packet) < _SHORT_BYTES and not context.time:
+            if len(self._parsed) >= _MAX_PARSED:
+                self._parsed.clear()
+            self._parsed[packet] = known
+        return known
 
     def finish(self) -> None:
         """The stream has ended. A call that is still open may or may not have had its effect."""
@@ -144,12 +161,11 @@ class Decoder:
     def _open(self, task: Task, message: Message) -> None:
         if self._entered.pop(task.tid, None):
             self._proofs.add("open")
-        spelled, outcome, start = decode(message.name), message.exit, None
+        spelled, outcome, context, start = decode(message.name), message.exit, message.context, None
         if spelled[:1] != "/":
-            folder = message.folder or message.context.cwd
-            start = self.resolver.start_of(task, message.fd, decode(folder))
-        time_ns, flags = message.context.time, message.flags
-        self._files.open(task, time_ns, start, spelled, flags, outcome.result, outcome.errno)
+            start = self.resolver.start_of(task, message.fd, decode(message.folder or context.cwd))
+        flags = message.flags
+        self._files.open(task, context.time, start, spelled, flags, outcome.result, outcome.errno)
 
     def _open_was_discarded(self, task: Task) -> None:
         del self._entered[task.tid]

@@ -10,7 +10,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 HEADER: Final = struct.Struct("<HHI")  # header size, message type, messages dropped so far
 HANDSHAKE: Final = b"\x08\x01"  # protocol version 1
-MAX_PACKET_BYTES: Final = 1024 * 1024
+MAX_PACKET_BYTES: Final = 4 * 1024 * 1024 + 4096  # not a power of two, for the caches
 
 _Field = descriptor_pb2.FieldDescriptorProto
 _SCALARS: Final = {

@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Final, Generic, TypeVar
 
 from sandtrail_probes.seccheck.decoder import Decoder
-from sandtrail_probes.seccheck.messages import HANDSHAKE, MAX_PACKET_BYTES
+from sandtrail_probes.seccheck.messages import HANDSHAKE
+from sandtrail_probes.seccheck.packets import SLOTS, PacketReader
 from sandtrail_probes.seccheck.pod_decoder import PodDecoder
 
 SOCKET_NAME: Final = "trace.sock"
 LOG_NAME: Final = "strace.fifo"
-_BATCH_PACKETS: Final = 512
+_BATCH_READS: Final = 8
 _BATCH_BYTES: Final = 8 * 1024 * 1024
 _LOG_BYTES: Final = 1024 * 1024
 _MAX_LOG_READS: Final = 256
@@ -29,7 +30,7 @@ class SeccheckSource(Generic[D]):
         self.connection: socket.socket | None = None
         self.ended = False
         self._greeted = False
-        self._buffer = memoryview(bytearray(MAX_PACKET_BYTES))
+        self._reader = PacketReader()
 
     def take(self, connection: socket.socket) -> None:
         self.connection = connection
@@ -63,18 +64,13 @@ class SeccheckSource(Generic[D]):
         packets: list[bytes] = []
         if self.connection is None or self.ended:
             return packets
-        receive, buffer, budget = self.connection.recv_into, self._buffer, _BATCH_BYTES
-        try:
-            for _ in range(_BATCH_PACKETS):
-                if not (size := receive(buffer)):
-                    raise ConnectionResetError
-                packets.append(bytes(buffer[:size]))
-                if (budget := budget - size) < 0:
-                    break
-        except BlockingIOError:
-            pass
-        except ConnectionError:
-            self.ended = True
+        for _ in range(_BATCH_READS):
+            packets += (more := self._reader.read(self.connection.fileno()))
+            if b"" in more:
+                self.ended = True
+                return packets[: packets.index(b"")]
+            if len(more) < SLOTS or sum(map(len, more)) > _BATCH_BYTES:
+                break
         return packets
 
 
