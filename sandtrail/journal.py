@@ -98,9 +98,12 @@ class JournalWriter:
         self._file.flush()
         self.position = Position(self.position.offset + len(entry) + _LINK_BYTES, link)
 
+    def sync(self) -> None:
+        os.fdatasync(self._file)
+
     def close(self) -> None:
         with self._file:
-            os.fdatasync(self._file)
+            self.sync()
 
 
 def span_batches(spans: Sequence[SpanRecord]) -> Iterator[Sequence[SpanRecord]]:

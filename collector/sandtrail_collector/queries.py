@@ -120,10 +120,16 @@ class Queries:
         return scope
 
     def _find(self, ref: str) -> Scope:
+        """A trace comes first, or a sandbox that is named like it would hide it."""
+        if scope := self._trace(ref):
+            return scope
         sql = """SELECT * FROM sandboxes WHERE id = {ref:String} OR name = {ref:String}
                  ORDER BY id = {ref:String} DESC, started_ns DESC LIMIT 1"""
         if found := self._store.select(SandboxRecord, sql, {"ref": ref}):
             return Scope(ref, self._with_descendants(found))
+        raise NotFoundError(f"no sandbox or trace is called {ref!r}; `sandtrail ls` lists them")
+
+    def _trace(self, ref: str) -> Scope | None:
         if _TRACE_ID.fullmatch(trace_id := ref.lower()):
             sql = """SELECT * FROM sandboxes WHERE id IN (
                          SELECT sandbox_id FROM calls WHERE trace_id = {trace:String} UNION ALL
@@ -139,7 +145,7 @@ class Queries:
                          SELECT sandbox_id FROM spans WHERE trace_id = {trace:String})"""
             if found := self._store.select(SandboxRecord, sql, {"trace": trace_id}):
                 return Scope(ref, found, trace_id)
-        raise NotFoundError(f"no sandbox or trace is called {ref!r}; `sandtrail ls` lists them")
+        return None
 
     def calls(self, scope: Scope) -> list[CallRecord]:
         sql = """SELECT * FROM calls WHERE sandbox_id IN {ids:Array(String)}

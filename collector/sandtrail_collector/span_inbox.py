@@ -65,6 +65,12 @@ class SpanInbox:
                 cause = describe(error)
                 raise SandtrailError(f"cannot store {kind.name.lower()}: {cause}") from error
 
+    def sync(self) -> None:
+        """Return when what was kept is on disk."""
+        with self._lock:
+            if self._journal:
+                self._journal.sync()
+
     def close(self) -> None:
         writer, self._journal = self._journal, None
         with contextlib.suppress(OSError):

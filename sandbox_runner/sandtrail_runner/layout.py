@@ -111,7 +111,7 @@ def _pinned(
 
     assert options.caller
     # The runtime makes mount points as root, and would follow the caller's links to them.
-    theirs = [mount.destination for mount in asked] + [HOME] * bool(options.agent)
+    theirs = [mount.destination for mount in asked] + [HOME, PROGRAMS] * bool(options.agent)
     for mount in (*asked, *own):
         if any(
             place != mount.destination and is_within(mount.destination, place) for place in theirs

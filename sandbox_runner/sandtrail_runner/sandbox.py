@@ -49,6 +49,12 @@ class RunningSandbox(Recording):
 
             checked_seconds(request.idle_timeout, "idle_timeout")
             request.options = admitted(request.options, peer.caller, self._home, self._config)
+        elif self._config.policy is not None and not request.options.parent:  # as for the API
+            from sandtrail.policy import system_policy
+            from sandtrail_runner.system.ceiling import under_the_ceiling
+
+            if policy := system_policy(self._home):
+                under_the_ceiling(request.options, policy, self._home)
         options, home, config, sandbox_id = request.options, self._home, self._config, self._id
         loop, cleanup = host.loop, host.cleanup
         self._said: set[int] = set()

@@ -174,6 +174,20 @@ def test_the_hub_has_every_event_once_through_a_cut_link_and_its_own_death(fleet
     }
 
 
+def test_a_hub_from_a_backup_gets_what_it_lacks(fleet):
+    fleet.kill_the_hub()
+    backup = fleet.hub.home.with_name("backup")
+    subprocess.run(["cp", "-a", fleet.hub.home, backup], check=True)
+    fleet.start_the_hub()
+    run = fleet.hosts["one"].shell("true")
+    wait_for(lambda: "still running" not in (said := fleet.hub("verify", run.name).stdout) and said)
+    fleet.kill_the_hub()
+    shutil.rmtree(fleet.hub.home)
+    backup.rename(fleet.hub.home)
+    fleet.start_the_hub()
+    wait_for(lambda: fleet.hub("verify", run.name).returncode == 0)
+
+
 def test_a_lost_hosts_record_verifies_and_its_silence_is_a_finding(fleet):
     hub, host = fleet.hub, fleet.hosts["three"]
     done = host.shell("echo > made")

@@ -117,6 +117,10 @@ def test_a_plain_user_is_recorded_and_has_only_their_own_rights(system, backend)
 
 def test_neither_sees_the_others_runs_or_files(system):
     ada, bob, (trace_id, parent) = system.ada, system.bob, new_trace()
+    other_trace = new_trace()[0]
+    for user, words in ((bob, "first"), (ada, "second")):
+        user("import", "-", stdin=otlp_json(tool_span(other_trace, 1, words)))
+        assert [step["input"] for step in user.show(other_trace)["steps"]] == [words]
     ada("import", "-", stdin=otlp_json(tool_span(trace_id, 1, "ada's prompt")))
     hers = ada.shell("echo > adas-file; cat ~/.ssh/id_rsa; :", f"--traceparent={parent(1)}")
     hers_id = hers.account()["sandboxes"][0]["id"]
@@ -133,13 +137,15 @@ def test_neither_sees_the_others_runs_or_files(system):
             ["export", "-o-"],
         ):
             assert_one_clear_line(bob(*command, ref), 2, "no sandbox")
+    bob("run", "--name", trace_id, "--", "true")
+    assert system.root("touched", trace_id, "adas-file").stdout.startswith("yes")
     his = bob.shell("true", f"--traceparent={parent(1)}")
     seen = [
         bob.show(trace_id),
         *(bob.json_lines(*words) for words in (["ls"], ["findings"], ["search", "ada"])),
     ]
     assert not any(words in json.dumps(seen) for words in ("ada's", "adas-file", "id_rsa", hers_id))
-    assert [s["name"] for s in seen[1]] == [his.name]
+    assert [s["name"] for s in seen[1]] == [his.name, trace_id]
     assert {hers.name, his.name} <= {s["name"] for s in system.root.json_lines("ls")}
     for words in (["sql", "SELECT 1"], ["token", "ls"], ["hosts"]):
         assert_one_clear_line(bob(*words), 2, "has the role user")
@@ -182,6 +188,8 @@ def test_neither_can_widen_the_policy_or_their_rights(system):
         f"options.read_only = ['{folder}/bob/project/link']": "Permission denied",
         "options.mounts = [Mount('/etc', '/m/../..', True)]": "is taken",
         "options.mounts = [Mount('/etc', '/workspace/m', True)]": "another mount",
+        "from sandtrail.agents.model import *; options.agent = agent = Agent(name='a', program='a', links={}, runtime=None, installation=[], subcommands=[], files={}, providers=[], habits=Habits(files=['.*']), shares=[])": "with habits",
+        "options.agent = agent; agent.habits = Habits(); agent.files = {'/etc/sandtrail/bin/l/f': ''}": "another mount",
         "options.name = '../x'": "cannot be a name",
         "options.probes = ['/etc/passwd']": "no --probe",
         "options.workspace = '/etc'; options.caller = Caller(0, 0, [], 'root', '/'); options.parent = 'x'": "not yours",

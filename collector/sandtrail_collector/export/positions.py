@@ -42,5 +42,8 @@ class Positions:
     def set(self, kind: str, subject: str, position: int = 1) -> None:
         self._database.execute("REPLACE INTO positions VALUES (?, ?, ?)", [kind, subject, position])
 
+    def forget(self, kind: str) -> None:
+        self._database.execute("DELETE FROM positions WHERE kind = ?", [kind])
+
     def close(self) -> None:
         self._database.close()

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import operator
 import os
 import threading
 import time
@@ -93,6 +94,10 @@ class Forwarder:
             self._refused.clear()
         else:
             self._note(parts, receipt, positions)
+        if receipt.closed_in_all < operator.countOf(self._offsets.values(), _DONE):
+            log.warning("the hub has lost journals, so all are offered again")
+            positions.forget(f"hub {self._hub}")
+            self._offsets = {}
         for order in receipt.orders:
             threading.Thread(target=self._obey, args=[order], daemon=True).start()
         self._report(next((f"the hub refused {why}" for _, why in self._refused.values()), None))

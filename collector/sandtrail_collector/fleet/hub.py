@@ -115,6 +115,7 @@ class Hub:
                 )
                 self._refuse(name, host.refusal)
         self._registry.keep_host(Known(host, created_ns))
+        receipt.closed_in_all = self._registry.closed_by(key)
         for outcome in delivery.outcomes:
             if waiting := self._outcomes.get((name.lower(), outcome.order)):
                 waiting.put(outcome)

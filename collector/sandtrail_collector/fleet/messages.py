@@ -57,5 +57,6 @@ class Receipt(msgspec.Struct):
     hub: str  # its key. A new hub has none of what was sent before
     offsets: dict[str, int] = {}  # how far it holds each journal, on disk
     closed: list[str] = []
+    closed_in_all: int = 0  # fewer than the host knows of, and the hub is from a backup
     refusals: dict[str, str] = {}
     orders: list[Order] = []

@@ -32,9 +32,10 @@ class Registry:
             CREATE TABLE IF NOT EXISTS hosts (name TEXT PRIMARY KEY COLLATE NOCASE, known BLOB);
             CREATE TABLE IF NOT EXISTS journals (
                 id TEXT PRIMARY KEY, host TEXT COLLATE NOCASE, is_of_a_sandbox INTEGER,
-                progress BLOB
+                closed_by TEXT, progress BLOB
             );
             CREATE INDEX IF NOT EXISTS by_host ON journals (host, is_of_a_sandbox);
+            CREATE INDEX IF NOT EXISTS by_key ON journals (closed_by);
         """)
 
     def hosts(self) -> list[Known]:
@@ -52,13 +53,17 @@ class Registry:
         sql = "SELECT count(*) FROM journals WHERE host = ? AND is_of_a_sandbox"
         return int(self._run(sql, host)[0][0])
 
+    def closed_by(self, key: str) -> int:
+        return int(self._run("SELECT count(*) FROM journals WHERE closed_by = ?", key)[0][0])
+
     def progress(self, journal_id: str) -> Progress | None:
         rows = self._run("SELECT progress FROM journals WHERE id = ?", journal_id)
         return msgspec.json.decode(rows[0][0], type=Progress) if rows else None
 
     def keep_progress(self, journal_id: str, is_of_a_sandbox: bool, progress: Progress) -> None:
-        row = (journal_id, progress.host, is_of_a_sandbox, msgspec.json.encode(progress))
-        self._run("REPLACE INTO journals VALUES (?, ?, ?, ?)", *row)
+        closed_by = progress.key if progress.is_closed else None
+        row = (journal_id, progress.host, is_of_a_sandbox, closed_by, msgspec.json.encode(progress))
+        self._run("REPLACE INTO journals VALUES (?, ?, ?, ?, ?)", *row)
 
     def close(self) -> None:
         with self._lock:

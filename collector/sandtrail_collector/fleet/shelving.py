@@ -83,4 +83,5 @@ class Shelves:
             self._inbox.keep(Kind.SPANS, batch)
         if actions:
             self._inbox.keep(Kind.ACTIONS, actions)
+        self._inbox.sync()
         return after

@@ -9,7 +9,7 @@ from sandtrail.config import Config
 from sandtrail.errors import AccessError, SandtrailError
 from sandtrail.home import Home
 from sandtrail.options import SandboxOptions, checked_options
-from sandtrail.policy import Limits, load_policy
+from sandtrail.policy import Limits, load_policy, system_policy
 from sandtrail.policy_options import sandbox_options
 from sandtrail.service_types import Create
 from sandtrail.snapshots import Snapshot, load_snapshot, restoring_options
@@ -91,6 +91,10 @@ def _limits_of(name: str, home: Home) -> dict[str, Any]:
     of_policy = load_policy(Path(template.policy)).limits if template.policy else Limits()
     # A plain user may have no cgroup to enforce a memory limit with.
     usual = Limits(memory=None if os.geteuid() else DEFAULT_MEMORY, pids=DEFAULT_PIDS)
+    if system := system_policy(home):
+        usual = Limits(
+            *(getattr(system.limits, n) or getattr(usual, n) for n in Limits.__struct_fields__)
+        )
     limits = {
         limit: getattr(template.limits, limit) or getattr(of_policy, limit) or getattr(usual, limit)
         for limit in Limits.__struct_fields__

@@ -20,7 +20,7 @@ from sandtrail.options import (
     checked_options,
     is_within,
 )
-from sandtrail.policy import MAX_CHILDREN, MAX_DEPTH, digest_of, system_policy
+from sandtrail.policy import MAX_CHILDREN, MAX_DEPTH, system_policy
 from sandtrail.rules.files import check_received
 from sandtrail.text import decode
 from sandtrail_runner.system.ceiling import under_the_ceiling
@@ -51,8 +51,7 @@ def admitted(asked: SandboxOptions, caller: Caller, home: Home, config: Config) 
     options = msgspec.structs.replace(options, **{name: getattr(asked, name) for name in kept})
     options.caller = caller
     if policy := system_policy(home):
-        under_the_ceiling(options, policy, caller)
-        options.policy, options.policy_digest = str(home.config), digest_of(home.config)
+        under_the_ceiling(options, policy, home)
     elif asked.policy:
         options.policy = f"the caller's {asked.policy[:4096]}"
     return options

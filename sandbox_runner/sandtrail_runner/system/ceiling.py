@@ -1,22 +1,25 @@
 """The system's policy: the most that a caller may ask for, and the least that it must accept."""
 
+import contextlib
 import glob
 import os
 from pathlib import Path
 
-from sandtrail.errors import AccessError
+from sandtrail.agents.model import Agent, Habits
+from sandtrail.agents.preset import load_preset
+from sandtrail.errors import AccessError, SandtrailError
 from sandtrail.events import WORKSPACE
+from sandtrail.home import Home
 from sandtrail.narrowing import narrowed_limit, narrowed_network
 from sandtrail.network_options import checked_network
 from sandtrail.options import (
-    Caller,
     Mount,
     SandboxOptions,
     checked_limits,
     checked_options,
     is_within,
 )
-from sandtrail.policy import PolicyFile, Rules
+from sandtrail.policy import PolicyFile, Rules, digest_of
 from sandtrail.rules.files import default_rules, load_rules
 from sandtrail.rules.model import RuleSet
 from sandtrail_runner.system.rights import acting_as
@@ -24,7 +27,10 @@ from sandtrail_runner.system.rights import acting_as
 _WHOSE = "the system policy's"
 
 
-def under_the_ceiling(options: SandboxOptions, policy: PolicyFile, caller: Caller) -> None:
+def under_the_ceiling(options: SandboxOptions, policy: PolicyFile, home: Home) -> None:
+    options.policy, options.policy_digest = str(home.config), digest_of(home.config)
+    if options.agent and options.agent.habits != Habits():
+        _check_habits(options.agent, home)
     responds = policy.rules.pause or policy.rules.kill
     if (policy.require_record or responds) and (not options.recorded or options.redact):
         raise AccessError("refused: the system's policy forbids --record none, and --redact")
@@ -44,9 +50,19 @@ def under_the_ceiling(options: SandboxOptions, policy: PolicyFile, caller: Calle
     for mount in options.mounts:
         _check_mount(mount, policy.files.mounts)
     options.rules = _with_the_rules(options.rules, policy.rules)
-    with acting_as(caller):
+    with acting_as(options.caller):
         options.read_only = _protected(options, options.read_only, policy.files.read_only)
         options.hidden = _protected(options, options.hidden, policy.files.hidden)
+
+
+def _check_habits(agent: Agent, home: Home) -> None:
+    """What a preset calls routine is not judged by the rules."""
+    with contextlib.suppress(SandtrailError):
+        if load_preset(agent.name, home)[1].habits == agent.habits:
+            return
+    raise AccessError(
+        f"refused: under the system's policy, a preset with habits must be one in {home.presets}"
+    )
 
 
 def _check_mount(mount: Mount, allowed: list[str]) -> None:
@@ -73,10 +89,13 @@ def _with_the_rules(asked: RuleSet, policy: Rules) -> RuleSet:
 
 
 def _protected(options: SandboxOptions, asked: list[str], patterns: list[str]) -> list[str]:
-    """Unlike in a caller's own policy, a plain name need not be in every workspace."""
-    present = [
-        pattern
-        for pattern in (pattern.removeprefix(f"{WORKSPACE}/") for pattern in patterns)
-        if glob.has_magic(pattern) or os.path.exists(os.path.join(options.workspace, pattern))
-    ]
-    return sorted({*asked, *checked_options(workspace=options.workspace, hidden=present).hidden})
+    """In the workspace and in each mount, where they are there."""
+    found, sources = set(asked), (mount.source for mount in options.mounts)
+    for folder in filter(os.path.isdir, (options.workspace, *sources)):
+        present = [
+            pattern
+            for pattern in (pattern.removeprefix(f"{WORKSPACE}/") for pattern in patterns)
+            if glob.has_magic(pattern) or os.path.exists(os.path.join(folder, pattern))
+        ]
+        found.update(checked_options(workspace=folder, hidden=present).hidden)
+    return sorted(found)
