@@ -5,9 +5,9 @@ inserted in order, so the rows that a sandbox has say where to go on after any c
 """
 
 import logging
-import os
 import threading
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Final
 
@@ -18,12 +18,15 @@ from sandtrail.errors import SandtrailError
 from sandtrail.events import EFFECT_KINDS, Event
 from sandtrail.home import Home
 from sandtrail.journal import Entry, JournalDamagedError, Kind, Position
-from sandtrail.records import SandboxRecord
+from sandtrail.records import ActionRecord, SandboxRecord
 from sandtrail.rules.engine import Engine
 from sandtrail.rules.files import default_rules
-from sandtrail_collector.rows import RowQueue
-from sandtrail_collector.span_inbox import SpanLoader
-from sandtrail_collector.store import Store
+from sandtrail.text import count
+from sandtrail_collector.holders import Holders
+from sandtrail_collector.removal import Removal, delete_rows, is_span_journal, journal_names
+from sandtrail_collector.rows import REFUSED_EVENT, Counters, Refusal, RowQueue
+from sandtrail_collector.span_loader import SpanLoader
+from sandtrail_collector.store import DatabaseError, Store, in_batches
 
 _ENDED: Final = ("finished", "crashed")
 _LAG_SECONDS: Final = 10
@@ -45,24 +48,37 @@ class _Progress:
     events: int = 0
     gaps: int = 0
     last_time_ns: int = 0
+    refused_events: int = 0  # each is stored as a gap
+    refused_tables: dict[str, str] = field(default_factory=dict)  # the others, and why
 
 
 class Ingester:
-    def __init__(self, store: Store, home: Home) -> None:
-        self.unreadable: dict[str, str] = {}  # sandbox id -> why its journal cannot be loaded
+    def __init__(self, store: Store, home: Home, counters: Counters | None = None) -> None:
+        self.unreadable: dict[str, str] = {}  # a journal's name -> why it cannot be loaded
+        self.counters = counters or Counters()
+        self.holders = Holders(store, home)
         self._lag = (0.0, 0)  # when events were last loaded, and how old the oldest was
         self._oldest_ns: int | None = None
         self._store = store
         self._home = home
         self._lock = threading.Lock()
-        self._rows = RowQueue(store)
+        self._rows = RowQueue(store, self.counters)
+        self._removal = Removal(store, home, self.holders)
         self._loading: dict[str, _Progress] = {}
         self._done: set[str] = set()
+        self._claimed: set[str] = set()
+        self._left_to_others: set[str] = set()
         self._spans: SpanLoader | None = None  # None until the store's state is known
 
     @property
     def inserts(self) -> int:
-        return self._rows.inserts
+        return self.counters.inserts
+
+    def is_own(self, name: str) -> bool:
+        """Whether this daemon is the one that loads that sandbox or span journal."""
+        return not self._store.server or (
+            name in self._claimed and name not in self._left_to_others
+        )
 
     @property
     def has_running_sandboxes(self) -> bool:
@@ -77,46 +93,136 @@ class Ingester:
     def sync(self) -> None:
         """Return when all that the journals hold now is in the database."""
         with self._lock:
-            spans = self._spans or self._start_from_the_store()
-            self._spans = None  # until all that is read has been inserted
-            names = (
-                name for name in os.listdir(self._home.journals) if name.endswith(journal.SUFFIX)
-            )
-            ids = {name.removesuffix(journal.SUFFIX) for name in names}
-            for sandbox_id in sorted(ids - self._done):
-                self._load(sandbox_id)
-            spans.load()
-            self._rows.insert()
+            spans, self._spans = self._spans, None  # until all that is read has been inserted
+            if spans is None or self.holders.have_changed():
+                spans = self._start_from_the_store()
+            names = journal_names(self._home)
+            self._claim(names - self._claimed)
+            span_journals = set(filter(is_span_journal, names))
+            due = names - span_journals - self._done - self._left_to_others
+            advanced = [sandbox_id for sandbox_id in sorted(due) if self._load(sandbox_id)]
+            self._note_unreadable(spans.load(span_journals))
+            self._note_refusals(self._rows.insert())
+            for sandbox_id in advanced:
+                self._end_with_refusals(self._loading[sandbox_id])
+            self._note_refusals(self._rows.insert())
+            # Last, because these rows vouch for the others.
+            for sandbox_id in advanced:
+                self._vouch(sandbox_id)
+            spans.vouch(but_for=self.unreadable)
+            self._note_refusals(self._rows.insert())
             self._spans = spans
             if self._oldest_ns:
                 self._lag = (time.monotonic(), time.time_ns() - self._oldest_ns)
                 self._oldest_ns = None
 
+    def remove(self, actions: Sequence[ActionRecord]) -> None:
+        """Remove the ended journals that are their subjects. Others go on loading meanwhile."""
+        try:
+            with self._lock:
+                self._removal.finish()
+                self._removal.begin(actions)
+            self._removal.finish()
+        finally:
+            with self._lock:
+                self._spans = None
+
+    def unload(self) -> None:
+        """Delete the rows of the journals that this home loads, and no others."""
+        with self._lock:
+            self._spans, names = None, journal_names(self._home)
+            delete_rows(self._store, names - self.holders.loaded_elsewhere(names))
+
     def _start_from_the_store(self) -> SpanLoader:
-        self._rows.clear()
-        counts = "SELECT sandbox_id, count() AS rows, max(seq) AS last_seq FROM events GROUP BY 1"
-        stored = {row.sandbox_id: row for row in self._store.select(_Stored, counts)}
-        ended = "SELECT id, events FROM sandboxes WHERE state IN ('finished', 'crashed')"
+        self._store.migrate()  # a server may have come back empty
+        self._removal.finish()
+        self._rows = RowQueue(self._store, self.counters)
+        self._loading, self.unreadable = {}, {}
+        self._claimed, self._left_to_others = set(), set()
+        self.holders.recount()
+        self._claim(journal_names(self._home))
+        own = self.holders.own_journals("sandbox_id")
+        sql = f"""SELECT sandbox_id, count() AS rows, max(seq) AS last_seq FROM events
+                  WHERE {own} GROUP BY 1"""
+        stored = {row.sandbox_id: row for row in self._store.select(_Stored, sql)}
+        sql = f"SELECT id AS sandbox_id, events FROM sandboxes WHERE state IN {_ENDED} AND {own}"
         self._done = {
-            row["id"]
-            for row in self._store.select(dict[str, Any], ended)
-            if row["events"] == (stored[row["id"]].rows if row["id"] in stored else 0)
+            row["sandbox_id"]
+            for row in self._store.select(dict[str, Any], sql)
+            if row["events"] == getattr(stored.get(row["sandbox_id"]), "rows", 0)
         }
-        self._loading = {}
-        for sandbox_id, row in stored.items():
-            if sandbox_id in self._done or not self._home.journal_of(sandbox_id).exists():
-                continue
-            if row.rows == row.last_seq:
-                self._loading[sandbox_id] = _Progress(stored_events=row.rows)
-            else:  # the database lost a part, as it can when the power fails
-                self._store.command(
-                    "ALTER TABLE events DELETE WHERE sandbox_id = {id:String} "
-                    "SETTINGS mutations_sync = 1",
-                    {"id": sandbox_id},
-                )
+        begun = (stored.keys() & self._claimed) - self._done - self._left_to_others
+        # The database has lost a part of these, as it can when the power fails.
+        holed = {name for name in begun if stored[name].rows != stored[name].last_seq}
+        self._store.delete("events", "sandbox_id IN {names:Array(String)}", holed)
+        self._loading = {name: _Progress(stored_events=stored[name].rows) for name in begun - holed}
+        self._recall_refused_events()
         return SpanLoader(self._store, self._rows, self._home)
 
-    def _load(self, sandbox_id: str) -> None:
+    def _recall_refused_events(self) -> None:
+        sql = """SELECT sandbox_id, count() AS rows FROM events WHERE kind = 'gap'
+                 AND sandbox_id IN {names:Array(String)} AND startsWith(reason, {start:String})
+                 GROUP BY 1"""
+        for batch in in_batches(self._loading):
+            wanted = {"names": batch, "start": REFUSED_EVENT}
+            for row in self._store.select(dict[str, Any], sql, wanted):
+                self._loading[row["sandbox_id"]].refused_events = row["rows"]
+
+    def _claim(self, names: set[str]) -> None:
+        delete_rows(self._store, self.holders.outgrown(names))
+        self.holders.claim(names)
+        self._left_to_others |= self.holders.loaded_elsewhere(names)
+        self._claimed |= names
+        self._store.pruned -= names  # imported again
+
+    def _note_unreadable(self, reasons: dict[str, str]) -> None:
+        if reasons:
+            self.unreadable = self.unreadable | reasons  # a request may be reading the old one
+
+    def _note_refusals(self, refusals: list[Refusal]) -> None:
+        for refusal in refusals:
+            name, table = refusal.journal, refusal.table
+            reason = f"ClickHouse refused {count(refusal.rows, 'row')} of {table}: {refusal.reason}"
+            log.warning("%s: %s", name, reason)
+            if table == "sandboxes":  # an earlier row would pass for the whole record
+                self._store.delete(table, "id IN {names:Array(String)}", [name])
+            if table == "sandboxes" or name not in self._loading:
+                self._note_unreadable({name: reason})
+            elif table == "events":
+                self._loading[name].refused_events += refusal.rows
+            else:
+                why = f"ClickHouse refused some of its {table} ({refusal.reason})"
+                self._loading[name].refused_tables.setdefault(table, why)
+
+    def _end_with_refusals(self, progress: _Progress) -> None:
+        """Only after the last event is there a number for their gap. Until then, they are notes."""
+        sandbox = progress.sandbox
+        if progress.refused_tables and sandbox and sandbox.state == "finished":
+            gap = Event("gap", sandbox.ended_ns or 0, seq=progress.events + 1, kinds=())
+            gap.reason = "; ".join(sorted(progress.refused_tables.values()))
+            progress.refused_tables = {}
+            self._take_events(msgspec.json.encode(gap) + b"\n", progress, sandbox)
+
+    def _vouch(self, sandbox_id: str) -> None:
+        progress = self._loading[sandbox_id]
+        assert progress.sandbox
+        notes = sorted(progress.refused_tables.values())
+        sandbox = msgspec.structs.replace(
+            progress.sandbox,
+            events=progress.events,
+            gaps=progress.gaps + progress.refused_events + len(notes),
+            notes=progress.sandbox.notes + notes,
+        )
+        # A crash outranks even what was loaded before the damage was done.
+        revision = progress.position.offset + (2**62 if sandbox.state == "crashed" else 0)
+        line = msgspec.json.encode(sandbox) + b"\n"
+        self._rows.add("sandboxes", sandbox_id, line, {"revision": revision})
+        if sandbox.state in _ENDED:
+            self._done.add(sandbox_id)
+            del self._loading[sandbox_id]
+
+    def _load(self, sandbox_id: str) -> bool:
+        """Whether there is news of it."""
         progress, path = (
             self._loading.setdefault(sandbox_id, _Progress()),
             self._home.journal_of(sandbox_id),
@@ -128,6 +234,8 @@ class Ingester:
                 failure = "the recorder died, and its last events with it"
             for entry in journal.read_entries(path, start):
                 self._take(entry, progress)
+        except DatabaseError:
+            raise
         except (JournalDamagedError, msgspec.DecodeError) as error:
             failure = str(error)
         except (SandtrailError, OSError) as error:
@@ -135,19 +243,13 @@ class Ingester:
         sandbox = progress.sandbox
         if sandbox is None:
             log.warning("cannot load %s: %s", path, failure)
-            self.unreadable[sandbox_id] = failure or "it is empty"
-        elif failure and sandbox.state not in _ENDED:
-            self._end_with_gap(sandbox, progress, failure)
-        if sandbox and (progress.position != start or sandbox.state in _ENDED):
-            sandbox.events, sandbox.gaps = progress.events, progress.gaps
-            # A crash outranks even what was loaded before the damage was done.
-            revision = progress.position.offset + (2**62 if sandbox.state == "crashed" else 0)
-            self._rows.add(
-                "sandboxes", msgspec.json.encode(sandbox) + b"\n", {"revision": revision}
-            )
-        if sandbox is None or sandbox.state in _ENDED:
+            self._note_unreadable({sandbox_id: failure or "it is empty"})
             self._done.add(sandbox_id)
             del self._loading[sandbox_id]
+            return False
+        if failure and sandbox.state not in _ENDED:
+            self._end_with_gap(sandbox, progress, failure)
+        return progress.position != start or sandbox.state in _ENDED
 
     def _take(self, entry: Entry, progress: _Progress) -> None:
         if entry.kind == Kind.SANDBOX:
@@ -158,22 +260,26 @@ class Ingester:
             self._take_events(entry.lines, progress, progress.sandbox)
         elif entry.kind in (Kind.SPANS, Kind.FINDINGS):
             place = {"journal": progress.sandbox.id, "position": entry.end.offset}
-            self._rows.add(entry.kind.name.lower(), entry.lines, place)
+            self._rows.add(entry.kind.name.lower(), progress.sandbox.id, entry.lines, place)
         elif entry.kind == Kind.CALL:
-            self._rows.add("calls", entry.lines, {"revision": entry.end.offset})
+            self._rows.add(
+                "calls", progress.sandbox.id, entry.lines, {"revision": entry.end.offset}
+            )
         progress.position = entry.end
 
     def _take_events(self, lines: bytes, progress: _Progress, sandbox: SandboxRecord) -> None:
-        count = lines.count(b"\n")
+        total = lines.count(b"\n")
         last = lines[lines.rfind(b"\n", 0, -1) + 1 :]
         progress.last_time_ns = msgspec.json.decode(last, type=Event).time_ns
         progress.gaps += lines.count(b'{"kind":"gap"')  # in a string, the quotes would be escaped
         already_stored = max(0, progress.stored_events - progress.events)
-        progress.events += count
-        if already_stored < count:
+        first_seq = progress.events + already_stored + 1
+        progress.events += total
+        if already_stored < total:
             self._oldest_ns = min(self._oldest_ns or 2**63, progress.last_time_ns)
             origin = {"sandbox_id": sandbox.id, "sandbox": sandbox.name, "host": sandbox.host}
-            self._rows.add("events", lines.split(b"\n", already_stored)[-1], origin)
+            new = lines.split(b"\n", already_stored)[-1]
+            self._rows.add_events(new, origin, first_seq, progress.last_time_ns)
 
     def _end_with_gap(self, sandbox: SandboxRecord, progress: _Progress, reason: str) -> None:
         """The journal stays as it was left. The gap exists only in the database."""
@@ -186,6 +292,5 @@ class Ingester:
         engine = Engine(default_rules(), sandbox)
         engine.see(gap)
         for finding in engine.take_changed():
-            self._rows.add(
-                "findings", msgspec.json.encode(finding) + b"\n", {"journal": sandbox.id}
-            )
+            line = msgspec.json.encode(finding) + b"\n"
+            self._rows.add("findings", sandbox.id, line, {"journal": sandbox.id})

@@ -5,25 +5,35 @@ import contextlib
 import logging
 import threading
 import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Final
 
+from sandtrail.api_types import Identity
 from sandtrail.config import Config
 from sandtrail.errors import SandtrailError
 from sandtrail.home import Home
 from sandtrail.links import dashboard_url
+from sandtrail.redaction import Redactor
+from sandtrail.upkeep_types import Hold, HoldRequest, Pruned, Reindexed
+from sandtrail_collector import holds
 from sandtrail_collector.ingest import Ingester
 from sandtrail_collector.queries import Queries, Scope
-from sandtrail_collector.store import Store
+from sandtrail_collector.removal import is_span_journal, journal_names
+from sandtrail_collector.retention import Retention
+from sandtrail_collector.rows import Counters
+from sandtrail_collector.server import Server
+from sandtrail_collector.store import DatabaseError as DatabaseError
+from sandtrail_collector.store import Store, erase
 from sandtrail_collector.visibility import restricted_user, visible_part
 
 _SYNC_SECONDS: Final = 3.0  # a request does not wait for this: it loads what is new itself
+_FIRST_PRUNE_SECONDS: Final = 60.0  # by when every part has said which journals it needs
+_PRUNE_SECONDS: Final = 600.0
+_MAX_REASON_CHARS: Final = 2000
 
 log = logging.getLogger(__name__)
-
-
-class DatabaseError(SandtrailError):
-    """The database is not usable now. The journals are unharmed."""
 
 
 @dataclass
@@ -38,26 +48,23 @@ class Services:
         self.home = home
         self._config = config
         self.last_used = time.monotonic()
+        self.needed_by: list[Callable[[Path], bool]] = []  # retention spares such journals
+        self.counters = Counters()  # readable while the database is not
+        self._retention = Retention(home, config, self.needed_by)
         self._database: Database | None = None
-        self._opening = threading.Lock()
+        self._syncing = threading.RLock()
+        self._upkeep = threading.Lock()  # so that no hold is placed on what is being pruned
         self._closing = threading.Event()
-        self._worker = threading.Thread(target=self._keep_in_step, name="ingest")
-        self._worker.start()
+        self._workers = [
+            threading.Thread(target=self._keep_in_step, name="ingest"),
+            threading.Thread(target=self._keep_pruning, name="retention"),
+        ]
+        for worker in self._workers:
+            worker.start()
 
     def synced(self) -> Database:
         """The database, holding all that has been journaled until now."""
-        try:
-            database = self._open()
-            database.ingester.sync()
-        except SandtrailError:
-            raise
-        except Exception as error:
-            log.exception("cannot load the journals")
-            cause = str(error).partition("\n")[0][:200]
-            raise DatabaseError(
-                f"the database is not usable ({cause}); if it is damaged, run `sandtrail down` and "
-                f"delete {self.home.database}, which is then rebuilt from the journals"
-            ) from error
+        database = self._whole()
         if (user := restricted_user()) is None:
             return database
         store = visible_part(database.store, user, self._config.host)
@@ -72,26 +79,111 @@ class Services:
     def dashboard_url(self) -> str:
         return dashboard_url(self.home, self._config)
 
+    def reindex(self) -> Reindexed:
+        """Requests wait meanwhile, and those under way fail: none sees half a record."""
+        with self._upkeep, self._syncing, _explained():
+            self._close_database()
+            if self._config.clickhouse_url:
+                database = self._open()
+                database.store.migrate(from_the_start=True)
+                database.ingester.unload()
+            else:
+                erase(self.home.database)
+            return _census(self._whole(), self.home)
+
+    def prune(self, caller: Identity, *, dry_run: bool) -> Pruned:
+        with self._upkeep, _explained():
+            database = self._whole()
+            return self._retention.prune(database.store, database.ingester, caller, dry_run=dry_run)
+
+    def holds(self) -> list[Hold]:
+        return holds.in_force(holds.stored_actions(self.synced().store))
+
+    def hold(self, caller: Identity, asked: HoldRequest) -> Hold:
+        redactor = Redactor(self.home.fingerprint_key(), self._config.redact)
+        reason = redactor.head(asked.reason, _MAX_REASON_CHARS)
+        with self._upkeep, _explained():
+            database = self.synced()
+            change = holds.release if asked.release else holds.place
+            changed = change(self.home, database.store, caller, asked.ref, reason)
+            self._whole()  # so that it binds the other daemons on a server at once
+            return changed
+
     def close(self) -> None:
         self._closing.set()
-        self._worker.join()
-        if self._database:
-            self._database.store.close()
+        for worker in self._workers:
+            worker.join()
+        with self._upkeep, self._syncing:
+            self._close_database()
+
+    def _whole(self) -> Database:
+        with self._syncing, _explained():
+            database = self._open()
+            database.ingester.sync()
+            return database
 
     def _open(self) -> Database:
-        with self._opening:
-            if self._database is None:
-                store = Store(self.home.database)
-                self._database = Database(
-                    store, Ingester(store, self.home), Queries(store, self.home)
-                )
-            return self._database
+        if self._database is None:
+            url, cluster = self._config.clickhouse_url, self._config.clickhouse_cluster
+            store = Store(self.home.database, Server.at(url, cluster) if url else None)
+            ingester = Ingester(store, self.home, self.counters)
+            self._database = Database(store, ingester, Queries(store, self.home))
+        return self._database
+
+    def _close_database(self) -> None:
+        database, self._database = self._database, None
+        if database:
+            database.store.close()
+
+    def _keep_pruning(self) -> None:
+        pause = _FIRST_PRUNE_SECONDS
+        while self._retention.has_limits and not self._closing.wait(pause):
+            pause = _PRUNE_SECONDS
+            try:
+                self.prune(Identity("retention", "administrator"), dry_run=False)
+            except SandtrailError as error:
+                log.warning("cannot prune: %s", error)
 
     def _keep_in_step(self) -> None:
         while not self._closing.is_set():
             pause = 30.0  # after a failure
-            with contextlib.suppress(SandtrailError):
-                if self.synced().ingester.has_running_sandboxes:
+            try:
+                if self._whole().ingester.has_running_sandboxes:
                     self.last_used = time.monotonic()
                 pause = _SYNC_SECONDS
+            except SandtrailError as error:
+                log.warning("cannot load the journals: %s", error)
             self._closing.wait(pause)
+
+
+@contextlib.contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except SandtrailError:
+        raise
+    except Exception as error:
+        log.exception("cannot keep the database in step")
+        cause = str(error).partition("\n")[0][:200]
+        raise DatabaseError(
+            f"the database is not usable ({cause}); if it is damaged, run `sandtrail reindex`, "
+            "and it is rebuilt from the journals"
+        ) from error
+
+
+def _census(database: Database, home: Home) -> Reindexed:
+    """Counted in the tables, so that it says what is really there."""
+    own = database.ingester.holders.own_journals
+    sql = f"""SELECT
+        (SELECT count() FROM sandboxes WHERE {own("id")}) AS sandboxes,
+        (SELECT count() FROM sandboxes WHERE {own("id")} AND gaps > 0) AS incomplete,
+        (SELECT count() FROM events WHERE {own("sandbox_id")}) AS events,
+        (SELECT count() FROM spans WHERE {own("journal")}) AS spans,
+        (SELECT count() FROM findings WHERE {own("journal")}) AS findings,
+        (SELECT count() FROM triage WHERE {own("journal")}) AS triage,
+        (SELECT count() FROM actions WHERE {own("journal")}) AS actions"""
+    (found,) = database.store.select(Reindexed, sql)
+    names = (name for name in journal_names(home) if not is_span_journal(name))
+    found.loaded_elsewhere = sorted(name for name in names if not database.ingester.is_own(name))
+    found.unreadable = database.ingester.unreadable
+    return found

@@ -1,8 +1,6 @@
 """The daemon's own journal: the spans that reach it, its findings, and what users did."""
 
 import contextlib
-import logging
-import os
 import threading
 from collections.abc import Sequence
 from typing import Final
@@ -13,19 +11,14 @@ from sandtrail import journal
 from sandtrail.config import Config
 from sandtrail.errors import SandtrailError, describe
 from sandtrail.home import Home
-from sandtrail.journal import JournalWriter, Kind, Position
+from sandtrail.journal import JournalWriter, Kind
 from sandtrail.redaction import Redactor
 from sandtrail.spans import otlp
 from sandtrail.spans.hooks import Hook, span_on_the_host
 from sandtrail.spans.privacy import Privacy
-from sandtrail_collector.rows import RowQueue
-from sandtrail_collector.store import Store
 from sandtrail_collector.visibility import restricted_user
 
 MAX_BODY_BYTES: Final = 64 * 1024 * 1024
-_LOADED: Final = (Kind.SPANS, Kind.FINDINGS, Kind.TRIAGE, Kind.ACTIONS)
-
-log = logging.getLogger(__name__)
 
 
 class SpanInbox:
@@ -76,52 +69,3 @@ class SpanInbox:
         with contextlib.suppress(OSError):
             if writer:
                 writer.close()
-
-
-class _Loaded(msgspec.Struct):
-    journal: str
-    position: int
-    link: str
-    closed: bool
-
-
-class SpanLoader:
-    """Loads the journals of the inbox, and those that hooks on the host leave."""
-
-    def __init__(self, store: Store, rows: RowQueue, home: Home) -> None:
-        self._rows = rows
-        self._folder = home.span_journals
-        loaded = store.select(_Loaded, "SELECT * FROM span_journals")
-        self._closed = {row.journal for row in loaded if row.closed}
-        self._positions = {
-            row.journal: Position(row.position, bytes.fromhex(row.link))
-            for row in loaded
-            if not row.closed
-        }
-
-    def load(self) -> None:
-        for name in os.listdir(self._folder):
-            if name.endswith(journal.SUFFIX) and name not in self._closed:
-                self._load(name)
-
-    def _load(self, name: str) -> None:
-        start = position = self._positions.pop(name, Position())
-        try:
-            closed = not journal.is_being_written(self._folder / name)
-            for entry in journal.read_entries(self._folder / name, start):
-                position = entry.end
-                place = {"journal": name, "position": position.offset}
-                if entry.lines and entry.kind in _LOADED:
-                    self._rows.add(entry.kind.name.lower(), entry.lines, place)
-        except (SandtrailError, OSError) as error:
-            log.warning("cannot load all spans: %s", error)
-            closed = True
-        if closed:
-            self._closed.add(name)
-        else:
-            self._positions[name] = position
-        if closed or position != start:
-            progress = {"position": position.offset, "link": position.link.hex(), "closed": closed}
-            self._rows.add(
-                "span_journals", msgspec.json.encode(progress) + b"\n", {"journal": name}
-            )

@@ -1,22 +1,30 @@
-"""The embedded ClickHouse, and its schema's migrations."""
+"""ClickHouse, embedded or on a server."""
 
 import contextlib
 import copy
+import itertools
 import os
-import queue
-from collections.abc import Iterator, Mapping, Sequence
-from importlib import resources
+import random
+import re
+import shutil
+import threading
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Final, TypeVar
 
 import clickhouse_connect
 import msgspec
 from clickhouse_connect.driver import Client
+from clickhouse_connect.driver.exceptions import ClickHouseError
 
 from sandtrail.errors import SandtrailError
+from sandtrail_collector import schema
+from sandtrail_collector.server import DATABASE as DATABASE
+from sandtrail_collector.server import Server
 
 T = TypeVar("T")
-DATABASE: Final = "sandtrail"
 _SETTINGS: Final = {
     "final": 1,  # rows that replace others do so at once, for users' queries too
     "max_query_size": 2**26,  # lists of ids are bound into the text
@@ -30,23 +38,66 @@ _INSERT_SETTINGS: Final = {
     "min_insert_block_size_bytes": 2**40,
     "input_format_json_read_numbers_as_strings": 0,
 }
+# Whatever a server's profile says, an answer must mean that every row is stored.
+_SERVER_INSERT_SETTINGS: Final = {
+    "async_insert": 0,
+    "input_format_allow_errors_num": 0,
+    "input_format_allow_errors_ratio": 0,
+    "input_format_skip_unknown_fields": 1,
+}
+# ClickHouse's codes for a value that it cannot parse, convert or hold.
+_BAD_ROW_CODES: Final = (6, 25, 26, 27, 38, 41, 53, 69, 70, 72, 117, 130, 131, 321, 349, 467, 469)
+# Another daemon's DDL or quorum insert is under way, or this replica is catching up.
+_WAIT_CODES: Final = (57, 82, 253, 286, 289, 473, 517)
+_ATTEMPTS: Final = 20
+_NAMES_A_QUERY: Final = 3000  # a server takes 128 KiB in one parameter
+
+
+class DatabaseError(SandtrailError):
+    """The database is not usable now. The journals are unharmed."""
+
+
+class RowsRefusedError(DatabaseError):
+    """The fault is in the rows, and none of them was stored."""
+
+
+@dataclass
+class _Pool:
+    idle: list[Client] = field(default_factory=list)
+    lent: int = 0
+    is_closed: bool = False
+    changed: threading.Condition = field(default_factory=threading.Condition)
 
 
 class Store:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, server: Server | None = None) -> None:
+        self.server = server
+        self.database = server.database if server else DATABASE
+        self.pruned: set[str] = set()  # sandboxes that a request under way may have resolved
         self._folder = folder
-        # The engine would take a ? in the home's path for the start of its options.
-        os.chdir(folder.parent)
-        self._path = f"file:{folder.name}"
         self._filters: dict[str, Any] = {}
-        self._idle: queue.SimpleQueue[Client] = queue.SimpleQueue()
-        # The engine lives as long as one client does.
-        self._anchor = clickhouse_connect.get_client(interface="chdb", path=self._path)
-        self._anchor.command(f"CREATE DATABASE IF NOT EXISTS {DATABASE}")
-        self._migrate()
+        self._pool = _Pool()
+        if not server:
+            # The engine would take a ? in the home's path for the start of its options.
+            os.chdir(folder.parent)
+        with self._explained():
+            self._anchor = self._connect(None, {})  # the engine lives as long as one client does
+        try:
+            self.migrate()
+        except BaseException:
+            self.close()
+            raise
 
     def filtered(self, conditions: Mapping[str, str]) -> "Store":
-        """The same database, where every query sees only the rows that meet a table's condition."""
+        """The same database, where every query sees only the rows that meet a table's condition.
+
+        `DATABASE` stands for this database. If that has another name, the caller cannot have
+        listed its tables, so those that it leaves out show no rows.
+        """
+        if self.database != DATABASE:
+            sql = "SELECT name FROM system.tables WHERE database = currentDatabase()"
+            hidden = {f"{self.database}.{r['name']}": "0" for r in self.select(dict[str, str], sql)}
+            conditions = hidden | {self._here(t): self._here(c) for t, c in conditions.items()}
         pairs = (f"{_quoted(table)}: {_quoted(sql)}" for table, sql in conditions.items())
         narrow = copy.copy(self)
         narrow._filters = {
@@ -56,58 +107,182 @@ class Store:
         return narrow
 
     def connect(self, **settings: Any) -> Client:
-        return clickhouse_connect.get_client(
-            interface="chdb",
-            path=self._path,
-            database=DATABASE,
-            settings=_SETTINGS | settings,
-        )
+        return self._connect(self.database, _SETTINGS | settings)
 
     @contextlib.contextmanager
-    def client(self) -> Iterator[Client]:
+    def client(self, *, reusable: bool = True) -> Iterator[Client]:
         """A client serves one thread at a time."""
+        pool = self._pool
+        with pool.changed:
+            if pool.is_closed:  # what has taken its place may be half loaded
+                raise DatabaseError("the database was closed or rebuilt meanwhile; ask again")
+            pool.lent += 1
+            client = pool.idle.pop() if reusable and pool.idle else None
         try:
-            client = self._idle.get_nowait()
-        except queue.Empty:
-            client = self.connect()
-        try:
+            client = client or self.connect()
             yield client
         finally:
-            self._idle.put(client)
+            if client and not reusable:
+                client.close()
+            with pool.changed:
+                pool.idle += [client] if client and reusable else []
+                pool.lent -= 1
+                pool.changed.notify_all()
 
     def command(self, sql: str, parameters: Mapping[str, Any] | None = None) -> None:
-        with self.client() as client:
-            client.command(sql, parameters=dict(parameters or {}))
+        self._run(lambda client: client.command(sql, parameters=dict(parameters or {})))
 
     def select(
         self, row_type: type[T], sql: str, parameters: Mapping[str, Any] | None = None
     ) -> list[T]:
-        with self.client() as client:
-            lines = client.raw_query(sql, dict(parameters or {}), self._filters, fmt="JSONEachRow")
+        given = dict(parameters or {})
+        lines = self._run(lambda c: c.raw_query(sql, given, self._filters, fmt="JSONEachRow"))
+        if self.pruned and not self.pruned.isdisjoint([given.get("id"), *given.get("ids", ())]):
+            raise DatabaseError("a record was pruned while it was being read; ask again")
         return msgspec.json.Decoder(row_type).decode_lines(lines)
 
+    def select_read_only(self, sql: str, limits: Mapping[str, Any], fmt: str) -> bytes:
+        """The embedded engine never leaves read-only mode, so its client serves only once."""
+        settings = {**limits, **self._filters, "readonly": 1}  # last: it bars further settings
+        with self.client(reusable=bool(self.server)) as client:
+            return client.raw_query(sql, settings=settings, fmt=fmt)
+
     def insert(self, table: str, json_lines: bytes, columns: Sequence[str] | None = None) -> None:
-        with self.client() as client:
-            client.raw_insert(table, columns, json_lines, _INSERT_SETTINGS, fmt="JSONEachRow")
+        settings: dict[str, Any] = dict(_INSERT_SETTINGS)
+        if self.server:
+            # The same for each attempt, yet never again: going by content, replicas would
+            # drop rows that are loaded anew after a delete.
+            settings |= _SERVER_INSERT_SETTINGS
+            settings["insert_deduplication_token"] = os.urandom(16).hex()
+
+        def insert(client: Client) -> None:
+            try:
+                client.raw_insert(table, columns, json_lines, settings, fmt="JSONEachRow")
+            except ClickHouseError as error:
+                if _code_of(error) in _BAD_ROW_CODES:
+                    raise RowsRefusedError(_refusal(error)) from None
+                raise
+
+        self._run(insert)
+
+    def delete(self, table: str, condition: str, names: Collection[str]) -> None:
+        """`condition` has the parameter `names`. Returns when the rows are gone everywhere."""
+        for batch in in_batches(names):
+            # A mutation passes over the whole table, even if it finds nothing.
+            sql = f"SELECT 1 AS found FROM {table} WHERE {condition} LIMIT 1 SETTINGS final = 0"
+            if self.select(dict[str, int], sql, {"names": batch}):
+                sql = f"ALTER TABLE {table} DELETE WHERE {condition} SETTINGS mutations_sync = 2"
+                self.command(sql, {"names": batch})
+
+    def migrate(self, *, from_the_start: bool = False) -> None:
+        """From the start, it also makes tables again that were dropped."""
+        with self._explained():
+            exists = self._anchor.command(f"EXISTS DATABASE {self.database}")
+            if not exists:  # asked first, as a server's user may have no right to create one
+                sql = schema.adapted(f"CREATE DATABASE IF NOT EXISTS {self.database}", self.server)
+                _patiently(lambda: self._anchor.command(sql or ""))
+        if not self.select(dict[str, int], "EXISTS TABLE migrations")[0]["result"]:
+            self._define(schema.LEDGER)
+        rows = self.select(dict[str, int], "SELECT max(number) AS latest FROM migrations")
+        applied, scripts = rows[0]["latest"], schema.migrations()
+        if applied > max(scripts):
+            place = self.server or self._folder
+            raise SandtrailError(f"a later Sandtrail wrote {place}; upgrade this one")
+        for number, statements in scripts.items():
+            if from_the_start or number > applied:
+                for statement in statements:
+                    self._define(statement)
+                self.insert("migrations", b'{"number": %d}' % number)
 
     def close(self) -> None:
-        while not self._idle.empty():
-            self._idle.get().close()
+        pool = self._pool
+        with pool.changed:
+            pool.is_closed = True
+            pool.changed.wait_for(lambda: not pool.lent)
+            while pool.idle:
+                pool.idle.pop().close()
         self._anchor.close()
 
-    def _migrate(self) -> None:
-        """A crash can repeat a migration, so each of its statements must bear repeating."""
-        self.command("CREATE TABLE IF NOT EXISTS migrations (number UInt32) ORDER BY number")
-        rows = self.select(dict[str, int], "SELECT max(number) AS latest FROM migrations")
-        applied = rows[0]["latest"]
-        files = resources.files(__package__).joinpath("migrations").iterdir()
-        scripts = {int(file.name[:4]): file for file in files if file.name.endswith(".sql")}
-        if applied > max(scripts):
-            raise SandtrailError(f"a later Sandtrail wrote {self._folder}; upgrade this one")
-        for number in sorted(number for number in scripts if number > applied):
-            for statement in filter(str.strip, scripts[number].read_text().split(";\n")):
-                self.command(statement)
-            self.insert("migrations", b'{"number": %d}' % number)
+    def failure(self, error: Exception) -> DatabaseError:
+        cause = str(error).partition("\n")[0]
+        if self.server:
+            cause = self.server.without_password(cause)[:400]
+            return DatabaseError(
+                f"ClickHouse at {self.server} is not usable ({cause}); recording goes on, and "
+                "the journals are loaded when it is back"
+            )
+        return DatabaseError(
+            f"the database is not usable ({cause[:200]}); if it is damaged, run "
+            "`sandtrail reindex`, and it is rebuilt from the journals"
+        )
+
+    def _define(self, statement: str) -> None:
+        if sql := schema.adapted(statement, self.server):
+            self.command(sql)
+
+    def _here(self, sql: str) -> str:
+        return re.sub(rf"\b{DATABASE}\.", f"{self.database}.", sql)
+
+    def _connect(self, database: str | None, settings: dict[str, Any]) -> Client:
+        if self.server:
+            return self.server.connect(database, settings)
+        path = f"file:{self._folder.name}"
+        chosen: dict[str, Any] = {"database": database} if database else {}
+        return clickhouse_connect.get_client(
+            interface="chdb", path=path, settings=settings, **chosen
+        )
+
+    def _run(self, work: Callable[[Client], T]) -> T:
+        with self._explained(), self.client() as client:
+            return _patiently(lambda: work(client))
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (ClickHouseError, OSError) as error:
+            raise self.failure(error) from None  # the cause may hold the password
+
+
+def erase(folder: Path) -> None:
+    """Empty a closed embedded database. The folder stays, as it may be a link or a mount."""
+    if not folder.is_dir():
+        folder.unlink(missing_ok=True)
+        return
+    # Moved first, because that is quick, and a crash should not leave half of each table.
+    parts, aside = list(folder.iterdir()), folder / f"erased-{os.urandom(4).hex()}"
+    aside.mkdir()
+    for part in parts:
+        part.rename(aside / part.name)
+    shutil.rmtree(aside)
+
+
+def in_batches(names: Collection[str]) -> Iterator[list[str]]:
+    remaining = iter(sorted(names))
+    while batch := list(itertools.islice(remaining, _NAMES_A_QUERY)):
+        yield batch
+
+
+def _patiently(work: Callable[[], T]) -> T:
+    for attempt in range(1, _ATTEMPTS):
+        try:
+            return work()
+        except ClickHouseError as error:
+            if _code_of(error) not in _WAIT_CODES:
+                raise
+        time.sleep(random.uniform(0, 0.1 * attempt))
+    return work()
+
+
+def _code_of(error: ClickHouseError) -> int | None:
+    return getattr(error, "code", None)
+
+
+def _refusal(error: ClickHouseError) -> str:
+    """Without the rows that ClickHouse quotes, which may be another record's."""
+    key = re.search(r"while reading the value of key (\w{1,40})\)", str(error))
+    name = getattr(error, "name", None) or f"error {_code_of(error)}"
+    return f"{name} in {key[1]}" if key else name
 
 
 def _quoted(text: str) -> str:

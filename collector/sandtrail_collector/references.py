@@ -1,0 +1,75 @@
+"""What each journal refers to, and so keeps from being pruned. Only new entries are read."""
+
+from dataclasses import dataclass, field
+from typing import Final
+
+import msgspec
+
+from sandtrail import journal
+from sandtrail.changes.contents import digests_in
+from sandtrail.errors import SandtrailError
+from sandtrail.home import Home
+from sandtrail.journal import Entry, JournalDamagedError, Kind, Position
+from sandtrail.records import ActionRecord
+from sandtrail_collector import holds
+from sandtrail_collector.removal import is_span_journal, journal_names, path_of
+
+PRUNE: Final = "prune"
+
+
+class _Mention(msgspec.Struct):
+    """The fields by which a span, finding, triage or action names a record."""
+
+    trace_id: str | None = None
+    sandbox_id: str | None = None
+    finding: str | None = None
+    subject: str | None = None
+
+
+@dataclass
+class References:
+    position: Position = field(default_factory=Position)
+    is_known: bool = True  # false if it may refer to more than could be read
+    digests: set[bytes] = field(default_factory=set)
+    subjects: set[str] = field(default_factory=set)
+    hold_actions: list[ActionRecord] = field(default_factory=list)
+    is_upkeep: bool = True  # it has only holds, releases and prunings
+
+    def take(self, entry: Entry) -> None:
+        if entry.kind == Kind.CHANGES:
+            self.digests |= digests_in(entry.lines)
+        else:
+            for mention in msgspec.json.Decoder(_Mention).decode_lines(entry.lines):
+                self.subjects.update(filter(None, msgspec.structs.astuple(mention)))
+        if entry.kind == Kind.ACTIONS:
+            actions = msgspec.json.Decoder(ActionRecord).decode_lines(entry.lines)
+            self.hold_actions += (a for a in actions if a.action in holds.ACTIONS)
+            self.is_upkeep &= all(a.action in (PRUNE, *holds.ACTIONS) for a in actions)
+        else:
+            self.is_upkeep = False
+        self.position = entry.end
+
+
+class ReferenceReader:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._read: dict[str, tuple[int, References]] = {}  # with the size that was read
+
+    def of_all(self) -> dict[str, References]:
+        self._read = {name: self._of(name) for name in journal_names(self._home)}
+        return {name: found for name, (_, found) in self._read.items()}
+
+    def _of(self, name: str) -> tuple[int, References]:
+        path = path_of(self._home, name)
+        read_size, found = self._read.get(name, (-1, References()))
+        try:
+            if (size := path.stat().st_size) == read_size:
+                return size, found
+            found.is_known, only = True, [] if is_span_journal(name) else [Kind.CHANGES]
+            for entry in journal.read_entries(path, found.position, only):
+                found.take(entry)
+        except (JournalDamagedError, msgspec.DecodeError):
+            pass  # nothing else can read on from there either
+        except (SandtrailError, OSError):
+            size, found.is_known = -1, False
+        return size, found

@@ -1,0 +1,104 @@
+"""`sandtrail reindex`, `prune` and `hold`."""
+
+import argparse
+from collections import Counter
+
+from sandtrail.cli import output
+from sandtrail.client import Client, running_daemon
+from sandtrail.config import load_config
+from sandtrail.errors import SandtrailError
+from sandtrail.events import rfc3339
+from sandtrail.home import Home
+from sandtrail.text import count, size, storable
+from sandtrail.upkeep_types import (
+    Hold,
+    HoldRequest,
+    Pruned,
+    PruneRequest,
+    Reindexed,
+    ReindexRequest,
+)
+
+
+def reindex(_: argparse.Namespace) -> int:
+    loaded = _client_with_these_settings()._post(Reindexed, "reindex", ReindexRequest())
+    output.say(
+        f"loaded {count(loaded.sandboxes, 'record')} ({loaded.incomplete:,} incomplete), "
+        f"{count(loaded.events, 'event')}, {count(loaded.spans, 'span')}, "
+        f"{count(loaded.findings, 'finding')}, {count(loaded.triage, 'triage decision')} "
+        f"and {count(loaded.actions, 'action')}"
+    )
+    if copies := loaded.loaded_elsewhere:
+        output.say(f"left {count(len(copies), 'record')} alone, which another home loads")
+    for name, reason in loaded.unreadable.items():
+        output.say(f"cannot load {name}: {reason}")
+    return 1 if loaded.unreadable else 0
+
+
+def prune(arguments: argparse.Namespace) -> int:
+    pruned = _client_with_these_settings()._post(Pruned, "prune", PruneRequest(arguments.dry_run))
+    if arguments.json:
+        output.print_json(pruned)
+        return 0
+    if not pruned.has_limits:
+        output.say(
+            "the daemon has neither keep_days nor keep_size, so all is kept; "
+            "set one in config.toml, and run `sandtrail down`"
+        )
+        return 0
+    if rows := [[j.id, j.name or "(spans)", _minute(j.ended_ns), j.limit] for j in pruned.removed]:
+        output.print_table([["JOURNAL", "NAME", "ENDED (UTC)", "LIMIT"], *rows])
+    output.say(
+        f"{'would remove' if pruned.dry_run else 'removed'} {count(len(rows), 'journal')}, "
+        f"about {size(pruned.bytes_freed)}, leaving {size(pruned.bytes_kept)}"
+        + ", which is still over keep_size"
+        * pruned.is_over_size
+    )
+    for reason, number in Counter(pruned.spared.values()).items():
+        output.say(f"spared {count(number, 'journal')}: {reason}")
+    return 0
+
+
+def hold(arguments: argparse.Namespace) -> int:
+    if arguments.ref is None:
+        if arguments.release or arguments.reason:
+            raise SandtrailError("give the record to hold or release; `sandtrail ls` lists them")
+        return _list_holds(as_json=arguments.json)
+    reason = storable(arguments.reason or "")
+    asked = HoldRequest(storable(arguments.ref), reason, arguments.release)
+    changed = Client()._post(Hold, "holds", asked)
+    if arguments.json:
+        output.print_json(changed)
+    else:
+        output.say(f"{changed.subject} is {'no longer ' * arguments.release}on hold")
+    return 0
+
+
+def _list_holds(*, as_json: bool) -> int:
+    holds = Client()._get(list[Hold], "holds")
+    if as_json:
+        for held in holds:
+            output.print_json(held)
+    elif rows := [[h.subject, h.user, _minute(h.time_ns), h.reason] for h in holds]:
+        output.print_table([["RECORD", "BY", "SINCE (UTC)", "REASON"], *rows])
+    else:
+        output.say("nothing is on hold")
+    return 0
+
+
+def _client_with_these_settings() -> Client:
+    """A daemon that started with others would rebuild another database, or prune by old limits."""
+    home = Home.open()
+    config = load_config(home.config)
+    has_wishes = config.clickhouse_url or config.keep_days or config.keep_size is not None
+    is_local = has_wishes and not config.url and running_daemon(home)
+    if is_local and home.daemon_lock.read_text() not in ("", config.daemon_digest()):
+        raise SandtrailError(
+            "the running daemon started with other settings, and would go by those; "
+            "run `sandtrail down` first, or give this command the daemon's environment"
+        )
+    return Client()
+
+
+def _minute(time_ns: int) -> str:
+    return rfc3339(time_ns)[:16].replace("T", " ")
