@@ -1,3 +1,4 @@
+import contextlib
 import os
 import shutil
 import signal
@@ -9,14 +10,19 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.collector.front import running_front
 from tests.support import (
     CHECKOUT,
+    DATABASE_PREFIX,
     PLAIN_USER,
+    SERVER_VARIABLE,
     Sandtrail,
     require,
     require_ebpf,
     require_root,
     runsc_of,
+    server_variables,
+    suite_server,
 )
 
 settings.register_profile(
@@ -28,8 +34,53 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 
 
+# They reach into the embedded database's folder.
+EMBEDDED_ONLY = (
+    "test_run_does_not_depend_on_the_database",
+    "test_a_home_with_a_long_and_odd_path",
+    "test_a_deleted_database_is_rebuilt",
+    "test_reindex_mends_a_damaged_database",
+    "test_verify_finds_each_kind_of_tampering",
+    "test_triage_lasts_through_a_rebuilt_database",
+    "test_the_real_exporter_over_tcp_with_gzip",
+    "test_who_acted_is_journaled",
+)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def server_for_the_suite(tmp_path_factory):
+    """The variable is a real server's URL, or `front`."""
+    if not (url := os.environ.get(SERVER_VARIABLE)):
+        yield
+        return
+    from sandtrail_collector.server import Server
+
+    with contextlib.ExitStack() as stack:
+        if url == "front":
+            url = stack.enter_context(running_front(tmp_path_factory.mktemp("front"))).url()
+        cluster = os.environ.get("SANDTRAIL_TEST_CLICKHOUSE_CLUSTER", "")
+        suite_server.update(SANDTRAIL_CLICKHOUSE_URL=url, SANDTRAIL_CLICKHOUSE_CLUSTER=cluster)
+        yield
+        client = Server.at(url).connect(None, {})
+        everywhere = f"ON CLUSTER '{cluster}'" if cluster else ""
+        for (name,) in client.query("SELECT name FROM system.databases").result_rows:
+            if name.startswith(DATABASE_PREFIX):
+                client.command(f"DROP DATABASE {name} {everywhere} SYNC")
+
+
+@pytest.fixture(autouse=True)
+def same_server_for_the_sdk(request):
+    """A client in this process would start a daemon without the server's URL."""
+    if not suite_server:
+        return
+    if request.node.originalname in EMBEDDED_ONLY:
+        pytest.skip("needs the embedded database")
+    if "sandtrail" in request.fixturenames and "alone" not in request.fixturenames:
+        request.getfixturevalue("sandtrail")("ls")
+
+
 @pytest.fixture(scope="session")
-def shared_home(tmp_path_factory):
+def shared_home(tmp_path_factory, server_for_the_suite):
     """One home, and so one daemon, for the tests that do not disturb it."""
     folder = tmp_path_factory.mktemp("shared")
     yield folder / "home"
@@ -81,6 +132,8 @@ def sdk_options(each_backend, monkeypatch):
         if name.startswith(("SANDTRAIL_", "OTEL_", "SUDO_", "TRACEPARENT")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("SANDTRAIL_RUNSC", each_backend.env["SANDTRAIL_RUNSC"])
+    for name, value in server_variables(each_backend.home).items():
+        monkeypatch.setenv(name, value)
     return {name: getattr(each_backend, name) for name in ("workspace", "backend", "home")}
 
 

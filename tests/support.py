@@ -1,22 +1,31 @@
 """Drives the installed `sandtrail` command as a user would."""
 
 import contextlib
+import hashlib
 import json
 import os
 import subprocess
 import sys
 import time
+import urllib.parse
 import uuid
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pytest
 
-from sandtrail.journal import Kind, read_entries
+from sandtrail.client import Client, running_daemon
+from sandtrail.events import Event
+from sandtrail.home import Home
+from sandtrail.journal import JournalWriter, Kind, read_entries
+from sandtrail.records import SandboxRecord
 
 CHECKOUT = Path(__file__).parent.parent
 W = "/workspace"
 PLAIN_USER = 54321  # needs no account
+SERVER_VARIABLE = "SANDTRAIL_TEST_CLICKHOUSE_URL"
+DATABASE_PREFIX = f"sandtrail_test_{uuid.uuid4().hex[:8]}_"
+suite_server = {}  # the daemons' variables, if the suite runs on a server
 
 
 def require(condition, reason):
@@ -100,6 +109,50 @@ def journal_events(home, sandbox_id):
     return [event.to_dict() | {"time_ns": event.time_ns} for batch in batches for event in batch]
 
 
+class Journal:
+    """One with known counts, written as a recorder would."""
+
+    def __init__(self, sandtrail, name, **fields):
+        self.record = SandboxRecord(
+            id=name, name=name, host="h", user="u", started_ns=1, backend="gvisor", **fields
+        )
+        self.path = Home.open(sandtrail.home).journal_of(name)
+        self.writer = JournalWriter(self.path, Kind.SANDBOX, [self.record])
+
+    def add(self, count, **fields):
+        numbers = range(self.record.events + 1, self.record.events + count + 1)
+        self.writer.append(
+            Kind.EVENTS, [Event("file.open", n, seq=n, path=f"/{n}", **fields) for n in numbers]
+        )
+        self.record.events += count
+        return self
+
+    def finish(self, ended_ns=2):
+        self.record.state, self.record.ended_ns = "finished", ended_ns
+        self.writer.append(Kind.SANDBOX, [self.record])
+        self.writer.close()
+        return self
+
+
+def stored(sandtrail):
+    """For each sandbox: its rows, its distinct numbers, and the highest."""
+    query = "SELECT sandbox, [count(), uniqExact(seq), max(seq)] AS counts FROM events GROUP BY 1"
+    if running_daemon(Home.open(sandtrail.home)):  # the SDK would start one without `env`
+        rows = Client(home=sandtrail.home).sql(query)
+    else:
+        rows = sandtrail.json_lines("sql", query)
+    return {row["sandbox"]: row["counts"] for row in rows}
+
+
+def server_variables(home):
+    """If the suite runs on a server, each home has a database of its own there."""
+    if not suite_server:
+        return {}
+    database = DATABASE_PREFIX + hashlib.sha256(bytes(home)).hexdigest()[:12]
+    url = urllib.parse.urlsplit(suite_server["SANDTRAIL_CLICKHOUSE_URL"])._replace(path=database)
+    return suite_server | {"SANDTRAIL_CLICKHOUSE_URL": url.geturl()}
+
+
 def matching(events, **wanted):
     """The events with these field values. A callable is a test of a value that is present."""
 
@@ -154,7 +207,9 @@ class Sandtrail:
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(ours)}
         if self.backend == "firecracker":
             inherited["SANDTRAIL_GUEST"] = os.environ["SANDTRAIL_GUEST"]
-        return inherited | {"SANDTRAIL_HOME": str(self.home)} | self.env
+        return (
+            inherited | {"SANDTRAIL_HOME": str(self.home)} | server_variables(self.home) | self.env
+        )
 
     def start(self, *arguments, **options):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

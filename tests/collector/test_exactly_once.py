@@ -8,39 +8,19 @@ import time
 
 import pytest
 
+from sandtrail.client import Client
 from sandtrail.events import Event
-from sandtrail.home import Home
-from sandtrail.journal import JournalWriter, Kind
-from sandtrail.records import SandboxRecord
-from tests.support import assert_one_clear_line, wait_for
-
-
-class Journal:
-    def __init__(self, sandtrail, name):
-        self.record = SandboxRecord(
-            id=name, name=name, host="h", user="u", started_ns=1, backend="gvisor"
-        )
-        self.path = Home.open(sandtrail.home).journal_of(name)
-        self.writer = JournalWriter(self.path, Kind.SANDBOX, [self.record])
-
-    def add(self, count):
-        numbers = range(self.record.events + 1, self.record.events + count + 1)
-        self.writer.append(
-            Kind.EVENTS, [Event("file.open", n, seq=n, path=f"/{n}") for n in numbers]
-        )
-        self.record.events += count
-        return self
-
-    def finish(self):
-        self.record.state, self.record.ended_ns = "finished", 2
-        self.writer.append(Kind.SANDBOX, [self.record])
-        self.writer.close()
-        return self
-
-
-def stored(sandtrail):
-    query = "SELECT sandbox, [count(), uniqExact(seq), max(seq)] AS counts FROM events GROUP BY 1"
-    return {row["sandbox"]: row["counts"] for row in sandtrail.json_lines("sql", query)}
+from sandtrail.journal import Kind
+from sandtrail.records import CallRecord
+from tests.support import (
+    Journal,
+    assert_one_clear_line,
+    new_trace,
+    otlp_json,
+    stored,
+    tool_span,
+    wait_for,
+)
 
 
 def test_killing_the_daemon_at_random_moments(alone):
@@ -97,3 +77,62 @@ def test_an_unreadable_journal_is_named_and_holds_up_no_other(alone):
     assert "good" in listing.stdout
     assert "upgrade Sandtrail" in listing.stderr
     assert_one_clear_line(alone("show", "later"), 2, "format 99")
+
+
+def test_reindex_gives_the_same_answers_without_the_database_folder(alone):
+    trace_id, traceparent = new_trace()
+    run = alone.shell(
+        "echo made-up > f; cat /etc/shadow ~/.ssh/id_rsa; true", "--traceparent", traceparent(1)
+    )
+    client = Client(home=alone.home)
+    alone("ls")
+    client._send_spans(otlp_json(tool_span(trace_id, 1, "cat .env")), "application/json")
+    client.triage(client.findings(run.name)[0].id, "suppressed", "a fixture")
+    assert alone("hold", run.name, "--reason", "case 7").returncode == 0
+
+    def answers():
+        records = client.account(trace_id), list(client.events(run.name)), client.diff(run.name)
+        return *records, client.spans(trace_id), client.findings(), alone("hold", "--json").stdout
+
+    before = answers()
+    assert all(before) and "suppressed" in [finding.status for finding in before[4]]
+    shutil.rmtree(alone.home / "database", ignore_errors=True)  # under the running daemon
+    done = alone("reindex")
+    assert done.returncode == 0, done.stderr
+    assert f"1 record (0 incomplete), {len(before[1])} events, 1 span" in done.stderr
+    assert answers() == before
+
+
+def test_reindex_mends_a_damaged_database(alone):
+    Journal(alone, "ended").add(3000).finish()
+    running = Journal(alone, "running").add(2000)
+    stored(alone)
+    alone("down")
+    files = [*(alone.home / "database").rglob("data.*"), *alone.home.rglob("events.sql")]
+    assert len(files) > 2
+    for file in files:
+        file.write_bytes(b"\xff" * file.stat().st_size)
+    running.add(500)
+    assert_one_clear_line(alone("events", "ended"), 2, "sandtrail reindex")
+    assert "5,500 events" in alone("reindex").stderr
+    assert stored(alone) == {"ended": [3000] * 3, "running": [2500] * 3}
+
+
+def test_rows_that_clickhouse_refuses_become_gaps_and_hold_up_nothing(alone):
+    running = Journal(alone, "event").add(4)
+    ports = {5: 80, 6: "eighty", 7: 80, 8: 80, 9: 80, 10: 80}
+    running.writer.append(Kind.EVENTS, [Event("net.bind", n, seq=n, port=ports[n]) for n in ports])
+    call = CallRecord(id="c", sandbox_id="call", argv=7, trace_id="", span_id="", trace_given=False, started_ns=1)  # fmt: skip
+    with_call = Journal(alone, "call").add(2)
+    with_call.writer.append(Kind.CALL, [call])
+    with_call.finish()
+    Journal(alone, "good").add(3).finish()
+    assert stored(alone) == {"event": [10] * 3, "call": [3] * 3, "good": [3] * 3}
+    alone("down")  # the next daemon must know of the gaps too
+    complete = {row["name"]: row["complete"] for row in alone.json_lines("ls")}
+    assert complete == {"event": False, "call": False, "good": True}
+    client = Client(home=alone.home)
+    assert not client.account("call").complete
+    gaps = client.sql("SELECT seq, reason FROM events WHERE kind = 'gap' ORDER BY 1")
+    assert [gap["seq"] for gap in gaps] == [3, 6]
+    assert "its calls" in gaps[0]["reason"] and "in port" in gaps[1]["reason"]
