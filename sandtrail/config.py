@@ -85,6 +85,7 @@ class Config(msgspec.Struct, kw_only=True):
             self.max_sandboxes,
         ]
         for_a_fleet = [
+            self.clickhouse_cluster,
             self.clickhouse_url,
             self.hub,
             self.hub_token,

@@ -117,6 +117,7 @@ Request = Opening | Switch | Exec | Sync | Save | Describe | Claim
 class Usage(msgspec.Struct):
     cores: float | None = None  # since the measurement before
     memory: int | None = None
+    times_behind: int = 0  # when it read a whole batch of events, and more were waiting
 
 
 class CallResult(msgspec.Struct):

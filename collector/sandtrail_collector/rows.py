@@ -1,15 +1,18 @@
 """Rows on their way from journals to the database."""
 
+import re
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Final
 
 import msgspec
 
 from sandtrail.events import EFFECT_KINDS, Event
+from sandtrail_collector.losses import place_of
 from sandtrail_collector.store import DatabaseError, RowsRefusedError, Store
 
 REFUSED_EVENT: Final = "ClickHouse refused this event, which is only in the journal"
+_GAP: Final = re.compile(rb'\{"kind":"gap".*')  # in a string, the quotes would be escaped
 _INSERT_BYTES: Final = 32 * 1024 * 1024
 _SPLITS_A_JOURNAL: Final = 100  # after which refused entries are not searched for their good rows
 
@@ -21,7 +24,10 @@ class Counters:
     inserts: int = 0  # so that others can tell when something is new
     events_loaded: int = 0
     failed_inserts: int = 0
+    failed_loads: int = 0
     refused_rows: int = 0
+    gaps: Counter[str] = field(default_factory=Counter)  # by place
+    lost_events: Counter[str] = field(default_factory=Counter)  # where a gap says how many
 
 
 @dataclass
@@ -129,3 +135,7 @@ class RowQueue:
         self._counters.inserts += 1
         if table == "events":
             self._counters.events_loaded += sum(rows.count for rows in batch)
+            for line in (line for rows in batch for line in _GAP.findall(rows.lines)):
+                gap = msgspec.json.decode(line, type=Event)
+                self._counters.gaps[place := place_of(gap.reason)] += 1
+                self._counters.lost_events[place] += max(0, gap.lost or 0)

@@ -9,11 +9,14 @@ from sandtrail_collector.export.lag import Lag
 from sandtrail_collector.export.webhook import Webhook
 from sandtrail_collector.fleet.forwarder import Forwarder
 from sandtrail_collector.investigation import Investigation
+from sandtrail_collector.queries import Queries
 from sandtrail_collector.services import Services
 
 
 class Sender(Protocol):
     lag: Lag
+    failures: int
+    problem: str | None
 
     def close(self) -> None: ...
 
@@ -33,22 +36,28 @@ class Senders:
             self.by_name[name] = sender
             cleanup.callback(sender.close)
 
+        def reviewed() -> Queries:
+            investigation.reviewed()
+            return services.own().queries
+
         if config.hub:
-            add("hub", Forwarder(home, config))
+            add("hub", forwarder := Forwarder(home, config))
+            services.needed_by.append(forwarder.still_needs)
         if config.feed:
             from sandtrail_collector.feed.feed import Feed
 
-            add("feed", Feed(home, config, services.synced, investigation.reviewed))
+            add("feed", feed := Feed(home, config, services.own, reviewed))
+            services.needed_by.append(feed.still_needs)
         if config.webhook:
-            add("webhook", Webhook(home, config, investigation.reviewed))
+            add("webhook", Webhook(home, config, reviewed))
         if config.exports:
             from sandtrail_collector.export.exporter import Exporter  # slow to import
 
-            add("otlp", Exporter(home, config, services.synced, investigation.reviewed))
+            add("otlp", Exporter(home, config, services.own, reviewed))
 
     @property
     def problem(self) -> str | None:
-        problems = (getattr(sender, "problem", None) for sender in self.by_name.values())
+        problems = (sender.problem for sender in self.by_name.values())
         return next(filter(None, problems), None)
 
     @property

@@ -70,11 +70,32 @@ class Services:
         store = visible_part(database.store, user, self._config.host)
         return Database(store, database.ingester, Queries(store, self.home))
 
+    def own(self) -> Database:
+        """Without the rows of the other homes on a shared server, which those homes send on."""
+        database = self._whole()
+        if not database.store.server:
+            return database
+        own = database.ingester.holders.own_journals
+        columns = {
+            "sandboxes": "id",
+            "spans": "journal",
+            "findings": "journal",
+            "actions": "journal",
+        }
+        store = database.store.filtered({table: own(column) for table, column in columns.items()})
+        return Database(store, database.ingester, Queries(store, self.home))
+
     def resolve(self, ref: str) -> tuple[Queries, Scope]:
         database = self.synced()
         if reason := database.ingester.unreadable.get(ref):
             raise SandtrailError(reason)
         return database.queries, database.queries.resolve(ref)
+
+    @property
+    def ingester(self) -> Ingester | None:
+        """As it is now, without waiting for the database."""
+        database = self._database
+        return database.ingester if database else None
 
     def dashboard_url(self) -> str:
         return dashboard_url(self.home, self._config)
@@ -152,6 +173,7 @@ class Services:
                     self.last_used = time.monotonic()
                 pause = _SYNC_SECONDS
             except SandtrailError as error:
+                self.counters.failed_loads += 1
                 log.warning("cannot load the journals: %s", error)
             self._closing.wait(pause)
 

@@ -2,6 +2,8 @@
 
 import contextlib
 import threading
+import time
+from collections import Counter
 from collections.abc import Sequence
 from typing import Final
 
@@ -19,6 +21,7 @@ from sandtrail.spans.privacy import Privacy
 from sandtrail_collector.visibility import restricted_user
 
 MAX_BODY_BYTES: Final = 64 * 1024 * 1024
+_JOURNAL_SECONDS: Final = 3600
 
 
 class SpanInbox:
@@ -28,9 +31,13 @@ class SpanInbox:
         self._privacy = Privacy(redactor, config.store_prompts, keep_attributes=config.relay_spans)
         self._lock = threading.Lock()
         self._journal: JournalWriter | None = None
+        self._next_journal = 0.0
+        self.rejected_spans = 0
+        self.refused_requests = Counter[int]()  # by status
 
     def receive(self, body: bytes, content_type: str, encoding: str) -> otlp.Answer:
         received = otlp.read_request(body, content_type, encoding, MAX_BODY_BYTES, self._privacy)
+        self.rejected_spans += received.rejected
         for span in received.spans:
             span.user = restricted_user() or ""
         try:
@@ -48,6 +55,9 @@ class SpanInbox:
 
     def keep(self, kind: Kind, items: Sequence[msgspec.Struct]) -> None:
         with self._lock:
+            if time.monotonic() > self._next_journal:  # retention removes only whole ones
+                self._next_journal = time.monotonic() + _JOURNAL_SECONDS
+                self.close()
             try:
                 if self._journal:
                     self._journal.append(kind, items)

@@ -89,16 +89,9 @@ class Store:
             raise
 
     def filtered(self, conditions: Mapping[str, str]) -> "Store":
-        """The same database, where every query sees only the rows that meet a table's condition.
-
-        `DATABASE` stands for this database. If that has another name, the caller cannot have
-        listed its tables, so those that it leaves out show no rows.
-        """
-        if self.database != DATABASE:
-            sql = "SELECT name FROM system.tables WHERE database = currentDatabase()"
-            hidden = {f"{self.database}.{r['name']}": "0" for r in self.select(dict[str, str], sql)}
-            conditions = hidden | {self._here(t): self._here(c) for t, c in conditions.items()}
-        pairs = (f"{_quoted(table)}: {_quoted(sql)}" for table, sql in conditions.items())
+        """The same database, where every query sees only the rows that meet a table's condition."""
+        tables = {f"{self.database}.{table}": sql for table, sql in conditions.items()}
+        pairs = (f"{_quoted(table)}: {_quoted(sql)}" for table, sql in tables.items())
         narrow = copy.copy(self)
         narrow._filters = {
             "additional_table_filters": "{" + ", ".join(pairs) + "}",
@@ -219,9 +212,6 @@ class Store:
     def _define(self, statement: str) -> None:
         if sql := schema.adapted(statement, self.server):
             self.command(sql)
-
-    def _here(self, sql: str) -> str:
-        return re.sub(rf"\b{DATABASE}\.", f"{self.database}.", sql)
 
     def _connect(self, database: str | None, settings: dict[str, Any]) -> Client:
         if self.server:

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from contextvars import ContextVar
 
-from sandtrail_collector.store import DATABASE, Store
+from sandtrail_collector.store import Store
 
 _user: ContextVar[str | None] = ContextVar("user", default=None)
 
@@ -27,14 +27,14 @@ def visible_part(store: Store, user: str, host: str) -> Store:
     """A table that is not named here shows no rows."""
     name, here = (f"unhex('{text.encode().hex()}')" for text in (user, host))
     own = f"user = {name} AND host = {here}"
-    of_own = f"sandbox_id IN (SELECT id FROM {DATABASE}.sandboxes WHERE {own})"
-    sql = f"SELECT name FROM system.tables WHERE database = '{DATABASE}'"
+    of_own = f"sandbox_id IN (SELECT id FROM {store.database}.sandboxes WHERE {own})"
+    sql = "SELECT name FROM system.tables WHERE database = currentDatabase()"
     conditions = {row["name"]: "0" for row in store.select(dict[str, str], sql)} | {
         "sandboxes": own,
         "events": of_own,
         "calls": of_own,
         "findings": of_own,
         "spans": f"{of_own} OR user = {name}",
-        "triage": f"finding IN (SELECT id FROM {DATABASE}.findings WHERE {of_own})",
+        "triage": f"finding IN (SELECT id FROM {store.database}.findings WHERE {of_own})",
     }
-    return store.filtered({f"{DATABASE}.{table}": sql for table, sql in conditions.items()})
+    return store.filtered(conditions)

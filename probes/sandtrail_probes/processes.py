@@ -106,6 +106,7 @@ class ProcessTable:
         self.by_pid: dict[int, Process] = {}
         self._id_prefix = sandbox_id[:8]
         self._born = 0
+        self.times_behind = 0
         self.tool_calls = ToolCalls()
         self.agent: AgentWatch | None = None  # if the sandbox has a preset
         self.dials: Dials | None = None  # if the sandbox has a gateway

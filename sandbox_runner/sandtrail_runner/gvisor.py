@@ -199,6 +199,7 @@ class Gvisor(Backend):
         assert self._source
         if self._source.read() < _WORTHWHILE_BYTES:
             self._launch.loop.rest(self._source_fds(), self._gather_seconds)
+        self._launch.processes.times_behind += self._source.is_behind
         if self._source.ended and self._source.connection:
             self._launch.loop.forget(self._source.connection.fileno())
 

@@ -185,7 +185,9 @@ class Recording(abc.ABC):
             if is_switch and not isinstance(request, control.Switch):
                 raise SandtrailError("this socket only measures, pauses, resumes and stops")
             if isinstance(request, control.Measure):
-                client.send(control.reply_frame(self._meter.usage()))
+                usage = self._meter.usage()
+                usage.times_behind = self._processes.times_behind
+                client.send(control.reply_frame(usage))
                 return
         except SandtrailError as error:
             client.send(control.error_frame(str(error)))

@@ -28,10 +28,12 @@ FOR_OPERATORS |= {
     f"POST /api/v1/sandboxes/x/{verb}" for verb in ("run", "run_code", "sync", "snapshot")
 }
 FOR_OPERATORS |= {"GET /api/v1/snapshots", "DELETE /api/v1/snapshots/x"}
-FOR_OPERATORS |= {"POST /api/v1/hook"}
+FOR_OPERATORS |= {"POST /api/v1/hook", "POST /api/v1/holds"}
 FOR_HOSTS = {"POST /api/v1/deliveries"}
 FOR_ADMINISTRATORS = {
     "GET /api/v1/originals",
+    "POST /api/v1/prune",
+    "POST /api/v1/reindex",
     "GET /api/v1/tokens",
     "POST /api/v1/tokens",
     "DELETE /api/v1/tokens/x",

@@ -24,6 +24,7 @@ from sandtrail_collector.api.access import OPEN_PATHS, Caller, Gate
 from sandtrail_collector.api.evidence import evidence_routes
 from sandtrail_collector.api.findings import finding_routes
 from sandtrail_collector.api.fleet import fleet_routes
+from sandtrail_collector.api.metrics import metric_routes
 from sandtrail_collector.api.operating import operating_routes
 from sandtrail_collector.api.otlp import otlp_routes
 from sandtrail_collector.api.reading import reading_routes
@@ -74,6 +75,7 @@ def build_app(daemon: Daemon) -> FastAPI:
     app = FastAPI(title="Sandtrail", version=sandtrail.__version__, docs_url=None, redoc_url=None)
     app.include_router(otlp_routes(daemon.inbox))
     app.include_router(running_routes(daemon.launcher, audit))  # before /sandboxes/{ref}/{verb}
+    app.include_router(metric_routes(services, daemon.inbox, daemon.senders, daemon.hub))
     app.include_router(reference_routes(lambda: app.openapi()))
     for routes in (
         snapshot_routes(services.home, daemon.launcher, audit),

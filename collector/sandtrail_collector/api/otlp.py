@@ -43,6 +43,7 @@ def otlp_routes(inbox: SpanInbox) -> APIRouter:
             answer = await receive(request, content_type)
         except otlp.OtlpError as error:
             answer = otlp.refused(error, content_type)
+            inbox.refused_requests[answer.status] += 1
         headers = {"Retry-After": "1"} if answer.status in (429, 503) else None
         return Response(answer.body, answer.status, headers, answer.content_type)
 

@@ -41,7 +41,7 @@ class Exporter:
         review: Callable[[], object],
     ) -> None:
         self._review = review
-        self.lag = Lag()
+        self.lag, self.failures = Lag(), 0
         self.problem: str | None = None
         self._home, self._config, self._synced = home, config, synced
         self._closing = threading.Event()
@@ -80,6 +80,7 @@ class Exporter:
             except Exception as error:
                 if not isinstance(error, SendError | SandtrailError):
                     log.exception("cannot export")
+                self.failures += 1
                 self.problem = f"export is failing, and will resume; see {self._home.daemon_log}"
                 pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 

@@ -30,7 +30,8 @@ log = logging.getLogger(__name__)
 
 class Webhook:
     def __init__(self, home: Home, config: Config, reviewed: Callable[[], Queries]) -> None:
-        self.lag = Lag()
+        self.lag, self.failures = Lag(), 0
+        self.problem: str | None = None
         self._home, self._config, self._reviewed = home, config, reviewed
         self._opener = urllib.request.build_opener(NoRedirects)
         self._closing = threading.Event()
@@ -51,6 +52,10 @@ class Webhook:
                 self.lag.is_behind = True
             except Exception:
                 log.exception("cannot deliver findings")
+            self.failures += self.lag.is_behind
+            self.problem = (
+                "the webhook is failing; see the daemon's log" if self.lag.is_behind else None
+            )
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS) if self.lag.is_behind else _PAUSE_SECONDS
 
     def _deliver(self) -> bool:

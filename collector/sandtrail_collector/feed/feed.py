@@ -6,6 +6,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Final
 
 from sandtrail.config import Config
@@ -55,6 +56,11 @@ class Feed:
     def has_shipped(self, sandbox_id: str) -> bool:
         """Whether it has ended, and its events and findings were all out at the last look."""
         return sandbox_id in self._shipped and not self._refused.has_any_of(sandbox_id)
+
+    def still_needs(self, journal: Path) -> bool:
+        if journal.parent == self._home.journals:
+            return not self.has_shipped(journal.stem)
+        return self.lag.is_behind
 
     def close(self) -> None:
         self._closing.set()

@@ -87,6 +87,7 @@ class EbpfSource:
         *_, lost = layout.SETTINGS.unpack(self._probes.get("settings", 0, layout.SETTINGS.size))
         self._losses.update(lost, self._probes.skipped_runs())
         self.decoder.decode(records, boot_ns)
+        self.decoder.processes.times_behind += length == _BATCH_BYTES
         return position < self._produced[0]
 
     def catch_up(self) -> None:

@@ -28,7 +28,7 @@ class SeccheckSource(Generic[D]):
         self.decoder = decoder
         self.log_fd = log_fd
         self.connection: socket.socket | None = None
-        self.ended = False
+        self.ended = self.is_behind = False
         self._greeted = False
         self._reader = PacketReader()
 
@@ -71,6 +71,7 @@ class SeccheckSource(Generic[D]):
                 return packets[: packets.index(b"")]
             if len(more) < SLOTS or sum(map(len, more)) > _BATCH_BYTES:
                 break
+        self.is_behind = len(packets) == _BATCH_READS * SLOTS
         return packets
 
 

@@ -1,0 +1,88 @@
+"""`/metrics`: a figure for each place where events can be lost or delayed.
+
+It needs no database, so it answers while that is down.
+"""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from fastapi import APIRouter, Response
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from sandtrail_collector import recorders
+from sandtrail_collector.api.schemas import described
+from sandtrail_collector.fleet.hub import Hub
+from sandtrail_collector.losses import PLACES
+from sandtrail_collector.senders import Senders
+from sandtrail_collector.services import Services
+from sandtrail_collector.span_inbox import SpanInbox
+
+
+def metric_routes(services: Services, inbox: SpanInbox, senders: Senders, hub: Hub) -> APIRouter:
+    routes, registry = APIRouter(), CollectorRegistry()
+    registry.register(_Figures(services, inbox, senders, hub))
+
+    @routes.get("/metrics", **described("text/plain"))
+    def metrics() -> Response:
+        return Response(generate_latest(registry), media_type="text/plain; version=0.0.4")
+
+    return routes
+
+
+class _Figures(Collector):
+    def __init__(self, services: Services, inbox: SpanInbox, senders: Senders, hub: Hub) -> None:
+        self._services, self._inbox, self._senders, self._hub = services, inbox, senders, hub
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._recording()
+        yield from self._loading()
+        yield from self._sending()
+
+    def _recording(self) -> Iterator[Metric]:
+        home, counters = self._services.home, self._services.counters
+        for name, about, counted in (
+            ("gaps_total", "Gaps in records", counters.gaps),
+            ("lost_events_total", "Events in the gaps that say how many", counters.lost_events),
+        ):
+            yield _metric(name, about, {place: counted[place] for place in PLACES}, "place")
+        usage = recorders.usage_of(home, os.listdir(home.switches))
+        behind = {sandbox_id: used.times_behind for sandbox_id, used in usage.items()}
+        about = "Times that a recorder left events waiting, which in the end slows its sandbox"
+        yield _metric("recorder_behind_total", about, behind, "sandbox_id")
+        refused = {str(status): n for status, n in list(self._inbox.refused_requests.items())}
+        yield _metric("otlp_refused_requests_total", "Requests with spans", refused, "status")
+        yield _metric("otlp_rejected_spans_total", "Without valid ids", self._inbox.rejected_spans)
+
+    def _loading(self) -> Iterator[Metric]:
+        counters, ingester = self._services.counters, self._services.ingester
+        yield _metric("loaded_events_total", "From journals to ClickHouse", counters.events_loaded)
+        yield _metric("failed_loads_total", "Rounds without a database", counters.failed_loads)
+        yield _metric("failed_inserts_total", "They are made again", counters.failed_inserts)
+        yield _metric("refused_rows_total", "They stay in their journals", counters.refused_rows)
+        if ingester:
+            yield _metric("unreadable_journals", "`ls` names them", len(ingester.unreadable))
+            yield _metric("load_lag_seconds", "From event to database", ingester.lag_seconds)
+
+    def _sending(self) -> Iterator[Metric]:
+        senders, hosts = self._senders.by_name.items(), self._hub.hosts()
+        failures = {name: sender.failures for name, sender in senders}
+        yield _metric("failed_sends_total", "They are made again", failures, "to")
+        lags = {name: sender.lag.seconds for name, sender in senders}
+        yield _metric("send_lag_seconds", "For how long something has waited", lags, "to")
+        yield _metric("refused_deliveries_total", "From hosts, at a hub", self._hub.refusals)
+        yield _metric("hosts", "At a hub", Counter(host.state for host in hosts), "state")
+        waiting = {host.name: host.waiting_bytes for host in hosts}
+        yield _metric("host_waiting_bytes", "By each host's last word", waiting, "host")
+
+
+def _metric(name: str, about: str, values: float | Mapping[str, float], label: str = "") -> Metric:
+    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+    if not isinstance(values, Mapping):
+        return kind(f"sandtrail_{name}", about, values)
+    family = kind(f"sandtrail_{name}", about, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], value)
+    return family
