@@ -41,7 +41,11 @@ def new_home() -> Iterator[tuple[Path, Path]]:
         try:
             yield home, workspace
         finally:
-            subprocess.run([*SANDTRAIL, "down"], stderr=subprocess.DEVNULL)
+            stop_the_daemon()
+
+
+def stop_the_daemon() -> None:
+    subprocess.run([*SANDTRAIL, "down"], stderr=subprocess.DEVNULL)
 
 
 def recorder_of(box: Sandbox, home: Path) -> psutil.Process:

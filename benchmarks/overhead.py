@@ -1,6 +1,6 @@
 """What recording costs: each workload recorded and unrecorded, in turn, in one run.
 
-Usage: python benchmarks/overhead.py [--backend NAME] [--pairs N] [WORKLOAD...]
+Usage: python -m benchmarks.overhead [--backend NAME] [--pairs N] [WORKLOAD...]
 Under bubblewrap it also runs each under strace, in the unrecorded sandbox.
 """
 
@@ -8,16 +8,15 @@ import argparse
 import json
 import os
 import re
-import shutil
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
-SANDTRAIL = [sys.executable, "-m", "sandtrail"]
+from benchmarks.measuring import SANDTRAIL, WORKLOADS, new_home, spread
+
 STRACE = ["strace", "-f", "--seccomp-bpf", "-y", "-o/tmp/log", "-etrace=%file,%process,%network"]
 
 
@@ -56,10 +55,6 @@ def stored_events(workload: str) -> int:
     return int(account["effects"]["events"])
 
 
-def spread(ratios: list[float]) -> str:
-    return f"×{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
-
-
 def report(workload: str, backend: str, pairs: int) -> None:
     ratios, strace_ratios, baselines, peaks = [], [], [], []
     for _ in range(pairs):
@@ -84,16 +79,12 @@ def main() -> None:
     parser.add_argument("--pairs", type=int, default=3)
     parser.add_argument("workloads", nargs="*", default=["coding", "spawn", "storm"])
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as home, tempfile.TemporaryDirectory() as workspace:
-        os.environ["SANDTRAIL_HOME"] = home
-        shutil.copy(Path(__file__).with_name("workloads.py"), workspace)
+    with new_home() as (_, workspace):
+        (workspace / "workloads.py").write_text(WORKLOADS)
         os.chdir(workspace)
-        try:
-            subprocess.run([*SANDTRAIL, "ls"], capture_output=True)  # or its start is measured
-            for workload in arguments.workloads:
-                report(workload, arguments.backend, arguments.pairs)
-        finally:
-            subprocess.run([*SANDTRAIL, "down"], stderr=subprocess.DEVNULL)
+        subprocess.run([*SANDTRAIL, "ls"], capture_output=True)  # or its start is measured
+        for workload in arguments.workloads:
+            report(workload, arguments.backend, arguments.pairs)
 
 
 if __name__ == "__main__":

@@ -10,11 +10,11 @@ import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable
 from pathlib import Path
 
 import httpx
 
+from benchmarks.measuring import timed
 from sandtrail import Sandbox
 from sandtrail.config import Config
 from sandtrail.home import Home
@@ -23,12 +23,6 @@ from tests.support import Sandtrail, runsc_of, wait_for
 
 ROUNDS = 7
 BOXES = "/api/v1/sandboxes"
-
-
-def timed(work: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
 
 
 def report(name: str, pairs: list[tuple[float, float]]) -> None:
