@@ -271,15 +271,16 @@ class Ingester:
         total = lines.count(b"\n")
         last = lines[lines.rfind(b"\n", 0, -1) + 1 :]
         progress.last_time_ns = msgspec.json.decode(last, type=Event).time_ns
-        progress.gaps += lines.count(b'{"kind":"gap"')  # in a string, the quotes would be escaped
+        gaps = lines.count(b'{"kind":"gap"')  # in a string, the quotes would be escaped
+        progress.gaps += gaps
         already_stored = max(0, progress.stored_events - progress.events)
-        first_seq = progress.events + already_stored + 1
+        numbers = range(progress.events + already_stored + 1, progress.events + total + 1)
         progress.events += total
         if already_stored < total:
             self._oldest_ns = min(self._oldest_ns or 2**63, progress.last_time_ns)
             origin = {"sandbox_id": sandbox.id, "sandbox": sandbox.name, "host": sandbox.host}
             new = lines.split(b"\n", already_stored)[-1]
-            self._rows.add_events(new, origin, first_seq, progress.last_time_ns)
+            self._rows.add_events(new, origin, numbers, progress.last_time_ns, gaps)
 
     def _end_with_gap(self, sandbox: SandboxRecord, progress: _Progress, reason: str) -> None:
         """The journal stays as it was left. The gap exists only in the database."""

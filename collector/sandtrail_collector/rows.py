@@ -1,5 +1,6 @@
 """Rows on their way from journals to the database."""
 
+import functools
 import re
 from collections import Counter
 from dataclasses import dataclass, field, replace
@@ -45,15 +46,16 @@ class _Rows:
     common: dict[str, Any]
     first_seq: int = 0  # of events
     time_ns: int = 0
+    has_gaps: bool = True  # may have
 
-    @property
+    @functools.cached_property
     def count(self) -> int:
         return self.lines.count(b"\n")
 
-    def encoded(self) -> bytes:
+    def encoded(self) -> list[bytes]:
         """With the common fields added to each line, without parsing it."""
         opening = msgspec.json.encode(self.common)[:-1] + b","
-        return opening + self.lines[1:].replace(b"\n{", b"\n" + opening)
+        return [opening, self.lines[1:].replace(b"\n{", b"\n" + opening)]
 
     def halves(self) -> list["_Rows"]:
         rest = self.lines.split(b"\n", half := self.count // 2)[-1]
@@ -66,7 +68,7 @@ class _Rows:
             Event("gap", self.time_ns, seq=seq, reason=reason, lost=1, kinds=EFFECT_KINDS)
             for seq in range(self.first_seq, self.first_seq + self.count)
         ]
-        return replace(self, lines=msgspec.json.Encoder().encode_lines(gaps))
+        return replace(self, lines=msgspec.json.Encoder().encode_lines(gaps), has_gaps=True)
 
 
 class RowQueue:
@@ -82,9 +84,11 @@ class RowQueue:
         self._add(table, _Rows(journal, lines, common))
 
     def add_events(
-        self, lines: bytes, origin: dict[str, str], first_seq: int, time_ns: int
+        self, lines: bytes, origin: dict[str, str], numbers: range, time_ns: int, gaps: int
     ) -> None:
-        self._add("events", _Rows(origin["sandbox_id"], lines, origin, first_seq, time_ns))
+        rows = _Rows(origin["sandbox_id"], lines, origin, numbers.start, time_ns, bool(gaps))
+        rows.count = len(numbers)
+        self._add("events", rows)
 
     def insert(self) -> list[Refusal]:
         """Returns what was refused since the last call. A refused event is stored as a gap."""
@@ -128,14 +132,18 @@ class RowQueue:
     def _insert(self, table: str, batch: list[_Rows]) -> None:
         columns = Event.__struct_fields__ if table == "events" else None
         try:
-            self._store.insert(table, b"".join(rows.encoded() for rows in batch), columns)
+            self._store.insert(
+                table, [piece for rows in batch for piece in rows.encoded()], columns
+            )
         except DatabaseError:
             self._counters.failed_inserts += 1
             raise
         self._counters.inserts += 1
         if table == "events":
             self._counters.events_loaded += sum(rows.count for rows in batch)
-            for line in (line for rows in batch for line in _GAP.findall(rows.lines)):
+            for line in (
+                line for rows in batch if rows.has_gaps for line in _GAP.findall(rows.lines)
+            ):
                 gap = msgspec.json.decode(line, type=Event)
                 self._counters.gaps[place := place_of(gap.reason)] += 1
                 self._counters.lost_events[place] += max(0, gap.lost or 0)

@@ -38,6 +38,13 @@ _INSERT_SETTINGS: Final = {
     "min_insert_block_size_bytes": 2**40,
     "input_format_json_read_numbers_as_strings": 0,
 }
+_FILE_SETTINGS: Final = {
+    "max_insert_threads": 1,  # each would make a part
+    "input_format_defaults_for_omitted_fields": 0,
+    "min_chunk_bytes_for_parallel_parsing": 2**21,
+    "use_cache_for_count_from_files": 0,
+    "use_structure_from_insertion_table_in_table_functions": 0,
+}
 # Whatever a server's profile says, an answer must mean that every row is stored.
 _SERVER_INSERT_SETTINGS: Final = {
     "async_insert": 0,
@@ -77,6 +84,7 @@ class Store:
         self._folder = folder
         self._filters: dict[str, Any] = {}
         self._pool = _Pool()
+        self._plain_types: dict[str, dict[str, tuple[str, str]]] = {}  # with their defaults
         if not server:
             # The engine would take a ? in the home's path for the start of its options.
             os.chdir(folder.parent)
@@ -140,7 +148,10 @@ class Store:
         with self.client(reusable=bool(self.server)) as client:
             return client.raw_query(sql, settings=settings, fmt=fmt)
 
-    def insert(self, table: str, json_lines: bytes, columns: Sequence[str] | None = None) -> None:
+    def insert(
+        self, table: str, json_lines: bytes | list[bytes], columns: Sequence[str] | None = None
+    ) -> None:
+        pieces = [json_lines] if isinstance(json_lines, bytes) else json_lines
         settings: dict[str, Any] = dict(_INSERT_SETTINGS)
         if self.server:
             # The same for each attempt, yet never again: going by content, replicas would
@@ -150,13 +161,44 @@ class Store:
 
         def insert(client: Client) -> None:
             try:
-                client.raw_insert(table, columns, json_lines, settings, fmt="JSONEachRow")
+                if columns and not self.server:
+                    self._insert_plainly(client, table, pieces, columns)
+                else:
+                    client.raw_insert(table, columns, b"".join(pieces), settings, fmt="JSONEachRow")
             except ClickHouseError as error:
                 if _code_of(error) in _BAD_ROW_CODES:
                     raise RowsRefusedError(_refusal(error)) from None
                 raise
 
         self._run(insert)
+
+    def _insert_plainly(
+        self, client: Client, table: str, pieces: list[bytes], columns: Sequence[str]
+    ) -> None:
+        """Parsing into LowCardinality columns takes four times as long as converting afterwards."""
+        if table not in self._plain_types:
+            sql = f"""SELECT name, replaceRegexpOne(type, 'LowCardinality\\\\((.*?)\\\\)', '\\\\1'),
+                          if(default_kind = 'DEFAULT', default_expression, '')
+                      FROM system.columns
+                      WHERE database = currentDatabase() AND table = '{table}'"""
+            rows = client.query(sql).result_rows
+            self._plain_types[table] = {name: (kind, default) for name, kind, default in rows}
+        known = self._plain_types[table]
+        structure = ", ".join(f"`{name}` {known[name][0]}" for name in columns)
+        values = (
+            f"if(empty(`{name}`), {default}, `{name}`)"
+            if (default := known[name][1])
+            else f"`{name}`"
+            for name in columns
+        )
+        with open(os.memfd_create(table), "wb") as file:
+            file.writelines(pieces)
+            file.flush()
+            client.command(
+                f"""INSERT INTO {table} (`{"`, `".join(columns)}`) SELECT {", ".join(values)}
+                    FROM file('/proc/self/fd/{file.fileno()}', JSONEachRow, '{structure}')""",
+                settings=_INSERT_SETTINGS | _FILE_SETTINGS,
+            )
 
     def delete(self, table: str, condition: str, names: Collection[str]) -> None:
         """`condition` has the parameter `names`. Returns when the rows are gone everywhere."""
