@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
 
-from sandtrail import journal
 from sandtrail.errors import SandtrailError, UnreachableError, describe
 
+JOURNAL_SUFFIX: Final = ".journal"
 SYSTEM_HOME: Final = Path("/var/lib/sandtrail")
 SYSTEM_CONFIG: Final = Path("/etc/sandtrail/config.toml")
 SYSTEM_RUN: Final = Path("/run/sandtrail")
@@ -127,7 +127,7 @@ class Home:
             folder.mkdir(mode=0o700, exist_ok=True)
 
     def journal_of(self, sandbox_id: str) -> Path:
-        return self.journals / f"{sandbox_id}{journal.SUFFIX}"
+        return self.journals / f"{sandbox_id}{JOURNAL_SUFFIX}"
 
     def switch_of(self, sandbox_id: str) -> Path:
         """A recorder's socket that starts no commands. It is the owner's, even under sudo."""
@@ -137,7 +137,7 @@ class Home:
         return self.path / "agent-homes" / name
 
     def new_span_journal(self) -> Path:
-        return self.span_journals / f"{os.urandom(10).hex()}{journal.SUFFIX}"
+        return self.span_journals / f"{os.urandom(10).hex()}{JOURNAL_SUFFIX}"
 
     def last_seal_of(self, sandbox_id: str) -> Path:
         return self.seals / sandbox_id

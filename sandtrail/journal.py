@@ -22,10 +22,11 @@ import zstandard
 
 from sandtrail.errors import SandtrailError
 from sandtrail.events import Event
+from sandtrail.home import JOURNAL_SUFFIX
 from sandtrail.records import SpanRecord
 
 VERSION: Final = 1
-SUFFIX: Final = ".journal"
+SUFFIX: Final = JOURNAL_SUFFIX
 MAX_ENTRY_BYTES: Final = 256 * 1024 * 1024
 
 _MAGIC: Final = b"SANDTRAIL JOURNAL\0"

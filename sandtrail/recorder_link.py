@@ -5,7 +5,6 @@ import re
 import socket
 import threading
 from collections import deque
-from collections.abc import Sequence
 from typing import TypeVar
 
 import msgspec
@@ -14,13 +13,12 @@ from sandtrail import control
 from sandtrail.control import Message
 from sandtrail.errors import NotFoundError, SandtrailError
 from sandtrail.frames import CHUNK_BYTES, Frame, FrameReader
-from sandtrail.home import LAUNCH_SOCKET, Home, connect_to, connect_to_the_system, public_socket
+from sandtrail.home import Home, connect_to, public_socket
 from sandtrail.options import NAME
 from sandtrail.records import SandboxRecord
-from sandtrail.spawning import python_module, start_detached
+from sandtrail.spawning import RECORDER_LOG, start_recorder
 
 T = TypeVar("T")
-RECORDER_LOG = "recorder.log"
 _SANDBOX_ID = re.compile(r"[0-9a-f]{20}")
 
 
@@ -100,23 +98,6 @@ def connect_to_recorder(home: Home, name_or_id: str) -> socket.socket:
 def ask(home: Home, name_or_id: str, request: control.Request) -> SandboxRecord:
     with Link.to(home, name_or_id, request) as link:
         return link.reply(SandboxRecord)
-
-
-def start_recorder(home: Home, handed_on: Sequence[int] = ()) -> socket.socket:
-    """The line on which it waits to be told what to start."""
-    if home.system:
-        return connect_to_the_system(home.system / LAUNCH_SOCKET)
-    ours, theirs = socket.socketpair()
-    with theirs:
-        recorder = start_detached(
-            home,
-            python_module("sandtrail_runner"),
-            log_name=RECORDER_LOG,
-            stdin=theirs,
-            pass_fds=handed_on,
-        )
-    threading.Thread(target=recorder.wait, daemon=True).start()
-    return ours
 
 
 def start_sandbox(home: Home, request: control.Opening) -> tuple[SandboxRecord, Link]:

@@ -1,11 +1,20 @@
 """Starts Sandtrail's other processes so that they import nothing that a sandbox wrote."""
 
+import contextlib
 import os
+import socket
 import subprocess
 import sys
-from typing import Any
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Final
 
-from sandtrail.home import Home
+from sandtrail.errors import SandtrailError
+from sandtrail.home import LAUNCH_SOCKET, Home, connect_to_the_system
+
+RECORDER_LOG: Final = "recorder.log"
+_waiting: dict[Path, socket.socket] = {}
 
 
 def python_module(module: str, *arguments: str) -> list[str]:
@@ -43,6 +52,29 @@ def start_detached(
         )
     finally:
         os.close(log)
+
+
+def start_recorder(home: Home, handed_on: Sequence[int] = ()) -> socket.socket:
+    """The line on which it waits to be told what to start."""
+    if home.system:
+        return connect_to_the_system(home.system / LAUNCH_SOCKET)
+    if not handed_on and (waiting := _waiting.pop(home.path, None)):
+        return waiting
+    ours, theirs = socket.socketpair()
+    with theirs:
+        command = python_module("sandtrail_runner")
+        recorder = start_detached(
+            home, command, log_name=RECORDER_LOG, stdin=theirs, pass_fds=handed_on
+        )
+    threading.Thread(target=recorder.wait, daemon=True).start()
+    return ours
+
+
+def give_a_recorder_a_head_start() -> None:
+    """It then loads its code while this process loads its own. Unused, it ends with this one."""
+    with contextlib.suppress(SandtrailError, OSError):  # asking for it will say what is wrong
+        if not (home := Home.open()).system:
+            _waiting[home.path] = start_recorder(home)
 
 
 def as_owner(home: Home) -> dict[str, Any]:

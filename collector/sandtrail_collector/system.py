@@ -18,8 +18,7 @@ from sandtrail import control
 from sandtrail.errors import SandtrailError
 from sandtrail.home import DAEMON_SOCKET, LAUNCH_SOCKET, Home, listen_at
 from sandtrail.peers import uid_of_peer
-from sandtrail.recorder_link import RECORDER_LOG
-from sandtrail.spawning import python_module, start_detached
+from sandtrail.spawning import RECORDER_LOG, python_module, start_detached
 
 LOCAL_USER: Final = "local user"  # in place of a client's address, with the uid as its port
 

@@ -13,9 +13,10 @@ from sandtrail.control import STDERR, STDOUT, CallResult, Message
 from sandtrail.errors import AccessError, SandtrailError
 from sandtrail.frames import CHUNK_BYTES, Frame, FrameError, FrameReader
 from sandtrail.options import checked_command, checked_seconds
-from sandtrail.recorder_link import connect_to_recorder, start_recorder
+from sandtrail.recorder_link import connect_to_recorder
 from sandtrail.records import SandboxRecord
 from sandtrail.redaction import Redactor
+from sandtrail.spawning import start_recorder
 from sandtrail.text import decode, encode
 from sandtrail_probes.line import Line
 from sandtrail_runner.backend import Backend, Launch

@@ -10,7 +10,7 @@ from sandtrail import control
 from sandtrail.errors import SandtrailError, describe
 from sandtrail.frames import Frame
 from sandtrail.peers import peer_of
-from sandtrail.recorder_link import RECORDER_LOG
+from sandtrail.spawning import RECORDER_LOG
 from sandtrail_runner.loop import Channel, Loop
 from sandtrail_runner.recording import Host, Peer, Recording
 

@@ -8,9 +8,8 @@ import signal
 import sys
 from typing import Final, NoReturn
 
-from sandtrail.cli import output
-from sandtrail.cli.arguments import build_parser
 from sandtrail.errors import SandtrailError, describe
+from sandtrail.spawning import give_a_recorder_a_head_start
 
 # These exit with their command's status, so their own failure needs a status of its own.
 _RUNNERS: Final = ("run", "exec")
@@ -19,6 +18,10 @@ _RUNNERS: Final = ("run", "exec")
 def main() -> NoReturn:
     _prepare_streams()
     words = sys.argv[1:]
+    if words[:1] in (["run"], ["create"]) and words[1:2] not in (["-h"], ["--help"]):
+        give_a_recorder_a_head_start()
+    from sandtrail.cli import output  # only now, so that the recorder starts meanwhile
+
     failure = 125 if words and words[0] in _RUNNERS else 2
     try:
         status = _dispatch(words)
@@ -38,6 +41,8 @@ def main() -> NoReturn:
 
 
 def _dispatch(words: list[str]) -> int:
+    from sandtrail.cli.arguments import build_parser
+
     parser = build_parser()
     command: list[str] = []
     if words[:1] == ["exec"] and "--" in words:
