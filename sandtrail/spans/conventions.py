@@ -84,9 +84,12 @@ def recognise(span: SpanRecord, attributes: Attributes) -> None:
 
 
 def as_text(value: Any) -> str | None:
-    return (
-        value if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    )
+    if value is None or isinstance(value, str):
+        return value
+    try:
+        return json.dumps(value, ensure_ascii=False)
+    except RecursionError:  # writing can take more stack than reading did
+        return "(nested too deeply to show)"
 
 
 def _read_model_call(span: SpanRecord, attributes: Attributes) -> None:
