@@ -11,7 +11,7 @@ _METHODS: Final = [
     f"{method} ".encode()
     for method in ("GET", "HEAD", "POST", "PUT", "DELETE", "OPTIONS", "PATCH", "CONNECT", "TRACE")
 ]
-_REQUEST_LINE: Final = re.compile(rb"[\r\n]*[!-~]+[ \t]+[^\n]*HTTP/1\.\d[ \t]*\r?\n", re.IGNORECASE)
+_REQUEST_LINE: Final = re.compile(rb"[\r\n]*[!-~]+[ \t][^\n]*HTTP/1\.\d[ \t]*\r?\n", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
