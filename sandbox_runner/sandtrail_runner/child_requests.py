@@ -47,6 +47,9 @@ def parse_words(words: list[str]) -> argparse.Namespace:
     end = words.index("--") if "--" in words else len(words)
     if end > 500:
         raise SandtrailError("give up to 500 words before --")
+    # In place of that value, older argparse gives an empty list, whatever the option's type.
+    if any(word.partition("=")[2] == "--" for word in words[:end]):
+        raise SandtrailError("no option takes -- as its value")
     parser = _Parser(prog="sandtrail")
     verbs = parser.add_subparsers(dest="verb", required=True)
     run, create, execute, stop = map(verbs.add_parser, ("run", "create", "exec", "stop"))
