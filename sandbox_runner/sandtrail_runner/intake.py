@@ -72,7 +72,8 @@ class Intake:
             if asker.has_left:
                 del self._askers[stream]
             return
-        if frame.type != Line.DATA:  # the answer is written, or the client has gone
+        # The answer is written, or the client has gone. To h11, no bytes mean the same.
+        if frame.type != Line.DATA or not frame.payload:
             self._close(stream)
             return
         if request is None:
