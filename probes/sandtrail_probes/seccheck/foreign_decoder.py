@@ -49,7 +49,7 @@ class ForeignDecoder(Decoder):
                 self._gap(task, reason, ("process.exec",), 1)
 
     def lose(self, reason: str, lost: int | None = None) -> None:
-        self._link_lost = True
+        self.link_lost = True
         self._gap(None, reason, EFFECT_KINDS, lost)
 
     def _account_for(self, drops: int) -> None:
