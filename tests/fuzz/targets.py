@@ -1,0 +1,408 @@
+"""Each parser of a sandbox's bytes, as a function of those bytes.
+
+A target catches only what the parser's caller catches, and checks that the result can be stored.
+Nothing here connects to anything.
+"""
+
+import asyncio
+import contextlib
+import functools
+import io
+import tempfile
+import tomllib
+from ipaddress import IPv4Address
+from pathlib import Path
+from types import SimpleNamespace
+
+import h11
+import msgspec
+from dnslib import DNSRecord
+
+from sandtrail.account.arguments import gist
+from sandtrail.agents.model import Agent, Habits
+from sandtrail.errors import SandtrailError
+from sandtrail.events import Event
+from sandtrail.frames import CHUNK_BYTES, MAX_PAYLOAD_BYTES, Frame, FrameError, FrameReader
+from sandtrail.home import Home
+from sandtrail.network_options import NetworkOptions, Secret
+from sandtrail.network_policy import Policy, Rule
+from sandtrail.options import Children, Mount, checked_options
+from sandtrail.records import SandboxRecord
+from sandtrail.redaction import Redactor
+from sandtrail.rules.files import default_rules
+from sandtrail.sdk.result import CodeResult, Result
+from sandtrail.spans import otlp
+from sandtrail.spans.privacy import Privacy
+from sandtrail.text import decode, encode
+from sandtrail.tracecontext import TraceContext
+from sandtrail_probes.agent_watch import AgentWatch
+from sandtrail_probes.ebpf import decoder as ebpf
+from sandtrail_probes.ebpf.source import Losses
+from sandtrail_probes.ebpf.views import LaunchedViews
+from sandtrail_probes.file_tree import FileTree
+from sandtrail_probes.line import Line
+from sandtrail_probes.processes import Call, ProcessTable
+from sandtrail_probes.seccheck.decoder import Decoder
+from sandtrail_probes.seccheck.foreign_decoder import ForeignDecoder
+from sandtrail_probes.seccheck.pod_decoder import PodDecoder
+from sandtrail_probes.tool_calls import ToolCall
+from sandtrail_runner.child_requests import child_options, parse_words
+from sandtrail_runner.children import Asker
+from sandtrail_runner.firecracker.backend import Firecracker
+from sandtrail_runner.firecracker.parcel import ParcelError, read_parcel
+from sandtrail_runner.firecracker.protocol import ClockOffset, Guest, NumberedStream
+from sandtrail_runner.gateway import messages
+from sandtrail_runner.gateway.greeting import MAX_BYTES, read_greeting
+from sandtrail_runner.gateway.http_relay import HttpRelay, RefusedError, Site
+from sandtrail_runner.gateway.model_watch import ModelWatch
+from sandtrail_runner.gateway.names import Names
+from sandtrail_runner.gateway.pipes import Pipe
+from sandtrail_runner.gateway.reporter import Flow
+from sandtrail_runner.gateway.secrets import Swap
+from sandtrail_runner.intake import Intake
+from sandtrail_runner.loop import Loop
+from sandtrail_runner.record_writer import RecordWriter
+from tests.support import CHECKOUT
+
+NEXT = b"\n~~~\n"  # between the parts of an input that has several
+SECRET = "made-up-secret"
+TARGETS = {}
+
+_scratch = tempfile.TemporaryDirectory()
+
+
+def target(function):
+    TARGETS[function.__name__] = function
+    return function
+
+
+def parts(data, count):
+    return (data.split(NEXT, count - 1) + [b""] * count)[:count]
+
+
+def chunks(data, size):
+    return [data[start : start + size] for start in range(0, len(data), size)]
+
+
+@functools.cache
+def redactor():
+    made = Redactor(b"key")
+    made.learn({"API_KEY": SECRET})
+    return made
+
+
+@functools.cache
+def writer():
+    record = SandboxRecord(id="s", name="s", host="h", user="u", started_ns=1, backend="gvisor")
+    return RecordWriter(Home.open(Path(_scratch.name)), record, redactor(), default_rules())
+
+
+def store(events):
+    """Through redaction and the rules, into a journal."""
+    for event in events:
+        unsigned = (event.lost, event.mode, event.port)
+        assert all(number is None or number >= 0 for number in unsigned), event
+    writer().add(events)
+    writer().flush()
+
+
+def new_call():
+    return Call("call", TraceContext("ab" * 16, "cd" * 8), trace_given=False)
+
+
+def launch_the_waiting(processes):
+    """As the recorder does when the init reports a new command."""
+    for process in list(processes.by_pid.values()):
+        if process.ppid == 1:
+            processes.launch(process.pid, new_call(), 0)
+
+
+def empty_tree():
+    return FileTree(None, lambda path: None)
+
+
+class Recorder:
+    """The far end of the gateway's line, or of the init's."""
+
+    backlog = 0
+
+    def __init__(self):
+        self.frames = []
+
+    def send(self, frame):
+        assert len(frame.payload) <= MAX_PAYLOAD_BYTES
+        self.frames.append(frame)
+
+    def say(self, message):
+        self.send(frame := messages.frame_of(message))
+        msgspec.msgpack.decode(frame.payload, type=messages.Message)
+
+    async def keep_pace(self):
+        pass
+
+    until_heard = keep_pace
+
+
+@target
+def frames(data):
+    reader = FrameReader()
+    with contextlib.suppress(FrameError):
+        read = [frame for chunk in chunks(data, 7) for frame in reader.feed(chunk)]
+        assert b"".join(frame.pack() for frame in read) + reader.unfinished == data
+
+
+@target
+def vsock_stream(data):
+    stream, clock = NumberedStream(), ClockOffset()
+    stream.write(b"from the recorder")
+    with contextlib.suppress(FrameError):
+        for connection in data.split(NEXT):
+            stream.reconnected()
+            for now, _ in enumerate(stream.feed(connection)):
+                clock.sample(stream.peer_clock_ns, now)
+                stream.next_message()
+    unacknowledged, acknowledged, received = stream.saved()
+    assert unacknowledged == b"from the recorder"[acknowledged:] and received <= len(data)
+
+
+@target
+def parcel(data):
+    with contextlib.suppress(ParcelError):
+        folders = [read_parcel(io.BytesIO(data))]
+        for folder in folders:
+            for name, item in folder.items():
+                assert b"/" not in name and name not in (b"", b".", b"..")
+                assert not item.mode & 0o6000 and item.offset + item.size <= len(data)
+                folders.append(item.children)
+
+
+@target
+def seccheck(data):
+    """Packets, and between them pieces of the strace log."""
+    processes = ProcessTable("sandbox")
+    decoder = Decoder(processes, empty_tree())
+    for part in data.split(NEXT):
+        if part.startswith(b"{"):
+            decoder.log.feed(part)
+        else:
+            decoder.decode([part])
+            launch_the_waiting(processes)
+    decoder.finish()
+    store(processes.take_events())
+
+
+@target
+def pod(data):
+    tables = []
+
+    def begin(container):
+        tables.append(ProcessTable("sandbox"))
+        return ForeignDecoder(tables[-1])
+
+    PodDecoder(begin).decode(data.split(NEXT))
+    for table in tables:
+        store(table.take_events())
+
+
+@target
+def guest_records(data):
+    """Stretches of a microVM's ring. One of 24 bytes stands for its counts of losses."""
+    processes = ProcessTable("sandbox")
+    backend = object.__new__(Firecracker)  # its decoding needs no machine
+    backend._decoder = ebpf.Decoder(
+        processes, LaunchedViews(processes, empty_tree()), launched=True
+    )
+    backend._losses, backend._link = Losses(backend._decoder), SimpleNamespace(clock=ClockOffset())
+    with contextlib.suppress(FrameError):
+        for part in data.split(NEXT):
+            backend._decode(Frame(Guest.COUNTS if len(part) == 24 else Guest.RECORDS, 0, part))
+            launch_the_waiting(processes)
+    store(processes.take_events())
+
+
+class _NamesWithoutAResolver(Names):
+    async def _forward(self, name, event, reply):
+        DNSRecord.question(name, event.operation).pack()
+
+
+@target
+def dns(data):
+    async def resolve(name):
+        return [IPv4Address("127.0.0.1")]
+
+    upstream = SimpleNamespace(resolve=resolve, proxy_for=lambda name: None)
+    names = _NamesWithoutAResolver(Policy([Rule.parse("*.example")], False), upstream)
+    event, flow = Event("net.dns", 0), Flow(Recorder(), 1)
+    reply = asyncio.run(names.answer(data, event, flow))
+    flow.record(event)
+    assert event.verdict == "refused" if reply is None else reply[:2] == data[:2]
+
+
+@target
+def greeting(data):
+    said = read_greeting(data[: MAX_BYTES + 2 * CHUNK_BYTES])
+    assert said or len(data) < MAX_BYTES
+    msgspec.json.encode(said and said.name)
+
+
+class _Speaker(Pipe):
+    def __init__(self, words, *, waits):
+        super().__init__()
+        self.heard = b""
+        self._chunks = chunks(words, 4096)
+        self._may_speak = asyncio.Event()
+        if not waits:
+            self._may_speak.set()
+
+    async def _receive(self):
+        await self._may_speak.wait()
+        await asyncio.sleep(0)
+        return self._chunks.pop(0) if self._chunks else b""
+
+    async def write(self, data):
+        self.heard += data
+        self._may_speak.set()
+
+    async def write_end(self):
+        self._may_speak.set()
+
+
+@target
+def http_relay(data):
+    """What the sandbox sends, then what the server answers."""
+    asked, answered = parts(data, 2)
+    site = Site([Swap(b"0" * len(SECRET), SECRET.encode())], True, declines_model_sockets=True)
+    connection = Event("net.close", 0, address="127.0.0.1", port=443, protocol="tcp")
+    relay = HttpRelay(Flow(Recorder(), 1), connection, lambda host: site, is_encrypted=True)
+
+    async def carry():
+        sandbox, server = _Speaker(asked, waits=False), _Speaker(answered, waits=True)
+        with contextlib.suppress(RefusedError, OSError, h11.ProtocolError):
+            await relay.run(sandbox, server)
+
+    asyncio.run(carry())
+
+
+@target
+def model_traffic(data):
+    """The API's name, the request, and the answer."""
+    api, request, answer = parts(data, 3)
+    is_stream = not answer.startswith(b"{")
+
+    async def watch():
+        watching = ModelWatch(Flow(Recorder(), 1), decode(api), request, 1)
+        watching.begin(200, {b"content-type": b"text/event-stream" * is_stream})
+        for chunk in chunks(answer, 500):
+            await watching.see(chunk, is_last=False)
+        await watching.see(b"", is_last=True)
+        watching.finish(is_whole=True)
+
+    asyncio.run(watch())
+
+
+def _ask_the_intake(pieces):
+    processes, init = ProcessTable("sandbox"), Recorder()
+    processes.adopt(2, housekeeping=True)
+    processes.launch(2, new_call(), 0)
+    config = SimpleNamespace(store_prompts=True)
+    launch = SimpleNamespace(loop=Loop(), processes=processes, config=config, sandbox_id="s")
+    backend = SimpleNamespace(catch_up=lambda: None)
+    served = Intake(launch, backend, init, writer(), redactor(), None)
+    for piece in pieces:
+        served.from_init(Frame(Line.DATA, 1, piece))
+    served.finish()
+    return [frame.payload for frame in init.frames if frame.type == Line.DATA]
+
+
+@target
+def intake(data):
+    """The pieces of one connection."""
+    _ask_the_intake(data.split(NEXT))
+
+
+@target
+def hook(data):
+    head = b"POST /hook?pid=2 HTTP/1.1\r\nHost: h\r\nContent-Length: %d\r\n\r\n" % len(data)
+    (answer,) = _ask_the_intake([head + data])
+    assert answer.startswith((b"HTTP/1.1 200", b"HTTP/1.1 400"))
+
+
+@target
+def otlp_request(data):
+    kind = otlp.JSON if data.startswith(b"{") else otlp.PROTOBUF
+    encoding = "gzip" * data.startswith(b"\x1f\x8b")
+    with contextlib.suppress(otlp.OtlpError):
+        received = otlp.read_request(data, kind, encoding, 2**20, Privacy(redactor(), True, True))
+        writer().write_spans(received.spans)
+
+
+@target
+def cell_result(data):
+    plain = Result(0, "", "", False, None, "", "", "", lambda: None)
+    cell = CodeResult.of(plain, "", data, is_cut=False)
+    cell.output.encode()
+    assert cell.error or b"kind" in data or b"\\u" in data  # only a message can say it ended
+
+
+@target
+def child_request(data):
+    parent = checked_options(workspace="/usr", memory="1G", pids=50)
+    parent.mounts, parent.children = [Mount("/opt", "/ro", True)], Children(4, 2)
+    secrets = [Secret("KEY", "api.example", SECRET)]
+    parent.network = NetworkOptions(False, ["*.example:443", "203.0.113.0/24"], [], secrets)
+    try:
+        asked = parse_words(decode(data).split("\0")[:-1])
+        assert isinstance(vars(asked).get("timeout"), float | None)
+        if asked.verb in ("run", "create"):
+            child = child_options(asked, parent, 4)
+            assert child.memory <= 2**30 and child.pids <= 50
+            assert all(mount.read_only for mount in child.mounts)
+            assert not (child.network and child.network.is_open)
+            msgspec.msgpack.encode(child)
+    except SandtrailError as error:
+        Asker(Recorder(), 1).end(125, str(error))
+
+
+@target
+def redaction(data):
+    text = decode(data)
+    for redacted in (redactor().text(text), redactor().name(text)):
+        assert SECRET not in redacted
+    for redacted in (*redactor().argv(text.split("\0")), redactor().head(text, 4096)):
+        encode(redacted)
+    redactor().holds_secret(text)
+
+
+@target
+def traceparent(data):
+    if context := TraceContext.parse(decode(data)):
+        assert TraceContext.parse(context.traceparent()) == context
+        assert context.trace_id.encode() in data and context.span_id.encode() in data
+
+
+@functools.cache
+def _agent(name):
+    preset = tomllib.loads((CHECKOUT / f"sandtrail/agents/{name}.toml").read_text())
+    return Agent(
+        name=name, program=name, links={name: f"/opt/{name}"}, runtime=None, installation=[],
+        subcommands=[], files={}, providers=[], shares=[],
+        habits=msgspec.convert(preset["habits"], Habits),
+    )  # fmt: skip
+
+
+@target
+def command_matching(data):
+    """The command that an agent announces, then the arguments that it runs."""
+    announced, arguments = map(decode, parts(data, 2))
+    gist(announced)
+    for name in ("claude", "codex"):
+        processes = ProcessTable("sandbox")
+        processes.agent = AgentWatch(_agent(name), processes.tool_calls)
+        agent = processes.adopt(2, housekeeping=True)
+        processes.launch(2, new_call(), 0)
+        started = processes.exec(agent, 1, exe=f"/opt/{name}", argv=[name], traceparent=None)
+        started.path = started.exe
+        processes.tool_calls.begin(ToolCall("ab" * 16, "ef" * 8, "call", announced))
+        shell = processes.fork(agent, 3, 2)
+        processes.exec(shell, 3, exe="/bin/sh", argv=arguments.split("\0"), traceparent=None)
+        store(processes.take_events())
