@@ -104,6 +104,7 @@ def store(events):
         assert all(number is None or number >= 0 for number in unsigned), event
     writer().add(events)
     writer().flush()
+    assert all(0 <= event.time_ns < 2**32 * 10**9 for event in events)  # or no batch would load
 
 
 def new_call():
