@@ -16,6 +16,7 @@ GATEWAY_KINDS: Final = ("net.close", "net.dns", "net.http")
 ALL_KINDS: Final = (*EFFECT_KINDS, *GATEWAY_KINDS, "sandbox.limit", "probe", "gap")
 
 MAX_ARGV_BYTES: Final = 128 * 1024
+MAX_TIME_NS: Final = 2**32 * 10**9  # the database holds none beyond it
 WORKSPACE: Final = "/workspace"
 # A mount point, which the sandbox cannot rename to put programs of its own there.
 TOOLS_IN_SANDBOX: Final = "/.sandtrail"

@@ -119,7 +119,11 @@ def create_from(path: Path, entries: bytes) -> None:
         file.flush()
         os.fdatasync(file)
     draft.rename(path)
-    folder = os.open(path.parent, os.O_DIRECTORY)
+    sync_folder(path.parent)
+
+
+def sync_folder(path: Path) -> None:
+    folder = os.open(path, os.O_DIRECTORY)
     try:
         os.fsync(folder)
     finally:

@@ -38,11 +38,13 @@ class _Stored(msgspec.Struct):
     sandbox_id: str
     rows: int
     last_seq: int
+    last_kinds: int  # how many the last row says may be missing
 
 
 @dataclass
 class _Progress:
     stored_events: int = 0
+    has_final_gap: bool = False  # among those that are stored
     position: Position = field(default_factory=Position)
     sandbox: SandboxRecord | None = None
     events: int = 0
@@ -97,6 +99,8 @@ class Ingester:
             if spans is None or self.holders.have_changed():
                 spans = self._start_from_the_store()
             names = journal_names(self._home)
+            if names - self._claimed:  # no rows may outlive their journal's name
+                journal.sync_folder(self._home.journals)
             self._claim(names - self._claimed)
             span_journals = set(filter(is_span_journal, names))
             due = names - span_journals - self._done - self._left_to_others
@@ -142,7 +146,8 @@ class Ingester:
         self.holders.recount()
         self._claim(journal_names(self._home))
         own = self.holders.own_journals("sandbox_id")
-        sql = f"""SELECT sandbox_id, count() AS rows, max(seq) AS last_seq FROM events
+        sql = f"""SELECT sandbox_id, count() AS rows, max(seq) AS last_seq,
+                      argMax(length(kinds), seq) AS last_kinds FROM events
                   WHERE {own} GROUP BY 1"""
         stored = {row.sandbox_id: row for row in self._store.select(_Stored, sql)}
         sql = f"SELECT id AS sandbox_id, events FROM sandboxes WHERE state IN {_ENDED} AND {own}"
@@ -156,6 +161,13 @@ class Ingester:
         holed = {name for name in begun if stored[name].rows != stored[name].last_seq}
         self._store.delete("events", "sandbox_id IN {names:Array(String)}", holed)
         self._loading = {name: _Progress(stored_events=stored[name].rows) for name in begun - holed}
+        for name, progress in self._loading.items():
+            progress.has_final_gap = stored[name].last_kinds >= len(EFFECT_KINDS)
+        # After a power failure, a journal may no longer even say whose it is.
+        sql = "SELECT * FROM sandboxes WHERE ended_ns IS NULL"
+        for sandbox in self._store.select(SandboxRecord, sql):
+            if sandbox.id in self._claimed and sandbox.id not in self._left_to_others:
+                self._loading.setdefault(sandbox.id, _Progress()).sandbox = sandbox
         self._recall_refused_events()
         return SpanLoader(self._store, self._rows, self._home)
 
@@ -286,7 +298,7 @@ class Ingester:
         """The journal stays as it was left. The gap exists only in the database."""
         sandbox.state, sandbox.end_reason = "crashed", reason
         sandbox.ended_ns = progress.last_time_ns or sandbox.started_ns
-        progress.events = max(progress.events, progress.stored_events - 1)
+        progress.events = max(progress.events, progress.stored_events - progress.has_final_gap)
         gap = Event("gap", sandbox.ended_ns, seq=progress.events + 1)
         gap.reason, gap.kinds = reason, EFFECT_KINDS
         self._take_events(msgspec.json.encode(gap) + b"\n", progress, sandbox)

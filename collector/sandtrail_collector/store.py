@@ -53,7 +53,26 @@ _SERVER_INSERT_SETTINGS: Final = {
     "input_format_skip_unknown_fields": 1,
 }
 # ClickHouse's codes for a value that it cannot parse, convert or hold.
-_BAD_ROW_CODES: Final = (6, 25, 26, 27, 38, 41, 53, 69, 70, 72, 117, 130, 131, 321, 349, 467, 469)
+_BAD_ROW_CODES: Final = (
+    6,
+    25,
+    26,
+    27,
+    38,
+    41,
+    53,
+    69,
+    70,
+    72,
+    117,
+    130,
+    131,
+    321,
+    349,
+    407,
+    467,
+    469,
+)
 # Another daemon's DDL or quorum insert is under way, or this replica is catching up.
 _WAIT_CODES: Final = (57, 82, 253, 286, 289, 473, 517)
 _ATTEMPTS: Final = 20

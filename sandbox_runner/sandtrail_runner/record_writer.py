@@ -10,7 +10,7 @@ import msgspec
 
 from sandtrail.changes.model import Change
 from sandtrail.errors import SandtrailError, describe
-from sandtrail.events import MAX_ARGV_BYTES, Event
+from sandtrail.events import MAX_ARGV_BYTES, MAX_TIME_NS, Event
 from sandtrail.evidence.seals import Signer
 from sandtrail.home import Home
 from sandtrail.journal import JournalWriter, Kind, Position, span_batches
@@ -64,6 +64,9 @@ class RecordWriter:
         plain, is_plain = self._plain, self._is_plain
         for event in events:
             event.seq = sandbox.events = sandbox.events + 1
+            if not 0 <= event.time_ns < MAX_TIME_NS:  # a guest's kernel can claim any
+                event.time_ns = time.time_ns()
+                event.flag("retimed")
             path = event.path
             if (
                 (path not in plain and not is_plain(path))

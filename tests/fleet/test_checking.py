@@ -56,6 +56,7 @@ def test_only_a_hosts_own_rows_in_their_order_are_taken(part_with):
             "not written as",
         ),
         ((Kind.EVENTS, msgspec.Raw(b'{"kind":1}')), "malformed"),
+        ((Kind.EVENTS, Event("gap", -1, seq=1)), "impossible time"),
         ((Kind.CALL, call), "another sandbox"),
         ((Kind.TRIAGE, call), "holds no triage"),
     ]:

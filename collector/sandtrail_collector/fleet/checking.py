@@ -10,7 +10,7 @@ import msgspec
 from sandtrail import journal
 from sandtrail.changes.model import Change
 from sandtrail.errors import SandtrailError
-from sandtrail.events import Event
+from sandtrail.events import MAX_TIME_NS, Event
 from sandtrail.evidence.seals import Seal
 from sandtrail.journal import Entry, Kind, Position
 from sandtrail.records import CallRecord, SandboxRecord, SpanRecord
@@ -94,6 +94,8 @@ def _check_whose(kind: Kind, items: list[Any], sandbox_id: str, progress: Progre
         first, progress.events = progress.events + 1, progress.events + len(items)
         if [event.seq for event in items] != list(range(first, progress.events + 1)):
             raise SandtrailError(f"its events are not numbered in order from {first:,} on")
+        if not all(0 <= event.time_ns < MAX_TIME_NS for event in items):
+            raise SandtrailError("an event in it has an impossible time")
     elif kind not in (Kind.SEAL, Kind.CHANGES):
         owners = {item.id if kind == Kind.SANDBOX else item.sandbox_id for item in items}
         if owners != {sandbox_id}:
