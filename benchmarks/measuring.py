@@ -54,7 +54,8 @@ def recorder_of(box: Sandbox, home: Path) -> psutil.Process:
 
 
 def megabytes(process: psutil.Process) -> float:
-    return process.memory_info().rss / 2**20
+    """Without the eBPF ring, which is 32 MiB of the kernel's and would count twice."""
+    return sum(part.rss for part in process.memory_maps() if "bpf-map" not in part.path) / 2**20
 
 
 def run_workload(box: Sandbox, workload: str) -> float:

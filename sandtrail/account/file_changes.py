@@ -24,6 +24,7 @@ class FileChanges:
     def __init__(self, *, keeps_results: bool = True) -> None:
         self._keeps_results = keeps_results  # without them, it only knows original names
         self._root = _File("", is_folder=True)
+        self._last_folder = ("", self._root)  # always the parent of what was last taken or put
         self._deleted: dict[str, bool] = {}  # original path -> whether it was a folder
         self._temporary: set[str] = set()
 
@@ -94,27 +95,37 @@ class FileChanges:
             self._temporary.add(path + "/" * file.is_folder)
 
     def _at(self, path: str) -> _File:
-        file = self._root
-        for name in path.split("/")[1:]:
-            if name not in file.children:
-                # What no event has mentioned is as old as its folder.
-                file.children[name] = _File(
-                    None if file.origin is None else f"{file.origin}/{name}"
-                )
-            file.is_folder = True
-            file = file.children[name]
+        folder, _, name = path.rpartition("/")
+        return self._child(self._folder_at(folder), name) if path else self._root
+
+    def _folder_at(self, path: str) -> _File:
+        """Events come in runs within one folder."""
+        if path != self._last_folder[0]:
+            folder = self._root
+            for name in path.split("/")[1:]:
+                folder = self._child(folder, name)
+            self._last_folder = (path, folder)
+        return self._last_folder[1]
+
+    @staticmethod
+    def _child(folder: _File, name: str) -> _File:
+        folder.is_folder = True
+        if (file := folder.children.get(name)) is None:
+            # What no event has mentioned is as old as its folder.
+            origin = None if folder.origin is None else f"{folder.origin}/{name}"
+            file = folder.children[name] = _File(origin)
         return file
 
     def _take(self, path: str, event: Event | None) -> _File:
         file = self._at(path)
         file.is_folder |= bool(event and event.directory)
         folder, _, name = path.rpartition("/")
-        self._at(folder).children.pop(name, None)
+        self._folder_at(folder).children.pop(name, None)
         return file
 
     def _put(self, path: str, file: _File) -> None:
         folder, _, name = path.rpartition("/")
-        parent = self._at(folder)
+        parent = self._folder_at(folder)
         parent.children[name], parent.is_folder = file, True
 
     def _walk(self) -> Iterator[tuple[str, _File]]:

@@ -9,25 +9,32 @@ from typing import Any, Final
 from sandtrail.rules.model import Check
 
 Facts = Callable[[str], Any]
+_SEQUENCES: Final = (list, tuple)
 _compiled = functools.lru_cache(maxsize=None)(re.compile)
 
 
 def values_of(fact: Any) -> Iterable[Any]:
-    return fact if isinstance(fact, list | tuple) else [fact]
+    return fact if isinstance(fact, _SEQUENCES) else [fact]
 
 
 def holds(check: Check, facts: Facts) -> bool:
-    if check.how == "all":
-        return all(holds(part, facts) for part in check.parts)
-    if check.how in ("any", "none"):
-        return any(holds(part, facts) for part in check.parts) == (check.how == "any")
+    """With plain loops, because a recorder spends much of its time here."""
+    how = check.how
+    if not check.fact:
+        decisive = how != "all"
+        for part in check.parts:
+            if holds(part, facts) == decisive:
+                return how == "any"
+        return how != "any"
     fact = facts(check.fact)
-    if check.how == "present":
+    if how == "present":
         return bool(fact) == bool(check.value)
-    if check.how == "equals":
+    if how == "matches" and type(fact) is str:
+        return _compiled(check.value).search(fact) is not None
+    if how == "equals":
         return any(value in check.value for value in values_of(fact))
     texts = (str(value) for value in values_of(fact) if value is not None)
-    if check.how == "within":
+    if how == "within":
         return any(_is_within(text, check.value) for text in texts)
     return any(map(_compiled(check.value).search, texts))
 

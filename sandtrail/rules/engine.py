@@ -59,6 +59,7 @@ class _Shape:
         self._by_outcomes: dict[tuple[bool, ...], _Concerns] = {}
         checks = (check for _, *both in self.concerns for check in both)
         leaves = [leaf for c in checks for leaf in leaves_of(c) if leaf.fact in _OF_THE_OPENING]
+        leaves = list({repr(leaf): leaf for leaf in leaves}.values())
         of_the_path = ("path",) if facts("access") == "read" else ("path", "written")
         self._searches = [
             re.compile(leaf.value).search
