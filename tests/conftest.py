@@ -53,7 +53,7 @@ def server_for_the_suite(tmp_path_factory):
     if not (url := os.environ.get(SERVER_VARIABLE)):
         yield
         return
-    from sandtrail_collector.server import Server
+    from sandtrail_collector.database.server import Server
 
     with contextlib.ExitStack() as stack:
         if url == "front":

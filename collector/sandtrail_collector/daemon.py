@@ -22,9 +22,9 @@ from sandtrail.evidence.seals import Signer
 from sandtrail.home import Home, listen_at
 from sandtrail.listening import Address
 from sandtrail.redaction import Redactor
+from sandtrail_collector.answers.investigation import Investigation
 from sandtrail_collector.api.app import Daemon, build_app
 from sandtrail_collector.fleet.hub import Hub
-from sandtrail_collector.investigation import Investigation
 from sandtrail_collector.senders import Senders
 from sandtrail_collector.service.launcher import Launcher
 from sandtrail_collector.service.pools import Pools

@@ -5,11 +5,11 @@ from typing import Protocol
 
 from sandtrail.config import Config
 from sandtrail.home import Home
+from sandtrail_collector.answers.investigation import Investigation
+from sandtrail_collector.answers.queries import Queries
 from sandtrail_collector.export.lag import Lag
 from sandtrail_collector.export.webhook import Webhook
 from sandtrail_collector.fleet.forwarder import Forwarder
-from sandtrail_collector.investigation import Investigation
-from sandtrail_collector.queries import Queries
 from sandtrail_collector.services import Services
 
 

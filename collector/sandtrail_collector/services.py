@@ -17,16 +17,16 @@ from sandtrail.home import Home
 from sandtrail.links import dashboard_url
 from sandtrail.redaction import Redactor
 from sandtrail.upkeep_types import Hold, HoldRequest, Pruned, Reindexed
-from sandtrail_collector import holds
-from sandtrail_collector.ingest import Ingester
-from sandtrail_collector.queries import Queries, Scope
-from sandtrail_collector.removal import is_span_journal, journal_names
-from sandtrail_collector.retention import Retention
-from sandtrail_collector.rows import Counters
-from sandtrail_collector.server import Server
-from sandtrail_collector.store import DatabaseError as DatabaseError
-from sandtrail_collector.store import Store, erase
-from sandtrail_collector.visibility import restricted_user, visible_part
+from sandtrail_collector.answers.queries import Queries, Scope
+from sandtrail_collector.database.server import Server
+from sandtrail_collector.database.store import DatabaseError as DatabaseError
+from sandtrail_collector.database.store import Store, erase
+from sandtrail_collector.database.visibility import restricted_user, visible_part
+from sandtrail_collector.loading.ingest import Ingester
+from sandtrail_collector.loading.removal import is_span_journal, journal_names
+from sandtrail_collector.loading.rows import Counters
+from sandtrail_collector.retention import holds
+from sandtrail_collector.retention.pruning import Retention
 
 _SYNC_SECONDS: Final = 3.0  # a request does not wait for this: it loads what is new itself
 _FIRST_PRUNE_SECONDS: Final = 60.0  # by when every part has said which journals it needs

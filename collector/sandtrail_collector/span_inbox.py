@@ -18,7 +18,7 @@ from sandtrail.redaction import Redactor
 from sandtrail.spans import otlp
 from sandtrail.spans.hooks import Hook, span_on_the_host
 from sandtrail.spans.privacy import Privacy
-from sandtrail_collector.visibility import restricted_user
+from sandtrail_collector.database.visibility import restricted_user
 
 MAX_BODY_BYTES: Final = 64 * 1024 * 1024
 _JOURNAL_SECONDS: Final = 3600

@@ -18,14 +18,14 @@ from sandtrail.home import Home
 from sandtrail.journal import JournalWriter, Kind
 from sandtrail.records import ActionRecord, SandboxRecord
 from sandtrail.rules.model import Finding, Triage
+from sandtrail_collector.answers.queries import Queries
+from sandtrail_collector.database.store import Store
 from sandtrail_collector.feed import feed as feed_module
 from sandtrail_collector.feed.feed import Feed
 from sandtrail_collector.feed.folder import Folder
 from sandtrail_collector.feed.survey import Survey
-from sandtrail_collector.ingest import Ingester
-from sandtrail_collector.queries import Queries
+from sandtrail_collector.loading.ingest import Ingester
 from sandtrail_collector.services import Database
-from sandtrail_collector.store import Store
 from tests.collector.ocsf_schema import violations
 from tests.support import assert_one_clear_line, wait_for
 

@@ -13,12 +13,12 @@ from sandtrail.config import Config
 from sandtrail.errors import SandtrailError
 from sandtrail.home import Home
 from sandtrail.upkeep_types import HoldRequest
-from sandtrail_collector import schema
-from sandtrail_collector.queries import EventFilter
-from sandtrail_collector.server import Server
+from sandtrail_collector.answers.queries import EventFilter
+from sandtrail_collector.answers.user_sql import run_user_sql
+from sandtrail_collector.database import schema
+from sandtrail_collector.database.server import Server
+from sandtrail_collector.database.visibility import seeing_as
 from sandtrail_collector.services import DatabaseError, Services
-from sandtrail_collector.user_sql import run_user_sql
-from sandtrail_collector.visibility import seeing_as
 from tests.collector.front import PASSWORD, running_front
 from tests.support import Journal, assert_one_clear_line, stored
 

@@ -20,6 +20,7 @@ from sandtrail.errors import (
     TokenError,
     UnreachableError,
 )
+from sandtrail_collector.answers.investigation import Investigation
 from sandtrail_collector.api.access import OPEN_PATHS, Caller, Gate
 from sandtrail_collector.api.evidence import evidence_routes
 from sandtrail_collector.api.findings import finding_routes
@@ -36,14 +37,13 @@ from sandtrail_collector.api.upkeep import upkeep_routes
 from sandtrail_collector.api.views import view_routes
 from sandtrail_collector.api.wire import as_error, as_json
 from sandtrail_collector.audit import Audit
+from sandtrail_collector.database.visibility import seeing_as
 from sandtrail_collector.fleet.hub import Hub
-from sandtrail_collector.investigation import Investigation
 from sandtrail_collector.senders import Senders
 from sandtrail_collector.service.launcher import Launcher
 from sandtrail_collector.services import DatabaseError, Services
 from sandtrail_collector.span_inbox import SpanInbox
 from sandtrail_collector.tokens import Tokens
-from sandtrail_collector.visibility import seeing_as
 
 _STATUS: Final = {
     TokenError: 401,

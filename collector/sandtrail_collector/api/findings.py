@@ -5,11 +5,11 @@ from typing import Annotated
 from fastapi import APIRouter, Response
 
 from sandtrail import Finding, api_types
+from sandtrail_collector.answers.investigation import Investigation
 from sandtrail_collector.api.access import Caller
 from sandtrail_collector.api.schemas import described
 from sandtrail_collector.api.wire import as_json, json_body
 from sandtrail_collector.audit import Audit
-from sandtrail_collector.investigation import Investigation
 
 
 def finding_routes(investigation: Investigation, audit: Audit) -> APIRouter:

@@ -12,17 +12,17 @@ from sandtrail import Account, SpanRecord, Verdict, api_types
 from sandtrail.errors import SandtrailError
 from sandtrail.events import Event
 from sandtrail.links import record_link
-from sandtrail_collector import downloads
+from sandtrail_collector.answers import downloads
+from sandtrail_collector.answers.investigation import Investigation
+from sandtrail_collector.answers.queries import EventFilter, expand_kinds
+from sandtrail_collector.answers.search import search
+from sandtrail_collector.answers.user_sql import run_user_sql
 from sandtrail_collector.api.access import Caller
 from sandtrail_collector.api.schemas import BYTES, described
 from sandtrail_collector.api.wire import JSON_LINES, as_json, json_body
 from sandtrail_collector.audit import Audit
-from sandtrail_collector.investigation import Investigation
-from sandtrail_collector.queries import EventFilter, expand_kinds
-from sandtrail_collector.search import search
+from sandtrail_collector.database.visibility import restricted_user
 from sandtrail_collector.services import Services
-from sandtrail_collector.user_sql import run_user_sql
-from sandtrail_collector.visibility import restricted_user
 
 
 def reading_routes(services: Services, investigation: Investigation, audit: Audit) -> APIRouter:

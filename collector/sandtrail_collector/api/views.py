@@ -18,10 +18,10 @@ from sandtrail.view_types import (
     SandboxRow,
     Timeline,
 )
+from sandtrail_collector.answers.investigation import Investigation
+from sandtrail_collector.answers.queries import expand_kinds
 from sandtrail_collector.api.schemas import described
 from sandtrail_collector.api.wire import as_json
-from sandtrail_collector.investigation import Investigation
-from sandtrail_collector.queries import expand_kinds
 from sandtrail_collector.services import Database, Services
 from sandtrail_collector.views import lane_details, listings
 from sandtrail_collector.views.hosts import hosts

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from sandtrail.evidence import ocsf
 from sandtrail.records import ActionRecord
+from sandtrail_collector.database.store import Store
 from sandtrail_collector.feed.progress import Progress, Shipment
 from sandtrail_collector.feed.survey import Survey
-from sandtrail_collector.store import Store
 
 _SENT = "action"
 

@@ -13,11 +13,11 @@ import msgspec
 
 from sandtrail.events import Event
 from sandtrail.evidence import ocsf
+from sandtrail_collector.answers.queries import EVENT_COLUMNS
+from sandtrail_collector.database.store import Store
 from sandtrail_collector.feed.progress import Progress, Shipment
 from sandtrail_collector.feed.settings import Selection
 from sandtrail_collector.feed.survey import Survey
-from sandtrail_collector.queries import EVENT_COLUMNS
-from sandtrail_collector.store import Store
 
 _PAGE_EVENTS: Final = 10_000
 _PAGE_SANDBOXES: Final = 100

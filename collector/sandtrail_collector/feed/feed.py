@@ -12,6 +12,7 @@ from typing import Final
 from sandtrail.config import Config
 from sandtrail.errors import SandtrailError
 from sandtrail.home import Home
+from sandtrail_collector.database.store import Store
 from sandtrail_collector.export.lag import Lag
 from sandtrail_collector.export.positions import Positions
 from sandtrail_collector.feed.actions import ActionBacklog
@@ -22,7 +23,6 @@ from sandtrail_collector.feed.progress import Progress, digest
 from sandtrail_collector.feed.refused import Refused
 from sandtrail_collector.feed.settings import destination_of, selection_of
 from sandtrail_collector.services import Database
-from sandtrail_collector.store import Store
 
 _PAUSE_SECONDS: Final = 0.5
 _LONGEST_PAUSE_SECONDS: Final = 15.0

@@ -4,10 +4,10 @@ import msgspec
 
 from sandtrail.evidence import ocsf
 from sandtrail.rules.model import Finding, is_at_least
+from sandtrail_collector.answers.queries import TRIAGED_FINDINGS
+from sandtrail_collector.database.store import Store
 from sandtrail_collector.feed.progress import Progress, Shipment, digest
 from sandtrail_collector.feed.survey import Survey
-from sandtrail_collector.queries import TRIAGED_FINDINGS
-from sandtrail_collector.store import Store
 
 _SELECT = f"""SELECT current.*, triaged_ns FROM ({TRIAGED_FINDINGS}) AS current LEFT JOIN (
                   SELECT finding, max(time_ns) AS triaged_ns FROM triage GROUP BY finding

@@ -9,7 +9,7 @@ from typing import Any, Final, Generic, TypeVar
 
 import msgspec
 
-from sandtrail_collector.store import Store
+from sandtrail_collector.database.store import Store
 
 T = TypeVar("T")
 _BUCKETS: Final = 512

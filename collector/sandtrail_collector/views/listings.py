@@ -6,9 +6,9 @@ from sandtrail.records import SandboxRecord
 from sandtrail.rules.model import SEVERITIES, Finding
 from sandtrail.text import command_line
 from sandtrail.view_types import PAGE_ROWS, FindingContext, Page, SandboxRow
-from sandtrail_collector.queries import TRIAGED_FINDINGS
+from sandtrail_collector.answers.queries import TRIAGED_FINDINGS
+from sandtrail_collector.database.store import Store
 from sandtrail_collector.services import Database
-from sandtrail_collector.store import Store
 
 RANK: Final = f"indexOf({list(SEVERITIES)}, severity)"
 SANDBOX_FITS: Final = """({text:String} = '' OR positionCaseInsensitiveUTF8(concat(

@@ -9,7 +9,7 @@ from sandtrail.records import SandboxRecord
 from sandtrail.rules.model import Finding
 from sandtrail.view_types import PAGE_ROWS, Bucket, Health, Overview
 from sandtrail_collector import recorders
-from sandtrail_collector.queries import TRIAGED_FINDINGS
+from sandtrail_collector.answers.queries import TRIAGED_FINDINGS
 from sandtrail_collector.services import Database
 from sandtrail_collector.views.hosts import hosts
 from sandtrail_collector.views.listings import RANK, SANDBOX_FITS, sandbox_rows

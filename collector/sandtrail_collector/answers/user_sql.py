@@ -13,7 +13,7 @@ from clickhouse_connect.driver import Client
 from clickhouse_connect.driver.exceptions import ClickHouseError
 
 from sandtrail.errors import SandtrailError
-from sandtrail_collector.store import Store
+from sandtrail_collector.database.store import Store
 
 MAX_QUERY_CHARS: Final = 100_000
 _LIMITS: Final = {

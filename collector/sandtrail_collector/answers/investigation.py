@@ -19,12 +19,12 @@ from sandtrail.rules.engine import Engine
 from sandtrail.rules.files import check_received, in_force, load_rules
 from sandtrail.rules.model import Finding, Rule, RuleSet, Triage
 from sandtrail.text import command_line, shorten
+from sandtrail_collector.answers.queries import EventFilter, Queries, Scope
+from sandtrail_collector.database.visibility import seeing_as
 from sandtrail_collector.export.positions import Positions
-from sandtrail_collector.queries import EventFilter, Queries, Scope
 from sandtrail_collector.services import Services
 from sandtrail_collector.span_inbox import SpanInbox
 from sandtrail_collector.views.lanes import Lanes
-from sandtrail_collector.visibility import seeing_as
 
 _MAX_REASON_CHARS: Final = 2000
 _EVERY: Final = 1_000_000_000

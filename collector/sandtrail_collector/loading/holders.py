@@ -11,7 +11,7 @@ import msgspec
 
 from sandtrail import journal
 from sandtrail.home import Home
-from sandtrail_collector.store import Store, in_batches
+from sandtrail_collector.database.store import Store, in_batches
 
 _NAMED: Final = "journal IN {names:Array(String)}"
 

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from contextvars import ContextVar
 
-from sandtrail_collector.store import Store
+from sandtrail_collector.database.store import Store
 
 _user: ContextVar[str | None] = ContextVar("user", default=None)
 

@@ -9,8 +9,8 @@ from typing import Any, Final
 import msgspec
 
 from sandtrail.events import EFFECT_KINDS, Event
-from sandtrail_collector.losses import place_of
-from sandtrail_collector.store import DatabaseError, RowsRefusedError, Store
+from sandtrail_collector.database.store import DatabaseError, RowsRefusedError, Store
+from sandtrail_collector.loading.losses import place_of
 
 REFUSED_EVENT: Final = "ClickHouse refused this event, which is only in the journal"
 _GAP: Final = re.compile(rb'\{"kind":"gap".*')  # in a string, the quotes would be escaped

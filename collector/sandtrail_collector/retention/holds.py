@@ -10,8 +10,8 @@ from sandtrail.home import Home
 from sandtrail.journal import JournalWriter, Kind
 from sandtrail.records import ActionRecord
 from sandtrail.upkeep_types import Hold
-from sandtrail_collector.queries import Queries
-from sandtrail_collector.store import Store
+from sandtrail_collector.answers.queries import Queries
+from sandtrail_collector.database.store import Store
 
 ACTIONS: Final = ("hold", "release")
 

@@ -8,7 +8,7 @@ from sandtrail.api_types import Hit, Search, SearchAnswer
 from sandtrail.errors import SandtrailError
 from sandtrail.events import WORKSPACE
 from sandtrail.records import SandboxRecord
-from sandtrail_collector.store import Store
+from sandtrail_collector.database.store import Store
 
 MAX_HITS: Final = 500
 _MAX_TEXT_CHARS: Final = 4096

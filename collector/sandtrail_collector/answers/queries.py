@@ -21,7 +21,7 @@ from sandtrail.journal import mark_of_arrival
 from sandtrail.records import CallRecord, SandboxRecord, SpanRecord
 from sandtrail.rules.model import Finding, most_severe_first
 from sandtrail.text import storable
-from sandtrail_collector.store import Store
+from sandtrail_collector.database.store import Store
 
 _PAGE_EVENTS: Final = 50_000
 _CUT_OFF: Final = "its host has not reported on it since"

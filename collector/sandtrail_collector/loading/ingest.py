@@ -22,11 +22,11 @@ from sandtrail.records import ActionRecord, SandboxRecord
 from sandtrail.rules.engine import Engine
 from sandtrail.rules.files import default_rules
 from sandtrail.text import count
-from sandtrail_collector.holders import Holders
-from sandtrail_collector.removal import Removal, delete_rows, is_span_journal, journal_names
-from sandtrail_collector.rows import REFUSED_EVENT, Counters, Refusal, RowQueue
-from sandtrail_collector.span_loader import SpanLoader
-from sandtrail_collector.store import DatabaseError, Store, in_batches
+from sandtrail_collector.database.store import DatabaseError, Store, in_batches
+from sandtrail_collector.loading.holders import Holders
+from sandtrail_collector.loading.removal import Removal, delete_rows, is_span_journal, journal_names
+from sandtrail_collector.loading.rows import REFUSED_EVENT, Counters, Refusal, RowQueue
+from sandtrail_collector.loading.span_loader import SpanLoader
 
 _ENDED: Final = ("finished", "crashed")
 _LAG_SECONDS: Final = 10

@@ -20,9 +20,9 @@ from clickhouse_connect.driver import Client
 from clickhouse_connect.driver.exceptions import ClickHouseError
 
 from sandtrail.errors import SandtrailError
-from sandtrail_collector import schema
-from sandtrail_collector.server import DATABASE as DATABASE
-from sandtrail_collector.server import Server
+from sandtrail_collector.database import schema
+from sandtrail_collector.database.server import DATABASE as DATABASE
+from sandtrail_collector.database.server import Server
 
 T = TypeVar("T")
 _SETTINGS: Final = {

@@ -12,7 +12,7 @@ from sandtrail.evidence.report import report
 from sandtrail.home import Home
 from sandtrail.journal import JournalWriter, Kind
 from sandtrail.rules.model import Triage
-from sandtrail_collector.queries import Queries, Scope
+from sandtrail_collector.answers.queries import Queries, Scope
 
 _CHUNK_BYTES: Final = 1024 * 1024
 

@@ -10,8 +10,8 @@ from sandtrail import journal
 from sandtrail.errors import SandtrailError
 from sandtrail.home import Home
 from sandtrail.journal import Kind, Position
-from sandtrail_collector.rows import RowQueue
-from sandtrail_collector.store import DatabaseError, Store
+from sandtrail_collector.database.store import DatabaseError, Store
+from sandtrail_collector.loading.rows import RowQueue
 
 _LOADED: Final = (Kind.SPANS, Kind.FINDINGS, Kind.TRIAGE, Kind.ACTIONS)
 

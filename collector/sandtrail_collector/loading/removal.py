@@ -16,8 +16,8 @@ from sandtrail import journal
 from sandtrail.home import Home
 from sandtrail.journal import JournalDamagedError, JournalWriter, Kind
 from sandtrail.records import ActionRecord
-from sandtrail_collector.holders import Holders
-from sandtrail_collector.store import Store
+from sandtrail_collector.database.store import Store
+from sandtrail_collector.loading.holders import Holders
 
 _NAMES: Final = "{names:Array(String)}"
 # Without a row in one of these, nothing else of a journal reads as a record.

@@ -8,7 +8,7 @@ import re
 from importlib import resources
 from typing import Final
 
-from sandtrail_collector.server import Server
+from sandtrail_collector.database.server import Server
 
 LEDGER: Final = (
     "CREATE TABLE IF NOT EXISTS migrations (number UInt32) ENGINE = MergeTree ORDER BY number"

@@ -19,11 +19,11 @@ from sandtrail.home import Home
 from sandtrail.options import parse_size
 from sandtrail.records import ActionRecord
 from sandtrail.upkeep_types import Pruned, PrunedJournal
-from sandtrail_collector import holds
-from sandtrail_collector.ingest import Ingester
-from sandtrail_collector.references import PRUNE, ReferenceReader, References
-from sandtrail_collector.removal import is_span_journal, path_of
-from sandtrail_collector.store import Store
+from sandtrail_collector.database.store import Store
+from sandtrail_collector.loading.ingest import Ingester
+from sandtrail_collector.loading.removal import is_span_journal, path_of
+from sandtrail_collector.retention import holds
+from sandtrail_collector.retention.references import PRUNE, ReferenceReader, References
 
 _DAY_NS: Final = 86_400 * 10**9
 _TRACES: Final = """

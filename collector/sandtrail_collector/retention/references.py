@@ -11,8 +11,8 @@ from sandtrail.errors import SandtrailError
 from sandtrail.home import Home
 from sandtrail.journal import Entry, JournalDamagedError, Kind, Position
 from sandtrail.records import ActionRecord
-from sandtrail_collector import holds
-from sandtrail_collector.removal import is_span_journal, journal_names, path_of
+from sandtrail_collector.loading.removal import is_span_journal, journal_names, path_of
+from sandtrail_collector.retention import holds
 
 PRUNE: Final = "prune"
 

@@ -1,0 +1,1 @@
+"""What the API asks about records. The dashboard's own questions are in `views`."""

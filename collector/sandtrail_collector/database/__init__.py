@@ -1,0 +1,1 @@
+"""ClickHouse: how it is reached, its schema, and which rows a caller sees."""

@@ -1,0 +1,1 @@
+"""Which journals are pruned, and what spares them."""
