@@ -25,9 +25,9 @@ from sandtrail.redaction import Redactor
 from sandtrail_collector.answers.investigation import Investigation
 from sandtrail_collector.api.app import Daemon, build_app
 from sandtrail_collector.fleet.hub import Hub
-from sandtrail_collector.senders import Senders
-from sandtrail_collector.service.launcher import Launcher
-from sandtrail_collector.service.pools import Pools
+from sandtrail_collector.launching.launcher import Launcher
+from sandtrail_collector.launching.pools import Pools
+from sandtrail_collector.sending.senders import Senders
 from sandtrail_collector.services import Services
 from sandtrail_collector.span_inbox import SpanInbox
 from sandtrail_collector.system import LocalProtocol, SystemSockets

@@ -21,7 +21,7 @@ from sandtrail.rules.model import Finding, Rule, RuleSet, Triage
 from sandtrail.text import command_line, shorten
 from sandtrail_collector.answers.queries import EventFilter, Queries, Scope
 from sandtrail_collector.database.visibility import seeing_as
-from sandtrail_collector.export.positions import Positions
+from sandtrail_collector.positions import Positions
 from sandtrail_collector.services import Services
 from sandtrail_collector.span_inbox import SpanInbox
 from sandtrail_collector.views.lanes import Lanes

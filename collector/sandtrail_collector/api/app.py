@@ -39,8 +39,8 @@ from sandtrail_collector.api.wire import as_error, as_json
 from sandtrail_collector.audit import Audit
 from sandtrail_collector.database.visibility import seeing_as
 from sandtrail_collector.fleet.hub import Hub
-from sandtrail_collector.senders import Senders
-from sandtrail_collector.service.launcher import Launcher
+from sandtrail_collector.launching.launcher import Launcher
+from sandtrail_collector.sending.senders import Senders
 from sandtrail_collector.services import DatabaseError, Services
 from sandtrail_collector.span_inbox import SpanInbox
 from sandtrail_collector.tokens import Tokens

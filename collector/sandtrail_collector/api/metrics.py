@@ -16,7 +16,7 @@ from sandtrail_collector import recorders
 from sandtrail_collector.api.schemas import described
 from sandtrail_collector.fleet.hub import Hub
 from sandtrail_collector.loading.losses import PLACES
-from sandtrail_collector.senders import Senders
+from sandtrail_collector.sending.senders import Senders
 from sandtrail_collector.services import Services
 from sandtrail_collector.span_inbox import SpanInbox
 

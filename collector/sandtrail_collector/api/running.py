@@ -18,7 +18,7 @@ from sandtrail_collector.api.schemas import BYTES, described
 from sandtrail_collector.api.streaming import Listener, pieces
 from sandtrail_collector.api.wire import JSON_LINES, as_json, body_of, parsed
 from sandtrail_collector.audit import Audit
-from sandtrail_collector.service.launcher import Launcher
+from sandtrail_collector.launching.launcher import Launcher
 
 T = TypeVar("T")
 _Traceparent = Annotated[str | None, Header()]

@@ -13,8 +13,8 @@ from sandtrail_collector.api.access import Caller
 from sandtrail_collector.api.schemas import described
 from sandtrail_collector.api.wire import as_json, json_body
 from sandtrail_collector.audit import Audit
-from sandtrail_collector.service.launcher import Launcher
-from sandtrail_collector.service.requests import may_use, own_snapshot
+from sandtrail_collector.launching.launcher import Launcher
+from sandtrail_collector.launching.requests import may_use, own_snapshot
 
 
 def snapshot_routes(home: Home, launcher: Launcher, audit: Audit) -> APIRouter:

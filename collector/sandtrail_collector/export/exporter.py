@@ -19,9 +19,9 @@ from sandtrail.records import CallRecord, SandboxRecord, SpanRecord
 from sandtrail.rules.model import Finding, is_at_least
 from sandtrail_collector.answers.queries import EventFilter
 from sandtrail_collector.export.effect_spans import OutgoingSpan, effect_spans
-from sandtrail_collector.export.lag import Lag
-from sandtrail_collector.export.positions import Positions
 from sandtrail_collector.export.sender import Sender, SendError
+from sandtrail_collector.positions import Positions
+from sandtrail_collector.sending.lag import Lag
 from sandtrail_collector.services import Database
 
 _PAUSE_SECONDS: Final = 0.5

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from typing import Final
 
 from sandtrail.errors import SandtrailError, describe
-from sandtrail_collector.export.redirects import NoRedirects
 from sandtrail_collector.feed.destination import DeliveryError, RefusedError, TooLargeError
+from sandtrail_collector.sending.redirects import NoRedirects
 
 _SECONDS: Final = 10
 # Web firewalls answer 403 or 406 to a body that they dislike, and careless parsers 500.

@@ -13,8 +13,6 @@ from sandtrail.config import Config
 from sandtrail.errors import SandtrailError
 from sandtrail.home import Home
 from sandtrail_collector.database.store import Store
-from sandtrail_collector.export.lag import Lag
-from sandtrail_collector.export.positions import Positions
 from sandtrail_collector.feed.actions import ActionBacklog
 from sandtrail_collector.feed.courier import ClosingError, Courier
 from sandtrail_collector.feed.events import EventBacklog
@@ -22,6 +20,8 @@ from sandtrail_collector.feed.findings import FindingBacklog
 from sandtrail_collector.feed.progress import Progress, digest
 from sandtrail_collector.feed.refused import Refused
 from sandtrail_collector.feed.settings import destination_of, selection_of
+from sandtrail_collector.positions import Positions
+from sandtrail_collector.sending.lag import Lag
 from sandtrail_collector.services import Database
 
 _PAUSE_SECONDS: Final = 0.5

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sandtrail.cli.output import json_line
-from sandtrail_collector.export.positions import Positions
+from sandtrail_collector.positions import Positions
 
 Marks = dict[tuple[str, str], int]  # (what is counted, of which subject) -> how far
 

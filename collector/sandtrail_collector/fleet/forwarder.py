@@ -19,11 +19,11 @@ from sandtrail.home import Home
 from sandtrail.journal import Kind, Position
 from sandtrail.text import printable
 from sandtrail_collector import recorders
-from sandtrail_collector.export.lag import Lag
-from sandtrail_collector.export.positions import Positions
 from sandtrail_collector.fleet import messages
 from sandtrail_collector.fleet.messages import Delivery, Order, Outcome, Part, Receipt
 from sandtrail_collector.fleet.uplink import Uplink
+from sandtrail_collector.positions import Positions
+from sandtrail_collector.sending.lag import Lag
 
 _PAUSE_SECONDS: Final = 0.5
 _LONGEST_PAUSE_SECONDS: Final = 5.0

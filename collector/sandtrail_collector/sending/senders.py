@@ -7,9 +7,9 @@ from sandtrail.config import Config
 from sandtrail.home import Home
 from sandtrail_collector.answers.investigation import Investigation
 from sandtrail_collector.answers.queries import Queries
-from sandtrail_collector.export.lag import Lag
-from sandtrail_collector.export.webhook import Webhook
 from sandtrail_collector.fleet.forwarder import Forwarder
+from sandtrail_collector.sending.lag import Lag
+from sandtrail_collector.sending.webhook import Webhook
 from sandtrail_collector.services import Services
 
 

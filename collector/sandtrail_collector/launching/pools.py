@@ -11,7 +11,7 @@ from sandtrail.errors import SandtrailError
 from sandtrail.home import Home
 from sandtrail.options import SandboxOptions
 from sandtrail.templates import load_template, template_files
-from sandtrail_collector.service.requests import POOL_LABEL, template_options
+from sandtrail_collector.launching.requests import POOL_LABEL, template_options
 
 _CHECK_SECONDS: Final = 1.0
 _RETRY_SECONDS: Final = 30.0

@@ -17,9 +17,9 @@ from sandtrail.links import dashboard_url, finding_link
 from sandtrail.rules.model import Finding, is_at_least
 from sandtrail.text import printable
 from sandtrail_collector.answers.queries import Queries
-from sandtrail_collector.export.lag import Lag
-from sandtrail_collector.export.positions import Positions
-from sandtrail_collector.export.redirects import NoRedirects
+from sandtrail_collector.positions import Positions
+from sandtrail_collector.sending.lag import Lag
+from sandtrail_collector.sending.redirects import NoRedirects
 
 _PAUSE_SECONDS: Final = 0.5
 _LONGEST_PAUSE_SECONDS: Final = 30.0

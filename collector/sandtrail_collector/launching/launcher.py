@@ -10,8 +10,8 @@ from sandtrail.config import Config
 from sandtrail.errors import AccessError, BusyError
 from sandtrail.home import Home, connect_to
 from sandtrail.service_types import Create
-from sandtrail_collector.service.pools import Pools
-from sandtrail_collector.service.requests import CALLER_LABEL, labels_for, options_for
+from sandtrail_collector.launching.pools import Pools
+from sandtrail_collector.launching.requests import CALLER_LABEL, labels_for, options_for
 
 
 class Launcher:
