@@ -17,7 +17,8 @@ from sandtrail.home import Home
 from sandtrail.links import dashboard_url
 from sandtrail.redaction import Redactor
 from sandtrail.upkeep_types import Hold, HoldRequest, Pruned, Reindexed
-from sandtrail_collector.answers.queries import Queries, Scope
+from sandtrail_collector.answers.queries import Queries
+from sandtrail_collector.answers.scope import Scope
 from sandtrail_collector.database.server import Server
 from sandtrail_collector.database.store import DatabaseError as DatabaseError
 from sandtrail_collector.database.store import Store, erase

@@ -13,7 +13,7 @@ from sandtrail.config import Config
 from sandtrail.errors import SandtrailError
 from sandtrail.home import Home
 from sandtrail.upkeep_types import HoldRequest
-from sandtrail_collector.answers.queries import EventFilter
+from sandtrail_collector.answers.event_filter import EventFilter
 from sandtrail_collector.answers.user_sql import run_user_sql
 from sandtrail_collector.database import schema
 from sandtrail_collector.database.server import Server

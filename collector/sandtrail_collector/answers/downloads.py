@@ -12,7 +12,8 @@ from sandtrail.evidence.report import report
 from sandtrail.home import Home
 from sandtrail.journal import JournalWriter, Kind
 from sandtrail.rules.model import Triage
-from sandtrail_collector.answers.queries import Queries, Scope
+from sandtrail_collector.answers.queries import Queries
+from sandtrail_collector.answers.scope import Scope
 
 _CHUNK_BYTES: Final = 1024 * 1024
 

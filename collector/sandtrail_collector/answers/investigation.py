@@ -19,7 +19,9 @@ from sandtrail.rules.engine import Engine
 from sandtrail.rules.files import check_received, in_force, load_rules
 from sandtrail.rules.model import Finding, Rule, RuleSet, Triage
 from sandtrail.text import command_line, shorten
-from sandtrail_collector.answers.queries import EventFilter, Queries, Scope
+from sandtrail_collector.answers.event_filter import EventFilter
+from sandtrail_collector.answers.queries import Queries
+from sandtrail_collector.answers.scope import Scope
 from sandtrail_collector.database.visibility import seeing_as
 from sandtrail_collector.positions import Positions
 from sandtrail_collector.services import Services

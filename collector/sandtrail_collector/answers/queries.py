@@ -5,26 +5,25 @@ import os
 import re
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any, Final
 
 import msgspec
 
-from sandtrail.account.family import lacks_a_child
 from sandtrail.account.model import Account, Gap
 from sandtrail.account.steps import build_account
 from sandtrail.account.touched import Subject, Verdict, judge
 from sandtrail.errors import NotFoundError, SandtrailError
-from sandtrail.events import ALL_KINDS, EFFECT_KINDS, WORKSPACE, Event, rfc3339
+from sandtrail.events import EFFECT_KINDS, WORKSPACE, Event, rfc3339
 from sandtrail.home import Home
 from sandtrail.journal import mark_of_arrival
 from sandtrail.records import CallRecord, SandboxRecord, SpanRecord
 from sandtrail.rules.model import Finding, most_severe_first
 from sandtrail.text import storable
+from sandtrail_collector.answers.event_filter import EventFilter, glob_to_regex
+from sandtrail_collector.answers.scope import CUT_OFF, Scope
 from sandtrail_collector.database.store import Store
 
 _PAGE_EVENTS: Final = 50_000
-_CUT_OFF: Final = "its host has not reported on it since"
 _CUT_OFF_SECONDS: Final = 15
 _TRACE_ID: Final = re.compile(r"[0-9a-f]{32}")
 EVENT_COLUMNS: Final = "* EXCEPT (time), toUnixTimestamp64Nano(time) AS time_ns"
@@ -37,39 +36,6 @@ TRIAGED_FINDINGS: Final = """
         SELECT finding, argMax((toString(status), reason, user), time_ns) AS last
         FROM triage GROUP BY finding
     ) AS latest ON finding = id"""
-
-
-@dataclass
-class Scope:
-    """What a REF means: a sandbox and its children, or a trace and the sandboxes that it used."""
-
-    ref: str
-    sandboxes: list[SandboxRecord]
-    trace_id: str | None = None
-
-    @property
-    def doubts(self) -> list[str]:
-        """Why more may have happened than any gap event says."""
-        lacking = ["a child's record is missing"] * (
-            not self.trace_id and lacks_a_child(self.sandboxes)
-        )
-        return lacking + [n for s in self.sandboxes for n in s.notes if n.startswith(_CUT_OFF)]
-
-    @property
-    def lasting_ref(self) -> str:
-        """Unlike a name, it never passes to another sandbox."""
-        return self.trace_id or self.sandboxes[0].id
-
-    @property
-    def parameters(self) -> dict[str, Any]:
-        return {"ids": [sandbox.id for sandbox in self.sandboxes], "trace": self.trace_id or ""}
-
-
-@dataclass
-class EventFilter:
-    kinds: list[str]
-    path_glob: str | None = None
-    after: dict[str, int] | None = None  # sandbox id -> the last seq already seen
 
 
 class Queries:
@@ -91,7 +57,7 @@ class Queries:
                 heard_ns = mark_of_arrival(self._home.journal_of(sandbox.id)).stat().st_mtime_ns
                 if time.time_ns() - heard_ns > _CUT_OFF_SECONDS * 10**9:
                     sandbox.gaps += 1
-                    sandbox.notes.append(f"{_CUT_OFF} {rfc3339(heard_ns)[:19]}Z")
+                    sandbox.notes.append(f"{CUT_OFF} {rfc3339(heard_ns)[:19]}Z")
         return sandboxes
 
     def first_calls(self, sandbox_ids: list[str]) -> list[CallRecord]:
@@ -257,38 +223,8 @@ class Queries:
                     yield event
 
 
-def expand_kinds(asked: list[str]) -> list[str]:
-    """`file` and `file.*` mean every file event."""
-    kinds = []
-    for name in (name.strip().lower() for names in asked for name in names.split(",")):
-        family = name.removesuffix(".*") + "."
-        if not (found := [kind for kind in ALL_KINDS if kind == name or kind.startswith(family)]):
-            raise SandtrailError(f"no event has the kind {name!r}; choose {', '.join(ALL_KINDS)}")
-        kinds += found
-    return kinds
-
-
 def _in_the_sandbox(glob: str, scope: Scope) -> str:
     for prefix in (".", *(sandbox.workspace for sandbox in scope.sandboxes)):
         if prefix not in ("", "/") and glob.startswith(f"{prefix}/"):
             return WORKSPACE + glob.removeprefix(prefix)
     return glob
-
-
-def glob_to_regex(glob: str) -> str:
-    """`*` crosses folders, as in `find -path`. A relative pattern may start in any folder."""
-    pieces = []
-    for token in re.findall(r"\[!?\]?[^\]]*\]|.", glob, re.DOTALL):
-        if len(token) > 2:
-            members = token[1:-1].removeprefix("!")
-            if any(low > high for low, high in re.findall(r"(.)-(.)", members)):
-                raise SandtrailError(f"{token} in --path is a range that runs backwards")
-            escaped = "".join(char if char == "-" else _literal(char) for char in members)
-            pieces.append(f"[{'^' if token[1] == '!' and members else ''}{escaped or '!'}]")
-        else:
-            pieces.append({"*": ".*", "?": "."}.get(token) or "".join(map(_literal, token)))
-    return f"(?s)^{'' if glob.startswith('/') else '(?:.*/)?'}{''.join(pieces)}$"
-
-
-def _literal(char: str) -> str:
-    return f"\\x{ord(char):02x}" if char.isascii() and not char.isalnum() else char

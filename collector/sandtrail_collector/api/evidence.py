@@ -16,7 +16,7 @@ from sandtrail.control import CallResult
 from sandtrail.errors import NotFoundError, SandtrailError
 from sandtrail.evidence.verification import check_record
 from sandtrail.options import is_within
-from sandtrail_collector.answers.queries import EventFilter
+from sandtrail_collector.answers.event_filter import EventFilter
 from sandtrail_collector.api.schemas import BYTES, described
 from sandtrail_collector.api.wire import as_json, json_body
 from sandtrail_collector.services import Services

@@ -13,8 +13,8 @@ from sandtrail.errors import SandtrailError
 from sandtrail.events import Event
 from sandtrail.links import record_link
 from sandtrail_collector.answers import downloads
+from sandtrail_collector.answers.event_filter import EventFilter, expand_kinds
 from sandtrail_collector.answers.investigation import Investigation
-from sandtrail_collector.answers.queries import EventFilter, expand_kinds
 from sandtrail_collector.answers.search import search
 from sandtrail_collector.answers.user_sql import run_user_sql
 from sandtrail_collector.api.access import Caller

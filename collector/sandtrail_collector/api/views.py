@@ -18,8 +18,8 @@ from sandtrail.view_types import (
     SandboxRow,
     Timeline,
 )
+from sandtrail_collector.answers.event_filter import expand_kinds
 from sandtrail_collector.answers.investigation import Investigation
-from sandtrail_collector.answers.queries import expand_kinds
 from sandtrail_collector.api.schemas import described
 from sandtrail_collector.api.wire import as_json
 from sandtrail_collector.services import Database, Services

@@ -17,7 +17,7 @@ from sandtrail.home import Home
 from sandtrail.links import dashboard_url, finding_link
 from sandtrail.records import CallRecord, SandboxRecord, SpanRecord
 from sandtrail.rules.model import Finding, is_at_least
-from sandtrail_collector.answers.queries import EventFilter
+from sandtrail_collector.answers.event_filter import EventFilter
 from sandtrail_collector.export.effect_spans import OutgoingSpan, effect_spans
 from sandtrail_collector.export.sender import Sender, SendError
 from sandtrail_collector.positions import Positions

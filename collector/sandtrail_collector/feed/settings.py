@@ -10,7 +10,7 @@ from sandtrail.config import Config
 from sandtrail.errors import SandtrailError
 from sandtrail.events import ALL_KINDS, Event
 from sandtrail.options import parse_size
-from sandtrail_collector.answers.queries import expand_kinds
+from sandtrail_collector.answers.event_filter import expand_kinds
 from sandtrail_collector.feed.destination import Destination
 from sandtrail_collector.feed.endpoint import Endpoint
 from sandtrail_collector.feed.folder import Folder

@@ -15,7 +15,8 @@ from sandtrail.records import CallRecord
 from sandtrail.rules.model import Finding
 from sandtrail.text import command_line, shorten
 from sandtrail.view_types import Lane
-from sandtrail_collector.answers.queries import EVENT_COLUMNS, IN_TRACE, Scope
+from sandtrail_collector.answers.queries import EVENT_COLUMNS, IN_TRACE
+from sandtrail_collector.answers.scope import Scope
 from sandtrail_collector.services import Database
 
 REST: Final = "rest"
