@@ -24,7 +24,7 @@ from sandtrail_collector.database.store import DatabaseError as DatabaseError
 from sandtrail_collector.database.store import Store, erase
 from sandtrail_collector.database.visibility import restricted_user, visible_part
 from sandtrail_collector.loading.ingest import Ingester
-from sandtrail_collector.loading.removal import is_span_journal, journal_names
+from sandtrail_collector.loading.names import is_span_journal, journal_names
 from sandtrail_collector.loading.rows import Counters
 from sandtrail_collector.retention import holds
 from sandtrail_collector.retention.pruning import Retention

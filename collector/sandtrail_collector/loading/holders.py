@@ -9,9 +9,9 @@ from typing import Final
 
 import msgspec
 
-from sandtrail import journal
 from sandtrail.home import Home
 from sandtrail_collector.database.store import Store, in_batches
+from sandtrail_collector.loading.names import is_span_journal
 
 _NAMED: Final = "journal IN {names:Array(String)}"
 
@@ -87,7 +87,7 @@ class Holders:
         return found
 
     def _own_claim(self, name: str) -> _Holder:
-        if name.endswith(journal.SUFFIX):  # loading one of these twice is harmless
+        if is_span_journal(name):  # loading one of these twice is harmless
             return _Holder(name, self._id, False, 0)
         path = self._home.journal_of(name)
         size = path.stat().st_size if path.exists() else 0

@@ -24,7 +24,8 @@ from sandtrail.rules.files import default_rules
 from sandtrail.text import count
 from sandtrail_collector.database.store import DatabaseError, Store, in_batches
 from sandtrail_collector.loading.holders import Holders
-from sandtrail_collector.loading.removal import Removal, delete_rows, is_span_journal, journal_names
+from sandtrail_collector.loading.names import is_span_journal, journal_names
+from sandtrail_collector.loading.removal import Removal, delete_rows
 from sandtrail_collector.loading.rows import REFUSED_EVENT, Counters, Refusal, RowQueue
 from sandtrail_collector.loading.span_loader import SpanLoader
 

@@ -18,6 +18,7 @@ from sandtrail.journal import JournalDamagedError, JournalWriter, Kind
 from sandtrail.records import ActionRecord
 from sandtrail_collector.database.store import Store
 from sandtrail_collector.loading.holders import Holders
+from sandtrail_collector.loading.names import path_of
 
 _NAMES: Final = "{names:Array(String)}"
 # Without a row in one of these, nothing else of a journal reads as a record.
@@ -30,23 +31,6 @@ _DETAILS: Final = {
     "actions": f"journal IN {_NAMES}",
     "events": f"sandbox_id IN {_NAMES}",
 }
-
-
-def journal_names(home: Home) -> set[str]:
-    """As rows name them: a sandbox's by its id, a span journal by its file's name."""
-    own, spans = (
-        {name for name in os.listdir(folder) if name.endswith(journal.SUFFIX)}
-        for folder in (home.journals, home.span_journals)
-    )
-    return {name.removesuffix(journal.SUFFIX) for name in own} | spans
-
-
-def is_span_journal(name: str) -> bool:
-    return name.endswith(journal.SUFFIX)
-
-
-def path_of(home: Home, name: str) -> Path:
-    return home.span_journals / name if is_span_journal(name) else home.journal_of(name)
 
 
 def delete_rows(store: Store, names: Collection[str]) -> None:

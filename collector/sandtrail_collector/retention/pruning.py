@@ -21,7 +21,7 @@ from sandtrail.records import ActionRecord
 from sandtrail.upkeep_types import Pruned, PrunedJournal
 from sandtrail_collector.database.store import Store
 from sandtrail_collector.loading.ingest import Ingester
-from sandtrail_collector.loading.removal import is_span_journal, path_of
+from sandtrail_collector.loading.names import is_span_journal, path_of
 from sandtrail_collector.retention import holds
 from sandtrail_collector.retention.references import PRUNE, ReferenceReader, References
 

@@ -11,7 +11,7 @@ from sandtrail.errors import SandtrailError
 from sandtrail.home import Home
 from sandtrail.journal import Entry, JournalDamagedError, Kind, Position
 from sandtrail.records import ActionRecord
-from sandtrail_collector.loading.removal import is_span_journal, journal_names, path_of
+from sandtrail_collector.loading.names import is_span_journal, journal_names, path_of
 from sandtrail_collector.retention import holds
 
 PRUNE: Final = "prune"
