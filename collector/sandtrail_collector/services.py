@@ -20,8 +20,7 @@ from sandtrail.upkeep_types import Hold, HoldRequest, Pruned, Reindexed
 from sandtrail_collector.answers.queries import Queries
 from sandtrail_collector.answers.scope import Scope
 from sandtrail_collector.database.server import Server
-from sandtrail_collector.database.store import DatabaseError as DatabaseError
-from sandtrail_collector.database.store import Store, erase
+from sandtrail_collector.database.store import Store, erase, unusable
 from sandtrail_collector.database.visibility import restricted_user, visible_part
 from sandtrail_collector.loading.ingest import Ingester
 from sandtrail_collector.loading.names import is_span_journal, journal_names
@@ -187,11 +186,7 @@ def _explained() -> Iterator[None]:
         raise
     except Exception as error:
         log.exception("cannot keep the database in step")
-        cause = str(error).partition("\n")[0][:200]
-        raise DatabaseError(
-            f"the database is not usable ({cause}); if it is damaged, run `sandtrail reindex`, "
-            "and it is rebuilt from the journals"
-        ) from error
+        raise unusable(error) from error
 
 
 def _census(database: Database, home: Home) -> Reindexed:

@@ -17,8 +17,9 @@ from sandtrail_collector.answers.event_filter import EventFilter
 from sandtrail_collector.answers.user_sql import run_user_sql
 from sandtrail_collector.database import schema
 from sandtrail_collector.database.server import Server
+from sandtrail_collector.database.store import DatabaseError
 from sandtrail_collector.database.visibility import seeing_as
-from sandtrail_collector.services import DatabaseError, Services
+from sandtrail_collector.services import Services
 from tests.collector.front import PASSWORD, running_front
 from tests.support import Journal, assert_one_clear_line, stored
 

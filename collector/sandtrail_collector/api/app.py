@@ -37,11 +37,12 @@ from sandtrail_collector.api.upkeep import upkeep_routes
 from sandtrail_collector.api.views import view_routes
 from sandtrail_collector.api.wire import as_error, as_json
 from sandtrail_collector.audit import Audit
+from sandtrail_collector.database.store import DatabaseError
 from sandtrail_collector.database.visibility import seeing_as
 from sandtrail_collector.fleet.hub import Hub
 from sandtrail_collector.launching.launcher import Launcher
 from sandtrail_collector.sending.senders import Senders
-from sandtrail_collector.services import DatabaseError, Services
+from sandtrail_collector.services import Services
 from sandtrail_collector.span_inbox import SpanInbox
 from sandtrail_collector.tokens import Tokens
 

@@ -21,8 +21,7 @@ from clickhouse_connect.driver.exceptions import ClickHouseError
 
 from sandtrail.errors import SandtrailError
 from sandtrail_collector.database import schema
-from sandtrail_collector.database.server import DATABASE as DATABASE
-from sandtrail_collector.database.server import Server
+from sandtrail_collector.database.server import DATABASE, Server
 
 T = TypeVar("T")
 _SETTINGS: Final = {
@@ -258,16 +257,12 @@ class Store:
         self._anchor.close()
 
     def failure(self, error: Exception) -> DatabaseError:
-        cause = str(error).partition("\n")[0]
-        if self.server:
-            cause = self.server.without_password(cause)[:400]
-            return DatabaseError(
-                f"ClickHouse at {self.server} is not usable ({cause}); recording goes on, and "
-                "the journals are loaded when it is back"
-            )
+        if not self.server:
+            return unusable(error)
+        cause = self.server.without_password(str(error).partition("\n")[0])[:400]
         return DatabaseError(
-            f"the database is not usable ({cause[:200]}); if it is damaged, run "
-            "`sandtrail reindex`, and it is rebuilt from the journals"
+            f"ClickHouse at {self.server} is not usable ({cause}); recording goes on, and "
+            "the journals are loaded when it is back"
         )
 
     def _define(self, statement: str) -> None:
@@ -293,6 +288,14 @@ class Store:
             yield
         except (ClickHouseError, OSError) as error:
             raise self.failure(error) from None  # the cause may hold the password
+
+
+def unusable(error: Exception) -> DatabaseError:
+    cause = str(error).partition("\n")[0][:200]
+    return DatabaseError(
+        f"the database is not usable ({cause}); if it is damaged, run `sandtrail reindex`, "
+        "and it is rebuilt from the journals"
+    )
 
 
 def erase(folder: Path) -> None:
