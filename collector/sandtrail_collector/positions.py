@@ -1,28 +1,24 @@
-"""How far export has come. It is apart from ClickHouse, which may be deleted and rebuilt."""
+"""How far each sender, and the review of traces, has come."""
 
-import sqlite3
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Final
 
-from sandtrail.errors import SandtrailError
+from sandtrail_collector.state_files import open_state
 
 VERSION: Final = 1
+_SCHEMA: Final = """
+    PRAGMA journal_mode = WAL;
+    PRAGMA synchronous = NORMAL;
+    CREATE TABLE IF NOT EXISTS positions (
+        kind TEXT, subject TEXT, position INTEGER, PRIMARY KEY (kind, subject)
+    ) WITHOUT ROWID;
+"""
 
 
 class Positions:
     def __init__(self, path: Path) -> None:
-        self._database = sqlite3.connect(path, isolation_level=None)
-        if self._database.execute("PRAGMA user_version").fetchone()[0] > VERSION:
-            raise SandtrailError(f"a later Sandtrail wrote {path}; upgrade this one")
-        self._database.executescript(f"""
-            PRAGMA journal_mode = WAL;
-            PRAGMA synchronous = NORMAL;
-            PRAGMA user_version = {VERSION};
-            CREATE TABLE IF NOT EXISTS positions (
-                kind TEXT, subject TEXT, position INTEGER, PRIMARY KEY (kind, subject)
-            ) WITHOUT ROWID;
-        """)
+        self._database = open_state(path, VERSION, _SCHEMA)
 
     def of(self, kind: str) -> dict[str, int]:
         sql = "SELECT subject, position FROM positions WHERE kind = ?"

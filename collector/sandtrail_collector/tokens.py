@@ -11,8 +11,15 @@ from typing import Final
 from sandtrail.api_types import ROLES, Identity, TokenRecord
 from sandtrail.errors import NotFoundError, SandtrailError
 from sandtrail.home import Home
+from sandtrail_collector.state_files import open_state
 
 VERSION: Final = 1
+_SCHEMA: Final = """
+    CREATE TABLE IF NOT EXISTS tokens (
+        name TEXT PRIMARY KEY COLLATE NOCASE, role TEXT, hash BLOB UNIQUE,
+        created_ns INTEGER
+    );
+"""
 _NAME: Final = re.compile(r"[A-Za-z0-9][\w.@-]{0,63}", re.ASCII)
 
 
@@ -20,16 +27,7 @@ class Tokens:
     def __init__(self, home: Home) -> None:
         self._key = home.secret("tokens.key")
         self._lock = threading.Lock()
-        self._database = sqlite3.connect(home.tokens, isolation_level=None, check_same_thread=False)
-        if self._database.execute("PRAGMA user_version").fetchone()[0] > VERSION:
-            raise SandtrailError(f"a later Sandtrail wrote {home.tokens}; upgrade this one")
-        self._database.executescript(f"""
-            CREATE TABLE IF NOT EXISTS tokens (
-                name TEXT PRIMARY KEY COLLATE NOCASE, role TEXT, hash BLOB UNIQUE,
-                created_ns INTEGER
-            );
-            PRAGMA user_version = {VERSION};
-        """)
+        self._database = open_state(home.tokens, VERSION, _SCHEMA, for_any_thread=True)
 
     def create(self, name: str, role: str, secret: str | None) -> str:
         if not _NAME.fullmatch(name):

@@ -1,6 +1,5 @@
-"""The hub's hosts, and whose each journal is. It is apart from ClickHouse, which may be rebuilt."""
+"""The hub's hosts, and whose each journal is."""
 
-import sqlite3
 import threading
 from pathlib import Path
 from typing import Any, Final
@@ -8,10 +7,20 @@ from typing import Any, Final
 import msgspec
 
 from sandtrail.api_types import HostRecord
-from sandtrail.errors import SandtrailError
 from sandtrail_collector.fleet.checking import Progress
+from sandtrail_collector.state_files import open_state
 
 VERSION: Final = 1
+_SCHEMA: Final = """
+    PRAGMA journal_mode = WAL;
+    CREATE TABLE IF NOT EXISTS hosts (name TEXT PRIMARY KEY COLLATE NOCASE, known BLOB);
+    CREATE TABLE IF NOT EXISTS journals (
+        id TEXT PRIMARY KEY, host TEXT COLLATE NOCASE, is_of_a_sandbox INTEGER,
+        closed_by TEXT, progress BLOB
+    );
+    CREATE INDEX IF NOT EXISTS by_host ON journals (host, is_of_a_sandbox);
+    CREATE INDEX IF NOT EXISTS by_key ON journals (closed_by);
+"""
 
 
 class Known(msgspec.Struct):
@@ -23,20 +32,7 @@ class Known(msgspec.Struct):
 class Registry:
     def __init__(self, path: Path) -> None:
         self._lock = threading.Lock()
-        self._database = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
-        if self._run("PRAGMA user_version")[0][0] > VERSION:
-            raise SandtrailError(f"a later Sandtrail wrote {path}; upgrade this one")
-        self._database.executescript(f"""
-            PRAGMA journal_mode = WAL;
-            PRAGMA user_version = {VERSION};
-            CREATE TABLE IF NOT EXISTS hosts (name TEXT PRIMARY KEY COLLATE NOCASE, known BLOB);
-            CREATE TABLE IF NOT EXISTS journals (
-                id TEXT PRIMARY KEY, host TEXT COLLATE NOCASE, is_of_a_sandbox INTEGER,
-                closed_by TEXT, progress BLOB
-            );
-            CREATE INDEX IF NOT EXISTS by_host ON journals (host, is_of_a_sandbox);
-            CREATE INDEX IF NOT EXISTS by_key ON journals (closed_by);
-        """)
+        self._database = open_state(path, VERSION, _SCHEMA, for_any_thread=True)
 
     def hosts(self) -> list[Known]:
         rows = self._run("SELECT known FROM hosts ORDER BY name")
@@ -64,10 +60,6 @@ class Registry:
         closed_by = progress.key if progress.is_closed else None
         row = (journal_id, progress.host, is_of_a_sandbox, closed_by, msgspec.json.encode(progress))
         self._run("REPLACE INTO journals VALUES (?, ?, ?, ?, ?)", *row)
-
-    def close(self) -> None:
-        with self._lock:
-            self._database.close()
 
     def _run(self, sql: str, *values: object) -> list[Any]:
         with self._lock:
