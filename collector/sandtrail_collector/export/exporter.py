@@ -19,7 +19,7 @@ from sandtrail.records import CallRecord, SandboxRecord, SpanRecord
 from sandtrail.rules.model import Finding, is_at_least
 from sandtrail_collector.answers.event_filter import EventFilter
 from sandtrail_collector.export.effect_spans import OutgoingSpan, effect_spans
-from sandtrail_collector.export.sender import Sender, SendError
+from sandtrail_collector.export.transport import SendError, Transport
 from sandtrail_collector.positions import Positions
 from sandtrail_collector.sending.lag import Lag
 from sandtrail_collector.services import Database
@@ -46,26 +46,26 @@ class Exporter:
         self._home, self._config, self._synced = home, config, synced
         self._closing = threading.Event()
         self._failures: Counter[str] = Counter()
-        self._sender: Sender | None = None
+        self._transport: Transport | None = None
         self._thread = threading.Thread(target=self._run, name="export")
         self._thread.start()
 
     def close(self) -> None:
         self._closing.set()
-        if self._sender:
-            self._sender.close()  # which cuts its retries short
+        if self._transport:
+            self._transport.close()  # which cuts its retries short
         self._thread.join()
 
     def _run(self) -> None:
         try:
-            self._sender = sender = Sender(self._config)
+            self._transport = transport = Transport(self._config)
             with contextlib.closing(Positions(self._home.export_state)) as positions:
-                self._keep_exporting(sender, positions)
+                self._keep_exporting(transport, positions)
         except Exception as error:
             self.problem, self.lag.is_behind = f"export cannot start: {error}", False
             log.error("%s", self.problem)
 
-    def _keep_exporting(self, sender: Sender, positions: Positions) -> None:
+    def _keep_exporting(self, transport: Transport, positions: Positions) -> None:
         pause, seen_inserts = _PAUSE_SECONDS, -1
         while not self._closing.wait(pause):
             try:
@@ -74,7 +74,7 @@ class Exporter:
                 if (inserts := database.ingester.inserts) != seen_inserts:
                     self.lag.is_behind = True
                     base = dashboard_url(self._home, self._config)
-                    self._export_all(_Backlog(database, sender, positions, self._config, base))
+                    self._export_all(_Backlog(database, transport, positions, self._config, base))
                 seen_inserts, pause = inserts, _PAUSE_SECONDS
                 self.problem, self.lag.is_behind = None, False
             except Exception as error:
@@ -100,14 +100,14 @@ class _Backlog:
     def __init__(
         self,
         database: Database,
-        sender: Sender,
+        transport: Transport,
         positions: Positions,
         config: Config,
         dashboard: str,
     ) -> None:
         self._dashboard = dashboard
         self._store, self._queries = database.store, database.queries
-        self._sender, self._positions, self._config = sender, positions, config
+        self._transport, self._positions, self._config = transport, positions, config
 
     def jobs(self) -> Iterator[tuple[str, Callable[[], Iterator[None]]]]:
         finished, logged, relayed = map(self._positions.of, ("sandbox", "events", "spans"))
@@ -129,7 +129,7 @@ class _Backlog:
     def _findings(self, findings: list[Finding]) -> Iterator[None]:
         for start in range(0, len(findings), _BATCH):
             batch = findings[start : start + _BATCH]
-            self._sender.send_spans([self._finding_span(finding) for finding in batch])
+            self._transport.send_spans([self._finding_span(finding) for finding in batch])
             for finding in batch:
                 self._positions.set("finding", finding.id)
             yield
@@ -182,13 +182,13 @@ class _Backlog:
     ) -> None:
         events = self._queries.events_of_call(sandbox, call.id, after, until)
         spans = effect_spans(sandbox, call, events, self._dashboard, late=late)
-        self._sender.send_spans(spans)
+        self._transport.send_spans(spans)
 
     def _events(self, sandbox_id: str, after: int) -> Iterator[None]:
         scope = self._queries.alone(sandbox_id)
         events = self._queries.events(scope, EventFilter([], after={sandbox_id: after}))
         while batch := list(itertools.islice(events, _BATCH)):
-            self._sender.send_events(batch)
+            self._transport.send_events(batch)
             self._positions.set("events", sandbox_id, batch[-1].seq)
             yield
 
@@ -204,7 +204,7 @@ class _Backlog:
             spans = self._store.select(
                 SpanRecord, f"SELECT * {rows} AND position <= {after:d}", page
             )
-            self._sender.send_spans([_relayed(span) for span in spans])
+            self._transport.send_spans([_relayed(span) for span in spans])
             self._positions.set("spans", journal, after)
             yield
 

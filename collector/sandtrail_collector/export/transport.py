@@ -30,7 +30,7 @@ class SendError(Exception):
     """The receiver did not take it. The exporter has logged why."""
 
 
-class Sender:
+class Transport:
     def __init__(self, config: Config) -> None:
         self._settings = config.otlp
         os.environ.update({OTLP_PREFIX + key: value for key, value in config.otlp.items()})
