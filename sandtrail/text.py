@@ -3,10 +3,18 @@
 import re
 import shlex
 from collections.abc import Iterable
+from typing import Any
+
+import msgspec
 
 # Python carries a byte that is not UTF-8 as one of these code points.
 _UNDECODABLE = re.compile("[\udc80-\udcff]")
 _NAMED_CONTROLS = {"\n": r"\n", "\r": r"\r", "\t": r"\t"}
+# JSON leaves these raw, yet terminals obey them or readers split lines at them.
+_RISKY_IN_JSON = {
+    code: f"\\u{code:04x}"
+    for code in (*range(0x7F, 0xA0), *range(0x2028, 0x202F), *range(0x2066, 0x206A))
+}
 
 
 def decode(raw: bytes) -> str:
@@ -44,6 +52,13 @@ def _spell(char: str) -> str:
     if code < 0x80 or 0xDC80 <= code <= 0xDCFF:
         return f"\\x{code & 0xFF:02x}"
     return f"\\u{code:04x}" if code <= 0xFFFF else f"\\U{code:08x}"
+
+
+def json_line(value: Any) -> bytes:
+    line = msgspec.json.encode(value)
+    if not line.isascii() or b"\x7f" in line:
+        line = line.decode().translate(_RISKY_IN_JSON).encode()
+    return line + b"\n"
 
 
 def shorten(text: str, width: int) -> str:

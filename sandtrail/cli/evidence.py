@@ -18,7 +18,7 @@ from sandtrail.evidence import bundle, ocsf, seals, verification
 from sandtrail.evidence.verification import Result, summary
 from sandtrail.home import Home
 from sandtrail.sdk.console import Console
-from sandtrail.text import printable
+from sandtrail.text import json_line, printable
 
 
 def key(arguments: argparse.Namespace) -> int:
@@ -35,9 +35,9 @@ def export(arguments: argparse.Namespace) -> int:
         else:
             is_ocsf = arguments.format == "ocsf"
             for event in client.events(arguments.ref):
-                file.write(output.json_line(ocsf.of_event(event) if is_ocsf else event.to_dict()))
+                file.write(json_line(ocsf.of_event(event) if is_ocsf else event.to_dict()))
             for finding in account.findings if is_ocsf else ():
-                file.write(output.json_line(ocsf.of_finding(finding)))
+                file.write(json_line(ocsf.of_finding(finding)))
     if not account.complete:
         output.say("the record is incomplete; `sandtrail show` says why")
     return 0

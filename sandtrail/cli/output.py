@@ -6,19 +6,12 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, TextIO
 
-import msgspec
-
 from sandtrail.config import load_config
 from sandtrail.daemon_control import settings_conflict
 from sandtrail.home import Home
-from sandtrail.text import printable, shorten
+from sandtrail.text import json_line, printable, shorten
 
 _DEFAULT_WIDTH = 100
-# JSON leaves these raw, yet terminals obey them or readers split lines at them.
-_RISKY_IN_JSON = {
-    code: f"\\u{code:04x}"
-    for code in (*range(0x7F, 0xA0), *range(0x2028, 0x202F), *range(0x2066, 0x206A))
-}
 
 
 def width_of(stream: TextIO) -> int:
@@ -50,13 +43,6 @@ def print_lines(lines: Iterable[str]) -> None:
 
 def print_json(value: Any) -> None:
     sys.stdout.buffer.write(json_line(value))
-
-
-def json_line(value: Any) -> bytes:
-    line = msgspec.json.encode(value)
-    if not line.isascii() or b"\x7f" in line:
-        line = line.decode().translate(_RISKY_IN_JSON).encode()
-    return line + b"\n"
 
 
 def print_table(rows: Sequence[Sequence[str]], width: int | None = None) -> None:

@@ -11,8 +11,8 @@ from typing import Final
 
 import msgspec
 
-from sandtrail.cli.output import json_line
 from sandtrail.evidence import ocsf
+from sandtrail.text import json_line
 from sandtrail_collector.feed.destination import (
     DeliveryError,
     Destination,

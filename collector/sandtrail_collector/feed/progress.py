@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from sandtrail.cli.output import json_line
+from sandtrail.text import json_line
 from sandtrail_collector.positions import Positions
 
 Marks = dict[tuple[str, str], int]  # (what is counted, of which subject) -> how far
