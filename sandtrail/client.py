@@ -122,8 +122,7 @@ class Client:
                 raise self._broke_off()
 
     def _account_of_call(self, result: CallResult) -> Account:
-        with self._request("POST", _route("call"), msgspec.json.encode(result)) as answer:
-            return msgspec.json.decode(answer.read(), type=Account)
+        return self._post(Account, "call", result)
 
     def _scan(self, ref: str | None, rules: RuleSet) -> list[Finding]:
         return self._post(list[Finding], "scan", Scan(ref and storable(ref), rules))

@@ -10,6 +10,7 @@ from typing import Any
 from sandtrail.account import noise
 from sandtrail.account.family import family_tree
 from sandtrail.events import WORKSPACE, Event
+from sandtrail.network_policy import HOST_ALIAS, Policy, as_address
 from sandtrail.options import is_within
 from sandtrail.policy import MAX_CHILDREN
 from sandtrail.records import SandboxRecord
@@ -40,8 +41,6 @@ class Habits:
         return habits
 
     def _connected(self, event: Event) -> None:
-        from sandtrail.network_policy import HOST_ALIAS, Policy, as_address
-
         is_by_name = event.domain not in (None, event.via, HOST_ALIAS)
         is_private = Policy([], True).judge(as_address(event.address or ""), 0, None)
         hosts = [event.domain] * is_by_name + [event.address] * bool(is_private or not is_by_name)

@@ -53,7 +53,7 @@ def hook(arguments: argparse.Namespace) -> int:
 def _journal_hook(body: bytes) -> None:
     home, traceparent = Home.open(), os.environ.get("TRACEPARENT")
     if home.system:
-        from sandtrail.client import Client
+        from sandtrail.client import Client  # an agent waits for each hook to start
 
         Client()._send_hook(body, traceparent)
     elif span := span_on_the_host(Hook.parse(body), traceparent):
@@ -66,6 +66,7 @@ def _journal_hook(body: bytes) -> None:
 
 
 def import_(arguments: argparse.Namespace) -> int:
+    # Imported late, so that `hook` starts quickly.
     from sandtrail.cli.evidence import import_bundle
     from sandtrail.client import Client
     from sandtrail.evidence.bundle import is_bundle

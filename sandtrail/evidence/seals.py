@@ -48,6 +48,7 @@ def short_name(key: str) -> str:
 
 
 def as_pem(key: str) -> str:
+    # Imported late, here and below: a recorder signs, and its start-up time counts.
     from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
     public = Ed25519PublicKey.from_public_bytes(bytes.fromhex(key))

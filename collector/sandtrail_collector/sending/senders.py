@@ -7,6 +7,7 @@ from sandtrail.config import Config
 from sandtrail.home import Home
 from sandtrail_collector.answers.investigation import Investigation
 from sandtrail_collector.answers.queries import Queries
+from sandtrail_collector.feed.feed import Feed
 from sandtrail_collector.fleet.forwarder import Forwarder
 from sandtrail_collector.sending.lag import Lag
 from sandtrail_collector.sending.webhook import Webhook
@@ -44,8 +45,6 @@ class Senders:
             add("hub", forwarder := Forwarder(home, config))
             services.needed_by.append(forwarder.still_needs)
         if config.feed:
-            from sandtrail_collector.feed.feed import Feed
-
             add("feed", feed := Feed(home, config, services.own, reviewed))
             services.needed_by.append(feed.still_needs)
         if config.webhook:
