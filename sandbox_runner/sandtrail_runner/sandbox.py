@@ -14,7 +14,6 @@ from sandtrail.events import EFFECT_KINDS, INTAKE_PORT, PROXY_PORT
 from sandtrail.frames import Frame
 from sandtrail.home import public_socket
 from sandtrail.options import SandboxOptions, checked_seconds
-from sandtrail.records import SandboxRecord
 from sandtrail.redaction import Redactor
 from sandtrail.rules.files import default_rules
 from sandtrail.rules.model import Finding
@@ -25,9 +24,9 @@ from sandtrail_runner.backend import Backend, Launch, own_uid
 from sandtrail_runner.calls import Calls
 from sandtrail_runner.cells import Cells
 from sandtrail_runner.cgroups import Cgroups
+from sandtrail_runner.description import describe_sandbox
 from sandtrail_runner.layout import plan_layout
 from sandtrail_runner.loop import Channel, Timer
-from sandtrail_runner.provenance import repository_and_commit
 from sandtrail_runner.recording import Host, Peer, Recording, Replies
 from sandtrail_runner.witness import Witness
 
@@ -117,7 +116,7 @@ class RunningSandbox(Recording):
             self._init.send(Frame(Line.HELLO))
 
         # Done while the runtime starts.
-        record = _describe_sandbox(launch, name, self._backend.runtime)
+        record = describe_sandbox(launch, name, self._backend.runtime)
         record.notes = self._notes
         self._witness: Witness | None = None
         if options.keeps_changes:
@@ -335,15 +334,10 @@ class RunningSandbox(Recording):
                 self._is_saving = self._switching = False
 
     def _take_a_snapshot(self, name: str) -> msgspec.Struct:
-        from sandtrail_runner import snapshots
+        from sandtrail_runner import snapshots  # start-up time counts
 
-        launch, sandbox = self._launch, self._writer.sandbox
-        name = name or f"{sandbox.name[:56]}-{os.urandom(3).hex()}"
-        snapshots.check_can_be_saved(launch)
-        with snapshots.draft_folder(self._home, name) as folder:
-            saving = snapshots.Saving(
-                launch, folder, self._calls.started, self._redactor.known_values
-            )
+        sandbox, secrets = self._writer.sandbox, self._redactor.known_values
+        with snapshots.saving(self._launch, sandbox, name, self._calls.started, secrets) as saving:
             if self._witness:
                 self._witness.before_copies_return()
             line = self._backend.save(saving)
@@ -353,7 +347,7 @@ class RunningSandbox(Recording):
                 self._greet_again(line)
             elif self._witness:
                 self._witness.look()
-            return saving.finish(sandbox, name, events)
+            return saving.finish(sandbox, events)
 
     def _greet_again(self, line: socket.socket) -> None:
         self._init.close()
@@ -433,34 +427,3 @@ def _backend_for(launch: Launch) -> Backend:
     from sandtrail_runner.gvisor import Gvisor
 
     return Gvisor(launch)
-
-
-def _describe_sandbox(launch: Launch, name: str, runtime: str) -> SandboxRecord:
-    options: SandboxOptions = launch.options
-    caller, owner = options.caller, os.stat(options.workspace)
-    ids = (caller.uid, caller.gid) if caller else (owner.st_uid, owner.st_gid)
-    repository, commit = repository_and_commit(options.workspace, *ids)
-    limits = {"memory": options.memory, "cpus": options.cpus, "pids": options.pids}
-    return SandboxRecord(
-        id=launch.sandbox_id,
-        name=name,
-        host=launch.config.host,
-        user=(caller or launch.home.owner).name,
-        started_ns=time.time_ns(),
-        backend=options.backend,
-        runtime=runtime,
-        recorded=options.recorded,
-        workspace=options.workspace,
-        mounts={mount.destination: mount.source for mount in options.mounts},
-        root_links=launch.layout.root_links(),
-        image=options.image,
-        repository=repository,
-        commit=commit,
-        labels=options.labels,
-        policy=options.policy,
-        policy_digest=options.policy_digest,
-        parent=options.parent,
-        agent=options.agent.name if options.agent else None,
-        network=options.network.in_words() if options.network else [],
-        limits={limit: str(value) for limit, value in limits.items() if value},
-    )

@@ -44,7 +44,7 @@ class _State(msgspec.Struct):
     own: msgspec.Raw  # the back end's
 
 
-def check_can_be_saved(launch: Launch) -> None:
+def _check_can_be_saved(launch: Launch) -> None:
     options = launch.options
     if options.caller:
         raise SandtrailError("system mode has no snapshots; use sudo and a SANDTRAIL_HOME")
@@ -66,8 +66,10 @@ def check_can_be_saved(launch: Launch) -> None:
 class Saving:
     """A snapshot in the making. The back end calls `keep` while the sandbox stands still."""
 
-    def __init__(self, launch: Launch, folder: Path, calls: int, secrets: dict[str, str]) -> None:
-        self.folder = folder
+    def __init__(
+        self, launch: Launch, name: str, folder: Path, calls: int, secrets: dict[str, str]
+    ) -> None:
+        self.folder, self._name = folder, name
         self._launch, self._calls, self._secrets = launch, calls, secrets
 
     def keep(self, programs: str, model: SavedModel, own: msgspec.Struct) -> None:
@@ -93,19 +95,30 @@ class Saving:
             (folder := home.path / "conflicts" / self._launch.sandbox_id).mkdir(parents=True)
         return (self.folder / _ARCHIVE).rename(folder / _ARCHIVE)
 
-    def finish(self, sandbox: SandboxRecord, name: str, events: int) -> Snapshot:
+    def finish(self, sandbox: SandboxRecord, events: int) -> Snapshot:
         used = sum(path.stat().st_blocks * 512 for path in self.folder.rglob("*"))
         snapshot = Snapshot(
-            name=name, created_ns=time.time_ns(), sandbox=sandbox.name, sandbox_id=sandbox.id,
+            name=self._name, created_ns=time.time_ns(), sandbox=sandbox.name, sandbox_id=sandbox.id,
             events=events, backend=sandbox.backend, labels=sandbox.labels, bytes=used,
         )  # fmt: skip
         (self.folder / snapshots.MANIFEST).write_bytes(msgspec.json.encode(snapshot))
-        self.folder.rename(self.folder.with_name(name))
+        self.folder.rename(self.folder.with_name(self._name))
         return snapshot
 
 
 @contextlib.contextmanager
-def draft_folder(home: Home, name: str) -> Iterator[Path]:
+def saving(
+    launch: Launch, sandbox: SandboxRecord, name: str, calls: int, secrets: dict[str, str]
+) -> Iterator[Saving]:
+    """Nothing is left of it unless it is finished."""
+    name = name or f"{sandbox.name[:56]}-{os.urandom(3).hex()}"
+    _check_can_be_saved(launch)
+    with _draft_folder(launch.home, name) as folder:
+        yield Saving(launch, name, folder, calls, secrets)
+
+
+@contextlib.contextmanager
+def _draft_folder(home: Home, name: str) -> Iterator[Path]:
     check_name(name)
     if (home.snapshots / name).exists():
         raise SandtrailError(f"there is a snapshot called {name}; choose another name")
