@@ -14,6 +14,7 @@ from sandtrail.events import EFFECT_KINDS, INTAKE_PORT, PROXY_PORT
 from sandtrail.frames import Frame
 from sandtrail.home import public_socket
 from sandtrail.options import SandboxOptions, checked_seconds
+from sandtrail.records import SandboxRecord
 from sandtrail.redaction import Redactor
 from sandtrail.rules.files import default_rules
 from sandtrail.rules.model import Finding
@@ -43,39 +44,60 @@ _REFRESH_SECONDS: Final = 0.5
 class RunningSandbox(Recording):
     def __init__(self, request: control.Start, host: Host, peer: Peer | None = None) -> None:
         super().__init__(host)
-        if peer:
-            from sandtrail_runner.system.admission import admitted  # start-up time counts
-
-            checked_seconds(request.idle_timeout, "idle_timeout")
-            request.options = admitted(request.options, peer.caller, self._home, self._config)
-        elif self._config.policy is not None and not request.options.parent:  # as for the API
-            from sandtrail.policy import system_policy
-            from sandtrail_runner.system.ceiling import under_the_ceiling
-
-            if policy := system_policy(self._home):
-                under_the_ceiling(request.options, policy, self._home)
-        options, home, config, sandbox_id = request.options, self._home, self._config, self._id
-        loop, cleanup = host.loop, host.cleanup
-        self._said: set[int] = set()
         self._request = request
+        self._said: set[int] = set()
         self._idle_timer: Timer | None = None
         self._intake: Intake | None = None
         self._traffic: Traffic | None = None
+        self._children: Children | None = None
+        self._witness: Witness | None = None
         self._switching = False  # between running and paused, or syncing
         self._is_saving = False
-        self._children: Children | None = None
         self._is_held = False  # paused on a finding
         self._notes: list[str] = []
 
-        self._redactor = redactor = Redactor(
-            home.fingerprint_key(), [*config.redact, *options.redact]
-        )
-        redactor.learn({decode(name): decode(value) for name, value in options.env.items()})
-        name = options.name or f"{'box' if request.detached else 'run'}-{sandbox_id[:6]}"
+        options = request.options = self._admitted(peer)
+        patterns = [*self._config.redact, *options.redact]
+        self._redactor = Redactor(self._home.fingerprint_key(), patterns)
+        self._redactor.learn({decode(name): decode(value) for name, value in options.env.items()})
+        name = options.name or f"{'box' if request.detached else 'run'}-{self._id[:6]}"
         folder = self._claim(f"{name}@{options.caller.uid}" if options.caller else name)
+        self._launch = self._plan(options, folder)
+        self._start_the_runtime()
+        record = self._prepare_the_record(name)  # while the runtime starts
+        self._await_init()
+
+        if restoring := self._launch.restoring:
+            restoring.describe(record)
+        self._open_record(record, self._redactor, options.rules)
+        if peer:
+            self._publish(peer, name)
+        if restoring:
+            self._writer.write_call(restoring.call_record(record))
+        self._writer.on_finding = self._respond
+        self._connect_the_parts()
+
+    def _admitted(self, peer: Peer | None) -> SandboxOptions:
+        options = self._request.options
+        if peer:
+            from sandtrail_runner.system.admission import admitted  # start-up time counts
+
+            checked_seconds(self._request.idle_timeout, "idle_timeout")
+            return admitted(options, peer.caller, self._home, self._config)
+        if self._config.policy is not None and not options.parent:  # as for the API
+            from sandtrail.policy import system_policy  # start-up time counts
+            from sandtrail_runner.system.ceiling import under_the_ceiling
+
+            if policy := system_policy(self._home):
+                under_the_ceiling(options, policy, self._home)
+        return options
+
+    def _plan(self, options: SandboxOptions, folder: Path) -> Launch:
+        home, config = self._home, self._config
         access = self._start_the_gateway(options, folder) if options.network else None
         mounts, env = (access.mounts, access.env) if access else ([], {})
-        if (options.snapshot or not request.is_for_one_call) and kernel_packages.can_lend(options):
+        may_run_cells = options.snapshot or not self._request.is_for_one_call
+        if may_run_cells and kernel_packages.can_lend(options):
             mounts = [*mounts, *kernel_packages.lending_mounts(home)]
         if not options.workspace:  # one that ends with it
             (folder / "workspace").mkdir()
@@ -87,72 +109,57 @@ class RunningSandbox(Recording):
             from sandtrail_runner.snapshots import Restoring  # start-up time counts
 
             restoring = Restoring(home, options, folder)
-            redactor.known_values.update(restoring.secrets)
+            self._redactor.known_values.update(restoring.secrets)
         layout = plan_layout(options, config, home, folder, mounts, env)
-        cgroups = Cgroups(sandbox_id, folder)
-        self._launch = launch = Launch(
-            sandbox_id,
-            options,
-            config,
-            home,
-            folder,
-            layout,
-            cgroups,
-            loop,
-            self._processes,
-            self._note,
-            access,
-            restoring,
-        )
-        if options.agent:
-            from sandtrail_probes.agent_watch import AgentWatch
+        return Launch(
+            self._id, options, config, home, folder, layout, Cgroups(self._id, folder), self._loop,
+            self._processes, self._note, access, restoring,
+        )  # fmt: skip
 
-            self._processes.agent = AgentWatch(options.agent, self._processes.tool_calls)
-        self._backend = _backend_for(launch)
-        cleanup.callback(self._backend.end, 0)
-        self._init = Channel(loop, self._backend.start())
+    def _start_the_runtime(self) -> None:
+        if agent := self._launch.options.agent:
+            from sandtrail_probes.agent_watch import AgentWatch  # start-up time counts
+
+            self._processes.agent = AgentWatch(agent, self._processes.tool_calls)
+        self._backend = _backend_for(self._launch)
+        self._cleanup.callback(self._backend.end, 0)
+        self._init = Channel(self._loop, self._backend.start())
         self._init.on_frame = lambda frame: self._said.add(frame.type)
-        if restoring:
+        if self._launch.restoring:
             self._init.send(Frame(Line.HELLO))
 
-        # Done while the runtime starts.
+    def _prepare_the_record(self, name: str) -> SandboxRecord:
+        launch = self._launch
         record = describe_sandbox(launch, name, self._backend.runtime)
         record.notes = self._notes
-        self._witness: Witness | None = None
-        if options.keeps_changes:
-            once = request.is_for_one_call
-            self._witness = Witness(launch, self._backend, redactor, is_for_one_call=once)
+        if launch.options.keeps_changes:
+            once = self._request.is_for_one_call
+            self._witness = Witness(launch, self._backend, self._redactor, is_for_one_call=once)
         record.keeps_changes = bool(self._witness and self._witness.is_looking)
         default_rules()  # read now, and remembered
-        self._await_init()
+        return record
 
-        if restoring:
-            restoring.describe(record)
-        self._open_record(record, redactor, options.rules)
-        if peer:
-            self._publish(peer, name)
-        if restoring:
-            self._writer.write_call(restoring.call_record(record))
-        self._writer.on_finding = self._respond
-        parts = (self._backend, self._init, self._writer, redactor)
+    def _connect_the_parts(self) -> None:
+        launch = self._launch
+        parts = (self._backend, self._init, self._writer, self._redactor)
         self._calls = Calls(launch, *parts)
         self._cells = Cells(launch, self._calls)
         if self._witness:
             self._witness.attach(self._writer)
             self._calls.witness = self._witness
-        if access:
-            from sandtrail_runner.network import traffic
+        if access := launch.access:
+            from sandtrail_runner.network import traffic  # most have no network
 
             self._traffic = traffic.Traffic(launch, access, *parts)
             self._calls.settle = self._traffic.settle
             if not access.namespace:
                 self._init.send(Frame(Line.LISTEN, PROXY_PORT))
-        if options.children.count:
-            from sandtrail_runner import children
+        if launch.options.children.count:
+            from sandtrail_runner import children  # start-up time counts
 
-            self._children = children.Children(launch, self._backend, self._writer, redactor)
+            self._children = children.Children(launch, self._backend, self._writer, self._redactor)
         self._init.on_frame = self._from_init
-        if options.intake and not restoring:
+        if launch.options.intake and not launch.restoring:
             self._init.send(Frame(Line.LISTEN, INTAKE_PORT))
 
     def _publish(self, peer: Peer, name: str) -> None:
@@ -231,7 +238,7 @@ class RunningSandbox(Recording):
         )
 
     def _host_pids(self) -> list[int]:
-        from sandtrail_runner.meter import own_descendants
+        from sandtrail_runner.meter import own_descendants  # only a dashboard asks
 
         return own_descendants()
 
@@ -416,6 +423,7 @@ class RunningSandbox(Recording):
 
 
 def _backend_for(launch: Launch) -> Backend:
+    """Only the chosen one is imported, as start-up time counts."""
     if launch.options.backend == "bubblewrap":
         from sandtrail_runner.bubblewrap import Bubblewrap
 
