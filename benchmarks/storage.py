@@ -7,6 +7,7 @@ made within ClickHouse, with new ids and without journals.
 import argparse
 import contextlib
 import os
+import time
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,8 @@ from benchmarks import history
 from benchmarks.measuring import new_home, spread, stop_the_daemon, timed
 from sandtrail import Client, Event
 from sandtrail.home import Home
-from sandtrail_collector.ingest import Ingester
-from sandtrail_collector.store import Store, erase
+from sandtrail_collector.database.store import Store, erase
+from sandtrail_collector.loading.ingest import Ingester
 
 ROUNDS = 3
 JOBS = 110
@@ -64,6 +65,8 @@ def multiply(home: Home, events: int, originals: list[str]) -> int:
                 sql = f"""INSERT INTO {table} SELECT * REPLACE ({", ".join(new)}) FROM (
                               SELECT * FROM {table} WHERE {column} IN {{ids:Array(String)}})"""
                 store.command(sql, {"ids": originals})
+        while store.select(dict[str, Any], "SELECT table FROM system.merges"):
+            time.sleep(1)  # or answers would be timed against the tail of this bulk load
     return stored
 
 

@@ -38,13 +38,9 @@ def settings_conflict(home: Home, config: Config) -> str | None:
         os.close(lock)
         return None
     # Without the variables, a command has no wish about export that could be in conflict.
-    has_wishes = any(
-        [config.otlp, config.webhook, config.redact, config.dashboard_url, not config.store_prompts]
-    )
-    if not (has_wishes or config.clickhouse_url or config.hub) or home.daemon_lock.read_text() in (
-        "",
-        config.daemon_digest(),
-    ):
+    destinations = [config.otlp, config.webhook, config.clickhouse_url, config.hub, config.feed]
+    has_wishes = any([*destinations, config.redact, config.dashboard_url, not config.store_prompts])
+    if not has_wishes or home.daemon_lock.read_text() in ("", config.daemon_digest()):
         return None
     return (
         "the running daemon started with other OTEL_EXPORTER_OTLP_* variables or settings, and "

@@ -52,6 +52,7 @@ class Webhook:
                 self.lag.is_behind = True
             except Exception:
                 log.exception("cannot deliver findings")
+                self.lag.is_behind = True
             self.failures += self.lag.is_behind
             self.problem = (
                 "the webhook is failing; see the daemon's log" if self.lag.is_behind else None

@@ -169,11 +169,6 @@ def access_of(open_flags: int) -> tuple[str, str | None]:
     return "write" if may_write else "read", "read-write" if does_both else None
 
 
-def describe_access(event: Event, open_flags: int) -> None:
-    event.access, operation = access_of(open_flags)
-    event.operation = operation or event.operation
-
-
 def _is_real_folder(node: Node) -> bool:
     """Names under /proc are all modelled as folders, whatever they are."""
     return node.children is not None and type(node) is Node
