@@ -1,6 +1,7 @@
 """Compiles the C programs that ship inside the wheel. Everything else is in pyproject.toml."""
 
 import os
+import platform
 import shlex
 import shutil
 import subprocess
@@ -85,8 +86,11 @@ class AnyPythonWheel(bdist_wheel):
         return "py3", "none", super().get_tag()[2]
 
 
-setup(
-    setup_requires=[] if HAS_CLANG else ["ziglang"],
-    distclass=PlatformDistribution,
-    cmdclass={"build_py": BuildWithPrograms, "bdist_wheel": AnyPythonWheel},
-)
+if platform.system() == "Linux":
+    setup(
+        setup_requires=[] if HAS_CLANG else ["ziglang"],
+        distclass=PlatformDistribution,
+        cmdclass={"build_py": BuildWithPrograms, "bdist_wheel": AnyPythonWheel},
+    )
+else:
+    setup()  # no sandbox can run here, and a client of another machine needs no programs
