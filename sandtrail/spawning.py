@@ -56,6 +56,8 @@ def start_detached(
 
 def start_recorder(home: Home, handed_on: Sequence[int] = ()) -> socket.socket:
     """The line on which it waits to be told what to start."""
+    if os.uname().sysname != "Linux":
+        raise SandtrailError("sandboxes need Linux; use a Linux machine's REST API")
     if home.system:
         return connect_to_the_system(home.system / LAUNCH_SOCKET)
     if not handed_on and (waiting := _waiting.pop(home.path, None)):

@@ -76,7 +76,7 @@ spec:
           env:
             - *node-name
           envFrom:
-            - secretRef: {name: sandtrail, optional: true} # SANDTRAIL_HUB, SANDTRAIL_HUB_TOKEN
+            - secretRef: {name: sandtrail, optional: true} # SANDTRAIL_CONFIG
           resources:
             requests: {cpu: 100m, memory: 512Mi}
             limits: {memory: 4Gi}

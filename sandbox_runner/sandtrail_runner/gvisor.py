@@ -213,7 +213,7 @@ class Gvisor(Backend):
         if self._source and (missing := self._source.decoder.missing_proof):
             raise SandtrailError(
                 f"{self.runtime} started without working tracing (no {missing} message came), so "
-                "nothing was run; use a runsc that docs/sandbox.md lists as tested"
+                "nothing was run; use a runsc that docs/supported.md lists as tested"
             )
 
     def refresh_files(self, *, idle: bool) -> None:

@@ -5,7 +5,7 @@ import re
 
 from sandtrail import Client
 from sandtrail.config import Config
-from sandtrail_collector.losses import PLACES
+from sandtrail_collector.loading.losses import PLACES
 from tests.docs.pages import names_in, sections_of
 
 
