@@ -220,6 +220,7 @@ def test_schemathesis_finds_no_500_and_no_answer_that_the_schema_denies(service,
         (tmp_path / "schemathesis.toml").write_text(
             f'[parameters]\nref = "fuzzed"\ncall = "{call}"\npath = "file"'
         )
+        hooks = Path(__file__).with_name("schemathesis_hooks.py")
         command = [
             Path(sys.executable).with_name("schemathesis"), "run", f"{api.base_url}/openapi.json",
             "--header=Authorization: Bearer made-up", "--seed=1", "--max-examples=5", "--phases=fuzzing",
@@ -231,7 +232,7 @@ def test_schemathesis_finds_no_500_and_no_answer_that_the_schema_denies(service,
             cwd=tmp_path,
             capture_output=True,
             text=True,
-            env={"NO_PROXY": "*"},
+            env={"NO_PROXY": "*", "SCHEMATHESIS_HOOKS": str(hooks)},
             timeout=400,
         )
     assert done.returncode == 0, done.stdout[-8000:]
