@@ -32,7 +32,7 @@ class Keeper:
         live_folder = launch.folder
         if not (KEEPER_PROGRAM.exists() and INIT_PROGRAM.exists()):
             raise SandtrailError("Sandtrail's helper programs are not built; install it with pip")
-        self._log = live_folder / _LOG_NAME
+        self._log, self._cgroups = live_folder / _LOG_NAME, launch.cgroups
         self.line, init_end = socket.socketpair()
         lifeline, self._lifeline = os.pipe()
         arguments = [f"-l{lifeline}", f"-m{forbidden_bits(launch.layout):o}", *options]
@@ -56,6 +56,7 @@ class Keeper:
             return
         with open(os.pidfd_open(self._process.pid), "rb") as exit_notice:
             select.select([exit_notice], [], [], patience)
+        self._cgroups.memory_kills()  # the last chance to count them: it removes the cgroups
         os.close(self._lifeline)
         self._process.wait()
 

@@ -1,8 +1,11 @@
+import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from sandtrail_runner.cgroups import Hierarchy, find_hierarchy
+from sandtrail_runner.cgroups import Cgroups, Hierarchy, find_hierarchy
+from sandtrail_runner.keeper import Keeper
 from tests.support import assert_one_clear_line, matching, require_root, wait_for
 
 
@@ -18,6 +21,23 @@ def test_memory(each_backend):
     assert "ended by the memory limit" in run.stderr
     assert "ended by the memory limit" in each_backend("show", run.name).stdout
     each_backend.assert_nothing_left()
+
+
+def test_a_memory_kill_is_known_after_the_keeper_has_removed_the_cgroup(tmp_path):
+    require_root()
+    (cgroups := Cgroups(os.urandom(10).hex(), tmp_path)).limit(50_000_000, None)
+    launch = SimpleNamespace(
+        folder=tmp_path, layout=SimpleNamespace(binds=[]), cgroups=cgroups, network_namespace=None
+    )
+    script = "python3 -c 'b\"x\" * 200_000_000'; touch killed; sleep 60"
+    keeper = Keeper(["/bin/sh", "-c", script], launch)
+    try:
+        wait_for((tmp_path / "killed").exists)
+    finally:
+        keeper.end()
+        keeper.line.close()
+    assert not any(folder.exists() for folder in cgroups.folders)
+    assert cgroups.memory_kills() == 1
 
 
 def test_cpu(each_backend):
