@@ -70,6 +70,9 @@ class Visit:
     def follow(self, name, **how):
         self.page.get_by_role("link", name=name, **how).first.click()
 
+    def open_tab(self, name):
+        self.page.locator('a[href*="tab="]').get_by_text(name, exact=True).click()
+
     def press(self, name, in_row=None):
         place = self.page.get_by_role("row").filter(has_text=in_row) if in_row else self.page
         place.get_by_role("button", name=name, exact=True).first.click()

@@ -52,7 +52,7 @@ def test_a_new_finding_arrives_and_leads_to_its_call_and_diff(visit, sandtrail, 
         "Hosts": "no host",
         "Raw events": "process.exit",
     }.items():
-        visit.follow(tab, exact=True)
+        visit.open_tab(tab)
         visit.sees(shown, ".st-key-panel-lane")
     visit.follow(re.compile("look around"))
     visit.sees("/workspace/unrelated", ".st-key-panel-lane")
