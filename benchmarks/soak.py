@@ -55,8 +55,8 @@ def main() -> None:
             expected = {id: 3 * int(run.result().stdout) for id, run in running.items()}
         rows = client.sql(STORED)
     for name, sizes in zip(("a recorder", "the daemon"), zip(*memory, strict=True), strict=True):
-        growth = sizes[-1] / sizes[SAMPLES // 2 - 1]
-        print(f"{name}: {', '.join(f'{s:.0f}' for s in sizes)} MB; second half ×{growth:.2f}")
+        growth = max(sizes[SAMPLES // 2 :]) / max(sizes[: SAMPLES // 2])
+        print(f"{name}: {', '.join(f'{s:.0f}' for s in sizes)} MB; later peak ×{growth:.2f}")
     stored = {row["sandbox_id"]: row["files"] for row in rows}
     if stored != expected or any(row["gaps"] or row["rows"] != row["last"] for row in rows):
         sys.exit(
