@@ -103,6 +103,7 @@ class ProcessTable:
 
     def __init__(self, sandbox_id: str) -> None:
         self.events: list[Event] = []
+        self.sink: Callable[[list[Event]], None] | None = None  # while there is an open journal
         self.by_pid: dict[int, Process] = {}
         self._id_prefix = sandbox_id[:8]
         self._born = 0
@@ -114,6 +115,10 @@ class ProcessTable:
     @property
     def has_workload(self) -> bool:
         return any(not (p.housekeeping or p.is_idle) for p in self.by_pid.values())
+
+    def hand_over(self) -> None:
+        if self.sink and self.events:
+            self.sink(self.take_events())
 
     def take_events(self) -> list[Event]:
         events, self.events = self.events, []

@@ -103,7 +103,7 @@ class Calls:
             return
         has_workload = self._processes.has_workload
         self._backend.refresh_files(idle=not (has_workload or self._running))
-        self._writer.add(self._processes.take_events())
+        self._processes.hand_over()
         if self.witness:
             self.witness.callers_files.update(request.own_files)
             self.witness.before_a_call()
@@ -335,7 +335,7 @@ class Calls:
         if call.timer:
             call.timer.cancel()
         call.record.ended_ns, call.record.exit_code = time.time_ns(), exit_code
-        self._writer.add(self._processes.take_events())
+        self._processes.hand_over()
         call.record.last_seq = self._writer.sandbox.events
         if call.samples:
             texts = (call.samples[fd].text(self._redactor) for fd in (STDOUT, STDERR))

@@ -162,7 +162,7 @@ class Intake:
         """What happened before its request must be attributed as things stood before it."""
         processes = self._launch.processes
         self._backend.catch_up()
-        self._writer.add(processes.take_events())
+        processes.hand_over()
         return processes.by_pid.get(int(pid[:10])) if pid.isdecimal() else None
 
     def _store(self, spans: list[SpanRecord]) -> None:

@@ -69,7 +69,8 @@ class Loop:
         for fd, _ in self._poller.poll(wait):
             if callback := self._callbacks.get(fd):
                 callback()
-        while self._timers and self._timers[0].due <= time.monotonic():
+        now = time.monotonic()  # fixed, or a timer that sets itself again would starve all else
+        while self._timers and self._timers[0].due < now:
             if callback := heapq.heappop(self._timers).callback:
                 callback()
 

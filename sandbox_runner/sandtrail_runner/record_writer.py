@@ -22,7 +22,7 @@ from sandtrail.text import decode, encode, escape_bytes, has_undecodable_bytes, 
 
 _BATCH_EVENTS: Final = 4096
 _BATCH_CHARS: Final = 8 * 1024 * 1024
-_MAX_PLAIN: Final = 50_000
+_MAX_PLAIN: Final = 30_000
 _MAX_NAME_CHARS: Final = 64 * 1024
 _TEXT_FIELDS: Final = ("path", "via", "target", "exe", "cwd", "address", "url")
 

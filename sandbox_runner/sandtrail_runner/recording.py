@@ -70,8 +70,7 @@ class Recording(abc.ABC):
         return self._finish()
 
     def _write_events(self) -> None:
-        if self._processes.events:
-            self._writer.add(self._processes.take_events())
+        self._processes.hand_over()
         if self._writer.has_unwritten_events and not self._flush_timer:
             self._flush_timer = self._loop.after(_FLUSH_SECONDS, self._flush)
 
@@ -122,6 +121,9 @@ class Recording(abc.ABC):
         with self._home.owner.acting():
             self._listen(self._home.switch_of(self._id), is_switch=True)
         self._writer = RecordWriter(self._home, record, redactor, in_force(rules))
+        self._processes.sink = self._writer.add
+        # A journal that has failed must not fail the clearing up too.
+        self._cleanup.callback(setattr, self._processes, "sink", None)
         self._loop.after(_SEAL_SECONDS, self._seal)
         self._listen(self._folder / control.SOCKET_NAME, is_switch=False)
 
@@ -141,7 +143,7 @@ class Recording(abc.ABC):
         raise SandtrailError("this sandbox's processes on the host are not known")
 
     def _close_record(self, reason: str) -> Replies:
-        self._writer.add(self._processes.take_events())
+        self._processes.hand_over()
         self._writer.finish(reason)
         stopped = control.reply_frame(self._writer.sandbox)
         return [functools.partial(client.send, stopped) for client in self._stoppers]

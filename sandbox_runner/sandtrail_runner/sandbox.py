@@ -348,7 +348,7 @@ class RunningSandbox(Recording):
             if self._witness:
                 self._witness.before_copies_return()
             line = self._backend.save(saving)
-            self._writer.add(self._processes.take_events())
+            self._processes.hand_over()
             events = sandbox.events
             if line:
                 self._greet_again(line)
@@ -393,7 +393,7 @@ class RunningSandbox(Recording):
             self._switching = False
             if not failure and self._writer.sandbox.state != state:
                 self._backend.catch_up()
-                self._writer.add(self._processes.take_events())
+                self._processes.hand_over()
                 self._writer.write_state(state)
                 self._calls.set_paused(state == "paused")
                 if self._children:

@@ -13,7 +13,7 @@ from sandtrail.changes.model import Change, Version
 from sandtrail.events import FILE_KINDS, WORKSPACE, Event
 from sandtrail.options import is_within
 from sandtrail.redaction import Redactor
-from sandtrail.text import decode, has_undecodable_bytes, storable
+from sandtrail.text import decode, encode, has_undecodable_bytes, storable
 from sandtrail_runner.backend import Backend, Launch
 from sandtrail_runner.neighbours import Neighbours, names_written
 from sandtrail_runner.record_writer import RecordWriter
@@ -23,6 +23,7 @@ _SETTLE_ATTEMPTS: Final = 5
 _SETTLE_SECONDS: Final = 0.01
 _NEIGHBOUR_ATTEMPTS: Final = 8
 _NEIGHBOUR_SECONDS: Final = 0.1
+_MANY_NAMES: Final = 5000  # from here on, files that came and went are forgotten
 _Writers = dict[tuple[str | None, str | None], None]  # calls and programs, in order
 
 
@@ -40,7 +41,7 @@ class Witness:
         self._earlier: dict[str, _Writers] = {}  # a call that lives on may have the file open
         self._cells: set[str | None] = set()
         self._looked_at_event = 0
-        self._was_busy = False
+        self._was_busy = self._is_explaining = False
         options, home = launch.options, launch.home
         # Other names under which the sandbox can write to the workspace.
         self._places = [(WORKSPACE, options.workspace)] + [
@@ -73,10 +74,30 @@ class Witness:
     def _note_write(self, event: Event) -> None:
         if event.attribution == "window":
             self._cells.add(event.call)
-        if event.target or (event.path or "").startswith(self._prefixes):
-            for name in names_written(event):
-                if name.startswith(self._prefixes):
-                    self._recent.setdefault(name, {})[event.call, event.exe] = None
+        path = event.path or ""
+        if not (self._listing and (event.target or path.startswith(self._prefixes))):
+            return
+        names = names_written(event)
+        if len(self._recent) > _MANY_NAMES and self._ends_a_passing_file(event, path):
+            del self._recent[path]
+            names = [event.target] if event.target else []
+        for name in names:
+            if name.startswith(self._prefixes):
+                self._recent.setdefault(name, {})[event.call, event.exe] = None
+
+    def _ends_a_passing_file(self, event: Event, path: str) -> bool:
+        """One that no look has seen, so that no difference will need its name."""
+        assert self._listing
+        is_gone = event.kind == "file.delete" or (
+            event.kind == "file.rename" and not (event.operation or event.directory)
+        )
+        return (
+            is_gone
+            and not (self._is_explaining or event.flags)
+            and path in self._recent
+            and path.startswith(f"{WORKSPACE}/")
+            and encode(path.removeprefix(f"{WORKSPACE}/")) not in self._listing
+        )
 
     def before_a_call(self) -> None:
         if self._backend.shares_files and not self._is_fresh:
@@ -103,19 +124,19 @@ class Witness:
     def look(self) -> None:
         assert self._writer
         processes, differences = self._launch.processes, self._look()
+        self._is_explaining = True
         self._take_events()
         if self._writer.sandbox.children:
             self._neighbours.catch_up()
         if self._may_have_written() or not self._backend.shares_files:
-            for _ in range(
-                _SETTLE_ATTEMPTS
-            ):  # a call may have had its effect, and not yet returned
+            # A call may have had its effect, and not yet returned.
+            for _ in range(_SETTLE_ATTEMPTS):
                 if not self._is_busy() or all(map(self._writers_of, differences)):
                     break
                 time.sleep(_SETTLE_SECONDS)
                 self._take_events()
             self._record(differences)
-            self._writer.add(processes.take_events())
+            processes.hand_over()
         living: set[str | None] = {
             process.call.id for process in processes.by_pid.values() if process.call
         }
@@ -123,13 +144,12 @@ class Witness:
         if any(process.is_idle for process in processes.by_pid.values()):
             living |= self._cells  # their kernel lives on, and may have their files open
         self._earlier = {name: by for name, by in known if any(call in living for call, _ in by)}
-        self._recent = {}
+        self._recent, self._is_explaining = {}, False
         self._was_busy, self._looked_at_event = self._is_busy(), self._writer.sandbox.events
 
     def _take_events(self) -> None:
-        assert self._writer
         self._backend.catch_up()
-        self._writer.add(self._launch.processes.take_events())
+        self._launch.processes.hand_over()
 
     def _is_busy(self) -> bool:
         return any(p.call and not p.is_idle for p in self._launch.processes.by_pid.values())

@@ -45,11 +45,8 @@ class Entry(msgspec.Struct, array_like=True, gc=False):
     def is_like(self, other: "Entry") -> bool:
         if self.digest and other.digest:
             return (self.mode, self.digest) == (other.mode, other.digest)
-        return (self.mode, self.size, self.modified_ns) == (
-            other.mode,
-            other.size,
-            other.modified_ns,
-        )
+        is_as_old = self.modified_ns == other.modified_ns
+        return is_as_old and (self.mode, self.size) == (other.mode, other.size)
 
 
 class Difference(NamedTuple):
@@ -87,6 +84,9 @@ class WorkspaceListing:
             self._entries = msgspec.msgpack.decode(
                 contents.listing_of(self._known_as) or b"", type=_Listing
             )
+
+    def __contains__(self, path: bytes) -> bool:
+        return path in self._entries
 
     def look(self) -> list[Difference]:
         """What differs from the last look."""

@@ -16,6 +16,7 @@ MAX_EVENTS: Final = 100  # named by one finding
 MAX_FINDINGS: Final = 200  # of one rule in one sandbox; further matches fold into one
 PLACEHOLDER: Final = re.compile(r"\{(earlier\.)?(\w+)\}")
 _MAX_REMEMBERED: Final = 100_000
+_MAX_OPENINGS: Final = 30_000
 _MAX_OUTCOMES: Final = 1000
 # The facts that follow from an event's shape, and those that an open's path and program add.
 _OF_THE_SHAPE: Final = {"kind", "access", "error", "created", "operation", "failed", "reads"}
@@ -128,12 +129,15 @@ class Engine:
         return lambda name: FACTS[name](event, history)
 
     def _learn_an_opening(self, shape: _Shape, event: Event) -> _Concerns:
+        concerns = shape.left_for(event, self._history)
+        if event.created:
+            return concerns  # few files are made twice
         self._openings += 1
-        if self._openings > _MAX_REMEMBERED:
+        if self._openings > _MAX_OPENINGS:
             self._openings = 0
             for other in self._shapes.values():
                 other.by_opening.clear()
-        concerns = shape.by_opening[event.path, event.exe] = shape.left_for(event, self._history)
+        shape.by_opening[event.path, event.exe] = concerns
         return concerns
 
     def _apply(self, watch: _Watch, when: Check, after: Check, event: Event, facts: Facts) -> None:

@@ -1,6 +1,7 @@
 """diff and restore, on real runs."""
 
 import os
+import re
 import shutil
 import stat
 import subprocess
@@ -124,3 +125,23 @@ def test_a_change_that_no_event_explains_is_a_gap(each_backend):
         "gap"
     ]
     assert "# unseen: no event explains" in each_backend("diff", "witnessed").stdout
+
+
+PASSING_FILES = """
+import os
+for n in range(6000):
+    open(f"kept-{n}", "w").close()
+for name in ("old", "moved", "again", "draft", "gone"):
+    open(name, "a").close()
+os.unlink("old"), os.unlink("gone"), os.unlink("again"), os.rename("moved", "there")
+os.rename("draft", "final"), open("again", "w").close()
+"""
+
+
+def test_among_many_names_only_files_that_came_and_went_are_forgotten(bubblewrap):
+    for name in ("old", "moved"):
+        (bubblewrap.workspace / name).write_text(name)
+    run = bubblewrap.python(PASSING_FILES)
+    assert run.events("--kind=gap") == []
+    headings = re.findall(r"(?m)^# (?!kept)(\w+): by python", bubblewrap("diff", run.name).stdout)
+    assert sorted(headings) == ["again", "final", "moved", "old", "there"]

@@ -165,6 +165,25 @@ def test_a_stopped_recorder_freezes_a_flood_and_loses_nothing(bubblewrap):
     bubblewrap.assert_nothing_left()
 
 
+ENDLESS_FLOOD = """
+import os
+def flood(rounds):
+    for _ in range(rounds):
+        os.mkdir("/tmp/flood"), os.rmdir("/tmp/flood")
+flood(50_000)
+open(".env").close()
+flood(1_000_000)
+print("survived")
+"""
+
+
+def test_a_flood_does_not_keep_the_rules_from_running(bubblewrap, tmp_path):
+    (bubblewrap.workspace / ".env").touch()
+    (policy := tmp_path / "p.toml").write_text("[rules]\nkill = ['credential-read']")
+    run = bubblewrap.python(ENDLESS_FLOOD, "--policy", policy, status=137)
+    assert run.stdout == "" and "killed on a finding" in run.stderr
+
+
 def test_one_job_has_the_same_effects_under_gvisor_and_bubblewrap(sandtrail, bubblewrap):
     def effects_under(backend):
         script = "rm -rf .git *; mkdir old; touch old/a old/b notes; echo 'int main(){}' > m.c"

@@ -93,7 +93,7 @@ class EbpfSource:
     def catch_up(self) -> None:
         target = self._produced[0]
         while self.read() and self._consumed[0] < target:
-            pass
+            self.decoder.processes.hand_over()  # as events, a full ring takes five times its size
 
     def end(self) -> None:
         self._probes.detach()
