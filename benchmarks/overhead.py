@@ -1,7 +1,8 @@
 """What recording costs: each workload recorded and unrecorded, in turn, in one run.
 
 Usage: python -m benchmarks.overhead [--backend NAME] [--pairs N] [WORKLOAD...]
-Under bubblewrap it also runs each under strace, in the unrecorded sandbox.
+For comparison it also runs each unrecorded: in bubblewrap under strace, and in gVisor beside a
+process that only keeps a core busy.
 """
 
 import argparse
@@ -55,8 +56,18 @@ def stored_events(workload: str) -> int:
     return int(account["effects"]["events"])
 
 
+def rival_seconds(workload: str, backend: str) -> float:
+    if backend == "bubblewrap":
+        return measure(workload, backend, "none", STRACE)[0]
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as neighbour:
+        try:
+            return measure(workload, backend, "none")[0]
+        finally:
+            neighbour.kill()
+
+
 def report(workload: str, backend: str, pairs: int) -> None:
-    ratios, strace_ratios, baselines, peaks = [], [], [], []
+    ratios, rival_ratios, baselines, peaks = [], [], [], []
     for _ in range(pairs):
         baseline, _ = measure(workload, backend, "none")
         seconds, peak = measure(workload, backend, "all")
@@ -64,12 +75,12 @@ def report(workload: str, backend: str, pairs: int) -> None:
         ratios.append(seconds / baseline)
         baselines.append(baseline)
         peaks.append(peak)
-        if backend == "bubblewrap" and len(strace_ratios) < max(1, pairs // 3):
-            strace_ratios.append(measure(workload, backend, "none", STRACE)[0] / baseline)
+        if len(rival_ratios) < max(1, pairs // 2):
+            rival_ratios.append(rival_seconds(workload, backend) / baseline)
+    rival = "strace" if backend == "bubblewrap" else "unrecorded, beside a busy core"
     print(
         f"{workload:<7} {spread(ratios)} of {statistics.median(baselines):.2f} s, "
-        f"{events:,} events, recorder {max(peaks):.0f} MB"
-        + (f"; strace {spread(strace_ratios)}" if strace_ratios else "")
+        f"{events:,} events, recorder {max(peaks):.0f} MB; {rival} {spread(rival_ratios)}"
     )
 
 
