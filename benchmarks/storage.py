@@ -101,10 +101,8 @@ def main() -> None:
         report_loading(home)
         originals, before = [journal.stem for journal in home.journals.iterdir()], None
         for events in (most // 10, most):
-            stored, seconds = (
-                multiply(home, events, originals),
-                answer_seconds(path, traces[0], coding),
-            )
+            stored = multiply(home, events, originals)
+            seconds = answer_seconds(path, traces[0], coding)
             for name, times in seconds.items():
                 ratios = before and [a / b for a, b in zip(times, before[name], strict=True)]
                 growth = f", {spread(ratios)}" if ratios else ""

@@ -17,6 +17,9 @@ _VARIABLES: Final = (
     "clickhouse_cluster", "feed", "feed_authorization", "hub", "hub_token", "host_name",
     "identity_header",
 )  # fmt: skip
+_NOT_THE_DAEMONS: Final = (
+    "url", "token", "runsc", "firecracker", "guest", "store_output", "allow_host_stack", "policy",
+)  # fmt: skip
 Severity = Literal["info", "low", "medium", "high", "critical"]
 
 
@@ -74,28 +77,8 @@ class Config(msgspec.Struct, kw_only=True):
 
     def daemon_digest(self) -> str:
         """Stands for the settings that a daemon reads once, as it starts."""
-        switches: list[object] = [
-            self.store_prompts,
-            self.relay_spans,
-            self.export_events,
-            self.webhook,
-            self.webhook_severity,
-            self.dashboard_url,
-            self.mountable,
-            self.max_sandboxes,
-        ]
-        for_a_fleet = [
-            self.clickhouse_cluster,
-            self.clickhouse_url,
-            self.hub,
-            self.hub_token,
-            self.keep_days,
-            self.keep_size,
-            self.feed,
-        ]
-        switches += for_a_fleet * any(for_a_fleet)
-        settings = msgspec.json.encode([sorted(self.otlp.items()), self.redact, switches])
-        return hashlib.sha256(settings).hexdigest()
+        own = {k: v for k, v in msgspec.structs.asdict(self).items() if k not in _NOT_THE_DAEMONS}
+        return hashlib.sha256(msgspec.json.encode(own, order="sorted")).hexdigest()
 
 
 def load_config(path: Path) -> Config:

@@ -39,7 +39,8 @@ def settings_conflict(home: Home, config: Config) -> str | None:
         return None
     # Without the variables, a command has no wish about export that could be in conflict.
     destinations = [config.otlp, config.webhook, config.clickhouse_url, config.hub, config.feed]
-    has_wishes = any([*destinations, config.redact, config.dashboard_url, not config.store_prompts])
+    others = [config.redact, config.dashboard_url, config.roles, not config.store_prompts]
+    has_wishes = any([*destinations, *others])
     if not has_wishes or home.daemon_lock.read_text() in ("", config.daemon_digest()):
         return None
     return (

@@ -18,6 +18,7 @@ ALL_KINDS: Final = (*EFFECT_KINDS, *GATEWAY_KINDS, "sandbox.limit", "probe", "ga
 MAX_ARGV_BYTES: Final = 128 * 1024
 MAX_TIME_NS: Final = 2**32 * 10**9  # the database holds none beyond it
 WORKSPACE: Final = "/workspace"
+HOME_IN_SANDBOX: Final = "/home/agent"
 # A mount point, which the sandbox cannot rename to put programs of its own there.
 TOOLS_IN_SANDBOX: Final = "/.sandtrail"
 COMMAND_IN_SANDBOX: Final = f"{TOOLS_IN_SANDBOX}/sandtrail"
@@ -109,3 +110,8 @@ class Event(msgspec.Struct, omit_defaults=True, gc=False):
 def rfc3339(time_ns: int) -> str:
     seconds, nanoseconds = divmod(time_ns, 1_000_000_000)
     return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(seconds))}.{nanoseconds:09d}Z"
+
+
+def plain_time(time_ns: int) -> str:
+    """To the second, in UTC."""
+    return rfc3339(time_ns)[:19].replace("T", " ")

@@ -22,6 +22,7 @@ import zstandard
 
 from sandtrail.errors import SandtrailError
 from sandtrail.events import Event
+from sandtrail.folders import sync_folder
 from sandtrail.home import JOURNAL_SUFFIX
 from sandtrail.records import SpanRecord
 
@@ -120,14 +121,6 @@ def create_from(path: Path, entries: bytes) -> None:
         os.fdatasync(file)
     draft.rename(path)
     sync_folder(path.parent)
-
-
-def sync_folder(path: Path) -> None:
-    folder = os.open(path, os.O_DIRECTORY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
 
 
 def _private(path: str, flags: int) -> int:

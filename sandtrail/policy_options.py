@@ -70,11 +70,8 @@ def _under_the_policy(
             f"{policy} permits children, so it cannot go with --no-intake or --record none"
         )
     options.rules = chosen = _loaded([*rule_files, *map(Path, file.rules.files)])
-    chosen.disable, chosen.pause, chosen.kill = (
-        file.rules.disable,
-        file.rules.pause,
-        file.rules.kill,
-    )
+    chosen.disable = file.rules.disable
+    chosen.pause, chosen.kill = file.rules.pause, file.rules.kill
     if file.require_record and not options.recorded:
         raise SandtrailError(f"{policy} forbids --record none")
     check_names(chosen, str(policy))

@@ -11,7 +11,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Final
 
-from sandtrail.text import encode
+from sandtrail.text import encode, well_formed
 
 CONTEXT_CHARS: Final = 8192  # looked at beyond a cut, so that a secret across it is seen whole
 MIN_SECRET_LENGTH: Final = 4  # shorter values would blot out ordinary text
@@ -194,8 +194,7 @@ class Redactor:
 
     def _within(self, value: Any, name: str = "") -> Any:
         if isinstance(value, str):
-            well_formed = value.encode(errors="replace").decode()
-            return self.named(name, self.head(well_formed, len(value) + CONTEXT_CHARS))
+            return self.named(name, self.head(well_formed(value), len(value) + CONTEXT_CHARS))
         if isinstance(value, int) and abs(value) > 999 and _SECRET_FIELD.search(name[-100:]):
             return self.named(name, str(value))
         if isinstance(value, dict):

@@ -38,6 +38,11 @@ def storable(text: str) -> str:
     return escape_bytes(text) if has_undecodable_bytes(text) else text
 
 
+def well_formed(text: str) -> str:
+    """JSON can hold half of a character, which UTF-8 cannot."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
 def printable(text: str) -> str:
     """Spell out whatever a terminal would obey or hide: escapes, newlines, direction marks."""
     if text.isprintable():

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Final
 
-from sandtrail.events import Event
+from sandtrail.events import WORKSPACE, Event
 
 MAX_OPEN: Final = 256
 MAX_COMMAND_CHARS: Final = 256 * 1024
@@ -106,7 +106,7 @@ def _likeliest(found: Iterable[ToolCall]) -> list[ToolCall]:
 
 
 def absolute(path: str, cwd: object) -> str:
-    return posixpath.normpath(posixpath.join(cwd if isinstance(cwd, str) else "/workspace", path))
+    return posixpath.normpath(posixpath.join(cwd if isinstance(cwd, str) else WORKSPACE, path))
 
 
 def _bare(text: str) -> str:

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Final
 
 from sandtrail.agents.model import Agent
+from sandtrail.events import HOME_IN_SANDBOX
 from sandtrail.home import Home
 from sandtrail.options import Mount
-from sandtrail_runner.host_root import HOME
 
 PROGRAMS: Final = "/etc/sandtrail/bin"
 
@@ -22,7 +22,7 @@ def agent_mounts(agent: Agent, home: Home, live_folder: Path, uid: int, gid: int
         (file := live_folder / f"agent-file-{number}").write_text(text)
         file.chmod(0o644)
         mounts.append(Mount(str(file), place, read_only=True))
-    return [*mounts, Mount(str(_lasting_home(agent, home, uid, gid)), HOME)]
+    return [*mounts, Mount(str(_lasting_home(agent, home, uid, gid)), HOME_IN_SANDBOX)]
 
 
 def _lasting_home(agent: Agent, home: Home, uid: int, gid: int) -> Path:

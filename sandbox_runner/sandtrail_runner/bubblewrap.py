@@ -7,11 +7,12 @@ import socket
 import stat
 import subprocess
 from pathlib import Path
-from typing import Final
 
 from sandtrail.errors import SandtrailError
+from sandtrail.events import HOME_IN_SANDBOX
 from sandtrail.options import Mount
 from sandtrail_probes import host_files
+from sandtrail_probes.calls.paths import DEVICES
 from sandtrail_probes.ebpf.decoder import Decoder
 from sandtrail_probes.ebpf.source import RELEASE_BYTES
 from sandtrail_probes.ebpf.views import LaunchedViews
@@ -19,12 +20,10 @@ from sandtrail_probes.file_tree import FileTree
 from sandtrail_probes.line import INIT_CAPABILITIES, INIT_IN_SANDBOX
 from sandtrail_runner import private_mounts
 from sandtrail_runner.backend import Backend, Done, Launch
-from sandtrail_runner.host_root import HOME, HOSTNAME
+from sandtrail_runner.host_root import HOSTNAME
 from sandtrail_runner.keeper import Keeper
 from sandtrail_runner.layout import Layout, mount_in_model
 from sandtrail_runner.probing import Probing
-
-_DEVICES: Final = ("null", "zero", "full", "random", "urandom", "tty")
 
 
 class Bubblewrap(Backend):
@@ -131,7 +130,7 @@ def _prepare_scratch(scratch: Path, layout: Layout) -> None:
     (scratch / "home").mkdir(mode=0o700)
     os.chown(scratch / "home", layout.uid, layout.gid)
     # Nodes of its own: a workload that runs as uid 0 could change the mode of the host's.
-    for name in _DEVICES:
+    for name in DEVICES:
         os.mknod(scratch / name, stat.S_IFCHR, os.stat(f"/dev/{name}").st_rdev)
         (scratch / name).chmod(0o666)
 
@@ -143,10 +142,10 @@ def _arguments(scratch: Path, layout: Layout) -> list[str]:
         *(["--cap-add", capability] for capability in INIT_CAPABILITIES),
         ["--bind", f"{scratch}/root", "/", "--proc", "/proc", "--dev", "/dev", "--chdir", "/"],
         ["--ro-bind", "/proc/sys", "/proc/sys"],
-        *(["--dev-bind", f"{scratch}/{name}", f"/dev/{name}"] for name in _DEVICES),
+        *(["--dev-bind", f"{scratch}/{name}", f"/dev/{name}"] for name in DEVICES),
         *(["--perms", "1777", "--tmpfs", folder] for folder in ("/tmp", "/dev/shm")),
     ]
-    for bind in (Mount(f"{scratch}/home", HOME), *layout.binds):
+    for bind in (Mount(f"{scratch}/home", HOME_IN_SANDBOX), *layout.binds):
         # The folders that it would make by itself are closed to all but root.
         groups.append(["--perms", "755", "--dir", os.path.dirname(bind.destination)])
         groups.append(["--ro-bind" if bind.read_only else "--bind", bind.source, bind.destination])

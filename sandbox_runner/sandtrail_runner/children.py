@@ -92,12 +92,8 @@ class Children:
     def __init__(
         self, launch: Launch, backend: Backend, writer: RecordWriter, redactor: Redactor
     ) -> None:
-        self._launch, self._backend, self._writer, self._redactor = (
-            launch,
-            backend,
-            writer,
-            redactor,
-        )
+        self._launch, self._backend = launch, backend
+        self._writer, self._redactor = writer, redactor
         self._living: dict[str, _Child] = {}
         self._asked_for = 0
         self._is_paused = False

@@ -7,9 +7,9 @@ import stat
 from pathlib import Path
 from typing import Final
 
+from sandtrail.events import HOME_IN_SANDBOX
 from sandtrail.options import Mount
 
-HOME: Final = "/home/agent"
 HOSTNAME: Final = "sandbox"
 
 _PROGRAM_FOLDERS: Final = ("usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32")
@@ -63,7 +63,7 @@ def write_etc(folder: Path, uid: int, gid: int, shell: str = "/bin/sh") -> list[
 
 def _generated_etc(uid: int, gid: int, shell: str) -> dict[str, str]:
     users = {0: ("root", 0, "/root"), 65534: ("nobody", 65534, "/nonexistent")}
-    users[uid] = ("agent" if uid else "root", gid, HOME)
+    users[uid] = ("agent" if uid else "root", gid, HOME_IN_SANDBOX)
     groups = {gid: "agent", 0: "root", 65534: "nogroup"}
     return {
         "passwd": "".join(

@@ -32,10 +32,8 @@ def lending_mounts(home: Home) -> list[Mount]:
     with home.owner.acting():
         (folder := home.cache / "kernel").mkdir(exist_ok=True)
         folder.chmod(0o755)
-    mounts, prefix = (
-        [Mount(str(folder), _IN_SANDBOX, read_only=True)],
-        os.path.realpath(sys.base_prefix),
-    )
+    mounts = [Mount(str(folder), _IN_SANDBOX, read_only=True)]
+    prefix = os.path.realpath(sys.base_prefix)
     is_narrow = not any(path.is_relative_to(prefix) for path in (home.path, home.owner.folder))
     if not os.path.exists(_SYSTEM_PYTHON) and not prefix.startswith("/usr") and is_narrow:
         mounts.append(Mount(prefix, prefix, read_only=True))

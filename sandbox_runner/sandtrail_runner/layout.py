@@ -7,7 +7,7 @@ from typing import Final
 
 from sandtrail.config import Config
 from sandtrail.errors import SandtrailError
-from sandtrail.events import INTAKE_PORT, TOOLS_IN_SANDBOX, WORKSPACE
+from sandtrail.events import HOME_IN_SANDBOX, INTAKE_PORT, TOOLS_IN_SANDBOX, WORKSPACE
 from sandtrail.home import Home
 from sandtrail.options import Mount, SandboxOptions, is_within
 from sandtrail_probes.calls.paths import Resolver
@@ -15,9 +15,9 @@ from sandtrail_probes.host_files import MountLister
 from sandtrail_probes.line import INIT_PROGRAM
 from sandtrail_runner.agent_files import PROGRAMS, agent_mounts
 from sandtrail_runner.firecracker.guest import GuestFiles
-from sandtrail_runner.host_root import HOME, build_host_root, write_etc
+from sandtrail_runner.host_root import build_host_root, write_etc
 
-SCRATCH_FOLDERS: Final = ("/tmp", HOME)  # in memory, and the workload's own
+SCRATCH_FOLDERS: Final = ("/tmp", HOME_IN_SANDBOX)  # in memory, and the workload's own
 _GUEST_USER: Final = 1000
 _DEFAULT_PATH: Final = b"/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _INTAKE_ENV: Final = {
@@ -60,7 +60,7 @@ def plan_layout(
         uid, gid = owner.st_uid or _GUEST_USER, owner.st_gid or _GUEST_USER
     else:  # without root, the user's own files appear in the sandbox as uid 0's
         uid, gid = (owner.st_uid, owner.st_gid) if os.geteuid() == 0 else (0, 0)
-    env = {b"PATH": _DEFAULT_PATH, b"HOME": HOME.encode()}
+    env = {b"PATH": _DEFAULT_PATH, b"HOME": HOME_IN_SANDBOX.encode()}
     shell = "/bin/sh"
     if options.agent:
         further = [*further, *agent_mounts(options.agent, home, live_folder, uid, gid)]
@@ -111,7 +111,9 @@ def _pinned(
 
     assert options.caller
     # The runtime makes mount points as root, and would follow the caller's links to them.
-    theirs = [mount.destination for mount in asked] + [HOME, PROGRAMS] * bool(options.agent)
+    theirs = [mount.destination for mount in asked] + [HOME_IN_SANDBOX, PROGRAMS] * bool(
+        options.agent
+    )
     for mount in (*asked, *own):
         if any(
             place != mount.destination and is_within(mount.destination, place) for place in theirs

@@ -1,13 +1,13 @@
 """A running sandbox's folder in the home. Holding its lock is what owning its name means."""
 
 import contextlib
-import fcntl
 import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 from sandtrail.errors import SandtrailError
+from sandtrail.folders import REAL_FOLDER, locked
 from sandtrail.home import Home
 from sandtrail_runner import cgroups
 
@@ -18,7 +18,7 @@ def live_folder(home: Home, name: str) -> Iterator[Path]:
     with contextlib.ExitStack() as held:
         with locked(home.live, wait=True):
             for other in home.live.iterdir():
-                with contextlib.suppress(OSError), locked(other):
+                with contextlib.suppress(OSError), locked(other, wait=False, flags=REAL_FOLDER):
                     _remove(home, other)  # its recorder was killed
             try:
                 folder.mkdir(mode=0o700)
@@ -26,21 +26,11 @@ def live_folder(home: Home, name: str) -> Iterator[Path]:
                 raise SandtrailError(
                     f"a sandbox named {name} is already running; choose another name"
                 ) from error
-            held.enter_context(locked(folder))
+            held.enter_context(locked(folder, wait=False))
         try:
             yield folder
         finally:
             _remove(home, folder)
-
-
-@contextlib.contextmanager
-def locked(folder: Path, *, wait: bool = False) -> Iterator[None]:
-    fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-    try:
-        fcntl.flock(fd, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-        yield
-    finally:
-        os.close(fd)
 
 
 def _remove(home: Home, folder: Path) -> None:

@@ -15,6 +15,7 @@ import msgspec
 from sandtrail import snapshots
 from sandtrail.errors import SandtrailError
 from sandtrail.events import WORKSPACE
+from sandtrail.folders import REAL_FOLDER, locked
 from sandtrail.home import Home
 from sandtrail.options import SandboxOptions, check_name, is_within
 from sandtrail.records import CallRecord, SandboxRecord
@@ -27,7 +28,6 @@ from sandtrail_probes.processes import Call, ProcessTable
 from sandtrail_probes.saved_model import SavedModel, load_model
 from sandtrail_runner.backend import Launch
 from sandtrail_runner.layout import check_places
-from sandtrail_runner.live_folder import locked
 
 T = TypeVar("T")
 _STATE: Final = "state.msgpack"
@@ -127,10 +127,10 @@ def _draft_folder(home: Home, name: str) -> Iterator[Path]:
     with contextlib.ExitStack() as held:
         with locked(home.snapshots, wait=True):
             for other in home.snapshots.glob(".draft-*"):
-                with contextlib.suppress(OSError), locked(other):
+                with contextlib.suppress(OSError), locked(other, wait=False, flags=REAL_FOLDER):
                     shutil.rmtree(other)  # its recorder was killed
             (draft := home.snapshots / f".draft-{os.urandom(6).hex()}").mkdir(mode=0o700)
-            held.enter_context(locked(draft))
+            held.enter_context(locked(draft, wait=False))
         held.callback(shutil.rmtree, draft, ignore_errors=True)
         yield draft
 

@@ -12,13 +12,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Final
 
-from sandtrail_runner.host_root import HOME
+from sandtrail.events import HOME_IN_SANDBOX
 
 MAX_BYTES: Final = 64 * 2**30
 MAX_ENTRIES: Final = 2_000_000
 MAX_DEPTH: Final = 256
 _SPARE_DISK_BYTES: Final = 256 * 2**20
-_MOUNT_POINTS: Final = ("workspace", "tmp", "proc", "sys", "dev", ".sandtrail", HOME)
+_MOUNT_POINTS: Final = ("workspace", "tmp", "proc", "sys", "dev", ".sandtrail", HOME_IN_SANDBOX)
 _WHITEOUT: Final = ".wh."
 _OPAQUE: Final = ".wh..wh..opq"
 

@@ -48,14 +48,9 @@ def citable(
 
 
 def _is_noise(event: Event) -> bool:
-    path = event.path or ""
-    if event.kind.startswith("file.") and not noise.is_sensitive(path):
-        routine = event.access == "read" and (event.directory or noise.is_routine_read(path))
-        return bool(routine or event.error == "ENOENT" or noise.is_cache(path))
-    is_step = event.kind in ("process.fork", "process.exit") and not (
-        event.exit_code or event.signal
-    )
-    return is_step or event.operation == VIA_GATEWAY
+    is_a_step = event.kind in ("process.fork", "process.exit")
+    says_nothing = is_a_step and not (event.exit_code or event.signal)
+    return says_nothing or event.operation == VIA_GATEWAY or noise.is_noise(event)
 
 
 def checked_statements(answer: str, lines: dict[int, str]) -> list[Statement]:

@@ -134,21 +134,22 @@ def record_lines(account: Account, room: Room) -> list[str]:
     gaps += [f"{s.name} ran with --record none" for s in account.sandboxes if not s.recorded]
     if not account.complete and not gaps:
         gaps = ["the sandbox's record has a gap outside these events"]
-    folded = [
-        count(number, noun)
-        for number, noun in [
-            (effects.housekeeping, "housekeeping event"),
-            (effects.system_reads, "system or library read"),
-            (effects.failed_lookups, "failed lookup"),
-            (len(effects.caches), "cache write"),
-        ]
-        if number
-    ]
+    folded = not_shown(effects)
     return [
         *labelled("record", [verdict]),
         *labelled("gap", _fit(gaps, room.section_lines, width)),
         *labelled("not shown", [", ".join(folded)] * bool(folded)),
     ]
+
+
+def not_shown(effects: Effects) -> list[str]:
+    numbers = {
+        "housekeeping event": effects.housekeeping,
+        "system or library read": effects.system_reads,
+        "failed lookup": effects.failed_lookups,
+        "cache write": len(effects.caches),
+    }
+    return [count(number, noun) for noun, number in numbers.items() if number]
 
 
 def _connection(connection: Connection) -> str:

@@ -19,7 +19,7 @@ from sandtrail.account.render import (
     record_lines,
     render_summary,
 )
-from sandtrail.events import rfc3339
+from sandtrail.events import plain_time
 from sandtrail.records import SandboxRecord
 from sandtrail.rules.model import Finding
 from sandtrail.text import command_line, count, printable, shorten
@@ -30,7 +30,7 @@ _ENDING_LINES: Final = 60
 _WEAKER_LINKS: Final = {
     "claimed": "by a TRACEPARENT set inside the sandbox",
     "matched": "by matching the command to the one requested",
-    "window": "by the file's name and the time",
+    "window": "by the time, and for a file tool the file's name",
 }
 
 
@@ -76,7 +76,7 @@ def _heading(sandbox: SandboxRecord, account: Account, room: Room) -> list[str]:
         state += f"; the sandbox is {sandbox.state}"
     elif sandbox.end_reason not in (None, "stopped"):
         state += f"; the sandbox ended: {sandbox.end_reason}"
-    started = rfc3339(sandbox.started_ns)[:19].replace("T", " ")
+    started = plain_time(sandbox.started_ns)
     place = sandbox.workspace + (f" at {sandbox.commit[:12]}" if sandbox.commit else "")
     if sandbox.attached_to:
         state = "recording" if sandbox.state == "running" else sandbox.end_reason or sandbox.state
@@ -117,7 +117,7 @@ def _trace_heading(account: Account, room: Room) -> list[str]:
         return _heading(account.sandboxes[0], account, room)
     kinds = [step.kind for step in account.steps]
     facts = [count(kinds.count(kind), f"{kind} call") for kind in ("model", "tool")]
-    started = rfc3339(account.steps[0].started_ns)[:19].replace("T", " ")
+    started = plain_time(account.steps[0].started_ns)
     names = ", ".join(sandbox.name for sandbox in account.sandboxes) or "no sandbox"
     lines = [f"trace {account.trace_id}: {', '.join(facts)}", f"{started} UTC, in {names}"]
     return [shorten(printable(line), room.width) for line in lines]

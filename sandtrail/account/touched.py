@@ -10,7 +10,7 @@ from typing import Final, Literal
 import msgspec
 
 from sandtrail.account.network import OpenConnections
-from sandtrail.events import FILE_KINDS, GATEWAY_KINDS, NET_KINDS, WORKSPACE, Event
+from sandtrail.events import FILE_KINDS, GATEWAY_KINDS, HOME_IN_SANDBOX, NET_KINDS, WORKSPACE, Event
 from sandtrail.options import is_within
 from sandtrail.records import SandboxRecord
 from sandtrail.text import storable
@@ -126,7 +126,7 @@ class Subject:
 
 def _paths_in(sandbox: SandboxRecord, text: str) -> set[str]:
     """The names in the sandbox that `text` may mean. A path of the host's is translated."""
-    spelled = re.sub(r"^~(?=/|$)", "/home/agent", text)
+    spelled = re.sub(r"^~(?=/|$)", HOME_IN_SANDBOX, text)
     path = "/" + posixpath.normpath(posixpath.join(WORKSPACE, spelled)).lstrip("/")
     on_host = {sandbox.workspace: WORKSPACE} | {src: dst for dst, src in sandbox.mounts.items()}
     paths = {path}

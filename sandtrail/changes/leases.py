@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Final
 
+from sandtrail.folders import locked
 from sandtrail.home import Home
 
 _DIGEST_BYTES: Final = 32
@@ -20,7 +21,7 @@ class Lease:
         with home.owner.acting():
             folder = _folder_of(home)
             # During a sweep, an ended lease may be all that speaks for a new journal.
-            with contextlib.suppress(BlockingIOError), _locked(folder, os.O_DIRECTORY, wait=False):
+            with contextlib.suppress(BlockingIOError), locked(folder, wait=False):
                 _remove(_ended(folder))
             draft = folder / f"{os.urandom(10).hex()}.draft"  # it must never be found unlocked
             draft.touch(mode=0o600)
@@ -48,7 +49,7 @@ def sweeping(home: Home) -> Iterator[Callable[[], set[bytes]]]:
             for start in range(0, len(digests), _DIGEST_BYTES)
         }
 
-    with _locked(folder, os.O_DIRECTORY, wait=True):
+    with locked(folder, wait=True):
         _remove(_ended(folder))
         yield leased
 
@@ -61,20 +62,10 @@ def _folder_of(home: Home) -> Path:
 
 def _ended(folder: Path) -> Iterator[Path]:
     for path in folder.glob("*.lease"):
-        with contextlib.suppress(BlockingIOError), _locked(path, os.O_RDONLY, wait=False):
+        with contextlib.suppress(BlockingIOError), locked(path, wait=False, flags=0):
             yield path
 
 
 def _remove(paths: Iterator[Path]) -> None:
     for path in paths:
         path.unlink()
-
-
-@contextlib.contextmanager
-def _locked(path: Path, flags: int, *, wait: bool) -> Iterator[None]:
-    descriptor = os.open(path, flags)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-        yield
-    finally:
-        os.close(descriptor)

@@ -73,9 +73,7 @@ def listen(arguments: argparse.Namespace) -> int:
     if arguments.config:
         words = ["--config", path]
         output.say_lines(_SETTINGS.splitlines())
-    command, environment = (
-        python_module("sandtrail_runner.listener", *words),
-        child_environment(home),
-    )
+    command = python_module("sandtrail_runner.listener", *words)
+    environment = child_environment(home)
     os.chdir("/")
     os.execve(command[0], command, environment)

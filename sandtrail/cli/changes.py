@@ -82,11 +82,8 @@ def _plan(
             raise SandtrailError(f"{sandbox.name} ran elsewhere; restore it where it ran")
         wanted = _in_the_workspace(arguments.path, sandbox.workspace)
         for net in contents.changes_of(sandbox):
-            change, before, key = (
-                net.change,
-                net.change.before,
-                (sandbox.workspace, net.change.path),
-            )
+            change, before = net.change, net.change.before
+            key = (sandbox.workspace, change.path)
             if not before or key in plan or not is_within(f"/{change.path}", wanted):
                 continue
             is_known = True

@@ -10,7 +10,7 @@ from sandtrail.cli import output
 from sandtrail.cli.reading import new_client
 from sandtrail.cli.running import labels_of
 from sandtrail.errors import SandtrailError
-from sandtrail.events import rfc3339
+from sandtrail.events import plain_time
 from sandtrail.home import Home
 from sandtrail.moments import moment
 from sandtrail.redaction import Redactor
@@ -91,7 +91,7 @@ def search(arguments: argparse.Namespace) -> int:
         rows = [
             [
                 hit.sandbox,
-                rfc3339(hit.time_ns)[:19].replace("T", " "),
+                plain_time(hit.time_ns),
                 hit.span_id or "",
                 " ".join(filter(None, [hit.where, hit.access])),
                 f"{hit.count:,}",

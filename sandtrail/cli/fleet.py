@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from sandtrail.cli import output
-from sandtrail.events import rfc3339
+from sandtrail.events import plain_time
 from sandtrail.sdk.console import Console
 from sandtrail.text import size
 
@@ -19,7 +19,7 @@ def hosts(arguments: argparse.Namespace) -> int:
         rows = [
             [
                 host.name, host.state, host.version,
-                rfc3339(host.last_seen_ns)[:19].replace("T", " "), f"{host.lag_seconds:.0f} s",
+                plain_time(host.last_seen_ns), f"{host.lag_seconds:.0f} s",
                 size(host.waiting_bytes), f"{host.sandboxes:,}", host.refusal or "",
             ]
             for host in found

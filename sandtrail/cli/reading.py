@@ -11,7 +11,7 @@ from sandtrail.account.render import Room
 from sandtrail.account.render_account import render_account
 from sandtrail.cli import output
 from sandtrail.client import Client
-from sandtrail.events import rfc3339
+from sandtrail.events import plain_time, rfc3339
 from sandtrail.home import Home
 from sandtrail.records import CallRecord, SandboxRecord
 from sandtrail.text import command_line, printable, shorten
@@ -95,7 +95,7 @@ def ls(arguments: argparse.Namespace) -> int:
 
 def _ls_row(sandbox: SandboxRecord, call: CallRecord | None) -> list[str]:
     record = "complete" if sandbox.complete else "INCOMPLETE" if sandbox.recorded else "unrecorded"
-    started = rfc3339(sandbox.started_ns)[:19].replace("T", " ")
+    started = plain_time(sandbox.started_ns)
     command = shorten(command_line(call.argv), 400) if call else ""
     return [sandbox.name, started, sandbox.state, f"{sandbox.events:,}", record, command]
 

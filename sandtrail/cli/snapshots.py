@@ -5,7 +5,7 @@ import argparse
 from sandtrail import control
 from sandtrail.cli import output
 from sandtrail.errors import SandtrailError
-from sandtrail.events import rfc3339
+from sandtrail.events import plain_time
 from sandtrail.home import Home
 from sandtrail.recorder_link import Link
 from sandtrail.snapshots import Snapshot, load_snapshot, remove_snapshot, snapshot_names
@@ -37,7 +37,7 @@ def snapshots(arguments: argparse.Namespace) -> int:
         rows = [
             [
                 s.name,
-                rfc3339(s.created_ns)[:19].replace("T", " "),
+                plain_time(s.created_ns),
                 s.backend,
                 size(s.bytes),
                 s.sandbox,

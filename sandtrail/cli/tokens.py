@@ -3,7 +3,7 @@
 import argparse
 
 from sandtrail.cli import output
-from sandtrail.events import rfc3339
+from sandtrail.events import plain_time
 from sandtrail.sdk.console import Console
 
 
@@ -20,7 +20,7 @@ def token(arguments: argparse.Namespace) -> int:
         for record in console.tokens():
             output.print_json(record)
     elif records := console.tokens():
-        rows = [[r.name, r.role, rfc3339(r.created_ns)[:19].replace("T", " ")] for r in records]
+        rows = [[r.name, r.role, plain_time(r.created_ns)] for r in records]
         output.print_table([["NAME", "ROLE", "CREATED (UTC)"], *rows])
     else:
         output.say("there are no tokens; `sandtrail token create NAME` makes one")

@@ -7,7 +7,7 @@ from sandtrail.cli import output
 from sandtrail.client import Client, running_daemon
 from sandtrail.config import load_config
 from sandtrail.errors import SandtrailError
-from sandtrail.events import rfc3339
+from sandtrail.events import plain_time
 from sandtrail.home import Home
 from sandtrail.text import count, size, storable
 from sandtrail.upkeep_types import (
@@ -101,4 +101,4 @@ def _client_with_these_settings() -> Client:
 
 
 def _minute(time_ns: int) -> str:
-    return rfc3339(time_ns)[:16].replace("T", " ")
+    return plain_time(time_ns)[:-3]

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Final
 
 from sandtrail.records import SpanRecord, ToolRequest
+from sandtrail.spans.loose_json import as_dict, as_text, dicts_in
 
 Attributes = Mapping[str, Any]
 _LANGFUSE: Final = "langfuse.observation."
@@ -67,9 +68,8 @@ def recognise(span: SpanRecord, attributes: Attributes) -> None:
     span.role = next(roles, None) or _ROLES_BY_NAME.get(span.name, "other")
     span.conversation = as_text(_first(attributes, _CONVERSATION))
     if span.role == "tool":
-        span.tool = as_text(_first(attributes, _TOOL_NAME)) or span.name.removeprefix(
-            "execute_tool "
-        )
+        named = as_text(_first(attributes, _TOOL_NAME))
+        span.tool = named or span.name.removeprefix("execute_tool ")
         span.tool_call_id = as_text(_first(attributes, _CALL_ID))
         span.read_only = any(
             key.endswith(_READ_ONLY) and str(value).lower() == "true"
@@ -83,23 +83,11 @@ def recognise(span: SpanRecord, attributes: Attributes) -> None:
         span.input = _prompt(attributes, "user_prompt")
 
 
-def as_text(value: Any) -> str | None:
-    if value is None or isinstance(value, str):
-        return value
-    try:
-        return json.dumps(value, ensure_ascii=False)
-    except RecursionError:  # writing can take more stack than reading did
-        return "(nested too deeply to show)"
-
-
 def _read_model_call(span: SpanRecord, attributes: Attributes) -> None:
-    usage = _structured(attributes.get(f"{_LANGFUSE}usage_details"))
-    usage = usage if isinstance(usage, dict) else {}
+    counts = {**as_dict(_structured(attributes.get(f"{_LANGFUSE}usage_details"))), **attributes}
     span.model = as_text(_first(attributes, _MODEL))
-    span.input_tokens = _count(_first({**usage, **attributes}, f"{_TOKENS_IN} input prompt_tokens"))
-    span.output_tokens = _count(
-        _first({**usage, **attributes}, f"{_TOKENS_OUT} output completion_tokens")
-    )
+    span.input_tokens = _count(_first(counts, f"{_TOKENS_IN} input prompt_tokens"))
+    span.output_tokens = _count(_first(counts, f"{_TOKENS_OUT} output completion_tokens"))
     span.input = _prompt(attributes, "ai.prompt.messages")
     replies = _messages(
         attributes, "llm.output_messages gen_ai.completion", f"gen_ai.output.messages {_OUTPUT}"
@@ -148,9 +136,7 @@ def _members(value: Any) -> list[dict[str, Any]]:
     if isinstance(value, dict):
         numbered = sorted((key for key in value if key.isdecimal()), key=lambda k: (len(k), k))
         value = [value[key] for key in numbered]
-    return (
-        [member for member in value if isinstance(member, dict)] if isinstance(value, list) else []
-    )
+    return dicts_in(value)
 
 
 def _unwrapped(value: dict[str, Any], wrapper: str) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import Any, Final
 
 from sandtrail.errors import SandtrailError
 from sandtrail.records import SpanRecord
-from sandtrail.spans.conventions import as_text
+from sandtrail.spans.loose_json import as_text, parsed
 from sandtrail.tracecontext import TraceContext
 
 MAX_HOOK_BYTES: Final = 8 * 1024 * 1024
@@ -26,10 +26,7 @@ class Hook:
 
     @classmethod
     def parse(cls, raw: bytes) -> "Hook":
-        try:
-            fields = json.loads(raw)
-        except (ValueError, RecursionError):
-            fields = None
+        fields = parsed(raw)
         if not isinstance(fields, dict) or not isinstance(fields.get("hook_event_name"), str):
             raise SandtrailError("a hook is one JSON object, up to 8 MiB, with a hook_event_name")
         return cls(fields)

@@ -1,8 +1,24 @@
 """Reads JSON of another's making, where any part may have any type."""
 
+import json
 from typing import Any
 
-from sandtrail.spans.conventions import as_text
+
+def parsed(raw: bytes) -> object:
+    """None if it is no JSON."""
+    try:
+        return json.loads(raw)
+    except (ValueError, RecursionError):
+        return None
+
+
+def as_text(value: Any) -> str | None:
+    if value is None or isinstance(value, str):
+        return value
+    try:
+        return json.dumps(value, ensure_ascii=False)
+    except RecursionError:  # writing can take more stack than reading did
+        return "(nested too deeply to show)"
 
 
 def as_dict(value: object) -> dict[str, Any]:

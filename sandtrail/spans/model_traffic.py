@@ -1,13 +1,11 @@
 """Reads calls to OpenAI's Chat and Responses APIs and Anthropic's Messages API, as they pass."""
 
-import json
 import re
 from dataclasses import dataclass
 from typing import Any, Final
 
 from sandtrail.records import ToolRequest
-from sandtrail.spans.conventions import as_text
-from sandtrail.spans.loose_json import as_dict, dicts_in, words_in
+from sandtrail.spans.loose_json import as_dict, as_text, dicts_in, parsed, words_in
 
 MAX_BYTES: Final = 16 * 1024 * 1024  # of a request, and of an answer's text
 _MAX_TOOL_CALLS: Final = 256
@@ -35,7 +33,7 @@ class ModelCall:
     """Whatever has an unexpected shape is passed over."""
 
     def __init__(self, api: str, request: bytes) -> None:
-        asked = as_dict(_json(request))
+        asked = as_dict(parsed(request))
         messages = asked.get("input" if api == "responses" else "messages")
         if isinstance(messages, str):
             messages = [{"role": "user", "content": messages}]
@@ -89,7 +87,7 @@ class ModelCall:
         self._complete(*self._drafts)
 
     def _event(self, raw: bytes) -> None:
-        event = as_dict(_json(raw))
+        event = as_dict(parsed(raw))
         inner = as_dict(event.get("response")) or as_dict(event.get("message"))
         for part in (event, inner):
             self._count(as_dict(part.get("usage")))
@@ -172,11 +170,4 @@ def _said(holder: dict[str, Any], key: str = "content") -> str:
 
 
 def _plain(value: object) -> str:
-    return "" if value is None else as_text(value) or ""
-
-
-def _json(raw: bytes) -> object:
-    try:
-        return json.loads(raw)
-    except (ValueError, RecursionError):
-        return None
+    return as_text(value) or ""

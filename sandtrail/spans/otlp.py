@@ -20,6 +20,7 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from sandtrail.records import SpanRecord
 from sandtrail.spans.conventions import recognise
 from sandtrail.spans.privacy import Privacy
+from sandtrail.text import well_formed
 
 PROTOBUF: Final = "application/x-protobuf"
 JSON: Final = "application/json"
@@ -136,8 +137,8 @@ def _mended(fields: dict[str, Any]) -> dict[str, Any]:
         if _ID_FIELD.fullmatch(key):
             is_hex = re.fullmatch(r"(?:[0-9a-fA-F]{2})*", value)
             fields[key] = base64.b64encode(bytes.fromhex(value) if is_hex else b"?").decode()
-        elif not value.isascii():
-            fields[key] = value.encode(errors="replace").decode()
+        else:
+            fields[key] = well_formed(value)
     return fields
 
 
@@ -155,6 +156,7 @@ def _valid_spans(
                 yield None
                 continue
             started = min(span.start_time_unix_nano, 2**62)
+            has_failed = span.status.code == _STATUS_ERROR
             record = SpanRecord(
                 trace_id=span.trace_id.hex(),
                 span_id=span.span_id.hex(),
@@ -163,9 +165,7 @@ def _valid_spans(
                 service=str(resource.get("service.name", "")),
                 started_ns=started,
                 ended_ns=max(started, min(span.end_time_unix_nano, 2**62)),
-                error=(span.status.message or "error")
-                if span.status.code == _STATUS_ERROR
-                else None,
+                error=(span.status.message or "error") if has_failed else None,
             )
             attributes = _attributes(span.attributes)
             recognise(record, attributes)

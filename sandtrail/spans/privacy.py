@@ -8,6 +8,7 @@ from typing import Any, Final
 
 from sandtrail.records import SpanRecord, ToolRequest
 from sandtrail.redaction import Redactor
+from sandtrail.text import well_formed
 
 MAX_CONTENT_CHARS: Final = 32 * 1024
 _MAX_NAME_CHARS: Final = 256
@@ -39,12 +40,12 @@ class Privacy:
         return span
 
     def _name(self, text: str) -> str:
-        return self.redactor.head(_well_formed(text), _MAX_NAME_CHARS)
+        return self.redactor.head(well_formed(text), _MAX_NAME_CHARS)
 
     def _content(self, text: str | None) -> str | None:
         if text is None or not self.store_prompts:
             return None
-        return self.redactor.head(_well_formed(text), MAX_CONTENT_CHARS)
+        return self.redactor.head(well_formed(text), MAX_CONTENT_CHARS)
 
     def _attributes(self, attributes: Mapping[str, Any]) -> dict[str, Any]:
         kept: dict[str, Any] = {}
@@ -60,7 +61,3 @@ class Privacy:
             kept[self._name(key)] = value
             room -= len(key) + len(str(value))
         return kept
-
-
-def _well_formed(text: str) -> str:
-    return text if text.isascii() else text.encode(errors="replace").decode()

@@ -9,9 +9,9 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
-from sandtrail.spans.conventions import as_text
 from sandtrail.spans.hooks import trace_of_session
-from sandtrail.spans.loose_json import as_dict, dicts_in, words_in
+from sandtrail.spans.loose_json import as_dict, as_text, dicts_in, words_in
+from sandtrail.text import well_formed
 
 _Line = dict[str, Any]
 _CODEX_CALLS = ("function_call", "custom_tool_call", "local_shell_call")
@@ -148,7 +148,7 @@ def _in_otlp(session: str, key: str, span: _Span) -> dict[str, Any]:
 def _value(value: object) -> dict[str, object]:
     if type(value) is int and 0 <= value < 2**63:
         return {"intValue": value}
-    return {"stringValue": (as_text(value) or "").encode(errors="replace").decode()}
+    return {"stringValue": well_formed(as_text(value) or "")}
 
 
 def _session_of(line: _Line) -> str | None:

@@ -53,11 +53,8 @@ def evidence_routes(services: Services) -> APIRouter:
     def originals(ref: str, call: str | None = None, path: str = "/") -> Response:
         """For `restore`: the files at `path` in the workspace as they were, not redacted."""
         queries, scope = services.resolve(ref)
-        calls, found, used = (
-            chosen_calls(queries.calls(scope), scope.trace_id, call),
-            Originals({}, {}),
-            0,
-        )
+        calls = chosen_calls(queries.calls(scope), scope.trace_id, call)
+        found, used = Originals({}, {}), 0
         with contextlib.closing(Contents(home)) as contents:
             for sandbox in filter(has_own_changes, scope.sandboxes):
                 changes = changes_of(home, sandbox, calls)

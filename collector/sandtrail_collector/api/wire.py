@@ -7,6 +7,7 @@ import msgspec
 from fastapi import Depends, Request, Response
 
 from sandtrail.errors import SandtrailError
+from sandtrail.text import well_formed
 
 T = TypeVar("T")
 MAX_JSON_BYTES: Final = 16 * 2**20
@@ -45,5 +46,5 @@ def as_json(value: Any) -> Response:
 
 def as_error(status: int, message: str) -> Response:
     headers = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "2"}}.get(status)
-    detail = message.encode(errors="replace").decode()
+    detail = well_formed(message)
     return Response(msgspec.json.encode({"detail": detail}), status, headers, "application/json")

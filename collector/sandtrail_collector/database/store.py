@@ -53,25 +53,8 @@ _SERVER_INSERT_SETTINGS: Final = {
 }
 # ClickHouse's codes for a value that it cannot parse, convert or hold.
 _BAD_ROW_CODES: Final = (
-    6,
-    25,
-    26,
-    27,
-    38,
-    41,
-    53,
-    69,
-    70,
-    72,
-    117,
-    130,
-    131,
-    321,
-    349,
-    407,
-    467,
-    469,
-)
+    6, 25, 26, 27, 38, 41, 53, 69, 70, 72, 117, 130, 131, 321, 349, 407, 467, 469,
+)  # fmt: skip
 # Another daemon's DDL or quorum insert is under way, or this replica is catching up.
 _WAIT_CODES: Final = (57, 82, 253, 286, 289, 473, 517)
 _ATTEMPTS: Final = 20

@@ -1,7 +1,6 @@
 """A folder of rotating .jsonl files, of which only the newest grows."""
 
 import contextlib
-import fcntl
 import os
 import re
 import time
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Final
 
 from sandtrail.errors import SandtrailError, describe
+from sandtrail.folders import locked, sync_folder
 from sandtrail_collector.feed.destination import DeliveryError
 
 _NAME: Final = re.compile(r"sandtrail-([0-9]{13})\.jsonl")
@@ -36,13 +36,9 @@ class Folder:
 
     def send(self, lines: Sequence[bytes]) -> None:
         try:
-            folder = os.open(self._path, os.O_RDONLY | os.O_DIRECTORY)
-            try:
-                fcntl.flock(folder, fcntl.LOCK_EX)  # another home's daemon may share it
+            with locked(self._path, wait=True):  # another home's daemon may share it
                 self._write(deque(lines))
-                os.fsync(folder)
-            finally:
-                os.close(folder)
+                sync_folder(self._path)
         except OSError as error:
             cause = error.strerror or describe(error)
             raise DeliveryError(f"cannot write to {self._path}: {cause}") from error

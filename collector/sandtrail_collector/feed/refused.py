@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from sandtrail.folders import sync_folder
 from sandtrail_collector.feed.progress import Shipment, digest
 
 
@@ -18,11 +19,7 @@ class Refused:
             file.flush()
             os.fsync(file.fileno())
         draft.rename(self.folder / f"{digest(shipment.sandbox_id)}-{digest(shipment.line)}.json")
-        folder = os.open(self.folder, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        sync_folder(self.folder)
 
     def files(self) -> list[Path]:
         return list(self.folder.glob("*.json"))

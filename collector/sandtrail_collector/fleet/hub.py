@@ -17,7 +17,7 @@ import msgspec
 from sandtrail.api_types import HostRecord
 from sandtrail.config import Config
 from sandtrail.errors import AccessError, SandtrailError, UnreachableError, describe
-from sandtrail.events import rfc3339
+from sandtrail.events import plain_time
 from sandtrail.evidence.seals import Seal, Signer
 from sandtrail.home import Home
 from sandtrail.journal import Kind
@@ -187,7 +187,7 @@ class Hub:
                 and known.host.last_seen_ns == host.last_seen_ns
                 and not known.silence_is_noted
             ):
-                since = rfc3339(host.last_seen_ns)[:19].replace("T", " ")
+                since = plain_time(host.last_seen_ns)
                 message = f"the host {host.name} has been silent since {since} UTC"
                 self._raise("host-silent", "high", host.name, message)
                 known.silence_is_noted = True

@@ -16,6 +16,7 @@ import msgspec
 from sandtrail import journal
 from sandtrail.errors import SandtrailError
 from sandtrail.events import EFFECT_KINDS, Event
+from sandtrail.folders import sync_folder
 from sandtrail.home import Home
 from sandtrail.journal import Entry, JournalDamagedError, Kind, Position
 from sandtrail.records import ActionRecord, SandboxRecord
@@ -101,7 +102,7 @@ class Ingester:
                 spans = self._start_from_the_store()
             names = journal_names(self._home)
             if names - self._claimed:  # no rows may outlive their journal's name
-                journal.sync_folder(self._home.journals)
+                sync_folder(self._home.journals)
             self._claim(names - self._claimed)
             span_journals = set(filter(is_span_journal, names))
             due = names - span_journals - self._done - self._left_to_others
@@ -236,10 +237,8 @@ class Ingester:
 
     def _load(self, sandbox_id: str) -> bool:
         """Whether there is news of it."""
-        progress, path = (
-            self._loading.setdefault(sandbox_id, _Progress()),
-            self._home.journal_of(sandbox_id),
-        )
+        progress = self._loading.setdefault(sandbox_id, _Progress())
+        path = self._home.journal_of(sandbox_id)
         start, failure = progress.position, None
         try:
             # Asked first: a recorder that is gone has written all that it ever will.

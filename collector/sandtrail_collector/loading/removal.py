@@ -4,15 +4,14 @@ The actions that say what goes are journaled first, outside the folder that is l
 file is there, the removal is finished before anything is loaded; it then joins the other journals.
 """
 
-import os
 import threading
 from collections.abc import Collection, Sequence
-from pathlib import Path
 from typing import Final
 
 import msgspec
 
 from sandtrail import journal
+from sandtrail.folders import sync_folder
 from sandtrail.home import Home
 from sandtrail.journal import JournalDamagedError, JournalWriter, Kind
 from sandtrail.records import ActionRecord
@@ -48,7 +47,7 @@ class Removal:
         """The subject of each action is a journal's name."""
         self._intent.with_suffix(".draft").unlink(missing_ok=True)
         JournalWriter(self._intent, Kind.ACTIONS, actions).close()
-        _sync_folder(self._home.path)
+        sync_folder(self._home.path)
 
     def finish(self) -> None:
         with self._lock:
@@ -68,7 +67,7 @@ class Removal:
                 self._home.last_seal_of(name).unlink(missing_ok=True)
                 self._home.key_of_imported(name).unlink(missing_ok=True)
             for folder in (self._home.journals, self._home.span_journals):
-                _sync_folder(folder)
+                sync_folder(folder)
             for table, condition in _DETAILS.items():
                 self._store.delete(table, condition, unheld)
             self._intent.rename(self._home.new_span_journal())
@@ -80,11 +79,3 @@ class Removal:
         except JournalDamagedError:
             return set()
         return {action.subject for entry in entries for action in decode(entry.lines)}
-
-
-def _sync_folder(path: Path) -> None:
-    folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)

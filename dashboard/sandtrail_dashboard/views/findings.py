@@ -64,12 +64,10 @@ def _queue(console: Console) -> None:
 
 
 def _opened(console: Console, finding_id: str) -> Node:
+    if not finding_id:
+        return tag("")
     try:
-        return (
-            in_context(console.finding_context(finding_id), with_link=True)
-            if finding_id
-            else tag("")
-        )
+        return in_context(console.finding_context(finding_id), with_link=True)
     except NotFoundError as error:
         return parts.notice("medium", str(error))
 

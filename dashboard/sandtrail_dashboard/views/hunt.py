@@ -28,6 +28,9 @@ _FILTERS: Final = {
 _COLUMNS: Final = {
     "Sandbox": "15%", "First": "15em", "In": "13em", "Times": ">5em", "For example": "auto",
 }  # fmt: skip
+_IN_CSV: Final = (
+    "sandbox", "sandbox_id", "trace_id", "span_id", "call", "where", "access", "count", "example",
+)  # fmt: skip
 _EXAMPLE: Final = "SELECT sandbox, kind, count() AS events FROM events GROUP BY ALL ORDER BY 3 DESC"
 
 
@@ -76,19 +79,8 @@ def _search(console: Console) -> None:
         ),
     )
     if answer.hits:
-        heading = [
-            "sandbox",
-            "sandbox_id",
-            "trace_id",
-            "span_id",
-            "call",
-            "where",
-            "access",
-            "count",
-            "example",
-        ]
-        rows = ([rfc3339(h.time_ns), *(getattr(h, name) for name in heading)] for h in answer.hits)
-        _offer_csv([["time", *heading], *rows])
+        rows = ([rfc3339(h.time_ns), *(getattr(h, name) for name in _IN_CSV)] for h in answer.hits)
+        _offer_csv([["time", *_IN_CSV], *rows])
 
 
 def _labels() -> dict[str, str]:

@@ -9,7 +9,7 @@ import streamlit as st
 from sandtrail import Effects
 from sandtrail.account.arguments import plain_arguments
 from sandtrail.account.command_lines import command_lines
-from sandtrail.account.render import Room, effect_sections
+from sandtrail.account.render import Room, effect_sections, not_shown
 from sandtrail.sdk.console import Console
 from sandtrail.text import command_line, count, shorten
 from sandtrail.view_types import FileRow, Lane, LaneSummary, Timeline
@@ -78,9 +78,7 @@ def _summary(console: Console, view: Timeline, lane: Lane) -> Node:
     summary = console.lane_summary(view.ref, lane.id)
     effects, asked = summary.effects, parts.card("Asked", _asked(summary))
     did = parts.card("Did", _did(summary, lane, view.complete))
-    wrote = (
-        summary.tally or effects.created or effects.changed or effects.deleted or effects.renamed
-    )
+    wrote = effects.created or effects.changed or effects.deleted or effects.renamed
     patch = coloured(console.lane_diff(view.ref, lane.id)) if wrote and not summary.tally else None
     wanted = next((f for f in summary.findings if f.id == location.get("finding")), None)
     return tag(
@@ -153,14 +151,8 @@ def _did(summary: LaneSummary, lane: Lane, is_complete: bool) -> Content:
 
 
 def _not_shown(effects: Effects) -> list[Node]:
-    numbers = {
-        "housekeeping event": effects.housekeeping,
-        "system or library read": effects.system_reads,
-        "failed lookup": effects.failed_lookups,
-        "cache write": len(effects.caches),
-        "unresolved name": effects.unresolved,
-    }
-    words = ", ".join(count(number, noun) for noun, number in numbers.items() if number)
+    unresolved = [count(effects.unresolved, "unresolved name")] * bool(effects.unresolved)
+    words = ", ".join([*not_shown(effects), *unresolved])
     return [tag("dt", "not shown"), tag("dd.dim", words)] if words else []
 
 

@@ -73,6 +73,7 @@ def _tiles(view: Overview) -> Node:
     listed = ", ".join(f"{number:,} {fault}" for fault, number in faults.items() if number)
     records = "Incomplete" if health.incomplete or health.unreadable else "No gaps"
     ingest, export = health.ingest_lag_seconds, health.export_lag_seconds
+    export_is_stuck = health.export_problem or (export or 0) > _SLOW_SECONDS
     return tag(
         ".tiles",
         tile("Running", f"{view.running_count:,}", "tool", f"{paused:,} paused"),
@@ -97,9 +98,7 @@ def _tiles(view: Overview) -> Node:
         tile(
             "Export lag",
             "Off" if export is None else f"{export:.1f} s",
-            "high"
-            if health.export_problem or (export or 0) > _SLOW_SECONDS
-            else "good" * (export is not None),
+            "high" if export_is_stuck else "good" * (export is not None),
             cut(health.export_problem or "OTLP, feed, hub, webhook"),
         ),
     )

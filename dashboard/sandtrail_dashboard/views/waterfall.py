@@ -10,7 +10,7 @@ from sandtrail.view_types import Lane, Timeline
 from sandtrail_dashboard import location, parts
 from sandtrail_dashboard.markup import Node, tag
 
-KINDS: Final = {"call": "command", "rest": "other"}
+_KINDS: Final = {"call": "command", "rest": "other"}
 _MARKS: Final = 20
 
 
@@ -76,7 +76,7 @@ def _lane(view: Timeline, lane: Lane, axis: _Axis) -> Node:
     cells = [
         tag(
             ".cut",
-            parts.badge(f"kind.{lane.kind}", KINDS.get(lane.kind, lane.kind)),
+            parts.badge(f"kind.{lane.kind}", _KINDS.get(lane.kind, lane.kind)),
             tag("b", lane.name),
             tag("span.dim" if lane.name else "span.mono", " " * bool(lane.name) + lane.about),
             title=lane.about,

@@ -155,9 +155,8 @@ class FileCalls:
         if not call.error:
             by_name = call.syscall.name == "chdir"
             place = call.place(0, follow=True) if by_name else call.descriptor_place(0)
-            trusted = place.sure or self._resolver.is_garbled(
-                place.path
-            )  # which taints all below it
+            # A garbled name taints all below it anyway.
+            trusted = place.sure or self._resolver.is_garbled(place.path)
             call.task.location.cwd = place.node if trusted else None
 
 

@@ -17,7 +17,7 @@ _LOST_BYTE: Final = "\ufffd"  # what the strace log makes of a byte that is not 
 DELETED: Final = " (deleted)"
 _MAX_SYMLINKS: Final = 40
 _PROCESS_FOLDER: Final = re.compile(r"/proc/(\d{1,9})(?:/task/(\d{1,9}))?(/fd)?")
-_DEVICES: Final = ("null", "zero", "full", "random", "urandom", "tty")
+DEVICES: Final = ("null", "zero", "full", "random", "urandom", "tty")
 _DEVICE_LINKS: Final = {
     "fd": "/proc/self/fd",
     "stdin": "/proc/self/fd/0",
@@ -75,7 +75,7 @@ class Resolver:
         tree.root.children["proc"] = self._proc
         devices = self.folder_at("/dev")
         tree.mount(devices, None, shared=False)
-        for name in _DEVICES:
+        for name in DEVICES:
             tree.add(devices, name)
         for name, link in _DEVICE_LINKS.items():
             tree.add(devices, name, link=link)

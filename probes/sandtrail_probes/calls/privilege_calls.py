@@ -35,10 +35,8 @@ class PrivilegeCalls:
         name, process = call.syscall.name, call.task.process
         asked = {signed(value) for value in call.values[: ID_COUNTS[name]]} - {-1}
         if name.endswith("gid"):
-            changes, process.gid = (
-                asked - {call.gid if process.gid is None else process.gid},
-                call.gid,
-            )
+            changes = asked - {call.gid if process.gid is None else process.gid}
+            process.gid = call.gid
         else:
             changes = asked - {process.uid}
             process.update(uid=call.uid)

@@ -28,7 +28,7 @@ from sandtrail_runner.firecracker.cargo import Cargo
 from sandtrail_runner.firecracker.guest import AGENT_PROGRAM, GuestFiles
 from sandtrail_runner.firecracker.link import Link, SavedLink
 from sandtrail_runner.firecracker.protocol import Guest
-from sandtrail_runner.gateway import messages as wiring
+from sandtrail_runner.gateway import link as gateway_link
 from sandtrail_runner.keeper import forbidden_bits
 from sandtrail_runner.loop import Channel
 
@@ -123,7 +123,12 @@ class Firecracker(Backend):
             access = {"is_root_device": False, "is_read_only": not number}
             call("PUT", f"/drives/d{number}", drive_id=f"d{number}", path_on_host=name, **access)
         if self._launch.network_namespace:
-            call("PUT", "/network-interfaces/eth0", iface_id="eth0", host_dev_name=wiring.TAP_NAME)
+            call(
+                "PUT",
+                "/network-interfaces/eth0",
+                iface_id="eth0",
+                host_dev_name=gateway_link.TAP_NAME,
+            )
         call("PUT", "/vsock", guest_cid=3, uds_path="vsock")
         call("PUT", "/entropy")
         call("PUT", "/actions", action_type="InstanceStart")
@@ -160,16 +165,9 @@ class Firecracker(Backend):
         from sandtrail_probes.saved_model import save_model  # start-up time counts
 
         assert self._link
-        views, files = (
-            self._views,
-            {
-                "snapshot_type": "Full",
-                "snapshot_path": "new-machine",
-                "mem_file_path": "new-memory",
-            },
-        )
+        views, files = self._views, {"snapshot_path": "new-machine", "mem_file_path": "new-memory"}
         with self._vmm.writing([saving.folder / name for name in _SNAPSHOT_FILES]):
-            self._vmm.call("PUT", "/snapshot/create", _SAVE_SECONDS, **files)
+            self._vmm.call("PUT", "/snapshot/create", _SAVE_SECONDS, snapshot_type="Full", **files)
         disks.copy_disk(self._vmm.folder / "scratch", saving.folder / "scratch")
         self._link.drain()
         saved = _Saved(
@@ -204,8 +202,14 @@ class Firecracker(Backend):
         rights = (layout.uid, layout.gid, forbidden_bits(layout), not launch.options.image)
         addresses = [b""] * 3
         if launch.network_namespace:
-            own = ipaddress.IPv4Interface((wiring.SANDBOX_ADDRESS, wiring.PREFIX_LENGTH))
-            addresses = [own.packed, socket.inet_aton(wiring.GATEWAY_ADDRESS), own.netmask.packed]
+            own = ipaddress.IPv4Interface(
+                (gateway_link.SANDBOX_ADDRESS, gateway_link.PREFIX_LENGTH)
+            )
+            addresses = [
+                own.packed,
+                socket.inet_aton(gateway_link.GATEWAY_ADDRESS),
+                own.netmask.packed,
+            ]
         self._send(Guest.START, protocol.START.pack(self._memory_bytes, *rights, *addresses))
 
     def prove_tracing(self) -> None:

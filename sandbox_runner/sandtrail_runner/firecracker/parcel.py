@@ -15,6 +15,7 @@ from typing import BinaryIO, Final
 ENTRY: Final = struct.Struct("<BBHIQq")
 MAX_DEPTH: Final = 256
 MAX_ENTRIES: Final = 2_000_000
+COPY_BYTES: Final = 1024 * 1024
 _MAX_LINK_BYTES: Final = 4095
 
 

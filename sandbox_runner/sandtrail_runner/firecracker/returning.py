@@ -8,12 +8,10 @@ import contextlib
 import os
 import stat
 from pathlib import Path
-from typing import Final
 
-from sandtrail_runner.firecracker.parcel import Item, State
+from sandtrail_runner.firecracker.parcel import COPY_BYTES, Item, State
 from sandtrail_runner.firecracker.sending import Known, identities, opened, stamp_of
 
-_COPY_BYTES: Final = 1024 * 1024
 Trail = tuple[bytes, ...]
 
 
@@ -138,12 +136,12 @@ class Merger:
             return False
         with opened(name, folder, os.O_RDONLY) as fd:
             return all(
-                os.read(fd, _COPY_BYTES) == self._content(new, start)
-                for start in range(0, new.size, _COPY_BYTES)
+                os.read(fd, COPY_BYTES) == self._content(new, start)
+                for start in range(0, new.size, COPY_BYTES)
             )
 
     def _content(self, item: Item, start: int) -> bytes:
-        return os.pread(self._parcel, min(_COPY_BYTES, item.size - start), item.offset + start)
+        return os.pread(self._parcel, min(COPY_BYTES, item.size - start), item.offset + start)
 
     def _write(self, folder: int, name: bytes, now: os.stat_result | None, item: Item) -> Known:
         draft = b".sandtrail-" + os.urandom(6).hex().encode()
@@ -155,7 +153,7 @@ class Merger:
                     opened(draft, folder, os.O_WRONLY | os.O_CREAT | os.O_EXCL) as fd,
                     open(fd, "wb", closefd=False) as file,
                 ):
-                    for start in range(0, item.size, _COPY_BYTES):
+                    for start in range(0, item.size, COPY_BYTES):
                         file.write(self._content(item, start))
                     os.fchmod(fd, item.mode & 0o777)
             if now and not os.geteuid():

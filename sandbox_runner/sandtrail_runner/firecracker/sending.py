@@ -15,7 +15,6 @@ from sandtrail_probes.file_tree import FileTree, Node
 from sandtrail_runner.firecracker import parcel
 
 MAX_BYTES: Final = 32 * 2**30
-_COPY_BYTES: Final = 1024 * 1024
 
 
 @dataclass(slots=True)
@@ -135,6 +134,6 @@ class Packer:
 
     def _write_content(self, link: bytes | None, fd: int, size: int) -> None:
         while size:
-            wanted = min(size, _COPY_BYTES)
+            wanted = min(size, parcel.COPY_BYTES)
             # Zeros stand in for the end of a file that shrinks meanwhile.
             size -= self._file.write(link or os.read(fd, wanted) or bytes(wanted))

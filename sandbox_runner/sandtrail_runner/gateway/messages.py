@@ -9,11 +9,6 @@ from sandtrail.frames import Frame
 from sandtrail.network_options import NetworkOptions
 from sandtrail.records import SpanRecord
 
-# From the range that is reserved for benchmarks, which no real destination has.
-GATEWAY_ADDRESS: Final = "198.19.255.1"
-SANDBOX_ADDRESS: Final = "198.19.255.2"
-PREFIX_LENGTH: Final = 30
-TAP_NAME: Final = "tap0"
 PROXY_SOCKET: Final = "gateway.sock"
 CUT: Final = "cut off when the sandbox ended, with data still to deliver"
 BUNDLE_NAME: Final = "ca-bundle.pem"

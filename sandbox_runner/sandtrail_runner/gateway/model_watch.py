@@ -11,6 +11,7 @@ from sandtrail.records import SpanRecord, ToolRequest
 from sandtrail.redaction import CONTEXT_CHARS
 from sandtrail.spans.model_traffic import MAX_BYTES, ModelCall
 from sandtrail.spans.privacy import MAX_CONTENT_CHARS
+from sandtrail.text import well_formed
 from sandtrail_runner.gateway import messages
 from sandtrail_runner.gateway.reporter import Flow
 
@@ -110,4 +111,4 @@ class ModelWatch:
 
 
 def _cut(text: str, most: int = _TEXT_CHARS) -> str:
-    return text[:most].encode(errors="replace").decode()
+    return well_formed(text[:most])

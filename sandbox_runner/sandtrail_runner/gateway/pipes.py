@@ -1,5 +1,6 @@
 """Byte streams that can be looked into before they are read, plain or inside TLS."""
 
+import abc
 import asyncio
 import contextlib
 import fcntl
@@ -25,7 +26,7 @@ async def readable(connection: socket.socket) -> None:
         loop.remove_reader(fd)
 
 
-class Pipe:
+class Pipe(abc.ABC):
     def __init__(self) -> None:
         self.waiting = b""
         self.has_ended = False
@@ -48,14 +49,14 @@ class Pipe:
         before, found, _ = self.waiting.partition(end)
         return before + found if found else b""
 
-    async def _receive(self) -> bytes:
-        raise NotImplementedError
+    @abc.abstractmethod
+    async def _receive(self) -> bytes: ...
 
-    async def write(self, data: bytes) -> None:
-        raise NotImplementedError
+    @abc.abstractmethod
+    async def write(self, data: bytes) -> None: ...
 
-    async def write_end(self) -> None:
-        raise NotImplementedError
+    @abc.abstractmethod
+    async def write_end(self) -> None: ...
 
 
 class SocketPipe(Pipe):

@@ -15,8 +15,10 @@ _RANDOM_CHARS = 16
 
 @dataclass(frozen=True)
 class Swap:
-    placeholder: bytes
-    real: bytes
+    """A placeholder for a key on the way out, and the reverse on the way back."""
+
+    old: bytes
+    new: bytes
 
 
 class Secrets:
@@ -55,13 +57,13 @@ def filled_in(value: bytes, swaps: list[Swap]) -> bytes:
 
 
 def filled_into_url(target: bytes, swaps: list[Swap]) -> bytes:
-    quoted = [Swap(s.placeholder, urllib.parse.quote(s.real, ":").encode()) for s in swaps]
+    quoted = [Swap(s.old, urllib.parse.quote(s.new, ":").encode()) for s in swaps]
     return _replaced(target, quoted)
 
 
 def _replaced(value: bytes, swaps: list[Swap]) -> bytes:
     for swap in swaps:
-        value = value.replace(swap.placeholder, swap.real)
+        value = value.replace(swap.old, swap.new)
     return value
 
 
@@ -72,9 +74,9 @@ class Scrubber:
         self._swaps: list[Swap] = []
         self._held = b""
         for swap in swaps:
-            spellings = [urllib.parse.quote(swap.real, safe).encode() for safe in ("", "/", ":")]
-            for spelling in {swap.real, *spellings, swap.real.replace(b"/", b"\\/")}:
-                self.also_hide(spelling, swap.placeholder)
+            spellings = [urllib.parse.quote(swap.new, safe).encode() for safe in ("", "/", ":")]
+            for spelling in {swap.new, *spellings, swap.new.replace(b"/", b"\\/")}:
+                self.also_hide(spelling, swap.old)
 
     def also_hide(self, real: bytes, harmless: bytes) -> None:
         """At the same length, which the answer's head has stated."""
@@ -86,7 +88,7 @@ class Scrubber:
     def feed(self, data: bytes) -> bytes:
         """Holds back only an end that could be the start of a key."""
         data = _replaced(self._held + data, self._swaps)
-        keys = [swap.placeholder for swap in self._swaps]
+        keys = [swap.old for swap in self._swaps]
         starts = (n for key in keys for n in range(1, len(key)) if data.endswith(key[:n]))
         cut = len(data) - max(starts, default=0)
         self._held = data[cut:]

@@ -111,9 +111,7 @@ class Server:
 
     def _take(self, accepted: socket.socket, peer: Any) -> None:
         destination, pipe = None, SocketPipe(accepted)
-        if (
-            accepted.family == socket.AF_UNIX
-        ):  # the recorder's relay has the flow's number as its name
+        if accepted.family == socket.AF_UNIX:  # the relay's name is the flow's number
             flow = Flow(self._reporter, -int(peer.rpartition(b"/")[2]))
         else:
             try:

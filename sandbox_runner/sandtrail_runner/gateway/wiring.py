@@ -17,12 +17,7 @@ from pyroute2 import IPRoute
 from pyroute2.nftables.expressions import genex
 from pyroute2.nftables.main import NFTables
 
-from sandtrail_runner.gateway.messages import (
-    GATEWAY_ADDRESS,
-    PREFIX_LENGTH,
-    SANDBOX_ADDRESS,
-    TAP_NAME,
-)
+from sandtrail_runner.gateway.link import GATEWAY_ADDRESS, PREFIX_LENGTH, SANDBOX_ADDRESS, TAP_NAME
 
 IP_PKTINFO: Final = 8
 _SO_RCVBUFFORCE: Final = 33

@@ -13,6 +13,7 @@ from sandtrail.frames import CHUNK_BYTES, Frame, FrameReader
 from sandtrail.options import Mount, SandboxOptions
 from sandtrail.spawning import python_module
 from sandtrail_runner.gateway import messages
+from sandtrail_runner.gateway.link import GATEWAY_ADDRESS
 
 _BUNDLE: Final = "/etc/sandtrail/ca-bundle.pem"
 _TRUST_VARIABLES: Final = (
@@ -64,7 +65,7 @@ def start_gateway(
         env["NODE_USE_ENV_PROXY"] = "1"
     else:
         for name, text in [
-            ("resolv.conf", f"nameserver {messages.GATEWAY_ADDRESS}\n"),
+            ("resolv.conf", f"nameserver {GATEWAY_ADDRESS}\n"),
             ("nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n"),
         ]:
             (folder / name).write_text(text)

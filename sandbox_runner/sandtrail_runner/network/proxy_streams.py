@@ -12,9 +12,8 @@ from sandtrail_probes.line import NUMBER, Line
 from sandtrail_runner.loop import Channel, Loop
 
 _MAX_STREAMS = 1024
-_BUDGET_BYTES = (
-    1024 * 1024
-)  # each chunk waits for its acknowledgement, so few streams get larger ones
+# Each chunk waits for its acknowledgement, so few streams get larger ones.
+_BUDGET_BYTES = 1024 * 1024
 
 
 @dataclass
