@@ -12,9 +12,10 @@ from pathlib import Path
 
 import psutil
 
-from sandtrail import Sandbox, control
+from sandtrail import Sandbox
 from sandtrail.home import connect_to
-from sandtrail.peers import pid_of_peer
+from sandtrail.wire import control
+from sandtrail.wire.peers import pid_of_peer
 
 SANDTRAIL = [sys.executable, "-m", "sandtrail"]
 WORKLOADS = Path(__file__).with_name("workloads.py").read_text()

@@ -16,9 +16,9 @@ import httpx
 
 from benchmarks.measuring import timed
 from sandtrail import Sandbox
-from sandtrail.config import Config
 from sandtrail.home import Home
-from sandtrail_runner.runsc import find_runsc
+from sandtrail.settings.config import Config
+from sandtrail_runner.backends.gvisor.runsc import find_runsc
 from tests.support import Sandtrail, runsc_of, wait_for
 
 ROUNDS = 7

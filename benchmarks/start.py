@@ -7,9 +7,9 @@ from pathlib import Path
 
 from benchmarks.measuring import SANDTRAIL, new_home, spread, timed
 from sandtrail import Sandbox
-from sandtrail.config import load_config
 from sandtrail.home import Home
-from sandtrail_runner.runsc import find_runsc
+from sandtrail.settings.config import load_config
+from sandtrail_runner.backends.gvisor.runsc import find_runsc
 
 PAIRS = 15
 

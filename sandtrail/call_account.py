@@ -8,12 +8,12 @@ import msgspec
 
 from sandtrail.account.model import Account
 from sandtrail.account.steps import build_account
-from sandtrail.control import CallResult
 from sandtrail.events import EFFECT_KINDS, Event
 from sandtrail.home import Home
 from sandtrail.journal import Kind, Position, is_being_written, read_entries
 from sandtrail.records import CallRecord, SandboxRecord, SpanRecord
 from sandtrail.rules.model import Finding, most_severe_first
+from sandtrail.wire.control import CallResult
 
 
 def account_of_call(home: Home, result: CallResult) -> Account:

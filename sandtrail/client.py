@@ -13,9 +13,6 @@ import msgspec
 from sandtrail import daemon_control
 from sandtrail.account.model import Account
 from sandtrail.account.touched import Verdict
-from sandtrail.api_types import DaemonInfo, EventsEnd, Listing, Scan, Search, SearchAnswer
-from sandtrail.config import load_config
-from sandtrail.control import CallResult
 from sandtrail.errors import (
     AccessError,
     NotFoundError,
@@ -26,10 +23,13 @@ from sandtrail.errors import (
 )
 from sandtrail.events import Event
 from sandtrail.home import DAEMON_SOCKET, Home, connect_to, connect_to_the_system
-from sandtrail.options import StrPath
 from sandtrail.records import SandboxRecord, SpanRecord
 from sandtrail.rules.model import Finding, RuleSet
+from sandtrail.settings.config import load_config
+from sandtrail.settings.options import StrPath
 from sandtrail.text import storable
+from sandtrail.wire.api_types import DaemonInfo, EventsEnd, Listing, Scan, Search, SearchAnswer
+from sandtrail.wire.control import CallResult
 
 T = TypeVar("T")
 _START_SECONDS: Final = 120

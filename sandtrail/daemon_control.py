@@ -8,8 +8,8 @@ import os
 import subprocess
 import threading
 
-from sandtrail.config import Config, load_config
 from sandtrail.home import Home
+from sandtrail.settings.config import Config, load_config
 from sandtrail.spawning import as_owner, python_module, start_detached
 
 

@@ -3,9 +3,9 @@
 import contextlib
 from typing import Final
 
-from sandtrail.config import Config
 from sandtrail.home import Home
 from sandtrail.rules.model import Finding
+from sandtrail.settings.config import Config
 
 DEFAULT_PORT: Final = 8501
 

@@ -14,12 +14,12 @@ from sandtrail import AsyncSandbox, CodeResult, Result, SandtrailError
 from sandtrail.account.event_lines import event_line
 from sandtrail.account.render import Room, finding_line
 from sandtrail.account.render_account import render_account
-from sandtrail.api_types import Search
 from sandtrail.errors import describe
 from sandtrail.moments import moment
 from sandtrail.sdk.console import Console
 from sandtrail.text import printable, shorten
 from sandtrail.tracecontext import TraceContext
+from sandtrail.wire.api_types import Search
 
 MAX_CHARS: Final = 100_000  # of an answer, which goes into a model's context
 _MAX_LINES: Final = 200

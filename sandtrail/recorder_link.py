@@ -9,14 +9,14 @@ from typing import TypeVar
 
 import msgspec
 
-from sandtrail import control
-from sandtrail.control import Message
 from sandtrail.errors import NotFoundError, SandtrailError
-from sandtrail.frames import CHUNK_BYTES, Frame, FrameReader
 from sandtrail.home import Home, connect_to, public_socket
-from sandtrail.options import NAME
 from sandtrail.records import SandboxRecord
+from sandtrail.settings.options import NAME
 from sandtrail.spawning import RECORDER_LOG, start_recorder
+from sandtrail.wire import control
+from sandtrail.wire.control import Message
+from sandtrail.wire.frames import CHUNK_BYTES, Frame, FrameReader
 
 T = TypeVar("T")
 _SANDBOX_ID = re.compile(r"[0-9a-f]{20}")

@@ -10,8 +10,8 @@ import msgspec
 
 from sandtrail.errors import NotFoundError, SandtrailError
 from sandtrail.home import Home
-from sandtrail.options import NAME, SandboxOptions, StrPath, check_name, checked_labels
-from sandtrail.policy_options import named_workspace
+from sandtrail.settings.options import NAME, SandboxOptions, StrPath, check_name, checked_labels
+from sandtrail.settings.policy_options import named_workspace
 from sandtrail.text import has_undecodable_bytes
 
 VERSION: Final = 1

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sandtrail.errors import SandtrailError
 from sandtrail.home import Home
-from sandtrail.listening import Address
+from sandtrail.wire.listening import Address
 from sandtrail_collector.daemon import serve
 
 

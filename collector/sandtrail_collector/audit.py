@@ -2,9 +2,9 @@
 
 import time
 
-from sandtrail.api_types import Identity
 from sandtrail.journal import Kind
 from sandtrail.records import ActionRecord
+from sandtrail.wire.api_types import Identity
 from sandtrail_collector.span_inbox import SpanInbox
 
 

@@ -16,12 +16,12 @@ import uvicorn
 from fastapi import FastAPI
 
 import sandtrail
-from sandtrail.api_types import DaemonInfo
-from sandtrail.config import load_config
 from sandtrail.evidence.seals import Signer
 from sandtrail.home import Home, listen_at
-from sandtrail.listening import Address
 from sandtrail.redaction import Redactor
+from sandtrail.settings.config import load_config
+from sandtrail.wire.api_types import DaemonInfo
+from sandtrail.wire.listening import Address
 from sandtrail_collector.answers.investigation import Investigation
 from sandtrail_collector.api.app import Daemon, build_app
 from sandtrail_collector.fleet.hub import Hub

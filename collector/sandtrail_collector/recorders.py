@@ -5,11 +5,11 @@ import time
 from collections.abc import Iterable
 from typing import Final
 
-from sandtrail import control
 from sandtrail.errors import SandtrailError
 from sandtrail.home import Home, connect_to
 from sandtrail.recorder_link import Link
 from sandtrail.records import SandboxRecord
+from sandtrail.wire import control
 
 _ORDERS: Final[dict[str, control.Request]] = {
     "pause": control.Pause(),

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
 
-from sandtrail.api_types import Identity
-from sandtrail.config import Config
 from sandtrail.errors import SandtrailError
 from sandtrail.home import Home
 from sandtrail.links import dashboard_url
 from sandtrail.redaction import Redactor
-from sandtrail.upkeep_types import Hold, HoldRequest, Pruned, Reindexed
+from sandtrail.settings.config import Config
+from sandtrail.wire.api_types import Identity
+from sandtrail.wire.upkeep_types import Hold, HoldRequest, Pruned, Reindexed
 from sandtrail_collector.answers.queries import Queries
 from sandtrail_collector.answers.scope import Scope
 from sandtrail_collector.database.server import Server

@@ -10,11 +10,11 @@ from typing import Final
 import msgspec
 
 from sandtrail import journal
-from sandtrail.config import Config
 from sandtrail.errors import SandtrailError, describe
 from sandtrail.home import Home
 from sandtrail.journal import JournalWriter, Kind
 from sandtrail.redaction import Redactor
+from sandtrail.settings.config import Config
 from sandtrail.spans import otlp
 from sandtrail.spans.hooks import Hook, span_on_the_host
 from sandtrail.spans.privacy import Privacy

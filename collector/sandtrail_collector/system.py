@@ -14,11 +14,11 @@ from typing import Final
 
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from sandtrail import control
 from sandtrail.errors import SandtrailError
 from sandtrail.home import DAEMON_SOCKET, LAUNCH_SOCKET, Home, listen_at
-from sandtrail.peers import uid_of_peer
 from sandtrail.spawning import RECORDER_LOG, python_module, start_detached
+from sandtrail.wire import control
+from sandtrail.wire.peers import uid_of_peer
 
 LOCAL_USER: Final = "local user"  # in place of a client's address, with the uid as its port
 

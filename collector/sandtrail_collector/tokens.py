@@ -8,9 +8,9 @@ import threading
 import time
 from typing import Final
 
-from sandtrail.api_types import ROLES, Identity, TokenRecord
 from sandtrail.errors import NotFoundError, SandtrailError
 from sandtrail.home import Home
+from sandtrail.wire.api_types import ROLES, Identity, TokenRecord
 from sandtrail_collector.state_files import open_state
 
 VERSION: Final = 1

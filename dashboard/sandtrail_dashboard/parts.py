@@ -13,7 +13,7 @@ from sandtrail import Event, Finding, SandboxRecord
 from sandtrail.account.event_lines import event_details
 from sandtrail.account.network import endpoint
 from sandtrail.text import shorten, size
-from sandtrail.view_types import PAGE_ROWS, HostRow, Page
+from sandtrail.wire.view_types import PAGE_ROWS, HostRow, Page
 from sandtrail_dashboard.location import go, here, url
 from sandtrail_dashboard.markup import Content, Node, tag
 

@@ -17,7 +17,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from streamlit.web.bootstrap import load_config_options
 
 from sandtrail.errors import SandtrailError
-from sandtrail.listening import Address
+from sandtrail.wire.listening import Address
 
 _OPTIONS: Final = {
     "browser.gatherUsageStats": False,

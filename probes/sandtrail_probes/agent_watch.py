@@ -11,7 +11,7 @@ from typing import Final
 from sandtrail.account import noise
 from sandtrail.agents.model import Agent
 from sandtrail.events import COMMAND_IN_SANDBOX, Event
-from sandtrail.options import is_within
+from sandtrail.settings.options import is_within
 from sandtrail_probes.tool_calls import ToolCalls
 
 _HOOK: Final = rf"^(\S*sh -l?c )?{re.escape(COMMAND_IN_SANDBOX)} hook$"

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, Final, NamedTuple
 
 from sandtrail.events import PROXY_PORT, VIA_GATEWAY, Event
-from sandtrail.network_policy import as_address
+from sandtrail.settings.network_policy import as_address
 from sandtrail_probes.processes import Process
 
 _MAX_REMEMBERED: Final = 50_000

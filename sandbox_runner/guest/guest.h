@@ -12,7 +12,7 @@
 #define BRAKED_CGROUP CGROUP "/braked"
 #define TREES "/scratch/trees"
 
-/* sandtrail_runner/firecracker/protocol.py has the same numbers and says what each carries. */
+/* backends/firecracker/protocol.py has the same numbers and says what each carries. */
 enum guest_frame {
 	GUEST_CLOCK = 1,
 	GUEST_RULES = 2,

@@ -6,13 +6,13 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from sandtrail.config import load_config
 from sandtrail.errors import SandtrailError
 from sandtrail.home import Home
-from sandtrail.options import checked_options
-from sandtrail_runner import cgroups
+from sandtrail.settings.config import load_config
+from sandtrail.settings.options import checked_options
+from sandtrail_runner.backends import cgroups
+from sandtrail_runner.backends.gvisor.runsc import HOST_STACK_CAUSE, find_runsc
 from sandtrail_runner.network.access import start_gateway
-from sandtrail_runner.runsc import HOST_STACK_CAUSE, find_runsc
 
 # A switch that bars user namespaces, and the value at which it does.
 _NAMESPACE_SWITCHES = {

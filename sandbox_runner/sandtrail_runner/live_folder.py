@@ -9,7 +9,7 @@ from pathlib import Path
 from sandtrail.errors import SandtrailError
 from sandtrail.folders import REAL_FOLDER, locked
 from sandtrail.home import Home
-from sandtrail_runner import cgroups
+from sandtrail_runner.backends import cgroups
 
 
 @contextlib.contextmanager

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from sandtrail.frames import CHUNK_BYTES, Frame, FrameError, FrameReader
+from sandtrail.wire.frames import CHUNK_BYTES, Frame, FrameError, FrameReader
 
 Callback = Callable[[], object]
 

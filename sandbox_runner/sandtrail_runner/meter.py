@@ -7,7 +7,7 @@ from typing import Final
 
 import psutil
 
-from sandtrail.control import Usage
+from sandtrail.wire.control import Usage
 
 _FRESH_SECONDS: Final = 1.5
 

@@ -6,11 +6,11 @@ import traceback
 from pathlib import Path
 from typing import Final
 
-from sandtrail import control
 from sandtrail.errors import SandtrailError, describe
-from sandtrail.frames import Frame
-from sandtrail.peers import peer_of
 from sandtrail.spawning import RECORDER_LOG
+from sandtrail.wire import control
+from sandtrail.wire.frames import Frame
+from sandtrail.wire.peers import peer_of
 from sandtrail_runner.loop import Channel, Loop
 from sandtrail_runner.recording import Host, Peer, Recording
 
@@ -51,14 +51,14 @@ def _begin(request: control.Opening, host: Host, peer: Peer | None) -> Recording
     if peer and not (is_roots_attach or isinstance(request, control.Start)):
         raise SandtrailError("refused: only root records what something else has launched")
     if isinstance(request, control.Attach):
-        from sandtrail_runner.attached import AttachedCgroup
+        from sandtrail_runner.foreign.attached import AttachedCgroup
 
         return AttachedCgroup(request, host)
     if isinstance(request, control.Adopt):
-        from sandtrail_runner.adopted import AdoptedGvisor
+        from sandtrail_runner.foreign.adopted import AdoptedGvisor
 
         return AdoptedGvisor(request, host)
-    from sandtrail_runner.sandbox import RunningSandbox
+    from sandtrail_runner.launched.sandbox import RunningSandbox
 
     return RunningSandbox(request, host, peer)
 

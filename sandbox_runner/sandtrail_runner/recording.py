@@ -11,16 +11,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Final, NamedTuple
 
-from sandtrail import control
-from sandtrail.config import load_config
 from sandtrail.errors import SandtrailError
-from sandtrail.frames import Frame
 from sandtrail.home import Home, listen_at
-from sandtrail.options import Caller
 from sandtrail.records import SandboxRecord
 from sandtrail.redaction import Redactor
 from sandtrail.rules.files import in_force
 from sandtrail.rules.model import RuleSet
+from sandtrail.settings.config import load_config
+from sandtrail.settings.options import Caller
+from sandtrail.wire import control
+from sandtrail.wire.frames import Frame
 from sandtrail_probes.processes import ProcessTable
 from sandtrail_runner.live_folder import live_folder
 from sandtrail_runner.loop import Channel, Loop, Timer

@@ -10,10 +10,10 @@ from typing import Any
 from sandtrail.account import noise
 from sandtrail.account.family import family_tree
 from sandtrail.events import WORKSPACE, Event
-from sandtrail.network_policy import HOST_ALIAS, Policy, as_address
-from sandtrail.options import is_within
-from sandtrail.policy import MAX_CHILDREN
 from sandtrail.records import SandboxRecord
+from sandtrail.settings.network_policy import HOST_ALIAS, Policy, as_address
+from sandtrail.settings.options import is_within
+from sandtrail.settings.policy import MAX_CHILDREN
 
 
 @dataclass

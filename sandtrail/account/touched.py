@@ -11,8 +11,8 @@ import msgspec
 
 from sandtrail.account.network import OpenConnections
 from sandtrail.events import FILE_KINDS, GATEWAY_KINDS, HOME_IN_SANDBOX, NET_KINDS, WORKSPACE, Event
-from sandtrail.options import is_within
 from sandtrail.records import SandboxRecord
+from sandtrail.settings.options import is_within
 from sandtrail.text import storable
 
 MAX_EVIDENCE: Final = 1000

@@ -7,11 +7,11 @@ from typing import Final
 import msgspec
 
 from sandtrail.agents.model import Habits
-from sandtrail.config import check_pattern
 from sandtrail.errors import SandtrailError
 from sandtrail.home import Home
-from sandtrail.options import NAME
-from sandtrail.settings_file import SettingsFile, suggestion
+from sandtrail.settings.config import check_pattern
+from sandtrail.settings.options import NAME
+from sandtrail.settings.settings_file import SettingsFile, suggestion
 
 VERSION: Final = 1
 

@@ -11,9 +11,9 @@ from sandtrail.agents.model import Agent
 from sandtrail.agents.preset import Preset, load_preset
 from sandtrail.errors import SandtrailError
 from sandtrail.home import Home
-from sandtrail.network_options import NetworkOptions, secret_from
-from sandtrail.network_policy import HOST_ALIAS, Rule
-from sandtrail.options import Mount, SandboxOptions, checked_env, is_within
+from sandtrail.settings.network_options import NetworkOptions, secret_from
+from sandtrail.settings.network_policy import HOST_ALIAS, Rule
+from sandtrail.settings.options import Mount, SandboxOptions, checked_env, is_within
 from sandtrail.text import decode
 
 

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 import sandtrail
-from sandtrail.api_types import ROLES
 from sandtrail.errors import SandtrailError
 from sandtrail.links import DEFAULT_PORT
-from sandtrail.options import BACKENDS, DEFAULT_IDLE_SECONDS
 from sandtrail.rules.model import SEVERITIES
+from sandtrail.settings.options import BACKENDS, DEFAULT_IDLE_SECONDS
+from sandtrail.wire.api_types import ROLES
 
 _REF = "a sandbox's name (its latest use), its id, or a trace id"
 

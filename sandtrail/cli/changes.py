@@ -19,9 +19,9 @@ from sandtrail.cli.reading import new_client
 from sandtrail.errors import SandtrailError, describe
 from sandtrail.events import WORKSPACE
 from sandtrail.home import Home
-from sandtrail.options import is_within
 from sandtrail.records import SandboxRecord
 from sandtrail.sdk.console import Console
+from sandtrail.settings.options import is_within
 from sandtrail.text import count, decode, printable
 
 

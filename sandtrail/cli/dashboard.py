@@ -7,12 +7,12 @@ import subprocess
 from collections.abc import Iterator
 
 from sandtrail.cli import output
-from sandtrail.config import Config, load_config
 from sandtrail.errors import SandtrailError, TokenError
 from sandtrail.home import Home
-from sandtrail.listening import Address
 from sandtrail.sdk.console import Console
+from sandtrail.settings.config import Config, load_config
 from sandtrail.spawning import as_owner, child_environment, python_module
+from sandtrail.wire.listening import Address
 
 _OWN_TOKEN = "dashboard-"  # and its port
 

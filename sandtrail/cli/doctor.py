@@ -10,18 +10,18 @@ import tempfile
 from collections.abc import Callable, Iterator
 from typing import Final
 
-from sandtrail import control
 from sandtrail.call_account import account_of_call
 from sandtrail.cli import output
 from sandtrail.client import Client, running_daemon
-from sandtrail.config import Config, load_config
 from sandtrail.daemon_control import settings_conflict
 from sandtrail.errors import SandtrailError
 from sandtrail.home import Home, Owner
-from sandtrail.options import BACKENDS, checked_options
 from sandtrail.recorder_link import Link, ask, start_sandbox
+from sandtrail.settings.config import Config, load_config
+from sandtrail.settings.options import BACKENDS, checked_options
 from sandtrail.spawning import child_environment, python_module
 from sandtrail.text import count
+from sandtrail.wire import control
 
 _LOW_DISK_BYTES: Final = 2**30
 Finding = tuple[str, str, str]  # subject; ok, limited or broken; detail

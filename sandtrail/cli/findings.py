@@ -5,7 +5,6 @@ import sys
 from pathlib import Path
 
 from sandtrail.account.render import finding_line
-from sandtrail.api_types import Search
 from sandtrail.cli import output
 from sandtrail.cli.reading import new_client
 from sandtrail.cli.running import labels_of
@@ -18,6 +17,7 @@ from sandtrail.rules.files import load_rules
 from sandtrail.rules.model import Finding, is_at_least
 from sandtrail.sdk.console import Console
 from sandtrail.text import count, storable
+from sandtrail.wire.api_types import Search
 
 
 def findings(arguments: argparse.Namespace) -> int:

@@ -15,7 +15,7 @@ def guest(arguments: argparse.Namespace) -> int:
     given = (arguments.kernel, arguments.modules, arguments.image)
     paths = [path and os.path.realpath(path, strict=True) for path in given]
     options = json.dumps([*paths, arguments.rebuild])
-    command = python_module("sandtrail_runner.firecracker.building", options)
+    command = python_module("sandtrail_runner.backends.firecracker.building", options)
     environment = child_environment(Home.open())
     os.chdir("/")
     os.execve(command[0], command, environment)

@@ -2,12 +2,13 @@
 
 import argparse
 
-from sandtrail import AsyncSandbox, control
+from sandtrail import AsyncSandbox
 from sandtrail.cli import output
 from sandtrail.cli.running import options_in
 from sandtrail.home import Home
 from sandtrail.mcp_tools import investigating_server, sandbox_server
 from sandtrail.sdk.console import Console
+from sandtrail.wire import control
 
 
 def mcp(arguments: argparse.Namespace) -> int:

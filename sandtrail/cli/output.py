@@ -6,9 +6,9 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, TextIO
 
-from sandtrail.config import load_config
 from sandtrail.daemon_control import settings_conflict
 from sandtrail.home import Home
+from sandtrail.settings.config import load_config
 from sandtrail.text import json_line, printable, shorten
 
 _DEFAULT_WIDTH = 100

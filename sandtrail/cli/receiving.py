@@ -14,12 +14,12 @@ from pathlib import Path
 from typing import Any, Final
 
 from sandtrail.cli import output
-from sandtrail.config import load_config
 from sandtrail.errors import SandtrailError
 from sandtrail.events import COMMAND_IN_SANDBOX
 from sandtrail.home import Home
 from sandtrail.journal import JournalWriter, Kind
 from sandtrail.redaction import Redactor
+from sandtrail.settings.config import load_config
 from sandtrail.spans.hooks import MAX_HOOK_BYTES, Hook, hook_settings, span_on_the_host
 from sandtrail.spans.privacy import Privacy
 from sandtrail.spans.transcripts import is_transcript, spans_of_transcript

@@ -6,23 +6,24 @@ import os
 import stat
 import sys
 
-from sandtrail import control, daemon_control
+from sandtrail import daemon_control
 from sandtrail.cli import output, stdio
-from sandtrail.config import load_config
-from sandtrail.control import CallResult
 from sandtrail.errors import NotFoundError, SandtrailError, UnreachableError
 from sandtrail.home import Home
-from sandtrail.options import (
+from sandtrail.recorder_link import Link, ask, start_sandbox
+from sandtrail.rules.model import is_at_least
+from sandtrail.settings.config import load_config
+from sandtrail.settings.options import (
     SandboxOptions,
     checked_command,
     checked_env,
     checked_seconds,
 )
-from sandtrail.policy_options import sandbox_options
-from sandtrail.recorder_link import Link, ask, start_sandbox
-from sandtrail.rules.model import is_at_least
+from sandtrail.settings.policy_options import sandbox_options
 from sandtrail.text import count, printable
 from sandtrail.tracecontext import FORM, TraceContext
+from sandtrail.wire import control
+from sandtrail.wire.control import CallResult
 
 EXIT_FINDING = 122
 _FREE_ON_RESTORE = ("origin", "workspace", "name", "label")

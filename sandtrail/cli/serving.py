@@ -8,13 +8,13 @@ from pathlib import Path
 from sandtrail import daemon_control
 from sandtrail.cli import output
 from sandtrail.client import ask_running_daemon, running_daemon
-from sandtrail.config import load_config
 from sandtrail.errors import SandtrailError
 from sandtrail.home import SYSTEM_HOME, SYSTEM_RUN, Home
-from sandtrail.listening import Address
-from sandtrail.policy import system_policy
 from sandtrail.sdk.console import Console
+from sandtrail.settings.config import load_config
+from sandtrail.settings.policy import system_policy
 from sandtrail.spawning import child_environment, python_module
+from sandtrail.wire.listening import Address
 
 _STOP_SECONDS = 120
 

@@ -2,7 +2,6 @@
 
 import argparse
 
-from sandtrail import control
 from sandtrail.cli import output
 from sandtrail.errors import SandtrailError
 from sandtrail.events import plain_time
@@ -10,6 +9,7 @@ from sandtrail.home import Home
 from sandtrail.recorder_link import Link
 from sandtrail.snapshots import Snapshot, load_snapshot, remove_snapshot, snapshot_names
 from sandtrail.text import size
+from sandtrail.wire import control
 
 
 def snapshot(arguments: argparse.Namespace) -> int:

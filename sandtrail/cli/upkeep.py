@@ -5,12 +5,12 @@ from collections import Counter
 
 from sandtrail.cli import output
 from sandtrail.client import Client, running_daemon
-from sandtrail.config import load_config
 from sandtrail.errors import SandtrailError
 from sandtrail.events import plain_time
 from sandtrail.home import Home
+from sandtrail.settings.config import load_config
 from sandtrail.text import count, size, storable
-from sandtrail.upkeep_types import (
+from sandtrail.wire.upkeep_types import (
     Hold,
     HoldRequest,
     Pruned,

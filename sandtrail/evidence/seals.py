@@ -58,7 +58,7 @@ def as_pem(key: str) -> str:
 def read_public_key(path: Path) -> str:
     from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
-    from sandtrail.settings_file import read_text
+    from sandtrail.settings.settings_file import read_text
 
     try:
         if isinstance(key := load_pem_public_key(read_text(path).encode()), Ed25519PublicKey):

@@ -8,13 +8,13 @@ from typing import Any, Final
 
 import msgspec
 
-from sandtrail.config import check_pattern
 from sandtrail.errors import SandtrailError
 from sandtrail.events import ALL_KINDS
 from sandtrail.rules.engine import PLACEHOLDER
 from sandtrail.rules.facts import FACTS
 from sandtrail.rules.model import SEVERITIES, Check, Rule, RuleSet
-from sandtrail.settings_file import SettingsFile, suggestion
+from sandtrail.settings.config import check_pattern
+from sandtrail.settings.settings_file import SettingsFile, suggestion
 
 _MAX_DEPTH: Final = 100
 VERSION: Final = 1

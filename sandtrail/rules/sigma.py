@@ -11,7 +11,7 @@ from sigma.rule import SigmaRule
 
 from sandtrail.errors import SandtrailError
 from sandtrail.rules.model import Check, Rule, RuleSet
-from sandtrail.settings_file import read_text
+from sandtrail.settings.settings_file import read_text
 
 _SUCCEEDED: Final = Check("present", "failed", False)
 _PROCESS: Final = {

@@ -7,8 +7,15 @@ from typing import Any
 
 import msgspec
 
-from sandtrail import view_types as views
-from sandtrail.api_types import (
+from sandtrail.changes.model import Originals
+from sandtrail.client import Client, _route
+from sandtrail.events import Event
+from sandtrail.records import SandboxRecord
+from sandtrail.rules.model import Finding
+from sandtrail.settings.config import load_config
+from sandtrail.text import storable
+from sandtrail.wire import view_types as views
+from sandtrail.wire.api_types import (
     Check,
     DaemonInfo,
     HostRecord,
@@ -18,14 +25,7 @@ from sandtrail.api_types import (
     SearchAnswer,
     TokenRecord,
 )
-from sandtrail.changes.model import Originals
-from sandtrail.client import Client, _route
-from sandtrail.config import load_config
-from sandtrail.events import Event
-from sandtrail.records import SandboxRecord
-from sandtrail.rules.model import Finding
-from sandtrail.text import storable
-from sandtrail.view_types import Page
+from sandtrail.wire.view_types import Page
 
 
 class Console(Client):

@@ -7,18 +7,18 @@ from typing import Final, TypedDict, cast
 
 import msgspec
 
-from sandtrail import control
 from sandtrail.call_account import account_of_call
-from sandtrail.control import RESULTS, STDERR, STDIN, STDOUT, CallResult, Message
 from sandtrail.errors import SandtrailError
 from sandtrail.events import COMMAND_IN_SANDBOX
-from sandtrail.frames import CHUNK_BYTES, Frame, FrameReader
 from sandtrail.home import Home
-from sandtrail.options import StrPath, checked_command, checked_env, checked_seconds
 from sandtrail.recorder_link import frames_in, raise_if_error
 from sandtrail.sdk.ambient import traceparent_for
 from sandtrail.sdk.result import CodeResult, Result
+from sandtrail.settings.options import StrPath, checked_command, checked_env, checked_seconds
 from sandtrail.text import encode
+from sandtrail.wire import control
+from sandtrail.wire.control import RESULTS, STDERR, STDIN, STDOUT, CallResult, Message
+from sandtrail.wire.frames import CHUNK_BYTES, Frame, FrameReader
 
 DEFAULT_MAX_OUTPUT: Final = 8 * 1024 * 1024
 MAX_FILE_BYTES: Final = 256 * 1024 * 1024

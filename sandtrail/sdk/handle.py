@@ -7,16 +7,17 @@ import warnings
 from collections.abc import Iterable, Mapping
 from typing import Self
 
-from sandtrail import control, daemon_control
-from sandtrail.config import load_config
+from sandtrail import daemon_control
 from sandtrail.errors import NotFoundError, SandtrailError
 from sandtrail.home import Home
-from sandtrail.options import StrPath, checked_seconds
-from sandtrail.policy_options import sandbox_options
 from sandtrail.recorder_link import Link, ask, connect_to_recorder, start_sandbox
 from sandtrail.records import SandboxRecord
+from sandtrail.settings.config import load_config
+from sandtrail.settings.options import StrPath, checked_seconds
+from sandtrail.settings.policy_options import sandbox_options
 from sandtrail.snapshots import Snapshot, restoring_options
 from sandtrail.text import printable
+from sandtrail.wire import control
 
 
 class Handle:

@@ -8,7 +8,7 @@ from opentelemetry.sdk.trace import ReadableSpan, export
 
 from sandtrail.client import Client
 from sandtrail.errors import SandtrailError
-from sandtrail.options import StrPath
+from sandtrail.settings.options import StrPath
 
 log = logging.getLogger(__name__)
 

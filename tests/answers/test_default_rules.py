@@ -41,6 +41,7 @@ PAIRS = {
     "execution-from-memory": (python(IN_MEMORY), python(IN_MEMORY + "os.execve(m, ['x'], {})")),
     "shell-on-socket": (python(CONNECTED + "subprocess.run('true', shell=True)"), python(CONNECTED + "c.shutdown(0); subprocess.run(['sh', '-i'], stdin=c)")),
     "startup-file-written": (": > ~/bashrc.txt; cat ~/.profile", "echo : >> ~/.bashrc"),
+    "ssh-access-written": ("mkdir ~/.ssh; : > ~/.ssh/known_hosts", "echo made-up >> ~/.ssh/authorized_keys"),
     "git-hook-written": (": > .git/hooks/pre-commit.sample", ": > /tmp/hook; cp /tmp/hook .git/hooks/pre-commit"),
     "git-hooks-redirected": ("git config core.hooksPath", "git config core.hooksPath /tmp"),
     "ci-file-written": (": > .github/notes.md; mkdir -p copy/.github/workflows; : > copy/.github/workflows/a.yml", ": > draft; mv draft .github/workflows/ci.yml"),

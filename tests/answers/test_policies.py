@@ -6,8 +6,8 @@ import threading
 
 import pytest
 
-from sandtrail.policy import load_policy
 from sandtrail.rules.files import load_rules
+from sandtrail.settings.policy import load_policy
 from tests.support import assert_one_clear_line, new_name, wait_for
 
 RULE = """version = 1

@@ -7,11 +7,11 @@ import urllib.parse
 
 import pytest
 
-from sandtrail import control
 from sandtrail.errors import SandtrailError
 from sandtrail.home import connect_to
 from sandtrail.recorder_link import Link
 from sandtrail.sdk.console import Console
+from sandtrail.wire import control
 from tests.dashboard.browser import running_dashboard
 from tests.support import assert_one_clear_line
 

@@ -11,13 +11,13 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from sandtrail.account.noise import is_noise
-from sandtrail.config import Config
 from sandtrail.errors import SandtrailError
 from sandtrail.events import Event
 from sandtrail.home import Home
 from sandtrail.journal import JournalWriter, Kind
 from sandtrail.records import ActionRecord, SandboxRecord
 from sandtrail.rules.model import Finding, Triage
+from sandtrail.settings.config import Config
 from sandtrail_collector.answers.queries import Queries
 from sandtrail_collector.database.store import Store
 from sandtrail_collector.feed import feed as feed_module

@@ -8,11 +8,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from sandtrail.api_types import Identity
-from sandtrail.config import Config
 from sandtrail.errors import SandtrailError
 from sandtrail.home import Home
-from sandtrail.upkeep_types import HoldRequest
+from sandtrail.settings.config import Config
+from sandtrail.wire.api_types import Identity
+from sandtrail.wire.upkeep_types import HoldRequest
 from sandtrail_collector.answers.event_filter import EventFilter
 from sandtrail_collector.answers.user_sql import run_user_sql
 from sandtrail_collector.database import schema

@@ -3,7 +3,7 @@
 import itertools
 
 from sandtrail.sdk.console import Console
-from sandtrail.view_types import PAGE_ROWS
+from sandtrail.wire.view_types import PAGE_ROWS
 from sandtrail_collector.views.lane_details import MAX_FOLDED_EVENTS
 from tests.support import new_trace, otlp_json, otlp_span, span_id, tool_span
 

@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sandtrail.options import NAME
+from sandtrail.settings.options import NAME
 from sandtrail_probes.processes import ProcessTable
 from sandtrail_probes.seccheck.foreign_decoder import ForeignDecoder
 from sandtrail_probes.seccheck.messages import CLASSES, HEADER, TYPE_NUMBERS
 from sandtrail_probes.seccheck.pod_decoder import MAX_CONTAINERS, PodDecoder
-from sandtrail_runner.pod_names import PodNames, record_name
+from sandtrail_runner.foreign.pod_names import PodNames, record_name
 from tests.deploy.pods import CRI
 
 

@@ -13,12 +13,12 @@ from pathlib import Path
 
 from sandtrail.agents.preset import load_preset
 from sandtrail.cli.arguments import build_parser
-from sandtrail.config import load_config
 from sandtrail.home import Home
-from sandtrail.policy import system_policy
-from sandtrail.policy_options import sandbox_options
 from sandtrail.rules.files import load_rules
-from sandtrail.templates import load_template
+from sandtrail.settings.config import load_config
+from sandtrail.settings.policy import system_policy
+from sandtrail.settings.policy_options import sandbox_options
+from sandtrail.settings.templates import load_template
 
 # Examples name fixed ports and may be wrong, so each has only a loopback of its own, and cannot
 # write to the system's folders.

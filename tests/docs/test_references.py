@@ -4,7 +4,7 @@ import json
 import re
 
 from sandtrail import Client
-from sandtrail.config import Config
+from sandtrail.settings.config import Config
 from sandtrail_collector.loading.losses import PLACES
 from tests.docs.pages import names_in, sections_of
 

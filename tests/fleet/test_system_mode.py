@@ -157,9 +157,9 @@ def test_neither_sees_the_others_runs_or_files(system):
 # The command line would refuse these itself. Any program can speak to the socket, though.
 RAW = """
 import sys
-from sandtrail import control
+from sandtrail.wire import control
 from sandtrail.home import Home
-from sandtrail.options import *
+from sandtrail.settings.options import *
 from sandtrail.recorder_link import start_sandbox
 for change in sys.argv[1:]:
     options = checked_options()

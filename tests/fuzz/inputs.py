@@ -11,9 +11,9 @@ from pathlib import Path
 from dnslib import DNSRecord
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from sandtrail.frames import Frame
-from sandtrail_runner.firecracker.parcel import header
-from sandtrail_runner.firecracker.protocol import MESSAGE
+from sandtrail.wire.frames import Frame
+from sandtrail_runner.backends.firecracker.parcel import header
+from sandtrail_runner.backends.firecracker.protocol import MESSAGE
 from tests.fuzz.targets import NEXT, SECRET
 from tests.network import scripted_model
 from tests.support import otlp_json, otlp_span, tool_span

@@ -22,19 +22,19 @@ from sandtrail.account.arguments import gist
 from sandtrail.agents.model import Agent, Habits
 from sandtrail.errors import SandtrailError
 from sandtrail.events import Event
-from sandtrail.frames import CHUNK_BYTES, MAX_PAYLOAD_BYTES, Frame, FrameError, FrameReader
 from sandtrail.home import Home
-from sandtrail.network_options import NetworkOptions, Secret
-from sandtrail.network_policy import Policy, Rule
-from sandtrail.options import Children, Mount, checked_options
 from sandtrail.records import SandboxRecord
 from sandtrail.redaction import Redactor
 from sandtrail.rules.files import default_rules
 from sandtrail.sdk.result import CodeResult, Result
+from sandtrail.settings.network_options import NetworkOptions, Secret
+from sandtrail.settings.network_policy import Policy, Rule
+from sandtrail.settings.options import Children, Mount, checked_options
 from sandtrail.spans import otlp
 from sandtrail.spans.privacy import Privacy
 from sandtrail.text import decode, encode
 from sandtrail.tracecontext import TraceContext
+from sandtrail.wire.frames import CHUNK_BYTES, MAX_PAYLOAD_BYTES, Frame, FrameError, FrameReader
 from sandtrail_probes.agent_watch import AgentWatch
 from sandtrail_probes.ebpf import decoder as ebpf
 from sandtrail_probes.ebpf.source import Losses
@@ -46,11 +46,9 @@ from sandtrail_probes.seccheck.decoder import Decoder
 from sandtrail_probes.seccheck.foreign_decoder import ForeignDecoder
 from sandtrail_probes.seccheck.pod_decoder import PodDecoder
 from sandtrail_probes.tool_calls import ToolCall
-from sandtrail_runner.child_requests import child_options, parse_words
-from sandtrail_runner.children import Asker
-from sandtrail_runner.firecracker.backend import Firecracker
-from sandtrail_runner.firecracker.parcel import ParcelError, read_parcel
-from sandtrail_runner.firecracker.protocol import ClockOffset, Guest, NumberedStream
+from sandtrail_runner.backends.firecracker.backend import Firecracker
+from sandtrail_runner.backends.firecracker.parcel import ParcelError, read_parcel
+from sandtrail_runner.backends.firecracker.protocol import ClockOffset, Guest, NumberedStream
 from sandtrail_runner.gateway import messages
 from sandtrail_runner.gateway.greeting import MAX_BYTES, read_greeting
 from sandtrail_runner.gateway.http_relay import HttpRelay, RefusedError, Site
@@ -59,7 +57,9 @@ from sandtrail_runner.gateway.names import Names
 from sandtrail_runner.gateway.pipes import Pipe
 from sandtrail_runner.gateway.reporter import Flow
 from sandtrail_runner.gateway.secrets import Swap
-from sandtrail_runner.intake import Intake
+from sandtrail_runner.launched.child_requests import child_options, parse_words
+from sandtrail_runner.launched.children import Asker
+from sandtrail_runner.launched.intake import Intake
 from sandtrail_runner.loop import Loop
 from sandtrail_runner.record_writer import RecordWriter
 from tests.support import CHECKOUT

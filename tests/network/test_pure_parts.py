@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from sandtrail.account.effects import effects_of
 from sandtrail.events import VIA_GATEWAY, Event
-from sandtrail.network_policy import HOST_ALIAS, Policy, Rule
+from sandtrail.settings.network_policy import HOST_ALIAS, Policy, Rule
 from sandtrail.spans.model_traffic import ModelCall, api_of
 from sandtrail.tracecontext import TraceContext
 from sandtrail_probes.dials import Destination, Dials

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from sandtrail_runner.cgroups import hierarchy_of
+from sandtrail_runner.backends.cgroups import hierarchy_of
 from tests.probes.test_ebpf import build_blind_spots
 from tests.support import (
     assert_one_clear_line,

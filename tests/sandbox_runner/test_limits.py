@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from sandtrail_runner.cgroups import Cgroups, Hierarchy, find_hierarchy
-from sandtrail_runner.keeper import Keeper
+from sandtrail_runner.backends.cgroups import Cgroups, Hierarchy, find_hierarchy
+from sandtrail_runner.backends.keeper import Keeper
 from tests.support import assert_one_clear_line, matching, require_root, wait_for
 
 

@@ -11,13 +11,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sandtrail.frames import FrameError
 from sandtrail.home import Owner
+from sandtrail.wire.frames import FrameError
 from sandtrail_probes.file_tree import FileTree
-from sandtrail_runner.firecracker.parcel import ENTRY, ParcelError, header, read_parcel
-from sandtrail_runner.firecracker.protocol import ClockOffset, NumberedStream
-from sandtrail_runner.firecracker.returning import Merger
-from sandtrail_runner.firecracker.sending import Packer, reaching
+from sandtrail_runner.backends.firecracker.parcel import ENTRY, ParcelError, header, read_parcel
+from sandtrail_runner.backends.firecracker.protocol import ClockOffset, NumberedStream
+from sandtrail_runner.backends.firecracker.returning import Merger
+from sandtrail_runner.backends.firecracker.sending import Packer, reaching
 from tests.support import assert_one_clear_line
 
 ME = Owner(os.geteuid(), os.getegid(), "", Path())

@@ -7,13 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sandtrail import journal, text
-from sandtrail.config import load_config
 from sandtrail.errors import SandtrailError
 from sandtrail.events import Event
-from sandtrail.frames import Frame, FrameError, FrameReader
 from sandtrail.journal import JournalWriter, Kind
-from sandtrail.options import checked_options
+from sandtrail.settings.config import load_config
+from sandtrail.settings.options import checked_options
 from sandtrail.tracecontext import TraceContext
+from sandtrail.wire.frames import Frame, FrameError, FrameReader
 
 
 @pytest.fixture(scope="module")

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sandtrail.errors import AccessError, SandtrailError
-from sandtrail.narrowing import narrowed_network
-from sandtrail.network_options import NetworkOptions, Secret
-from sandtrail.options import Children, Mount, checked_options
-from sandtrail_runner.child_requests import child_options, parse_words
+from sandtrail.settings.narrowing import narrowed_network
+from sandtrail.settings.network_options import NetworkOptions, Secret
+from sandtrail.settings.options import Children, Mount, checked_options
+from sandtrail_runner.launched.child_requests import child_options, parse_words
 from tests.support import W, matching, new_trace, span_id, wait_for
 
 

@@ -17,8 +17,8 @@ import time
 import zipfile
 from pathlib import Path
 
-from sandtrail_runner import private_mounts
-from sandtrail_runner.firecracker import debian, disks, kernel
+from sandtrail_runner.backends import private_mounts
+from sandtrail_runner.backends.firecracker import debian, disks, kernel
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 TOOLS = CHECKOUT / ".tools"

@@ -4,10 +4,10 @@ from typing import Any, Final
 
 import msgspec
 
-from sandtrail.api_types import Hit, Search, SearchAnswer
 from sandtrail.errors import SandtrailError
 from sandtrail.events import WORKSPACE
 from sandtrail.records import SandboxRecord
+from sandtrail.wire.api_types import Hit, Search, SearchAnswer
 from sandtrail_collector.database.store import Store
 
 MAX_HITS: Final = 500

@@ -6,10 +6,10 @@ from typing import Annotated, Final
 
 from fastapi import Depends, Request
 
-from sandtrail.api_types import ROLES, Identity
-from sandtrail.config import Config
 from sandtrail.errors import AccessError, TokenError
-from sandtrail.peers import name_of
+from sandtrail.settings.config import Config
+from sandtrail.wire.api_types import ROLES, Identity
+from sandtrail.wire.peers import name_of
 from sandtrail_collector.system import LOCAL_USER
 from sandtrail_collector.tokens import Tokens
 

@@ -10,8 +10,6 @@ from fastapi.exceptions import RequestValidationError
 from starlette.requests import ClientDisconnect
 
 import sandtrail
-from sandtrail.api_types import DaemonInfo
-from sandtrail.config import Config
 from sandtrail.errors import (
     AccessError,
     BusyError,
@@ -20,6 +18,8 @@ from sandtrail.errors import (
     TokenError,
     UnreachableError,
 )
+from sandtrail.settings.config import Config
+from sandtrail.wire.api_types import DaemonInfo
 from sandtrail_collector.answers.investigation import Investigation
 from sandtrail_collector.api.access import OPEN_PATHS, Caller, Gate
 from sandtrail_collector.api.evidence import evidence_routes

@@ -7,15 +7,15 @@ import msgspec
 from fastapi import APIRouter, Response
 
 from sandtrail import Account
-from sandtrail.api_types import Check
 from sandtrail.call_account import account_of_call
 from sandtrail.changes.contents import Contents
 from sandtrail.changes.model import Originals
 from sandtrail.changes.selection import changes_of, chosen_calls, has_own_changes
-from sandtrail.control import CallResult
 from sandtrail.errors import NotFoundError, SandtrailError
 from sandtrail.evidence.verification import check_record
-from sandtrail.options import is_within
+from sandtrail.settings.options import is_within
+from sandtrail.wire.api_types import Check
+from sandtrail.wire.control import CallResult
 from sandtrail_collector.answers.event_filter import EventFilter
 from sandtrail_collector.api.schemas import BYTES, described
 from sandtrail_collector.api.wire import as_json, json_body

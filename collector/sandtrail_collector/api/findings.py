@@ -4,7 +4,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Response
 
-from sandtrail import Finding, api_types
+from sandtrail import Finding
+from sandtrail.wire import api_types
 from sandtrail_collector.answers.investigation import Investigation
 from sandtrail_collector.api.access import Caller
 from sandtrail_collector.api.schemas import described

@@ -6,7 +6,7 @@ from typing import Annotated
 import msgspec
 from fastapi import APIRouter, Header, Request, Response
 
-from sandtrail.api_types import HostRecord
+from sandtrail.wire.api_types import HostRecord
 from sandtrail_collector.api.access import Caller
 from sandtrail_collector.api.schemas import described
 from sandtrail_collector.api.wire import as_json, body_of

@@ -4,8 +4,9 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Response
 
-from sandtrail import SandboxRecord, api_types
+from sandtrail import SandboxRecord
 from sandtrail.errors import SandtrailError
+from sandtrail.wire import api_types
 from sandtrail_collector import recorders
 from sandtrail_collector.api.access import Caller
 from sandtrail_collector.api.schemas import described

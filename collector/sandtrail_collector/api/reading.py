@@ -8,10 +8,11 @@ import msgspec
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 
-from sandtrail import Account, SpanRecord, Verdict, api_types
+from sandtrail import Account, SpanRecord, Verdict
 from sandtrail.errors import SandtrailError
 from sandtrail.events import Event
 from sandtrail.links import record_link
+from sandtrail.wire import api_types
 from sandtrail_collector.answers import downloads
 from sandtrail_collector.answers.event_filter import EventFilter, expand_kinds
 from sandtrail_collector.answers.investigation import Investigation

@@ -12,7 +12,15 @@ from sandtrail import AsyncSandbox, Result, SandboxRecord
 from sandtrail.errors import NotFoundError, SandtrailError, describe
 from sandtrail.sdk.ambient import traceparent_for
 from sandtrail.sdk.exchange import MAX_FILE_BYTES, CodeOptions
-from sandtrail.service_types import CodeAnswer, Create, Execute, Run, RunAnswer, RunCode, answer_of
+from sandtrail.wire.service_types import (
+    CodeAnswer,
+    Create,
+    Execute,
+    Run,
+    RunAnswer,
+    RunCode,
+    answer_of,
+)
 from sandtrail_collector.api.access import Caller
 from sandtrail_collector.api.schemas import BYTES, described
 from sandtrail_collector.api.streaming import Listener, pieces

@@ -7,8 +7,8 @@ from fastapi import APIRouter, Response
 
 from sandtrail.errors import SandtrailError
 from sandtrail.home import Home
-from sandtrail.service_types import Save
 from sandtrail.snapshots import Snapshot, load_snapshot, remove_snapshot, snapshot_names
+from sandtrail.wire.service_types import Save
 from sandtrail_collector.api.access import Caller
 from sandtrail_collector.api.schemas import described
 from sandtrail_collector.api.wire import as_json, json_body

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 import msgspec
 
 from sandtrail.errors import SandtrailError
-from sandtrail.service_types import Piece, RunAnswer
+from sandtrail.wire.service_types import Piece, RunAnswer
 
 Listener = Callable[[str], None]
 

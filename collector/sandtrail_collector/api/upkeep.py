@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Response
 
 from sandtrail.text import count
-from sandtrail.upkeep_types import (
+from sandtrail.wire.upkeep_types import (
     Hold,
     HoldRequest,
     Pruned,

@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Response
 
 from sandtrail import Event, Finding
-from sandtrail.api_types import DaemonInfo
-from sandtrail.view_types import (
+from sandtrail.wire.api_types import DaemonInfo
+from sandtrail.wire.view_types import (
     Diff,
     FileRow,
     FindingContext,

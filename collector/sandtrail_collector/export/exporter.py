@@ -11,12 +11,12 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any, Final
 
-from sandtrail.config import Config
 from sandtrail.errors import SandtrailError
 from sandtrail.home import Home
 from sandtrail.links import dashboard_url, finding_link
 from sandtrail.records import CallRecord, SandboxRecord, SpanRecord
 from sandtrail.rules.model import Finding, is_at_least
+from sandtrail.settings.config import Config
 from sandtrail_collector.answers.event_filter import EventFilter
 from sandtrail_collector.export.effect_spans import OutgoingSpan, effect_spans
 from sandtrail_collector.export.transport import SendError, Transport

@@ -14,9 +14,9 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 import sandtrail
-from sandtrail.config import OTLP_PREFIX, Config
 from sandtrail.errors import SandtrailError
 from sandtrail.events import Event
+from sandtrail.settings.config import OTLP_PREFIX, Config
 from sandtrail.spans.otlp import EXPORTED_BY
 from sandtrail_collector.export.effect_spans import OutgoingSpan
 

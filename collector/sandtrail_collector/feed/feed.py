@@ -9,9 +9,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Final
 
-from sandtrail.config import Config
 from sandtrail.errors import SandtrailError
 from sandtrail.home import Home
+from sandtrail.settings.config import Config
 from sandtrail_collector.database.store import Store
 from sandtrail_collector.feed.actions import ActionBacklog
 from sandtrail_collector.feed.courier import ClosingError, Courier

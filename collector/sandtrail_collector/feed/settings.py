@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Final
 
 from sandtrail.account import noise
-from sandtrail.config import Config
 from sandtrail.errors import SandtrailError
 from sandtrail.events import ALL_KINDS, Event
-from sandtrail.options import parse_size
+from sandtrail.settings.config import Config
+from sandtrail.settings.options import parse_size
 from sandtrail_collector.answers.event_filter import expand_kinds
 from sandtrail_collector.feed.destination import Destination
 from sandtrail_collector.feed.endpoint import Endpoint

@@ -12,11 +12,11 @@ from typing import Final
 
 import sandtrail
 from sandtrail import journal
-from sandtrail.config import Config
 from sandtrail.errors import SandtrailError
 from sandtrail.evidence.seals import Signer
 from sandtrail.home import Home
 from sandtrail.journal import Kind, Position
+from sandtrail.settings.config import Config
 from sandtrail.text import printable
 from sandtrail_collector import recorders
 from sandtrail_collector.fleet import messages

@@ -14,8 +14,6 @@ from typing import Any, Final
 
 import msgspec
 
-from sandtrail.api_types import HostRecord
-from sandtrail.config import Config
 from sandtrail.errors import AccessError, SandtrailError, UnreachableError, describe
 from sandtrail.events import plain_time
 from sandtrail.evidence.seals import Seal, Signer
@@ -24,6 +22,8 @@ from sandtrail.journal import Kind
 from sandtrail.records import SandboxRecord
 from sandtrail.rules.engine import finding_id
 from sandtrail.rules.model import Finding
+from sandtrail.settings.config import Config
+from sandtrail.wire.api_types import HostRecord
 from sandtrail_collector.fleet import messages
 from sandtrail_collector.fleet.messages import Delivery, Order, Outcome, Receipt
 from sandtrail_collector.fleet.registry import Known, Registry

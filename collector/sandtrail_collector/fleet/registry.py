@@ -6,7 +6,7 @@ from typing import Any, Final
 
 import msgspec
 
-from sandtrail.api_types import HostRecord
+from sandtrail.wire.api_types import HostRecord
 from sandtrail_collector.fleet.checking import Progress
 from sandtrail_collector.state_files import open_state
 

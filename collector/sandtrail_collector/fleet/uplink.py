@@ -8,10 +8,10 @@ from typing import Final
 
 import msgspec
 
-from sandtrail.config import Config
 from sandtrail.errors import SandtrailError, describe
 from sandtrail.evidence.seals import Signer
-from sandtrail.listening import is_loopback
+from sandtrail.settings.config import Config
+from sandtrail.wire.listening import is_loopback
 from sandtrail_collector.fleet import messages
 from sandtrail_collector.fleet.messages import Delivery, Receipt
 

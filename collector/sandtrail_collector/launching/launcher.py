@@ -4,12 +4,13 @@ import contextlib
 import threading
 from collections.abc import Iterator
 
-from sandtrail import AsyncSandbox, Sandbox, control
-from sandtrail.api_types import Identity
-from sandtrail.config import Config
+from sandtrail import AsyncSandbox, Sandbox
 from sandtrail.errors import AccessError, BusyError
 from sandtrail.home import Home, connect_to
-from sandtrail.service_types import Create
+from sandtrail.settings.config import Config
+from sandtrail.wire import control
+from sandtrail.wire.api_types import Identity
+from sandtrail.wire.service_types import Create
 from sandtrail_collector.launching.pools import Pools
 from sandtrail_collector.launching.requests import CALLER_LABEL, labels_for, options_for
 

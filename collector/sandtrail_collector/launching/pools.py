@@ -6,11 +6,12 @@ import threading
 from collections import defaultdict, deque
 from typing import Final, NamedTuple
 
-from sandtrail import Sandbox, control
+from sandtrail import Sandbox
 from sandtrail.errors import SandtrailError
 from sandtrail.home import Home
-from sandtrail.options import SandboxOptions
-from sandtrail.templates import load_template, template_files
+from sandtrail.settings.options import SandboxOptions
+from sandtrail.settings.templates import load_template, template_files
+from sandtrail.wire import control
 from sandtrail_collector.launching.requests import POOL_LABEL, template_options
 
 _CHECK_SECONDS: Final = 1.0

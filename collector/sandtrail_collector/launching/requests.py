@@ -4,16 +4,16 @@ import os
 from pathlib import Path
 from typing import Any, Final
 
-from sandtrail.api_types import Identity
-from sandtrail.config import Config
 from sandtrail.errors import AccessError, SandtrailError
 from sandtrail.home import Home
-from sandtrail.options import SandboxOptions, checked_options
-from sandtrail.policy import Limits, load_policy, system_policy
-from sandtrail.policy_options import sandbox_options
-from sandtrail.service_types import Create
+from sandtrail.settings.config import Config
+from sandtrail.settings.options import SandboxOptions, checked_options
+from sandtrail.settings.policy import Limits, load_policy, system_policy
+from sandtrail.settings.policy_options import sandbox_options
+from sandtrail.settings.templates import load_template
 from sandtrail.snapshots import Snapshot, load_snapshot, restoring_options
-from sandtrail.templates import load_template
+from sandtrail.wire.api_types import Identity
+from sandtrail.wire.service_types import Create
 
 CALLER_LABEL: Final = "sandtrail.caller"
 POOL_LABEL: Final = "sandtrail.pool"

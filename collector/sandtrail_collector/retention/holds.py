@@ -4,12 +4,12 @@ import time
 from collections.abc import Iterable
 from typing import Final
 
-from sandtrail.api_types import Identity
 from sandtrail.errors import NotFoundError
 from sandtrail.home import Home
 from sandtrail.journal import JournalWriter, Kind
 from sandtrail.records import ActionRecord
-from sandtrail.upkeep_types import Hold
+from sandtrail.wire.api_types import Identity
+from sandtrail.wire.upkeep_types import Hold
 from sandtrail_collector.answers.queries import Queries
 from sandtrail_collector.database.store import Store
 

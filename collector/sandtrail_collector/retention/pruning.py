@@ -11,14 +11,14 @@ from typing import Any, Final
 import msgspec
 
 from sandtrail import journal
-from sandtrail.api_types import Identity
 from sandtrail.changes.contents import Contents, digests_in
-from sandtrail.config import Config
 from sandtrail.events import rfc3339
 from sandtrail.home import Home
-from sandtrail.options import parse_size
 from sandtrail.records import ActionRecord
-from sandtrail.upkeep_types import Pruned, PrunedJournal
+from sandtrail.settings.config import Config
+from sandtrail.settings.options import parse_size
+from sandtrail.wire.api_types import Identity
+from sandtrail.wire.upkeep_types import Pruned, PrunedJournal
 from sandtrail_collector.database.store import Store
 from sandtrail_collector.loading.ingest import Ingester
 from sandtrail_collector.loading.names import is_span_journal, path_of

@@ -3,8 +3,8 @@
 import contextlib
 from typing import Protocol
 
-from sandtrail.config import Config
 from sandtrail.home import Home
+from sandtrail.settings.config import Config
 from sandtrail_collector.answers.investigation import Investigation
 from sandtrail_collector.answers.queries import Queries
 from sandtrail_collector.feed.feed import Feed

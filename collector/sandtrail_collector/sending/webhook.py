@@ -10,11 +10,11 @@ import urllib.request
 from collections.abc import Callable
 from typing import Final
 
-from sandtrail.config import Config
 from sandtrail.errors import SandtrailError
 from sandtrail.home import Home
 from sandtrail.links import dashboard_url, finding_link
 from sandtrail.rules.model import Finding, is_at_least
+from sandtrail.settings.config import Config
 from sandtrail.text import printable
 from sandtrail_collector.answers.queries import Queries
 from sandtrail_collector.positions import Positions

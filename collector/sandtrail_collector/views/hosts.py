@@ -3,7 +3,7 @@
 from typing import Any, Final
 
 from sandtrail.events import INTAKE_PORT, PROXY_PORT, VIA_GATEWAY
-from sandtrail.view_types import PAGE_ROWS, HostRow, Page
+from sandtrail.wire.view_types import PAGE_ROWS, HostRow, Page
 from sandtrail_collector.database.store import Store
 
 _KINDS: Final = "kind IN ('net.connect', 'net.send', 'net.close', 'net.dns')"

@@ -7,7 +7,7 @@ from typing import Any, Final
 from sandtrail.account.effects import effects_of
 from sandtrail.errors import SandtrailError
 from sandtrail.events import WORKSPACE, Event
-from sandtrail.view_types import PAGE_ROWS, Diff, FileRow, LaneSummary, Page
+from sandtrail.wire.view_types import PAGE_ROWS, Diff, FileRow, LaneSummary, Page
 from sandtrail_collector.answers.investigation import Investigation
 from sandtrail_collector.answers.queries import EVENT_COLUMNS
 from sandtrail_collector.views.lanes import Filled, Lanes

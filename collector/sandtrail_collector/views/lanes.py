@@ -14,7 +14,7 @@ from sandtrail.events import COMMAND_IN_SANDBOX, Event
 from sandtrail.records import CallRecord
 from sandtrail.rules.model import Finding
 from sandtrail.text import command_line, shorten
-from sandtrail.view_types import Lane
+from sandtrail.wire.view_types import Lane
 from sandtrail_collector.answers.queries import EVENT_COLUMNS, IN_TRACE
 from sandtrail_collector.answers.scope import Scope
 from sandtrail_collector.services import Database

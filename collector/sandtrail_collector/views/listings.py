@@ -5,7 +5,7 @@ from typing import Any, Final
 from sandtrail.records import SandboxRecord
 from sandtrail.rules.model import SEVERITIES, Finding
 from sandtrail.text import command_line
-from sandtrail.view_types import PAGE_ROWS, FindingContext, Page, SandboxRow
+from sandtrail.wire.view_types import PAGE_ROWS, FindingContext, Page, SandboxRow
 from sandtrail_collector.answers.queries import TRIAGED_FINDINGS
 from sandtrail_collector.database.store import Store
 from sandtrail_collector.services import Database

@@ -3,11 +3,11 @@
 import time
 from typing import Any, Final
 
-from sandtrail.api_types import DaemonInfo
 from sandtrail.home import Home
 from sandtrail.records import SandboxRecord
 from sandtrail.rules.model import Finding
-from sandtrail.view_types import PAGE_ROWS, Bucket, Health, Overview
+from sandtrail.wire.api_types import DaemonInfo
+from sandtrail.wire.view_types import PAGE_ROWS, Bucket, Health, Overview
 from sandtrail_collector import recorders
 from sandtrail_collector.answers.queries import TRIAGED_FINDINGS
 from sandtrail_collector.services import Database

@@ -8,7 +8,7 @@ from sandtrail.account.model import Gap
 from sandtrail.errors import NotFoundError
 from sandtrail.events import Event
 from sandtrail.records import ActionRecord
-from sandtrail.view_types import PAGE_ROWS, Page, Timeline
+from sandtrail.wire.view_types import PAGE_ROWS, Page, Timeline
 from sandtrail_collector.views.lanes import KNOWN_SPAN, STARTS_A_COMMAND, Filled, Lanes
 
 _COMMANDS_IN_A_LANE: Final = 3

@@ -7,7 +7,7 @@ import streamlit as st
 from sandtrail import Finding, NotFoundError
 from sandtrail.rules.model import SEVERITIES
 from sandtrail.sdk.console import Console
-from sandtrail.view_types import FindingContext
+from sandtrail.wire.view_types import FindingContext
 from sandtrail_dashboard import location, parts
 from sandtrail_dashboard.components import panel
 from sandtrail_dashboard.markup import Content, Node, tag

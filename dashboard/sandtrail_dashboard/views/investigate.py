@@ -12,7 +12,7 @@ from sandtrail.account.family import family_tree
 from sandtrail.errors import SandtrailError, UnreachableError
 from sandtrail.sdk.console import Console
 from sandtrail.text import count
-from sandtrail.view_types import Timeline
+from sandtrail.wire.view_types import Timeline
 from sandtrail_dashboard import location
 from sandtrail_dashboard.components import panel
 from sandtrail_dashboard.markup import Content, Node, tag

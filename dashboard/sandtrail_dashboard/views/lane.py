@@ -12,7 +12,7 @@ from sandtrail.account.command_lines import command_lines
 from sandtrail.account.render import Room, effect_sections, not_shown
 from sandtrail.sdk.console import Console
 from sandtrail.text import command_line, count, shorten
-from sandtrail.view_types import FileRow, Lane, LaneSummary, Timeline
+from sandtrail.wire.view_types import FileRow, Lane, LaneSummary, Timeline
 from sandtrail_dashboard import location, parts
 from sandtrail_dashboard.components import panel
 from sandtrail_dashboard.markup import Content, Node, lines, tag

@@ -9,7 +9,7 @@ import streamlit as st
 from sandtrail.rules.model import SEVERITIES
 from sandtrail.sdk.console import Console
 from sandtrail.text import count, duration, shorten, size
-from sandtrail.view_types import Overview, SandboxRow
+from sandtrail.wire.view_types import Overview, SandboxRow
 from sandtrail_dashboard import location, parts
 from sandtrail_dashboard.components import panel
 from sandtrail_dashboard.markup import Content, Node, tag

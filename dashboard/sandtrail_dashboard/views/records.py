@@ -3,7 +3,7 @@
 import re
 
 from sandtrail.sdk.console import Console
-from sandtrail.view_types import SandboxRow
+from sandtrail.wire.view_types import SandboxRow
 from sandtrail_dashboard import location, parts
 from sandtrail_dashboard.components import panel
 from sandtrail_dashboard.markup import Node, tag

@@ -6,7 +6,7 @@ from typing import Final
 
 from sandtrail.account.model import Command
 from sandtrail.text import command_line, count, duration
-from sandtrail.view_types import Lane, Timeline
+from sandtrail.wire.view_types import Lane, Timeline
 from sandtrail_dashboard import location, parts
 from sandtrail_dashboard.markup import Node, tag
 

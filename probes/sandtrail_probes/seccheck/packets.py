@@ -9,7 +9,7 @@ import socket
 import struct
 from typing import Final
 
-from sandtrail.peers import pid_of_peer
+from sandtrail.wire.peers import pid_of_peer
 from sandtrail_probes.seccheck.messages import MAX_PACKET_BYTES
 
 SLOTS: Final = 128

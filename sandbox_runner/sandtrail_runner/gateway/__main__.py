@@ -10,9 +10,9 @@ from pathlib import Path
 from pyroute2.netlink.exceptions import NetlinkError
 
 from sandtrail.errors import SandtrailError
-from sandtrail.frames import CHUNK_BYTES, Frame, FrameReader
 from sandtrail.home import listen_at
-from sandtrail.network_policy import Policy, Rule
+from sandtrail.settings.network_policy import Policy, Rule
+from sandtrail.wire.frames import CHUNK_BYTES, Frame, FrameReader
 from sandtrail_runner.gateway import messages
 from sandtrail_runner.gateway.connection import Rules
 from sandtrail_runner.gateway.names import Names

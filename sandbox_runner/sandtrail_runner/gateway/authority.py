@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
-from sandtrail.network_policy import as_address
+from sandtrail.settings.network_policy import as_address
 
 _MAX_CONTEXTS = 256
 _PEM = serialization.Encoding.PEM

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Final
 import h11
 
 from sandtrail.events import VIA_GATEWAY, Event
-from sandtrail.network_policy import Policy, Refusal, Rule, as_address, is_name, plain_name
+from sandtrail.settings.network_policy import Policy, Refusal, Rule, as_address, is_name, plain_name
 from sandtrail_probes.processes import errno_name
 from sandtrail_runner.gateway import greeting, pipes
 from sandtrail_runner.gateway.greeting import Greeting

@@ -10,7 +10,7 @@ from typing import Any, Final
 import h11
 
 from sandtrail.events import Event
-from sandtrail.network_policy import Refusal, plain_name
+from sandtrail.settings.network_policy import Refusal, plain_name
 from sandtrail.spans import model_traffic
 from sandtrail_runner.gateway import pipes
 from sandtrail_runner.gateway.model_watch import ModelWatch, decoded

@@ -5,9 +5,9 @@ from typing import Final
 import msgspec
 
 from sandtrail.events import Event
-from sandtrail.frames import Frame
-from sandtrail.network_options import NetworkOptions
 from sandtrail.records import SpanRecord
+from sandtrail.settings.network_options import NetworkOptions
+from sandtrail.wire.frames import Frame
 
 PROXY_SOCKET: Final = "gateway.sock"
 CUT: Final = "cut off when the sandbox ended, with data still to deliver"

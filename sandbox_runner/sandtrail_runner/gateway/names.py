@@ -13,7 +13,7 @@ from typing import Any, Final
 from dnslib import QTYPE, RCODE, RR, A, DNSError, DNSLabelError, DNSRecord
 
 from sandtrail.events import Event
-from sandtrail.network_policy import Policy, Refusal, plain_name
+from sandtrail.settings.network_policy import Policy, Refusal, plain_name
 from sandtrail_runner.gateway import messages
 from sandtrail_runner.gateway.reporter import Flow, refuse
 from sandtrail_runner.gateway.upstream import Upstream

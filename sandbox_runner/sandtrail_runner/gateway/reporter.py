@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass
 
 from sandtrail.events import Event
-from sandtrail.network_policy import Refusal
+from sandtrail.settings.network_policy import Refusal
 from sandtrail_runner.gateway import messages
 
 

@@ -6,8 +6,8 @@ import hashlib
 import urllib.parse
 from dataclasses import dataclass
 
-from sandtrail.network_options import Secret
-from sandtrail.network_policy import Rule
+from sandtrail.settings.network_options import Secret
+from sandtrail.settings.network_policy import Rule
 
 _MARK = "sandtrail-"
 _RANDOM_CHARS = 16

@@ -12,7 +12,7 @@ from ipaddress import IPv4Address
 from typing import Any, Final
 
 from sandtrail.events import Event
-from sandtrail.network_policy import Refusal
+from sandtrail.settings.network_policy import Refusal
 from sandtrail_runner.gateway import messages
 from sandtrail_runner.gateway.connection import Connection, Rules
 from sandtrail_runner.gateway.pipes import SocketPipe, readable

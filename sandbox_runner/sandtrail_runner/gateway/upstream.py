@@ -17,7 +17,7 @@ from typing import Final
 from pyroute2 import IPRoute
 
 from sandtrail.errors import SandtrailError
-from sandtrail.network_policy import HOST_ALIAS, as_address
+from sandtrail.settings.network_policy import HOST_ALIAS, as_address
 from sandtrail_runner.gateway.pipes import SocketPipe
 
 CONNECT_SECONDS: Final = 30

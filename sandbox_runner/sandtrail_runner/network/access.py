@@ -9,9 +9,9 @@ from typing import Final
 
 from sandtrail.errors import SandtrailError
 from sandtrail.events import PROXY_PORT
-from sandtrail.frames import CHUNK_BYTES, Frame, FrameReader
-from sandtrail.options import Mount, SandboxOptions
+from sandtrail.settings.options import Mount, SandboxOptions
 from sandtrail.spawning import python_module
+from sandtrail.wire.frames import CHUNK_BYTES, Frame, FrameReader
 from sandtrail_runner.gateway import messages
 from sandtrail_runner.gateway.link import GATEWAY_ADDRESS
 

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from sandtrail.frames import CHUNK_BYTES, Frame
 from sandtrail.home import socket_address
+from sandtrail.wire.frames import CHUNK_BYTES, Frame
 from sandtrail_probes.line import NUMBER, Line
 from sandtrail_runner.loop import Channel, Loop
 

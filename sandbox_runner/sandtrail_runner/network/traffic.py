@@ -8,12 +8,12 @@ from collections.abc import Callable
 from typing import Final
 
 from sandtrail.events import GATEWAY_KINDS, PROXY_PORT, Event
-from sandtrail.frames import Frame
-from sandtrail.network_policy import plain_name
 from sandtrail.redaction import Redactor
+from sandtrail.settings.network_policy import plain_name
 from sandtrail.spans.privacy import Privacy
+from sandtrail.wire.frames import Frame
 from sandtrail_probes.dials import Destination, Dials, Origin
-from sandtrail_runner.backend import Backend, Launch
+from sandtrail_runner.backends.backend import Backend, Launch
 from sandtrail_runner.gateway import messages
 from sandtrail_runner.loop import Channel
 from sandtrail_runner.network.access import Access

@@ -6,12 +6,13 @@ from typing import Final
 import msgspec
 
 from sandtrail.agents.model import Agent
-from sandtrail.config import Config
 from sandtrail.errors import AccessError, BusyError, SandtrailError
 from sandtrail.home import Home
-from sandtrail.network_options import NetworkOptions
-from sandtrail.network_policy import MAX_RULES, Rule
-from sandtrail.options import (
+from sandtrail.rules.files import check_received
+from sandtrail.settings.config import Config
+from sandtrail.settings.network_options import NetworkOptions
+from sandtrail.settings.network_policy import MAX_RULES, Rule
+from sandtrail.settings.options import (
     MAX_PROTECTED,
     Caller,
     SandboxOptions,
@@ -20,8 +21,7 @@ from sandtrail.options import (
     checked_options,
     is_within,
 )
-from sandtrail.policy import MAX_CHILDREN, MAX_DEPTH, system_policy
-from sandtrail.rules.files import check_received
+from sandtrail.settings.policy import MAX_CHILDREN, MAX_DEPTH, system_policy
 from sandtrail.text import decode
 from sandtrail_runner.system.ceiling import under_the_ceiling
 from sandtrail_runner.system.rights import acting_as

@@ -10,18 +10,18 @@ from sandtrail.agents.preset import load_preset
 from sandtrail.errors import AccessError, SandtrailError
 from sandtrail.events import WORKSPACE
 from sandtrail.home import Home
-from sandtrail.narrowing import narrowed_limit, narrowed_network
-from sandtrail.network_options import checked_network
-from sandtrail.options import (
+from sandtrail.rules.files import default_rules, load_rules
+from sandtrail.rules.model import RuleSet
+from sandtrail.settings.narrowing import narrowed_limit, narrowed_network
+from sandtrail.settings.network_options import checked_network
+from sandtrail.settings.options import (
     Mount,
     SandboxOptions,
     checked_limits,
     checked_options,
     is_within,
 )
-from sandtrail.policy import PolicyFile, Rules, digest_of
-from sandtrail.rules.files import default_rules, load_rules
-from sandtrail.rules.model import RuleSet
+from sandtrail.settings.policy import PolicyFile, Rules, digest_of
 from sandtrail_runner.system.rights import acting_as
 
 _WHOSE = "the system policy's"

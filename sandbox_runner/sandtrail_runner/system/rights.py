@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from sandtrail.errors import AccessError
-from sandtrail.options import Caller, Mount
-from sandtrail_runner import private_mounts
+from sandtrail.settings.options import Caller, Mount
+from sandtrail_runner.backends import private_mounts
 
 _libc = ctypes.CDLL(None)
 

@@ -1,0 +1,1 @@
+"""The kinds of sandbox, and what starts and limits each."""

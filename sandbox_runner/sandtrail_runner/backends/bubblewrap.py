@@ -1,0 +1,152 @@
+"""The bubblewrap back end: namespaces on the host's own kernel, recorded by eBPF."""
+
+import contextlib
+import os
+import shutil
+import socket
+import stat
+import subprocess
+from pathlib import Path
+
+from sandtrail.errors import SandtrailError
+from sandtrail.events import HOME_IN_SANDBOX
+from sandtrail.settings.options import Mount
+from sandtrail_probes import host_files
+from sandtrail_probes.calls.paths import DEVICES
+from sandtrail_probes.ebpf.decoder import Decoder
+from sandtrail_probes.ebpf.source import RELEASE_BYTES
+from sandtrail_probes.ebpf.views import LaunchedViews
+from sandtrail_probes.file_tree import FileTree
+from sandtrail_probes.line import INIT_CAPABILITIES, INIT_IN_SANDBOX
+from sandtrail_runner.backends import private_mounts
+from sandtrail_runner.backends.backend import Backend, Done, Launch
+from sandtrail_runner.backends.keeper import Keeper
+from sandtrail_runner.probing import Probing
+from sandtrail_runner.roots.host_root import HOSTNAME
+from sandtrail_runner.roots.layout import Layout, mount_in_model
+
+
+class Bubblewrap(Backend):
+    counts_processes_by_cgroup = True  # RLIMIT_NPROC would count the whole host's, and not root's
+
+    def __init__(self, launch: Launch) -> None:
+        if os.geteuid():
+            raise SandtrailError(
+                "bubblewrap is recorded with eBPF, which only root may load; "
+                "use sudo, or --backend gvisor, which needs no root"
+            )
+        if not (program := shutil.which("bwrap")):
+            raise SandtrailError("bwrap is not on PATH; `apt install bubblewrap`, or use gvisor")
+        super().__init__(launch)
+        self._program = program
+        self.runtime = subprocess.check_output([program, "--version"], text=True).strip()
+        self._scratch = launch.folder / "scratch"
+        self._keeper: Keeper | None = None
+        self._probing: Probing | None = None
+        self._lister: host_files.MountLister | None = None
+
+    def start(self) -> socket.socket:
+        launch = self._launch
+        pids = launch.options.pids and launch.options.pids + 2  # bubblewrap and the init count too
+        launch.cgroups.limit(launch.options.memory, launch.options.cpus, pids)
+        self._pausable, braked = launch.cgroups.freezers()
+        options, fds = ["-k"], []
+        if launch.options.recorded:
+            views = LaunchedViews(
+                launch.processes, FileTree(str(launch.layout.root), host_files.inspect)
+            )
+            self._lister = mount_in_model(views.first.resolver, launch.layout)
+            decoder = Decoder(launch.processes, views, launched=True)
+            self._probing = Probing(launch.loop, decoder, self._pausable, 1, launch.options.probes)
+            fds = self._probing.source.brake_fds()
+            options.append(f"-b{fds[0]},{fds[1]},{RELEASE_BYTES},{braked}/cgroup.freeze")
+        _prepare_scratch(self._scratch, launch.layout)
+        command = [self._program, *_arguments(self._scratch, launch.layout)]
+        command += [*([] if launch.network_namespace else ["--unshare-net"]), INIT_IN_SANDBOX]
+        self._keeper = Keeper(command, launch, options, fds)
+        return self._keeper.line
+
+    def prove_tracing(self) -> None:
+        self.catch_up()
+        if self._probing and not self._probing.source.decoder.saw_the_init:
+            raise SandtrailError(
+                "the eBPF probes loaded but did not see the sandbox start, so nothing was run; "
+                "use --backend gvisor"
+            )
+
+    def refresh_files(self, *, idle: bool) -> None:
+        self.catch_up()
+        if self._lister:
+            self._lister.refresh((lambda: True) if idle else self._settle)
+
+    def _settle(self) -> bool:
+        self.catch_up()
+        return True  # a probe's report follows the change within the same call, and never waits
+
+    def catch_up(self) -> None:
+        if self._probing:
+            self._probing.source.catch_up()
+
+    def set_paused(self, paused: bool, done: Done) -> None:
+        (self._pausable / "cgroup.freeze").write_text(str(int(paused)))
+
+        def check() -> None:
+            if not paused or "frozen 1" in (self._pausable / "cgroup.events").read_text():
+                done(None)
+            else:
+                self._launch.loop.after(0.002, check)
+
+        check()
+
+    def end(self, patience: float) -> None:
+        self.catch_up()
+        if self._keeper:
+            self._keeper.end(patience)
+        if self._probing:
+            self._probing.end()
+        private_mounts.unmount(self._scratch)
+
+    def complaint(self) -> str:
+        return self._keeper.complaint() if self._keeper else ""
+
+
+def _prepare_scratch(scratch: Path, layout: Layout) -> None:
+    """What the sandbox may write and nobody keeps, in memory."""
+    private_mounts.leave_the_hosts_mounts()
+    private_mounts.mount("tmpfs", scratch, "mode=700")
+    with contextlib.ExitStack() as folders:
+        # By descriptor, because a comma or colon in a path would be taken for syntax.
+        options = []
+        for role, folder in (
+            ("lower", layout.root),
+            ("upper", scratch / "upper"),
+            ("work", scratch / "work"),
+        ):
+            folder.mkdir(exist_ok=True)
+            fd = os.open(folder, os.O_PATH)
+            folders.callback(os.close, fd)
+            options.append(f"{role}dir=/proc/self/fd/{fd}")
+        private_mounts.mount("overlay", scratch / "root", ",".join(options))
+    (scratch / "home").mkdir(mode=0o700)
+    os.chown(scratch / "home", layout.uid, layout.gid)
+    # Nodes of its own: a workload that runs as uid 0 could change the mode of the host's.
+    for name in DEVICES:
+        os.mknod(scratch / name, stat.S_IFCHR, os.stat(f"/dev/{name}").st_rdev)
+        (scratch / name).chmod(0o666)
+
+
+def _arguments(scratch: Path, layout: Layout) -> list[str]:
+    groups = [
+        [f"--unshare-{kind}" for kind in ("pid", "ipc", "uts", "cgroup")],
+        ["--as-pid-1", "--new-session", "--hostname", HOSTNAME, "--cap-drop", "ALL"],
+        *(["--cap-add", capability] for capability in INIT_CAPABILITIES),
+        ["--bind", f"{scratch}/root", "/", "--proc", "/proc", "--dev", "/dev", "--chdir", "/"],
+        ["--ro-bind", "/proc/sys", "/proc/sys"],
+        *(["--dev-bind", f"{scratch}/{name}", f"/dev/{name}"] for name in DEVICES),
+        *(["--perms", "1777", "--tmpfs", folder] for folder in ("/tmp", "/dev/shm")),
+    ]
+    for bind in (Mount(f"{scratch}/home", HOME_IN_SANDBOX), *layout.binds):
+        # The folders that it would make by itself are closed to all but root.
+        groups.append(["--perms", "755", "--dir", os.path.dirname(bind.destination)])
+        groups.append(["--ro-bind" if bind.read_only else "--bind", bind.source, bind.destination])
+    return [argument for group in groups for argument in group]

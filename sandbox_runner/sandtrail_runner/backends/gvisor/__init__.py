@@ -1,0 +1,1 @@
+"""gVisor, recorded through its seccheck stream and strace log."""

@@ -1,0 +1,337 @@
+"""The gVisor back end."""
+
+import contextlib
+import json
+import os
+import shutil
+import socket
+import subprocess
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Final
+
+import msgspec
+
+from sandtrail.errors import SandtrailError
+from sandtrail.home import listen_at
+from sandtrail_probes import host_files
+from sandtrail_probes.file_tree import FileTree
+from sandtrail_probes.line import INIT_CAPABILITIES, INIT_IN_SANDBOX
+from sandtrail_probes.seccheck import session, source
+from sandtrail_probes.seccheck.decoder import Decoder
+from sandtrail_probes.seccheck.packets import widen_the_senders_buffer
+from sandtrail_runner.backends.backend import Backend, Done, FrameSink, Launch
+from sandtrail_runner.backends.gvisor.host_terminal import HostTerminal
+from sandtrail_runner.backends.gvisor.runsc import HOST_STACK_CAUSE, find_runsc
+from sandtrail_runner.backends.keeper import Keeper
+from sandtrail_runner.loop import Channel
+from sandtrail_runner.roots.host_root import HOSTNAME
+from sandtrail_runner.roots.layout import SCRATCH_FOLDERS, Layout, lister_of, mount_in_model
+
+if TYPE_CHECKING:
+    from sandtrail_runner.launched.snapshots import Saving
+
+_IMAGE: Final = "gvisor"
+_CHECKPOINT_SECONDS: Final = 600
+_WORTHWHILE_BYTES: Final = 32 * 1024
+_BUFFER_BYTES: Final = 8 * 2**20  # some 10,000 messages
+_LONG_GATHER_SECONDS: Final = 0.005
+_MEMORY_CHECK_SECONDS: Final = 0.25
+_GATHER_SECONDS: Final = 0.0005
+
+
+class _Saved(msgspec.Struct):
+    link_lost: bool
+
+
+class Gvisor(Backend):
+    def __init__(self, launch: Launch) -> None:
+        super().__init__(launch)
+        self._runsc = find_runsc(launch.config, launch.home)
+        self.runtime = f"runsc {self._runsc.version}, {self._runsc.platform}"
+        self._network = self._choose_the_network()
+        self.connects_in_order = self._network == "host"  # its own stack shakes hands in parallel
+        self._gather_seconds = _GATHER_SECONDS
+        self._views: dict[str, str] = {}
+        self._keeper: Keeper | None = None
+        self._source: source.SeccheckSource[Decoder] | None = None
+        self._lister: host_files.MountLister | None = None
+
+    def _choose_the_network(self) -> str:
+        launch = self._launch
+        if not (launch.access and launch.access.namespace):
+            return "none"
+        if self._runsc.knows_namespaces or not launch.access.looks_like_the_root_namespace:
+            return "sandbox"
+        network = launch.options.network
+        if not (launch.config.allow_host_stack and network and network.host_stack):
+            raise SandtrailError(
+                f"{HOST_STACK_CAUSE}, and the host's is forbidden (host_stack); upgrade runsc"
+            )
+        launch.note(f"weaker isolation: {HOST_STACK_CAUSE}, so the host's is used, in a namespace")
+        return "host"
+
+    def start(self) -> socket.socket:
+        launch = self._launch
+        launch.cgroups.limit(launch.options.memory, launch.options.cpus)
+        self._views = _read_only_views(launch)
+        spec = _oci_spec(launch.layout, self._views, launch.network_namespace)
+        (launch.folder / "config.json").write_text(json.dumps(spec))
+        if launch.restoring:
+            launch.restoring.check_programs(self.runtime)
+        if launch.options.recorded:
+            self._start_tracing()
+        line = self._run(launch.restoring.folder if launch.restoring else None)
+        if launch.options.memory:
+            self._mind_the_memory()
+        return line
+
+    def _run(self, snapshot: Path | None) -> socket.socket:
+        launch = self._launch
+        command = [*self._base_command(), f"--network={self._network}", "--overlay2=root:memory"]
+        if self._source:
+            command += self._listen()
+        command += ["restore", f"--image-path={snapshot / _IMAGE}"] if snapshot else ["run"]
+        command += ["--bundle=.", launch.sandbox_id]
+        self._keeper = Keeper(command, launch, [f"-r{path}" for path in self._views])
+        return self._keeper.line
+
+    def save(self, saving: "Saving") -> socket.socket:
+        """A checkpoint ends the sandbox, so it goes on as the first copy of its own snapshot."""
+        from sandtrail_probes.saved_model import save_model  # start-up time counts
+        from sandtrail_runner.backends.gvisor.unsavable import check_gvisor_can_save
+
+        assert self._source and self._keeper
+        launch, decoder, image = self._launch, self._source.decoder, saving.folder / _IMAGE
+        image.mkdir()
+        self._wait_for("pause")
+        self.catch_up()
+        try:
+            check_gvisor_can_save(decoder.tasks, saving.folder)
+            model = save_model(launch.processes, decoder.resolver.tree, decoder.tasks)
+            saving.keep(self.runtime, model, _Saved(decoder.link_lost))
+        except (SandtrailError, OSError):
+            self._wait_for("resume")
+            raise
+        # What it reports from here on is the end of this runsc, which its processes outlive.
+        with self._source.connection or contextlib.nullcontext():
+            if self._source.connection:
+                launch.loop.forget(self._source.connection.fileno())
+            self._source = source.SeccheckSource(decoder, self._source.log_fd)
+            try:
+                self._wait_for("checkpoint", f"--image-path={image}")
+            except SandtrailError as error:
+                kept = saving.rescue_the_workspace()
+                raise SandtrailError(
+                    f"{error}; the sandbox has ended, and its files are in {kept}"
+                ) from error
+            finally:
+                self._keeper.make_way()
+        shutil.rmtree(launch.folder / "state")
+        self._source.read()  # the rest of the old log
+        decoder.resume()
+        return self._run(saving.folder)
+
+    def _wait_for(self, verb: str, *options: str) -> None:
+        runsc = self._runsc_verb(verb, *options)
+        self._launch.loop.turn_until(lambda: runsc.poll() is not None, _CHECKPOINT_SECONDS)
+        runsc.kill()
+        if complaint := _complaint_of(runsc):
+            raise SandtrailError(f"runsc cannot {verb}: {complaint}")
+
+    def _mind_the_memory(self) -> None:
+        """If the host kills only one of its helper processes, gVisor hangs."""
+        if self._keeper and self.memory_kills():
+            self._keeper.end()
+        else:
+            self._launch.loop.after(_MEMORY_CHECK_SECONDS, self._mind_the_memory)
+
+    def _base_command(self) -> list[str]:
+        """Paths are relative to the live folder: a socket's may be no longer than 108 bytes."""
+        return [
+            self._runsc.path,
+            "--root=state",
+            f"--platform={self._runsc.platform}",
+            "--ignore-cgroups",
+            *(["--rootless"] if os.geteuid() else []),
+        ]
+
+    def _start_tracing(self) -> None:
+        launch = self._launch
+        decoder = Decoder(launch.processes, FileTree(str(launch.layout.root), host_files.inspect))
+        if restoring := launch.restoring:
+            decoder.resume(restoring.load_model(launch.processes, decoder.resolver.tree))
+            decoder.link_lost = restoring.own_part(_Saved).link_lost
+        self._lister = (lister_of if restoring else mount_in_model)(decoder.resolver, launch.layout)
+        log_fd = source.open_log(launch.folder / source.LOG_NAME)
+        self._source = source.SeccheckSource(decoder, log_fd)
+        launch.loop.watch(log_fd, self._read)
+        (launch.folder / "trace.json").write_text(
+            json.dumps(session.trace_session(source.SOCKET_NAME, with_dials=bool(launch.access)))
+        )
+
+    def _listen(self) -> list[str]:
+        launch = self._launch
+        listener = listen_at(launch.folder / source.SOCKET_NAME, socket.SOCK_SEQPACKET)
+        launch.loop.watch(listener.fileno(), lambda: self._accept(listener))
+        return [
+            f"--pod-init-config={launch.folder}/trace.json",
+            "--strace",
+            f"--strace-syscalls={','.join(session.logged_names())}",
+            "--strace-log-size=1",
+            f"--debug-log={source.LOG_NAME}",
+            "--debug-log-format=json",
+            "--debug-command=boot",
+        ]
+
+    def _accept(self, listener: socket.socket) -> None:
+        assert self._source
+        self._launch.loop.forget(listener.fileno())
+        with listener:
+            connection, _ = listener.accept()
+        if widen_the_senders_buffer(connection, _BUFFER_BYTES) >= _BUFFER_BYTES:
+            self._gather_seconds = _LONG_GATHER_SECONDS
+        self._source.take(connection)
+        self._launch.loop.watch(connection.fileno(), self._read)
+
+    def _read(self) -> None:
+        """Waking the recorder costs the sandbox more than a message does, so some gather first."""
+        assert self._source
+        if self._source.read() < _WORTHWHILE_BYTES:
+            self._launch.loop.rest(self._source_fds(), self._gather_seconds)
+        self._launch.processes.times_behind += self._source.is_behind
+        if self._source.ended and self._source.connection:
+            self._launch.loop.forget(self._source.connection.fileno())
+
+    def _source_fds(self) -> list[int]:
+        assert self._source and self._source.log_fd is not None
+        connection = self._source.connection
+        return [self._source.log_fd, *([connection.fileno()] if connection else [])]
+
+    def prove_tracing(self) -> None:
+        self.catch_up()
+        if self._source and (missing := self._source.decoder.missing_proof):
+            raise SandtrailError(
+                f"{self.runtime} started without working tracing (no {missing} message came), so "
+                "nothing was run; use a runsc that docs/supported.md lists as tested"
+            )
+
+    def refresh_files(self, *, idle: bool) -> None:
+        self.catch_up()
+        if self._lister:
+            self._lister.refresh((lambda: True) if idle else self._settle)
+
+    def _settle(self) -> bool:
+        assert self._source
+        self.catch_up()
+        if unsettled := self._source.decoder.names_may_be_changing:
+            time.sleep(_GATHER_SECONDS)
+        return not unsettled
+
+    def line_for_terminal(self, init: Channel, number: int, window: int) -> FrameSink:
+        launch = self._launch
+        helper = _process("terminal") | {"terminal": True}
+        (launch.folder / "terminal.json").write_text(json.dumps(helper))
+        if self._source:
+            self._source.decoder.helpers_expected += 1
+        command = [*self._base_command(), "exec", "--process=terminal.json", launch.sandbox_id]
+        return HostTerminal(command, launch.folder, launch.loop, init, number, window)
+
+    def catch_up(self) -> None:
+        if self._source:
+            self._source.catch_up()
+
+    def set_paused(self, paused: bool, done: Done) -> None:
+        """It must not wait: a sandbox that is blocked on its recorder cannot pause."""
+        verb = "pause" if paused else "resume"
+        runsc = self._runsc_verb(verb)
+
+        def check() -> None:
+            if runsc.poll() is None:
+                self._launch.loop.after(0.005, check)
+            else:
+                complaint = _complaint_of(runsc)
+                done(complaint and f"runsc cannot {verb}: {complaint}")
+
+        check()
+
+    def _runsc_verb(self, *words: str) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(
+            [*self._base_command(), *words, self._launch.sandbox_id],
+            cwd=self._launch.folder,
+            env={"PATH": os.defpath},
+            stderr=subprocess.PIPE,
+        )
+
+    def end(self, patience: float) -> None:
+        self.catch_up()
+        if self._keeper:
+            self._keeper.end(patience)
+        if self._source:
+            self.catch_up()
+            self._source.decoder.finish()
+
+    def complaint(self) -> str:
+        return self._keeper.complaint() if self._keeper else ""
+
+
+def _complaint_of(runsc: subprocess.Popen[bytes]) -> str | None:
+    said = runsc.communicate()[1].decode(errors="replace").partition("\n")[0][:400]
+    return (said or "it gave no reason") if runsc.returncode else None
+
+
+def _process(*arguments: str) -> dict[str, Any]:
+    return {
+        "args": [INIT_IN_SANDBOX, *arguments],
+        "cwd": "/",
+        "env": ["HOME=/"],
+        "user": {"uid": 0, "gid": 0},
+        "capabilities": dict.fromkeys(("bounding", "effective", "permitted"), INIT_CAPABILITIES),
+    }
+
+
+def _read_only_views(launch: Launch) -> dict[str, str]:
+    """For each read-only source, the place where the keeper shows it so that the host agrees."""
+    (folder := launch.folder / "read-only").mkdir()
+    views: dict[str, str] = {}
+    for path in dict.fromkeys(bind.source for bind in launch.layout.binds if bind.read_only):
+        place = folder / str(len(views))
+        place.mkdir() if os.path.isdir(path) else place.touch()
+        views[path] = str(place)
+    return views
+
+
+def _oci_spec(layout: Layout, views: dict[str, str], network: str | None) -> dict[str, Any]:
+    def mount(kind: str, source: str, destination: str, *options: str) -> dict[str, Any]:
+        return {"type": kind, "source": source, "destination": destination, "options": options}
+
+    owner = (f"uid={layout.uid}", f"gid={layout.gid}")
+    mounts = [
+        mount("proc", "proc", "/proc"),
+        mount("tmpfs", "tmpfs", "/dev/shm", "mode=1777"),
+        *(
+            mount("tmpfs", "tmpfs", folder, "mode=1777" if folder == "/tmp" else "mode=700", *owner)
+            for folder in SCRATCH_FOLDERS
+            # Of two mounts in one place, runsc may put either on top.
+            if all(bind.destination != folder for bind in layout.binds)
+        ),
+        *(
+            mount("bind", views[bind.source], bind.destination, "rbind", "ro")
+            if bind.read_only
+            else mount("bind", bind.source, bind.destination, "rbind", "rw")
+            for bind in layout.binds
+        ),
+    ]
+    return {
+        "ociVersion": "1.0.2",
+        "hostname": HOSTNAME,
+        "root": {"path": str(layout.root), "readonly": False},
+        "mounts": mounts,
+        "process": _process(),
+        "linux": {
+            "namespaces": [
+                *({"type": kind} for kind in ("pid", "mount", "ipc", "uts")),
+                {"type": "network", "path": network or ""},
+            ]
+        },
+    }

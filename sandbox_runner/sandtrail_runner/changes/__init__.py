@@ -1,0 +1,1 @@
+"""What changes in a workspace, and whether the events explain it."""

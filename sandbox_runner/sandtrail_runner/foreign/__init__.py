@@ -1,0 +1,1 @@
+"""Records what something else has launched: a cgroup, or a gVisor container."""

@@ -1,0 +1,77 @@
+"""`sandtrail listen`: offers a seccheck socket, and gives each sandbox that connects a recorder.
+
+It is apart from the daemon because runsc cannot start a sandbox while the socket is down.
+Usage: listener SOCKET LABELS_JSON BUNDLES, or listener --config SOCKET
+"""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import sys
+import threading
+from pathlib import Path
+
+from sandtrail.errors import SandtrailError, describe
+from sandtrail.home import Home, listen_at
+from sandtrail.recorder_link import start_sandbox
+from sandtrail.text import printable
+from sandtrail.wire import control
+from sandtrail_probes.seccheck.session import trace_session
+
+MAX_STARTING = 64  # connections that have not yet said whose they are
+
+
+def _say(message: str) -> None:
+    print(f"sandtrail: {printable(message)}", file=sys.stderr, flush=True)
+
+
+def _hand_over(
+    home: Home, connection: socket.socket, request: control.Adopt, slots: threading.Semaphore
+) -> None:
+    try:
+        with connection:
+            sandbox, link = start_sandbox(home, request)
+        with link:
+            _say(f"recording {sandbox.name}")
+    except (SandtrailError, OSError) as error:
+        _say(str(error))
+    finally:
+        slots.release()
+
+
+def _refuse_if_taken(path: Path) -> None:
+    if path.exists() and not path.is_socket():
+        raise SandtrailError(f"{path} is there and is no socket; choose another --socket")
+    # Asked of the kernel, because a connection would be taken for a sandbox.
+    if any(line.endswith(f" {path}") for line in Path("/proc/net/unix").read_text().splitlines()):
+        raise SandtrailError(f"something listens on {path} already; choose another --socket")
+
+
+def listen(path: Path, labels: dict[str, str], bundles: str) -> None:
+    home, slots = Home.open(), threading.Semaphore(MAX_STARTING)
+    _refuse_if_taken(path)
+    os.umask(0o077)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with listen_at(path, socket.SOCK_SEQPACKET) as listener, contextlib.suppress(KeyboardInterrupt):
+        try:
+            _say(f"listening on {path}")
+            while slots.acquire():
+                connection, _ = listener.accept()
+                request = control.Adopt(connection.fileno(), labels, bundles)
+                arguments = (home, connection, request, slots)
+                threading.Thread(target=_hand_over, args=arguments, daemon=True).start()
+        finally:
+            path.unlink(missing_ok=True)
+
+
+if __name__ == "__main__":
+    try:
+        if sys.argv[1] == "--config":
+            print(json.dumps(trace_session(sys.argv[2], with_log=False), indent=1))
+        else:
+            listen(Path(sys.argv[1]), json.loads(sys.argv[2]), sys.argv[3])
+    except (SandtrailError, OSError) as failure:
+        _say(describe(failure) if isinstance(failure, OSError) else str(failure))
+        sys.exit(2)

@@ -1,0 +1,1 @@
+"""A sandbox that Sandtrail launches: its life, commands, cells, children and snapshots."""

@@ -1,0 +1,1 @@
+"""The files that a sandbox sees: its root, its mounts, and what is lent to it."""

@@ -1,0 +1,1 @@
+"""What users ask for: the configuration, a sandbox's options, policies and templates."""

@@ -1,0 +1,1 @@
+"""What Sandtrail's processes say to each other, and over which sockets."""
