@@ -214,3 +214,12 @@ def test_a_command_says_when_the_daemon_has_other_settings(alone, receiver):
         "keeps them; `sandtrail down`", alone.with_env(**receiver.env).shell("true").stderr
     )
     assert "keeps them" not in alone.shell("true").stderr
+
+
+def test_a_role_that_was_changed_in_the_file_is_such_a_setting(alone):
+    alone.home.mkdir()
+    (alone.home / "config.toml").write_text("[roles]\nada = 'administrator'")
+    alone("ls")
+    assert "keeps them" not in alone.shell("true").stderr
+    (alone.home / "config.toml").write_text("[roles]\nada = 'viewer'")
+    assert "keeps them" in alone.shell("true").stderr

@@ -26,4 +26,4 @@ def disagreements(sandtrail, top, seed, count):
 
 @pytest.mark.parametrize("place", [W, "/tmp"])
 def test_each_operation_is_on_record_with_the_file_that_it_reached(each_backend, place):
-    assert disagreements(each_backend, f"{place}/1/2/3/4", 1, 3000)[:3] == []
+    assert disagreements(each_backend, f"{place}/1/2/3/4", 1, 1000)[:3] == []

@@ -236,3 +236,27 @@ def test_schemathesis_finds_no_500_and_no_answer_that_the_schema_denies(service,
             timeout=400,
         )
     assert done.returncode == 0, done.stdout[-8000:]
+
+
+def test_the_configurations_policy_is_a_ceiling_for_the_apis_sandboxes_too(service):
+    sandtrail, client_of = service
+    config, data = sandtrail.home / "config.toml", sandtrail.workspace / "data"
+    api = client_of("an administrator")
+    (data / ".env").write_text("made-up")
+    before = config.read_text()
+    config.write_text(
+        f"{before}\n[policy]\nlimits = {{ pids = 50 }}\n"
+        f"files = {{ mounts = ['{data}:ro'], hidden = ['.env'] }}"
+    )
+    try:
+        for asked, words in [({"pids": 51}, "--pids"), ({"mounts": [f"{data}:/d"]}, "for writing")]:
+            refused = api.post(BOXES, json=asked)
+            assert refused.is_client_error and words in refused.json()["detail"]
+        with created(api, mounts=[f"{data}:/d:ro"]) as box:
+            done = api.post(f"{box}/run", json={"command": "ls -A /d; cat /d/.env"}).json()
+            assert ".env" in done["stdout"] and "made-up" not in done["stdout"]
+            (sandbox,) = sandtrail.show(box.rpartition("/")[2])["sandboxes"]
+            assert (sandbox["limits"]["pids"], sandbox["policy"]) == ("50", str(config))
+    finally:
+        config.write_text(before)
+        (data / ".env").unlink()

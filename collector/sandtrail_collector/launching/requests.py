@@ -71,7 +71,7 @@ def options_for(asked: Create, caller: Identity, home: Home, config: Config) -> 
     for limit, most in _limits_of(asked.template, home).items():
         wanted = getattr(options, limit)
         if most and wanted and wanted > most and caller.role != "administrator":
-            raise AccessError(f"refused: the template's {limit} limit is {most}")
+            raise AccessError(f"refused: the {limit} limit is {most} here; ask for no more")
         setattr(options, limit, wanted or most)
     options.workspace = options.workspace if asked.workspace else ""
     return options
