@@ -26,10 +26,7 @@ LINKS: Final = {
     "launched": ("good", "descends from a command that Sandtrail started for this call"),
     "matched": ("low", "its command was matched to the one that the call asked for"),
     "claimed": ("medium", "a TRACEPARENT set inside the sandbox says so"),
-    "window": (
-        "medium",
-        "linked only by the time: a cell was running, or a tool had named the file",
-    ),
+    "window": ("medium", "linked only by time: a cell was running, or a tool named the file"),
     "none": ("info", "linked to no call"),
 }
 _OUTCOMES: Final = {"refused": "high", "failed": "medium", "attempted": "info", "reached": "good"}

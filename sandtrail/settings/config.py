@@ -112,9 +112,8 @@ def check_pattern(pattern: str, source: str) -> None:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    from sandtrail.settings.settings_file import (
-        SettingsFile,
-    )  # most homes have no file, and start-up counts
+    # most homes have no file, and start-up counts
+    from sandtrail.settings.settings_file import SettingsFile
 
     file = SettingsFile(path)
     return file.keys_of(file.table, Config.__struct_fields__)

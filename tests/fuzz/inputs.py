@@ -158,6 +158,11 @@ def _made_inputs():
         "parcel": [header(b"w", 0, stat.S_IFDIR) + header(b"f", 1, 0o100755, 3) + b"abc" + header(b"l", 1, stat.S_IFLNK, 1) + b"f" + bytes(24)],
         "dns": [b"id" + DNSRecord.question("a.example", kind).pack()[2:] for kind in ("A", "TXT")],
         "greeting": [_client_hello(), b"GET / HTTP/1.1\r\n", b"PRI * HTTP/2.0\r\n"],
+        "proxy_request": [
+            b"CONNECT a.example:443 HTTP/1.1\r\n\r\n" + _client_hello(),
+            b"CONNECT [::1]:80 HTTP/1.1\r\n\r\n",
+            b"GET http://u@a.example:80/x HTTP/1.1\r\nHost: b.example\r\n\r\n",
+        ],
         "http_relay": [
             *(_post(path.encode(), asked) + NEXT + fine % (len(answer), answer) for _, path, asked, answer in exchanges[::2]),
             b"GET http://u@a.example:80/?k=00000000000000 HTTP/1.1\r\nHost: a\r\nAuthorization: Basic dTowMDAwMDAwMDAwMDAwMA==\r\nUpgrade: websocket\r\nConnection: upgrade\r\n\r\nraw"

@@ -50,13 +50,14 @@ from sandtrail_runner.backends.firecracker.backend import Firecracker
 from sandtrail_runner.backends.firecracker.parcel import ParcelError, read_parcel
 from sandtrail_runner.backends.firecracker.protocol import ClockOffset, Guest, NumberedStream
 from sandtrail_runner.gateway import messages
+from sandtrail_runner.gateway.connection import Connection, Rules
 from sandtrail_runner.gateway.greeting import MAX_BYTES, read_greeting
 from sandtrail_runner.gateway.http_relay import HttpRelay, RefusedError, Site
 from sandtrail_runner.gateway.model_watch import ModelWatch
 from sandtrail_runner.gateway.names import Names
 from sandtrail_runner.gateway.pipes import Pipe
 from sandtrail_runner.gateway.reporter import Flow
-from sandtrail_runner.gateway.secrets import Swap
+from sandtrail_runner.gateway.secrets import Secrets, Swap
 from sandtrail_runner.launched.child_requests import child_options, parse_words
 from sandtrail_runner.launched.children import Asker
 from sandtrail_runner.launched.intake import Intake
@@ -66,6 +67,7 @@ from tests.support import CHECKOUT
 
 NEXT = b"\n~~~\n"  # between the parts of an input that has several
 SECRET = "made-up-secret"
+PUBLIC_ADDRESS = "93.184.215.14"  # only ever compared
 TARGETS = {}
 
 _scratch = tempfile.TemporaryDirectory()
@@ -247,6 +249,8 @@ def greeting(data):
 
 
 class _Speaker(Pipe):
+    bytes_in = bytes_out = undelivered = 0
+
     def __init__(self, words, *, waits):
         super().__init__()
         self.heard = b""
@@ -266,6 +270,34 @@ class _Speaker(Pipe):
 
     async def write_end(self):
         self._may_speak.set()
+
+    def close(self, *, abruptly):
+        pass
+
+
+@target
+def proxy_request(data):
+    """All that a client sends to the proxy. The server is a stand-in, which answers once."""
+    policy, recorder = Policy([Rule.parse("a.example")], False), Recorder()
+
+    async def resolve(name):
+        assert name == "a.example"
+        return [IPv4Address(PUBLIC_ADDRESS)]
+
+    async def connect(host, port):
+        assert host == PUBLIC_ADDRESS
+        return _Speaker(b"HTTP/1.1 204 Fine\r\n\r\n", waits=True)
+
+    async def carry():
+        upstream = SimpleNamespace(resolve=resolve, connect=connect, proxy_for=lambda *_: None)
+        names = Names(policy, upstream)
+        rules = Rules(policy, [], Secrets([], b"key"), None, upstream, names, set(), False)
+        await Connection(rules, Flow(recorder, 1), _Speaker(data, waits=False)).run(None, True)
+
+    asyncio.run(carry())
+    *_, last = map(messages.message_in, recorder.frames)
+    assert last.is_last and last.event.kind == "net.close"
+    store([last.event])
 
 
 @target

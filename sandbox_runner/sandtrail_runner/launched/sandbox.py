@@ -289,9 +289,8 @@ class RunningSandbox(Recording):
             self._traffic.proxy_streams.from_init(frame)
         elif frame.subject & INTAKE_STREAM:
             if not self._intake:
-                from sandtrail_runner.launched.intake import (
-                    Intake,
-                )  # slow to import, and often not needed
+                # slow to import, and often not needed
+                from sandtrail_runner.launched.intake import Intake
 
                 parts = (self._backend, self._init, self._writer, self._redactor)
                 self._intake = Intake(self._launch, *parts, self._children)

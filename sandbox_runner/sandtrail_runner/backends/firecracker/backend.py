@@ -29,7 +29,7 @@ from sandtrail_runner.backends.firecracker.guest import AGENT_PROGRAM, GuestFile
 from sandtrail_runner.backends.firecracker.link import Link, SavedLink
 from sandtrail_runner.backends.firecracker.protocol import Guest
 from sandtrail_runner.backends.keeper import forbidden_bits
-from sandtrail_runner.gateway import link as gateway_link
+from sandtrail_runner.gateway.link import GATEWAY_ADDRESS, PREFIX_LENGTH, SANDBOX_ADDRESS, TAP_NAME
 from sandtrail_runner.loop import Channel
 
 if TYPE_CHECKING:
@@ -123,12 +123,7 @@ class Firecracker(Backend):
             access = {"is_root_device": False, "is_read_only": not number}
             call("PUT", f"/drives/d{number}", drive_id=f"d{number}", path_on_host=name, **access)
         if self._launch.network_namespace:
-            call(
-                "PUT",
-                "/network-interfaces/eth0",
-                iface_id="eth0",
-                host_dev_name=gateway_link.TAP_NAME,
-            )
+            call("PUT", "/network-interfaces/eth0", iface_id="eth0", host_dev_name=TAP_NAME)
         call("PUT", "/vsock", guest_cid=3, uds_path="vsock")
         call("PUT", "/entropy")
         call("PUT", "/actions", action_type="InstanceStart")
@@ -202,14 +197,8 @@ class Firecracker(Backend):
         rights = (layout.uid, layout.gid, forbidden_bits(layout), not launch.options.image)
         addresses = [b""] * 3
         if launch.network_namespace:
-            own = ipaddress.IPv4Interface(
-                (gateway_link.SANDBOX_ADDRESS, gateway_link.PREFIX_LENGTH)
-            )
-            addresses = [
-                own.packed,
-                socket.inet_aton(gateway_link.GATEWAY_ADDRESS),
-                own.netmask.packed,
-            ]
+            own = ipaddress.IPv4Interface((SANDBOX_ADDRESS, PREFIX_LENGTH))
+            addresses = [own.packed, socket.inet_aton(GATEWAY_ADDRESS), own.netmask.packed]
         self._send(Guest.START, protocol.START.pack(self._memory_bytes, *rights, *addresses))
 
     def prove_tracing(self) -> None:
