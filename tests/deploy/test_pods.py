@@ -1,5 +1,6 @@
 """Each container of a gVisor pod gets its own record, under its own name."""
 
+import contextlib
 import subprocess
 import tempfile
 from pathlib import Path
@@ -7,23 +8,37 @@ from pathlib import Path
 import pytest
 
 from tests.deploy.pods import Pod, listening, runsc_command, write_bundle
-from tests.support import journal_events, matching, new_name, require_root, wait_for
+from tests.support import (
+    assert_one_clear_line,
+    journal_events,
+    matching,
+    new_name,
+    require_root,
+    wait_for,
+)
 
 OPENING_GAPS = 2  # what `listen` can never see
 
 
 @pytest.fixture
-def runsc(each_gvisor, tmp_path):
+def node(each_gvisor, tmp_path):
+    """The arguments of `listen`, and a runsc that reports to it."""
     require_root()
     with tempfile.TemporaryDirectory() as short:
         listen = ["listen", "--socket", f"{short}/s", "--bundles", tmp_path / "bundles"]
         (tmp_path / "pod.json").write_text(each_gvisor(*listen, "--config").stdout)
-        with listening(each_gvisor, *listen, "--label", "cluster=test"):
-            yield runsc_command(each_gvisor, f"{short}/state", tmp_path / "pod.json")
+        yield listen, runsc_command(each_gvisor, f"{short}/state", tmp_path / "pod.json")
         for line in Path("/proc/mounts").read_text().splitlines():
             if (mount := line.split()[1]).startswith(f"{short}/"):
                 subprocess.run(["umount", mount], check=True)
     each_gvisor.assert_nothing_left()
+
+
+@pytest.fixture
+def runsc(each_gvisor, node):
+    listen, runsc = node
+    with listening(each_gvisor, *listen, "--label", "cluster=test"):
+        yield runsc
 
 
 def records_of(sandtrail, pod):
@@ -132,6 +147,23 @@ def test_records_that_are_cut_short_say_so(each_gvisor, runsc, tmp_path):
         running: (cut, []),
         done: ([], ["/data/seen"]),
     }
+
+
+@pytest.mark.parametrize("each_gvisor", [2024], indirect=True)
+def test_listen_starts_again_while_a_pod_is_recorded(each_gvisor, node, tmp_path):
+    (listen, runsc), bundles = node, tmp_path / "bundles"
+    with contextlib.ExitStack() as stack:
+        with listening(each_gvisor, *listen):
+            old = stack.enter_context(Pod(runsc, bundles, "team", new_name()))
+            assert_one_clear_line(each_gvisor(*listen), 2, "listens on", "already")
+        with listening(each_gvisor, *listen):
+            new = stack.enter_context(Pod(runsc, bundles, "team", new_name()))
+        late = {pod: pod.start("late", ": > late") for pod in (old, new)}
+        for pod, container in late.items():
+            pod.runsc("wait", container)
+    for pod, container in late.items():
+        record = records_of(each_gvisor, pod)[container]
+        assert (further_gaps(record), written(record)) == ([], ["/data/late"])
 
 
 _THREADS = r"""

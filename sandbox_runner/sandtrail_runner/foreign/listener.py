@@ -21,6 +21,7 @@ from sandtrail.wire import control
 from sandtrail_probes.seccheck.session import trace_session
 
 MAX_STARTING = 64  # connections that have not yet said whose they are
+_LISTENING = b"00010000"  # the kernel's __SO_ACCEPTCON
 
 
 def _say(message: str) -> None:
@@ -41,11 +42,19 @@ def _hand_over(
         slots.release()
 
 
+def _has_a_listener(path: Path) -> bool:
+    """Asked of the kernel, because a connection would be taken for a sandbox.
+
+    The connections that an earlier listener's recorders still hold are listed under that path too.
+    """
+    rows = (line.split(None, 7) for line in Path("/proc/net/unix").read_bytes().splitlines())
+    return any(row[7:] == [bytes(path)] and row[3] == _LISTENING for row in rows)
+
+
 def _refuse_if_taken(path: Path) -> None:
     if path.exists() and not path.is_socket():
         raise SandtrailError(f"{path} is there and is no socket; choose another --socket")
-    # Asked of the kernel, because a connection would be taken for a sandbox.
-    if any(line.endswith(f" {path}") for line in Path("/proc/net/unix").read_text().splitlines()):
+    if _has_a_listener(path):
         raise SandtrailError(f"something listens on {path} already; choose another --socket")
 
 
