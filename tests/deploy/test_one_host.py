@@ -1,4 +1,4 @@
-"""The systemd units and the Compose file, by those programs' own checks. Neither is started."""
+"""The systemd units and the Compose file, by those programs' own checks, without starting them."""
 
 import json
 import shutil

@@ -1,7 +1,8 @@
 """Runs a command on a KVM host that QEMU emulates, with real Firecracker and no network.
 
 It sees this machine's programs and settings read-only, and the checkout and each --share at their
-own paths. Its /tmp is a disk of its own. It needs root, for the mounts and virtiofsd.
+own paths. Its /tmp and /var/lib are on a disk of its own, and its pid 1 is systemd. It needs root,
+for the mounts and virtiofsd.
 """
 
 import argparse
@@ -48,15 +49,27 @@ mount -t proc proc /proc; mount -t sysfs sysfs /sys; mount -t cgroup2 cgroup2 /s
 mount -t devtmpfs devtmpfs /dev; mkdir /dev/pts /dev/shm; ln -s /proc/self/fd /dev/fd
 mount -t devpts devpts /dev/pts; mount -t tmpfs tmpfs /dev/shm; mount -t tmpfs tmpfs /run
 mount -o noinit_itable /dev/vda /tmp; chmod 1777 /tmp; mkdir /tmp/home /run/bin
-echo +cpu +memory +pids > /sys/fs/cgroup/cgroup.subtree_control
 for folder in {shares}; do
     case $folder in /tmp/*) mkdir -p "$folder"; mount --bind "/rig$folder" "$folder" ;; esac
 done
 install /rig/firecracker /rig/jailer /run/bin; busybox ip link set lo up; busybox hostname rig
-cd {checkout}; : > /rig/booted
+mkdir /tmp/lib; mount --bind /tmp/lib /var/lib
+export -p > /run/variables
+cp -r /rig/units /run/units
+exec env -i SYSTEMD_UNIT_PATH=/run/units SYSTEMD_GENERATOR_PATH=/rig/none \\
+    /lib/systemd/systemd --unit=rig.service --default-standard-output=null
+"""
+COMMAND = """
+. /run/variables; cd {checkout}; : > /rig/booted
 {variables} {command} < /dev/null > /rig/stdout 2> /rig/stderr
 echo $? > /rig/status; busybox reboot -nf
 """
+# systemd is given these alone, so that none of this machine's services starts there.
+UNITS = {
+    "rig.service": "[Service]\nExecStart=/bin/sh /rig/command\nDelegate=yes\nOOMPolicy=continue\n",
+    "sysinit.target": "[Unit]\n",
+    "basic.target": "[Unit]\n",
+}
 
 
 def checked(name, content):
@@ -101,7 +114,7 @@ def prepare():
 def stage(root, tools, shares, command):
     """The emulated machine's root, from mounts that only this process and its children see."""
     private_mounts.mount("tmpfs", root, "mode=755")
-    for name in ("proc", "sys", "dev", "run", "tmp", "rig", "var/tmp"):
+    for name in ("proc", "sys", "dev", "run", "tmp", "rig/units", "var/tmp", "var/lib"):
         (root / name).mkdir(parents=True)
     for name in ("bin", "sbin", "lib", "lib64"):
         (root / name).symlink_to(f"usr/{name}")
@@ -117,11 +130,16 @@ def stage(root, tools, shares, command):
         path=shlex.quote(f"{CHECKOUT}/.venv/bin:/run/bin:/usr/sbin:/usr/bin"),
         guest=shlex.quote(str(TOOLS / "guest")),
         shares=shlex.join(map(str, shares)),
+    )
+    (root / "rig/start").write_text(script)
+    script = COMMAND.format(
         checkout=shlex.quote(str(CHECKOUT)),
         variables="CI=true" if os.environ.get("CI") == "true" else "",
         command=shlex.join(command),
     )
-    (root / "rig/start").write_text(script)
+    (root / "rig/command").write_text(script)
+    for name, text in UNITS.items():
+        (root / "rig/units" / name).write_text(text)
 
 
 def emulator(tools):
