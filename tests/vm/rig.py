@@ -1,8 +1,7 @@
 """Runs a command on a KVM host that QEMU emulates, with real Firecracker and no network.
 
 It sees this machine's programs and settings read-only, and the checkout and each --share at their
-own paths. Its /tmp and /var/lib are on a disk of its own, and its pid 1 is systemd. It needs root,
-for the mounts and virtiofsd.
+own paths. Its /tmp is a disk of its own. It needs root, for the mounts and virtiofsd.
 """
 
 import argparse
@@ -53,8 +52,14 @@ for folder in {shares}; do
     case $folder in /tmp/*) mkdir -p "$folder"; mount --bind "/rig$folder" "$folder" ;; esac
 done
 install /rig/firecracker /rig/jailer /run/bin; busybox ip link set lo up; busybox hostname rig
-mkdir /tmp/lib; mount --bind /tmp/lib /var/lib
 export -p > /run/variables
+"""
+DIRECTLY = """
+echo +cpu +memory +pids > /sys/fs/cgroup/cgroup.subtree_control
+. /rig/command
+"""
+UNDER_SYSTEMD = """
+mkdir /tmp/lib; mount --bind /tmp/lib /var/lib
 cp -r /rig/units /run/units
 exec env -i SYSTEMD_UNIT_PATH=/run/units SYSTEMD_GENERATOR_PATH=/rig/none \\
     /lib/systemd/systemd --unit=rig.service --default-standard-output=null
@@ -111,7 +116,7 @@ def prepare():
     return folder
 
 
-def stage(root, tools, shares, command):
+def stage(root, tools, shares, command, launch):
     """The emulated machine's root, from mounts that only this process and its children see."""
     private_mounts.mount("tmpfs", root, "mode=755")
     for name in ("proc", "sys", "dev", "run", "tmp", "rig/units", "var/tmp", "var/lib"):
@@ -131,7 +136,7 @@ def stage(root, tools, shares, command):
         guest=shlex.quote(str(TOOLS / "guest")),
         shares=shlex.join(map(str, shares)),
     )
-    (root / "rig/start").write_text(script)
+    (root / "rig/start").write_text(script + launch)
     script = COMMAND.format(
         checkout=shlex.quote(str(CHECKOUT)),
         variables="CI=true" if os.environ.get("CI") == "true" else "",
@@ -183,6 +188,7 @@ def relay(machine, rig):
 def main():
     parser = argparse.ArgumentParser(prog="tests/vm/run", description=__doc__)
     parser.add_argument("--share", action="append", default=[], metavar="DIR", type=Path)
+    parser.add_argument("--systemd", action="store_true", help="make systemd its pid 1")
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="CMD...")
     arguments = parser.parse_args()
     virtiofsd = shutil.which("virtiofsd", path=VIRTIOFSD_PLACES)
@@ -195,7 +201,8 @@ def main():
     with tempfile.TemporaryDirectory() as name, contextlib.ExitStack() as cleanup:
         scratch, root = Path(name), Path(name, "root")
         cleanup.callback(private_mounts.unmount, root)
-        stage(root, tools, shares, arguments.command)
+        launch = UNDER_SYSTEMD if arguments.systemd else DIRECTLY
+        stage(root, tools, shares, arguments.command, launch)
         disks.empty_disk(scratch / "disk", 64 * 2**30)
         subprocess.run(["mount", "-nt", "tmpfs", "tmpfs", "/run"], check=True)  # for its pid file
         serve = [virtiofsd, "--socket-path=files.sock", "-o", f"source={root},cache=always"]

@@ -35,7 +35,8 @@ def restarts_of(unit):
 
 @pytest.fixture(scope="module")
 def service():
-    require(os.environ.get("SANDTRAIL_TEST_RIG"), "it installs units, so run it with tests/vm/run")
+    is_emulated = os.environ.get("SANDTRAIL_TEST_RIG") and Path("/run/units").is_dir()
+    require(is_emulated, "it installs units, so run it with tests/vm/run --systemd")
     Path("/opt").mkdir(exist_ok=True)
     Path("/opt/sandtrail").symlink_to(sys.prefix)
     for unit in UNITS:
