@@ -35,9 +35,10 @@ _IMAGE: Final = "gvisor"
 _CHECKPOINT_SECONDS: Final = 600
 _WORTHWHILE_BYTES: Final = 32 * 1024
 _BUFFER_BYTES: Final = 8 * 2**20  # some 10,000 messages
-_LONG_GATHER_SECONDS: Final = 0.005
 _MEMORY_CHECK_SECONDS: Final = 0.25
-_GATHER_SECONDS: Final = 0.0005
+_GATHER_SECONDS: Final = 0.0005  # in gVisor's own small buffer
+_URGENT_GATHER_SECONDS: Final = 0.005
+_LONG_GATHER_SECONDS: Final = 0.1
 
 
 class _Saved(msgspec.Struct):
@@ -51,7 +52,7 @@ class Gvisor(Backend):
         self.runtime = f"runsc {self._runsc.version}, {self._runsc.platform}"
         self._network = self._choose_the_network()
         self.connects_in_order = self._network == "host"  # its own stack shakes hands in parallel
-        self._gather_seconds = _GATHER_SECONDS
+        self._has_room = False
         self._views: dict[str, str] = {}
         self._keeper: Keeper | None = None
         self._source: source.SeccheckSource[Decoder] | None = None
@@ -189,19 +190,30 @@ class Gvisor(Backend):
         self._launch.loop.forget(listener.fileno())
         with listener:
             connection, _ = listener.accept()
-        if widen_the_senders_buffer(connection, _BUFFER_BYTES) >= _BUFFER_BYTES:
-            self._gather_seconds = _LONG_GATHER_SECONDS
+        self._has_room = widen_the_senders_buffer(connection, _BUFFER_BYTES) >= _BUFFER_BYTES
         self._source.take(connection)
         self._launch.loop.watch(connection.fileno(), self._read)
 
     def _read(self) -> None:
         """Waking the recorder costs the sandbox more than a message does, so some gather first."""
         assert self._source
-        if self._source.read() < _WORTHWHILE_BYTES:
-            self._launch.loop.rest(self._source_fds(), self._gather_seconds)
-        self._launch.processes.times_behind += self._source.is_behind
+        was_behind, size = self._source.is_behind, self._source.read()
+        if not self._source.is_behind and (seconds := self._rest_after(size)):
+            self._launch.loop.rest(self._source_fds(), seconds)
+        # One full batch may have gathered during a rest.
+        self._launch.processes.times_behind += was_behind and self._source.is_behind
         if self._source.ended and self._source.connection:
             self._launch.loop.forget(self._source.connection.fileno())
+
+    def _rest_after(self, size: int) -> float:
+        """Whatever else needs the events catches up first, so only a response would be late."""
+        rules = self._launch.options.rules
+        is_urgent = rules.kill or rules.pause or not self._launch.processes.has_workload
+        if self._has_room and not is_urgent:
+            return _LONG_GATHER_SECONDS
+        if size >= _WORTHWHILE_BYTES:
+            return 0
+        return _URGENT_GATHER_SECONDS if self._has_room else _GATHER_SECONDS
 
     def _source_fds(self) -> list[int]:
         assert self._source and self._source.log_fd is not None
