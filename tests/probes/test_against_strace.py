@@ -7,6 +7,8 @@ import subprocess
 import zipfile
 from collections import Counter
 
+import pytest
+
 from tests.support import W, require
 
 JOB = """
@@ -30,6 +32,17 @@ EXPLAINED = {
     "on the host, root's Python can add byte code to /usr": r"file\.(open write|rename|mkdir) /usr/.*/__pycache__",
     "the sandbox has only a part of the host's /etc": r"file.open read /etc/",
 }
+# Each is bounded on both sides, so that a random name cannot pass for another kind.
+RANDOM_PARTS = {
+    "gcc's temporary files": r"(?<=/tmp/cc)\w{6}(?=\.)",
+    "git's new objects": r"(?<=/tmp_obj_)\w{6}\b",
+    "git's trial of symlinks": r"(?<=/\.git/t)\w{6}$",
+    "Python's trial of TMPDIR": r"(?<=/tmp/)\w{8}$",
+    "pip's temporary folders": r"(?<=/tmp/pip-)[\w-]+",
+    "pip's hash of a wheel's path": r"(?<=/)[0-9a-f]{56}$",
+    "pip's temporary files": r"\w{8}(?=\.tmp\b)",
+    "byte code being written": r"(?<=\.pyc\.)\d+",
+}
 
 
 def prepare(folder):
@@ -50,12 +63,7 @@ def prepare(folder):
 
 
 def without_random_parts(line):
-    for pattern in (
-        r"(?<=/cc)\w{6}", r"(?<=tmp_obj_)\w{6}", r"(?<=/\.git/t)\w{6}$", r"(?<=/tmp/)\w{8}$",
-        r"(?<=/pip-)[\w-]+", r"(?<=\.pyc\.)\d+", r"\w{8}(?=\.tmp)", r"[0-9a-f]{56}",
-    ):  # fmt: skip
-        line = re.sub(pattern, "X", line)
-    return line
+    return re.sub("|".join(RANDOM_PARTS.values()), "X", line)
 
 
 def seen_by_strace(folder, scratch):
@@ -79,6 +87,16 @@ def seen_by_strace(folder, scratch):
                 paths = [os.path.realpath(paths[0])]
             paths = {"file.symlink": paths[1:], "file.link": paths[::-1]}.get(kind, paths)
             yield " ".join([kind, *paths]).replace(str(folder), W)
+
+
+@pytest.mark.parametrize(
+    ("unlucky", "usual"),
+    [("pip-a/cc" + "0" * 54, "pip-b/" + "1" * 56), ("ccabcdef", "zzabcdef")],
+    ids=["a hash", "a temporary file"],
+)
+def test_a_random_name_that_begins_like_gccs_is_masked_whole(unlucky, usual):
+    masked = [without_random_parts(f"file.delete {W}/tmp/{name}") for name in (unlucky, usual)]
+    assert masked[0] == masked[1]
 
 
 def test_every_difference_from_strace_is_explained(each_backend, tmp_path):
