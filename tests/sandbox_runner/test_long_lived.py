@@ -114,14 +114,15 @@ def test_the_environments_traceparent_is_used_or_ignored_with_a_warning(sandtrai
 
 def test_a_reused_pid_belongs_to_its_new_call(sandtrail):
     trace_id, parent = new_trace()
-    # Threads use up pids as processes do, and far faster.
+    # Bare threads use up pids as processes do, for two system calls each.
     wrap_around = """
-import os, _thread, threading
-done, last = _thread.allocate_lock(), [0]
-def note(): last[0] = threading.get_native_id(); done.release()
-highest = 0; done.acquire()
-while last[0] >= highest:
-    highest = last[0]; _thread.start_new_thread(note, ()); done.acquire()
+import ctypes, os
+libc, stack = ctypes.CDLL(None), ctypes.create_string_buffer(8192)
+VM, SIGHAND, VFORK, THREAD = 0x100, 0x800, 0x4000, 0x10000
+highest = last = 0
+while last >= highest:
+    highest = last
+    last = libc.clone(libc.abs, ctypes.byref(stack, 4096), VM | SIGHAND | VFORK | THREAD, None)
 for n in range(30):
     if not os.fork(): open(f'new-{n}', 'w'); os._exit(0)
     os.wait()
