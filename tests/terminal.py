@@ -27,7 +27,9 @@ class Terminal:
     def answer(self, typed, expected):
         os.write(self.master, typed)
         while expected not in self.seen:
-            assert select.select([self.master], [], [], self.patience)[0], self.seen
+            if not select.select([self.master], [], [], self.patience)[0]:
+                self.process.kill()  # or later tests fail on its sandbox
+                raise AssertionError(self.seen)
             self.seen += (said := os.read(self.master, 4096))
             self.everything += said
         self.seen = self.seen.partition(expected)[2]

@@ -151,9 +151,11 @@ def test_a_stopped_recorder_freezes_a_flood_and_loses_nothing(bubblewrap):
         "run", "--backend=bubblewrap", "--no-diff", "--name", name, "--", "python3", "-c", FLOOD
     ) as run:
         run.stdout.readline()
-        (recorder,) = bubblewrap.processes("sandtrail_runner")
-        os.kill(recorder, signal.SIGSTOP)
-        (bubblewrap.workspace / "go").touch()
+        try:
+            (recorder,) = bubblewrap.processes("sandtrail_runner")
+            os.kill(recorder, signal.SIGSTOP)
+        finally:
+            (bubblewrap.workspace / "go").touch()
         try:
             brake = Path((bubblewrap.home / "live" / name / "cgroups").read_text().split()[-1])
             wait_for(lambda: "frozen 1" in (brake / "cgroup.events").read_text())

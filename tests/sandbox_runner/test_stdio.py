@@ -73,7 +73,7 @@ def test_an_interactive_shell(each_backend):
     terminal = Terminal(each_backend, "env", "PS1=ready>", "bash", "--norc")
     terminal.answer(b"", b"ready>")
     terminal.answer(b"[ -t 0 -a -t 1 -a -t 2 ] && stty size\r", b"30 90")
-    waits = "import signal as s,time; s.signal(28, lambda *_: print('re'+'sized')); print(6*7); time.sleep(600)"
+    waits = "import os,signal as s,time; s.signal(28, lambda *_: os.write(1, b're'+b'sized')); print(6*7); time.sleep(600)"
     terminal.answer(f'python3 -c "{waits}"\r'.encode(), b"42\r\n")
     terminal.resize(41, 101)
     terminal.answer(b"", b"resized")
