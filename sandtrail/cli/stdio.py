@@ -83,32 +83,36 @@ def _send_input(link: Link, input_wanted: queue.SimpleQueue[bool]) -> None:
 
 @contextlib.contextmanager
 def _forwarding_signals(link: Link, on_terminal: bool) -> Iterator[None]:
-    """A thread does the sending: a handler could interrupt a send and wait for itself."""
-    caught: queue.SimpleQueue[int] = queue.SimpleQueue()
+    """A thread sends them: Python runs no handler for a signal that comes just before a read."""
+    numbers = {*_FORWARDED, *([signal.SIGWINCH] if on_terminal else [])}
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # nohup
+        numbers.remove(signal.SIGHUP)
+    caught, notify = os.pipe()
+    os.set_blocking(notify, False)
 
     def forward() -> None:
         interrupts = 0
-        while number := caught.get():
-            if number == signal.SIGWINCH:
-                link.send(Frame(Message.RESIZE, terminal_size() or 0))
-                continue
-            interrupts += number == signal.SIGINT
-            gives_up = interrupts >= _INTERRUPTS_TO_KILL
-            link.send(Frame(Message.SIGNAL, signal.SIGKILL if gives_up else number))
+        with open(caught, "rb", buffering=0) as pipe:
+            while byte := pipe.read(1):
+                if (number := byte[0]) not in numbers:
+                    continue
+                if number == signal.SIGWINCH:
+                    link.send(Frame(Message.RESIZE, terminal_size() or 0))
+                    continue
+                interrupts += number == signal.SIGINT
+                gives_up = interrupts >= _INTERRUPTS_TO_KILL
+                link.send(Frame(Message.SIGNAL, signal.SIGKILL if gives_up else number))
 
-    numbers = [*_FORWARDED, *([signal.SIGWINCH] if on_terminal else [])]
-    before = {
-        number: signal.signal(number, lambda number, _: caught.put(number))
-        for number in numbers
-        if not (number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN)  # nohup
-    }
+    notified_before = signal.set_wakeup_fd(notify, warn_on_full_buffer=False)
+    before = {number: signal.signal(number, lambda *_: None) for number in numbers}
     threading.Thread(target=forward, daemon=True).start()
     try:
         yield
     finally:
-        caught.put(0)
         for number, handler in before.items():
             signal.signal(number, handler)
+        signal.set_wakeup_fd(notified_before)
+        os.close(notify)
 
 
 @contextlib.contextmanager

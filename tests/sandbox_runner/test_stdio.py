@@ -85,6 +85,25 @@ def test_an_interactive_shell(each_backend):
     assert termios.tcgetattr(terminal.replica) == terminal.modes
 
 
+def test_a_signal_right_after_output_is_not_held_back(bubblewrap):
+    program = (
+        "import signal as s; s.pthread_sigmask(s.SIG_BLOCK, [s.SIGWINCH])\n"
+        "for _ in range(500): print('waiting'); s.sigwait([s.SIGWINCH]); print('resized'); input()"
+    )
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})  # so that this test interrupts `run` as it goes to sleep
+    try:
+        terminal = Terminal(bubblewrap, "python3", "-c", program)
+        for turn in range(500):
+            terminal.answer(b"", b"waiting\r\n")
+            terminal.resize(20 + turn % 2, 50)
+            terminal.answer(b"", b"resized")
+            os.write(terminal.master, b"\r")
+    finally:
+        os.sched_setaffinity(0, cores)
+    assert terminal.process.wait() == 0
+
+
 def test_control_c_is_only_a_byte_in_raw_mode(each_backend):
     program = "import os, tty; tty.setraw(0); print('raw'); print(os.read(0, 1))"
     terminal = Terminal(each_backend, "python3", "-c", program)
