@@ -11,6 +11,7 @@ from tests.terminal import Terminal
 
 # Keyboard protocols and the like, which the emulator would take for text.
 _UNKNOWN = re.compile(rb"\x1b\[[<=>?][\d;]*[umq]|\x1bP.*?\x1b\\", re.DOTALL)
+_PASTE_MODE_OFF = b"\x1b[?2004l"
 
 
 class Screen(Terminal):
@@ -45,12 +46,19 @@ class Screen(Terminal):
         os.write(self.master, keys.encode())
 
     def interrupt(self):
-        """Ctrl-C until it has ended: the first may only clear the input, or ask for another."""
-        for _ in range(2 * self.patience):
-            os.write(self.master, b"\x03")
-            self.watch(0.5)
-            if re.search(rb"(?i)resume|session id|sandtrail: exit", self.everything[-2000:]):
-                break
+        """Ctrl-C until the agent lets go of the terminal. One more would interrupt `run` itself."""
+        start, deadline = len(self.everything), time.monotonic() + self.patience
+        next_press = 0
+        while _PASTE_MODE_OFF not in self.everything[start:]:
+            assert time.monotonic() < deadline, f"it did not end:\n{self.text}"
+            if time.monotonic() >= next_press:
+                os.write(self.master, b"\x03")
+                self.watch(0.5)
+                # The first may only clear the input, or ask for another at once.
+                if "again to exit" in self.text:
+                    os.write(self.master, b"\x03")
+                next_press = time.monotonic() + 5
+            self.watch(0.1)
         self.shows("more +sandtrail show")
         assert self.process.wait() == 0
 
