@@ -69,15 +69,26 @@ def test_the_third_interrupt_kills(each_backend):
         assert process.wait() == 137
 
 
+# Not with handlers: Python runs none for a signal that comes just before it sleeps.
+NAME_TWO_SIGNALS = """
+import signal
+awaited = [signal.SIGWINCH, signal.SIGINT]
+signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+print("waiting")
+for _ in awaited:
+    print(signal.sigwait(awaited).name)
+"""
+
+
 def test_an_interactive_shell(each_backend):
+    (each_backend.workspace / "name_signals.py").write_text(NAME_TWO_SIGNALS)
     terminal = Terminal(each_backend, "env", "PS1=ready>", "bash", "--norc")
     terminal.answer(b"", b"ready>")
     terminal.answer(b"[ -t 0 -a -t 1 -a -t 2 ] && stty size\r", b"30 90")
-    waits = "import os,signal as s,time; s.signal(28, lambda *_: os.write(1, b're'+b'sized')); print(6*7); time.sleep(600)"
-    terminal.answer(f'python3 -c "{waits}"\r'.encode(), b"42\r\n")
+    terminal.answer(b"python3 name_signals.py\r", b"waiting\r\n")
     terminal.resize(41, 101)
-    terminal.answer(b"", b"resized")
-    terminal.answer(b"\x03", b"KeyboardInterrupt")
+    terminal.answer(b"", b"SIGWINCH")
+    terminal.answer(b"\x03", b"SIGINT")
     terminal.answer(b"", b"ready>")
     terminal.answer(b"stty size\r", b"41 101")
     terminal.answer(b"exit 5\r", b"sandtrail show")
