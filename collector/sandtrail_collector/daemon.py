@@ -106,7 +106,8 @@ def serve(home: Home, *, on_demand: bool, tcp: Address | None, system: Path | No
         for thread in threads:
             thread.start()
         for thread in threads:
-            thread.join()
+            while thread.is_alive():  # an endless wait would hold a signal that came just before
+                thread.join(_WATCH_SECONDS)
 
 
 def _server(app: FastAPI, **options: Any) -> uvicorn.Server:

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import signal
 import subprocess
+import time
 from collections.abc import Iterator
 
 from sandtrail.cli import output
@@ -15,6 +16,7 @@ from sandtrail.spawning import as_owner, child_environment, python_module
 from sandtrail.wire.listening import Address
 
 _OWN_TOKEN = "dashboard-"  # and its port
+_WATCH_SECONDS = 0.2
 
 
 def dashboard(arguments: argparse.Namespace) -> int:
@@ -37,7 +39,9 @@ def dashboard(arguments: argparse.Namespace) -> int:
             if app.stdout and app.stdout.readline():
                 output.say(f"the dashboard is at {url} (Ctrl-C stops it)")
                 output.say(how)
-            if app.wait() not in (0, -signal.SIGTERM):
+            while app.poll() is None:  # an endless wait would hold a signal that came just before
+                time.sleep(_WATCH_SECONDS)
+            if app.returncode not in (0, -signal.SIGTERM):
                 raise SandtrailError("the dashboard failed; its own words are above")
     return 0
 

@@ -1,8 +1,11 @@
 import json
+import os
 import re
+import signal
 import stat
 import urllib.error
 import urllib.request
+from pathlib import Path
 
 import pytest
 
@@ -48,6 +51,25 @@ def test_serve_takes_over_and_down_stops_it(alone):
         assert alone("down").returncode == 0
         assert serve.wait() == 0
     assert "no daemon" in alone("down").stderr
+
+
+def test_a_signal_that_wakes_no_wait_still_ends_the_daemon(alone):
+    with alone.start("serve") as serve:
+        try:
+            assert b"serving" in serve.stderr.readline()
+            alone("ls")
+            # Taken by another thread, it is like one that comes just before the main one sleeps.
+            for thread in map(int, os.listdir(f"/proc/{serve.pid}/task")):
+                if thread != serve.pid and takes_signals(thread):
+                    os.kill(thread, signal.SIGTERM)
+                    break
+            assert serve.wait(60) == 0
+        finally:
+            serve.kill()
+
+
+def takes_signals(thread):
+    return re.search(r"SigBlk:\t0+\n", Path(f"/proc/{thread}/status").read_text())
 
 
 def test_tcp_needs_the_token(alone, tmp_path):

@@ -7,6 +7,7 @@ Usage: listener SOCKET LABELS_JSON BUNDLES, or listener --config SOCKET
 import contextlib
 import json
 import os
+import select
 import signal
 import socket
 import sys
@@ -22,6 +23,7 @@ from sandtrail_probes.seccheck.session import trace_session
 
 MAX_STARTING = 64  # connections that have not yet said whose they are
 _LISTENING = b"00010000"  # the kernel's __SO_ACCEPTCON
+_WATCH_SECONDS = 1.0
 
 
 def _say(message: str) -> None:
@@ -58,6 +60,13 @@ def _refuse_if_taken(path: Path) -> None:
         raise SandtrailError(f"something listens on {path} already; choose another --socket")
 
 
+def _accept(listener: socket.socket) -> socket.socket:
+    """An endless wait would hold a signal that came just before."""
+    while not select.select([listener], [], [], _WATCH_SECONDS)[0]:
+        pass
+    return listener.accept()[0]
+
+
 def listen(path: Path, labels: dict[str, str], bundles: str) -> None:
     home, slots = Home.open(), threading.Semaphore(MAX_STARTING)
     _refuse_if_taken(path)
@@ -67,7 +76,7 @@ def listen(path: Path, labels: dict[str, str], bundles: str) -> None:
         try:
             _say(f"listening on {path}")
             while slots.acquire():
-                connection, _ = listener.accept()
+                connection = _accept(listener)
                 request = control.Adopt(connection.fileno(), labels, bundles)
                 arguments = (home, connection, request, slots)
                 threading.Thread(target=_hand_over, args=arguments, daemon=True).start()
