@@ -50,8 +50,11 @@ class SystemSockets:
         self._launches.shutdown(socket.SHUT_RDWR)
 
     def _listen(self, name: str) -> socket.socket:
-        listener = listen_at(self._folder / name)
-        (self._folder / name).chmod(0o666)
+        """Renamed into place, so that no client finds it missing or closed to them."""
+        draft = self._folder / f"{name}.new"
+        listener = listen_at(draft)
+        draft.chmod(0o666)
+        draft.replace(self._folder / name)
         return listener
 
     def _serve(self) -> None:
