@@ -8,7 +8,7 @@ import socket
 import subprocess
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Final
+from typing import TYPE_CHECKING, Final
 
 import msgspec
 
@@ -16,17 +16,16 @@ from sandtrail.errors import SandtrailError
 from sandtrail.home import listen_at
 from sandtrail_probes import host_files
 from sandtrail_probes.file_tree import FileTree
-from sandtrail_probes.line import INIT_CAPABILITIES, INIT_IN_SANDBOX
 from sandtrail_probes.seccheck import session, source
 from sandtrail_probes.seccheck.decoder import Decoder
 from sandtrail_probes.seccheck.packets import widen_the_senders_buffer
 from sandtrail_runner.backends.backend import Backend, Done, FrameSink, Launch
 from sandtrail_runner.backends.gvisor.host_terminal import HostTerminal
+from sandtrail_runner.backends.gvisor.oci import init_process, oci_spec, read_only_views
 from sandtrail_runner.backends.gvisor.runsc import HOST_STACK_CAUSE, find_runsc
 from sandtrail_runner.backends.keeper import Keeper
 from sandtrail_runner.loop import Channel
-from sandtrail_runner.roots.host_root import HOSTNAME
-from sandtrail_runner.roots.layout import SCRATCH_FOLDERS, Layout, lister_of, mount_in_model
+from sandtrail_runner.roots.layout import lister_of, mount_in_model
 
 if TYPE_CHECKING:
     from sandtrail_runner.launched.snapshots import Saving
@@ -75,8 +74,8 @@ class Gvisor(Backend):
     def start(self) -> socket.socket:
         launch = self._launch
         launch.cgroups.limit(launch.options.memory, launch.options.cpus)
-        self._views = _read_only_views(launch)
-        spec = _oci_spec(launch.layout, self._views, launch.network_namespace)
+        self._views = read_only_views(launch)
+        spec = oci_spec(launch.layout, self._views, launch.network_namespace)
         (launch.folder / "config.json").write_text(json.dumps(spec))
         if launch.restoring:
             launch.restoring.check_programs(self.runtime)
@@ -242,7 +241,7 @@ class Gvisor(Backend):
 
     def line_for_terminal(self, init: Channel, number: int, window: int) -> FrameSink:
         launch = self._launch
-        helper = _process("terminal") | {"terminal": True}
+        helper = init_process("terminal") | {"terminal": True}
         (launch.folder / "terminal.json").write_text(json.dumps(helper))
         if self._source:
             self._source.decoder.helpers_expected += 1
@@ -290,60 +289,3 @@ class Gvisor(Backend):
 def _complaint_of(runsc: subprocess.Popen[bytes]) -> str | None:
     said = runsc.communicate()[1].decode(errors="replace").partition("\n")[0][:400]
     return (said or "it gave no reason") if runsc.returncode else None
-
-
-def _process(*arguments: str) -> dict[str, Any]:
-    return {
-        "args": [INIT_IN_SANDBOX, *arguments],
-        "cwd": "/",
-        "env": ["HOME=/"],
-        "user": {"uid": 0, "gid": 0},
-        "capabilities": dict.fromkeys(("bounding", "effective", "permitted"), INIT_CAPABILITIES),
-    }
-
-
-def _read_only_views(launch: Launch) -> dict[str, str]:
-    """For each read-only source, the place where the keeper shows it so that the host agrees."""
-    (folder := launch.folder / "read-only").mkdir()
-    views: dict[str, str] = {}
-    for path in dict.fromkeys(bind.source for bind in launch.layout.binds if bind.read_only):
-        place = folder / str(len(views))
-        place.mkdir() if os.path.isdir(path) else place.touch()
-        views[path] = str(place)
-    return views
-
-
-def _oci_spec(layout: Layout, views: dict[str, str], network: str | None) -> dict[str, Any]:
-    def mount(kind: str, source: str, destination: str, *options: str) -> dict[str, Any]:
-        return {"type": kind, "source": source, "destination": destination, "options": options}
-
-    owner = (f"uid={layout.uid}", f"gid={layout.gid}")
-    mounts = [
-        mount("proc", "proc", "/proc"),
-        mount("tmpfs", "tmpfs", "/dev/shm", "mode=1777"),
-        *(
-            mount("tmpfs", "tmpfs", folder, "mode=1777" if folder == "/tmp" else "mode=700", *owner)
-            for folder in SCRATCH_FOLDERS
-            # Of two mounts in one place, runsc may put either on top.
-            if all(bind.destination != folder for bind in layout.binds)
-        ),
-        *(
-            mount("bind", views[bind.source], bind.destination, "rbind", "ro")
-            if bind.read_only
-            else mount("bind", bind.source, bind.destination, "rbind", "rw")
-            for bind in layout.binds
-        ),
-    ]
-    return {
-        "ociVersion": "1.0.2",
-        "hostname": HOSTNAME,
-        "root": {"path": str(layout.root), "readonly": False},
-        "mounts": mounts,
-        "process": _process(),
-        "linux": {
-            "namespaces": [
-                *({"type": kind} for kind in ("pid", "mount", "ipc", "uts")),
-                {"type": "network", "path": network or ""},
-            ]
-        },
-    }

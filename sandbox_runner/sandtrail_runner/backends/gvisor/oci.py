@@ -1,0 +1,66 @@
+"""A sandbox's layout, as the OCI specification that runsc reads."""
+
+import os
+from typing import Any
+
+from sandtrail_probes.line import INIT_CAPABILITIES, INIT_IN_SANDBOX
+from sandtrail_runner.backends.backend import Launch
+from sandtrail_runner.roots.host_root import HOSTNAME
+from sandtrail_runner.roots.layout import SCRATCH_FOLDERS, Layout
+
+
+def init_process(*arguments: str) -> dict[str, Any]:
+    return {
+        "args": [INIT_IN_SANDBOX, *arguments],
+        "cwd": "/",
+        "env": ["HOME=/"],
+        "user": {"uid": 0, "gid": 0},
+        "capabilities": dict.fromkeys(("bounding", "effective", "permitted"), INIT_CAPABILITIES),
+    }
+
+
+def read_only_views(launch: Launch) -> dict[str, str]:
+    """For each read-only source, the place where the keeper shows it so that the host agrees."""
+    (folder := launch.folder / "read-only").mkdir()
+    views: dict[str, str] = {}
+    for path in dict.fromkeys(bind.source for bind in launch.layout.binds if bind.read_only):
+        place = folder / str(len(views))
+        place.mkdir() if os.path.isdir(path) else place.touch()
+        views[path] = str(place)
+    return views
+
+
+def oci_spec(layout: Layout, views: dict[str, str], network: str | None) -> dict[str, Any]:
+    def mount(kind: str, source: str, destination: str, *options: str) -> dict[str, Any]:
+        return {"type": kind, "source": source, "destination": destination, "options": options}
+
+    owner = (f"uid={layout.uid}", f"gid={layout.gid}")
+    mounts = [
+        mount("proc", "proc", "/proc"),
+        mount("tmpfs", "tmpfs", "/dev/shm", "mode=1777"),
+        *(
+            mount("tmpfs", "tmpfs", folder, "mode=1777" if folder == "/tmp" else "mode=700", *owner)
+            for folder in SCRATCH_FOLDERS
+            # Of two mounts in one place, runsc may put either on top.
+            if all(bind.destination != folder for bind in layout.binds)
+        ),
+        *(
+            mount("bind", views[bind.source], bind.destination, "rbind", "ro")
+            if bind.read_only
+            else mount("bind", bind.source, bind.destination, "rbind", "rw")
+            for bind in layout.binds
+        ),
+    ]
+    return {
+        "ociVersion": "1.0.2",
+        "hostname": HOSTNAME,
+        "root": {"path": str(layout.root), "readonly": False},
+        "mounts": mounts,
+        "process": init_process(),
+        "linux": {
+            "namespaces": [
+                *({"type": kind} for kind in ("pid", "mount", "ipc", "uts")),
+                {"type": "network", "path": network or ""},
+            ]
+        },
+    }
