@@ -128,6 +128,7 @@ def build_parser() -> Parser:
 
     _add_serving(command)
     command("down", "serving", "stop the daemon; sandboxes go on, and are recorded")
+    command("setup", "setup", "get a runsc that works, and say what else is missing")
     command("doctor", "doctor", "what works here, and the cure for what does not", json=True)
     demo = command("demo", "demo", "watch a small agent go wrong, and see the account")
     demo.add_argument("--base-url", help="a real OpenAI-style endpoint; uses $OPENAI_API_KEY")
