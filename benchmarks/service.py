@@ -19,7 +19,7 @@ from sandtrail import Sandbox
 from sandtrail.home import Home
 from sandtrail.settings.config import Config
 from sandtrail_runner.backends.gvisor.runsc import find_runsc
-from tests.support import Sandtrail, runsc_of, wait_for
+from tests.support import Sandtrail, runsc_under_test, wait_for
 
 ROUNDS = 7
 BOXES = "/api/v1/sandboxes"
@@ -90,6 +90,6 @@ def report_exec(sandtrail: Sandtrail) -> None:
 
 with tempfile.TemporaryDirectory() as folder:
     (workspace := Path(folder, "workspace")).mkdir()
-    runtime = {"SANDTRAIL_RUNSC": os.environ.setdefault("SANDTRAIL_RUNSC", runsc_of(2024))}
+    runtime = {"SANDTRAIL_RUNSC": os.environ.setdefault("SANDTRAIL_RUNSC", runsc_under_test())}
     report_pool(own := Sandtrail(Path(folder, "home"), workspace, runtime))
     report_exec(own)

@@ -20,7 +20,7 @@ from tests.support import (
     require,
     require_ebpf,
     require_root,
-    runsc_of,
+    runsc_under_test,
     server_variables,
     suite_server,
 )
@@ -95,7 +95,7 @@ def workspace(tmp_path):
 
 @pytest.fixture
 def sandtrail(shared_home, workspace):
-    return Sandtrail(shared_home, workspace, {"SANDTRAIL_RUNSC": runsc_of(2024)})
+    return Sandtrail(shared_home, workspace, {"SANDTRAIL_RUNSC": runsc_under_test()})
 
 
 @pytest.fixture
@@ -106,11 +106,6 @@ def alone(sandtrail, tmp_path):
     own("down")
 
 
-@pytest.fixture(params=[2022, 2024], ids="gvisor-{}".format)
-def each_gvisor(request, sandtrail):
-    return sandtrail.with_env(SANDTRAIL_RUNSC=runsc_of(request.param))
-
-
 @pytest.fixture
 def bubblewrap(sandtrail):
     require_ebpf()
@@ -118,11 +113,9 @@ def bubblewrap(sandtrail):
     return sandtrail.but(backend="bubblewrap")
 
 
-@pytest.fixture(params=["gvisor-2022", "gvisor-2024", "bubblewrap"])
+@pytest.fixture(params=["gvisor", "bubblewrap"])
 def each_backend(request, sandtrail):
-    if request.param == "bubblewrap":
-        return request.getfixturevalue("bubblewrap")
-    return sandtrail.with_env(SANDTRAIL_RUNSC=runsc_of(request.param[-4:]))
+    return request.getfixturevalue("bubblewrap") if request.param == "bubblewrap" else sandtrail
 
 
 @pytest.fixture
@@ -150,24 +143,25 @@ def installed():
             subprocess.run(command, check=True, capture_output=True, cwd=folder, umask=0o022)
         install = [folder / "bin/pip", "install", "--constraint", CHECKOUT / "constraints.txt"]
         subprocess.run([*install, *folder.glob("*.whl")], check=True, umask=0o022)
-        for year in (2022, 2024):
-            shutil.copy(runsc_of(year), folder)
+        runsc = Path(runsc_under_test())
+        shutil.copy(runsc, folder / "runsc")
+        if (helpers := runsc.with_name("gvisor-bin")).exists():
+            shutil.copytree(helpers, folder / helpers.name)
         yield folder
 
 
-@pytest.fixture(params=[2022, 2024], ids="gvisor-{}".format)
-def plain_user(request, installed):
+@pytest.fixture
+def plain_user(installed):
     require_root()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "project").mkdir()
         for owned in (folder, folder / "project"):
             os.chown(owned, PLAIN_USER, PLAIN_USER)
-        runsc = str(installed / f"runsc-{request.param}")
         user = Sandtrail(
             folder / "state",
             folder / "project",
-            {"SANDTRAIL_RUNSC": runsc, "HOME": name, "PATH": os.defpath},
+            {"SANDTRAIL_RUNSC": str(installed / "runsc"), "HOME": name, "PATH": os.defpath},
             program=(str(installed / "bin/sandtrail"),),
             user=PLAIN_USER,
         )

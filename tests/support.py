@@ -45,10 +45,22 @@ def require_ebpf():
     require(Path("/sys/kernel/btf/vmlinux").exists(), "needs a kernel with BTF")
 
 
-def runsc_of(year):
-    path = CHECKOUT / ".tools" / f"runsc-{year}"
-    require(path.exists(), f"needs Debian's runsc of {year}: run scripts/fetch-runsc")
-    return str(path)
+def runsc_under_test():
+    """SANDTRAIL_TEST_RUNSC runs the suite on another."""
+    path = Path(os.environ.get("SANDTRAIL_TEST_RUNSC") or CHECKOUT / ".tools/runsc-2024")
+    require(path.exists(), f"needs {path}: run scripts/fetch-runsc")
+    return str(path.absolute())
+
+
+def runsc_that_claims(version, folder):
+    """The real one, but for its answer to --version."""
+    wrapper = folder / "runsc"
+    wrapper.write_text(
+        f'#!/bin/sh\n[ "$1" = --version ] && exec echo "runsc version {version}"\n'
+        f'exec {runsc_under_test()} "$@"\n'
+    )
+    wrapper.chmod(0o755)
+    return str(wrapper)
 
 
 def wait_for(condition, seconds=60):

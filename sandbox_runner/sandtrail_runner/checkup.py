@@ -29,14 +29,7 @@ def _runsc(home: Home) -> Finding:
         runsc = find_runsc(load_config(home.config), home)
     except SandtrailError as error:
         return "runsc", "broken", str(error)
-    detail = f"{runsc.path}, version {runsc.version}, platform {runsc.platform}"
-    if runsc.platform == "ptrace":
-        return (
-            "runsc",
-            "limited",
-            f"{detail}; in it `ls FILE` fails, and 2024's is faster (Debian: bookworm-backports)",
-        )
-    return "runsc", "ok", detail
+    return "runsc", "ok", f"{runsc.path}, version {runsc.version}, platform {runsc.platform}"
 
 
 def _user_namespaces() -> Iterator[Finding]:

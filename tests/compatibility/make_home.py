@@ -10,7 +10,7 @@ import sys
 import tarfile
 from pathlib import Path
 
-from tests.support import Sandtrail, new_trace, otlp_json, runsc_of, tool_span
+from tests.support import Sandtrail, new_trace, otlp_json, runsc_under_test, tool_span
 
 HOMES = Path(__file__).with_name("homes")
 POLICY = "version = 1\n[limits]\npids = 50\n[files]\nhidden = ['private']\n"
@@ -28,7 +28,7 @@ def main(name, program=Sandtrail.program[0]):
     for file in (".env", "notes", "old", "private"):
         (project / file).write_text(f"the first {file}\n")
     Path("/srv/policy.toml").write_text(POLICY)
-    variables = {"SANDTRAIL_RUNSC": runsc_of(2024)}
+    variables = {"SANDTRAIL_RUNSC": runsc_under_test()}
     sandtrail = Sandtrail(Path("/srv/home"), project, variables, program=(program,))
     trace_id, parent = new_trace()
     options = ["--name=kept", "--policy=/srv/policy.toml", f"--traceparent={parent(1)}"]

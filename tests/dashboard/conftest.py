@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from tests.dashboard.browser import Visit, chromium, running_dashboard
-from tests.support import Sandtrail, require, runsc_of
+from tests.support import Sandtrail, require, runsc_under_test
 
 
 @pytest.fixture(scope="module")
@@ -17,7 +17,7 @@ def browser():
 def site(tmp_path_factory):
     """A home with a token for each role, and its dashboard."""
     folder = tmp_path_factory.mktemp("site")
-    sandtrail = Sandtrail(folder / "home", folder, {"SANDTRAIL_RUNSC": runsc_of(2024)})
+    sandtrail = Sandtrail(folder / "home", folder, {"SANDTRAIL_RUNSC": runsc_under_test()})
     roles = {"vera": "viewer", "otto": "operator", "host-1": "ingest"}
     tokens = {
         role: sandtrail("token", "create", name, "--role", role).stdout.strip()

@@ -21,23 +21,23 @@ OPENING_GAPS = 2  # what `listen` can never see
 
 
 @pytest.fixture
-def node(each_gvisor, tmp_path):
+def node(sandtrail, tmp_path):
     """The arguments of `listen`, and a runsc that reports to it."""
     require_root()
     with tempfile.TemporaryDirectory() as short:
         listen = ["listen", "--socket", f"{short}/s", "--bundles", tmp_path / "bundles"]
-        (tmp_path / "pod.json").write_text(each_gvisor(*listen, "--config").stdout)
-        yield listen, runsc_command(each_gvisor, f"{short}/state", tmp_path / "pod.json")
+        (tmp_path / "pod.json").write_text(sandtrail(*listen, "--config").stdout)
+        yield listen, runsc_command(sandtrail, f"{short}/state", tmp_path / "pod.json")
         for line in Path("/proc/mounts").read_text().splitlines():
             if (mount := line.split()[1]).startswith(f"{short}/"):
                 subprocess.run(["umount", mount], check=True)
-    each_gvisor.assert_nothing_left()
+    sandtrail.assert_nothing_left()
 
 
 @pytest.fixture
-def runsc(each_gvisor, node):
+def runsc(sandtrail, node):
     listen, runsc = node
-    with listening(each_gvisor, *listen, "--label", "cluster=test"):
+    with listening(sandtrail, *listen, "--label", "cluster=test"):
         yield runsc
 
 
@@ -64,8 +64,8 @@ def flood(name):
     return f"for n in $(seq 300); do : > {name}-$n; done; echo ready; exec sleep 600"
 
 
-def test_a_pod_with_several_containers(each_gvisor, runsc, tmp_path):
-    name, live = new_name(), each_gvisor.home / "live"
+def test_a_pod_with_several_containers(sandtrail, runsc, tmp_path):
+    name, live = new_name(), sandtrail.home / "live"
     with Pod(runsc, tmp_path / "bundles", "team", name) as pod:
         tries = []
         for number in (1, 2):  # it fails, and is started again
@@ -81,7 +81,7 @@ def test_a_pod_with_several_containers(each_gvisor, runsc, tmp_path):
         for container in (agent, pod.id):  # the sidecar goes with the pod
             pod.runsc("kill", container, "KILL")
             pod.runsc("wait", container)
-        records = records_of(each_gvisor, pod)
+        records = records_of(sandtrail, pod)
 
     assert {container: record["name"] for container, record in records.items()} == {
         pod.id: f"team.{name}.POD",
@@ -124,22 +124,21 @@ def test_a_pod_with_several_containers(each_gvisor, runsc, tmp_path):
         "container.image.name": "busybox:1",
     }
     labels = ["--label", f"k8s.pod.name={name}", "--label", "k8s.container.name=sidecar"]
-    found = each_gvisor("search", "/data/", *labels, "--json").stdout
+    found = sandtrail("search", "/data/", *labels, "--json").stdout
     assert f"team.{name}.sidecar" in found and f"team.{name}.agent" not in found
 
 
-@pytest.mark.parametrize("each_gvisor", [2024], indirect=True)  # the same under 2022
-def test_records_that_are_cut_short_say_so(each_gvisor, runsc, tmp_path):
+def test_records_that_are_cut_short_say_so(sandtrail, runsc, tmp_path):
     name, script = new_name(), "echo ready; exec sleep 600"
     with Pod(runsc, tmp_path / "bundles", "team", name) as pod:
         stopped, running = pod.start("stopped", script), pod.start("running", script)
-        wait_for((each_gvisor.home / f"live/team.{name}.running/control.sock").exists)
-        assert each_gvisor("stop", f"team.{name}.stopped").returncode == 0
+        wait_for((sandtrail.home / f"live/team.{name}.running/control.sock").exists)
+        assert sandtrail("stop", f"team.{name}.stopped").returncode == 0
         assert pod.runsc("exec", stopped, "/bin/sh", "-c", ": > unseen").returncode == 0
         done = pod.start("done", ": > seen")
         pod.runsc("wait", done)
-        assert each_gvisor("stop", f"team.{name}.POD").returncode == 0
-        records = records_of(each_gvisor, pod)
+        assert sandtrail("stop", f"team.{name}.POD").returncode == 0
+        records = records_of(sandtrail, pod)
     cut = ["the record ends before its processes did"]
     assert {key: (further_gaps(record), written(record)) for key, record in records.items()} == {
         pod.id: (cut, []),
@@ -149,20 +148,19 @@ def test_records_that_are_cut_short_say_so(each_gvisor, runsc, tmp_path):
     }
 
 
-@pytest.mark.parametrize("each_gvisor", [2024], indirect=True)
-def test_listen_starts_again_while_a_pod_is_recorded(each_gvisor, node, tmp_path):
+def test_listen_starts_again_while_a_pod_is_recorded(sandtrail, node, tmp_path):
     (listen, runsc), bundles = node, tmp_path / "bundles"
     with contextlib.ExitStack() as stack:
-        with listening(each_gvisor, *listen):
+        with listening(sandtrail, *listen):
             old = stack.enter_context(Pod(runsc, bundles, "team", new_name()))
-            assert_one_clear_line(each_gvisor(*listen), 2, "listens on", "already")
-        with listening(each_gvisor, *listen):
+            assert_one_clear_line(sandtrail(*listen), 2, "listens on", "already")
+        with listening(sandtrail, *listen):
             new = stack.enter_context(Pod(runsc, bundles, "team", new_name()))
         late = {pod: pod.start("late", ": > late") for pod in (old, new)}
         for pod, container in late.items():
             pod.runsc("wait", container)
     for pod, container in late.items():
-        record = records_of(each_gvisor, pod)[container]
+        record = records_of(sandtrail, pod)[container]
         assert (further_gaps(record), written(record)) == ([], ["/data/late"])
 
 
@@ -174,15 +172,15 @@ int main(void) { pthread_t thread; pthread_create(&thread, 0, run, 0); pause(); 
 """
 
 
-def test_pid_1_outlives_its_first_thread(each_gvisor, runsc, tmp_path):
+def test_pid_1_outlives_its_first_thread(sandtrail, runsc, tmp_path):
     name, folder = new_name(), tmp_path / "plain"
     write_bundle(folder, ["/bin/threads"], {})
     compile_it = ["cc", "-static", "-pthread", "-xc", "-", "-o", folder / "rootfs/bin/threads"]
     subprocess.run(compile_it, input=_THREADS, text=True, check=True)
     done = subprocess.run([*runsc, "run", name], cwd=folder, input=b"", capture_output=True)
     assert done.returncode == 6, done.stderr
-    wait_for(lambda: not each_gvisor.processes("sandtrail_runner"))
-    events = each_gvisor.json_lines("events", name)
+    wait_for(lambda: not sandtrail.processes("sandtrail_runner"))
+    events = sandtrail.json_lines("events", name)
     assert [(event["kind"], event.get("pid")) for event in events[OPENING_GAPS:]] == [
         ("process.exec", 1),
         ("process.exec", 1),

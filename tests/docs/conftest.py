@@ -1,7 +1,7 @@
 import pytest
 
 from tests.docs.stage import Stage
-from tests.support import Sandtrail, require_root, runsc_of
+from tests.support import Sandtrail, require_root, runsc_under_test
 
 
 @pytest.fixture(scope="package")
@@ -9,7 +9,7 @@ def reader(tmp_path_factory):
     """With the home that the pages share."""
     require_root()
     folder = tmp_path_factory.mktemp("docs")
-    variables = {"SANDTRAIL_RUNSC": runsc_of(2024), "TMPDIR": str(folder)}
+    variables = {"SANDTRAIL_RUNSC": runsc_under_test(), "TMPDIR": str(folder)}
     sandtrail = Sandtrail(folder / "home", folder, variables)
     yield sandtrail
     sandtrail("down")

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from tests.faults.counting import FILES, Counter, kill
-from tests.support import Sandtrail, require, require_ebpf, runsc_of, wait_for
+from tests.support import Sandtrail, require, require_ebpf, runsc_under_test, wait_for
 
 # What is left of a journal, given the part that had reached the disk and all that was written.
 HARMS = {
@@ -24,7 +24,7 @@ def rebooted(tmp_path_factory):
     require_ebpf()
     require(shutil.which("bwrap"), "needs bubblewrap")
     folder, chance = tmp_path_factory.mktemp("reboot"), random.Random(7)
-    sandtrail = Sandtrail(folder / "home", folder, {"SANDTRAIL_RUNSC": runsc_of(2024)})
+    sandtrail = Sandtrail(folder / "home", folder, {"SANDTRAIL_RUNSC": runsc_under_test()})
     backends = ["gvisor", "bubblewrap"] * len(HARMS)
     counters = {harm: Counter(sandtrail.but(backend=backends.pop())) for harm in HARMS}
     for counter in counters.values():

@@ -19,7 +19,7 @@ from tests.support import (
     new_trace,
     otlp_json,
     require_root,
-    runsc_of,
+    runsc_under_test,
     tool_span,
     wait_for,
 )
@@ -81,7 +81,7 @@ def fleet(tmp_path_factory):
             (folder / name / "home").mkdir()
             (folder / name / "home/config.toml").write_text(config)
             program = ("nsenter", f"--net=/proc/{namespace}/ns/net", *Sandtrail.program)
-            variables = {"SANDTRAIL_RUNSC": runsc_of(2024)}
+            variables = {"SANDTRAIL_RUNSC": runsc_under_test()}
             sandtrail = Sandtrail(
                 folder / name / "home", folder / name / "work", variables, program=program
             )

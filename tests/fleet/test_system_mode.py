@@ -38,7 +38,7 @@ class System:
         (folder / "config.toml").write_text(CONFIG.format(folder=folder))
         own = {
             "SANDTRAIL_CONFIG": f"{folder}/config.toml",
-            "SANDTRAIL_RUNSC": f"{installed}/runsc-2024",
+            "SANDTRAIL_RUNSC": f"{installed}/runsc",
         }
         self.service = Sandtrail(folder / "state", folder, self.env | own, program=self.program)
         self.ada, self.bob = (

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.network.world import make_world
-from tests.support import PLAIN_USER, Sandtrail, require, require_ebpf, runsc_of
+from tests.support import PLAIN_USER, Sandtrail, require, require_ebpf, runsc_under_test
 
 
 @pytest.fixture(scope="package")
@@ -35,7 +35,7 @@ def networked(request, world):
     """Sandtrail on the world's host, in the way that the test's parameter names."""
     way = getattr(request, "param", "bubblewrap")
     with tempfile.TemporaryDirectory() as workspace:
-        runsc = runsc_of(2022 if way == "gvisor-2022" else 2024)
+        runsc = runsc_under_test()
         sandtrail = Sandtrail(world.folder / "root", Path(workspace), world.env)
         program = sandtrail.program
         if way == "rootless":
@@ -47,7 +47,7 @@ def networked(request, world):
             )
             if subprocess.run([*as_user, *program, "--version"], capture_output=True).returncode:
                 installed = request.getfixturevalue("installed")  # the checkout is private
-                program, runsc = (installed / "bin/sandtrail",), str(installed / "runsc-2024")
+                program, runsc = (installed / "bin/sandtrail",), str(installed / "runsc")
             os.chown(workspace, PLAIN_USER, PLAIN_USER)
             program = (*as_user, *program)
             sandtrail = sandtrail.but(home=world.folder / "plain").with_env(HOME="/nonexistent")

@@ -21,7 +21,7 @@ def ways(*names):
 
 
 transparently = ways("gvisor", "bubblewrap")
-every_way = ways("gvisor", "gvisor-2022", "bubblewrap", "rootless")
+every_way = ways("gvisor", "bubblewrap", "rootless")
 
 
 @pytest.fixture(scope="module")

@@ -170,25 +170,25 @@ def test_what_cannot_be_attached_to(sandtrail, tmp_path):
     sandtrail.assert_nothing_left()
 
 
-def test_sandboxes_that_plain_runsc_launches(each_gvisor, tmp_path):
+def test_sandboxes_that_plain_runsc_launches(sandtrail, tmp_path):
     require_root()
     bundle(tmp_path, "echo > made; rm real/old; /bin/absent; (exec /bin/sh -c 'exit 4'); exit 3")
     with tempfile.TemporaryDirectory() as short:
         socket = ["--socket", f"{short}/s"]
-        printed = each_gvisor("listen", *socket, "--config")
+        printed = sandtrail("listen", *socket, "--config")
         assert "runsc install" in printed.stderr and "io.containerd.runsc.v1" in printed.stderr
         (tmp_path / "pod.json").write_text(printed.stdout)
         runsc = [
-            each_gvisor.env["SANDTRAIL_RUNSC"],
+            sandtrail.env["SANDTRAIL_RUNSC"],
             f"--root={short}/state",
             "--network=none",
             "--ignore-cgroups",
         ]
         runsc += ["--overlay2=root:memory", f"--pod-init-config={tmp_path}/pod.json", "run"]
-        with each_gvisor.start("listen", *socket) as listener:
+        with sandtrail.start("listen", *socket) as listener:
             try:
                 assert b"listening" in listener.stderr.readline()
-                assert_one_clear_line(each_gvisor("listen", *socket), 2, "already")
+                assert_one_clear_line(sandtrail("listen", *socket), 2, "already")
                 names = [new_name(), new_name()]
                 quiet = {
                     "stdin": subprocess.PIPE,
@@ -197,11 +197,11 @@ def test_sandboxes_that_plain_runsc_launches(each_gvisor, tmp_path):
                 }
                 runs = [subprocess.Popen([*runsc, name], cwd=tmp_path, **quiet) for name in names]
                 assert [(run.communicate(), run.returncode)[1] for run in runs] == [3, 3]
-                each_gvisor.assert_nothing_left()
+                sandtrail.assert_nothing_left()
             finally:
                 listener.terminate()
     for name in names:
-        events = each_gvisor.json_lines("events", name)
+        events = sandtrail.json_lines("events", name)
         assert (
             len(
                 matching(events, kind="file.open", path="/data/made", access="write", exe="/bin/sh")
@@ -218,7 +218,6 @@ def test_sandboxes_that_plain_runsc_launches(each_gvisor, tmp_path):
         ]
         assert len(gaps := matching(events, kind="gap")) == 2 and "file.delete" in gaps[0]["kinds"]
         answers = [
-            each_gvisor("touched", name, path).returncode
-            for path in ("/data/made", "/data/real/old")
+            sandtrail("touched", name, path).returncode for path in ("/data/made", "/data/real/old")
         ]
         assert answers == [0, 3]

@@ -50,7 +50,7 @@ def test_an_unknown_name(sandtrail, command):
 
 
 @pytest.mark.parametrize(
-    ("runsc", "words"), [("absent", "apt install"), ("/bin/true", "not gVisor")]
+    ("runsc", "words"), [("absent", "`sandtrail setup`"), ("/bin/true", "not gVisor")]
 )
 def test_a_missing_runsc(alone, runsc, words):
     broken = alone.with_env(SANDTRAIL_RUNSC=runsc)
@@ -95,23 +95,23 @@ def test_the_sandbox_ends_with_its_command_line(each_backend):
     assert each_backend.json_lines("show", name)[0]["complete"]
 
 
-def test_a_stopped_recorder_holds_the_sandbox_and_loses_nothing(each_gvisor):
-    name, process = start_counting(each_gvisor)
+def test_a_stopped_recorder_holds_the_sandbox_and_loses_nothing(sandtrail):
+    name, process = start_counting(sandtrail)
     with process:
-        (recorder,) = each_gvisor.processes("sandtrail_runner")
+        (recorder,) = sandtrail.processes("sandtrail_runner")
         os.kill(recorder, signal.SIGSTOP)
         counts = []
         wait_for(
             lambda: (
-                counts.append(len(os.listdir(each_gvisor.workspace)))
+                counts.append(len(os.listdir(sandtrail.workspace)))
                 or counts[-25:] == counts[-1:] * 25
             )
         )
         os.kill(recorder, signal.SIGCONT)
         process.terminate()
-    (account,) = each_gvisor.json_lines("show", name)
+    (account,) = sandtrail.json_lines("show", name)
     assert account["complete"]
-    assert len(account["effects"]["created"]) == len(os.listdir(each_gvisor.workspace))
+    assert len(account["effects"]["created"]) == len(os.listdir(sandtrail.workspace))
 
 
 def test_a_killed_runtime_leaves_a_gap(each_backend):

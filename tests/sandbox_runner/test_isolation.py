@@ -28,16 +28,16 @@ def test_only_writes_to_the_workspace_last(each_backend):
     assert each_backend.shell("find /tmp/x ~/x /var/tmp/x", status=1).stdout == ""
 
 
-def test_the_hosts_loopback_and_sockets_are_out_of_reach(each_gvisor):
+def test_the_hosts_loopback_and_sockets_are_out_of_reach(sandtrail):
     with socket.create_server(("127.0.0.1", 0)) as tcp, socket.socket(socket.AF_UNIX) as unix:
-        unix.bind(str(each_gvisor.workspace / "s"))
+        unix.bind(str(sandtrail.workspace / "s"))
         unix.listen()
         program = f"""
 import socket
 print(socket.socket().connect_ex({tcp.getsockname()}) != 0)
 print(socket.socket(socket.AF_UNIX).connect_ex('s') != 0, [n for _, n in socket.if_nameindex()])
 """
-        assert each_gvisor.python(program).stdout == "True\nTrue ['lo']\n"
+        assert sandtrail.python(program).stdout == "True\nTrue ['lo']\n"
 
 
 def test_the_workload_has_no_capabilities_and_no_hold_on_the_init(each_backend):

@@ -3,7 +3,7 @@ import re
 import httpx
 import pytest
 
-from tests.support import Sandtrail, runsc_of, wait_for
+from tests.support import Sandtrail, runsc_under_test, wait_for
 
 
 @pytest.fixture(scope="module")
@@ -15,7 +15,7 @@ def service(request, tmp_path_factory):
     (folder / "home/config.toml").write_text(
         f'mountable = ["{folder}/data"]\nmax_sandboxes = {most}'
     )
-    sandtrail = Sandtrail(folder / "home", folder, {"SANDTRAIL_RUNSC": runsc_of(2024)})
+    sandtrail = Sandtrail(folder / "home", folder, {"SANDTRAIL_RUNSC": runsc_under_test()})
     tokens = {
         name: sandtrail("token", "create", name, "--role=operator").stdout.strip()
         for name in ("ada", "bob")

@@ -60,7 +60,7 @@ def test_cells_keep_their_variables_and_each_has_its_own_effects(sdk_options, wo
     assert (read.attribution, read.call) == ("window", first.call)
 
 
-@pytest.mark.parametrize("each_backend", ["gvisor-2024"], indirect=True)
+@pytest.mark.parametrize("each_backend", ["gvisor"], indirect=True)
 def test_a_kernel_that_dies_or_will_not_stop_is_replaced(sdk_options):
     stubborn = "import signal; signal.signal(2, signal.SIG_IGN)\nwhile True: pass"
     with Sandbox(**sdk_options) as box:

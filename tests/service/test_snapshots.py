@@ -4,7 +4,16 @@ import subprocess
 import pytest
 
 from sandtrail import Sandbox, SandtrailError
-from tests.support import W, assert_one_clear_line, matching, new_name, new_trace, span_id, wait_for
+from tests.support import (
+    W,
+    assert_one_clear_line,
+    matching,
+    new_name,
+    new_trace,
+    runsc_that_claims,
+    span_id,
+    wait_for,
+)
 
 # It stands in a folder that only the model can name, and holds a descriptor of another.
 WAITER = """
@@ -19,8 +28,8 @@ os.mkdir("made"); os.rename("kept", "renamed", src_dir_fd=folder, dst_dir_fd=fol
 RELEASE = "touch /tmp/go; until [ -e renamed ]; do sleep 0.02; done; rmdir /tmp/link/deep/made"
 
 
-def test_the_original_and_its_copies_go_on_apart_and_are_recorded(each_gvisor, workspace, tmp_path):
-    sandtrail, snapshot, secret = each_gvisor, new_name(), "made-up-value-0123456789"
+def test_the_original_and_its_copies_go_on_apart_and_are_recorded(sandtrail, workspace, tmp_path):
+    snapshot, secret = new_name(), "made-up-value-0123456789"
     (workspace / "kept").write_text("before")
     (workspace / "private").write_text("not for the snapshot")
     with sandtrail.created("--hide=private", "--label=team=a") as name:
@@ -64,7 +73,7 @@ def test_the_original_and_its_copies_go_on_apart_and_are_recorded(each_gvisor, w
     sandtrail.assert_nothing_left()
 
 
-def test_a_kernel_keeps_its_variables_and_refusals_cost_nothing(sandtrail, monkeypatch):
+def test_a_kernel_keeps_its_variables_and_refusals_cost_nothing(sandtrail, monkeypatch, tmp_path):
     monkeypatch.setenv("SANDTRAIL_RUNSC", sandtrail.env["SANDTRAIL_RUNSC"])
     with Sandbox(sandtrail.workspace, home=sandtrail.home) as box:
         box.run_code("import os; x = 41; held = open('gone', 'w'); os.remove('gone')")
@@ -86,8 +95,8 @@ def test_a_kernel_keeps_its_variables_and_refusals_cost_nothing(sandtrail, monke
         second = copy.snapshot()
     with Sandbox.from_snapshot(second, home=sandtrail.home) as copy:
         assert copy.run_code("x, os.listdir()").output == "(41, ['new'])\n"
-    older = sandtrail.with_env(SANDTRAIL_RUNSC=sandtrail.env["SANDTRAIL_RUNSC"][:-1] + "2")
-    assert_one_clear_line(older("create", "--from", second), 2, "another runtime")
+    other = sandtrail.with_env(SANDTRAIL_RUNSC=runsc_that_claims("release-20240807.0", tmp_path))
+    assert_one_clear_line(other("create", "--from", second), 2, "another runtime")
 
 
 @pytest.mark.parametrize(
@@ -102,13 +111,13 @@ def test_a_kernel_keeps_its_variables_and_refusals_cost_nothing(sandtrail, monke
         ("true", "rmdir closed; ln -s /etc closed", "has become a link"),
     ],
 )
-def test_what_would_end_the_sandbox_is_refused_first(each_gvisor, inside, on_the_host, words):
-    (each_gvisor.workspace / "closed").mkdir()
-    with each_gvisor.created("--read-only=closed") as name:
-        each_gvisor("exec", name, "--", "sh", "-c", inside)
-        subprocess.run(["sh", "-c", on_the_host], cwd=each_gvisor.workspace, check=True)
-        assert_one_clear_line(each_gvisor("snapshot", name), 2, words)
-        assert each_gvisor("exec", name, "--", "true").returncode == 0
+def test_what_would_end_the_sandbox_is_refused_first(sandtrail, inside, on_the_host, words):
+    (sandtrail.workspace / "closed").mkdir()
+    with sandtrail.created("--read-only=closed") as name:
+        sandtrail("exec", name, "--", "sh", "-c", inside)
+        subprocess.run(["sh", "-c", on_the_host], cwd=sandtrail.workspace, check=True)
+        assert_one_clear_line(sandtrail("snapshot", name), 2, words)
+        assert sandtrail("exec", name, "--", "true").returncode == 0
 
 
 def test_what_cannot_be_saved_is_refused(sandtrail, bubblewrap, tmp_path):

@@ -15,7 +15,7 @@ from tests.support import (
     new_trace,
     require,
     require_root,
-    runsc_of,
+    runsc_under_test,
     span_id,
 )
 
@@ -30,7 +30,7 @@ def world():
 @pytest.mark.parametrize("backend", ["firecracker", "gvisor"])
 def test_curl_goes_through_the_gateway(world, backend, tmp_path, workspace):
     require(shutil.which("firecracker"), "needs Firecracker and KVM: use tests/vm/run")
-    env = world.env | {"SANDTRAIL_RUNSC": runsc_of(2024)}
+    env = world.env | {"SANDTRAIL_RUNSC": runsc_under_test()}
     sandtrail = Sandtrail(tmp_path / "home", workspace, env, backend)
     sandtrail = sandtrail.but(program=world.on_the_host(*sandtrail.program))
     trace_id, traceparent = new_trace()

@@ -17,7 +17,7 @@ from tests.support import (
     journal_events,
     matching,
     require,
-    runsc_of,
+    runsc_under_test,
     wait_for,
 )
 
@@ -76,7 +76,7 @@ def test_a_users_sandbox_outlives_a_restart_and_a_crash_of_the_daemon(service, u
 
 
 def test_a_pods_record_outlives_a_restart_of_the_listener(service, tmp_path):
-    service = service.with_env(SANDTRAIL_RUNSC=runsc_of(2024))
+    service = service.with_env(SANDTRAIL_RUNSC=runsc_under_test())
     settings = service("listen", "--config", "--socket=/run/sandtrail-listen/seccheck.sock").stdout
     (tmp_path / "pod.json").write_text(settings)
     runsc = runsc_command(service, "/run/runsc", tmp_path / "pod.json")

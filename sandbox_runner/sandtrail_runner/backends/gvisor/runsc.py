@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import subprocess
-from pathlib import Path
+from typing import Final
 
 import msgspec
 
@@ -12,55 +12,70 @@ from sandtrail.errors import SandtrailError
 from sandtrail.home import Home
 from sandtrail.settings.config import Config
 
-HOST_STACK_CAUSE = "on this kernel, a runsc from before August 2024 refuses its own network stack"
+HOST_STACK_CAUSE: Final = (
+    "on this kernel, a runsc from before August 2024 refuses its own network stack"
+)
+# The first whose stat calls all take AT_NO_AUTOMOUNT (gVisor's 7a0c4b574 and 2df63d779).
+OLDEST_RELEASE: Final = "20231030"
 
 
 class Runsc(msgspec.Struct):
     path: str
     version: str
-    platform: str
+
+    @property
+    def platform(self) -> str:
+        """Not kvm: it needs /dev/kvm, and in a virtual machine it is the slowest."""
+        return "systrap"
 
     @property
     def knows_namespaces(self) -> bool:
         """Older ones take any namespace that shows net.core.rmem_default for the host's."""
-        date = re.search(r"20\d{6}", self.version)
-        return not date or date[0] >= "20240807"
+        return not self.predates("20240807")
+
+    def predates(self, release: str) -> bool:
+        """A build from source has no date, and is taken to be new."""
+        date = re.search(r"\b(20\d{6})\.", self.version)
+        return date is not None and date[1] < release
 
 
 def find_runsc(config: Config, home: Home) -> Runsc:
     path = shutil.which(config.runsc or "runsc")
+    cure = "run `sandtrail setup`"
+    if config.runsc:
+        cure = f"unset SANDTRAIL_RUNSC (or `runsc` in {home.config}) and {cure}"
     if path is None:
         missing = f"{config.runsc} is not a program" if config.runsc else "runsc is not on PATH"
-        raise SandtrailError(
-            f"{missing}; install gVisor (`apt install runsc`) or point SANDTRAIL_RUNSC at it"
-        )
+        raise SandtrailError(f"{missing}; {cure}")
+    try:
+        return _checked(path, home)
+    except SandtrailError as error:
+        raise SandtrailError(f"{error}; {cure}") from error
+
+
+def _checked(path: str, home: Home) -> Runsc:
     status = os.stat(path)
     # Asking takes as long as a third of a sandbox's start.
     remembered = home.cache / f"runsc-{status.st_ino}-{status.st_ctime_ns}.json"
     try:
-        known = msgspec.json.decode(remembered.read_bytes(), type=Runsc)
-        return Runsc(path, known.version, known.platform)
+        runsc = Runsc(path, msgspec.json.decode(remembered.read_bytes(), type=Runsc).version)
     except (OSError, msgspec.DecodeError):
-        runsc = _examine(path)
+        runsc = Runsc(path, _version_of(path))
         with home.owner.acting():
             remembered.write_bytes(msgspec.json.encode(runsc))
-        return runsc
+    if runsc.predates(OLDEST_RELEASE):
+        raise SandtrailError(
+            f"{path} is too old: it is {runsc.version}, and ordinary programs fail in a runsc "
+            f"from before release {OLDEST_RELEASE}"
+        )
+    return runsc
 
 
-def _examine(path: str) -> Runsc:
-    version = _ask(path, "--version").partition("\n")[0]
-    if not version.startswith("runsc version "):
-        raise SandtrailError(f"{path} is not gVisor's runsc; install it with `apt install runsc`")
-    if "-pod-init-config" not in (flags := _ask(path, "flags")):
-        raise SandtrailError(f"{version} cannot trace; install one from December 2022 or later")
-    # Not kvm: it needs /dev/kvm, and in a virtual machine it is the slowest.
-    platform = "systrap" if "systrap" in flags else "ptrace"
-    return Runsc(path, version.removeprefix("runsc version "), platform)
-
-
-def _ask(path: str | Path, question: str) -> str:
+def _version_of(path: str) -> str:
     try:
-        done = subprocess.run([path, question], capture_output=True, timeout=30)
+        done = subprocess.run([path, "--version"], capture_output=True, timeout=30)
     except (OSError, subprocess.TimeoutExpired) as error:
-        raise SandtrailError(f"cannot run {path} ({error}); install gVisor again") from error
-    return (done.stdout + done.stderr).decode(errors="replace")
+        raise SandtrailError(f"cannot run {path} ({error})") from error
+    if not (said := re.match(r"runsc version (.+)", done.stdout.decode(errors="replace"))):
+        raise SandtrailError(f"{path} is not gVisor's runsc")
+    return said[1]
