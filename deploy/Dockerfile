@@ -6,10 +6,12 @@ RUN apt-get update \
 COPY . /src
 RUN python3 -m venv /opt/sandtrail \
     && /opt/sandtrail/bin/pip install --no-cache-dir --constraint /src/constraints.txt /src
+# Its test command cannot run in a build, so its status says nothing about the download.
+RUN /opt/sandtrail/bin/sandtrail setup; /opt/sandtrail/lib/sandtrail-gvisor/runsc --version
 
 FROM debian:bookworm-slim
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends ca-certificates python3 git runsc libbpf1 \
+    && apt-get install -y --no-install-recommends ca-certificates python3 python3-pip git libbpf1 \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --user-group --no-create-home --home-dir /var/lib/sandtrail sandtrail \
     && install -d -m 0700 -o sandtrail -g sandtrail /var/lib/sandtrail

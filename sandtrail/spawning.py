@@ -22,6 +22,11 @@ def python_module(module: str, *arguments: str) -> list[str]:
     return [sys.executable, "-P", "-E", "-m", module, *arguments]
 
 
+def own_runsc_folders(home: Home) -> tuple[Path, Path]:
+    """Where `sandtrail setup` puts runsc: with Sandtrail's code, or else in the hidden home."""
+    return Path(sys.prefix, "lib/sandtrail-gvisor"), home.path / "gvisor"
+
+
 def child_environment(home: Home) -> dict[str, str]:
     environment = {**os.environ, "SANDTRAIL_HOME": str(home.path)}
     environment["SANDTRAIL_CONFIG"] = str(home.config)

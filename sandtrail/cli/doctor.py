@@ -1,7 +1,6 @@
 """What works on this machine, and the cure for what does not. Each answer comes from trying."""
 
 import argparse
-import functools
 import json
 import os
 import shutil
@@ -19,7 +18,7 @@ from sandtrail.home import Home, Owner
 from sandtrail.recorder_link import Link, ask, start_sandbox
 from sandtrail.settings.config import Config, load_config
 from sandtrail.settings.options import BACKENDS, checked_options
-from sandtrail.spawning import child_environment, python_module
+from sandtrail.spawning import child_environment, own_runsc_folders, python_module
 from sandtrail.text import count
 from sandtrail.wire import control
 
@@ -50,18 +49,7 @@ def _examine() -> Iterator[Finding]:
         yield "home", "limited", f"{detail}; a full disk stops sandboxes, so free some space"
     else:
         yield "home", "ok", detail
-    host = subprocess.run(
-        python_module("sandtrail_runner.checkup"),
-        env=child_environment(home),
-        cwd="/",
-        stdout=subprocess.PIPE,
-    )
-    yield from map(json.loads, host.stdout.splitlines())
-    for backend in BACKENDS:
-        check = functools.partial(_record_a_command, backend, config, home)
-        _, status, detail = _attempt(backend, check)
-        is_optional = status == "broken" and backend != BACKENDS[0]
-        yield backend, "limited" if is_optional else status, detail
+    yield from examine_sandboxes(home, config)
     if home.system:
         yield _attempt("system mode", lambda: _ask_the_system(home))
         return
@@ -71,6 +59,24 @@ def _examine() -> Iterator[Finding]:
         yield "export", "broken", problem
     elif daemon and daemon.export_lag_seconds is not None:
         yield "export", "ok", "on, and no batch has failed"
+
+
+def examine_sandboxes(home: Home, config: Config) -> Iterator[Finding]:
+    host = subprocess.run(
+        python_module("sandtrail_runner.checkup"),
+        env=child_environment(home),
+        cwd="/",
+        stdout=subprocess.PIPE,
+    )
+    yield from map(json.loads, host.stdout.splitlines())
+    for backend in BACKENDS:
+        _, status, detail = try_backend(backend, config, home)
+        is_optional = status == "broken" and backend != BACKENDS[0]
+        yield backend, "limited" if is_optional else status, detail
+
+
+def try_backend(backend: str, config: Config, home: Home) -> Finding:
+    return _attempt(backend, lambda: _record_a_command(backend, config, home))
 
 
 def _attempt(subject: str, check: Callable[[], str]) -> Finding:
@@ -86,6 +92,7 @@ def _record_a_command(backend: str, config: Config, real_home: Home) -> str:
         owner = Owner.current()
         os.chown(scratch, owner.uid, owner.gid)
         home = Home.open(scratch)
+        own_runsc_folders(home)[1].symlink_to(own_runsc_folders(real_home)[1])
         guest = config.guest or str(real_home.cache / "guest")
         places = {"runsc": config.runsc, "firecracker": config.firecracker, "guest": guest}
         home.config.write_text("".join(f"{k} = {json.dumps(v)}\n" for k, v in places.items() if v))

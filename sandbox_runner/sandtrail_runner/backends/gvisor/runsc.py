@@ -11,6 +11,7 @@ import msgspec
 from sandtrail.errors import SandtrailError
 from sandtrail.home import Home
 from sandtrail.settings.config import Config
+from sandtrail.spawning import own_runsc_folders
 
 HOST_STACK_CAUSE: Final = (
     "on this kernel, a runsc from before August 2024 refuses its own network stack"
@@ -40,17 +41,21 @@ class Runsc(msgspec.Struct):
 
 
 def find_runsc(config: Config, home: Home) -> Runsc:
-    path = shutil.which(config.runsc or "runsc")
-    cure = "run `sandtrail setup`"
+    """The configured one, or else the first usable one: `sandtrail setup`'s, then those on PATH."""
     if config.runsc:
-        cure = f"unset SANDTRAIL_RUNSC (or `runsc` in {home.config}) and {cure}"
-    if path is None:
-        missing = f"{config.runsc} is not a program" if config.runsc else "runsc is not on PATH"
-        raise SandtrailError(f"{missing}; {cure}")
-    try:
-        return _checked(path, home)
-    except SandtrailError as error:
-        raise SandtrailError(f"{error}; {cure}") from error
+        names, missing = [config.runsc], f"{config.runsc} is not a program"
+        cure = f"unset SANDTRAIL_RUNSC (or `runsc` in {home.config}) and run `sandtrail setup`"
+    else:
+        folders = (*own_runsc_folders(home), *filter(os.path.isabs, os.get_exec_path()))
+        names, missing = [f"{folder}/runsc" for folder in folders], "runsc is not installed"
+        cure = "run `sandtrail setup`, or point SANDTRAIL_RUNSC at one"
+    refusals = []
+    for path in filter(None, map(shutil.which, names)):
+        try:
+            return _checked(path, home)
+        except SandtrailError as error:
+            refusals.append(error)
+    raise SandtrailError(f"{refusals[0] if refusals else missing}; {cure}")
 
 
 def _checked(path: str, home: Home) -> Runsc:

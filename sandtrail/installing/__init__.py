@@ -1,0 +1,1 @@
+"""How `sandtrail setup` gets a runsc: without root, and only from Debian or gVisor's makers."""
