@@ -3,7 +3,6 @@
 import json
 import os
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 
 from sandtrail.errors import SandtrailError
@@ -14,13 +13,6 @@ from sandtrail_runner.backends import cgroups
 from sandtrail_runner.backends.gvisor.runsc import HOST_STACK_CAUSE, find_runsc
 from sandtrail_runner.network.access import start_gateway
 
-# A switch that bars user namespaces, and the value at which it does.
-_NAMESPACE_SWITCHES = {
-    "user.max_user_namespaces": "0",
-    "kernel.unprivileged_userns_clone": "0",
-    "kernel.apparmor_restrict_unprivileged_userns": "1",
-}
-
 Finding = tuple[str, str, str]  # subject; ok, limited or broken; detail
 
 
@@ -30,17 +22,6 @@ def _runsc(home: Home) -> Finding:
     except SandtrailError as error:
         return "runsc", "broken", str(error)
     return "runsc", "ok", f"{runsc.path}, version {runsc.version}, platform {runsc.platform}"
-
-
-def _user_namespaces() -> Iterator[Finding]:
-    for switch, barring in _NAMESPACE_SWITCHES.items():
-        path = Path("/proc/sys", *switch.split("."))
-        if os.geteuid() and path.exists() and path.read_text().strip() == barring:
-            yield (
-                "user namespaces",
-                "broken",
-                f"sysctl {switch} is {barring}; change it or use sudo",
-            )
 
 
 def _network(home: Home) -> Finding:
@@ -71,5 +52,5 @@ def _limits() -> Finding:
 
 if __name__ == "__main__":
     own = Home.open()
-    for finding in (_runsc(own), *_user_namespaces(), _limits(), _network(own)):
+    for finding in (_runsc(own), _limits(), _network(own)):
         print(json.dumps(finding))

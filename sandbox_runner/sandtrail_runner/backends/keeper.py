@@ -68,9 +68,11 @@ class Keeper:
 
     def complaint(self) -> str:
         """The runtime's own words on why it failed."""
+        from sandtrail_runner.backends.user_namespaces import explain  # start-up time counts
+
         with self._log.open(errors="replace") as log:
             lines = [line.strip() for line in log.read(64 * 1024).splitlines() if line.strip()]
-        return lines[0][:400] if lines else ""
+        return explain(lines[0][:400], KEEPER_PROGRAM) if lines else ""
 
 
 def forbidden_bits(layout: Layout) -> int:
