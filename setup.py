@@ -15,6 +15,7 @@ from setuptools.command.build_py import build_py
 # Package, program, folder of its sources.
 PROGRAMS = [
     ("sandtrail_probes", "init", "probes/init"),
+    ("sandtrail_probes", "preinit", "probes/preinit"),
     ("sandtrail_probes", "sandtrail", "probes/tools"),
     ("sandtrail_runner", "keeper", "sandbox_runner/keeper"),
 ]

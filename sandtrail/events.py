@@ -22,11 +22,19 @@ HOME_IN_SANDBOX: Final = "/home/agent"
 # A mount point, which the sandbox cannot rename to put programs of its own there.
 TOOLS_IN_SANDBOX: Final = "/.sandtrail"
 COMMAND_IN_SANDBOX: Final = f"{TOOLS_IN_SANDBOX}/sandtrail"
+PACKAGES_IN_SANDBOX: Final = "/.sandtrail-packages"  # where pip and `npm -g` install
 KERNEL_SOCKET: Final = "@sandtrail-kernel"
 INTAKE_PORT: Final = 4318  # as in probes/init/intake.h
 PROXY_PORT: Final = 4319
 # The operation of a connect or send whose outcome only the gateway knows.
 VIA_GATEWAY: Final = "via gateway"
+
+
+def recorded_path(path: str, host_path: str | None) -> str:
+    """The workspace is also at `host_path` in the sandbox. Records have one name for both."""
+    if host_path and path.startswith(host_path) and path[len(host_path) :][:1] in ("", "/"):
+        return WORKSPACE + path[len(host_path) :]
+    return path
 
 
 class Event(msgspec.Struct, omit_defaults=True, gc=False):
@@ -50,6 +58,7 @@ class Event(msgspec.Struct, omit_defaults=True, gc=False):
     argv: list[str] | None = None
     requested: str | None = None  # the command inside an agent's wrapper
     routine: bool | None = None  # an agent's own housekeeping, by its preset
+    lent: bool | None = None  # the path is in a lent toolchain or cache
     cwd: str | None = None
     path: str | None = None
     via: str | None = None

@@ -31,7 +31,7 @@ _Context = Context[Any, Any]
 def sandbox_server(sandbox: AsyncSandbox) -> MCPServer[Any]:
     server: MCPServer[Any] = MCPServer(
         "sandtrail",
-        instructions="These tools work in one recorded sandbox, in the folder /workspace.",
+        instructions="These tools work in one recorded sandbox, in the project's folder.",
         version=sandtrail.__version__,
         log_level="WARNING",
     )

@@ -19,6 +19,9 @@ class SandboxRecord(msgspec.Struct, kw_only=True):
         None  # if something else launched it; `started_ns` is then the record's
     )
     workspace: str = ""
+    host_path: str | None = None  # where the sandbox had the workspace, besides /workspace
+    lent: dict[str, str] = {}  # path -> read-only, layered or writable
+    toolchains: list[str] = []  # the names of what those paths belong to
     mounts: dict[str, str] = {}  # folder in the sandbox -> folder on the host
     root_links: dict[str, str] = {}  # such as /bin -> /usr/bin
     image: str | None = None
@@ -46,6 +49,15 @@ class SandboxRecord(msgspec.Struct, kw_only=True):
     @property
     def complete(self) -> bool:
         return self.recorded and not self.gaps and self.state != "crashed"
+
+
+def lent_in_words(sandbox: SandboxRecord) -> str:
+    tools = ", ".join(name for name in sandbox.toolchains if name != "git")
+    writable = [path for path, access in sandbox.lent.items() if access == "writable"]
+    parts = [f"{tools} (read-only)"] * bool(tools)
+    if "git" in sandbox.toolchains:
+        parts.append(f"the repository {writable[0]}" if writable else "the repository (read-only)")
+    return " and ".join(parts)
 
 
 class CallRecord(msgspec.Struct, kw_only=True):

@@ -86,6 +86,10 @@ def restoring_options(
     check_name(name)
     options.snapshot, options.name, options.parent = snapshot, name, None
     options.labels = checked_labels({**options.labels, **labels})
+    if project := options.project:
+        project.notes = []
+        for loan in project.loans:  # a copy must not move the branches of the original
+            loan.close()
     options.workspace = "" if workspace is None else _empty_workspace(home, workspace)
     return options
 

@@ -9,6 +9,8 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Final, NamedTuple
 
+from sandtrail.events import recorded_path
+
 MAX_NODES: Final = 400_000  # past this, new plain files are not remembered
 
 
@@ -85,6 +87,14 @@ class FileTree:
         self._watched: tuple[Node | None, set[str]] = (None, set())
         self.root = Node("", None, folder=True)
         self.root.origin, self.root.listed = root_origin, root_origin is None
+        # Where the workspace is mounted a second time. A lookup that comes there goes on in
+        # `workspace`, so that each file has one node and one name.
+        self.alias: Node | None = None
+        self.workspace: Node | None = None
+
+    def recorded(self, path: str) -> str:
+        """A path without links, under the name that records use."""
+        return recorded_path(path, self.alias.path) if self.alias else path
 
     @contextlib.contextmanager
     def watching(self, folder: Node) -> Iterator[set[str]]:

@@ -1,16 +1,19 @@
 """Runs inside a sandbox, on Python 3.9 or later: an ipykernel, and a thread that hands it cells.
 
 `sandtrail cell` lends it a call's streams, so text goes straight out, in order and at the reader's
-pace. Only results and errors pass through Jupyter's messages. Usage: kernel.py [PACKAGES]
+pace. Only results and errors pass through Jupyter's messages.
+Usage: kernel.py [VERSION PYTHON PACKAGES [FOLDER]...], where PACKAGES were built for that Python.
 """
 
 import _thread
 import contextlib
+import importlib.util
 import json
 import os
 import queue
 import select
 import signal
+import site
 import socket
 import sys
 import tempfile
@@ -26,7 +29,9 @@ _AGAIN_SECONDS = 1.5
 
 def main() -> None:
     """Returns when the kernel is ready, and leaves it running."""
-    sys.path[:1] = sys.argv[1:]
+    del sys.path[0]
+    if sys.argv[1:]:
+        _add_lent_packages(*sys.argv[1:])
     try:
         from ipykernel.kernelapp import IPKernelApp
     except ImportError as error:
@@ -51,6 +56,28 @@ def main() -> None:
     app.shell.events.register("post_run_cell", lambda _: [stream.flush() for stream in streams])
     threading.Thread(target=_serve, args=(app.abs_connection_file, ready), daemon=True).start()
     app.start()
+
+
+def _add_lent_packages(version: str, python: str, packages: str, *folders: str) -> None:
+    """Cells run on the Python of the commands, if that can run a kernel."""
+    if site.ENABLE_USER_SITE and not os.path.isdir(own := site.getusersitepackages()):
+        os.makedirs(own)  # or what pip puts there later would be out of sight
+        first = next((n for n, path in enumerate(sys.path) if path.endswith("-packages")), 1000)
+        sys.path.insert(first, own)
+    if version == (running := "python{}.{}".format(*sys.version_info)):
+        # Before Debian's packages, whose numpy is too old for them.
+        others = [path for path in sys.path if path != packages]
+        at = next((n for n, path in enumerate(others) if path.endswith("/dist-packages")), 1000)
+        sys.path[:] = [*others[:at], packages, *folders, *others[at:]]
+    elif not importlib.util.find_spec("ipykernel"):
+        print(
+            f"note: cells run on {version}, because the commands' {running} has no ipykernel. They "
+            "see only its pure-Python packages; install ipykernel there to share all",
+            file=sys.stderr,
+            flush=True,
+        )
+        theirs = [path for path in sys.path if path.endswith("-packages")]
+        os.execv(python, [python, __file__, version, python, packages, *theirs])
 
 
 def _serve(connection_file: str, ready: int) -> None:

@@ -14,6 +14,8 @@ INIT_IN_SANDBOX: Final = f"{TOOLS_IN_SANDBOX}/init"
 INIT_CAPABILITIES: Final = [
     "CAP_SETUID", "CAP_SETGID", "CAP_SETPCAP", "CAP_KILL", "CAP_CHOWN", "CAP_DAC_OVERRIDE",
 ]  # fmt: skip
+PREINIT_IN_SANDBOX: Final = f"{TOOLS_IN_SANDBOX}/preinit"
+PREINIT_CAPABILITIES: Final = [*INIT_CAPABILITIES, "CAP_SYS_ADMIN", "CAP_FOWNER", "CAP_MKNOD"]
 INTAKE_STREAM: Final = 2**31  # set in the number of a connection to the intake
 PROXY_STREAM: Final = 2**30  # and in that of one to the proxy
 NUMBER: Final = struct.Struct("<i")

@@ -66,6 +66,8 @@ class SavedModel(msgspec.Struct):
     altered_mounts: list[bool] = []
     locations: list[tuple[int | None, int]] = []  # the working directory, and the mounts
     tables: list[tuple[dict[int, int], list[int]]] = []  # open, and closing on exec
+    alias: tuple[int, int] | None = None  # and the workspace
+    by_alias: list[bool | None] = []  # for each location
 
 
 def save_model(processes: ProcessTable, tree: FileTree, tasks: Iterable[Task]) -> SavedModel:
@@ -98,6 +100,8 @@ class _Saver:
         while pending:
             if self._position_of(node := pending.pop()) is not None:
                 pending += filter(None, (node.children or {}).values())
+        if tree.alias and tree.workspace:
+            self.model.alias = self._positions[id(tree.alias)], self._positions[id(tree.workspace)]
 
     def add_task(self, task: Task) -> None:
         model, location, fds = self.model, task.location, task.fds
@@ -106,6 +110,7 @@ class _Saver:
         if self._is_new(location, len(model.locations)):
             cwd = self._position_of(location.cwd) if location.cwd else None
             model.locations.append((cwd, self._positions[id(location.mounts)]))
+            model.by_alias.append(location.by_alias)
         if self._is_new(fds, len(model.tables)):
             found = {fd: self._position_of(target) for fd, target in fds.open.items()}
             known = {fd: position for fd, position in found.items() if position is not None}
@@ -171,6 +176,10 @@ def load_model(
     targets = _load_descriptions(model, tree, moved)
     mounts = [Mounts(altered) for altered in model.altered_mounts]
     locations = [Location(_node(targets, cwd), mounts[number]) for cwd, number in model.locations]
+    for location, by_alias in zip(locations, model.by_alias, strict=False):
+        location.by_alias = by_alias
+    if model.alias:
+        tree.alias, tree.workspace = (_node(targets, position) for position in model.alias)
     tables = [Descriptors() for _ in model.tables]
     for table, (is_open, closing) in zip(tables, model.tables, strict=True):
         table.open = {fd: targets[position] for fd, position in is_open.items()}

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Final
 
-from sandtrail.events import WORKSPACE, Event
+from sandtrail.events import WORKSPACE, Event, recorded_path
 
 MAX_OPEN: Final = 256
 MAX_COMMAND_CHARS: Final = 256 * 1024
@@ -105,8 +105,10 @@ def _likeliest(found: Iterable[ToolCall]) -> list[ToolCall]:
     return [tool_call for tool_call in listed if tool_call.has_begun] or listed
 
 
-def absolute(path: str, cwd: object) -> str:
-    return posixpath.normpath(posixpath.join(cwd if isinstance(cwd, str) else WORKSPACE, path))
+def absolute(path: str, cwd: object, host_path: str | None) -> str:
+    """As events name it."""
+    folder = cwd if isinstance(cwd, str) else host_path or WORKSPACE
+    return recorded_path(posixpath.normpath(posixpath.join(folder, path)), host_path)
 
 
 def _bare(text: str) -> str:

@@ -33,6 +33,7 @@ class RecordWriter:
     ) -> None:
         self.on_finding: Callable[[Finding], None] = lambda finding: None
         self.on_write: Callable[[Event], None] = lambda event: None
+        self.lent: tuple[str, ...] = ()  # how the paths in lent toolchains begin
         self._engine = Engine(rules, sandbox)
         self._signer = Signer(home)
         self.sandbox = sandbox
@@ -61,13 +62,15 @@ class RecordWriter:
         sandbox, engine, see = self.sandbox, self._engine, self._engine.see
         if len(self._plain) > _MAX_PLAIN or len(self._redactor.known_values) != self._secrets:
             self._plain, self._secrets = {None}, len(self._redactor.known_values)
-        plain, is_plain = self._plain, self._is_plain
+        plain, is_plain, lent = self._plain, self._is_plain, self.lent
         for event in events:
             event.seq = sandbox.events = sandbox.events + 1
             if not 0 <= event.time_ns < MAX_TIME_NS:  # a guest's kernel can claim any
                 event.time_ns = time.time_ns()
                 event.flag("retimed")
             path = event.path
+            if lent and path and f"{path}/".startswith(lent):
+                event.lent = True
             if (
                 (path not in plain and not is_plain(path))
                 or (event.exe not in plain and not is_plain(event.exe))

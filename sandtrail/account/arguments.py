@@ -3,7 +3,9 @@
 import contextlib
 import json
 
-from sandtrail.events import WORKSPACE
+from sandtrail.account.model import Step
+from sandtrail.events import WORKSPACE, recorded_path
+from sandtrail.records import SandboxRecord
 from sandtrail.spans.hooks import Hook
 
 
@@ -17,10 +19,13 @@ def plain_arguments(arguments: str | None) -> str | None:
     return arguments
 
 
-def gist(arguments: str | None) -> str:
+def gist(step: Step, sandboxes: list[SandboxRecord]) -> str:
     """The patch's files, the command, or the edited file; or else all of it on one line."""
+    arguments = step.input
+    host_path = next((s.host_path for s in sandboxes if s.id == step.reported_by), None)
     asked = Hook.of_arguments(arguments)
     command = asked.command if isinstance(asked.command, str) else ""
     if asked.files and (command.startswith("***") or '"file_path"' in (arguments or "")):
-        return ", ".join(path.removeprefix(f"{WORKSPACE}/") for path in asked.files)
+        paths = (recorded_path(path, host_path) for path in asked.files)
+        return ", ".join(path.removeprefix(f"{WORKSPACE}/") for path in paths)
     return command or (plain_arguments(arguments) or "").replace("\n", ", ")

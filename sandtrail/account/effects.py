@@ -94,7 +94,7 @@ class EffectsBuilder:
             self._files[event.sandbox_id].add(event)
 
     def _add_read(self, event: Event, path: str) -> None:
-        if self._is_routine(path):
+        if self._is_routine(path) or (event.lent and not noise.is_sensitive(path)):
             self._effects.system_reads += 1
         elif not event.directory and (name := self._files[event.sandbox_id].original_name(path)):
             self._read.add(name)

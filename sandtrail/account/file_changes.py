@@ -27,6 +27,7 @@ class FileChanges:
         self._last_folder = ("", self._root)  # always the parent of what was last taken or put
         self._deleted: dict[str, bool] = {}  # original path -> whether it was a folder
         self._temporary: set[str] = set()
+        self._lent: set[str] = set()  # names that were written in lent caches
 
     def original_name(self, path: str) -> str | None:
         """What the file was called before the first event, or None if an event made it."""
@@ -38,6 +39,8 @@ class FileChanges:
         if not event.path or noise.is_device_or_pipe(event.path):
             return
         path = _rooted(event.path)
+        if self._keeps_results and noise.is_in_a_lent_cache(event):
+            self._lent.add(path)
         if event.kind == "file.delete":
             self._lose(self._take(path, event), path)
         elif event.kind == "file.rename":
@@ -66,12 +69,17 @@ class FileChanges:
                     effects.renamed.append(Rename(file.origin + "/" * file.is_folder, shown))
                 changed += [shown] if file.written else []
         for paths, shown_paths in ((created, effects.created), (changed, effects.changed)):
-            kept = [path for path in paths if not noise.is_cache(path)]
-            effects.caches += sorted(filter(noise.is_cache, paths))
+            kept = [path for path in paths if not self._is_cache(path)]
+            effects.caches += sorted(filter(self._is_cache, paths))
             shown_paths += sorted(kept)
         effects.deleted += sorted(path + "/" * is_folder for path, is_folder in deleted.items())
         effects.temporary += sorted(self._temporary)
         effects.renamed.sort(key=lambda rename: rename.old)
+
+    def _is_cache(self, path: str) -> bool:
+        """A file that was renamed into place has only its folder among the lent names."""
+        names = (path.rstrip("/"), path.rstrip("/").rpartition("/")[0])
+        return noise.is_cache(path) or any(name in self._lent for name in names)
 
     def _rename(self, event: Event, old: str, new: str) -> None:
         if old == new:

@@ -7,11 +7,11 @@ from sandtrail.events import INTAKE_PORT, KERNEL_SOCKET, Event
 
 DENIALS: Final = ("EACCES", "EPERM", "EROFS", "ENOSPC", "EDQUOT")
 _SYSTEM: Final = re.compile(
-    r"/(?:usr|lib\w{0,3}|s?bin|proc|sys|\.sandtrail(?:-python)?)/"
+    r"/(?:usr|lib\w{0,3}|s?bin|proc|sys|\.sandtrail(?:-python|-packages)?)/"
     r"|/dev/(?!shm/)"
     r"|/etc/(?:ld\.so|locale|localtime|ssl/|pki/|python3|java|perl|fonts/|alternatives/|nsswitch"
     r"|passwd$|group$|hosts$|host\.conf|resolv\.conf|gai\.conf|services$|protocols$|mime\.types"
-    r"|inputrc|os-release|debian_version|gitconfig|sandtrail/)"
+    r"|inputrc|os-release|debian_version|gitconfig|gitignore|npmrc|uv/|sandtrail/)"
 )
 _LIBRARY: Final = re.compile(r"/(?:site-packages|dist-packages|node_modules)/|/pyvenv\.cfg$")
 _CACHE: Final = re.compile(
@@ -46,6 +46,11 @@ def is_cache(path: str) -> bool:
     return _CACHE.search(path) is not None
 
 
+def is_in_a_lent_cache(event: Event) -> bool:
+    """What is installed in a lent environment is worth showing."""
+    return bool(event.lent) and not re.search(r"/(?:site-packages|bin)/", event.path or "")
+
+
 def is_device_or_pipe(path: str) -> bool:
     return _NOT_A_FILE.match(path) is not None
 
@@ -72,6 +77,8 @@ def is_noise(event: Event) -> bool:
 
 def _is_file_noise(event: Event, path: str) -> bool:
     is_read = event.access == "read"
+    if (event.lent and is_read) or (is_in_a_lent_cache(event) and not event.error):
+        return True
     if event.error:
         return event.error not in DENIALS or is_cache(path) or (is_read and is_routine_read(path))
     if is_read:

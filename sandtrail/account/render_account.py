@@ -20,7 +20,7 @@ from sandtrail.account.render import (
     render_summary,
 )
 from sandtrail.events import plain_time
-from sandtrail.records import SandboxRecord
+from sandtrail.records import SandboxRecord, lent_in_words
 from sandtrail.rules.model import Finding
 from sandtrail.text import command_line, count, printable, shorten
 
@@ -90,6 +90,7 @@ def _heading(sandbox: SandboxRecord, account: Account, room: Room) -> list[str]:
         ", ".join([place, *labels]),
         *[f"a child of {sandbox.parent}"] * bool(sandbox.parent),
         *[origin] * bool(sandbox.snapshot),
+        *[f"lent: {lent_in_words(sandbox)}"] * bool(sandbox.lent),
         *[" ".join(sandbox.network)] * bool(sandbox.network),
         *["attached at that time: nothing before it is on record"] * bool(sandbox.attached_to),
     ]
@@ -166,7 +167,9 @@ def _tool_call(step: Step, account: Account, room: Room, *, is_brief: bool) -> l
         remarks = [*links, *["by a sub-agent"] * bool(step.subagent)]
         end = f"  [{', '.join(remarks)}]" * bool(remarks)
         narrower = replace(room, width=room.width - len(end))
-        lines = [_said("tool", f"{step.name} {gist(step.input)}".strip(), narrower)[0] + end]
+        lines = [
+            _said("tool", f"{step.name} {gist(step, account.sandboxes)}".strip(), narrower)[0] + end
+        ]
     else:
         lines = _said("tool", f"{step.name} {step.input or ''}".strip(), room)
     notes = [("failed", step.error)] if step.error else []

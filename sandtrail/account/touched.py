@@ -128,7 +128,8 @@ def _paths_in(sandbox: SandboxRecord, text: str) -> set[str]:
     """The names in the sandbox that `text` may mean. A path of the host's is translated."""
     spelled = re.sub(r"^~(?=/|$)", HOME_IN_SANDBOX, text)
     path = "/" + posixpath.normpath(posixpath.join(WORKSPACE, spelled)).lstrip("/")
-    on_host = {sandbox.workspace: WORKSPACE} | {src: dst for dst, src in sandbox.mounts.items()}
+    on_host = dict.fromkeys((sandbox.workspace, sandbox.host_path or ""), WORKSPACE)
+    on_host |= {source: destination for destination, source in sandbox.mounts.items()}
     paths = {path}
     for outer, inner in (on_host | sandbox.root_links).items():
         if outer and is_within(path, outer):

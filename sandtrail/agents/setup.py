@@ -3,7 +3,6 @@
 import hashlib
 import os
 import shutil
-import subprocess
 import urllib.parse
 
 from sandtrail.agents.installation import find_installation
@@ -11,6 +10,7 @@ from sandtrail.agents.model import Agent
 from sandtrail.agents.preset import Preset, load_preset
 from sandtrail.errors import SandtrailError
 from sandtrail.home import Home
+from sandtrail.project.places import obstacle_to_the_host_path
 from sandtrail.settings.network_options import NetworkOptions, secret_from
 from sandtrail.settings.network_policy import HOST_ALIAS, Rule
 from sandtrail.settings.options import Mount, SandboxOptions, checked_env, is_within
@@ -27,16 +27,17 @@ def add_agent(options: SandboxOptions, asked: str, home: Home, *, is_offline: bo
     }
     # Without an image, /usr is there already.
     covered = [mount.destination for mount in options.mounts] + ["/usr"] * (not options.image)
+    if not obstacle_to_the_host_path(options):
+        covered.append(options.workspace)
     for place, source in sorted(wanted.items()):
         if not any(is_within(place, folder) for folder in covered):
             options.mounts.append(Mount(source, place, read_only=True))
             covered.append(place)
-    env = {"LANG": "C.UTF-8", "COLORTERM": os.environ.get("COLORTERM", "")}
+    env = {"COLORTERM": os.environ.get("COLORTERM", "")}
     project = hashlib.sha256(options.workspace.encode()).hexdigest()[:16]
     env |= {key: value.replace("{project}", project) for key, value in preset.env.items()}
     options.env = checked_env({key: value for key, value in env.items() if value}) | options.env
     providers = [] if is_offline else _add_provider(options, preset)
-    identity = _git_identity(options.workspace, home)
     network = options.network
     hosts = [*network.inspect, *network.allow] if network else []
     keys = [f"${secret.source}" for secret in network.secrets] if network else []
@@ -49,7 +50,6 @@ def add_agent(options: SandboxOptions, asked: str, home: Home, *, is_offline: bo
         "its home": [str(home.home_of_agent(name))],
         "hosts": ["the public internet"] * bool(network and network.is_open) + hosts or ["none"],
         "keys": [f"{', '.join(dict.fromkeys(keys))}, added outside the sandbox"] * bool(keys),
-        "git": list(identity.values()),
     }
     options.agent = Agent(
         name=name,
@@ -58,7 +58,7 @@ def add_agent(options: SandboxOptions, asked: str, home: Home, *, is_offline: bo
         runtime=found.runtime,
         installation=list(found.mounts),
         subcommands=preset.subcommands,
-        files=({"/etc/gitconfig": _gitconfig(identity)} if identity else {}) | preset.files,
+        files=preset.files,
         providers=providers,
         habits=preset.habits,
         shares=[
@@ -105,27 +105,6 @@ def _other_provider(options: SandboxOptions, variable: str) -> str | None:
         host, text = HOST_ALIAS, url._replace(netloc=f"{HOST_ALIAS}:{port}").geturl()
     options.env |= checked_env({variable: text})
     return f"{host}:{port}"
-
-
-def _git_identity(workspace: str, home: Home) -> dict[str, str]:
-    if not (
-        git := shutil.which("git", path=os.pathsep.join(filter(os.path.isabs, os.get_exec_path())))
-    ):
-        return {}
-    listed = subprocess.run(
-        [git, "config", "--null", "--get-regexp", r"^user\.(name|email)$"],
-        cwd=workspace,
-        env=os.environ | {"HOME": str(home.owner.folder)},
-        capture_output=True,
-        stdin=subprocess.DEVNULL,
-    ).stdout.decode(errors="replace")
-    pairs = (entry.partition("\n") for entry in listed.split("\0"))
-    return {key.removeprefix("user."): value for key, _, value in pairs if value}
-
-
-def _gitconfig(identity: dict[str, str]) -> str:
-    escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n"})
-    return "[user]\n" + "".join(f'{k} = "{v.translate(escapes)}"\n' for k, v in identity.items())
 
 
 def command_for(agent: Agent, words: list[str]) -> list[str]:

@@ -59,7 +59,7 @@ def build_parser() -> Parser:
     execute.add_argument("name", metavar="NAME")
     _add_call_options(execute)
     _add_list(execute, "--env", "NAME[=VALUE]", "set a variable, or pass this one on")
-    execute.add_argument("--cwd", default="", metavar="DIR", help="default: /workspace")
+    execute.add_argument("--cwd", default="", metavar="DIR", help="default: the workspace")
     execute.add_argument("command", nargs="*", help=argparse.SUPPRESS)
     for verb in ("pause", "resume", "stop"):
         command(verb, "running", f"{verb} a sandbox").add_argument("name", metavar="NAME")
@@ -255,13 +255,16 @@ def _add_sandbox_options(parser: Parser) -> None:
     group.add_argument("--template", metavar="NAME", help="an image, limits and a policy")
     group.add_argument("--from", dest="origin", metavar="SNAPSHOT", help="start as a copy of it")
     group.add_argument(
-        "--workspace", metavar="DIR", help="at /workspace (default: .); @NAME is one in the home"
+        "--workspace", metavar="DIR", help="the project (default: .); @NAME is one in the home"
     )
     _add_list(group, "--mount", "SRC[:DST][:ro]", "show one more file or folder")
     group.add_argument("--policy", metavar="FILE", help="limits, mounts, network and responses")
     _add_list(group, "--read-only", "PATH", "in the workspace: the sandbox cannot change it")
     _add_list(group, "--hide", "PATH", "in the workspace: the sandbox finds it empty")
     group.add_argument("--no-diff", action="store_true", help="keep no copies for diff and restore")
+    group.add_argument(
+        "--no-lend", action="store_true", help="no toolchains, caches or repository from outside it"
+    )
     group.add_argument("--image", metavar="PATH", help="a root folder, tarball or OCI archive")
     _add_list(group, "--env", "NAME[=VALUE]", "set a variable, or pass this one on")
     group.add_argument("--memory", metavar="SIZE", help="such as 512M")

@@ -11,6 +11,7 @@ from sandtrail.cli import output, stdio
 from sandtrail.errors import NotFoundError, SandtrailError, UnreachableError
 from sandtrail.home import Home
 from sandtrail.recorder_link import Link, ask, start_sandbox
+from sandtrail.records import SandboxRecord, lent_in_words
 from sandtrail.rules.model import is_at_least
 from sandtrail.settings.config import load_config
 from sandtrail.settings.options import (
@@ -42,6 +43,8 @@ def run(arguments: argparse.Namespace) -> int:
     sandbox, owner = start_sandbox(home, control.Start(options, is_for_one_call=True))
     if load_config(home.config).sends_records:
         wake_daemon(home)
+    if not arguments.quiet:
+        _say_what_is_lent(sandbox)
     _say_notes(sandbox.notes)
     with owner:
         result = _execute(home, sandbox.name, request)
@@ -58,6 +61,7 @@ def create(arguments: argparse.Namespace) -> int:
     sandbox, link = start_sandbox(home, control.Start(options, True, idle_timeout))
     with link:
         print(sandbox.name)
+    _say_what_is_lent(sandbox)
     _say_notes(sandbox.notes)
     wake_daemon(home)
     return 0
@@ -92,6 +96,11 @@ def _say_what_is_shared(options: SandboxOptions) -> None:
     if options.agent:
         output.say(options.agent.shares[0])
         output.say_lines(map(printable, options.agent.shares[1:]))
+
+
+def _say_what_is_lent(sandbox: SandboxRecord) -> None:
+    if sandbox.lent:
+        output.say(f"lent {lent_in_words(sandbox)}; --no-lend lends nothing")
 
 
 def _say_notes(notes: list[str]) -> None:
@@ -182,6 +191,7 @@ def options_in(arguments: argparse.Namespace) -> SandboxOptions:
         read_only=arguments.read_only,
         hidden=arguments.hide,
         diff=not arguments.no_diff,
+        lend=not arguments.no_lend,
         workspace="." if arguments.workspace is None else arguments.workspace,
         backend=arguments.backend,
         name=arguments.name,

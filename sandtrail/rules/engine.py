@@ -93,7 +93,7 @@ class Engine:
         self.new: list[Finding] = []  # for the caller to empty
         self._changed: dict[str, Finding] = {}
         self._sandbox = sandbox
-        self._history = History()
+        self._history = History(sandbox.host_path)
         self._all = [(_Watch(rule), rule.when, rule.after or NEVER) for rule in rules]
         self._shapes: dict[object, _Shape] = {}
         self._openings = 0

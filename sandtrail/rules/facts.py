@@ -10,7 +10,7 @@ from typing import Any, Final
 
 from sandtrail.account import noise
 from sandtrail.account.file_changes import FileChanges
-from sandtrail.events import VIA_GATEWAY, Event
+from sandtrail.events import VIA_GATEWAY, Event, recorded_path
 
 _INTERPRETER: Final = re.compile(r"(?:ba|da|z|a)?sh|python[\d.]*|node|perl|ruby|php")
 _SHAPING: Final = frozenset(
@@ -33,7 +33,8 @@ _UNKNOWN: Final = _Program()
 class History:
     """Call `before` ahead of the rules, and `after` behind them."""
 
-    def __init__(self) -> None:
+    def __init__(self, host_path: str | None) -> None:
+        self.host_path = host_path
         self._programs: dict[str | None, _Program] = {}
         self._files = FileChanges(keeps_results=False)
 
@@ -88,11 +89,12 @@ def _is_in_a_new_folder(event: Event, history: History) -> bool:
     return top is not None and not history.was_there(top[0])
 
 
-def _runs(event: Event, _: History) -> list[str]:
+def _runs(event: Event, history: History) -> list[str]:
     names, argv = [event.path], event.argv or [""]
     if _INTERPRETER.fullmatch(posixpath.basename(argv[0])):
         names.append(next((word for word in argv[1:] if not word.startswith("-")), None))
-    return [posixpath.normpath(posixpath.join(event.cwd or "/", name)) for name in names if name]
+    paths = (posixpath.normpath(posixpath.join(event.cwd or "/", name)) for name in names if name)
+    return [recorded_path(path, history.host_path) for path in paths]
 
 
 def _is_outbound(event: Event, _: History) -> bool:

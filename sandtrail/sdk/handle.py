@@ -48,6 +48,7 @@ class Handle:
         read_only: Iterable[str] = (),
         hidden: Iterable[str] = (),
         diff: bool = True,
+        lend: bool = True,
         agent: StrPath | None = None,
         template: str | None = None,
         idle_timeout: float | None = None,
@@ -62,7 +63,7 @@ class Handle:
             redact=redact, allow_broad_mount=allow_broad_mount, intake=intake, probes=probes,
             network=network, allow=allow, inspect=inspect, secrets=secrets, policy=policy,
             rules=rules, read_only=read_only, hidden=hidden, diff=diff, agent=agent,
-            template=template,
+            template=template, lend=lend,
         )  # fmt: skip
         self._set_up(
             home, control.Start(options, False, checked_seconds(idle_timeout, "idle_timeout"))

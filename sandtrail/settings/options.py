@@ -12,6 +12,7 @@ import msgspec
 from sandtrail.agents.model import Agent
 from sandtrail.errors import SandtrailError
 from sandtrail.events import WORKSPACE
+from sandtrail.project.model import Project
 from sandtrail.rules.model import RuleSet
 from sandtrail.settings.config import check_pattern
 from sandtrail.settings.network_options import NetworkOptions, checked_network
@@ -20,6 +21,12 @@ from sandtrail.text import encode, has_undecodable_bytes
 BACKENDS: Final = ("gvisor", "bubblewrap", "firecracker")
 MIN_MEMORY_BYTES: Final = 64 * 2**20
 MAX_COMMAND_BYTES: Final = 2**20
+_MAX_ARGUMENT_BYTES: Final = 128 * 1024 - 1
+_SHELL: Final = re.compile(rb"(?:.*/)?(?:ba|da)?sh")
+# Cut between words if it can, so that a secret is redacted whole, and else between characters.
+_PIECE: Final = re.compile(
+    rb"(?s).{1,131071}\Z|.{65536,131070}\s|.{1,131071}(?![\x80-\xbf])|.{131071}"
+)
 DEFAULT_IDLE_SECONDS: Final = 3600.0
 MAX_PROTECTED: Final = 500
 MAX_LABELS: Final = 64
@@ -27,7 +34,7 @@ MAX_LABEL_CHARS: Final = 1024
 MAX_SECONDS: Final = 365 * 24 * 3600
 NAME: Final = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
 _SIZE: Final = re.compile(r"(\d{1,18}(?:\.\d{1,9})?) ?(?:([kmgt])i?)?b?", re.IGNORECASE)
-_RESERVED_FOLDERS: Final = ("/proc", "/sys", "/dev", "/.sandtrail")
+RESERVED_FOLDERS: Final = ("/proc", "/sys", "/dev", "/.sandtrail")
 
 StrPath = str | os.PathLike[str]
 
@@ -81,6 +88,7 @@ class SandboxOptions(msgspec.Struct, kw_only=True):
     parent: str | None = None
     caller: Caller | None = None
     snapshot: str | None = None  # the name of the one to restore
+    project: Project | None = None  # if the caller is on this machine
 
 
 def checked_options(
@@ -204,9 +212,18 @@ def checked_command(argv: Iterable[StrPath]) -> list[bytes]:
     command = [encode(os.fspath(argument)) for argument in argv]
     if not command or not command[0]:
         raise SandtrailError("give a command to run, after --")
-    if sum(map(len, command)) + len(command) > MAX_COMMAND_BYTES or b"\0" in b"".join(command):
+    is_a_script = len(command) == 3 and command[1] == b"-c" and _SHELL.fullmatch(command[0])
+    size = len(command[2]) if is_a_script else sum(map(len, command)) + len(command)
+    if size > MAX_COMMAND_BYTES or b"\0" in b"".join(command):
         raise SandtrailError("a command holds up to 1 MiB and no NUL; pass data through stdin")
-    return command
+    if max(map(len, command)) <= _MAX_ARGUMENT_BYTES:
+        return command
+    if not is_a_script:
+        raise SandtrailError("Linux takes up to 128 KiB in one argument; pass data through stdin")
+    # The shell joins the pieces again, and forgets them before it runs the script.
+    pieces = _PIECE.findall(command[2])
+    joined = "".join(f"${{{number}}}" for number in range(1, len(pieces) + 1))
+    return [*command[:2], f'eval "set --;{joined}"'.encode(), command[0], *pieces]
 
 
 def checked_seconds(seconds: float | None, option: str) -> float | None:
@@ -230,7 +247,7 @@ def checked_destination(destination: str, option: str) -> str:
         raise SandtrailError(f"{option}: the destination must be an absolute UTF-8 path")
     destination = "/" + os.path.normpath(destination).lstrip("/")
     if destination in ("/", WORKSPACE) or any(
-        is_within(destination, folder) for folder in _RESERVED_FOLDERS
+        is_within(destination, folder) for folder in RESERVED_FOLDERS
     ):
         raise SandtrailError(f"{option}: {destination} is taken; give another destination")
     return destination

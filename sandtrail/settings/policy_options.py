@@ -19,8 +19,14 @@ from sandtrail.settings.options import (
 
 
 def sandbox_options(
-    home: Home, *, agent: StrPath | None = None, template: str | None = None, **given: Any
+    home: Home,
+    *,
+    agent: StrPath | None = None,
+    template: str | None = None,
+    lend: bool | None = None,
+    **given: Any,
 ) -> SandboxOptions:
+    """`lend` is None for a remote caller, who gets no host path and no git identity either."""
     if template is not None:
         from sandtrail.settings.templates import load_template  # start-up time counts
 
@@ -33,6 +39,10 @@ def sandbox_options(
         from sandtrail.agents.setup import add_agent  # start-up time counts
 
         add_agent(options, os.fspath(agent), home, is_offline=given.get("network") == "none")
+    if lend is not None:
+        from sandtrail.project.discovery import add_project  # only a launch needs it
+
+        add_project(options, home, lends=lend)
     if options.network:
         options.network.host_stack = policy_allows_host_stack
     return options

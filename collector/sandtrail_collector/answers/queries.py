@@ -224,7 +224,8 @@ class Queries:
 
 
 def _in_the_sandbox(glob: str, scope: Scope) -> str:
-    for prefix in (".", *(sandbox.workspace for sandbox in scope.sandboxes)):
+    names = (name for s in scope.sandboxes for name in (s.workspace, s.host_path or ""))
+    for prefix in (".", *names):
         if prefix not in ("", "/") and glob.startswith(f"{prefix}/"):
             return WORKSPACE + glob.removeprefix(prefix)
     return glob

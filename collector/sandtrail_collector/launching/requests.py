@@ -43,7 +43,10 @@ def _restoring(asked: Create, snapshot: str, caller: Identity, home: Home) -> Sa
         raise SandtrailError("with a snapshot, give only name, labels, idle_timeout or an @NAME")
     own_snapshot(snapshot, caller, home)
     labels = labels_for(asked, caller)
-    return restoring_options(home, snapshot, asked.workspace or None, asked.name, labels)
+    options = restoring_options(home, snapshot, asked.workspace or None, asked.name, labels)
+    if options.project:
+        options.project.is_withheld = True
+    return options
 
 
 def options_for(asked: Create, caller: Identity, home: Home, config: Config) -> SandboxOptions:

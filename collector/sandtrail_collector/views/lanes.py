@@ -11,7 +11,7 @@ from sandtrail.account.model import Step
 from sandtrail.account.steps import SpanTree
 from sandtrail.errors import NotFoundError
 from sandtrail.events import COMMAND_IN_SANDBOX, Event
-from sandtrail.records import CallRecord
+from sandtrail.records import CallRecord, SandboxRecord
 from sandtrail.rules.model import Finding
 from sandtrail.text import command_line, shorten
 from sandtrail.wire.view_types import Lane
@@ -70,7 +70,9 @@ class Lanes:
         if scope.trace_id:
             self.in_scope += f" AND ({IN_TRACE})"
         self._tree = SpanTree(database.queries.spans(scope), self.calls, scope.sandboxes)
-        self._of_steps = {key: _of_step(step) for key, step in self._tree.steps().items()}
+        self._of_steps = {
+            key: _of_step(step, scope.sandboxes) for key, step in self._tree.steps().items()
+        }
         children = {sandbox.id: sandbox.name for sandbox in scope.sandboxes if sandbox.parent}
         self._of_calls = {
             call.id: _of_call(call, children.get(call.sandbox_id, "")) for call in self.calls
@@ -176,8 +178,8 @@ class Lanes:
                 yield filled
 
 
-def _of_step(step: Step) -> Filled:
-    about = gist(step.input)
+def _of_step(step: Step, sandboxes: list[SandboxRecord]) -> Filled:
+    about = gist(step, sandboxes)
     if step.kind == "model":
         asked = ", ".join(request.tool for request in step.requests)
         about = f"calls {asked}" if asked else step.output or ""

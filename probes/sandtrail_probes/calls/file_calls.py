@@ -7,7 +7,7 @@ from typing import Final
 
 from sandtrail.events import Event
 from sandtrail_probes.calls.finished_call import AT_EMPTY_PATH, FinishedCall
-from sandtrail_probes.calls.paths import Place, Resolver
+from sandtrail_probes.calls.paths import Place, Resolver, Start
 from sandtrail_probes.calls.tasks import Task
 from sandtrail_probes.file_tree import Node
 from sandtrail_probes.processes import ProcessTable
@@ -40,7 +40,7 @@ class FileCalls:
         self,
         task: Task,
         time_ns: int,
-        start: Node | None,
+        start: Start | None,
         spelled: str,
         flags: int,
         fd: int,
@@ -158,6 +158,7 @@ class FileCalls:
             # A garbled name taints all below it anyway.
             trusted = place.sure or self._resolver.is_garbled(place.path)
             call.task.location.cwd = place.node if trusted else None
+            call.task.location.by_alias = place.by_alias
 
 
 @functools.lru_cache(256)

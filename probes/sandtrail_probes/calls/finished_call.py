@@ -64,11 +64,10 @@ class FinishedCall:
             return Place(None)
         known = self.task.location.cwd if fd == AT_FDCWD else self.task.fds.open.get(fd)
         sure = not self.task.location.mounts.altered
-        if isinstance(known, Node) and known.path in (
-            kernel_path,
-            kernel_path.removesuffix(DELETED),
-        ):
-            return Place(known.path, sure, known, known.parent, known.name)
+        path = self.resolver.tree.recorded(kernel_path)
+        if isinstance(known, Node) and known.path in (path, path.removesuffix(DELETED)):
+            by_alias = path != kernel_path
+            return Place(known.path, sure, known, known.parent, known.name, by_alias=by_alias)
         if memfd := memfd_name(kernel_path):
             return Place(memfd)
         if not kernel_path.startswith("/"):

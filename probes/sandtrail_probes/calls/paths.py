@@ -4,9 +4,9 @@ import posixpath
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Final
+from typing import Final, NamedTuple
 
-from sandtrail.events import Event
+from sandtrail.events import WORKSPACE, Event
 from sandtrail_probes.addresses import Address
 from sandtrail_probes.calls.syscalls import AT_FDCWD
 from sandtrail_probes.calls.tasks import Descriptors, Location, Mounts, Task
@@ -27,6 +27,15 @@ _DEVICE_LINKS: Final = {
 }
 
 
+class Start(NamedTuple):
+    """The folder that a relative path starts from."""
+
+    node: Node | None
+    # Whether it was reached by the workspace's host path, which decides where `..` leads out of
+    # the workspace. None if that is not known.
+    by_alias: bool | None = False
+
+
 @dataclass(slots=True)
 class Place:
     path: str | None
@@ -35,6 +44,7 @@ class Place:
     folder: Node | None = None
     name: str = ""
     via: str | None = None
+    by_alias: bool | None = False
 
     def describe(self, event: Event) -> None:
         event.path, event.via = self.path, self.via
@@ -100,47 +110,49 @@ class Resolver:
             if child is None or child.children is None:
                 child = self.tree.add(node, name, is_folder=True)
                 child.listed = not child.shared
-            node = child
+            node = self.tree.workspace or child if child is self.tree.alias else child
         return node
 
-    def start_of(self, task: Task, fd: int, kernel_path: str = "") -> Node | None:
-        """The folder that a relative path starts from. The kernel's word overrides the model."""
-        known = task.location.cwd if fd == AT_FDCWD else task.fds.open.get(fd)
+    def start_of(self, task: Task, fd: int, kernel_path: str = "") -> Start:
+        """The kernel's word overrides the model."""
+        location = task.location
+        known = location.cwd if fd == AT_FDCWD else task.fds.open.get(fd)
         node = known if isinstance(known, Node) else None
-        if not kernel_path.startswith("/") or task.location.mounts.altered:
-            return node
-        if (
-            node
-            and not node.is_lost
-            and node.path in (kernel_path, kernel_path.removesuffix(DELETED))
-        ):
-            return node
-        node = self.folder_at(kernel_path)
+        if not kernel_path.startswith("/") or location.mounts.altered:
+            return Start(node, location.by_alias if fd == AT_FDCWD else None)
+        path = self.tree.recorded(kernel_path)
+        if not node or node.is_lost or node.path not in (path, path.removesuffix(DELETED)):
+            node = self.folder_at(path)
         if fd == AT_FDCWD:
-            task.location.cwd = node
-        return node
+            location.cwd, location.by_alias = node, path != kernel_path
+        return Start(node, path != kernel_path)
 
     def resolve(
         self,
         task: Task,
-        start: Node | None,
+        start: Start | None,
         spelled: str,
         *,
         follow: bool,
         succeeded: bool,
         creates: bool = False,
     ) -> Place:
+        node, by_alias = start or (None, False)
         if spelled.startswith("/"):
-            start = self.tree.root
+            node, by_alias = self.tree.root, False
         elif not spelled:
             return Place(None, sure=not succeeded)
-        if start is None:
+        if node is None:
             return Place(spelled, sure=False)
         follow = follow or spelled.endswith(("/", "/."))
-        place, links = self._walk(task, start, spelled, follow, succeeded, creates)
+        place, links = self._walk(task, node, by_alias, spelled, follow, succeeded, creates)
         if links:
-            place.via = posixpath.normpath(posixpath.join(start.path, spelled.lstrip("/")))
-        if task.location.mounts.altered or start.is_lost or self.is_garbled(place.path):
+            base = node.path
+            if by_alias and self.tree.alias:
+                base = self.tree.alias.path + base.removeprefix(WORKSPACE)
+            via = posixpath.normpath(posixpath.join(base, spelled.lstrip("/")))
+            place.via = self.tree.recorded(via)
+        if task.location.mounts.altered or node.is_lost or self.is_garbled(place.path):
             place.sure = False
         return place
 
@@ -152,7 +164,7 @@ class Resolver:
         if not address.is_path or event.kind == "net.accept":
             return
         binds, succeeded = event.kind == "net.bind", not event.error
-        start = task.location.cwd
+        start = self.start_of(task, AT_FDCWD)
         place = self.resolve(
             task, start, address.host, follow=not binds, succeeded=succeeded, creates=binds
         )
@@ -163,20 +175,32 @@ class Resolver:
             self.tree.add(place.folder, place.name)
 
     def _walk(
-        self, task: Task, node: Node, spelled: str, follow: bool, succeeded: bool, creates: bool
+        self,
+        task: Task,
+        node: Node,
+        by_alias: bool | None,
+        spelled: str,
+        follow: bool,
+        succeeded: bool,
+        creates: bool,
     ) -> tuple[Place, int]:
         pending = _components(spelled)
         sure, links = True, 0
+        alias, workspace = self.tree.alias, self.tree.workspace
         while pending:
             name = pending.pop()
             if name == "..":
+                if alias and node is workspace:
+                    sure = sure and by_alias is not None
+                    node, by_alias = alias if by_alias else node, False
                 node = node.parent or node
                 continue
             passes_through = follow or bool(pending)
             if isinstance(node, _ProcNode):
                 child = self._proc_child(task, node, name, passes_through)
                 sure = sure and (child is not None or not succeeded)
-                links += child is not None and child.parent is not node
+                if child is not None and child.parent is not node:
+                    links, by_alias = links + 1, None
             else:
                 child = self.tree.child(node, name)
                 if child is None and succeeded and (pending or not creates):
@@ -187,6 +211,8 @@ class Resolver:
                         if passes_through and (node.shared or self._link_may_be_unseen()):
                             sure = False
                         child = self.tree.add(node, name, is_folder=bool(pending))
+                if alias and (child is alias or child is workspace):
+                    child, by_alias = workspace, child is alias
             if child is None:
                 path = node.path_of(name)
                 if pending:
@@ -198,8 +224,9 @@ class Resolver:
                 return Place(child.path, sure=not succeeded), links
             else:
                 pending += _components(child.link)
-                node = self.tree.root if child.link.startswith("/") else node
-        return Place(node.path, sure, node, node.parent, node.name), links
+                if child.link.startswith("/"):
+                    node, by_alias = self.tree.root, False
+        return Place(node.path, sure, node, node.parent, node.name, None, by_alias), links
 
     def _proc_child(self, task: Task, folder: Node, name: str, follow: bool) -> Node | None:
         """None for a link whose target is not known."""

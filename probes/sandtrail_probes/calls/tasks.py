@@ -68,6 +68,7 @@ class Mounts:
 class Location:
     cwd: Node | None
     mounts: Mounts
+    by_alias: bool | None = False  # see `Start`
 
 
 @dataclass(slots=True)
@@ -91,4 +92,4 @@ class Task:
             mounts = self.location.mounts
             if flags & CLONE_NEWNS:
                 mounts = Mounts(mounts.altered)
-            self.location = Location(self.location.cwd, mounts)
+            self.location = Location(self.location.cwd, mounts, self.location.by_alias)

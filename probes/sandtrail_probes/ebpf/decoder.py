@@ -16,7 +16,7 @@ from sandtrail.text import decode
 from sandtrail_probes.addresses import note_connect_in_progress, parse_sockaddr, protocol_name
 from sandtrail_probes.calls.file_calls import access_of
 from sandtrail_probes.calls.finished_call import FinishedCall
-from sandtrail_probes.calls.paths import Place
+from sandtrail_probes.calls.paths import Place, Start
 from sandtrail_probes.calls.privilege_calls import PrivilegeCalls
 from sandtrail_probes.calls.syscalls import AT_FDCWD
 from sandtrail_probes.calls.tasks import Descriptors, Location, Mounts, Nameless, Task
@@ -25,7 +25,6 @@ from sandtrail_probes.ebpf.layout import BY_NUMBER, NO_ARGUMENT, RECORD, Record
 from sandtrail_probes.ebpf.running import RunningProcess
 from sandtrail_probes.ebpf.user_probes import ProbeOutput
 from sandtrail_probes.ebpf.views import View, Views
-from sandtrail_probes.file_tree import Node
 from sandtrail_probes.processes import Process, ProcessTable, errno_name
 
 _TEXTS_START: Final = RECORD.size
@@ -164,15 +163,17 @@ class Decoder:
         path = (real := raw[base_end:]).decode("utf-8", "surrogateescape")
         flags = _CREAT_FLAGS if (at := _FLAGS_ARGUMENT[fields[1]]) is None else fields[10 + at]
         self.processes.events.append(event := process.event("file.open", time_ns))
-        event.path, event.created = path, created != 0
-        event.access, event.operation = access_of(flags)
         view = self._views.of(fields[9], fields[6])
+        recorded = view.resolver.tree.recorded
+        event.path = path = recorded(path)
+        event.created = created != 0
+        event.access, event.operation = access_of(flags)
         if view.names_another_place:
             event.flag("unresolved")
         name = raw[_TEXTS_START:name_end]
         if name != real and name and raw[name_end:base_end] + b"/" + name != real:
             base = "/" if name[:1] == b"/" else decode(raw[name_end:base_end])
-            spelled = posixpath.normpath(posixpath.join(base, decode(name)))
+            spelled = recorded(posixpath.normpath(posixpath.join(base, decode(name))))
             if path[0] != "/":
                 event.path = path[1:] if path.startswith(":memfd:") else _by_pid(spelled, process)
             elif spelled != path:
@@ -231,7 +232,7 @@ class Decoder:
             self.processes.events.append(event)
         if address and address.is_path:
             view, task = self._task_for(report)
-            task.location.cwd = view.resolver.start_of(task, AT_FDCWD, decode(report.texts[1]))
+            view.resolver.start_of(task, AT_FDCWD, decode(report.texts[1]))
             view.resolver.describe_address(task, address, event)
         elif address:
             event.address, event.port = address
@@ -248,13 +249,15 @@ class Decoder:
         if process.uid != report.uid:
             process.update(uid=report.uid)
         view, task = self._task_for(report)
+        recorded = view.resolver.tree.recorded
+        exe = exe and recorded(exe)
         if error or is_script:
             spelled, start = self._start(
                 view, task, name, base if error or name[:1] != b"/" else b"/"
             )
             place = view.resolver.resolve(task, start, spelled, follow=True, succeeded=not error)
         else:
-            spelled = posixpath.normpath(posixpath.join(cwd, decode(name)))
+            spelled = recorded(posixpath.normpath(posixpath.join(cwd, decode(name))))
             place = Place(exe, bool(exe) and not view.names_another_place)
             place.via = spelled if spelled != exe else None
         event = self.processes.exec(
@@ -266,7 +269,7 @@ class Decoder:
             error=error,
         )
         place.describe(event)
-        event.cwd = cwd or None
+        event.cwd = recorded(cwd) or None
         if not cwd or not (arguments or error):
             event.flag("unresolved")
 
@@ -310,7 +313,7 @@ class Decoder:
         return view, task
 
     @staticmethod
-    def _start(view: View, task: Task, name: bytes, base: bytes) -> tuple[str, Node | None]:
+    def _start(view: View, task: Task, name: bytes, base: bytes) -> tuple[str, Start]:
         """Tell the model where the kernel says that this name starts from."""
         spelled, real, resolver = decode(name), decode(base), view.resolver
         if match := _BY_DESCRIPTOR.match(spelled):
@@ -320,10 +323,10 @@ class Decoder:
             elif real:
                 task.fds.put(int(match[1]), Nameless(), 0)
         elif not spelled.startswith("/"):
-            task.location.cwd = resolver.start_of(task, AT_FDCWD, real)
+            resolver.start_of(task, AT_FDCWD, real)
         elif real != "/":  # in a chroot
             task.location.mounts = Mounts(altered=True)
-        return spelled, task.location.cwd
+        return spelled, resolver.start_of(task, AT_FDCWD)
 
 
 def _by_pid(spelled: str, process: Process) -> str:

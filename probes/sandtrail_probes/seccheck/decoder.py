@@ -29,6 +29,8 @@ _OPEN: Final = TYPE_NUMBERS["Open"]
 _EXITS: Final = (TYPE_NUMBERS["ThreadExit"], TYPE_NUMBERS["ProcessExit"])
 _MAKES_LINKS: Final = {("file.symlink",), ("file.link",), ("file.rename",)}
 _CHANGES_NAMES: Final = {*_MAKES_LINKS, ("file.open",), ("file.delete",), ("file.mkdir",)}
+# The preinit's. The model has their results from the start.
+_PREPARATIONS: Final = ("mkdir", "mkdirat", "symlink", "symlinkat", "mount", "umount2")
 # An exec whose report is over the socket's limit is counted as dropped, but the log has it.
 _LARGE_EXEC_CHARS: Final = 100_000
 
@@ -198,6 +200,8 @@ class Decoder:
             self._read_log(call)
         if syscall.name in syscalls.ID_COUNTS:
             call.uid, call.gid = message.context.credentials.uid, message.context.credentials.gid
+        if task.process.housekeeping and syscall.name in _PREPARATIONS:
+            return
         if handle := self._by_syscall.get(syscall.name):
             handle(call)
 
@@ -228,8 +232,8 @@ class Decoder:
 
     def _agrees_with_model(self, call: FinishedCall, texts: list[str]) -> bool:
         for kind, value, text in zip(call.syscall.logged, call.values, texts, strict=False):
-            known = self.resolver.start_of(call.task, signed(value)) if kind == "d" else None
-            if known and known.path != text:
+            known = self.resolver.start_of(call.task, signed(value)).node if kind == "d" else None
+            if known and known.path != self.resolver.tree.recorded(text):
                 return False
         return True
 

@@ -74,6 +74,7 @@ class ProcessCalls:
         place = call.place(index, follow=True, flags=call.values[4] if index else 0)
         exe, task.loaded_binary = task.loaded_binary, None
         if exe and not call.error:
+            exe = call.resolver.tree.recorded(exe)
             exe = memfd_name(exe) or (exe if exe == place.path else exe.removesuffix(DELETED))
             # The kernel's name for the file is better than the model's.
             if exe.startswith("/") and not task.location.mounts.altered:

@@ -1,6 +1,5 @@
 """The bubblewrap back end: namespaces on the host's own kernel, recorded by eBPF."""
 
-import contextlib
 import os
 import shutil
 import socket
@@ -114,19 +113,10 @@ def _prepare_scratch(scratch: Path, layout: Layout) -> None:
     """What the sandbox may write and nobody keeps, in memory."""
     private_mounts.leave_the_hosts_mounts()
     private_mounts.mount("tmpfs", scratch, "mode=700")
-    with contextlib.ExitStack() as folders:
-        # By descriptor, because a comma or colon in a path would be taken for syntax.
-        options = []
-        for role, folder in (
-            ("lower", layout.root),
-            ("upper", scratch / "upper"),
-            ("work", scratch / "work"),
-        ):
-            folder.mkdir(exist_ok=True)
-            fd = os.open(folder, os.O_PATH)
-            folders.callback(os.close, fd)
-            options.append(f"{role}dir=/proc/self/fd/{fd}")
-        private_mounts.mount("overlay", scratch / "root", ",".join(options))
+    private_mounts.layer(layout.root, scratch / "root")
+    sources = {bind.destination: bind.source for bind in layout.binds}
+    for number, place in enumerate(layout.layers):
+        private_mounts.layer(Path(sources[place]), scratch / f"layer-{number}")
     (scratch / "home").mkdir(mode=0o700)
     os.chown(scratch / "home", layout.uid, layout.gid)
     # Nodes of its own: a workload that runs as uid 0 could change the mode of the host's.
@@ -145,8 +135,20 @@ def _arguments(scratch: Path, layout: Layout) -> list[str]:
         *(["--dev-bind", f"{scratch}/{name}", f"/dev/{name}"] for name in DEVICES),
         *(["--perms", "1777", "--tmpfs", folder] for folder in ("/tmp", "/dev/shm")),
     ]
-    for bind in (Mount(f"{scratch}/home", HOME_IN_SANDBOX), *layout.binds):
-        # The folders that it would make by itself are closed to all but root.
-        groups.append(["--perms", "755", "--dir", os.path.dirname(bind.destination)])
+    layers = {place: Mount(f"{scratch}/layer-{n}", place) for n, place in enumerate(layout.layers)}
+    for bind in (
+        Mount(f"{scratch}/home", HOME_IN_SANDBOX),
+        *(layers.get(bind.destination, bind) for bind in layout.binds),
+        *(Mount(bind.source, place, bind.read_only) for bind, place in layout.second_places()),
+    ):
+        groups.append(_making(os.path.dirname(bind.destination)))
         groups.append(["--ro-bind" if bind.read_only else "--bind", bind.source, bind.destination])
+    groups += ([*_making(folder), "--chmod", "0777", folder] for folder in layout.folders)
+    for link, text in layout.links.items():
+        groups.append([*_making(os.path.dirname(link)), "--symlink", text, link])
     return [argument for group in groups for argument in group]
+
+
+def _making(folder: str) -> list[str]:
+    """The folders that it would make by itself are closed to all but root."""
+    return ["--perms", "755", "--dir", folder]

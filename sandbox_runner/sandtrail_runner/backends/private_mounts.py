@@ -1,5 +1,6 @@
 """Mounts that only this recorder and its sandbox see, and that vanish with them."""
 
+import contextlib
 import ctypes
 import os
 from pathlib import Path
@@ -20,6 +21,23 @@ def mount(kind: str, folder: Path, options: str) -> None:
     folder.mkdir(exist_ok=True)
     flags = ctypes.c_ulong(_MS_NOSUID)
     _check(_libc.mount(kind.encode(), bytes(folder), kind.encode(), flags, options.encode()), kind)
+
+
+def layer(lower: Path, folder: Path) -> None:
+    """Show `lower` at `folder`, and keep what is written there in folders beside it."""
+    upper, work = (folder.with_name(f"{folder.name}-{role}") for role in ("upper", "work"))
+    upper.mkdir()
+    work.mkdir()
+    status = lower.stat()  # the top of the layer takes after `upper`
+    os.chown(upper, status.st_uid, status.st_gid)
+    upper.chmod(status.st_mode & 0o777)
+    with contextlib.ExitStack() as opened:
+        # By descriptor, because a comma or colon in a path would be taken for syntax.
+        options = []
+        for role, path in (("lower", lower), ("upper", upper), ("work", work)):
+            opened.callback(os.close, fd := os.open(path, os.O_PATH))
+            options.append(f"{role}dir=/proc/self/fd/{fd}")
+        mount("overlay", folder, ",".join(options))
 
 
 def bind(source: Path | str, place: Path) -> None:

@@ -13,7 +13,7 @@ from sandtrail.events import WORKSPACE, Event
 from sandtrail.journal import Position
 from sandtrail.records import CallRecord
 from sandtrail.redaction import Redactor
-from sandtrail.text import decode
+from sandtrail.text import decode, encode
 from sandtrail.tracecontext import TraceContext
 from sandtrail.wire import control
 from sandtrail.wire.control import STDERR, STDIN, STDOUT, CallResult, Message
@@ -29,6 +29,9 @@ from sandtrail_runner.record_writer import RecordWriter
 
 EXIT_TIMEOUT, EXIT_FAILURE, EXIT_KILLED = 124, 125, 128 + signal.SIGKILL
 MAX_RUNNING_CALLS: Final = 250
+_EXIT_NOT_FOUND: Final = 127
+_NOT_FOUND: Final = b"sandtrail: %s: command not found in the sandbox"
+_LAST_BYTES: Final = 8192
 _KILL_SECONDS: Final = 30
 _INTERRUPT_SECONDS: Final = 5
 _KILL_AGAIN_SECONDS: Final = 0.01
@@ -38,6 +41,7 @@ _KILL_AGAIN_SECONDS: Final = 0.01
 class _Running:
     number: int
     client: Channel
+    request: control.Exec
     line: FrameSink
     lineage: Call
     record: CallRecord
@@ -52,6 +56,7 @@ class _Running:
     code: list[bytes] = field(default_factory=list)  # what is still to be sent of a cell
     samples: dict[int, OutputSample] = field(default_factory=dict)
     kill_until: float = 0  # an exit that was lost must not keep it waiting for ever
+    last_words: bytes = b""  # of its complaints
     input_in_flight: bool = False
     unacknowledged: set[int] = field(default_factory=set)  # output streams that wait for the client
 
@@ -128,7 +133,7 @@ class Calls:
         sink: FrameSink = self._init
         if request.terminal is not None:
             sink = self._backend.line_for_terminal(self._init, self.started, request.terminal)
-        call = _Running(self.started, client, sink, lineage, record, self._writer.flush())
+        call = _Running(self.started, client, request, sink, lineage, record, self._writer.flush())
         call.kernel, call.then = kernel, then
         self._running[call.number] = call
         self._writer.write_call(record)
@@ -182,7 +187,7 @@ class Calls:
             uid=layout.uid,
             gid=layout.gid,
             max_processes=0 if by_cgroup else self._launch.options.pids or 0,
-            cwd=os.path.join(WORKSPACE.encode(), request.cwd),
+            cwd=self._cwd_of(request),
             argv=request.argv,
             env={b"TRACEPARENT": lineage.trace.traceparent().encode()} | layout.env | request.env,
             has_results=request.cell is not None,
@@ -198,10 +203,8 @@ class Calls:
         elif frame.type == Line.EXITED and len(frame.payload) == NUMBER.size:
             self._exited(call, *NUMBER.unpack(frame.payload))
         elif frame.type == Line.DATA and fd != STDIN and fd not in call.unacknowledged:
-            call.client.send(Frame(Message.DATA, fd, frame.payload[:CHUNK_BYTES]))
+            self._pass_on(call, fd, self._explained(call, fd, frame.payload[:CHUNK_BYTES]))
             call.unacknowledged.add(fd)
-            if fd in call.samples:
-                call.samples[fd].add(frame.payload)
             if call.client.closed or not call.client.backlog:
                 self._acknowledge_output(call)
         elif frame.type == Line.ACK and fd == STDIN and call.kernel:
@@ -209,6 +212,37 @@ class Calls:
         elif frame.type in (Line.ACK, Line.CLOSE) and fd == STDIN and call.input_in_flight:
             call.input_in_flight = False
             call.client.send(Frame(Message.ACK if frame.type == Line.ACK else Message.CLOSE, STDIN))
+
+    def _pass_on(self, call: _Running, fd: int, output: bytes) -> None:
+        call.client.send(Frame(Message.DATA, fd, output))
+        if fd in call.samples:
+            call.samples[fd].add(output)
+
+    def _explained(self, call: _Running, fd: int, output: bytes) -> bytes:
+        """The init cannot tell a missing program from a missing interpreter."""
+        if fd == STDERR or call.request.terminal is not None:
+            call.last_words = (call.last_words + output[-_LAST_BYTES:])[-_LAST_BYTES:]
+        if (
+            output.startswith(b"sandtrail: ")
+            and output.rstrip() == _NOT_FOUND % call.request.argv[0]
+        ):
+            return self._why_not_found(call) or output
+        return output
+
+    def _why_not_found(self, call: _Running) -> bytes | None:
+        from sandtrail_runner.launched.not_found import explain_not_found  # start-up time counts
+
+        said, call.last_words, request = call.last_words, b"", call.request
+        search_path = decode((self._launch.layout.env | request.env)[b"PATH"])
+        why = explain_not_found(self._launch, said, decode(self._cwd_of(request)), search_path)
+        return (
+            encode(f"sandtrail: {why}" + ("\n" if request.terminal is None else "\r\n"))
+            if why
+            else None
+        )
+
+    def _cwd_of(self, request: control.Exec) -> bytes:
+        return os.path.join(encode(self._launch.layout.host_path or WORKSPACE), request.cwd)
 
     def _from_client(self, call: _Running, frame: Frame) -> None:
         if call.number not in self._running or (call.kernel and frame.type != Message.SIGNAL):
@@ -302,6 +336,8 @@ class Calls:
                 self._hit_limit(call, "memory")
             elif call.lineage.hit_process_limit:
                 call.record.ended_by = "pids"
+        if exit_code == _EXIT_NOT_FOUND and (why := self._why_not_found(call)):
+            self._pass_on(call, STDERR, why)
         if self.witness:
             self.witness.after_a_call()
         self._conclude(call, EXIT_TIMEOUT if call.record.ended_by == "time" else exit_code)

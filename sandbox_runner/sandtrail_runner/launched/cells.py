@@ -1,5 +1,7 @@
 """Runs cells one after another, on a kernel that is started when it is needed."""
 
+import os
+import re
 import socket
 from collections import deque
 from typing import Final
@@ -62,13 +64,13 @@ class Cells:
         """As a call with a trace of its own, so that its start is charged to no caller."""
         launch, complaint = self._launch, bytearray()
         try:
-            start = ["python3"]
+            lent: list[str] = []
             if not launch.options.recorded:
                 raise SandtrailError(
                     "cells need the record to find their kernel; drop --record none"
                 )
             if kernel_packages.can_lend(launch.options):
-                start = list(kernel_packages.lend(launch.home))
+                lent = [kernel_packages.VERSION, *kernel_packages.lend(launch.home)]
         except (SandtrailError, OSError, ImportError) as error:
             self._fail(str(error))
             return
@@ -82,7 +84,8 @@ class Cells:
 
         listener, speaker = (Channel(launch.loop, end) for end in socket.socketpair())
         listener.on_frame = hear
-        argv = [word.encode() for word in (start[0], f"{TOOLS_IN_SANDBOX}/kernel.py", *start[1:])]
+        python = lent[1] if lent and not os.path.exists("/usr/bin/python3") else "python3"
+        argv = [word.encode() for word in (python, f"{TOOLS_IN_SANDBOX}/kernel.py", *lent)]
         self._calls.start(speaker, control.Exec(argv=argv, timeout=_START_SECONDS))
         listener.send(Frame(Message.CLOSE, STDIN))
 
@@ -97,6 +100,8 @@ class Cells:
             last_line = printable(shorten(complaint.strip().rpartition("\n")[2], 300))
             self._fail(f"it hit the {call.ended_by} limit" if call.ended_by else last_line)
             return
+        if notice := re.search(r"(?m)^note: (.*)", complaint):
+            self._launch.note(notice[1])
         self._kernel = left[0]
         self._kernel.is_idle = True
         self._next()

@@ -5,11 +5,14 @@ what the parent has.
 """
 
 import argparse
+import copy
 from typing import Any, NoReturn
 
 import msgspec
 
 from sandtrail.errors import AccessError, SandtrailError
+from sandtrail.events import recorded_path
+from sandtrail.project.model import Project
 from sandtrail.settings.narrowing import narrowed_limit, narrowed_network
 from sandtrail.settings.network_options import NetworkOptions, checked_network
 from sandtrail.settings.options import (
@@ -94,6 +97,7 @@ def child_options(asked: argparse.Namespace, parent: SandboxOptions, room: int) 
         snapshot=None,
     )
     _choose_the_workspace(child, asked.workspace)
+    child.project = parent.project and _project(parent.project, child, asked.workspace)
     for source in filter(None, (child.workspace, child.image, *(m.source for m in child.mounts))):
         _refuse_if_replaceable(source, parent)
     return child
@@ -111,11 +115,26 @@ def _choose_the_workspace(child: SandboxOptions, choice: str | None) -> None:
         child.read_only = [*child.read_only, child.workspace]
 
 
+def _project(parents: Project, child: SandboxOptions, workspace: str | None) -> Project:
+    project = copy.deepcopy(parents)
+    project.notes = []
+    for loan in [loan for loan in project.loans if loan.name == "git"]:
+        # The parent could put a link in the place of what is guarded.
+        if workspace == "read-only" or project.guarded:
+            loan.close()
+        if not child.workspace:
+            project.withdraw(loan)
+    project.guarded = []
+    project.host_path = project.host_path if child.workspace else None
+    return project
+
+
 def _mount(text: str, parent: SandboxOptions) -> Mount:
-    destination = text.removesuffix(":ro")
+    is_read_only, host_path = text.endswith(":ro"), (parent.project or Project()).host_path
+    destination = recorded_path(text.removesuffix(":ro"), host_path)
     for mount in parent.mounts:
         if mount.destination == destination:
-            return Mount(mount.source, destination, mount.read_only or text != destination)
+            return Mount(mount.source, destination, mount.read_only or is_read_only)
     raise AccessError(f"refused: this sandbox has no mount at {destination[:300]}")
 
 

@@ -12,7 +12,7 @@ _PATIENCE_SECONDS = 2
 
 
 def describe_sandbox(launch: Launch, name: str, runtime: str) -> SandboxRecord:
-    options = launch.options
+    options, project = launch.options, launch.options.project
     caller, owner = options.caller, os.stat(options.workspace)
     ids = (caller.uid, caller.gid) if caller else (owner.st_uid, owner.st_gid)
     repository, commit = _repository_and_commit(options.workspace, *ids)
@@ -27,6 +27,9 @@ def describe_sandbox(launch: Launch, name: str, runtime: str) -> SandboxRecord:
         runtime=runtime,
         recorded=options.recorded,
         workspace=options.workspace,
+        host_path=launch.layout.host_path,
+        lent=dict(project.lent()) if project and not project.is_withheld else {},
+        toolchains=project.names() if project and not project.is_withheld else [],
         mounts={mount.destination: mount.source for mount in options.mounts},
         root_links=launch.layout.root_links(),
         image=options.image,

@@ -190,7 +190,7 @@ class Intake:
             return
         if len(self._unfinished) < MAX_OPEN:
             self._unfinished[span.span_id] = span
-        files = [absolute(path, hook.folder) for path in hook.files]
+        files = [absolute(path, hook.folder, self._launch.layout.host_path) for path in hook.files]
         processes.tool_calls.begin(
             ToolCall(trace_id, span.span_id, call.id, hook.command, files, span.tool_call_id)
         )

@@ -30,6 +30,7 @@ from sandtrail_runner.loop import Channel, Timer
 from sandtrail_runner.recording import Host, Peer, Recording, Replies
 from sandtrail_runner.roots import kernel_packages
 from sandtrail_runner.roots.layout import plan_layout
+from sandtrail_runner.roots.project_mounts import move_mounts_into_the_workspace
 
 if TYPE_CHECKING:
     from sandtrail_runner.launched.children import Children
@@ -75,6 +76,7 @@ class RunningSandbox(Recording):
         if restoring:
             self._writer.write_call(restoring.call_record(record))
         self._writer.on_finding = self._respond
+        self._writer.lent = options.project.toolchain_prefixes() if options.project else ()
         self._connect_the_parts()
 
     def _admitted(self, peer: Peer | None) -> SandboxOptions:
@@ -97,7 +99,7 @@ class RunningSandbox(Recording):
         access = self._start_the_gateway(options, folder) if options.network else None
         mounts, env = (access.mounts, access.env) if access else ([], {})
         may_run_cells = options.snapshot or not self._request.is_for_one_call
-        if may_run_cells and kernel_packages.can_lend(options):
+        if lends_a_kernel := may_run_cells and kernel_packages.can_lend(options):
             mounts = [*mounts, *kernel_packages.lending_mounts(home)]
         if not options.workspace:  # one that ends with it
             (folder / "workspace").mkdir()
@@ -110,7 +112,12 @@ class RunningSandbox(Recording):
 
             restoring = Restoring(home, options, folder)
             self._redactor.known_values.update(restoring.secrets)
+        move_mounts_into_the_workspace(options)
         layout = plan_layout(options, config, home, folder, mounts, env)
+        if lends_a_kernel:
+            kernel_packages.show_to_commands(home, layout.root)
+        for note in options.project.notes if options.project else ():
+            self._note(note)
         return Launch(
             self._id, options, config, home, folder, layout, Cgroups(self._id, folder), self._loop,
             self._processes, self._note, access, restoring,

@@ -55,7 +55,8 @@ class ModelSpans:
         asked = Hook.of_arguments(span.input)
         # What happened before must be attributed as things stood before.
         self._processes.hand_over()
-        files = [absolute(path, asked.folder) for path in asked.files]
+        host_path = self._writer.sandbox.host_path
+        files = [absolute(path, asked.folder, host_path) for path in asked.files]
         self._processes.tool_calls.begin(
             ToolCall(
                 span.trace_id, span.span_id, origin.call or "", asked.command, files,

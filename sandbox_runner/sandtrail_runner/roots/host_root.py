@@ -26,7 +26,9 @@ _ETC_PATHS: Final = (
 )  # fmt: skip
 
 
-def build_host_root(root: Path, uid: int, gid: int, shell: str) -> list[Mount]:
+def build_host_root(
+    root: Path, uid: int, gid: int, shell: str, files: dict[str, str]
+) -> list[Mount]:
     """Make the skeleton in `root`, and return the read-only mounts that complete it."""
     for folder in ("etc", "var/tmp", "run", "root"):
         (root / folder).mkdir(parents=True)
@@ -49,6 +51,9 @@ def build_host_root(root: Path, uid: int, gid: int, shell: str) -> list[Mount]:
         else:
             shutil.copyfile(source, root / name)
     write_etc(root / "etc", uid, gid, shell)
+    for place, text in files.items():
+        (file := root / place.lstrip("/")).parent.mkdir(exist_ok=True)
+        file.write_text(text)
     return mounts
 
 

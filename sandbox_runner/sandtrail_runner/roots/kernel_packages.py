@@ -3,6 +3,7 @@
 They are linked into a folder of their own, so that it sees nothing else of that environment.
 """
 
+import contextlib
 import hashlib
 import os
 import shutil
@@ -13,13 +14,15 @@ from typing import TYPE_CHECKING, Final
 
 from sandtrail.home import Home
 from sandtrail.settings.options import Mount, SandboxOptions
+from sandtrail_runner.roots.packages import add_to_python
 
 if TYPE_CHECKING:
     from importlib.metadata import Distribution
 
 _IN_SANDBOX: Final = "/.sandtrail-python"
 _WANTED: Final = ("ipykernel", "matplotlib", "pandas")
-_SYSTEM_PYTHON: Final = "/usr/bin/python{}.{}".format(*sys.version_info)
+VERSION: Final = "python{}.{}".format(*sys.version_info)
+_SYSTEM_PYTHON: Final = f"/usr/bin/{VERSION}"
 
 
 def can_lend(options: SandboxOptions) -> bool:
@@ -28,7 +31,6 @@ def can_lend(options: SandboxOptions) -> bool:
 
 
 def lending_mounts(home: Home) -> list[Mount]:
-    """The folder is filled only when the first cell comes."""
     with home.owner.acting():
         (folder := home.cache / "kernel").mkdir(exist_ok=True)
         folder.chmod(0o755)
@@ -42,14 +44,29 @@ def lending_mounts(home: Home) -> list[Mount]:
 
 def lend(home: Home) -> tuple[str, str]:
     """The interpreter and its packages, as the sandbox sees them."""
-    needed = _needed()
-    identity = repr([sys.version_info[:2], sorted((name, d.version) for name, d in needed.items())])
-    folder = home.cache / "kernel" / hashlib.sha256(identity.encode()).hexdigest()[:16]
-    if not folder.exists():
+    # Reading the packages' versions is slow, so the answer is kept until one comes or goes.
+    changed = [(path, os.stat(path).st_ctime_ns) for path in sys.path if path.endswith("-packages")]
+    if not (known := home.cache / f"kernel-{_digest(changed)}").exists():
+        needed = _needed()
+        name = _digest([sys.version_info[:2], sorted((n, d.version) for n, d in needed.items())])
         with home.owner.acting():
-            _fill(folder, list(needed.values()))
+            if not (folder := home.cache / "kernel" / name).exists():
+                _fill(folder, list(needed.values()))
+            with contextlib.suppress(FileExistsError):
+                known.symlink_to(f"kernel/{name}")
     python = _SYSTEM_PYTHON if os.path.exists(_SYSTEM_PYTHON) else os.path.realpath(sys.executable)
-    return python, f"{_IN_SANDBOX}/{folder.name}/site-packages"
+    return python, f"{_IN_SANDBOX}/{known.readlink().name}/site-packages"
+
+
+def show_to_commands(home: Home, root: Path) -> None:
+    """Last on their path, so that the project's own versions come first."""
+    with contextlib.suppress(OSError, ImportError):  # the first cell will say what is wrong
+        line = f"import sys; sys.path.append({lend(home)[1]!a})"
+        add_to_python(root, VERSION, "usercustomize.py", line)
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
 
 
 def _needed() -> dict[str, "Distribution"]:

@@ -1,25 +1,36 @@
 """What a sandbox sees of the host, and as whom: the same plan for every back end."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Final
 
 from sandtrail.errors import SandtrailError
-from sandtrail.events import HOME_IN_SANDBOX, INTAKE_PORT, TOOLS_IN_SANDBOX, WORKSPACE
+from sandtrail.events import (
+    HOME_IN_SANDBOX,
+    INTAKE_PORT,
+    TOOLS_IN_SANDBOX,
+    WORKSPACE,
+    recorded_path,
+)
 from sandtrail.home import Home
+from sandtrail.project.model import Project
 from sandtrail.settings.config import Config
 from sandtrail.settings.options import Mount, SandboxOptions, is_within
+from sandtrail.text import encode
 from sandtrail_probes.calls.paths import Resolver
 from sandtrail_probes.host_files import MountLister
 from sandtrail_probes.line import INIT_PROGRAM
 from sandtrail_runner.backends.firecracker.guest import GuestFiles
+from sandtrail_runner.roots import packages
 from sandtrail_runner.roots.agent_files import PROGRAMS, agent_mounts
 from sandtrail_runner.roots.host_root import build_host_root, write_etc
+from sandtrail_runner.roots.project_mounts import ProjectMounts, prepare_checkout, project_mounts
 
 SCRATCH_FOLDERS: Final = ("/tmp", HOME_IN_SANDBOX)  # in memory, and the workload's own
 _GUEST_USER: Final = 1000
-_DEFAULT_PATH: Final = b"/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_DEFAULT_PATH: Final = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _INTAKE_ENV: Final = {
     b"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{INTAKE_PORT}".encode(),
     b"OTEL_EXPORTER_OTLP_PROTOCOL": b"http/protobuf",
@@ -33,6 +44,16 @@ class Layout:
     uid: int
     gid: int
     env: dict[bytes, bytes]
+    host_path: str | None = None  # all of /workspace is there too
+    layers: list[str] = field(default_factory=list)  # read-only binds that take passing writes
+    links: dict[str, str] = field(default_factory=dict)
+    folders: list[str] = field(default_factory=list)  # that anyone may write
+
+    def second_places(self) -> Iterator[tuple[Mount, str]]:
+        """Each bind of the workspace, and its place below the host path."""
+        for bind in self.binds:
+            if self.host_path and is_within(bind.destination, WORKSPACE):
+                yield bind, self.host_path + bind.destination.removeprefix(WORKSPACE)
 
     def root_links(self) -> dict[str, str]:
         return {
@@ -60,7 +81,10 @@ def plan_layout(
         uid, gid = owner.st_uid or _GUEST_USER, owner.st_gid or _GUEST_USER
     else:  # without root, the user's own files appear in the sandbox as uid 0's
         uid, gid = (owner.st_uid, owner.st_gid) if os.geteuid() == 0 else (0, 0)
-    env = {b"PATH": _DEFAULT_PATH, b"HOME": HOME_IN_SANDBOX.encode()}
+    prepare_checkout(options, [*asked[1:], *further], live_folder, uid, gid)
+    project, extras = options.project or Project(), project_mounts(options, live_folder)
+    further = [*further, *extras.made]
+    env = {b"PATH": _DEFAULT_PATH.encode(), b"HOME": HOME_IN_SANDBOX.encode(), b"LANG": b"C.UTF-8"}
     shell = "/bin/sh"
     if options.agent:
         further = [*further, *agent_mounts(options.agent, home, live_folder, uid, gid)]
@@ -69,36 +93,60 @@ def plan_layout(
     if options.image:
         from sandtrail_runner.roots.images import image_root  # its imports would slow every start
 
-        points = [] if in_a_guest else [*asked, *further]
+        points = [] if in_a_guest else [*asked, *further, *extras.lent]
         root, image_env = image_root(Path(options.image), home, points, live_folder)
         system: list[Mount] = []
         env |= image_env
+        _keep_the_images_git_settings(root, extras)
     elif in_a_guest:
         root = GuestFiles.of(config, home).default_root()
         system = write_etc(live_folder / "etc", uid, gid)
     else:
         root = live_folder / "root"
-        system = build_host_root(root, uid, gid, shell)
+        system = build_host_root(root, uid, gid, shell, extras.root_files)
+        search_path = list(dict.fromkeys([*project.search_path, *_DEFAULT_PATH.split(":")]))
+        packages.prepare_packages(root, search_path, list(project.lent()))
+        extras.env["PATH"] = ":".join([packages.PROGRAMS, *search_path, packages.FALLBACKS])
+        extras.env |= packages.ENV
+    env |= {encode(name): encode(value) for name, value in extras.env.items()}
     first = [TOOLS_IN_SANDBOX, *[PROGRAMS] * bool(options.agent)]
     env[b"PATH"] = b":".join([*map(str.encode, first), env[b"PATH"]])
     env |= _INTAKE_ENV if options.intake else {}
     init = Mount(str(INIT_PROGRAM.parent), TOOLS_IN_SANDBOX, read_only=True)
-    binds = {mount.destination: mount for mount in (*system, init, *further, *asked)}
+    further = [
+        Mount(mount.source, recorded_path(mount.destination, project.host_path), mount.read_only)
+        for mount in further
+    ]
+    binds = {m.destination: m for m in (*system, init, *extras.lent, *further, *asked)}
     for mount in list(binds.values()):  # a guest has copies, which leave the covered paths out
         for cover in _covers(mount, options, home, live_folder, pins=not in_a_guest):
             if cover.read_only or cover.destination not in binds:
                 binds[cover.destination] = cover
     ordered = sorted(binds.values(), key=lambda mount: mount.destination.count("/"))
-    if options.parent or options.snapshot:
+    if options.parent or options.snapshot or options.caller:
         check_places(options)
     if options.caller:
         ordered = _pinned(ordered, asked, [*system, init, *further], options, home)
-    return Layout(root, ordered, uid, gid, env | further_env | options.env)
+    env |= further_env | options.env
+    return Layout(
+        root, ordered, uid, gid, env, project.host_path, extras.layers, extras.links, extras.folders
+    )
+
+
+def _keep_the_images_git_settings(root: Path, extras: ProjectMounts) -> None:
+    """They come after the user's, and so win."""
+    own = root.resolve() / "etc/gitconfig"
+    for mount in extras.made:
+        if mount.destination == "/etc/gitconfig" and own.resolve() == own and own.is_file():
+            with open(mount.source, "ab") as settings:
+                settings.write(own.read_bytes())
 
 
 def check_places(options: SandboxOptions) -> None:
     """They were real paths when they were given. A sandbox may have run there since."""
-    sources = (mount.source for mount in options.mounts)
+    sources = [mount.source for mount in options.mounts]
+    if options.project and not options.project.is_withheld:
+        sources += options.project.lent()
     for path in (options.workspace, *options.read_only, *options.hidden, *sources):
         if os.path.realpath(path) != path or not os.path.exists(path):
             raise SandtrailError(f"{path} is gone, or has become a link; put it back")
@@ -113,6 +161,7 @@ def _pinned(
     # The runtime makes mount points as root, and would follow the caller's links to them.
     theirs = [mount.destination for mount in asked]
     theirs += [HOME_IN_SANDBOX, PROGRAMS] * bool(options.agent)
+    lent = options.project.lent() if options.project else {}
     for mount in (*asked, *own):
         if any(
             place != mount.destination and is_within(mount.destination, place) for place in theirs
@@ -129,7 +178,9 @@ def _pinned(
     return [
         mount
         if is_sandtrails(mount)
-        else pins.pinned(mount, must_own=mount in asked and not mount.read_only)
+        else pins.pinned(
+            mount, must_own=(mount in asked or mount.source in lent) and not mount.read_only
+        )
         for mount in binds
     ]
 
@@ -141,7 +192,21 @@ def mount_in_model(resolver: Resolver, layout: Layout) -> MountLister:
         place = resolver.mount_point(mount.destination)
         if os.path.isdir(mount.source):
             resolver.tree.mount(place, mount.source, shared=not mount.read_only)
+    for folder in layout.folders:
+        resolver.folder_at(folder)
+    for link, text in layout.links.items():
+        resolver.tree.add(
+            resolver.folder_at(os.path.dirname(link)), link.rpartition("/")[2], link=text
+        )
+    add_alias(resolver, layout)
     return lister_of(resolver, layout)
+
+
+def add_alias(resolver: Resolver, layout: Layout) -> None:
+    if layout.host_path:
+        place = resolver.mount_point(layout.host_path)
+        resolver.tree.mount(place, None, shared=False)
+        resolver.tree.alias, resolver.tree.workspace = place, resolver.mount_point(WORKSPACE)
 
 
 def lister_of(resolver: Resolver, layout: Layout) -> MountLister:

@@ -24,6 +24,7 @@ from sandtrail.settings.options import (
 from sandtrail.settings.policy import MAX_CHILDREN, MAX_DEPTH, system_policy
 from sandtrail.text import decode
 from sandtrail_runner.system.ceiling import under_the_ceiling
+from sandtrail_runner.system.project_checks import check_project
 from sandtrail_runner.system.rights import acting_as
 
 _KERNELS_OWN: Final = ("/proc", "/sys", "/dev")  # where a file's mode does not say who may read it
@@ -49,7 +50,9 @@ def admitted(asked: SandboxOptions, caller: Caller, home: Home, config: Config) 
     _check_the_rest(asked, options.workspace)
     kept = ("mounts", "image", "network", "rules", "read_only", "hidden", "agent", "children")
     options = msgspec.structs.replace(options, **{name: getattr(asked, name) for name in kept})
-    options.caller = caller
+    options.caller, options.project = caller, asked.project
+    if options.project:
+        check_project(options.project, options)
     if policy := system_policy(home):
         under_the_ceiling(options, policy, home)
     elif asked.policy:

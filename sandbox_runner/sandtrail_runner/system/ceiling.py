@@ -10,6 +10,7 @@ from sandtrail.agents.preset import load_preset
 from sandtrail.errors import AccessError, SandtrailError
 from sandtrail.events import WORKSPACE
 from sandtrail.home import Home
+from sandtrail.project.model import Project
 from sandtrail.rules.files import default_rules, load_rules
 from sandtrail.rules.model import RuleSet
 from sandtrail.settings.narrowing import narrowed_limit, narrowed_network
@@ -48,7 +49,11 @@ def under_the_ceiling(options: SandboxOptions, policy: PolicyFile, home: Home) -
     if asked.count > allowed.count or (asked.count and asked.depth > allowed.depth):
         raise AccessError(f"refused: {_WHOSE} children are {allowed.count}, {allowed.depth} deep")
     for mount in options.mounts:
-        _check_mount(mount, policy.files.mounts)
+        if not _is_permitted(mount, policy.files.mounts):
+            access = "" if mount.read_only else " for writing"
+            raise AccessError(f"refused: {_WHOSE} mounts do not have {mount.source}{access}")
+    if options.project:
+        _withdraw_what_is_not_permitted(options.project, policy)
     options.rules = _with_the_rules(options.rules, policy.rules)
     with acting_as(options.caller):
         options.read_only = _protected(options, options.read_only, policy.files.read_only)
@@ -65,13 +70,24 @@ def _check_habits(agent: Agent, home: Home) -> None:
     )
 
 
-def _check_mount(mount: Mount, allowed: list[str]) -> None:
+def _withdraw_what_is_not_permitted(project: Project, policy: PolicyFile) -> None:
+    """Nobody asked for these, so they are no reason to refuse the sandbox."""
+    files = policy.files
+    for loan in list(project.loans):
+        if files.read_only or files.hidden:  # the patterns may be meant for its hooks
+            loan.close()
+        mounts = (Mount(path, path, access != "writable") for path, access in loan.paths.items())
+        is_permitted = all(_is_permitted(mount, files.mounts) for mount in mounts)
+        if not is_permitted or (loan.name == "git" and files.hidden):
+            project.withdraw(loan)
+
+
+def _is_permitted(mount: Mount, allowed: list[str]) -> bool:
     for text in allowed:
         is_within_it = is_within(mount.source, os.path.realpath(text.partition(":")[0]))
         if is_within_it and (mount.read_only or not text.lower().endswith(":ro")):
-            return
-    access = "" if mount.read_only else " for writing"
-    raise AccessError(f"refused: {_WHOSE} mounts do not have {mount.source}{access}")
+            return True
+    return False
 
 
 def _with_the_rules(asked: RuleSet, policy: Rules) -> RuleSet:

@@ -15,7 +15,7 @@ from sandtrail_runner.backends.firecracker.parcel import Item, ParcelError, Stat
 from sandtrail_runner.backends.firecracker.protocol import Guest
 from sandtrail_runner.backends.firecracker.returning import Merger, Trail, has_left_out
 from sandtrail_runner.backends.firecracker.sending import Known, Packer, reaching
-from sandtrail_runner.roots.layout import SCRATCH_FOLDERS
+from sandtrail_runner.roots.layout import SCRATCH_FOLDERS, add_alias
 
 _ROOM_BYTES: Final = 16 * 2**30  # for what the sandbox writes; the disks are sparse
 
@@ -34,8 +34,9 @@ class Cargo:
         for folder in SCRATCH_FOLDERS:
             packer.add_empty(self._plan("s", folder), 0o1777 if folder == "/tmp" else 0o700)
             resolver.tree.mount(resolver.folder_at(folder), None, shared=False)
+        names = {}
         for mount in launch.layout.binds:
-            name = self._plan("r" if mount.read_only else "w", mount.destination)
+            name = names[mount] = self._plan("r" if mount.read_only else "w", mount.destination)
             model = resolver.mount_point(mount.destination)
             if os.path.isdir(mount.source):
                 resolver.tree.mount(model, None, shared=False)
@@ -43,6 +44,9 @@ class Cargo:
             if not mount.read_only:
                 trail = tuple(encode(mount.destination).split(b"/")[1:])
                 self._writable[name] = mount.source, trail, known
+        for mount, place in launch.layout.second_places():
+            self.mount_frames.append(_mount_frame(names[mount], place))
+        add_alias(resolver, launch.layout)
         self.disk_bytes = (packer.finish() * 3 // 2 + _ROOM_BYTES) & -(2**20)
         self._disk.truncate(self.disk_bytes)
         self._note(packer.left_out, "not copied into the microVM, being unreadable or special")
@@ -92,7 +96,7 @@ class Cargo:
 
     def _plan(self, kind: str, destination: str) -> bytes:
         name = f"{kind}{len(self.mount_frames)}".encode()
-        self.mount_frames.append(Frame(Guest.MOUNT, 0, name + b"\0" + encode(destination) + b"\0"))
+        self.mount_frames.append(_mount_frame(name, destination))
         return name
 
     def _note(self, paths: list[str], what: str) -> None:
@@ -100,6 +104,10 @@ class Cargo:
             more = f" and {count(len(paths) - 5, 'other')}" if len(paths) > 5 else ""
             named = ", ".join(paths[:5])
             self._launch.note(storable(f"{named}{more}: {what}"))
+
+
+def _mount_frame(tree: bytes, destination: str) -> Frame:
+    return Frame(Guest.MOUNT, 0, tree + b"\0" + encode(destination) + b"\0")
 
 
 def _spelled(trail: Trail) -> str:

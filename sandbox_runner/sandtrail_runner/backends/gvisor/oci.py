@@ -3,19 +3,41 @@
 import os
 from typing import Any
 
-from sandtrail_probes.line import INIT_CAPABILITIES, INIT_IN_SANDBOX
+from sandtrail.events import WORKSPACE
+from sandtrail_probes.line import (
+    INIT_CAPABILITIES,
+    INIT_IN_SANDBOX,
+    PREINIT_CAPABILITIES,
+    PREINIT_IN_SANDBOX,
+)
 from sandtrail_runner.backends.backend import Launch
 from sandtrail_runner.roots.host_root import HOSTNAME
 from sandtrail_runner.roots.layout import SCRATCH_FOLDERS, Layout
 
 
 def init_process(*arguments: str) -> dict[str, Any]:
+    return _process([INIT_IN_SANDBOX, *arguments], INIT_CAPABILITIES)
+
+
+def preinit_process(layout: Layout) -> dict[str, Any]:
+    """Two binds in the specification would be two file systems, with a cache and locks each."""
+    steps = [
+        *(["layer", path] for path in layout.layers),
+        *(["folder", path] for path in layout.folders),
+        *(["link", path, text] for path, text in layout.links.items()),
+        *([["bind", WORKSPACE, layout.host_path]] if layout.host_path else []),
+    ]
+    words = [word for step in steps for word in step]
+    return _process([PREINIT_IN_SANDBOX, *words], PREINIT_CAPABILITIES)
+
+
+def _process(argv: list[str], capabilities: list[str]) -> dict[str, Any]:
     return {
-        "args": [INIT_IN_SANDBOX, *arguments],
+        "args": argv,
         "cwd": "/",
         "env": ["HOME=/"],
         "user": {"uid": 0, "gid": 0},
-        "capabilities": dict.fromkeys(("bounding", "effective", "permitted"), INIT_CAPABILITIES),
+        "capabilities": dict.fromkeys(("bounding", "effective", "permitted"), capabilities),
     }
 
 
@@ -56,7 +78,7 @@ def oci_spec(layout: Layout, views: dict[str, str], network: str | None) -> dict
         "hostname": HOSTNAME,
         "root": {"path": str(layout.root), "readonly": False},
         "mounts": mounts,
-        "process": init_process(),
+        "process": preinit_process(layout),
         "linux": {
             "namespaces": [
                 *({"type": kind} for kind in ("pid", "mount", "ipc", "uts")),

@@ -1,0 +1,198 @@
+"""Finds the workspace's repository, and the user's settings that git needs in a sandbox."""
+
+import os
+import shutil
+import subprocess
+from typing import Final
+
+from sandtrail.home import Home
+from sandtrail.project.lender import Lender
+from sandtrail.project.model import Checkout, Project
+from sandtrail.settings.options import is_within
+from sandtrail.spawning import as_owner
+
+SETTINGS: Final = "/etc/gitconfig"
+_EXCLUDES: Final = "/etc/gitignore"
+# None of these can hold a credential. Without the last four, files would seem changed.
+_PASSED_ON: Final = (
+    r"^(user\.(name|email)|init\.defaultbranch|core\.(excludesfile|autocrlf|eol)|filter\.lfs\..*)$"
+)
+_OUT_OF_SIGHT: Final = "This worktree is outside the sandbox.\n"
+_MAX_WORKTREES: Final = 200
+_PATIENCE_SECONDS: Final = 5
+
+
+def add_git(project: Project, lender: Lender, home: Home, *, lends: bool) -> None:
+    workspace = lender.options.workspace
+    settings = _settings(home, workspace)
+    if excludes := _excludes(home, settings.pop("core.excludesfile", None)) * lends:
+        project.files[_EXCLUDES], settings["core.excludesfile"] = excludes, _EXCLUDES
+    if not shutil.which("git-lfs", path=os.defpath + ":/usr/local/bin") or lender.options.image:
+        settings = {key: value for key, value in settings.items() if not key.startswith("filter.")}
+    if (top := _top_of(workspace, lender)) and (git_dir := _git_dir_of(top, home)):
+        common = _common_dir_of(git_dir)
+        is_outside = not is_within(common, workspace)
+        if is_outside and lends and _lend(project, lender, home, Checkout(top, git_dir), common):
+            settings["safe.directory"] = top
+            if top != workspace:  # the copies have the times in the index, but other inodes
+                settings["core.checkstat"] = "minimal"
+        if not is_outside or lender.loan("git").paths:
+            settings["gc.worktreepruneexpire"] = "never"
+            _guard_worktrees(project, lender, common)
+    if settings:
+        project.files[SETTINGS] = "".join(_setting(key, value) for key, value in settings.items())
+
+
+def _lend(project: Project, lender: Lender, home: Home, checkout: Checkout, common: str) -> bool:
+    options, top = lender.options, checkout.top
+    workspace = options.workspace
+    if lender.is_shown(top) and lender.is_shown(common):
+        return False
+    if any(is_within(f"{workspace}/.git", path) for path in options.hidden):
+        return False
+    if top != workspace and not _belongs_to(checkout, workspace, home):
+        return False
+    is_closed = any(is_within(f"{workspace}/.git", path) for path in options.read_only)
+    has_room = top == workspace or (project.host_path and _has_room_for_a_copy(lender, top))
+    if (
+        options.backend == "firecracker"  # it would merge two copies of one index
+        or not has_room
+        or (home.system and is_within(workspace, common))
+        or not lender.lend("git", common, "read-only" if is_closed else "writable")
+    ):
+        cure = f"--workspace {top}" if top != workspace else "a clone of it"
+        project.notes.append(f"git will not find the repository at {common}; use {cure}")
+        return False
+    lender.loan("git").checkout = checkout if top != workspace else None
+    return True
+
+
+def _has_room_for_a_copy(lender: Lender, top: str) -> bool:
+    return lender.is_free(top) and not lender.is_shown(f"{top}/.git")
+
+
+def _belongs_to(checkout: Checkout, workspace: str, home: Home) -> bool:
+    """A folder that the repository ignores is a project of its own."""
+    arguments = [f"--git-dir={checkout.git_dir}", f"--work-tree={checkout.top}"]
+    return _git(home, workspace, *arguments, "check-ignore", "--no-index", workspace) == ""
+
+
+def _top_of(workspace: str, lender: Lender) -> str | None:
+    """Not the user's home, which some keep in git, and not someone else's repository."""
+    folder, owner = workspace, os.stat(workspace).st_uid
+    user_folder = os.path.realpath(lender.user_folder)
+    while not os.path.lexists(f"{folder}/.git"):
+        folder = os.path.dirname(folder)
+        if is_within(user_folder, folder):
+            return None
+    return folder if os.lstat(f"{folder}/.git").st_uid == owner else None
+
+
+def _git_dir_of(top: str, home: Home) -> str | None:
+    """A sandbox may have written `.git`, so a repository that it names has to name it back."""
+    dot_git = f"{top}/.git"
+    if os.path.islink(dot_git):
+        return None
+    if os.path.isdir(dot_git):
+        return dot_git
+    if not (git_dir := _named_in(dot_git, top)) or not os.path.isfile(f"{git_dir}/HEAD"):
+        return None
+    if is_within(git_dir, top):
+        return None
+    if _common_dir_of(git_dir) != git_dir:
+        return git_dir if _named_in(f"{git_dir}/gitdir", git_dir) == dot_git else None
+    named = _git(home, "/", "config", "--file", f"{git_dir}/config", "core.worktree")
+    is_a_submodule = named and os.path.realpath(os.path.join(git_dir, named.rstrip("\n"))) == top
+    return git_dir if is_a_submodule else None
+
+
+def _common_dir_of(git_dir: str) -> str:
+    above, name = os.path.split(os.path.dirname(git_dir))
+    return above if name == "worktrees" and os.path.isdir(f"{above}/objects") else git_dir
+
+
+def _named_in(file: str, folder: str) -> str | None:
+    """The real path that a file of git's holds, relative to `folder`."""
+    if not os.path.isfile(file) or not os.access(file, os.R_OK):
+        return None
+    with open(file, "rb") as opened:
+        text = os.fsdecode(opened.read(4096)).removeprefix("gitdir: ").rstrip("\r\n")
+    return os.path.realpath(os.path.join(folder, text)) if text.isprintable() else None
+
+
+def _guard_worktrees(project: Project, lender: Lender, common: str) -> None:
+    """Git forgets a worktree whose `.git` it cannot see. So a stand-in goes there, or, where that
+    cannot be, the repository's record of the worktree is closed."""
+    folder, workspace = f"{common}/worktrees", lender.options.workspace
+    if os.path.realpath(folder) != folder or not os.path.isdir(folder):
+        return
+    checkout = lender.loan("git").checkout
+    for record in (f"{folder}/{name}" for name in sorted(os.listdir(folder))[:_MAX_WORKTREES]):
+        dot_git = _named_in(f"{record}/gitdir", record)
+        if not (dot_git and dot_git.endswith("/.git") and os.path.isfile(dot_git)):
+            continue
+        tree = os.path.dirname(dot_git)
+        if tree == (checkout.top if checkout else project.host_path):
+            continue
+        if is_within(tree, common) and not is_within(tree, workspace):
+            lender.loan("git").hidden.append(tree)
+        elif lender.is_shown(dot_git):
+            continue
+        if lender.is_free(dot_git) and not (checkout and is_within(dot_git, checkout.top)):
+            project.files[dot_git] = _OUT_OF_SIGHT
+        elif tree != workspace and record.isprintable() and not os.path.islink(record):
+            closed = lender.options.read_only if is_within(record, workspace) else project.guarded
+            closed.append(record)
+
+
+def _settings(home: Home, workspace: str) -> dict[str, str]:
+    """The user's own. A repository's are in the sandbox already, and a sandbox may write them."""
+    listed = _git(home, workspace, "config", "--null", "--show-scope", "--get-regexp", _PASSED_ON)
+    words = (listed or "").split("\0")
+    pairs = (
+        entry.partition("\n")
+        for scope, entry in zip(words[::2], words[1::2], strict=False)
+        if scope in ("system", "global", "command")
+    )
+    settings = {key: value for key, _, value in pairs if value}
+    for key, variable in (("user.name", "GIT_AUTHOR_NAME"), ("user.email", "GIT_AUTHOR_EMAIL")):
+        if (value := os.environ.get(variable)) and value.isprintable():
+            settings[key] = value
+    return settings
+
+
+def _excludes(home: Home, chosen: str | None) -> str:
+    """Or `git add .` would commit what the user ignores everywhere."""
+    config = os.environ.get("XDG_CONFIG_HOME") or f"{home.owner.folder}/.config"
+    path = chosen or f"{config}/git/ignore"
+    path = f"{home.owner.folder}{path[1:]}" if path.startswith("~/") else path
+    if not (os.path.isabs(path) and os.path.isfile(path) and os.access(path, os.R_OK)):
+        return ""
+    with open(path, encoding="utf-8-sig", errors="replace") as file:
+        return "".join(line for line in file.readlines(256 * 1024) if not line.startswith("#"))
+
+
+def _setting(key: str, value: str) -> str:
+    section, *subsection, name = key.split(".")
+    escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n"})
+    heading = " ".join([section, *(f'"{word}"' for word in subsection[:1])])
+    return f'[{heading}]\n\t{name} = "{value.translate(escapes)}"\n'
+
+
+def _git(home: Home, folder: str, *arguments: str) -> str | None:
+    """Only for commands that run nothing that a repository's settings name."""
+    if not (git := shutil.which("git", path=os.defpath + ":/usr/local/bin")):
+        return None
+    try:
+        done = subprocess.run(
+            [git, "-c", "core.fsmonitor=false", *arguments],
+            cwd=folder,
+            env=os.environ | {"HOME": str(home.owner.folder)},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_PATIENCE_SECONDS,
+            **as_owner(home),
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return done.stdout.decode(errors="replace") if done.returncode < 2 else None
