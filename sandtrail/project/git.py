@@ -63,7 +63,9 @@ def _lend(project: Project, lender: Lender, home: Home, checkout: Checkout, comm
         cure = f"--workspace {top}" if top != workspace else "a clone of it"
         project.notes.append(f"git will not find the repository at {common}; use {cure}")
         return False
-    lender.loan("git").checkout = checkout if top != workspace else None
+    if top != workspace:
+        lender.loan("git").checkout = checkout
+        lender.loan("git").env["GIT_DISCOVERY_ACROSS_FILESYSTEM"] = "1"
     return True
 
 

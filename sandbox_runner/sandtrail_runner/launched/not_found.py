@@ -19,7 +19,8 @@ from sandtrail_runner.system.rights import acting_as
 
 # What the init, dash, bash and env say.
 _COMPLAINT: Final = re.compile(
-    r"(?:^|: )['\u2018]?([^\s:'\u2018\u2019]{1,4096})['\u2019]?: (?:(?:command )?not found(?: in the sandbox)?"
+    r"(?:^|: )['\u2018]?([^\s:'\u2018\u2019]{1,4096})['\u2019]?: "
+    r"(?:(?:command )?not found(?: in the sandbox)?"
     r"|cannot execute: required file not found|No such file or directory"
     r"|\S+: bad interpreter: No such file or directory)\s*\Z"
 )

@@ -98,8 +98,9 @@ class _Git:
             asked.write(_lines(blobs))
             asked.seek(0)
             command = [*self._command, "cat-file", "--batch=%(objectsize)", "--buffer"]
-            pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-            with subprocess.Popen(command, stdin=asked, **self._options | pipes) as git:
+            options: dict[str, Any] = self._options | {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+            git: subprocess.Popen[bytes]
+            with subprocess.Popen(command, stdin=asked, **options) as git:
                 assert git.stdout
                 yield from (_next_blob(git.stdout) for _ in blobs)
 
