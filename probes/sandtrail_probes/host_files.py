@@ -22,6 +22,23 @@ def inspect(path: str) -> HostEntry | None:
         return None
 
 
+def first_bytes(path: str) -> bytes | None:
+    """Of a plain file only: opening a device or a FIFO has effects."""
+    try:
+        fd = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+    except (OSError, ValueError):
+        return None
+    try:
+        if not stat.S_ISREG(os.fstat(fd).st_mode):
+            return None
+        with open(f"/proc/self/fd/{fd}", "rb", buffering=0) as file:
+            return file.read(256)
+    except OSError:
+        return None
+    finally:
+        os.close(fd)
+
+
 class MountLister:
     """Keeps the model in step with what others do to the writable mounts.
 

@@ -16,9 +16,12 @@ if TYPE_CHECKING:
 
 MAX_DESTINATIONS: Final = 10_000  # remembered for one process; past it, sends repeat
 _RESTART_CODES: Final = range(512, 517)  # the kernel's private forms of EINTR
+UNKNOWN_ERROR: Final = -1  # the call failed, and the kernel did not say why
 
 
 def errno_name(number: int) -> str | None:
+    if number == UNKNOWN_ERROR:
+        return "UNKNOWN"
     if number in _RESTART_CODES:
         return "EINTR"
     if number == errno.EOPNOTSUPP:
@@ -103,6 +106,7 @@ class ProcessTable:
 
     def __init__(self, sandbox_id: str) -> None:
         self.events: list[Event] = []
+        self.own_events: list[Event] | None = None  # Sandtrail's, while they are needed as proof
         self.sink: Callable[[list[Event]], None] | None = None  # while there is an open journal
         self.by_pid: dict[int, Process] = {}
         self._id_prefix = sandbox_id[:8]
@@ -138,6 +142,8 @@ class ProcessTable:
             event.error = errno_name(error)
         if not process.housekeeping:
             self.events.append(event)
+        elif self.own_events is not None:
+            self.own_events.append(event)
         return event
 
     def gap(

@@ -63,7 +63,7 @@ class FinishedCall:
         if self.error == errno.EBADF and not kernel_path.startswith("/"):
             return Place(None)
         known = self.task.location.cwd if fd == AT_FDCWD else self.task.fds.open.get(fd)
-        sure = not self.task.location.mounts.altered
+        sure = self.resolver.believes_the_name_of(self.task, known)
         path = self.resolver.tree.recorded(kernel_path)
         if isinstance(known, Node) and known.path in (path, path.removesuffix(DELETED)):
             by_alias = path != kernel_path
@@ -72,7 +72,9 @@ class FinishedCall:
             return Place(memfd)
         if not kernel_path.startswith("/"):
             return Place(f"/proc/{self.task.process.pid}/fd/{fd}", sure=bool(kernel_path))
-        return self.resolver.resolve(self.task, None, kernel_path, follow=False, succeeded=False)
+        place = self.resolver.resolve(self.task, None, kernel_path, follow=False, succeeded=False)
+        place.sure &= sure
+        return place
 
 
 def memfd_name(kernel_path: str) -> str | None:

@@ -77,6 +77,8 @@ class Resolver:
         garbles: bool,
     ) -> None:
         self._garbles = garbles
+        # Once any process has its own mounts, it can pass on a descriptor that is named by them.
+        self.has_other_mounts = False
         self.tree = tree
         self._tasks = tasks
         self._link_may_be_unseen = link_may_be_unseen
@@ -113,12 +115,16 @@ class Resolver:
             node = self.tree.workspace or child if child is self.tree.alias else child
         return node
 
+    def believes_the_name_of(self, task: Task, known: object) -> bool:
+        """Whether the kernel's path for a descriptor is a path in the model."""
+        return not task.location.mounts.altered and bool(known or not self.has_other_mounts)
+
     def start_of(self, task: Task, fd: int, kernel_path: str = "") -> Start:
         """The kernel's word overrides the model."""
         location = task.location
         known = location.cwd if fd == AT_FDCWD else task.fds.open.get(fd)
         node = known if isinstance(known, Node) else None
-        if not kernel_path.startswith("/") or location.mounts.altered:
+        if not kernel_path.startswith("/") or not self.believes_the_name_of(task, node):
             return Start(node, location.by_alias if fd == AT_FDCWD else None)
         path = self.tree.recorded(kernel_path)
         if not node or node.is_lost or node.path not in (path, path.removesuffix(DELETED)):

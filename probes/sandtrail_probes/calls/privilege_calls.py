@@ -10,7 +10,8 @@ from sandtrail_probes.calls.tasks import CLONE_ANY_NAMESPACE
 from sandtrail_probes.processes import ProcessTable, errno_name
 
 _PTRACE_REQUESTS_THAT_ATTACH: Final = (0, 16, 0x4206)  # TRACEME, ATTACH, SEIZE
-_REMOUNTS: Final = ("mount", "umount2", "pivot_root", "chroot", "setns", "move_mount")
+_REMOUNTS: Final = ("mount", "umount2", "pivot_root", "chroot", "setns", "move_mount", "fsmount")
+_OPEN_TREE_CLONE: Final = 1
 
 
 class PrivilegeCalls:
@@ -21,6 +22,8 @@ class PrivilegeCalls:
             **dict.fromkeys(ID_COUNTS, self._set_id),
             **dict.fromkeys(["setgroups", "process_vm_readv", "process_vm_writev"], self.attempt),
             **dict.fromkeys(_REMOUNTS, self._remount),
+            **dict.fromkeys(["fsopen", "fspick", "pidfd_getfd"], self.attempt),
+            "open_tree": self._open_tree,
             "unshare": self._unshare,
             "ptrace": self._ptrace,
         }
@@ -56,6 +59,10 @@ class PrivilegeCalls:
         self.attempt(call)
         if not call.error:
             call.task.location.mounts.altered = True
+
+    def _open_tree(self, call: FinishedCall) -> None:
+        """A clone is a mount of its own, in which the kernel names files from the clone's root."""
+        (self._remount if call.values[2] & _OPEN_TREE_CLONE else self.attempt)(call)
 
     def _unshare(self, call: FinishedCall) -> None:
         if call.values[0] & CLONE_ANY_NAMESPACE:

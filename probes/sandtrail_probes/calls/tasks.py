@@ -77,7 +77,6 @@ class Task:
     process: Process
     location: Location
     fds: Descriptors
-    loaded_binary: str | None = None  # reported just before its exec returns
 
     def clone(self, tid: int, process: Process, flags: int) -> "Task":
         """The child shares what `flags` names, as in clone(2), and gets a copy of the rest."""

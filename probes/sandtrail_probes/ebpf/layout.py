@@ -62,10 +62,6 @@ _FURTHER: Final = [
     (304, 265, Syscall("open_by_handle_at", ("file.open",))),
     (452, 452, Syscall("fchmodat2", ("file.chmod",), "dp--")),
     (426, 426, Syscall("io_uring_enter", FILE_KINDS + NET_KINDS)),
-    (428, 428, Syscall("open_tree", _PRIVILEGE)),
-    (429, 429, Syscall("move_mount", _PRIVILEGE)),
-    (430, 430, Syscall("fsopen", _PRIVILEGE)),
-    (438, 438, Syscall("pidfd_getfd", _PRIVILEGE)),
     (442, 442, Syscall("mount_setattr", _PRIVILEGE)),
 ]
 # The kernel is asked for working directories and descriptors, so these need no following.

@@ -4,7 +4,7 @@ import os
 import struct
 import time
 from collections.abc import Callable, Collection, Iterable
-from typing import Final
+from typing import Any, Final
 
 from google.protobuf.message import DecodeError
 
@@ -19,6 +19,8 @@ from sandtrail_probes.calls.syscalls import Syscall, signed
 from sandtrail_probes.calls.tasks import Descriptors, Location, Mounts, Nameless, Task
 from sandtrail_probes.file_tree import FileTree
 from sandtrail_probes.processes import ProcessTable
+from sandtrail_probes.seccheck import proof, unread_calls
+from sandtrail_probes.seccheck.execs import Execs
 from sandtrail_probes.seccheck.messages import CLASSES, HEADER, TYPE_NUMBERS, Message
 from sandtrail_probes.seccheck.process_calls import ProcessCalls
 from sandtrail_probes.seccheck.socket_calls import SocketCalls
@@ -26,13 +28,13 @@ from sandtrail_probes.seccheck.strace_log import StraceLog, readings
 
 INIT_PID: Final = 1
 _OPEN: Final = TYPE_NUMBERS["Open"]
-_EXITS: Final = (TYPE_NUMBERS["ThreadExit"], TYPE_NUMBERS["ProcessExit"])
+_LOADED: Final = TYPE_NUMBERS["Loaded"]
+_PROCESS_EXIT: Final = TYPE_NUMBERS["ProcessExit"]
+_EXITS: Final = (TYPE_NUMBERS["ThreadExit"], _PROCESS_EXIT)
 _MAKES_LINKS: Final = {("file.symlink",), ("file.link",), ("file.rename",)}
 _CHANGES_NAMES: Final = {*_MAKES_LINKS, ("file.open",), ("file.delete",), ("file.mkdir",)}
 # The preinit's. The model has their results from the start.
 _PREPARATIONS: Final = ("mkdir", "mkdirat", "symlink", "symlinkat", "mount", "umount2")
-# An exec whose report is over the socket's limit is counted as dropped, but the log has it.
-_LARGE_EXEC_CHARS: Final = 100_000
 
 _SHORT_BYTES: Final = 128
 _MAX_PARSED: Final = 1024
@@ -53,7 +55,9 @@ class Decoder:
         self._parsed: dict[bytes, _Parsed] = {}
         self._proofs: set[str] = set()
         self._drops_explained = 0
-        self._drops_expected = 0
+        self._execs = Execs(processes, self._tasks, self.log)
+        self._awaited: dict[int, Any] = self._execs.awaited
+        processes.own_events = []
         self.link_lost = False
         self._first_mounts = Mounts()
         self.resolver = Resolver(tree, self._tasks, self._link_may_be_unseen, garbles=True)
@@ -63,12 +67,13 @@ class Decoder:
         self._sockets = sockets = SocketCalls(processes, self.resolver)
         self._by_syscall = {**self._files.handlers, **process.handlers, **sockets.handlers}
         self._by_syscall |= PrivilegeCalls(processes).handlers
+        self._by_syscall |= dict.fromkeys(["execve", "execveat"], self._execs.returned)
         handlers: dict[str, Callable[[Task, Message], None]] = {
             "Start": lambda task, message: self._proofs.add("start"),
             "Open": self._open,
             "Raw": self._raw,
             "Clone": process.clone,
-            "Loaded": process.loaded,
+            "Loaded": self._loaded,
             "ThreadExit": process.thread_exit,
             "ProcessExit": process.process_exit,
             "Close": process.close,
@@ -90,10 +95,14 @@ class Decoder:
     def _further_handlers(self) -> dict[str, Callable[[Task, Message], None]]:
         return {}
 
-    @property
-    def missing_proof(self) -> str | None:
-        """What has not yet been seen of the init's first steps."""
-        return next((p for p in ("start", "open", "strace log") if p not in self._proofs), None)
+    def take_proof(self) -> str | None:
+        """What is wrong with the record of the sandbox's first steps, if anything."""
+        events, self.processes.own_events = self.processes.own_events, None
+        for name in ("start", "open", "strace log"):
+            if name not in self._proofs:
+                return f"no {name} message came"
+        step = None if events is None else proof.misread_step(events)
+        return step and f"its report of {step} was not understood"
 
     @property
     def names_may_be_changing(self) -> bool:
@@ -111,18 +120,27 @@ class Decoder:
 
     def resume(self, tasks: dict[int, Task] | None = None) -> None:
         """For a sandbox that a new runsc has restored, and that reports no start."""
-        self.log, self._proofs = StraceLog(), {"start"}
-        self._drops_explained = self._drops_expected = 0
+        self.log.clear()
+        self._proofs, self.processes.own_events = {"start"}, None
+        self._drops_explained = self._execs.drops_expected = 0
         if tasks is not None:
             self._tasks.clear()
             self._tasks.update(tasks)
+            self.resolver.has_other_mounts = any(t.location.mounts.altered for t in self.tasks)
+
+    def settle(self) -> None:
+        """For a sandbox that stands still: no report that is awaited will come."""
+        self._execs.settle_all()
 
     def decode(self, packets: Iterable[bytes]) -> None:
         tasks, entered, parsed = self._tasks, self._entered, self._parsed
+        awaited = self._awaited
         for packet in packets:
             if not (known := parsed.get(packet) or self._parse(packet)):
                 continue
             message_type, drops, tid, handle, message = known
+            if awaited and message_type != _LOADED:
+                self._settle_execs(message_type, tid, message)
             if not (task := tasks.get(tid)):
                 if message_type in _EXITS:
                     continue  # a zombie's exit is reported again when it gets a new parent
@@ -132,6 +150,17 @@ class Decoder:
             handle(task, message)
             if drops > self._drops_explained:
                 self._account_for(drops)
+
+    def _settle_execs(self, message_type: int, tid: int, message: Message) -> None:
+        if tid in self._execs.awaited:
+            self._execs.went_on(tid)
+        if message_type == _PROCESS_EXIT:
+            self._execs.leader_ended(message.context.pid, with_its_process=True)
+        elif message_type in _EXITS:
+            self._execs.leader_ended(tid, with_its_process=False)
+
+    def _loaded(self, task: Task, message: Message) -> None:
+        self._execs.loaded(task, message, is_in_the_call=task.tid in self._entered)
 
     def _parse(self, packet: bytes) -> _Parsed | None:
         try:
@@ -154,6 +183,7 @@ class Decoder:
 
     def finish(self) -> None:
         """The stream has ended. A call that is still open may or may not have had its effect."""
+        self.settle()
         for tid, call in self._entered.items():
             task = self._tasks.get(tid)
             if call.kinds and task and not task.process.housekeeping:
@@ -177,6 +207,10 @@ class Decoder:
     def _raw(self, task: Task, message: Message) -> None:
         syscall = syscalls.BY_NUMBER.get(message.number)
         if syscall is None:
+            if message.HasField("exit") and not message.exit.errno:
+                name = unread_calls.name_of(message.number)
+                self.link_lost = True
+                self._gap(task, f"gVisor does not report what {name} does", EFFECT_KINDS)
             return
         if not message.HasField("exit"):
             self._entered[task.tid] = syscall
@@ -204,6 +238,7 @@ class Decoder:
             return
         if handle := self._by_syscall.get(syscall.name):
             handle(call)
+        self.resolver.has_other_mounts |= task.location.mounts.altered
 
     def _read_log(self, call: FinishedCall) -> None:
         task, syscall = call.task, call.syscall
@@ -214,8 +249,6 @@ class Decoder:
         if len(found) == 1:
             call.texts = found[0]
             self._proofs.add("strace log")
-        if syscall.kinds == ("process.exec",) and not call.error and not task.loaded_binary:
-            self._drops_expected += len(entry or "") > _LARGE_EXEC_CHARS
         if not syscall.kinds or syscall.kinds == ("net.send",):
             return
         if call.texts is None:
@@ -239,14 +272,15 @@ class Decoder:
 
     def _account_for(self, drops: int) -> None:
         lost, self._drops_explained = drops - self._drops_explained, drops
-        # An oversized exec raises the count before its own call has returned.
+        # An oversized exec is counted as dropped, though the log has it, before it is settled.
+        expected = self._execs.drops_expected
         in_flight = sum(call.kinds == ("process.exec",) for call in self._entered.values())
-        if lost > self._drops_expected + in_flight:
+        if lost > expected + in_flight + len(self._execs.awaited):
             self.link_lost = True
-            self._gap(None, "gVisor dropped messages", EFFECT_KINDS, lost - self._drops_expected)
-        elif lost > self._drops_expected:
-            self._drops_explained -= lost - self._drops_expected  # judged when it has
-        self._drops_expected = max(0, self._drops_expected - lost)
+            self._gap(None, "gVisor dropped messages", EFFECT_KINDS, lost - expected)
+        elif lost > expected:
+            self._drops_explained -= lost - expected  # judged when it has
+        self._execs.drops_expected = max(0, expected - lost)
 
     def _adopt(self, tid: int) -> Task:
         if self.helpers_expected:

@@ -9,9 +9,10 @@ from sandtrail.text import decode
 from sandtrail_probes.calls.syscalls import AT_FDCWD
 from sandtrail_probes.calls.tasks import Task
 from sandtrail_probes.file_tree import FileTree
-from sandtrail_probes.processes import ProcessTable
+from sandtrail_probes.processes import UNKNOWN_ERROR, ProcessTable
 from sandtrail_probes.seccheck.decoder import INIT_PID, Decoder
-from sandtrail_probes.seccheck.messages import Message
+from sandtrail_probes.seccheck.execs import UNDECIDED
+from sandtrail_probes.seccheck.messages import TYPE_NUMBERS, Message
 
 _UNSEEN_KINDS: Final = (*(kind for kind in FILE_KINDS if kind != "file.open"), "net.send")
 _TRACEPARENT: Final = b"TRACEPARENT="
@@ -23,7 +24,12 @@ class ForeignDecoder(Decoder):
         self.init_exited = False  # the sandbox's pid 1, if that is in this container
         self._has_started = False
         self._init_was_replaced = False
-        self._loaded: dict[int, Message] = {}
+        # These three are by thread. See `execs` for the two orders of an exec's reports.
+        self._loads: dict[int, Message] = {}
+        self._awaited = {}
+        self._can_report_its_load: set[int] = set()
+        self._loads_first = False
+        processes.own_events = None
         del self._tasks[INIT_PID], processes.by_pid[INIT_PID]  # it may be another container's
         for reason, kinds in [
             (f"this mode cannot see {', '.join(_UNSEEN_KINDS)}", _UNSEEN_KINDS),
@@ -52,13 +58,27 @@ class ForeignDecoder(Decoder):
         self.link_lost = True
         self._gap(None, reason, EFFECT_KINDS, lost)
 
+    def _settle_execs(self, message_type: int, tid: int, message: Message) -> None:
+        for waiting in list(self._awaited):
+            pid = self._tasks[waiting].process.pid if waiting in self._tasks else None
+            if message_type == TYPE_NUMBERS["ProcessExit"]:
+                is_over = pid == message.context.pid
+            else:  # an exec by another thread ends the leader
+                has_ended = message_type == TYPE_NUMBERS["ThreadExit"] and pid == tid
+                is_over = has_ended and waiting not in self._can_report_its_load
+            if is_over or waiting == tid:
+                self._went_on(waiting)
+
+    def settle(self) -> None:
+        for tid in list(self._awaited):
+            self._went_on(tid)
+
     def _account_for(self, drops: int) -> None:
         """The count is the whole sandbox's, so `PodDecoder` does this."""
 
     def _further_handlers(self) -> dict[str, Callable[[Task, Message], None]]:
         return {
             "Start": self._start,
-            "Loaded": lambda task, message: self._loaded.__setitem__(task.tid, message),
             "Exec": self._exec,
             "ThreadExit": self._thread_exit,
         }
@@ -77,9 +97,34 @@ class ForeignDecoder(Decoder):
         self._has_started = True
         self._record_exec(task, message, message.argv[0] if message.argv else b"", message, 0)
 
+    def _loaded(self, task: Task, message: Message) -> None:
+        if returned := self._awaited.pop(task.tid, None):
+            self._end_exec(task, returned, message, 0)
+        else:
+            self._loads[task.tid] = message
+
     def _exec(self, task: Task, message: Message) -> None:
+        if not message.HasField("exit"):
+            self._can_report_its_load.add(task.tid)
+            return
         self._entered.pop(task.tid, None)
-        loaded, error = self._loaded.pop(task.tid, None), message.exit.errno
+        loaded, error = self._loads.pop(task.tid, None), message.exit.errno
+        self._loads_first |= loaded is not None
+        if error or self._loads_first:
+            self._end_exec(task, message, loaded, error)
+        else:
+            self._awaited[task.tid] = message
+
+    def _went_on(self, tid: int) -> None:
+        """No report of a load will come. Only the log would say why."""
+        returned, has_failed = self._awaited.pop(tid), tid in self._can_report_its_load
+        if task := self._tasks.get(tid):
+            if not has_failed:
+                self._gap(task, UNDECIDED, ("process.exec",))
+            self._end_exec(task, returned, None, UNKNOWN_ERROR if has_failed else 0)
+
+    def _end_exec(self, task: Task, message: Message, loaded: Message | None, error: int) -> None:
+        self._can_report_its_load.discard(task.tid)
         self._record_exec(task, message, message.name, loaded, error)
         if not error:
             task.fds = task.fds.copy(for_exec=True)
@@ -132,4 +177,6 @@ class ForeignDecoder(Decoder):
 
     def _exec_was_discarded(self, task: Task) -> None:
         del self._entered[task.tid]
+        self._loads.pop(task.tid, None)
+        self._can_report_its_load.discard(task.tid)
         self._gap(task, "gVisor discarded the report of an exec", ("process.exec",), 1)

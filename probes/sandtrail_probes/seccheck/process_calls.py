@@ -1,17 +1,14 @@
-"""Process events, and the descriptors that processes hand on."""
+"""Forks and exits, and the descriptors that processes hand on."""
 
 import errno
 import fcntl
 import os
 from collections.abc import Callable
 
-from sandtrail.text import decode
-from sandtrail_probes.calls.finished_call import FinishedCall, memfd_name
-from sandtrail_probes.calls.paths import DELETED
+from sandtrail_probes.calls.finished_call import FinishedCall
 from sandtrail_probes.calls.tasks import CLONE_ANY_NAMESPACE, CLONE_FILES, Nameless, Task
 from sandtrail_probes.processes import ProcessTable
 from sandtrail_probes.seccheck.messages import Message
-from sandtrail_probes.seccheck.strace_log import strings_in, variable_in
 
 _CLOSE_RANGE_UNSHARE, _CLOSE_RANGE_CLOEXEC = 2, 4
 
@@ -21,7 +18,6 @@ class ProcessCalls:
         self._processes = processes
         self._tasks = tasks
         self.handlers: dict[str, Callable[[FinishedCall], None]] = {
-            **dict.fromkeys(["execve", "execveat"], self._exec),
             **dict.fromkeys(["openat2", "io_uring_setup"], self._unreadable),
             "memfd_create": self._memfd,
             "close_range": self._close_range,
@@ -34,9 +30,6 @@ class ProcessCalls:
         if message.tid == message.pid:
             process = self._processes.fork(process, message.pid, time_ns)
         self._tasks[message.tid] = task.clone(message.tid, process, message.flags)
-
-    def loaded(self, task: Task, message: Message) -> None:
-        task.loaded_binary = decode(message.binary)
 
     def thread_exit(self, task: Task, _: Message) -> None:
         if task.tid != task.process.pid:
@@ -68,35 +61,6 @@ class ProcessCalls:
             task.fds.put(
                 message.exit.result, description, os.O_CLOEXEC * (command != fcntl.F_DUPFD)
             )
-
-    def _exec(self, call: FinishedCall) -> None:
-        task, index = call.task, call.syscall.logged.index("p")
-        place = call.place(index, follow=True, flags=call.values[4] if index else 0)
-        exe, task.loaded_binary = task.loaded_binary, None
-        if exe and not call.error:
-            exe = call.resolver.tree.recorded(exe)
-            exe = memfd_name(exe) or (exe if exe == place.path else exe.removesuffix(DELETED))
-            # The kernel's name for the file is better than the model's.
-            if exe.startswith("/") and not task.location.mounts.altered:
-                place.path, place.sure = exe, True
-        event = self._processes.exec(
-            task.process,
-            call.time_ns,
-            exe=exe or place.path,
-            argv=strings_in(call.texts[index + 1]) if call.texts else None,
-            traceparent=variable_in(call.texts[index + 2], "TRACEPARENT") if call.texts else None,
-            error=call.error,
-        )
-        place.describe(event)
-        event.cwd = task.location.cwd.path if task.location.cwd else None
-        if event.cwd is None or call.resolver.is_garbled(event.cwd):
-            event.flag("unresolved")
-        if not call.error:
-            task.fds = task.fds.copy(for_exec=True)
-            # Whichever thread calls exec takes over the process's id.
-            self._tasks.pop(task.tid, None)
-            task.tid = task.process.pid
-            self._tasks[task.tid] = task
 
     def _unreadable(self, call: FinishedCall) -> None:
         if call.error not in (errno.ENOSYS, errno.EPERM):

@@ -1,8 +1,10 @@
 """The trace session that Sandtrail asks gVisor for."""
 
+from collections.abc import Iterable
 from typing import Any, Final
 
 from sandtrail_probes.calls.syscalls import BY_NUMBER, ID_COUNTS, ON_ARM, OPENS
+from sandtrail_probes.seccheck.unread_calls import numbers_to_watch
 
 _TYPED: Final = [
     "connect", "bind", "accept", "accept4", "socket", "socketpair", "pipe2", "fcntl", "dup", "dup3",
@@ -15,7 +17,11 @@ def logged_names() -> list[str]:
 
 
 def trace_session(
-    endpoint: str, *, with_log: bool = True, with_dials: bool = False
+    endpoint: str,
+    *,
+    with_log: bool = True,
+    with_dials: bool = False,
+    implemented: Iterable[int] = (),
 ) -> dict[str, Any]:
     """The content of `--pod-init-config`.
 
@@ -47,11 +53,15 @@ def trace_session(
             points.append(point(f"syscall/{call.name}/exit", *place or ["time"], optional=folder))
         elif call.kinds == ("process.exec",) and not with_log:
             points.append(point(f"syscall/sysno/{number}/enter"))
+            # It has the same text as the report of a load, so it shows if that can be sent.
+            points.append(point(f"syscall/{call.name}/enter", optional="envv"))
             points.append(point(f"syscall/{call.name}/exit", *place))
         elif with_log or not (call.logged or call.kinds == ("net.send",)):
             # A raw exit takes its context fields from the enter point.
             context = ["time", "credentials"] if call.name in ID_COUNTS else ["time"]
             points += [point(f"syscall/sysno/{number}/{at}", *context) for at in ("enter", "exit")]
+    for number in numbers_to_watch(implemented):
+        points += [point(f"syscall/sysno/{number}/{at}", "time") for at in ("enter", "exit")]
     # So many retries that a full socket blocks the sandbox and drops nothing.
     sink = {"endpoint": endpoint, "retries": 2_000_000_000, "backoff": "25us", "backoff_max": "1ms"}
     return {

@@ -5,6 +5,8 @@ therefore never believed on its own. A raw point says which thread made which ca
 pointers and result; the log only supplies the text behind those pointers.
 """
 
+import errno
+import os
 import re
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -14,6 +16,7 @@ import msgspec
 
 from sandtrail.text import decode
 from sandtrail_probes.calls.syscalls import AT_FDCWD, Syscall, signed
+from sandtrail_probes.processes import UNKNOWN_ERROR
 
 MAX_RECORD_BYTES: Final = 32 * 1024 * 1024  # an exec of 2 MiB, escaped twice
 MAX_WAITING_CHARS: Final = 128 * 1024 * 1024
@@ -21,11 +24,22 @@ MAX_IMITATIONS: Final = 6  # of one pointer in one record; more are not worth we
 _PROCESS_NAME_CHARS: Final = 15
 
 _RECORD_START: Final = b'{"msg":"'  # cannot occur inside a JSON string
-_OF_A_THREAD: Final = re.compile(
-    r"(?:strace\.go:\d+\] )?\[ *\d+(?:\( *\d+\))?: *(\d{1,9})(?:\( *\d+\))?\] "
-    r"(?=.{0,15} [EX] \w+\()",
-    re.DOTALL,
-)
+_THREAD: Final = r":\d+\] \[ *\d+(?:\( *\d+\))?: *(\d{1,9})(?:\( *\d+\))?\] "
+_OF_A_THREAD: Final = re.compile(rf"strace\.go{_THREAD}(?=.{{0,15}} [EX] \w+\()", re.DOTALL)
+_LOAD_FAILURE: Final = re.compile(rf"loader\.go{_THREAD}(Error |Unknown magic|cannot open|\")")
+_LOAD_ERRORS: Final = {
+    "too many symbolic links encountered": errno.ELOOP,
+    "i/o error": errno.EIO,
+    "out of memory": errno.ENOMEM,
+    "accessing a corrupted shared library": errno.ELIBBAD,
+    **{os.strerror(number).lower(): number for number in errno.errorcode},
+}
+_LOAD_ERRORS_BY_OPENING: Final = {
+    "Unknown magic": errno.ENOEXEC,
+    "cannot open": errno.ENOENT,  # an empty name
+    '"': errno.EACCES,  # a name, and that it is no regular file
+}
+_FAILURE_MARK: Final = "\0"  # no process name has it
 _QUOTED: Final = r'"[^"\\]*+(?:\\.[^"\\]*+)*"'
 _STRING_LIST: Final = re.compile(rf"\[(?:{_QUOTED}(?:, {_QUOTED})*)?\]|\{{error [^\"]*\}}")
 _QUOTED_STRING: Final = re.compile(_QUOTED)
@@ -48,6 +62,11 @@ class StraceLog:
         self._by_thread: dict[int, deque[str]] = {}
         self._waiting_chars = 0
 
+    def clear(self) -> None:
+        self._unfinished.clear()
+        self._by_thread.clear()
+        self._waiting_chars = 0
+
     def feed(self, data: bytes) -> None:
         """Take the next bytes of the log. A record that is lost here shows as a gap later, when
         its raw point finds nothing."""
@@ -67,14 +86,27 @@ class StraceLog:
             record = _decode_record(_RECORD_START + piece)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             return False
-        match = _OF_A_THREAD.match(record.msg)
-        if match and self._waiting_chars < MAX_WAITING_CHARS:
-            text = record.msg[match.end() :]
-            self._by_thread.setdefault(int(match[1]), deque()).append(text)
-            self._waiting_chars += len(text)
+        if match := _OF_A_THREAD.match(record.msg):
+            self._keep(int(match[1]), record.msg[match.end() :])
+        elif match := _LOAD_FAILURE.match(record.msg):
+            words = record.msg.rpartition(": ")[2].lower()
+            error = _LOAD_ERRORS_BY_OPENING.get(match[2]) or _LOAD_ERRORS.get(words, UNKNOWN_ERROR)
+            self._keep(int(match[1]), f"{_FAILURE_MARK}{error}")
         elif record.level == "warning":
             self.warnings.append(record.msg[:300])
         return True
+
+    def _keep(self, tid: int, text: str) -> None:
+        if self._waiting_chars < MAX_WAITING_CHARS:
+            self._by_thread.setdefault(tid, deque()).append(text)
+            self._waiting_chars += len(text)
+
+    def take_load_error(self, tid: int) -> int:
+        """The errno that the loader has logged since this thread's last call, or 0."""
+        records = self._by_thread.get(tid)
+        if not records or not re.fullmatch(rf"{_FAILURE_MARK}-?\d+", records[0]):
+            return 0
+        return int((self._take(tid, _FAILURE_MARK) or "")[1:])
 
     def take_entry(self, tid: int, name: str) -> str | None:
         """The entry record of the call that this thread just finished.

@@ -98,7 +98,10 @@ class _Git:
             asked.write(_lines(blobs))
             asked.seek(0)
             command = [*self._command, "cat-file", "--batch=%(objectsize)", "--buffer"]
-            options: dict[str, Any] = self._options | {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+            options: dict[str, Any] = self._options | {
+                "stdout": subprocess.PIPE,
+                "stderr": subprocess.DEVNULL,
+            }
             git: subprocess.Popen[bytes]
             with subprocess.Popen(command, stdin=asked, **options) as git:
                 assert git.stdout

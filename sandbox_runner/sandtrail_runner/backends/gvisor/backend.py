@@ -106,6 +106,7 @@ class Gvisor(Backend):
         image.mkdir()
         self._wait_for("pause")
         self.catch_up()
+        decoder.settle()
         try:
             check_gvisor_can_save(decoder.tasks, saving.folder)
             model = save_model(launch.processes, decoder.resolver.tree, decoder.tasks)
@@ -166,9 +167,10 @@ class Gvisor(Backend):
         log_fd = source.open_log(launch.folder / source.LOG_NAME)
         self._source = source.SeccheckSource(decoder, log_fd)
         launch.loop.watch(log_fd, self._read)
-        (launch.folder / "trace.json").write_text(
-            json.dumps(session.trace_session(source.SOCKET_NAME, with_dials=bool(launch.access)))
+        wanted = session.trace_session(
+            source.SOCKET_NAME, with_dials=bool(launch.access), implemented=self._runsc.syscalls
         )
+        (launch.folder / "trace.json").write_text(json.dumps(wanted))
 
     def _listen(self) -> list[str]:
         launch = self._launch
@@ -221,9 +223,9 @@ class Gvisor(Backend):
 
     def prove_tracing(self) -> None:
         self.catch_up()
-        if self._source and (missing := self._source.decoder.missing_proof):
+        if self._source and (fault := self._source.decoder.take_proof()):
             raise SandtrailError(
-                f"{self.runtime} started without working tracing (no {missing} message came), so "
+                f"{self.runtime} started without working tracing ({fault}), so "
                 "nothing was run; use a runsc that docs/supported.md lists as tested"
             )
 

@@ -12,6 +12,7 @@ from sandtrail.errors import SandtrailError
 from sandtrail.home import Home
 from sandtrail.settings.config import Config
 from sandtrail.spawning import own_runsc_folders
+from sandtrail_probes.calls.syscalls import ON_ARM
 
 HOST_STACK_CAUSE: Final = (
     "on this kernel, a runsc from before August 2024 refuses its own network stack"
@@ -23,6 +24,7 @@ OLDEST_RELEASE: Final = "20231030"
 class Runsc(msgspec.Struct):
     path: str
     version: str
+    syscalls: list[int]  # the numbers of those that it implements
 
     @property
     def platform(self) -> str:
@@ -63,9 +65,10 @@ def _checked(path: str, home: Home) -> Runsc:
     # Asking takes as long as a third of a sandbox's start.
     remembered = home.cache / f"runsc-{status.st_ino}-{status.st_ctime_ns}.json"
     try:
-        runsc = Runsc(path, msgspec.json.decode(remembered.read_bytes(), type=Runsc).version)
+        runsc = msgspec.json.decode(remembered.read_bytes(), type=Runsc)
+        runsc.path = path
     except (OSError, msgspec.DecodeError):
-        runsc = Runsc(path, _version_of(path))
+        runsc = Runsc(path, _version_of(path), _syscalls_of(path))
         with home.owner.acting():
             remembered.write_bytes(msgspec.json.encode(runsc))
     if runsc.predates(OLDEST_RELEASE):
@@ -77,10 +80,23 @@ def _checked(path: str, home: Home) -> Runsc:
 
 
 def _version_of(path: str) -> str:
-    try:
-        done = subprocess.run([path, "--version"], capture_output=True, timeout=30)
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise SandtrailError(f"cannot run {path} ({error})") from error
-    if not (said := re.match(r"runsc version (.+)", done.stdout.decode(errors="replace"))):
+    if not (said := re.match(r"runsc version (.+)", _ask(path, "--version"))):
         raise SandtrailError(f"{path} is not gVisor's runsc")
     return said[1]
+
+
+def _syscalls_of(path: str) -> list[int]:
+    answer = _ask(path, "help", "syscalls", "-format=json")
+    try:
+        calls = msgspec.json.decode(answer)["linux"]["arm64" if ON_ARM else "amd64"]["syscalls"]
+        return [int(number) for number, call in calls.items() if call["support"] != "Unimplemented"]
+    except (ValueError, LookupError, TypeError, msgspec.DecodeError) as error:
+        raise SandtrailError(f"{path} does not list its system calls in a known form") from error
+
+
+def _ask(*command: str) -> str:
+    try:
+        done = subprocess.run(command, capture_output=True, timeout=30)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise SandtrailError(f"cannot run {command[0]} ({error})") from error
+    return done.stdout.decode(errors="replace")

@@ -1,0 +1,172 @@
+"""Execs, in both of the orders in which gVisor reports them.
+
+Before August 2025 it loads the program, reports that, and then returns the true errno. Since then
+the call returns 0 first, and only a program that loads is reported. In both orders that report is
+discarded if its text is not UTF-8, and dropped if it is very large.
+"""
+
+import errno
+import re
+import time
+from dataclasses import dataclass
+from typing import Final
+
+from sandtrail.text import decode
+from sandtrail_probes import host_files
+from sandtrail_probes.calls.finished_call import FinishedCall, memfd_name
+from sandtrail_probes.calls.paths import DELETED, Place
+from sandtrail_probes.calls.syscalls import AT_FDCWD
+from sandtrail_probes.calls.tasks import Task
+from sandtrail_probes.processes import UNKNOWN_ERROR, ProcessTable
+from sandtrail_probes.seccheck.messages import Message
+from sandtrail_probes.seccheck.strace_log import StraceLog, strings_in, variable_in
+
+UNDECIDED: Final = "gVisor did not report whether an exec worked"
+_KINDS: Final = ("process.exec",)
+_LARGE_CHARS: Final = 100_000
+_NOT_UTF8: Final = re.compile(r"\\x[89a-f]|[\ufffd\udc80-\udcff]")  # quoted, garbled, or decoded
+_INTERPRETER: Final = re.compile(rb"#![ \t]*([^ \t\n\0]+)")
+_MAX_INTERPRETERS: Final = 5
+
+
+@dataclass(slots=True)
+class _Returned:
+    call: FinishedCall
+    place: Place  # as it was then: the thread may be silent for long
+
+
+class Execs:
+    def __init__(self, processes: ProcessTable, tasks: dict[int, Task], log: StraceLog) -> None:
+        self.awaited: dict[int, _Returned] = {}  # by thread: returned 0, and not yet loaded
+        self.drops_expected = 0
+        self._processes = processes
+        self._tasks = tasks
+        self._log = log
+        self._binaries: dict[int, str] = {}  # by thread: loaded, and not yet returned
+        self._loads_first = False
+
+    def loaded(self, task: Task, message: Message, *, is_in_the_call: bool) -> None:
+        if is_in_the_call:
+            self._loads_first = True
+            self._binaries[task.tid] = decode(message.binary)
+        elif returned := self.awaited.pop(task.tid, None):
+            self._record(returned.call, decode(message.binary))
+        else:
+            self._processes.gap(task.process, time.time_ns(), UNDECIDED, _KINDS)
+
+    def returned(self, call: FinishedCall) -> None:
+        binary = self._binaries.pop(call.task.tid, None)
+        if call.error or binary is not None or self._loads_first:
+            self._record(call, binary)
+        else:
+            call.error = UNKNOWN_ERROR  # so that the model gains no file by the lookup
+            self.awaited[call.task.tid] = _Returned(call, _program_of(call))
+            call.error = 0
+
+    def went_on(self, tid: int) -> None:
+        """The thread has done something else, so no report of its program will come."""
+        returned = self.awaited.pop(tid)
+        call, place = returned.call, returned.place
+        if logged := self._log.take_load_error(tid):
+            call.error = logged
+        elif _report_can_be_lost(returned):
+            call.error = _error_by_the_files(call, place)
+            if call.error == UNKNOWN_ERROR:
+                call.error = 0  # the likelier
+                self._processes.gap(call.task.process, call.time_ns, UNDECIDED, _KINDS)
+        elif place.node is None:
+            call.error = errno.ENOENT
+        else:
+            call.error = _error_by_the_files(call, place) or UNKNOWN_ERROR
+        self._record(call, None, place if call.error else None)
+
+    def leader_ended(self, pid: int, *, with_its_process: bool) -> None:
+        """An exec by another thread ends the leader, and takes its id."""
+        for tid, returned in list(self.awaited.items()):
+            is_over = with_its_process or _report_can_be_lost(returned)
+            if returned.call.task.process.pid == pid and is_over and tid in self.awaited:
+                self.went_on(tid)
+
+    def settle_all(self) -> None:
+        while self.awaited:
+            self.went_on(next(iter(self.awaited)))
+
+    def _record(self, call: FinishedCall, binary: str | None, place: Place | None = None) -> None:
+        task, index = call.task, call.syscall.logged.index("p")
+        place = place or _program_of(call)
+        exe = None
+        if binary and not call.error:
+            exe = call.resolver.tree.recorded(binary)
+            exe = memfd_name(exe) or (exe if exe == place.path else exe.removesuffix(DELETED))
+            # The kernel's name for the file is better than the model's.
+            if exe.startswith("/") and not task.location.mounts.altered:
+                place.path, place.sure = exe, True
+        event = self._processes.exec(
+            task.process,
+            call.time_ns,
+            exe=exe or place.path,
+            argv=strings_in(call.texts[index + 1]) if call.texts else None,
+            traceparent=variable_in(call.texts[index + 2], "TRACEPARENT") if call.texts else None,
+            error=call.error,
+        )
+        place.describe(event)
+        event.cwd = task.location.cwd.path if task.location.cwd else None
+        if event.cwd is None or call.resolver.is_garbled(event.cwd):
+            event.flag("unresolved")
+        if not call.error:
+            self.drops_expected += binary is None and _is_large(call)
+            self._take_over(task, call.time_ns)
+
+    def _take_over(self, task: Task, time_ns: int) -> None:
+        """Whichever thread calls exec takes over the process's id."""
+        for tid, rival in list(self.awaited.items()):
+            # Of two threads that load a program at once, either may be the one that runs.
+            if rival.call.task.process is task.process and rival.place.node:
+                del self.awaited[tid]
+                self._processes.gap(task.process, time_ns, UNDECIDED, _KINDS)
+        task.fds = task.fds.copy(for_exec=True)
+        self._tasks.pop(task.tid, None)
+        task.tid = task.process.pid
+        self._tasks[task.tid] = task
+
+
+def _program_of(call: FinishedCall) -> Place:
+    index = call.syscall.logged.index("p")
+    return call.place(index, follow=True, flags=call.values[4] if index else 0)
+
+
+def _is_large(call: FinishedCall) -> bool:
+    return sum(map(len, call.texts or ())) > _LARGE_CHARS
+
+
+def _report_can_be_lost(returned: _Returned) -> bool:
+    call, path = returned.call, returned.place.path or ""
+    if call.texts is None or _is_large(call):
+        return True
+    return any(map(_NOT_UTF8.search, (path, *call.texts)))
+
+
+def _error_by_the_files(call: FinishedCall, place: Place) -> int:
+    """gVisor logs why a load failed, unless a file is missing or empty."""
+    resolver, task = call.resolver, call.task
+    for _ in range(_MAX_INTERPRETERS):
+        if not place.sure:
+            break
+        if place.node is None:
+            # Another program may have added it to a shared folder since that was listed.
+            is_new = place.folder and place.folder.shared and _start_of_file(place) is not None
+            if not is_new:
+                return errno.ENOENT
+        start = _start_of_file(place)
+        if start is None:
+            break
+        if not (interpreter := _INTERPRETER.match(start)):
+            return 0 if start else errno.ENOEXEC
+        cwd = resolver.start_of(task, AT_FDCWD)
+        place = resolver.resolve(task, cwd, decode(interpreter[1]), follow=True, succeeded=False)
+    return UNKNOWN_ERROR
+
+
+def _start_of_file(place: Place) -> bytes | None:
+    folder = place.folder and place.folder.host_path()
+    return host_files.first_bytes(f"{folder}/{place.name}") if folder else None
