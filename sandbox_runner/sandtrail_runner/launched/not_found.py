@@ -98,6 +98,8 @@ class _View:
             cure = "add it to the image"
         elif path.startswith(("/usr/", "/lib")):
             cure = "install it on this machine"
+        elif not prefix.strip("/"):
+            cure = "correct that path"
         else:
             cure = f"if this machine has it, add --mount {prefix}:ro"
         return f"{relation} {path}, which is not in the sandbox; {cure}"

@@ -1,17 +1,16 @@
 """Turns `--image` into a root folder in the cache."""
 
-import contextlib
 import fcntl
 import hashlib
 import json
+import lzma
 import os
 import shutil
 import tarfile
 import tempfile
 import zlib
-from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any, Final
+from typing import Any, Final
 
 import zstandard
 
@@ -19,15 +18,15 @@ from sandtrail.errors import SandtrailError, describe
 from sandtrail.home import Home
 from sandtrail.settings.options import Mount
 from sandtrail.text import encode
+from sandtrail_runner.roots.tar_stream import open_tar
 from sandtrail_runner.roots.unpacking import ImageError, RootBuilder, walk
 
 _CACHE_VERSION: Final = 1
 _MAX_MANIFEST_BYTES: Final = 4 * 1024 * 1024
-_ZSTD_MAGIC: Final = b"\x28\xb5\x2f\xfd"
 _ARCHITECTURES: Final = {"x86_64": "amd64", "aarch64": "arm64"}
 _BROKEN: Final = (
-    tarfile.TarError, zlib.error, zstandard.ZstdError, EOFError, ValueError, LookupError,
-    TypeError, AttributeError, RecursionError, OverflowError,
+    tarfile.TarError, zlib.error, lzma.LZMAError, zstandard.ZstdError, EOFError, ValueError,
+    LookupError, TypeError, AttributeError, RecursionError, OverflowError,
 )  # fmt: skip
 
 
@@ -92,7 +91,7 @@ def _unpack(image: Path, builder: RootBuilder, scratch: Path) -> list[str]:
         return []
     if not image.is_file():
         raise ImageError("it is not a file or folder")
-    with _open_tar(image) as archive:
+    with open_tar(image) as archive:
         builder.apply(archive, whiteouts=False)
     if not _is_layered(builder.root):
         return []
@@ -120,7 +119,7 @@ def _apply_layers(folder: Path, builder: RootBuilder) -> list[str]:
     if settings.get("architecture", _architecture()) != _architecture():
         raise ImageError(f"it is for {settings['architecture']}, not {_architecture()}")
     for layer in layers:
-        with _open_tar(_member(folder, layer)) as archive:
+        with open_tar(_member(folder, layer)) as archive:
             builder.apply(archive, whiteouts=True)
     return [str(variable) for variable in (settings.get("config") or {}).get("Env") or []]
 
@@ -163,26 +162,3 @@ def _member(folder: Path, name: str) -> Path:
 def _read_json(folder: Path, name: str) -> Any:
     with _member(folder, name).open("rb") as file:
         return json.loads(file.read(_MAX_MANIFEST_BYTES))
-
-
-class _StrictMember(tarfile.TarInfo):
-    """tarfile takes a cut or damaged header for the end of the archive, and says nothing."""
-
-    @classmethod
-    def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> Any:
-        try:
-            return super().frombuf(buf, encoding, errors)
-        except tarfile.HeaderError as error:
-            if buf == bytes(tarfile.BLOCKSIZE):
-                raise
-            raise ImageError("it is cut short, damaged, or no tar archive") from error
-
-
-@contextlib.contextmanager
-def _open_tar(path: Path) -> Iterator[tarfile.TarFile]:
-    with path.open("rb") as file:
-        stream: IO[bytes] = file
-        if file.peek(4).startswith(_ZSTD_MAGIC):
-            stream = zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True)
-        with tarfile.open(fileobj=stream, mode="r|*", tarinfo=_StrictMember) as archive:
-            yield archive

@@ -22,6 +22,7 @@ from sandtrail_runner.backends.keeper import Keeper
 
 _API_SOCKET: Final = "api.sock"
 _API_SECONDS: Final = 30
+_CANNOT_RESUME: Final = ("1.16.0", "1.16.1")  # their vsock stays shut after a pause
 _CONSOLE_BYTES: Final = 16 * 1024  # its end is kept, for the reason of a failure
 _COMPLAINT: Final = re.compile(r"sandtrail-guest: (.*)|(Kernel panic.*)|(.*(?:Error|ERROR).*)")
 
@@ -39,6 +40,11 @@ def find_programs(config: Config) -> Programs:
     path = os.path.realpath(path)
     if not (version := _version_of(path, "Firecracker")):
         raise SandtrailError(f"{path} is not Firecracker; {cure}")
+    if version in _CANNOT_RESUME:
+        raise SandtrailError(
+            f"Firecracker {version} stops delivering to a guest that was paused and resumed; "
+            "install a release from before 1.16.0 or after 1.16.1"
+        )
     if os.geteuid():
         return Programs(path, None, version)
     beside = Path(path).with_name(Path(path).name.replace("firecracker", "jailer"))
