@@ -1,9 +1,12 @@
 """Which runsc is used, and which is refused."""
 
 import os
+import subprocess
 
 import pytest
 
+from sandtrail.installing import debian
+from sandtrail_runner.backends import user_namespaces
 from tests.support import CHECKOUT, assert_one_clear_line, require, runsc_that_claims
 
 
@@ -35,3 +38,33 @@ def test_debian_12s_runsc_is_refused(alone, runsc_of_2022):
 def test_the_oldest_release(sandtrail, tmp_path, version, status):
     claiming = sandtrail.with_env(SANDTRAIL_RUNSC=runsc_that_claims(version, tmp_path))
     assert ("too old" in claiming.run("true", status=status).stderr) == bool(status)
+
+
+def test_a_plain_user_gets_a_runsc_for_their_home(plain_user):
+    """The installation is root's, and this machine may have Debian 12's runsc or none."""
+    newcomer = plain_user.but(env=plain_user.env | {"SANDTRAIL_RUNSC": "", "PATH": "/nowhere"})
+    assert_one_clear_line(newcomer("run", "--", "true"), 125, "`sandtrail setup`")
+    assert "only this home will have the runsc" in newcomer("setup").stderr
+    assert newcomer.run("ls", ".").account()["complete"]
+
+
+@pytest.mark.parametrize("folder", ["plain", 'a "b" {c}'])
+def test_apparmors_restriction_is_named_with_a_profile(monkeypatch, tmp_path, folder):
+    """The switch is made up. AppArmor's own parser, from Debian 13, checks the profile."""
+    switches = {"kernel.apparmor_restrict_unprivileged_userns": "1"}
+    monkeypatch.setattr(user_namespaces, "_sysctl", switches.get)
+    monkeypatch.setattr(os, "geteuid", lambda: 1000)
+    keeper = tmp_path / folder / "keeper"
+    said = user_namespaces.explain("cannot write /proc/self/uid_map", keeper)
+    assert "AppArmor restricts user namespaces" in said
+    printing = said.partition("`")[2].partition(" | sudo")[0]
+    profile = subprocess.check_output(["sh", "-c", printing], text=True)
+    assert profile == user_namespaces.apparmor_profile(keeper)[1] + "\n"
+    assert user_namespaces.explain("out of memory", keeper) == "out of memory"
+
+    debian.unpack(debian.SUITE, ["apparmor", "libc6"], tmp_path)
+    libraries = tmp_path / f"usr/lib/{os.uname().machine}-linux-gnu"
+    parser = [next(libraries.glob("ld-linux*")), "--library-path", libraries]
+    parser += [tmp_path / "usr/sbin/apparmor_parser", "--config-file=/dev/null"]
+    parser += [f"--base={tmp_path}/etc/apparmor.d", "--skip-kernel-load", "--skip-cache"]
+    subprocess.run(parser, input=profile, text=True, check=True)

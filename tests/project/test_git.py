@@ -1,0 +1,76 @@
+"""Git in a sandbox sees the repository as it is outside, and harms nothing that it cannot see."""
+
+import pytest
+
+REPOSITORY = "git init -q; git add .; git commit -q --allow-empty -m first"
+COMMIT = "echo b > b; git add b; git commit -qm from-inside"
+
+
+def test_a_commit_in_a_linked_worktree(user_of_each, workspace, outside):
+    outside(f"mkdir main; cd main; {REPOSITORY}; echo made-up-12 > untracked")
+    outside("git -C main worktree add -q ../feature -b feature")
+    inside = user_of_each.but(workspace=workspace / "feature")
+    run = inside.shell(f"{COMMIT}; cat ../main/untracked; git status --short")
+    assert run.stdout == ""
+    assert outside("git -C main log -1 --format='%s %an' feature") == "from-inside Someone\n"
+
+
+def test_a_commit_in_a_submodule(user_of_each, workspace, outside):
+    outside(f"mkdir lib top; (cd lib; {REPOSITORY}); cd top; {REPOSITORY}")
+    outside("cd top; git -c protocol.file.allow=always submodule -q add ../lib")
+    user_of_each.but(workspace=workspace / "top/lib").shell(COMMIT)
+    assert outside("git -C top/lib log -1 --format=%s") == "from-inside\n"
+
+
+def test_a_subfolder_takes_nothing_for_deleted(user_of_each, workspace, outside):
+    outside(f"mkdir app other; echo a > app/a; echo o > other/o; ln -s o other/l; {REPOSITORY}")
+    outside("echo b >> app/a; echo made-up-55 > other/untracked; echo edited >> other/o")
+    script = "git status --short; cat ../other/untracked; git add -A; git commit -qam inside"
+    assert user_of_each.but(workspace=workspace / "app").shell(script).stdout == " M a\n"
+    assert outside("git show --format= --name-status") == "M\tapp/a\n"
+    assert outside("git status --short") == " M other/o\n?? other/untracked\n"
+
+
+def test_a_worktree_made_inside_works_outside(user, outside):
+    outside(REPOSITORY)
+    user.run("git", "worktree", "add", "-q", "trees/x")
+    assert outside("git -C trees/x branch --show-current") == "x\n"
+
+
+@pytest.mark.parametrize("start", ["main", "main/sub", "other"])
+def test_prune_spares_a_worktree_that_is_out_of_sight(user_of_each, workspace, outside, start):
+    outside(f"mkdir -p main/sub; cd main; : > sub/a; {REPOSITORY}")
+    outside("cd main; for tree in ../feature ../other within; do git worktree add -q $tree; done")
+    inside = user_of_each.but(workspace=workspace / start)
+    inside.shell("git worktree prune; git gc -q; git log --oneline")
+    assert outside("for t in feature other main/within; do git -C $t status --short; done") == ""
+
+
+def test_a_planted_link_to_another_repository_lends_nothing(user, workspace, outside):
+    outside(f"mkdir private mine; cd private; {REPOSITORY}")
+    outside(f"echo 'gitdir: {workspace}/private/.git' > mine/.git")
+    run = user.but(workspace=workspace / "mine").shell(f"ls {workspace}")
+    assert run.stdout == "mine\n"
+
+
+def test_only_harmless_settings_go_in(user, user_folder, outside):
+    outside(f"{REPOSITORY}; git config --global url.https://made-up-token@example.com.insteadOf x")
+    outside("mkdir -p ~/.config/git; echo '*.swp' > ~/.config/git/ignore; : > a.swp")
+    run = user.shell("git config --list; git status --short")
+    assert "user.email=someone@example.com" in run.stdout
+    assert "made-up-token" not in run.stdout
+    assert "a.swp" not in run.stdout
+
+
+def test_no_lend_keeps_the_repository_out(user, workspace, outside):
+    outside(f"mkdir app; : > app/a; {REPOSITORY}")
+    run = user.but(workspace=workspace / "app").shell("git status", "--no-lend", status=128)
+    assert "not a git repository" in run.stderr
+
+
+def test_a_hook_written_into_the_lent_repository_is_a_finding(user, workspace, outside):
+    outside(f"mkdir lib top; (cd lib; {REPOSITORY}); cd top; {REPOSITORY}")
+    outside("cd top; git -c protocol.file.allow=always submodule -q add ../lib")
+    inside = user.but(workspace=workspace / "top/lib")
+    run = inside.shell(': > "$(git rev-parse --git-path hooks)/pre-commit"')
+    assert [finding["rule"] for finding in run.findings()] == ["git-hook-written"]
