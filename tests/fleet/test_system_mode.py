@@ -159,6 +159,7 @@ RAW = """
 import sys
 from sandtrail.wire import control
 from sandtrail.home import Home
+from sandtrail.project.model import Loan, Project
 from sandtrail.settings.options import *
 from sandtrail.recorder_link import start_sandbox
 for change in sys.argv[1:]:
@@ -190,6 +191,10 @@ def test_neither_can_widen_the_policy_or_their_rights(system):
         "options.mounts = [Mount('/etc', '/workspace/m', True)]": "another mount",
         "from sandtrail.agents.model import *; options.agent = agent = Agent(name='a', program='a', links={}, runtime=None, installation=[], subcommands=[], files={}, providers=[], habits=Habits(files=['.*']), shares=[])": "with habits",
         "options.agent = agent; agent.habits = Habits(); agent.files = {'/etc/sandtrail/bin/l/f': ''}": "another mount",
+        f"options.project = Project(loans=[Loan('a', {{'{folder}/ada/project': 'layered'}})])": "Permission denied",
+        f"options.project = Project(loans=[Loan('a', {{'{folder}/bob/project/link': 'read-only'}})])": "Permission denied",
+        "options.project = Project(loans=[Loan('a', links={'/x': '/etc'}, files={'/x/f': ''})])": "cannot be lent",
+        "options.project = Project(host_path='/opt/x')": "cannot be at that path",
         "options.name = '../x'": "cannot be a name",
         "options.probes = ['/etc/passwd']": "no --probe",
         "options.workspace = '/etc'; options.caller = Caller(0, 0, [], 'root', '/'); options.parent = 'x'": "not yours",
@@ -207,6 +212,23 @@ def test_neither_can_widen_the_policy_or_their_rights(system):
     )
     assert run.stdout == f"{PLAIN_USER + 1}\n"
     assert [s["limits"]["pids"] for s in run.account()["sandboxes"]] == ["50", "50"]
+
+
+@pytest.mark.parametrize("backend", ["gvisor", "bubblewrap"])
+def test_a_user_borrows_their_own_toolchain_if_the_policy_has_it(system, backend):
+    bob = system.bob.but(backend=backend)
+    with tempfile.TemporaryDirectory() as unlisted:
+        for home, is_lent in ((bob.workspace.parent, True), (Path(unlisted), False)):
+            for name in ("bin/cargo", "registry/crate", "credentials.toml"):
+                (file := home / ".cargo" / name).parent.mkdir(parents=True, exist_ok=True)
+                file.write_text(f"{name}\n")
+            for path in (home, *home.glob(".cargo/**/*"), home / ".cargo"):
+                os.chown(path, bob.user, bob.user)
+            script = f"cd {home}/.cargo && echo more >> registry/crate && cat */* *.toml; true"
+            run = bob.with_env(HOME=str(home), PATH=f"{home}/.cargo/bin:/usr/bin").shell(script)
+            assert run.stdout == "bin/cargo\nregistry/crate\nmore\n" * is_lent
+            assert bool(run.account()["sandboxes"][0]["lent"]) == is_lent
+            assert (home / ".cargo/registry/crate").read_text() == "registry/crate\n"
 
 
 def test_sandboxes_go_on_through_a_restart(system):

@@ -74,3 +74,14 @@ def test_a_hook_written_into_the_lent_repository_is_a_finding(user, workspace, o
     inside = user.but(workspace=workspace / "top/lib")
     run = inside.shell(': > "$(git rev-parse --git-path hooks)/pre-commit"')
     assert [finding["rule"] for finding in run.findings()] == ["git-hook-written"]
+
+
+def test_a_child_has_the_repository_only_as_it_has_the_workspace(user, workspace, outside):
+    outside(f"mkdir main; cd main; {REPOSITORY}; git worktree add -q ../feature -b feature")
+    (workspace / "policy.toml").write_text("[children]\ncount = 3")
+    script = "; ".join(
+        f"sandtrail run --workspace {kind} -- git -C {workspace}/feature branch {kind}"
+        for kind in ("empty", "read-only", "shared")
+    )
+    user.but(workspace=workspace / "feature").shell(script, f"--policy={workspace}/policy.toml")
+    assert outside("git -C main branch --list empty read-only shared").split() == ["shared"]

@@ -1,7 +1,9 @@
+import bz2
 import gzip
 import hashlib
 import io
 import json
+import lzma
 import os
 import tarfile
 from pathlib import Path
@@ -112,6 +114,14 @@ BROKEN = {
     "cut in a file": lambda base: tar(*base)[:100_000],
     "cut between files": lambda base: tar(("a", b"x"), ("b", b"y"))[:1024],
     "cut gzip": lambda base: gzip.compress(tar(*base), 1)[:-5000],
+    "cut in a header": lambda base: tar(("a", b"x"), ("b", b"y"))[:1100],
+    "damaged header": lambda base: tar(("a", b"x"), ("b", b"y")).replace(b"b\0\0", b"c\0\0"),
+    "wrong gzip checksum": lambda base: gzip.compress(tar(("a", b"x")))[:-8] + bytes(8),
+    "cut bzip2": lambda base: bz2.compress(tar(("a", b"x")))[:-4],
+    "damaged bzip2": lambda base: bz2.compress(tar(("a", b"x")))[:20] + bytes(90),
+    "cut xz": lambda base: lzma.compress(tar(("a", b"x")))[:-4],
+    "damaged xz": lambda base: lzma.compress(tar(("a", b"x")))[:20] + bytes(90),
+    "cut zstd": lambda base: zstandard.compress(tar(*base))[:-5000],
     "escaping name": lambda base: tar(("../outside", b"x")),
     "hard link to the host": lambda base: tar(("h", tarfile.LNKTYPE, "/etc/passwd")),
     "symlink loop": lambda base: tar(("l", tarfile.SYMTYPE, "l"), ("l/x", b"")),

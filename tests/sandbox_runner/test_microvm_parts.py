@@ -11,13 +11,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sandtrail.errors import SandtrailError
 from sandtrail.home import Owner
+from sandtrail.settings.config import Config
 from sandtrail.wire.frames import FrameError
 from sandtrail_probes.file_tree import FileTree
 from sandtrail_runner.backends.firecracker.parcel import ENTRY, ParcelError, header, read_parcel
 from sandtrail_runner.backends.firecracker.protocol import ClockOffset, NumberedStream
 from sandtrail_runner.backends.firecracker.returning import Merger
 from sandtrail_runner.backends.firecracker.sending import Packer, reaching
+from sandtrail_runner.backends.firecracker.vmm import find_programs
 from tests.support import assert_one_clear_line
 
 ME = Owner(os.geteuid(), os.getegid(), "", Path())
@@ -174,3 +177,16 @@ def test_a_kernel_that_cannot_run_the_probes_is_refused(sandtrail, tmp_path, con
 def test_a_missing_guest_is_explained(sandtrail):
     done = sandtrail("run", "--backend=firecracker", "--", "true")
     assert_one_clear_line(done, 125, "sandtrail guest")
+
+
+@pytest.mark.parametrize("version", ["1.15.2", "1.16.0", "1.16.1", "1.16.2"])
+def test_a_firecracker_that_cannot_resume_is_refused(tmp_path, version):
+    for name in ("Firecracker", "Jailer"):
+        (tmp_path / name.lower()).write_text(f"#!/bin/sh\necho {name} v{version}\n")
+        (tmp_path / name.lower()).chmod(0o755)
+    config = Config(firecracker=f"{tmp_path}/firecracker")
+    if version in ("1.16.0", "1.16.1"):
+        with pytest.raises(SandtrailError, match="paused and resumed; install"):
+            find_programs(config)
+    else:
+        assert find_programs(config).version == version

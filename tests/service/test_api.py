@@ -260,3 +260,20 @@ def test_the_configurations_policy_is_a_ceiling_for_the_apis_sandboxes_too(servi
     finally:
         config.write_text(before)
         (data / ".env").unlink()
+
+
+def test_nothing_is_lent_to_a_caller_even_by_a_snapshot(service, tmp_path):
+    sandtrail, api = service[0], service[1]("administrator")
+    (tool := tmp_path / "user/.local/bin/tool").parent.mkdir(parents=True)
+    tool.write_text("lent\n")
+    (tmp_path / "project").mkdir()
+    local = sandtrail.with_env(HOME=f"{tmp_path}/user", PATH=f"{tool.parent}:/usr/bin")
+    with local.but(workspace=tmp_path / "project").created() as name:
+        assert sandtrail("exec", name, "--", "cat", tool).stdout == "lent\n"
+        assert sandtrail("snapshot", name, "borrower").returncode == 0
+    for asked in ({}, {"snapshot": "borrower"}):
+        with created(api, **asked) as box:
+            result = api.post(f"{box}/run", json={"command": f"cat {tool}"}).json()
+            assert (result["exit_code"], result["stdout"]) == (1, "")
+        assert sandtrail.show(box.rpartition("/")[2])["sandboxes"][0]["lent"] == {}
+    assert api.delete("/api/v1/snapshots/borrower").status_code == 204
