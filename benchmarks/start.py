@@ -21,9 +21,10 @@ def bare_command(home: Home, workspace: Path) -> list[str]:
         shutil.copytree(spec["root"]["path"], bundle / "root", symlinks=True)
     spec["root"]["path"], spec["process"]["args"] = str(bundle / "root"), ["/usr/bin/true"]
     spec["mounts"] = [m for m in spec["mounts"] if not m["destination"].startswith("/.sandtrail")]
-    for mount in spec["mounts"]:
-        if "ro" in mount["options"]:
-            mount["source"] = mount["destination"]
+    for mount in [mount for mount in spec["mounts"] if "ro" in mount["options"]]:
+        mount["source"] = mount["destination"]
+        if not Path(mount["source"]).exists():  # settings that were written for that sandbox
+            spec["mounts"].remove(mount)
     (bundle / "config.json").write_text(json.dumps(spec))
     runsc = find_runsc(load_config(home.config), home)
     options = [f"--root={bundle}/state", f"--platform={runsc.platform}", "--ignore-cgroups"]

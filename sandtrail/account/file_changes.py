@@ -18,6 +18,7 @@ class _File:
     moved: bool = False
     same_as: "_File | None" = None  # for a hard link
     children: dict[str, "_File"] = field(default_factory=dict)
+    deleted: set[str] | None = None  # names that it had
 
 
 class FileChanges:
@@ -43,6 +44,7 @@ class FileChanges:
             self._lent.add(path)
         if event.kind == "file.delete":
             self._lose(self._take(path, event), path)
+            self._remember_deleted(path)
         elif event.kind == "file.rename":
             self._rename(event, path, _rooted(event.target or ""))
         elif event.kind == "file.link":
@@ -50,7 +52,7 @@ class FileChanges:
             self._put(path, _File(None, same_as=existing.same_as or existing))
         elif event.created or event.kind in ("file.mkdir", "file.symlink"):
             self._put(path, _File(None, is_folder=event.kind == "file.mkdir"))
-        else:
+        elif event.kind == "file.open" or not self._is_deleted(path):
             file = self._at(path)
             file.written = (file.same_as or file).written = True
             file.is_folder |= bool(event.directory)
@@ -75,6 +77,18 @@ class FileChanges:
         effects.deleted += sorted(path + "/" * is_folder for path, is_folder in deleted.items())
         effects.temporary += sorted(self._temporary)
         effects.renamed.sort(key=lambda rename: rename.old)
+
+    def _remember_deleted(self, path: str) -> None:
+        above, _, name = path.rpartition("/")
+        folder = self._folder_at(above)
+        folder.deleted = folder.deleted or set()
+        folder.deleted.add(name)
+
+    def _is_deleted(self, path: str) -> bool:
+        """It can still be changed through a descriptor, as pytest's captured output is."""
+        above, _, name = path.rpartition("/")
+        folder = self._folder_at(above)
+        return name in (folder.deleted or ()) and name not in folder.children
 
     def _is_cache(self, path: str) -> bool:
         """A file that was renamed into place has only its folder among the lent names."""

@@ -125,7 +125,7 @@ for n in range(300):
     ),
     Case(
         "dot-dot-after-a-symlink",
-        "os.symlink('x/y/z', 'l'); os.chdir('l/..'); touch('../../../../workspace/./x//top'); touch('f')",
+        "os.symlink('x/y/z', 'l'); os.chdir('l/..'); touch('../' * 20 + 'workspace/./x//top'); touch('f')",
         [wrote(f"{W}/x/top"), wrote(f"{W}/x/y/f")],
         before="mkdir -p x/y/z",
     ),

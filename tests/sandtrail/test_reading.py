@@ -162,3 +162,15 @@ def test_the_storm_workload_is_stored_whole(sandtrail, workload):
 def test_the_doctor(sandtrail):
     checks = {check["check"]: check["status"] for check in sandtrail.json_lines("doctor")}
     assert (checks["gvisor"], checks["database"]) == ("ok", "ok")
+
+
+def test_a_deleted_file_is_not_changed_through_its_descriptor(each_backend, workspace):
+    (workspace / "old").write_text("a")
+    program = """
+import os
+for name in ("old", "new"):
+    fd = os.open(name, os.O_RDWR | os.O_CREAT); os.unlink(name)
+    os.ftruncate(fd, 0); os.fchmod(fd, 0o600)"""
+    effects = each_backend.python(program).account()["effects"]
+    assert (effects["deleted"], effects["temporary"]) == ([f"{W}/old"], [f"{W}/new"])
+    assert effects["changed"] == effects["created"] == []
