@@ -21,6 +21,7 @@ python3 -m pip -q install --no-index --no-cache-dir --disable-pip-version-check 
 mv site moved; rm -r moved/tiny main
 """
 FIXED = {"GIT_AUTHOR_DATE": "@1 +0000", "GIT_COMMITTER_DATE": "@1 +0000", "PYTHONHASHSEED": "0"}
+FIXED["LANG"] = "C.UTF-8"
 KINDS = {
     "open": "file.open", "execve": "process.exec", "unlink": "file.delete", "rmdir": "file.delete",
     "rename": "file.rename", "mkdir": "file.mkdir", "link": "file.link", "symlink": "file.symlink",

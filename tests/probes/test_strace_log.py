@@ -30,7 +30,7 @@ names = st.lists(st.sampled_from(PIECES) | st.text(max_size=3), max_size=4).map(
 
 
 def logged(tid, text):
-    record = {"msg": f"[{tid:4}:{tid:4}] {text}", "level": "info", "time": "t"}
+    record = {"msg": f"strace.go:570] [{tid:4}:{tid:4}] {text}", "level": "info", "time": "t"}
     return json.dumps(record, separators=(",", ":")).encode()
 
 
