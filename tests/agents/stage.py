@@ -54,7 +54,7 @@ def on_stage(sandtrail, world, agents, agent, *, keys=KEYS, as_user=()):
     (sandtrail.workspace / ".git/hooks").mkdir(exist_ok=True)
     # Only these, so that no other installation can be found.
     (programs := world.folder / "programs").mkdir(exist_ok=True)
-    for name in ("node", "git", "runsc", "bwrap", "sh", "sleep"):
+    for name in ("node", "git", "bwrap", "sh", "sleep"):
         if not (programs / name).exists():
             (programs / name).symlink_to(shutil.which(name))
     env = {"SSL_CERT_FILE": world.folder / "ca.pem", "HOME": user, "SANDTRAIL_HOME": sandtrail.home}

@@ -19,6 +19,7 @@ import msgspec
 from dnslib import DNSRecord
 
 from sandtrail.account.arguments import gist
+from sandtrail.account.model import Step
 from sandtrail.agents.model import Agent, Habits
 from sandtrail.errors import SandtrailError
 from sandtrail.events import Event
@@ -339,6 +340,7 @@ def _ask_the_intake(pieces):
     processes.launch(2, new_call(), 0)
     config = SimpleNamespace(store_prompts=True)
     launch = SimpleNamespace(loop=Loop(), processes=processes, config=config, sandbox_id="s")
+    launch.layout = SimpleNamespace(host_path="/home/ada/project")
     backend = SimpleNamespace(catch_up=lambda: None)
     served = Intake(launch, backend, init, writer(), redactor(), None)
     for piece in pieces:
@@ -427,7 +429,8 @@ def _agent(name):
 def command_matching(data):
     """The command that an agent announces, then the arguments that it runs."""
     announced, arguments = map(decode, parts(data, 2))
-    gist(announced)
+    step = Step(kind="tool", span_id="1", started_ns=0, input=announced, reported_by="s")
+    gist(step, [SimpleNamespace(id="s", host_path="/home/ada/project")])
     for name in ("claude", "codex"):
         processes = ProcessTable("sandbox")
         processes.agent = AgentWatch(_agent(name), processes.tool_calls)
