@@ -135,7 +135,7 @@ def test_a_full_disk_stops_the_sandbox(alone):
     journals.mkdir(parents=True)
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=32k", "tmpfs", journals], check=True)
     try:
-        done = alone("run", "--name", "full", "--", "sh", "-c", f"cd /tmp; {COUNTER}")
+        done = alone("run", "--name", "full", "--no-lend", "--", "sh", "-c", f"cd /tmp; {COUNTER}")
         assert_one_clear_line(done, 125, "No space left", "incomplete")
         assert alone.json_lines("show", "full")[0]["complete"] is False
     finally:

@@ -88,7 +88,7 @@ def test_a_folder_is_left_alone_and_its_changes_are_seen(sandtrail, base, tmp_pa
 def test_layers_whiteouts_and_environment(sandtrail, base, tmp_path, style):
     (tmp_path / "image.tar").write_bytes(tar(*layered(base, style)))
     run = sandtrail.shell("echo $FROM_IMAGE /etc/* /data/*", f"--image={tmp_path}/image.tar")
-    assert run.stdout == "yes /etc/kept /data/new\n"
+    assert run.stdout == "yes /etc/gitconfig /etc/kept /data/new\n"
 
 
 def test_links_cannot_lead_the_unpacking_outside(sandtrail, base, tmp_path):
