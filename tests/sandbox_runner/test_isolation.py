@@ -10,16 +10,21 @@ from tests.support import PLAIN_USER, W, assert_one_clear_line, matching, requir
 
 def test_programs_work_and_nothing_else_of_the_host_shows(each_backend, tmp_path):
     (tmp_path / "outside").write_text("private")
-    hidden = [tmp_path, each_backend.home, "/etc/shadow", "/etc/ssl/private", "/etc/apt", "/opt"]
+    hidden = [tmp_path / "outside", each_backend.home, "/etc/shadow", "/etc/ssl/private", "/etc/apt", "/opt"]
     script = f"""
-        set -e; echo a b | awk '{{ print $2 }}'; find ~ /root /tmp -mindepth 1
+        set -e; echo a b | awk '{{ print $2 }}'; find ~ /root /tmp -mindepth 1 | sort
         python3 -c 'import ssl; assert ssl.create_default_context().get_ca_certs()'
         for path in {" ".join(map(str, hidden))}; do [ ! -e $path ] || echo $path; done
         env | cut -d= -f1 | sort | xargs; whoami > /dev/null; hostname
     """
-    otel = "OTEL_EXPORTER_OTLP_ENDPOINT OTEL_EXPORTER_OTLP_PROTOCOL"
-    run = each_backend.with_env(HOST_ONLY="1").shell(script, "--env", "GIVEN=1")
-    assert run.stdout == f"b\nGIVEN HOME {otel} PATH PWD TRACEPARENT\nsandbox\n"
+    run = each_backend.with_env(HOST_ONLY="1").shell(script, "--env", "GIVEN=1", "--no-lend")
+    way_there = [each_backend.workspace, *each_backend.workspace.parents[:-2]][::-1]
+    variables = (
+        "GIVEN HOME LANG NPM_CONFIG_GLOBALCONFIG NPM_CONFIG_PREFIX OTEL_EXPORTER_OTLP_ENDPOINT"
+        " OTEL_EXPORTER_OTLP_PROTOCOL PATH PIP_BREAK_SYSTEM_PACKAGES PIP_ROOT_USER_ACTION PWD"
+        " PYTHONUSERBASE TRACEPARENT"
+    )
+    assert run.stdout.splitlines() == ["b", *map(str, way_there), variables, "sandbox"]
 
 
 def test_only_writes_to_the_workspace_last(each_backend):
