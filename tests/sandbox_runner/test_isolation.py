@@ -20,7 +20,7 @@ def test_programs_work_and_nothing_else_of_the_host_shows(each_backend, tmp_path
     run = each_backend.with_env(HOST_ONLY="1").shell(script, "--env", "GIVEN=1", "--no-lend")
     way_there = [each_backend.workspace, *each_backend.workspace.parents[:-2]][::-1]
     variables = (
-        "GIVEN HOME LANG NPM_CONFIG_GLOBALCONFIG NPM_CONFIG_PREFIX OTEL_EXPORTER_OTLP_ENDPOINT"
+        "GIVEN HOME LANG NPM_CONFIG_PREFIX OTEL_EXPORTER_OTLP_ENDPOINT"
         " OTEL_EXPORTER_OTLP_PROTOCOL PATH PIP_BREAK_SYSTEM_PACKAGES PIP_ROOT_USER_ACTION PWD"
         " PYTHONUSERBASE TRACEPARENT"
     )

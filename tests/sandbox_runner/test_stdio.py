@@ -141,6 +141,6 @@ def test_a_plain_user_gets_a_terminal(plain_user):
 
 def test_control_d_ends_input(each_backend):
     terminal = Terminal(each_backend, "sh", "-c", "echo go; wc -l")
-    terminal.answer(b"", b"go")
+    terminal.answer(b"", b"go\r\n")
     terminal.answer(b"a\rb\r\x04", b"2\r\n")
     assert terminal.process.wait() == 0
