@@ -107,6 +107,7 @@ def test_a_policy_kills_or_pauses_on_a_finding(each_backend, tmp_path):
     options = [
         f"--backend={each_backend.backend}",
         f"--policy={policy}",
+        "--no-lend",
         "--name",
         name := new_name(),
     ]
