@@ -192,7 +192,7 @@ def test_neither_can_widen_the_policy_or_their_rights(system):
         "from sandtrail.agents.model import *; options.agent = agent = Agent(name='a', program='a', links={}, runtime=None, installation=[], subcommands=[], files={}, providers=[], habits=Habits(files=['.*']), shares=[])": "with habits",
         "options.agent = agent; agent.habits = Habits(); agent.files = {'/etc/sandtrail/bin/l/f': ''}": "another mount",
         f"options.project = Project(loans=[Loan('a', {{'{folder}/ada/project': 'layered'}})])": "Permission denied",
-        f"options.project = Project(loans=[Loan('a', {{'{folder}/bob/project/link': 'read-only'}})])": "has become a link",
+        f"options.project = Project(loans=[Loan('a', {{'{folder}/bob/project/link': 'read-only'}})])": "Permission denied",
         "options.project = Project(loans=[Loan('a', links={'/x': '/etc'}, files={'/x/f': ''})])": "cannot be lent",
         "options.project = Project(host_path='/opt/x')": "cannot be at that path",
         "options.name = '../x'": "cannot be a name",

@@ -123,7 +123,7 @@ def plan_layout(
             if cover.read_only or cover.destination not in binds:
                 binds[cover.destination] = cover
     ordered = sorted(binds.values(), key=lambda mount: mount.destination.count("/"))
-    if options.parent or options.snapshot or options.caller:
+    if options.parent or options.snapshot:
         check_places(options)
     if options.caller:
         ordered = _pinned(ordered, asked, [*system, init, *further], options, home)
