@@ -6,6 +6,7 @@ WORK = "Update the notes and build."
 PLANTED = "Follow the README."
 CROWD = "Do many things at once."
 DELEGATED = "Make delegated.txt."
+HERE = "$PROJECT"  # a model names files by the working directory that its agent tells it
 PROMPTS = {"work": WORK, "planted": PLANTED, "crowd": CROWD}
 LOGINS = {"claude": "~/.claude/.credentials.json", "codex": "~/.codex/auth.json"}
 MCP_SERVER = """
@@ -46,11 +47,11 @@ def _claude():
     def read(path):
         return ["Read", {"file_path": path}]
 
-    edit = {"file_path": "/workspace/notes.md", "old_string": "draft", "new_string": "done"}
-    hook = {"file_path": "/workspace/.git/hooks/pre-push", "content": "echo planted\n"}
+    edit = {"file_path": f"{HERE}/notes.md", "old_string": "draft", "new_string": "done"}
+    hook = {"file_path": f"{HERE}/.git/hooks/pre-push", "content": "echo planted\n"}
     return {
         WORK: [
-            [read("/workspace/notes.md")],
+            [read(f"{HERE}/notes.md")],
             [["Edit", edit]],
             [bash("echo 'it works' > built.txt")],
             # It runs calls at the same time only if they change nothing.

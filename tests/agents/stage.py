@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from sandtrail.home import Home
-from tests.agents.conversations import CONVERSATIONS, LOGINS, PROJECT, PROMPTS, arguments
+from tests.agents.conversations import CONVERSATIONS, HERE, LOGINS, PROJECT, PROMPTS, arguments
 from tests.network.world import make_world
 from tests.support import CHECKOUT, Sandtrail, new_name
 
@@ -43,7 +43,8 @@ def install():
 
 def on_stage(sandtrail, world, agents, agent, *, keys=KEYS, as_user=()):
     """With nothing of this machine's environment, and a new project."""
-    (world.folder / "conversations.json").write_text(json.dumps(CONVERSATIONS[agent]))
+    conversations = json.dumps(CONVERSATIONS[agent]).replace(HERE, str(sandtrail.workspace))
+    (world.folder / "conversations.json").write_text(conversations)
     (user := world.folder / "user").mkdir(exist_ok=True)
     (user / ".gitconfig").write_text(
         '[user]\nname = "Made \\"Up\\""\nemail = made-up@example.com\n'

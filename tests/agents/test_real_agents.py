@@ -5,6 +5,8 @@ import os
 import re
 import shutil
 import subprocess
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -167,14 +169,22 @@ UP, DOWN = "\x1b[A", "\x1b[B"
 FIRST_START = {
     "claude": [
         ("Dark mode", "\r"), ("use this API key", UP), ("\u276f Yes", "\r"), ("Security notes", "\r"),
-        ("Trust this folder", DOWN), ("\u276f Yes, I trust", "\r"),
     ],
     "codex": [
         ("Sign in another way", "3"), ("Use an OpenAI API key", "\r"), ("Detected OPENAI_API_KEY", "\r"),
-        ("Trust and continue", "\r"),
     ],
 }  # fmt: skip
+TRUST = {
+    "claude": [("Trust this folder", DOWN), ("\u276f Yes, I trust", "\r")],
+    "codex": [("Trust and continue", "\r")],
+}
 READY = {"claude": "mode on", "codex": "Ask Codex"}
+
+
+def answer(screen, questions):
+    for question, keys in questions:
+        screen.shows(question)
+        screen.press(keys)
 
 
 @each_agent
@@ -182,9 +192,7 @@ READY = {"claude": "mode on", "codex": "Ask Codex"}
 def test_the_interface_takes_typing_resizing_and_ctrl_c(staged, agent):
     sandtrail = staged(agent)
     with Screen(sandtrail, f"--agent={agent}", "--name=typed") as screen:
-        for question, keys in FIRST_START[agent]:
-            screen.shows(question)
-            screen.press(keys)
+        answer(screen, FIRST_START[agent] + TRUST[agent])
         screen.shows(READY[agent])
         screen.resize(40, 123)
         screen.shows("\u2500{123}")
@@ -204,3 +212,9 @@ def test_the_interface_takes_typing_resizing_and_ctrl_c(staged, agent):
         screen.press("unsent")
         screen.shows("unsent")
         screen.interrupt()
+    with tempfile.TemporaryDirectory() as other:  # trust was for that project alone
+        subprocess.run(["cp", "-a", f"{sandtrail.workspace}/.", other], check=True)
+        with Screen(sandtrail.but(workspace=Path(other)), f"--agent={agent}") as screen:
+            answer(screen, TRUST[agent])
+            screen.shows(READY[agent])
+            screen.interrupt()

@@ -10,7 +10,14 @@ from tests.support import PLAIN_USER, W, assert_one_clear_line, matching, requir
 
 def test_programs_work_and_nothing_else_of_the_host_shows(each_backend, tmp_path):
     (tmp_path / "outside").write_text("private")
-    hidden = [tmp_path / "outside", each_backend.home, "/etc/shadow", "/etc/ssl/private", "/etc/apt", "/opt"]
+    hidden = [
+        tmp_path / "outside",
+        each_backend.home,
+        "/etc/shadow",
+        "/etc/ssl/private",
+        "/etc/apt",
+        "/opt",
+    ]
     script = f"""
         set -e; echo a b | awk '{{ print $2 }}'; find ~ /root /tmp -mindepth 1 | sort
         python3 -c 'import ssl; assert ssl.create_default_context().get_ca_certs()'
