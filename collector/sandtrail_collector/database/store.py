@@ -22,6 +22,7 @@ from clickhouse_connect.driver.exceptions import ClickHouseError
 from sandtrail.errors import SandtrailError
 from sandtrail_collector.database import schema
 from sandtrail_collector.database.server import DATABASE, Server
+from sandtrail_probes.descriptors import memfd_create
 
 T = TypeVar("T")
 _SETTINGS: Final = {
@@ -192,7 +193,7 @@ class Store:
             else f"`{name}`"
             for name in columns
         )
-        with open(os.memfd_create(table), "wb") as file:
+        with open(memfd_create(table), "wb") as file:
             file.writelines(pieces)
             file.flush()
             client.command(

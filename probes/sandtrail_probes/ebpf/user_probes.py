@@ -11,6 +11,7 @@ from typing import Any, Final
 
 from sandtrail.errors import SandtrailError, describe
 from sandtrail.text import decode, storable
+from sandtrail_probes.descriptors import pidfd_open
 from sandtrail_probes.ebpf import layout
 
 MAX_SOURCE_BYTES: Final = 1024 * 1024
@@ -141,7 +142,7 @@ class UserProbe:
             cause = describe(error) if isinstance(error, OSError) else error
             raise SandtrailError(f"cannot use the probe {self.name}: {cause}") from error
         self.outputs = [ProbeOutput(f"{self.name}:{name}", answer[name]) for name in outputs]
-        self.exit_notice = os.pidfd_open(self._host.pid)
+        self.exit_notice = pidfd_open(self._host.pid)
 
     def _start(self, request: dict[str, Any]) -> Any:
         self._host = subprocess.Popen(

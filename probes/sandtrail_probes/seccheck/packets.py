@@ -10,6 +10,7 @@ import struct
 from typing import Final
 
 from sandtrail.wire.peers import pid_of_peer
+from sandtrail_probes.descriptors import pidfd_open
 from sandtrail_probes.seccheck.messages import MAX_PACKET_BYTES
 
 SLOTS: Final = 128
@@ -59,7 +60,7 @@ def widen_the_senders_buffer(connection: socket.socket, size: int) -> int:
     Call it while runsc waits for the handshake. Returns the size that it got, or 0.
     """
     with contextlib.suppress(OSError), contextlib.ExitStack() as closing:
-        process = os.pidfd_open(pid := pid_of_peer(connection))
+        process = pidfd_open(pid := pid_of_peer(connection))
         closing.callback(os.close, process)
         for name in os.listdir(f"/proc/{pid}/fd"):
             if (fd := _libc.syscall(_PIDFD_GETFD, process, int(name), 0)) < 0:

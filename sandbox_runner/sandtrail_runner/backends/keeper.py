@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Final
 
 from sandtrail.errors import SandtrailError
+from sandtrail_probes.descriptors import pidfd_open
 from sandtrail_probes.line import INIT_PROGRAM
 from sandtrail_runner.backends.backend import Launch
 from sandtrail_runner.roots.layout import Layout
@@ -54,7 +55,7 @@ class Keeper:
         """Return when every process of the sandbox is gone, killing them after `patience`."""
         if self._process.returncode is not None:
             return
-        with open(os.pidfd_open(self._process.pid), "rb") as exit_notice:
+        with open(pidfd_open(self._process.pid), "rb") as exit_notice:
             select.select([exit_notice], [], [], patience)
         self._cgroups.memory_kills()  # the last chance to count them: it removes the cgroups
         os.close(self._lifeline)

@@ -10,6 +10,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from sandtrail.settings.network_policy import as_address
+from sandtrail_probes.descriptors import memfd_create
 
 _MAX_CONTEXTS = 256
 _PEM = serialization.Encoding.PEM
@@ -49,7 +50,7 @@ class Authority:
         )
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.set_alpn_protocols(["http/1.1"])
-        with open(os.memfd_create("certificate"), "wb", buffering=0) as file:
+        with open(memfd_create("certificate"), "wb", buffering=0) as file:
             file.write(certificate + key)
             context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
         return context

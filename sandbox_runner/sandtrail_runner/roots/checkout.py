@@ -13,6 +13,7 @@ from typing import IO, Any, Final, NamedTuple
 
 from sandtrail.errors import SandtrailError
 from sandtrail.project.model import Checkout
+from sandtrail_probes.descriptors import memfd_create
 
 MAX_FILES: Final = 100_000
 MAX_BYTES: Final = 2**30
@@ -94,7 +95,7 @@ class _Git:
                 yield path, _Entry(mode, blob, int(seconds) * 10**9 + int(nanoseconds))
 
     def contents(self, blobs: dict[bytes, _Entry]) -> Iterator[bytes]:
-        with open(os.memfd_create("blobs"), "w+b") as asked:
+        with open(memfd_create("blobs"), "w+b") as asked:
             asked.write(_lines(blobs))
             asked.seek(0)
             command = [*self._command, "cat-file", "--batch=%(objectsize)", "--buffer"]

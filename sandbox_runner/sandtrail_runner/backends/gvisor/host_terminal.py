@@ -16,6 +16,7 @@ from pathlib import Path
 
 from sandtrail.wire.control import STDIN, STDOUT
 from sandtrail.wire.frames import CHUNK_BYTES, Frame
+from sandtrail_probes.descriptors import pidfd_open
 from sandtrail_probes.line import NUMBER, Line, call_and_fd, stream_of
 from sandtrail_runner.loop import Channel, Loop
 
@@ -52,7 +53,7 @@ class HostTerminal:
             start_new_session=True,
             preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
         )
-        self._exit_notice = os.pidfd_open(self._process.pid)
+        self._exit_notice = pidfd_open(self._process.pid)
         loop.watch(self._exit_notice, self._exited)
         self._watch()
 

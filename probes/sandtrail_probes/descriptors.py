@@ -1,0 +1,23 @@
+"""Linux calls that `os` lacks in a Python built for an old C library, such as conda's."""
+
+import ctypes
+import os
+from typing import Final
+
+_PIDFD_OPEN: Final = 434  # on every architecture
+_MFD_CLOEXEC: Final = 1
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def pidfd_open(pid: int) -> int:
+    return _checked(_libc.syscall(_PIDFD_OPEN, pid, 0))
+
+
+def memfd_create(name: str) -> int:
+    return _checked(_libc.memfd_create(name.encode(), _MFD_CLOEXEC))
+
+
+def _checked(fd: int) -> int:
+    if fd < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return fd
