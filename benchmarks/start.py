@@ -9,6 +9,7 @@ from benchmarks.measuring import SANDTRAIL, new_home, spread, timed
 from sandtrail import Sandbox
 from sandtrail.home import Home
 from sandtrail.settings.config import load_config
+from sandtrail_runner.backends import private_mounts
 from sandtrail_runner.backends.gvisor.runsc import find_runsc
 
 PAIRS = 15
@@ -42,6 +43,9 @@ def main() -> None:
         bare, ours = bare_command(Home.open(home), workspace), [*SANDTRAIL, "run", "--", "true"]
         subprocess.run([*SANDTRAIL, "ls"], capture_output=True)  # or its start is measured
         pairs = [(seconds(ours, workspace), seconds(bare, workspace)) for _ in range(PAIRS)]
+        private_mounts.unmount(
+            workspace.with_name("bundle") / "state/null-netns"
+        )  # a newer runsc's
     times = [spread([1000 * t for t in side], "{:.0f}") for side in zip(*pairs, strict=True)]
     print(f"run -- true: {spread([a / b for a, b in pairs])}; {times[0]} ms against {times[1]}")
 

@@ -22,6 +22,7 @@ from sandtrail.records import SandboxRecord
 
 CHECKOUT = Path(__file__).parent.parent
 W = "/workspace"
+IN_OWN_MOUNTS = ("unshare", "--mount")  # a newer runsc leaves a mount in its state folder
 PLAIN_USER = 54321  # needs no account
 SERVER_VARIABLE = "SANDTRAIL_TEST_CLICKHOUSE_URL"
 DATABASE_PREFIX = f"sandtrail_test_{uuid.uuid4().hex[:8]}_"

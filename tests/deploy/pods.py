@@ -8,7 +8,7 @@ import subprocess
 import uuid
 from pathlib import Path
 
-from tests.support import require, wait_for
+from tests.support import IN_OWN_MOUNTS, require, wait_for
 
 CRI = "io.kubernetes.cri."
 
@@ -84,7 +84,7 @@ class Pod:
 
 def runsc_command(sandtrail, state, settings):
     flags = ["--network=none", "--ignore-cgroups", f"--pod-init-config={settings}"]
-    return [sandtrail.env["SANDTRAIL_RUNSC"], f"--root={state}", *flags]
+    return [*IN_OWN_MOUNTS, sandtrail.env["SANDTRAIL_RUNSC"], f"--root={state}", *flags]
 
 
 @contextlib.contextmanager

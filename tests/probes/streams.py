@@ -18,6 +18,7 @@ from sandtrail_probes.seccheck import session
 from sandtrail_probes.seccheck.messages import HANDSHAKE, MAX_PACKET_BYTES
 from tests.fuzz.inputs import CASES
 from tests.fuzz.targets import NEXT
+from tests.support import IN_OWN_MOUNTS
 
 _READ_RECORDS = re.compile(rb'(?m)^\{"msg":"(?:strace|loader)\.go.*\n')
 
@@ -55,7 +56,7 @@ def record(runsc, root, *, with_log):
         flags += [f"--root={folder}/state", f"--pod-init-config={folder}/trace.json"]
         flags += ["--strace", f"--strace-syscalls={','.join(session.logged_names())}"]
         flags += [f"--debug-log={folder}/log", "--debug-log-format=json", "--debug-command=boot"]
-        command = ["unshare", "--mount", runsc, *flags, "run", "streams"]  # it leaves a mount
+        command = [*IN_OWN_MOUNTS, runsc, *flags, "run", "streams"]
         with subprocess.Popen(command, cwd=folder) as process:
             connection, _ = listener.accept()
             with connection:

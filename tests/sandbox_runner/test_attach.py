@@ -13,6 +13,7 @@ import pytest
 from sandtrail_runner.backends.cgroups import hierarchy_of
 from tests.probes.test_ebpf import build_blind_spots
 from tests.support import (
+    IN_OWN_MOUNTS,
     assert_one_clear_line,
     matching,
     new_name,
@@ -179,6 +180,7 @@ def test_sandboxes_that_plain_runsc_launches(sandtrail, tmp_path):
         assert "runsc install" in printed.stderr and "io.containerd.runsc.v1" in printed.stderr
         (tmp_path / "pod.json").write_text(printed.stdout)
         runsc = [
+            *IN_OWN_MOUNTS,
             sandtrail.env["SANDTRAIL_RUNSC"],
             f"--root={short}/state",
             "--network=none",
