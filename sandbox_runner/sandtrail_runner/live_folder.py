@@ -41,10 +41,10 @@ def _remove(home: Home, folder: Path) -> None:
                 home.switch_of(name).unlink(missing_ok=True)
     cgroups.remove_listed(folder)
     shutil.rmtree(folder, ignore_errors=True)
-    if (workspace := folder / "workspace").exists():  # the sandbox closed some of its folders
-        with contextlib.suppress(OSError):
-            workspace.chmod(0o700)
-            for parent, children, _ in os.walk(workspace):
+    for written in filter(Path.exists, (folder / "workspace", folder / "checkout")):
+        with contextlib.suppress(OSError):  # the sandbox closed some of its folders
+            written.chmod(0o700)
+            for parent, children, _ in os.walk(written):
                 for child in (Path(parent, name) for name in children):
                     if not child.is_symlink():
                         child.chmod(0o700)

@@ -1,6 +1,10 @@
 """Git in a sandbox sees the repository as it is outside, and harms nothing that it cannot see."""
 
+import subprocess
+
 import pytest
+
+from tests.support import new_name
 
 REPOSITORY = "git init -q; git add .; git commit -q --allow-empty -m first"
 COMMIT = "echo b > b; git add b; git commit -qm from-inside"
@@ -85,3 +89,99 @@ def test_a_child_has_the_repository_only_as_it_has_the_workspace(user, workspace
     )
     user.but(workspace=workspace / "feature").shell(script, f"--policy={workspace}/policy.toml")
     assert outside("git -C main branch --list empty read-only shared").split() == ["shared"]
+
+
+TWO_BRANCHES = f"""
+mkdir app other; echo a > app/a; echo o > other/o; echo g > gone; {REPOSITORY}; git branch -m main
+git checkout -qb feature; echo o2 > other/o; mkdir new; echo n > new/n; git rm -q gone
+git add .; git commit -qm feature; git checkout -q main
+"""
+EDIT = "echo more >> a; git add -A; git commit -qam inside; git show --format= --name-status"
+
+
+@pytest.mark.parametrize(
+    "move",
+    [
+        "git checkout -q feature",
+        "git merge -q --no-ff feature",
+        "git reset -q --hard feature",
+        "echo c > c; git add c; git commit -qm c; git rebase -q feature",
+    ],
+)
+def test_a_subfolder_follows_its_git_to_another_commit(user_of_each, workspace, outside, move):
+    outside(TWO_BRANCHES)
+    run = user_of_each.but(workspace=workspace / "app").shell(f"set -e; {move}; {EDIT}")
+    assert run.stdout == "M\tapp/a\n"
+    assert outside("git diff --name-only feature HEAD -- other new gone") == ""
+    assert outside("cat other/o gone") == "o\ng\n"
+    assert "gone and 2 more outside the workspace stayed behind" in run.stderr
+
+
+def test_a_subfolder_follows_the_hosts_git(user_of_each, workspace, outside):
+    outside(TWO_BRANCHES)
+    inside = user_of_each.but(workspace=workspace / "app")
+    with inside.created() as name:
+        assert inside("exec", name, "--", "git", "status", "--short").stdout == ""
+        outside("git merge -q feature")
+        assert inside("exec", name, "--", "sh", "-c", EDIT).stdout == "M\tapp/a\n"
+        outside("git rm -qr new; echo f > new; git add new; git commit -qm file")
+        assert inside("exec", name, "--", "sh", "-c", EDIT).stdout == "M\tapp/a\n"
+        assert "behind" not in inside("stop", name).stderr
+    assert inside.show(name)["complete"]
+
+
+def test_the_copy_follows_while_a_command_runs(user, workspace, outside):
+    outside(TWO_BRANCHES)
+    host = subprocess.Popen(
+        ["sh", "-c", "until [ -e app/up ]; do sleep 0.05; done; git merge -q feature"],
+        cwd=workspace,
+    )
+    script = ": > up; until [ -e ../new/n ] && grep -qs o2 ../other/o; do sleep 0.1; done; ls .."
+    try:
+        assert user.but(workspace=workspace / "app").shell(script).stdout == "app\nnew\nother\n"
+    finally:
+        host.kill()
+        host.wait()
+
+
+def test_the_copy_is_not_updated_through_a_link(user, workspace, outside):
+    outside(f"mkdir private; echo mine > private/o; mkdir top; cd top; {TWO_BRANCHES}")
+    inside = user.but(workspace=workspace / "top/app")
+    with inside.created() as name:
+        script = f"rm -rf ../other; ln -s {workspace}/private ../other; ln -s other ../new"
+        assert inside("exec", name, "--", "sh", "-c", script).returncode == 0
+        outside("git -C top merge -q feature")
+        assert inside("exec", name, "--", "test", "-e", "../gone").returncode == 1
+    assert outside("ls private; cat private/o") == "o\nmine\n"
+
+
+def test_an_edit_outside_the_subfolder_fails(user_of_each, workspace, outside):
+    outside(TWO_BRANCHES)
+    run = user_of_each.but(workspace=workspace / "app").shell("echo x >> ../other/o", status=2)
+    assert "Permission denied" in run.stderr
+
+
+def test_converted_files_outside_the_subfolder_are_unchanged(user, workspace, outside):
+    outside("""printf '*.bat eol=crlf\\n*.c ident\\n' > .gitattributes; echo '$Id$' > a.c""")
+    outside(f"mkdir app; : > app/a; echo one > a.bat; {REPOSITORY}; rm a.*; git checkout -q .")
+    run = user.but(workspace=workspace / "app").shell("git status --short; cat ../a.c")
+    assert run.stdout == outside("cat a.c") != "$Id$\n"
+
+
+def test_a_forged_index_brings_in_no_untracked_file(user, workspace, outside):
+    outside(f"mkdir app; : > app/a; {REPOSITORY}; echo made-up-31 > secret")
+    inside = user.but(workspace=workspace / "app")
+    inside.shell("echo 0123456789 > ../secret; git add ../secret")
+    assert inside.run("cat", "../secret").stdout == "0123456789\n"
+
+
+def test_a_snapshot_of_a_subfolder_has_its_repository(user, workspace, outside):
+    outside(TWO_BRANCHES)
+    inside, snapshot = user.but(workspace=workspace / "app"), new_name()
+    with inside.created() as name:
+        assert inside("exec", name, "--", "sh", "-c", "git status; : > ../x").returncode == 0
+        assert inside("snapshot", name, snapshot).returncode == 0
+    copy = inside("create", "--from", snapshot).stdout.strip()
+    done = inside("exec", copy, "--", "sh", "-c", "git status --short; cat ../other/o")
+    inside("stop", copy)
+    assert done.stdout == "o\n"

@@ -33,6 +33,7 @@ from sandtrail_runner.roots.layout import plan_layout
 from sandtrail_runner.roots.project_mounts import move_mounts_into_the_workspace
 
 if TYPE_CHECKING:
+    from sandtrail_runner.launched.checkout_watch import CheckoutWatch
     from sandtrail_runner.launched.children import Children
     from sandtrail_runner.launched.intake import Intake
     from sandtrail_runner.network.access import Access
@@ -52,6 +53,7 @@ class RunningSandbox(Recording):
         self._traffic: Traffic | None = None
         self._children: Children | None = None
         self._witness: Witness | None = None
+        self._checkout: CheckoutWatch | None = None
         self._switching = False  # between running and paused, or syncing
         self._is_saving = False
         self._is_held = False  # paused on a finding
@@ -165,6 +167,10 @@ class RunningSandbox(Recording):
             from sandtrail_runner.launched import children  # start-up time counts
 
             self._children = children.Children(launch, self._backend, self._writer, self._redactor)
+        if copy := launch.layout.checkout:
+            from sandtrail_runner.launched import checkout_watch  # start-up time counts
+
+            self._checkout = checkout_watch.CheckoutWatch(launch, copy)
         self._init.on_frame = self._from_init
         if launch.options.intake and not launch.restoring:
             self._init.send(Frame(Line.LISTEN, INTAKE_PORT))
@@ -265,6 +271,8 @@ class RunningSandbox(Recording):
             self._traffic.finish()
         if self._witness:
             self._witness.finish()
+        if self._checkout:
+            self._checkout.finish()
         out_of_memory, replies = self._calls.sandbox_ended()
         reason = "out of memory" if out_of_memory and not orderly else self._stop_reason
         if not orderly and not out_of_memory:
@@ -329,7 +337,13 @@ class RunningSandbox(Recording):
             self._sync(client)
         elif isinstance(request, control.Save):
             self._save(client, request.name)
-        elif request.cell is not None:
+        else:
+            self._start_a_call(client, request)
+
+    def _start_a_call(self, client: Channel, request: control.Exec) -> None:
+        if self._checkout:
+            self._checkout.look()
+        if request.cell is not None:
             self._cells.add(client, request)
         else:
             self._calls.start(client, request)

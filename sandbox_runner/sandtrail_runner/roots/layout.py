@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 from sandtrail.errors import SandtrailError
 from sandtrail.events import (
@@ -28,6 +28,9 @@ from sandtrail_runner.roots.agent_files import PROGRAMS, agent_mounts
 from sandtrail_runner.roots.host_root import build_host_root, write_etc
 from sandtrail_runner.roots.project_mounts import ProjectMounts, prepare_checkout, project_mounts
 
+if TYPE_CHECKING:
+    from sandtrail_runner.roots.checkout import CheckoutCopy
+
 SCRATCH_FOLDERS: Final = ("/tmp", HOME_IN_SANDBOX)  # in memory, and the workload's own
 _GUEST_USER: Final = 1000
 _DEFAULT_PATH: Final = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -48,6 +51,7 @@ class Layout:
     layers: list[str] = field(default_factory=list)  # read-only binds that take passing writes
     links: dict[str, str] = field(default_factory=dict)
     folders: list[str] = field(default_factory=list)  # that anyone may write
+    checkout: "CheckoutCopy | None" = None
 
     def second_places(self) -> Iterator[tuple[Mount, str]]:
         """Each bind of the workspace, and its place below the host path."""
@@ -81,7 +85,7 @@ def plan_layout(
         uid, gid = owner.st_uid or _GUEST_USER, owner.st_gid or _GUEST_USER
     else:  # without root, the user's own files appear in the sandbox as uid 0's
         uid, gid = (owner.st_uid, owner.st_gid) if os.geteuid() == 0 else (0, 0)
-    prepare_checkout(options, [*asked[1:], *further], live_folder, uid, gid)
+    checkout = prepare_checkout(options, [*asked[1:], *further], live_folder, uid, gid)
     project, extras = options.project or Project(), project_mounts(options, live_folder)
     further = [*further, *extras.made]
     env = {b"PATH": _DEFAULT_PATH.encode(), b"HOME": HOME_IN_SANDBOX.encode(), b"LANG": b"C.UTF-8"}
@@ -129,8 +133,9 @@ def plan_layout(
         ordered = _pinned(ordered, asked, [*system, init, *further], options, home)
     env |= further_env | options.env
     return Layout(
-        root, ordered, uid, gid, env, project.host_path, extras.layers, extras.links, extras.folders
-    )
+        root, ordered, uid, gid, env, project.host_path, extras.layers, extras.links,
+        extras.folders, checkout,
+    )  # fmt: skip
 
 
 def _keep_the_images_git_settings(root: Path, extras: ProjectMounts) -> None:

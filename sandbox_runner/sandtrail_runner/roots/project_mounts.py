@@ -1,16 +1,18 @@
 """Turns a project into mounts, links, folders and variables."""
 
 import os
-import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 from sandtrail.errors import SandtrailError, describe
 from sandtrail.events import recorded_path
 from sandtrail.project.model import Loan, Project
 from sandtrail.project.places import is_at_its_own_path
 from sandtrail.settings.options import Mount, SandboxOptions, is_within
+
+if TYPE_CHECKING:
+    from sandtrail_runner.roots.checkout import CheckoutCopy
 
 # These go straight into the default root, which spares a mount each.
 _OF_THE_ROOT: Final = ("/etc/gitconfig", "/etc/gitignore", "/etc/npmrc", "/etc/uv/uv.toml")
@@ -46,28 +48,29 @@ def move_mounts_into_the_workspace(options: SandboxOptions) -> None:
 
 def prepare_checkout(
     options: SandboxOptions, others: list[Mount], live_folder: Path, uid: int, gid: int
-) -> None:
+) -> "CheckoutCopy | None":
     """If that fails, the sandbox goes without the repository."""
     project = options.project or Project()
     for loan in [loan for loan in project.loans if loan.checkout]:
-        from sandtrail_runner.roots.checkout import copy_checkout  # start-up time counts
+        from sandtrail_runner.roots.checkout import CheckoutCopy  # start-up time counts
 
         assert loan.checkout
         folder, top = live_folder / "checkout", loan.checkout.top
         try:
             taken = _make_room(folder, top, project, others)
             if not project.is_withheld:
-                copy_checkout(loan.checkout, folder, taken, uid, gid)
-        except (SandtrailError, OSError, subprocess.TimeoutExpired) as error:
+                return CheckoutCopy(loan.checkout, folder, taken, uid, gid)
+        except (SandtrailError, OSError) as error:
             cause = describe(error) if isinstance(error, OSError) else error
             if options.snapshot:
                 raise SandtrailError(f"the snapshot needs the repository {top}: {cause}") from error
             project.notes.append(f"git will not find {top} ({cause}); use --workspace {top}")
             project.withdraw(loan)
+    return None
 
 
 def _make_room(copy: Path, top: str, project: Project, others: list[Mount]) -> list[str]:
-    """The copy is read-only, so whatever goes below it needs its place there first."""
+    """Whatever goes below the copy gets its place first, so that no tracked link is in its way."""
     is_a_folder = {mount.destination: os.path.isdir(mount.source) for mount in others}
     is_a_folder |= {path: os.path.isdir(path) for path in project.lent()}
     is_a_folder |= {project.source: True}
@@ -112,7 +115,7 @@ def project_mounts(options: SandboxOptions, live_folder: Path) -> ProjectMounts:
 
 def _add_loan(found: ProjectMounts, loan: Loan, project: Project, live_folder: Path) -> None:
     if loan.checkout:
-        found.made.append(Mount(str(live_folder / "checkout"), loan.checkout.top, read_only=True))
+        found.made.append(Mount(str(live_folder / "checkout"), loan.checkout.top))
     for path, access in loan.paths.items():
         found.lent.append(Mount(_stand_in(path, project, live_folder), path, access != "writable"))
         found.layers += [path] * (access == "layered")

@@ -23,7 +23,7 @@ def acting_as(caller: Caller | None) -> Iterator[None]:
     own_groups = os.getgroups()
     os.setgroups(caller.groups)
     try:
-        with _file_ids(caller.uid, caller.gid):
+        with file_ids(caller.uid, caller.gid):
             yield
     finally:
         os.setgroups(own_groups)
@@ -31,11 +31,11 @@ def acting_as(caller: Caller | None) -> Iterator[None]:
 
 def as_itself() -> contextlib.AbstractContextManager[None]:
     """For the home's files, within `acting_as`."""
-    return _file_ids(os.geteuid(), os.getegid())
+    return file_ids(os.geteuid(), os.getegid())
 
 
 @contextlib.contextmanager
-def _file_ids(uid: int, gid: int) -> Iterator[None]:
+def file_ids(uid: int, gid: int) -> Iterator[None]:
     own_gid, own_uid = _libc.setfsgid(gid), _libc.setfsuid(uid)
     try:
         if _libc.setfsuid(-1) & 0xFFFFFFFF != uid:  # it has no other way to fail
