@@ -76,6 +76,10 @@ def _add_lent_packages(version: str, python: str, packages: str, *folders: str) 
             file=sys.stderr,
             flush=True,
         )
+        if site.ENABLE_USER_SITE:  # so that commands see what %pip installs
+            cells = site.getusersitepackages().replace(running, version)
+            with open(f"{site.getusersitepackages()}/usercustomize.py", "a") as file:
+                file.write(f"import sys; sys.path.append({cells!a})\n")
         theirs = [path for path in sys.path if path.endswith("-packages")]
         os.execv(python, [python, __file__, version, python, packages, *theirs])
 
