@@ -127,7 +127,8 @@ class Subject:
 def _paths_in(sandbox: SandboxRecord, text: str) -> set[str]:
     """The names in the sandbox that `text` may mean. A path of the host's is translated."""
     spelled = re.sub(r"^~(?=/|$)", HOME_IN_SANDBOX, text)
-    path = "/" + posixpath.normpath(posixpath.join(WORKSPACE, spelled)).lstrip("/")
+    start = sandbox.host_path or WORKSPACE
+    path = "/" + posixpath.normpath(posixpath.join(start, spelled)).lstrip("/")
     on_host = dict.fromkeys((sandbox.workspace, sandbox.host_path or ""), WORKSPACE)
     on_host |= {source: destination for destination, source in sandbox.mounts.items()}
     paths = {path}

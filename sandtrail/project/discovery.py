@@ -8,13 +8,16 @@ from sandtrail.project.caches import lend_caches
 from sandtrail.project.git import add_git
 from sandtrail.project.installations import interpreter_of
 from sandtrail.project.lender import Lender
-from sandtrail.project.model import WITHOUT_THE_VENV, Project
+from sandtrail.project.model import WITHOUT_THE_VENV, Access, Project
 from sandtrail.project.places import is_plain, obstacle_to_the_host_path
+from sandtrail.project.survey import survey
 from sandtrail.project.toolchains import lend_toolchains
 from sandtrail.settings.options import SandboxOptions, is_within
 
 
-def add_project(options: SandboxOptions, home: Home, *, lends: bool) -> None:
+def add_project(
+    options: SandboxOptions, home: Home, *, lends: bool, repository: Access | None
+) -> None:
     project = options.project = Project(options.workspace)
     workspace = options.workspace
     is_named = is_within(workspace, str(home.path))
@@ -26,13 +29,18 @@ def add_project(options: SandboxOptions, home: Home, *, lends: bool) -> None:
             )
         else:
             project.host_path = workspace
-    lender = Lender(options, home, project.host_path)
-    add_git(project, lender, home, lends=lends)
+    lender = Lender(options, home, project.host_path, lends=lends)
+    found = survey(workspace)
+    is_hidden = workspace in options.hidden
+    add_git(
+        project, lender, home, found.repositories, None if is_hidden or not lends else repository
+    )
     search_path = [os.path.normpath(folder) for folder in os.get_exec_path()]
     search_path = [folder for folder in dict.fromkeys(search_path) if is_plain(folder)]
     if not options.image and options.backend != "firecracker":  # they need the host's libraries
         if lends:
-            search_path = list(dict.fromkeys(lend_toolchains(lender, search_path) + search_path))
+            added = lend_toolchains(lender, search_path, found.venvs)
+            search_path = list(dict.fromkeys(added + search_path))
             project.search_path = [
                 folder
                 for folder in search_path
@@ -41,7 +49,8 @@ def add_project(options: SandboxOptions, home: Home, *, lends: bool) -> None:
             lend_caches(lender, project.search_path)
         project.unlent_path = [f for f in search_path if f not in project.search_path]
     project.loans = lender.loans()
-    _spare_the_venv(project, lender)
+    project.notes += lender.notes
+    _spare_the_venvs(project, lender, found.venvs)
 
 
 def _mount_around(options: SandboxOptions, home: Home) -> str | None:
@@ -50,9 +59,10 @@ def _mount_around(options: SandboxOptions, home: Home) -> str | None:
     return next((place for place in places if options.workspace.startswith(f"{place}/")), None)
 
 
-def _spare_the_venv(project: Project, lender: Lender) -> None:
-    python = interpreter_of(f"{lender.options.workspace}/.venv")
-    real = python and lender.real(python, through_the_workspace=True)
-    if real and not real.startswith("/usr/"):
-        project.venv_needs = real
-        project.env |= {} if lender.is_shown(real) else WITHOUT_THE_VENV
+def _spare_the_venvs(project: Project, lender: Lender, venvs: list[str]) -> None:
+    for venv in {f"{lender.options.workspace}/.venv", *venvs}:
+        python = interpreter_of(venv) if venv.endswith("/.venv") else None
+        real = python and lender.real(python, through_the_workspace=True)
+        if real and not real.startswith("/usr/"):
+            project.venvs_need.append(real)
+            project.env |= {} if lender.is_shown(real) else WITHOUT_THE_VENV

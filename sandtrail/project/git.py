@@ -1,13 +1,16 @@
 """Finds the workspace's repository, and the user's settings that git needs in a sandbox."""
 
 import os
+import shlex
 import shutil
 import subprocess
+from pathlib import Path
 from typing import Final
 
 from sandtrail.home import Home
 from sandtrail.project.lender import Lender
-from sandtrail.project.model import Checkout, Project
+from sandtrail.project.model import Access, Checkout, Project
+from sandtrail.project.worktrees import guard_worktrees, named_in
 from sandtrail.settings.options import is_within
 from sandtrail.spawning import as_owner
 
@@ -17,48 +20,61 @@ _EXCLUDES: Final = "/etc/gitignore"
 _PASSED_ON: Final = (
     r"^(user\.(name|email)|init\.defaultbranch|core\.(excludesfile|autocrlf|eol)|filter\.lfs\..*)$"
 )
-_OUT_OF_SIGHT: Final = "This worktree is outside the sandbox.\n"
-_MAX_WORKTREES: Final = 200
 _PATIENCE_SECONDS: Final = 5
 
 
-def add_git(project: Project, lender: Lender, home: Home, *, lends: bool) -> None:
+def add_git(
+    project: Project, lender: Lender, home: Home, within: list[str], access: Access | None
+) -> None:
+    """`within` are the repositories in the workspace. `access` is to one that lies outside."""
     workspace = lender.options.workspace
     settings = _settings(home, workspace)
-    if excludes := _excludes(home, settings.pop("core.excludesfile", None)) * lends:
+    if excludes := _excludes(home, settings.pop("core.excludesfile", None)) * lender.lends:
         project.files[_EXCLUDES], settings["core.excludesfile"] = excludes, _EXCLUDES
     if not shutil.which("git-lfs", path=os.defpath + ":/usr/local/bin") or lender.options.image:
         settings = {key: value for key, value in settings.items() if not key.startswith("filter.")}
-    if (top := _top_of(workspace, lender)) and (git_dir := _git_dir_of(top, home)):
+    settings["gc.worktreepruneexpire"] = "never"
+    top = _top_of(workspace, lender) if access else None
+    if access and top and (git_dir := _git_dir_of(project, top, lender, home)):
         common = _common_dir_of(git_dir)
-        is_outside = not is_within(common, workspace)
-        if is_outside and lends and _lend(project, lender, home, Checkout(top, git_dir), common):
+        if not is_within(common, workspace) and _lend(
+            project, lender, home, Checkout(top, git_dir), access
+        ):
             settings["safe.directory"] = top
             if top != workspace:  # the copies have the times in the index, but other inodes
                 settings["core.checkstat"] = "minimal"
-        if not is_outside or lender.loan("git").paths:
-            settings["gc.worktreepruneexpire"] = "never"
-            _guard_worktrees(project, lender, common)
-    if settings:
-        project.files[SETTINGS] = "".join(_setting(key, value) for key, value in settings.items())
+            within = [common, *within]
+    for repository in within:
+        _name_missing_objects(project, lender, repository)
+    guard_worktrees(project, lender, within)
+    project.files[SETTINGS] = "".join(_setting(key, value) for key, value in settings.items())
 
 
-def _lend(project: Project, lender: Lender, home: Home, checkout: Checkout, common: str) -> bool:
-    options, top = lender.options, checkout.top
+def _name_missing_objects(project: Project, lender: Lender, repository: str) -> None:
+    """They are not lent, because a sandbox could name any repository there."""
+    objects = named_in(f"{repository}/objects/info/alternates", f"{repository}/objects")
+    if objects and not lender.is_shown(objects) and len(project.notes) < 3:
+        project.notes.append(
+            f"{repository} borrows objects from {objects}, which git will not find; run "
+            f"`git repack -a -d` outside, or add --mount {objects}:ro"
+        )
+
+
+def _lend(project: Project, lender: Lender, home: Home, checkout: Checkout, access: Access) -> bool:
+    options, top, common = lender.options, checkout.top, _common_dir_of(checkout.git_dir)
     workspace = options.workspace
     if lender.is_shown(top) and lender.is_shown(common):
         return False
-    if any(is_within(f"{workspace}/.git", path) for path in options.hidden):
-        return False
     if top != workspace and not _belongs_to(checkout, workspace, home):
         return False
-    is_closed = any(is_within(f"{workspace}/.git", path) for path in options.read_only)
+    if workspace in options.read_only:
+        access = "read-only"
     has_room = top == workspace or (project.host_path and _has_room_for_a_copy(lender, top))
     if (
         options.backend == "firecracker"  # it would merge two copies of one index
         or not has_room
         or (home.system and is_within(workspace, common))
-        or not lender.lend("git", common, "read-only" if is_closed else "writable")
+        or not lender.lend("git", common, access)
     ):
         cure = f"--workspace {top}" if top != workspace else "a clone of it"
         project.notes.append(f"git will not find the repository at {common}; use {cure}")
@@ -90,61 +106,34 @@ def _top_of(workspace: str, lender: Lender) -> str | None:
     return folder if os.lstat(f"{folder}/.git").st_uid == owner else None
 
 
-def _git_dir_of(top: str, home: Home) -> str | None:
+def _git_dir_of(project: Project, top: str, lender: Lender, home: Home) -> str | None:
     """A sandbox may have written `.git`, so a repository that it names has to name it back."""
     dot_git = f"{top}/.git"
     if os.path.islink(dot_git):
         return None
     if os.path.isdir(dot_git):
         return dot_git
-    if not (git_dir := _named_in(dot_git, top)) or not os.path.isfile(f"{git_dir}/HEAD"):
+    if not (git_dir := named_in(dot_git, top)) or not os.path.isfile(f"{git_dir}/HEAD"):
         return None
     if is_within(git_dir, top):
         return None
     if _common_dir_of(git_dir) != git_dir:
-        return git_dir if _named_in(f"{git_dir}/gitdir", git_dir) == dot_git else None
-    named = _git(home, "/", "config", "--file", f"{git_dir}/config", "core.worktree")
-    is_a_submodule = named and os.path.realpath(os.path.join(git_dir, named.rstrip("\n"))) == top
-    return git_dir if is_a_submodule else None
+        is_named, cure = named_in(f"{git_dir}/gitdir", git_dir) == dot_git, "git worktree repair"
+    else:
+        named = _git(home, "/", "config", "--file", f"{git_dir}/config", "core.worktree")
+        is_named = bool(named) and os.path.realpath(Path(git_dir, str(named).rstrip("\n"))) == top
+        cure = f"git config core.worktree {shlex.quote(top)}"
+    if not (is_named or lender.is_shown(git_dir)):
+        project.notes.append(
+            f"git will not find the repository at {git_dir}, which does not name {top} as its "
+            f"work tree; if it is this project's, run `{cure}` outside"
+        )
+    return git_dir if is_named else None
 
 
 def _common_dir_of(git_dir: str) -> str:
     above, name = os.path.split(os.path.dirname(git_dir))
     return above if name == "worktrees" and os.path.isdir(f"{above}/objects") else git_dir
-
-
-def _named_in(file: str, folder: str) -> str | None:
-    """The real path that a file of git's holds, relative to `folder`."""
-    if not os.path.isfile(file) or not os.access(file, os.R_OK):
-        return None
-    with open(file, "rb") as opened:
-        text = os.fsdecode(opened.read(4096)).removeprefix("gitdir: ").rstrip("\r\n")
-    return os.path.realpath(os.path.join(folder, text)) if text.isprintable() else None
-
-
-def _guard_worktrees(project: Project, lender: Lender, common: str) -> None:
-    """Git forgets a worktree whose `.git` it cannot see. So a stand-in goes there, or, where that
-    cannot be, the repository's record of the worktree is closed."""
-    folder, workspace = f"{common}/worktrees", lender.options.workspace
-    if os.path.realpath(folder) != folder or not os.path.isdir(folder):
-        return
-    checkout = lender.loan("git").checkout
-    for record in (f"{folder}/{name}" for name in sorted(os.listdir(folder))[:_MAX_WORKTREES]):
-        dot_git = _named_in(f"{record}/gitdir", record)
-        if not (dot_git and dot_git.endswith("/.git") and os.path.isfile(dot_git)):
-            continue
-        tree = os.path.dirname(dot_git)
-        if tree == (checkout.top if checkout else project.host_path):
-            continue
-        if is_within(tree, common) and not is_within(tree, workspace):
-            lender.loan("git").hidden.append(tree)
-        elif lender.is_shown(dot_git):
-            continue
-        if lender.is_free(dot_git) and not (checkout and is_within(dot_git, checkout.top)):
-            project.files[dot_git] = _OUT_OF_SIGHT
-        elif tree != workspace and record.isprintable() and not os.path.islink(record):
-            closed = lender.options.read_only if is_within(record, workspace) else project.guarded
-            closed.append(record)
 
 
 def _settings(home: Home, workspace: str) -> dict[str, str]:

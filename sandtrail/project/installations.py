@@ -13,11 +13,14 @@ _CONDA_PARTS: Final = (
     *_PARTS, "sbin", "condabin", "shell", "conda-meta", "compiler_compat", "go", "opt",
     f"{os.uname().machine}-conda-linux-gnu",
 )  # fmt: skip
-_SETTINGS: Final = {
-    "conda-meta": ("state", "history"),
-    "lib": ("node_modules/npm/npmrc", "node_modules/npm/.npmrc"),
-    "opt": ("maven/conf/settings.xml",),
-}
+# Where a prefix can hold a token.
+SETTINGS: Final = (
+    "pip.conf", ".condarc", "condarc", "condarc.d", ".mambarc", "etc/npmrc", "etc/conda",
+    "etc/gemrc", "conda-meta/state", "conda-meta/history", "pkgs/urls*", "pkgs/cache",
+    "lib/node_modules/npm/npmrc", "lib/node_modules/npm/.npmrc", "conf/settings.xml",
+    "mvn/conf/settings.xml", "*maven*/conf/settings.xml", "*maven*/mvn/conf/settings.xml",
+    "opt/maven/conf/settings.xml", "init.d", "gradle.properties",
+)  # fmt: skip
 # Name, a file that only such a prefix has, and its parts.
 _KINDS: Final = (
     ("conda", "conda-meta", _CONDA_PARTS),
@@ -49,10 +52,14 @@ def lend_installation(lender: Lender, prefix: str) -> bool:
     if prefix == lender.real(f"{lender.user_folder}/.local"):  # its `share` holds all sorts
         parts = ("bin", "lib", "include")
     name = _manager_of(prefix) or name
-    lent = [lender.lend(name, f"{prefix}/{p}", hiding=_SETTINGS.get(p, ())) for p in parts]
-    if kind[0] == "conda" and lender.lend(name, f"{prefix}/pkgs", "layered", ("urls*", "cache")):
+    lent = [lender.lend(name, f"{prefix}/{p}", hiding=_settings_in(p)) for p in parts]
+    if kind[0] == "conda" and lender.lend(name, f"{prefix}/pkgs", "layered", _settings_in("pkgs")):
         lender.loan(name).folders.append(prefix)
     return lent[0]
+
+
+def _settings_in(part: str) -> tuple[str, ...]:
+    return tuple(name.removeprefix(f"{part}/") for name in SETTINGS if name.startswith(f"{part}/"))
 
 
 def _manager_of(path: str) -> str | None:

@@ -13,8 +13,11 @@ _MAX_SYMLINKS: Final = 40
 
 
 class Lender:
-    def __init__(self, options: SandboxOptions, home: Home, host_path: str | None) -> None:
-        self.options = options
+    def __init__(
+        self, options: SandboxOptions, home: Home, host_path: str | None, *, lends: bool
+    ) -> None:
+        self.options, self.lends = options, lends
+        self.notes: list[str] = []
         self.user_folder = str(home.owner.folder)
         self.is_offline = options.network is None
         self._loans: dict[str, Loan] = {}

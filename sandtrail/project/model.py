@@ -45,7 +45,7 @@ class Project(msgspec.Struct):
     search_path: list[str] = []
     unlent_path: list[str] = []  # the rest of the user's PATH, to explain a missing command
     notes: list[str] = []
-    venv_needs: str | None = None  # the Python of .venv, if that is outside /usr
+    venvs_need: list[str] = []  # the Python of each .venv, if that is outside /usr
     is_withheld: bool = False  # from a remote caller, who restores a snapshot that had it
 
     def lent(self) -> dict[str, Access]:
@@ -63,5 +63,5 @@ class Project(msgspec.Struct):
     def withdraw(self, loan: Loan) -> None:
         self.loans.remove(loan)
         self.guarded = [p for p in self.guarded if not p.startswith(tuple(loan.paths))]
-        if self.venv_needs and self.venv_needs.startswith(tuple(loan.paths)):
+        if any(python.startswith(tuple(loan.paths)) for python in self.venvs_need):
             self.env |= WITHOUT_THE_VENV

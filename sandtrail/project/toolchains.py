@@ -1,10 +1,15 @@
 """Finds the toolchains that the user's PATH and the project name."""
 
-import contextlib
 import os
+import re
 from typing import Final, NamedTuple
 
-from sandtrail.project.installations import lend_installation, lend_interpreter, lend_program
+from sandtrail.project.installations import (
+    SETTINGS,
+    lend_installation,
+    lend_interpreter,
+    lend_program,
+)
 from sandtrail.project.lender import Lender
 
 
@@ -34,22 +39,18 @@ _MANAGERS: Final = {
 }
 # Within a manager's folder of versions.
 _SETTINGS: Final = tuple(
-    f"{version}/{name}"
-    for version in ("*", "*/*", "*/envs/*")
-    for name in (
-        "pip.conf", ".condarc", "condarc", "etc/npmrc", "etc/conda", "conda-meta/state",
-        "conda-meta/history", "pkgs/urls.txt", "conf/settings.xml",
-    )
-)  # fmt: skip
+    f"{version}/{name}" for version in ("*", "*/*", "*/envs/*", "*/*/envs/*") for name in SETTINGS
+)
 # Folders of single programs, below the user's.
 _PROGRAM_FOLDERS: Final = {
     ".local/bin": "~/.local/bin", ".bun/bin": "bun", ".deno/bin": "deno", ".yarn/bin": "yarn",
     "go/bin": "go",
 }  # fmt: skip
 _MAX_PROGRAMS: Final = 2000
+_MAX_SETTINGS_CHARS: Final = 2**20
 
 
-def lend_toolchains(lender: Lender, search_path: list[str]) -> list[str]:
+def lend_toolchains(lender: Lender, search_path: list[str], venvs: list[str]) -> list[str]:
     """Returns the folders that the project adds to the PATH."""
     added = [*_lend_managers(lender, search_path), *_lend_rust(lender, search_path)]
     for name in ("VIRTUAL_ENV", "CONDA_PREFIX", "JAVA_HOME", "GOROOT"):
@@ -57,23 +58,22 @@ def lend_toolchains(lender: Lender, search_path: list[str]) -> list[str]:
             lender.loan("").env[name] = prefix
     for folder in search_path:
         _lend_folder(lender, folder)
-    for venv in _venvs_in(lender.options.workspace):
+    for venv in venvs:
         lend_interpreter(lender, venv)
     return [*added, *_lend_the_node_named(lender, search_path)]
 
 
-def _venvs_in(workspace: str) -> list[str]:
-    """Its own, and those of the packages in it."""
-    folders = [workspace]
-    with contextlib.suppress(OSError), os.scandir(workspace) as entries:
-        some = (entry for _, entry in zip(range(_MAX_PROGRAMS), entries, strict=False))
-        folders += sorted(entry.path for entry in some if entry.is_dir(follow_symlinks=False))
-    candidates = [*folders[1:], *(f"{folder}/.venv" for folder in folders)]
-    return [path for path in dict.fromkeys(candidates) if os.path.isfile(f"{path}/pyvenv.cfg")]
-
-
 def tool_folder(lender: Lender, variable: str, default: str) -> str:
     return os.path.normpath(os.environ.get(variable) or f"{lender.user_folder}/{default}")
+
+
+def read_text(path: str) -> str:
+    """Empty if there is no such file."""
+    try:
+        with open(path, encoding="utf-8-sig", errors="replace") as file:
+            return file.read(_MAX_SETTINGS_CHARS)
+    except OSError:
+        return ""
 
 
 def is_named(lender: Lender, *files: str) -> bool:
@@ -110,7 +110,7 @@ def _lend_programs(lender: Lender, name: str, folder: str) -> None:
 def _lend_sdkmans_candidate(lender: Lender, prefix: str) -> None:
     candidates = lender.real(f"{tool_folder(lender, 'SDKMAN_DIR', '.sdkman')}/candidates")
     if os.path.dirname(os.path.dirname(prefix)) == candidates:
-        lender.lend("sdkman", prefix)
+        lender.lend("sdkman", prefix, hiding=SETTINGS)
 
 
 def _lend_managers(lender: Lender, search_path: list[str]) -> list[str]:
@@ -156,14 +156,20 @@ def _lend_the_node_named(lender: Lender, search_path: list[str]) -> list[str]:
     """Where the PATH has none, as under sudo, the newest of nvm's that fits .nvmrc."""
     if not os.path.isfile(wish := f"{lender.options.workspace}/.nvmrc"):
         return []
-    versions = f"{tool_folder(lender, 'NVM_DIR', '.nvm')}/versions/node"
-    if any(folder.startswith(versions) for folder in search_path) or not os.path.isdir(versions):
+    versions = f"{(folder := tool_folder(lender, 'NVM_DIR', '.nvm'))}/versions/node"
+    if any(entry.startswith(versions) for entry in search_path) or not os.path.isdir(versions):
         return []
     with open(wish, encoding="utf-8-sig", errors="replace") as file:
-        wanted = file.read(100).strip().lower().removeprefix("v").split(".")
+        words = re.sub("#.*", "", file.read(4096)).lower().split()
+    name = words[0] if words else ""
+    for _ in range(3):  # `lts/*` names `lts/jod`, which names a version
+        if re.fullmatch(r"(lts/)?[a-z*]+", name):
+            name = read_text(f"{folder}/alias/{name}").strip() or name
+    wanted = [] if name in ("node", "stable") else name.removeprefix("v").split(".")
     installed = [name.removeprefix("v").split(".") for name in os.listdir(versions)]
     fitting = [v for v in installed if v[: len(wanted)] == wanted and "".join(v).isdecimal()]
     if not fitting:
+        lender.notes.append("nvm has no Node that fits .nvmrc; run `nvm install` outside")
         return []
     folder = f"{versions}/v{'.'.join(max(fitting, key=lambda v: list(map(int, v))))}/bin"
     return [folder] * _lend_folder(lender, folder)

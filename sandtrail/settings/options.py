@@ -5,6 +5,7 @@ import math
 import os
 import re
 from collections.abc import Iterable, Mapping
+from pathlib import PurePath
 from typing import Final
 
 import msgspec
@@ -35,6 +36,7 @@ MAX_SECONDS: Final = 365 * 24 * 3600
 NAME: Final = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
 _SIZE: Final = re.compile(r"(\d{1,18}(?:\.\d{1,9})?) ?(?:([kmgt])i?)?b?", re.IGNORECASE)
 RESERVED_FOLDERS: Final = ("/proc", "/sys", "/dev", "/.sandtrail")
+_GITS_FILES: Final = re.compile(r"(\.\.?/|\*\*/)*\.git\*?(/|$)")
 
 StrPath = str | os.PathLike[str]
 
@@ -169,17 +171,36 @@ def check_name(name: str | None) -> None:
         )
 
 
+def names_git(patterns: Iterable[str]) -> bool:
+    return any(_GITS_FILES.match(pattern.removeprefix(f"{WORKSPACE}/")) for pattern in patterns)
+
+
+def _names_a_repository_elsewhere(workspace: str, pattern: str) -> bool:
+    """It is then protected as it is lent."""
+    is_here = not pattern.startswith("..") and os.path.lexists(f"{workspace}/{pattern}")
+    if is_here or glob.has_magic(pattern) or not names_git([pattern]):
+        return False
+    folders = (workspace, *map(str, PurePath(workspace).parents))
+    is_in_one = any(os.path.lexists(f"{folder}/.git") for folder in folders)
+    return is_in_one and not os.path.isdir(f"{workspace}/.git")
+
+
 def _in_the_workspace(workspace: str, patterns: list[str]) -> list[str]:
     """Only what exists can be covered. A pattern may match nothing, but a plain name must."""
     found = set()
     for pattern in (pattern.removeprefix(f"{WORKSPACE}/") for pattern in patterns):
+        if _names_a_repository_elsewhere(workspace, pattern):
+            continue
         names = [pattern]
         if not os.path.lexists(os.path.join(workspace, pattern)) and glob.has_magic(pattern):
             names = glob.glob(pattern, root_dir=workspace, recursive=True, include_hidden=True)
         found |= {_existing(os.path.join(workspace, name), "path to protect") for name in names}
     for path in found:
         if not is_within(path, workspace):
-            raise SandtrailError(f"{path} is outside the workspace, so it needs no protecting")
+            raise SandtrailError(
+                f"{path} is outside the workspace, so it cannot be protected; a sandbox sees it "
+                "only if it is mounted or lent, and --no-lend lends nothing"
+            )
     if len(found) > MAX_PROTECTED:
         raise SandtrailError(f"up to {MAX_PROTECTED} paths can be protected; name their folders")
     return sorted(found)

@@ -1,12 +1,12 @@
 """A sandbox's options, from what the caller gives, a policy, a preset and the home's own rules."""
 
 import os
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from sandtrail.errors import SandtrailError
 from sandtrail.home import Home
+from sandtrail.project.model import Access
 from sandtrail.rules.model import RuleSet
 from sandtrail.settings.options import (
     BACKENDS,
@@ -15,6 +15,7 @@ from sandtrail.settings.options import (
     StrPath,
     checked_options,
     listed,
+    names_git,
 )
 
 
@@ -34,7 +35,7 @@ def sandbox_options(
     given["backend"] = given.get("backend") or BACKENDS[0]
     if isinstance(workspace := given.get("workspace"), str) and workspace.startswith("@"):
         given["workspace"] = named_workspace(home, workspace[1:])
-    options, policy_allows_host_stack = _under_the_policy(home, **given)
+    options, policy_allows_host_stack = _under_the_policy(home, given)
     if agent is not None:
         from sandtrail.agents.setup import add_agent  # start-up time counts
 
@@ -42,7 +43,9 @@ def sandbox_options(
     if lend is not None:
         from sandtrail.project.discovery import add_project  # only a launch needs it
 
-        add_project(options, home, lends=lend)
+        is_hidden = names_git(given["hidden"])
+        access: Access = "read-only" if names_git(given["read_only"]) else "writable"
+        add_project(options, home, lends=lend, repository=None if is_hidden else access)
     if options.network:
         options.network.host_stack = policy_allows_host_stack
     return options
@@ -56,10 +59,10 @@ def named_workspace(home: Home, name: str) -> Path:
     return home.workspaces / name
 
 
-def _under_the_policy(
-    home: Home, *, policy: StrPath | None = None, rules: Iterable[StrPath] = (), **given: Any
-) -> tuple[SandboxOptions, bool]:
+def _under_the_policy(home: Home, given: dict[str, Any]) -> tuple[SandboxOptions, bool]:
     """The caller's lists add to the policy's, and the caller's limits replace its limits."""
+    policy, rules = given.pop("policy", None), given.pop("rules", ())
+    given |= {name: listed(given.get(name, ())) for name in ("hidden", "read_only")}
     rule_files = [*[home.rules] * home.rules.is_dir(), *map(Path, listed(rules))]
     if policy is None:
         options = checked_options(**given)

@@ -1,5 +1,6 @@
 """Git in a sandbox sees the repository as it is outside, and harms nothing that it cannot see."""
 
+import re
 import subprocess
 
 import pytest
@@ -185,3 +186,67 @@ def test_a_snapshot_of_a_subfolder_has_its_repository(user, workspace, outside):
     done = inside("exec", copy, "--", "sh", "-c", "git status --short; cat ../other/o")
     inside("stop", copy)
     assert done.stdout == "o\n"
+
+
+SUBMODULE = f"""(mkdir ../lib; cd ../lib; {REPOSITORY}); {REPOSITORY}
+git -c protocol.file.allow=always submodule -q add ../lib deps/lib"""
+BARE = f"(mkdir ../source; cd ../source; {REPOSITORY}); git clone -q --bare ../source"
+
+
+@pytest.mark.parametrize(
+    ("layout", "repository"),
+    [
+        (SUBMODULE, "deps/lib"),
+        (f"{BARE} .bare; echo 'gitdir: ./.bare' > .git", "."),
+        (f"mkdir -p group/one; cd group/one; {REPOSITORY}", "group/one"),
+    ],
+    ids=["submodule", "bare", "nested"],
+)
+def test_prune_spares_the_worktrees_of_each_repository(
+    user, workspace, outside, layout, repository
+):
+    outside(f"mkdir top; cd top; {layout}")
+    outside(f"git -C top/{repository} worktree add -q {workspace}/feature")
+    user.but(workspace=workspace / "top").run("git", "-C", repository, "worktree", "prune")
+    assert outside("git -C feature branch --show-current") == "feature\n"
+
+
+def test_a_worktree_in_a_bare_repository_sees_only_gits_files(user_of_each, workspace, outside):
+    outside(f"mkdir top; cd top; {BARE} shop; cd shop; git worktree add -q trees/a")
+    outside("cd top/shop; git worktree add -q trees/b; git worktree add -q c; mkdir notes")
+    outside("cd top/shop; for file in todo notes/a trees/b/x c/x; do echo made-up-7 > $file; done")
+    script = f"{COMMIT}; git worktree prune; grep -r made-up-7 ../..; : > ../../hooks/pre-push"
+    run = user_of_each.but(workspace=workspace / "top/shop/trees/a").shell(script)
+    assert run.stdout == ""
+    assert [finding["rule"] for finding in run.findings()] == ["git-hook-written"]
+    assert outside("git -C top/shop/trees/b log -1 --format=%s a") == "from-inside\n"
+
+
+@pytest.mark.parametrize(
+    ("option", "cure"),
+    [
+        ("--separate-git-dir=elsewhere", "git config core.worktree"),
+        ("--shared", "git repack -a -d"),
+    ],
+)
+def test_a_repository_that_cannot_work_names_a_cure(user, workspace, outside, option, cure):
+    outside(f"(mkdir source; cd source; {REPOSITORY}); git clone -q {option} source top")
+    inside = user.but(workspace=workspace / "top")
+    command = re.search(f"`({cure}.*?)`", inside.run("git", "log", status=128).stderr)[1]
+    outside(f"cd top; {command}")
+    assert inside.run("git", "log", "--format=%s").stdout == "first\n"
+
+
+@pytest.mark.parametrize("start", ["main/app", "feature"])
+@pytest.mark.parametrize("name", [".git", ".git/hooks", "../.git"])
+def test_protecting_git_covers_a_lent_repository(user, workspace, outside, start, name):
+    outside(f"mkdir -p main/app; cd main; : > app/a; {REPOSITORY}; git worktree add -q ../feature")
+    inside, script = user.but(workspace=workspace / start), "git log --format=%s && git branch new"
+    assert inside.shell(script, f"--hide={name}", status=128).stdout == ""
+    assert inside.shell(script, f"--read-only={name}", status=128).stdout == "first\n"
+
+
+def test_touched_takes_a_path_beside_the_workspace(user, workspace, outside):
+    outside(TWO_BRANCHES)
+    run = user.but(workspace=workspace / "app").run("cat", "../other/o")
+    assert run.touched("../other/o") == "yes"

@@ -1,12 +1,17 @@
 """What is lent of the user's home, and what is not. The toolchains are made up, in their makers'
 layouts; the Python in them is real."""
 
+import base64
+import hashlib
 import os
+import random
 import shutil
+import string
 from pathlib import Path
 
 import pytest
 
+from sandtrail.project.indexes import without_login
 from tests.support import W, matching, new_name
 
 TOKEN = "made-up-4821"
@@ -151,3 +156,98 @@ def test_a_snapshot_goes_on_with_its_path_and_its_layer(user, user_folder, works
     assert done.stdout == f"{cargo}\nnew\n{workspace}\n"
     assert (workspace / "a").exists()
     assert matching(user.json_lines("events", copy), kind="file.delete", path=f"{W}/a", flags=[])
+
+
+@pytest.mark.parametrize(
+    ("on_the_path", "settings"),
+    [
+        (".local/share/mise/shims", "../installs/maven/3.9/apache-maven-3.9/conf/settings.xml"),
+        (".local/share/mise/shims", "../installs/python/miniconda3/.condarc"),
+        (".local/share/mise/shims", "../installs/python/miniconda3/envs/a/conda-meta/state"),
+        (".local/share/mise/shims", "../installs/node/22/lib/node_modules/npm/npmrc"),
+        (".pyenv/shims", "../versions/miniforge3/condarc.d/work.yml"),
+        (".sdkman/candidates/mvnd/1.0/bin", "../mvn/conf/settings.xml"),
+    ],
+)
+def test_settings_within_an_installation_stay_out(user, user_folder, on_the_path, settings):
+    folder = put(user_folder / on_the_path / "tool", TOOL).parent
+    file = put(Path(os.path.normpath(folder / settings)), TOKEN)
+    beside = put(file.parent.parent / "beside", "shown")
+    run = with_on_the_path(user, folder).shell(f"cat {beside}; grep -rl {TOKEN} {user_folder}; :")
+    assert run.stdout == "shown"
+
+
+def test_a_cache_whose_index_has_a_token_in_its_path_stays_out(user, user_folder):
+    url = "https://example.com/Zk3madeUp9qX7wB2/team/"
+    folder = put(user_folder / ".cargo/bin/cargo", TOOL).parent
+    put(folder / "uv", TOOL)
+    put(user_folder / ".npmrc", f"registry='{url}'")
+    put(user_folder / ".config/uv/uv.toml", f'[[index]]\nurl = "{url}"')
+    put(user_folder / ".cargo/config.toml", f'[registries.team]\nindex = "sparse+{url}"')
+    for cache in (".npm/_cacache", ".cache/uv", ".cargo/registry"):
+        put(user_folder / cache / "entry", url)
+    run = with_on_the_path(user, folder).shell(f"grep -rl Zk3 {user_folder} /etc/npmrc /etc/uv; :")
+    assert run.stdout == ""
+    assert run.stderr.count("seems to hold a token") == 3
+
+
+@pytest.mark.parametrize(
+    ("path", "is_secret"),
+    [
+        ("/api/v4/projects/12345678/packages/pypi/simple", False),
+        ("/ContosoPlatform/_packaging/internalpackages/npm/registry/", False),
+        ("/artifactory/api/pypi/python3-releases/simple", False),
+        ("/whl/cu121", False),
+        ("/t/ab-3f2504e0-4f89-11d3-9a0c-0305e82c3301/channel", True),
+        ("/xKQzTwRbVnMpLsYd/team/simple", True),
+        ("/simple?key=abc", True),
+    ],
+)
+def test_which_addresses_hold_a_token(path, is_secret):
+    plain = None if is_secret else f"https://example.com{path}"
+    assert without_login(f"https://me:{TOKEN}@example.com{path}") == plain
+
+
+def test_no_random_token_is_passed_on():
+    chance = random.Random(1)
+    for _ in range(500):
+        token = "".join(chance.choices(string.ascii_letters + string.digits, k=20))
+        form = chance.choice(["{}@h/a", "me:{}@h/", "h/{}/a", "h/a/t-{}", "h/a?k={}", "h/#{}"])
+        assert token not in (without_login(f"https://{form.format(token)}") or "")
+
+
+def test_uv_keeps_to_an_explicit_index(user, user_folder):
+    uv = put(user_folder / ".local/bin/uv", TOOL)
+    put(user_folder / ".cache/uv/entry")
+    text = '[[index]]\nname = "torch"\nexplicit = true\nurl = "https://example.com/cpu"\n'
+    put(user_folder / ".config/uv/uv.toml", text)
+    assert with_on_the_path(user, uv.parent).run("cat", "/etc/uv/uv.toml").stdout == text
+
+
+def test_uv_spares_the_environment_of_a_package_within(user, user_folder, outside):
+    outside(f"{make_python(user_folder / 'python')} -m venv --without-pip services/api/.venv")
+    script = "echo $UV_PROJECT_ENVIRONMENT; services/api/.venv/bin/python -c 'print(1)'; :"
+    assert user.shell(script).stdout == "\n1\n"
+    assert user.shell(script, "--no-lend").stdout == "/tmp/venv\n"
+
+
+def test_poetry_lends_only_this_projects_environment(user, user_folder, workspace, outside):
+    mark = base64.urlsafe_b64encode(hashlib.sha256(bytes(workspace)).digest()).decode()[:8]
+    venvs = user_folder / ".cache/pypoetry/virtualenvs"
+    for name in (f"shop-{mark}-py3", "other-AAAAAAAA-py3"):
+        outside(f": > poetry.lock; python3 -m venv --without-pip {venvs}/{name}")
+        put(venvs / name / "pip.conf", TOKEN)
+    assert user.shell(f"grep -r {TOKEN} {venvs}; ls {venvs}").stdout == f"shop-{mark}-py3\n"
+
+
+@pytest.mark.parametrize(
+    ("wish", "version"),
+    [("\ufeff# Node\r\n\r\nV20 # for now\r\n", "20.9.0"), ("lts/*", "22.1.0"), ("node", "23.0.0")],
+)
+def test_the_node_that_nvmrc_names(user, user_folder, workspace, wish, version):
+    for installed in ("20.9.0", "22.1.0", "23.0.0"):
+        put(user_folder / f".nvm/versions/node/v{installed}/bin/node", TOOL)
+    put(user_folder / ".nvm/alias/lts/*", "lts/jod\n")
+    put(user_folder / ".nvm/alias/lts/jod", "v22.1.0\n")
+    put(workspace / ".nvmrc", wish)
+    assert f"/v{version}/" in user.run("node").stdout
