@@ -308,8 +308,9 @@ os.wait()
             event("process.privilege", operation="setuid"),
             *(
                 event("process.privilege", operation=name, error="EPERM")
-                for name in ("chroot", "mount", "ptrace")
+                for name in ("chroot", "mount")
             ),
+            event("process.privilege", operation="ptrace"),  # its result is in test_streams
             event("process.privilege", operation="unshare"),
         ],
     ),

@@ -4,6 +4,9 @@
 #include <pthread.h>
 #include <sched.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/ptrace.h>
+#include <sys/sendfile.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -15,6 +18,11 @@ static void try(char *path, char *word, char **env)
 	execve(path, (char *[]){ path, word, NULL }, env);
 }
 
+static void try_from(int fd, char *path, char *word)
+{
+	syscall(SYS_execveat, fd, path, (char *[]){ "name", word, NULL }, no_env, AT_EMPTY_PATH);
+}
+
 static void *in_a_thread(void *word)
 {
 	try("/bin/one", word, strcmp(word, "thread") ? odd_env : no_env);
@@ -24,6 +32,7 @@ static void *in_a_thread(void *word)
 static void step(int number)
 {
 	pthread_t thread;
+	int memory;
 	switch (number) {
 	case 0:
 		return try("/bin/one", "again", no_env);
@@ -46,6 +55,16 @@ static void step(int number)
 		pause();
 		return;
 	case 6:
+		return try_from(open("/bin/two", O_RDONLY), "", "descriptor");
+	case 7:
+		try_from(open("/bin", O_PATH), "gone", "folder");
+		return try_from(open("/bin", O_PATH), "two", "folder");
+	case 8:
+		memory = memfd_create("payload", 0);
+		sendfile(memory, open("/bin/one", O_RDONLY), NULL, 1 << 30);
+		return try_from(memory, "", "memory");
+	case 9:
+		ptrace(PTRACE_ATTACH, getpid(), 0, 0);
 		unshare(CLONE_NEWUSER | CLONE_NEWNS);
 		openat(syscall(SYS_open_tree, AT_FDCWD, "/bin", 1 /* a clone */), "text", O_RDONLY);
 	}
@@ -59,9 +78,9 @@ int main(int argc, char **argv)
 			try("/bin/two", "second", no_env);
 		return 0;
 	}
-	for (int number = 0; number <= 6; number++) {
+	for (int number = 0; number <= 9; number++) {
 		if (!fork()) {
-			if (number == 6)
+			if (number == 9)
 				try("/bin/missing", "mounts", no_env);
 			step(number);
 			_exit(0);

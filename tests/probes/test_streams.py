@@ -32,9 +32,14 @@ EXECS = [
     ("/bin/script", "odd-env", None),
     ("/bin/one", "thread", None),
     ("/bin/one", "odd-thread", None),
+    ("/bin/two", "descriptor", None),
+    ("/bin/gone", "folder", "ENOENT"),
+    ("/bin/two", "folder", None),
+    ("memfd:payload", "memory", None),
     ("/bin/missing", "mounts", "ENOENT"),
 ]
 READERS = ["/bin/one", "/bin/two", "/bin/one", "/bin/script", "/bin/one", "/bin/one"]
+READERS += ["/bin/two", "/bin/two", "memfd:payload"]
 
 
 @pytest.fixture(scope="module")
@@ -84,6 +89,14 @@ def test_every_exec_has_its_program_and_its_result(root, is_live):
     assert gaps_of(events) == []
 
 
+@pytest.mark.parametrize("is_live", [True, False], ids=["live", "current"])
+def test_a_refused_attach_is_not_taken_for_one_that_worked(root, is_live):
+    stream = kept_cases("seccheck")[CURRENT]
+    _, events = replay(record(runsc_under_test(), root, with_log=True) if is_live else stream, root)
+    found = [(event.error, event.flags) for event in events if event.operation == "ptrace"]
+    assert found in ([("EPERM", ())], [(None, ("unconfirmed",))])
+
+
 def test_without_the_files_a_lost_report_is_a_gap():
     """The programs are then as if in /tmp, where the recorder cannot read them."""
     processes = ProcessTable("sandbox")
@@ -99,7 +112,7 @@ def test_without_the_files_a_lost_report_is_a_gap():
 def test_a_read_through_a_cloned_mount_is_unresolved(root):
     _, events = replay(kept_cases("seccheck")[CURRENT], root)
     operations = [(e.operation, e.error) for e in events if e.kind == "process.privilege"]
-    assert operations == [("unshare", None), ("open_tree", None)]
+    assert operations[1:] == [("unshare", None), ("open_tree", None)]
     (read,) = [e for e in events if e.kind == "file.open" and e.path.endswith("text")]
     assert (read.error, read.flags) == (None, ("unresolved",))
 
@@ -110,7 +123,8 @@ def test_listen_takes_no_failed_exec_for_a_command(root, is_live):
     events = replay_pod(record(runsc_under_test(), root, with_log=False) if is_live else stream)
     found = [exec_ for exec_ in execs_of(events) if not exec_[1].startswith("odd")]
     right = [exec_ for exec_ in EXECS if not exec_[1].startswith("odd")]
-    unexplained = [(path, word, error and "UNKNOWN") for path, word, error in right]
+    # Only a program that is looked for from a descriptor is opened before the call returns.
+    unexplained = [(p, word, e if word == "folder" else e and "UNKNOWN") for p, word, e in right]
     assert (found, gaps_of(events)) in [(right, []), (unexplained, [UNDECIDED] * 3)]
     assert readers_of(events) == READERS
 

@@ -210,7 +210,8 @@ def test_sandboxes_that_plain_runsc_launches(sandtrail, tmp_path):
             )
             == 1
         )
-        assert matching(events, kind="process.exec", path="/bin/absent", error="ENOENT")
+        (absent,) = matching(events, kind="process.exec", path="/bin/absent")
+        assert absent["error"] in ("ENOENT", "UNKNOWN")  # a current runsc does not say why
         assert matching(
             events, kind="process.exec", argv=["/bin/sh", "-c", "exit 4"], cwd="/data", ppid=1
         )

@@ -9,14 +9,18 @@ from sandtrail_probes.calls.syscalls import ID_COUNTS, signed
 from sandtrail_probes.calls.tasks import CLONE_ANY_NAMESPACE
 from sandtrail_probes.processes import ProcessTable, errno_name
 
-_PTRACE_REQUESTS_THAT_ATTACH: Final = (0, 16, 0x4206)  # TRACEME, ATTACH, SEIZE
+_TRACEME: Final = 0
+_PTRACE_REQUESTS_THAT_ATTACH: Final = (_TRACEME, 16, 0x4206)  # and ATTACH, SEIZE
 _REMOUNTS: Final = ("mount", "umount2", "pivot_root", "chroot", "setns", "move_mount", "fsmount")
 _OPEN_TREE_CLONE: Final = 1
 
 
 class PrivilegeCalls:
-    def __init__(self, processes: ProcessTable) -> None:
+    def __init__(
+        self, processes: ProcessTable, confirms_an_attach: Callable[[], bool] = lambda: True
+    ) -> None:
         self._processes = processes
+        self._confirms_an_attach = confirms_an_attach
         self.handlers: dict[str, Callable[[FinishedCall], None]] = {
             **dict.fromkeys(["clone", "clone3", "fork", "vfork"], self._clone_failed),
             **dict.fromkeys(ID_COUNTS, self._set_id),
@@ -28,10 +32,12 @@ class PrivilegeCalls:
             "ptrace": self._ptrace,
         }
 
-    def attempt(self, call: FinishedCall) -> None:
+    def attempt(self, call: FinishedCall, *, is_confirmed: bool = True) -> None:
         process = call.task.process
         event = self._processes.record(process, "process.privilege", call.time_ns, call.error)
         event.operation = call.syscall.name
+        if not is_confirmed:
+            event.flag("unconfirmed")
 
     def _set_id(self, call: FinishedCall) -> None:
         """Programs set the ids they already have all the time; that is no attempt at anything."""
@@ -72,4 +78,5 @@ class PrivilegeCalls:
 
     def _ptrace(self, call: FinishedCall) -> None:
         if call.values[0] in _PTRACE_REQUESTS_THAT_ATTACH:
-            self.attempt(call)
+            is_known = call.error or call.values[0] == _TRACEME or self._confirms_an_attach()
+            self.attempt(call, is_confirmed=bool(is_known))

@@ -66,7 +66,8 @@ class Decoder:
         process = ProcessCalls(processes, self._tasks)
         self._sockets = sockets = SocketCalls(processes, self.resolver)
         self._by_syscall = {**self._files.handlers, **process.handlers, **sockets.handlers}
-        self._by_syscall |= PrivilegeCalls(processes).handlers
+        # A runsc that reports an exec before it tries it does so with a ptrace attach too.
+        self._by_syscall |= PrivilegeCalls(processes, lambda: self._execs.loads_first).handlers
         self._by_syscall |= dict.fromkeys(["execve", "execveat"], self._execs.returned)
         handlers: dict[str, Callable[[Task, Message], None]] = {
             "Start": lambda task, message: self._proofs.add("start"),

@@ -22,6 +22,8 @@ from sandtrail_probes.seccheck.messages import Message
 from sandtrail_probes.seccheck.strace_log import StraceLog, strings_in, variable_in
 
 UNDECIDED: Final = "gVisor did not report whether an exec worked"
+# All that the later order says of a program that `execveat` found from a descriptor.
+BY_DESCRIPTOR: Final = "/dev/fd/"
 _KINDS: Final = ("process.exec",)
 _LARGE_CHARS: Final = 100_000
 _NOT_UTF8: Final = re.compile(r"\\x[89a-f]|[\ufffd\udc80-\udcff]")  # quoted, garbled, or decoded
@@ -43,11 +45,11 @@ class Execs:
         self._tasks = tasks
         self._log = log
         self._binaries: dict[int, str] = {}  # by thread: loaded, and not yet returned
-        self._loads_first = False
+        self.loads_first = False
 
     def loaded(self, task: Task, message: Message, *, is_in_the_call: bool) -> None:
         if is_in_the_call:
-            self._loads_first = True
+            self.loads_first = True
             self._binaries[task.tid] = decode(message.binary)
         elif returned := self.awaited.pop(task.tid, None):
             self._record(returned.call, decode(message.binary))
@@ -56,7 +58,7 @@ class Execs:
 
     def returned(self, call: FinishedCall) -> None:
         binary = self._binaries.pop(call.task.tid, None)
-        if call.error or binary is not None or self._loads_first:
+        if call.error or binary is not None or self.loads_first:
             self._record(call, binary)
         else:
             call.error = UNKNOWN_ERROR  # so that the model gains no file by the lookup
@@ -95,7 +97,7 @@ class Execs:
         task, index = call.task, call.syscall.logged.index("p")
         place = place or _program_of(call)
         exe = None
-        if binary and not call.error:
+        if binary and not call.error and not binary.startswith(BY_DESCRIPTOR):
             exe = call.resolver.tree.recorded(binary)
             exe = memfd_name(exe) or (exe if exe == place.path else exe.removesuffix(DELETED))
             # The kernel's name for the file is better than the model's.

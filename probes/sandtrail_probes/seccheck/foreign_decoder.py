@@ -6,12 +6,13 @@ from typing import Final
 
 from sandtrail.events import EFFECT_KINDS, FILE_KINDS
 from sandtrail.text import decode
+from sandtrail_probes.calls.finished_call import memfd_name
 from sandtrail_probes.calls.syscalls import AT_FDCWD
 from sandtrail_probes.calls.tasks import Task
 from sandtrail_probes.file_tree import FileTree
 from sandtrail_probes.processes import UNKNOWN_ERROR, ProcessTable
 from sandtrail_probes.seccheck.decoder import INIT_PID, Decoder
-from sandtrail_probes.seccheck.execs import UNDECIDED
+from sandtrail_probes.seccheck.execs import BY_DESCRIPTOR, UNDECIDED
 from sandtrail_probes.seccheck.messages import TYPE_NUMBERS, Message
 
 _UNSEEN_KINDS: Final = (*(kind for kind in FILE_KINDS if kind != "file.open"), "net.send")
@@ -28,7 +29,6 @@ class ForeignDecoder(Decoder):
         self._loads: dict[int, Message] = {}
         self._awaited = {}
         self._can_report_its_load: set[int] = set()
-        self._loads_first = False
         processes.own_events = None
         del self._tasks[INIT_PID], processes.by_pid[INIT_PID]  # it may be another container's
         for reason, kinds in [
@@ -109,8 +109,8 @@ class ForeignDecoder(Decoder):
             return
         self._entered.pop(task.tid, None)
         loaded, error = self._loads.pop(task.tid, None), message.exit.errno
-        self._loads_first |= loaded is not None
-        if error or self._loads_first:
+        self._execs.loads_first |= loaded is not None
+        if error or self._execs.loads_first:
             self._end_exec(task, message, loaded, error)
         else:
             self._awaited[task.tid] = message
@@ -138,11 +138,16 @@ class ForeignDecoder(Decoder):
         context, env = message.context, loaded.env if loaded else []
         cwd = decode(getattr(message, "cwd", b"") or context.cwd)
         start = self.resolver.start_of(task, AT_FDCWD, cwd)
-        place = self.resolver.resolve(task, start, decode(name), follow=True, succeeded=not error)
-        if binary := decode(getattr(loaded, "binary", b"")):
-            place.path = binary
-        elif b"/" not in name:  # the runtime looked for it along PATH
-            place.path, place.sure = decode(name), False
+        binary, spelled = decode(getattr(loaded, "binary", b"")), decode(name)
+        if (held := decode(getattr(message, "folder", b""))) and not spelled.startswith("/"):
+            spelled = f"{held}/{spelled}" if spelled else held
+        place = self.resolver.resolve(task, start, spelled, follow=True, succeeded=not error)
+        if binary and not binary.startswith(BY_DESCRIPTOR):
+            place.path = memfd_name(binary) or binary
+        elif memfd := memfd_name(spelled):
+            place.path = memfd
+        elif (binary and not held) or not (held or "/" in spelled):  # or found along PATH
+            place.path, place.sure = binary or spelled, False
         task.process.update(uid=context.credentials.uid)
         claims = (decode(v[len(_TRACEPARENT) :]) for v in env if v.startswith(_TRACEPARENT))
         event = self.processes.exec(

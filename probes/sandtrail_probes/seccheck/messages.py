@@ -37,7 +37,7 @@ _SCHEMA: Final = {
     "Open": (7, f"{_CALL} fd:4:int folder:5:bytes name:6:bytes flags:7:uint"),
     "Close": (8, f"{_CALL} fd:4:int"),
     "Connect": (10, f"{_CALL} fd:4:int address:6:bytes"),
-    "Exec": (11, f"{_CALL} name:6:bytes argv:7:list"),
+    "Exec": (11, f"{_CALL} folder:5:bytes name:6:bytes argv:7:list"),
     "Socket": (12, f"{_CALL} family:4:int32 type:5:int32 protocol:6:int32"),
     "Pipe": (17, f"{_CALL} flags:4:uint reader:5:int32 writer:6:int32"),
     "Fcntl": (18, f"{_CALL} fd:4:int32 command:6:int32 argument:7:int"),

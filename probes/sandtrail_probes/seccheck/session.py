@@ -55,7 +55,8 @@ def trace_session(
             points.append(point(f"syscall/sysno/{number}/enter"))
             # It has the same text as the report of a load, so it shows if that can be sent.
             points.append(point(f"syscall/{call.name}/enter", optional="envv"))
-            points.append(point(f"syscall/{call.name}/exit", *place))
+            folder = "fd_path" if call.name == "execveat" else ""
+            points.append(point(f"syscall/{call.name}/exit", *place, optional=folder))
         elif with_log or not (call.logged or call.kinds == ("net.send",)):
             # A raw exit takes its context fields from the enter point.
             context = ["time", "credentials"] if call.name in ID_COUNTS else ["time"]
