@@ -22,6 +22,7 @@ mv site moved; rm -r moved/tiny main
 """
 FIXED = {"GIT_AUTHOR_DATE": "@1 +0000", "GIT_COMMITTER_DATE": "@1 +0000", "PYTHONHASHSEED": "0"}
 FIXED["LANG"] = "C.UTF-8"
+FIXED["GIT_CONFIG_PARAMETERS"] = "'gc.worktreePruneExpire=never'"  # as every sandbox has it
 KINDS = {
     "open": "file.open", "execve": "process.exec", "unlink": "file.delete", "rmdir": "file.delete",
     "rename": "file.rename", "mkdir": "file.mkdir", "link": "file.link", "symlink": "file.symlink",

@@ -183,9 +183,10 @@ def test_a_snapshot_of_a_subfolder_has_its_repository(user, workspace, outside):
         assert inside("exec", name, "--", "sh", "-c", "git status; : > ../x").returncode == 0
         assert inside("snapshot", name, snapshot).returncode == 0
     copy = inside("create", "--from", snapshot).stdout.strip()
-    done = inside("exec", copy, "--", "sh", "-c", "git status --short; cat ../other/o")
+    done = inside("exec", copy, "--", "sh", "-c", "git status --short; cat ../other/o; git tag t")
     inside("stop", copy)
     assert done.stdout == "o\n"
+    assert outside("git tag") == ""
 
 
 SUBMODULE = f"""(mkdir ../lib; cd ../lib; {REPOSITORY}); {REPOSITORY}

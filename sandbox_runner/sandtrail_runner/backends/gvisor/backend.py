@@ -22,7 +22,11 @@ from sandtrail_probes.seccheck.packets import widen_the_senders_buffer
 from sandtrail_runner.backends.backend import Backend, Done, FrameSink, Launch
 from sandtrail_runner.backends.gvisor.host_terminal import HostTerminal
 from sandtrail_runner.backends.gvisor.oci import init_process, oci_spec, read_only_views
-from sandtrail_runner.backends.gvisor.runsc import HOST_STACK_CAUSE, find_runsc
+from sandtrail_runner.backends.gvisor.runsc import (
+    HOST_STACK_CAUSE,
+    find_runsc,
+    flags_to_restore_other_mounts,
+)
 from sandtrail_runner.backends.keeper import Keeper
 from sandtrail_runner.loop import Channel
 from sandtrail_runner.roots.layout import lister_of, mount_in_model
@@ -91,6 +95,9 @@ class Gvisor(Backend):
         command = [*self._base_command(), f"--network={self._network}", "--overlay2=root:memory"]
         if self._source:
             command += self._listen()
+        project = launch.options.project
+        if snapshot and project and "git" in project.names():  # a copy has it read-only
+            command += flags_to_restore_other_mounts(self._runsc.path)
         command += ["restore", f"--image-path={snapshot / _IMAGE}"] if snapshot else ["run"]
         command += ["--bundle=.", launch.sandbox_id]
         self._keeper = Keeper(command, launch, [f"-r{path}" for path in self._views])

@@ -79,6 +79,12 @@ def _checked(path: str, home: Home) -> Runsc:
     return runsc
 
 
+def flags_to_restore_other_mounts(path: str) -> list[str]:
+    """A runsc from 2025 on refuses a mount that was writable and is not any more."""
+    has_it = "-restore-spec-validation " in _ask(path, "flags", stderr=subprocess.STDOUT)
+    return ["--restore-spec-validation=ignore"] * has_it
+
+
 def _version_of(path: str) -> str:
     if not (said := re.match(r"runsc version (.+)", _ask(path, "--version"))):
         raise SandtrailError(f"{path} is not gVisor's runsc")
@@ -94,9 +100,9 @@ def _syscalls_of(path: str) -> list[int]:
         raise SandtrailError(f"{path} does not list its system calls in a known form") from error
 
 
-def _ask(*command: str) -> str:
+def _ask(*command: str, stderr: int = subprocess.DEVNULL) -> str:
     try:
-        done = subprocess.run(command, capture_output=True, timeout=30)
+        done = subprocess.run(command, stdout=subprocess.PIPE, stderr=stderr, timeout=30)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise SandtrailError(f"cannot run {command[0]} ({error})") from error
     return done.stdout.decode(errors="replace")
