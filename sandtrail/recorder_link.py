@@ -5,6 +5,7 @@ import re
 import socket
 import threading
 from collections import deque
+from collections.abc import Callable
 from typing import TypeVar
 
 import msgspec
@@ -100,11 +101,14 @@ def ask(home: Home, name_or_id: str, request: control.Request) -> SandboxRecord:
         return link.reply(SandboxRecord)
 
 
-def start_sandbox(home: Home, request: control.Opening) -> tuple[SandboxRecord, Link]:
+def start_sandbox(
+    home: Home, request: control.Opening, meanwhile: Callable[[], object] = lambda: None
+) -> tuple[SandboxRecord, Link]:
     """Start a recorder and its sandbox, which unless detached lives as long as the link."""
     ours = start_recorder(home, [request.fd] if isinstance(request, control.Adopt) else [])
     link = Link(ours, request)
     try:
+        meanwhile()
         return link.reply(SandboxRecord), link
     except BaseException:
         ours.close()

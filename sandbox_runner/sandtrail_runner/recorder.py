@@ -1,6 +1,7 @@
 """The recorder's process. Its clients get their last word only after the clearing up."""
 
 import contextlib
+import gc
 import socket
 import traceback
 from pathlib import Path
@@ -27,7 +28,11 @@ def record(connection: socket.socket, system: Path | None = None) -> None:
         with contextlib.ExitStack() as cleanup:
             host = Host(loop, clients, cleanup)
             peer = Peer(peer_of(connection), system) if system else None
-            replies = _begin(_first_request(loop, starter), host, peer).run(starter)
+            gc.disable()  # the start is mostly imports, which leave no garbage
+            recording = _begin(_first_request(loop, starter), host, peer)
+            gc.freeze()
+            gc.enable()
+            replies = recording.run(starter)
         for reply in replies:
             reply()
         last_word = "the sandbox has ended"

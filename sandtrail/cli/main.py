@@ -1,6 +1,7 @@
 """Entry point: finds the command, and turns every failure into one line and a status."""
 
 import contextlib
+import gc
 import importlib
 import io
 import os
@@ -37,6 +38,7 @@ def main() -> NoReturn:
         status = failure
     except KeyboardInterrupt:
         status = 128 + signal.SIGINT
+    gc.freeze()  # or Python collects every module as it exits
     sys.exit(status)
 
 

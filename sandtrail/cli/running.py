@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import importlib
 import os
 import stat
 import sys
@@ -40,7 +41,8 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.fail_on and not options.recorded:
         raise SandtrailError("--fail-on needs findings, so it cannot go with --record none")
     _say_what_is_shared(options)
-    sandbox, owner = start_sandbox(home, control.Start(options, is_for_one_call=True))
+    start = control.Start(options, is_for_one_call=True)
+    sandbox, owner = start_sandbox(home, start, meanwhile=_import_for_the_report)
     if load_config(home.config).sends_records:
         wake_daemon(home)
     if not arguments.quiet:
@@ -132,6 +134,11 @@ def wake_daemon(home: Home) -> None:
 def _execute(home: Home, name: str, request: control.Exec) -> CallResult:
     with Link.to(home, name, request) as link:
         return stdio.relay(link, on_terminal=request.terminal is not None)
+
+
+def _import_for_the_report() -> None:
+    importlib.import_module("sandtrail.account.render_account")
+    importlib.import_module("sandtrail.call_account")
 
 
 def _report(home: Home, result: CallResult, arguments: argparse.Namespace) -> int:

@@ -1,7 +1,9 @@
 """Collects loans, and keeps each clear of the others, of the workspace and of the rest of home."""
 
-import glob
+import contextlib
+import fnmatch
 import os
+from collections.abc import Iterator
 from typing import Final
 
 from sandtrail.home import Home
@@ -82,9 +84,7 @@ class Lender:
             loan.paths[real] = access if os.path.isdir(real) else "read-only"
             self._shown.append(real)
             self._count += 1
-            for pattern in hiding:
-                found = (f"{real}/{n}" for n in glob.glob(pattern, root_dir=real))
-                loan.hidden += (p for p in found if is_plain(p) and os.path.realpath(p) == p)
+            loan.hidden += filter(is_plain, _matches(real, [p.split("/") for p in hiding]))
         self.lend_the_way(name, path)
         return True
 
@@ -114,6 +114,22 @@ class Lender:
         if path not in self._followed:
             self._followed[path] = _followed(path) if os.path.isabs(path) else None
         return self._followed[path]
+
+
+def _matches(folder: str, patterns: list[list[str]]) -> Iterator[str]:
+    """Like glob, but through no link, and with one listing of a folder for all the patterns."""
+    by_step: dict[str, list[list[str]]] = {}
+    for first, *rest in patterns:
+        by_step.setdefault(first, []).append(rest)
+    wild = [step for step in by_step if "*" in step]
+    with contextlib.suppress(OSError):
+        for entry in list(os.scandir(folder)) if patterns else ():
+            steps = [entry.name, *(step for step in wild if fnmatch.fnmatchcase(entry.name, step))]
+            rests = [rest for step in steps for rest in by_step.get(step, ())]
+            if [] in rests and not entry.is_symlink():
+                yield entry.path
+            elif rests and entry.is_dir(follow_symlinks=False):
+                yield from _matches(entry.path, rests)
 
 
 def _followed(path: str) -> tuple[str, dict[str, str]] | None:
