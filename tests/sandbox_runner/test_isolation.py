@@ -154,6 +154,19 @@ def test_as_a_plain_user(plain_user):
     plain_user.assert_nothing_left()
 
 
+def test_a_plain_user_changes_branch_from_a_subfolder(plain_user):
+    setup = """
+git init -qb main; git config user.name a; git config user.email a@example.com
+mkdir app; : > app/a; echo old > o; git add .; git commit -qm old
+git checkout -qb new; echo new > o; git commit -qam new; git checkout -q main
+"""
+    assert plain_user.but(program=("sh", "-ec"))(setup).returncode == 0
+    script = "git checkout -q new; git status --short; cat ../o; mkdir -p ../x/y; chmod 0 ../x"
+    run = plain_user.but(workspace=plain_user.workspace / "app").shell(script)
+    assert run.stdout == "new\n" and run.account()["complete"]
+    plain_user.assert_nothing_left()
+
+
 def test_a_plain_user_has_cells_and_children_and_is_told_of_snapshots(plain_user):
     (plain_user.workspace / "policy.toml").write_text("[children]\ncount = 1")
     program = """
