@@ -43,7 +43,7 @@ class BuildWithPrograms(build_py):
             raise SystemExit("Sandtrail needs a C compiler to build: apt install gcc libc6-dev")
         for package, program, folder in PROGRAMS:
             output = self.output_of(package)
-            sources = sorted(Path(folder).glob("*.c"))
+            sources = sorted(Path(folder).rglob("*.c"))
             subprocess.run([*compiler, *C_FLAGS, *sources, "-o", output / program], check=True)
         self.build_guest_agent(compiler)
         # It goes where every sandbox sees it.

@@ -13,6 +13,7 @@ from typing import Final
 from sandtrail.errors import SandtrailError, UnreachableError, describe
 
 JOURNAL_SUFFIX: Final = ".journal"
+RESTORE_SUFFIX: Final = ".restore"
 SYSTEM_HOME: Final = Path("/var/lib/sandtrail")
 SYSTEM_CONFIG: Final = Path("/etc/sandtrail/config.toml")
 SYSTEM_RUN: Final = Path("/run/sandtrail")
@@ -132,6 +133,10 @@ class Home:
     def switch_of(self, sandbox_id: str) -> Path:
         """A recorder's socket that starts no commands. It is the owner's, even under sudo."""
         return self.switches / sandbox_id
+
+    def undo_of(self, sandbox_id: str) -> Path:
+        """The guard's logs that are in no journal yet, and what restores have replaced."""
+        return self.path / "undo" / sandbox_id
 
     def home_of_agent(self, name: str) -> Path:
         return self.path / "agent-homes" / name

@@ -1,8 +1,8 @@
 """A model of the sandbox's files: which names exist, and which of them are symlinks.
 
 The host's own files cannot answer that. By the time an event is read the sandbox has moved on, and
-its overlay and /tmp never reach the host at all. So writable mounts are listed before a command
-starts, and from then on the model follows the events.
+its overlay and /tmp never reach the host at all. So a writable mount's folder is listed before the
+sandbox changes it, and from then on the model follows the events.
 """
 
 import contextlib
@@ -22,6 +22,7 @@ class HostEntry(NamedTuple):
 class Node:
     __slots__ = (
         "_path",
+        "announced",
         "children",
         "is_lost",
         "link",
@@ -43,6 +44,7 @@ class Node:
         self.origin: str | None = None  # the host folder in which to look up unknown names
         self.shared: bool = parent is not None and parent.shared  # its writes reach the host
         self.listed = True  # every name in it is among `children`
+        self.announced: tuple[str, ...] = ()  # or else, these were looked up before they changed
         self.is_lost = False  # something outside the sandbox removed it, or moved it
         self._path = None if parent else "/"
 

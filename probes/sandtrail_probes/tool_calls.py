@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Final
 
@@ -54,11 +54,13 @@ class ToolCall:
 class ToolCalls:
     def __init__(self) -> None:
         self._open: dict[str, ToolCall] = {}
+        self.on_boundary: Callable[[], None] = lambda: None  # before one begins or ends
 
     def __bool__(self) -> bool:
         return bool(self._open)
 
     def begin(self, tool_call: ToolCall) -> None:
+        self.on_boundary()
         for other in list(self._open.values()):  # the gateway and a hook may both announce it
             if tool_call.model_id and other.model_id == tool_call.model_id:
                 del self._open[other.span_id]
@@ -67,6 +69,7 @@ class ToolCalls:
         self._open[tool_call.span_id] = tool_call
 
     def end(self, span_id: str) -> None:
+        self.on_boundary()
         self._open.pop(span_id, None)
 
     def match(self, call_id: str, argv: list[str], *, take: bool) -> ToolCall | None:

@@ -23,18 +23,23 @@ static void map_to_itself(const char *file, unsigned id)
 		die(file);
 }
 
-static void leave_the_hosts_mounts(void)
+/* In it a plain user may mount, and the guard may read all of that user's files. */
+void enter_a_user_namespace(void)
 {
 	unsigned uid = geteuid(), gid = getegid();
-	if (unshare(CLONE_NEWNS | (uid ? CLONE_NEWUSER : 0)))
+	if (unshare(CLONE_NEWUSER))
 		die("cannot make a mount namespace");
-	if (uid) {
-		int fd = open("/proc/self/setgroups", O_WRONLY | O_CLOEXEC);
-		if (fd < 0 || write(fd, "deny", 4) != 4 || close(fd))
-			die("/proc/self/setgroups");
-		map_to_itself("/proc/self/uid_map", uid);
-		map_to_itself("/proc/self/gid_map", gid);
-	}
+	int fd = open("/proc/self/setgroups", O_WRONLY | O_CLOEXEC);
+	if (fd < 0 || write(fd, "deny", 4) != 4 || close(fd))
+		die("/proc/self/setgroups");
+	map_to_itself("/proc/self/uid_map", uid);
+	map_to_itself("/proc/self/gid_map", gid);
+}
+
+static void leave_the_hosts_mounts(void)
+{
+	if (unshare(CLONE_NEWNS))
+		die("cannot make a mount namespace");
 	if (mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL))
 		die("cannot leave the host's mounts");
 }

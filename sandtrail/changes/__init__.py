@@ -1,1 +1,1 @@
-"""What changed in a workspace: its saved contents, as a patch, and undone."""
+"""What a sandbox changed on the host: its saved contents, as a patch, and undone."""

@@ -1,10 +1,18 @@
-"""Saved file contents, by their hash. Many recorders may write at once."""
+"""Saved file contents, by their hash: rows, or files of their own if they are large.
+Many recorders may write at once."""
 
+import contextlib
 import hashlib
+import hmac
+import io
+import os
 import re
+import shutil
 import sqlite3
-from collections.abc import Callable, Collection, Iterator
-from typing import Final
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import BinaryIO, Final
 
 import zstandard
 
@@ -15,12 +23,14 @@ from sandtrail.home import Home
 VERSION: Final = 1
 _BATCH_BYTES: Final = 8 * 1024 * 1024
 _BATCH_FILES: Final = 2000
+_MAX_ROW_BYTES: Final = 16 * 2**20
 _DIGEST: Final = re.compile(rb'[@"]([0-9a-f]{64})')  # as MessagePack or JSON starts such a string
 
 
 class Contents:
     def __init__(self, home: Home) -> None:
         self._home = home
+        self._large, self._key = home.path / "contents", b""
         self._lease: Lease | None = None
         self._waiting: list[tuple[bytes, bytes]] = []
         self._waiting_bytes = 0
@@ -32,10 +42,9 @@ class Contents:
             if self._database.execute("PRAGMA user_version").fetchone()[0] > VERSION:
                 raise SandtrailError(f"a later Sandtrail wrote {home.contents}; upgrade this one")
 
-    def put(self, content: bytes) -> tuple[str, bool]:
+    def put(self, content: bytes, *, is_secret: bool = False) -> tuple[str, bool]:
         """Its digest, and whether it is new."""
-        digest = hashlib.sha256(content).digest()
-        self._rely_on(digest)  # first, so that a sweep either spares it or has already taken it
+        digest = self._name(hashlib.sha256(content).digest(), is_secret)
         is_new = not self._database.execute(
             "SELECT 1 FROM files WHERE digest = ?", [digest]
         ).fetchall()
@@ -46,55 +55,84 @@ class Contents:
             self.commit()
         return digest.hex(), is_new
 
-    def get(self, digest: str) -> bytes | None:
+    def adopt(self, path: Path, *, is_secret: bool = False) -> tuple[str, bool]:
+        """Like `put`, for a large file in the home that nothing changes. It is only linked."""
+        with path.open("rb") as file:
+            digest = self._name(hashlib.file_digest(file, "sha256").digest(), is_secret).hex()
+        if os.geteuid() == 0:
+            os.chown(path, self._home.owner.uid, self._home.owner.gid)
+        path.chmod(0o600)
+        with self._home.owner.acting():
+            self._large.mkdir(mode=0o700, exist_ok=True)
+        with self._database:
+            self._database.execute("BEGIN IMMEDIATE")  # not while a sweep removes files
+            try:
+                os.link(path, self._large / digest)
+            except FileExistsError:
+                return digest, False
+        return digest, True
+
+    def put_file(self, file: BinaryIO, size: int, *, is_secret: bool = False) -> str:
+        if size <= _MAX_ROW_BYTES:
+            return self.put(file.read(), is_secret=is_secret)[0]
+        with tempfile.NamedTemporaryFile(dir=self._home.cache) as copy:
+            shutil.copyfileobj(file, copy)
+            copy.flush()
+            return self.adopt(Path(copy.name), is_secret=is_secret)[0]
+
+    def open(self, digest: str) -> BinaryIO | None:
+        """None if it is missing or damaged."""
         sql = "SELECT content FROM files WHERE digest = ?"
-        for (stored,) in self._database.execute(sql, [bytes.fromhex(digest)]).fetchall():
-            content = zstandard.decompress(stored)
-            return content if hashlib.sha256(content).hexdigest() == digest else None
-        return None
+        rows = self._database.execute(sql, [bytes.fromhex(digest)]).fetchall()
+        path = self._large / digest
+        try:
+            file = io.BytesIO(zstandard.decompress(rows[0][0])) if rows else path.open("rb")
+        except (OSError, zstandard.ZstdError):
+            return None
+        plain = hashlib.file_digest(file, "sha256").digest()
+        if digest != plain.hex() and digest != self._keyed(plain).hex():
+            file.close()
+            return None
+        file.seek(0)
+        return file
+
+    def get(self, digest: str) -> bytes | None:
+        with self.open(digest) or contextlib.nullcontext() as file:
+            return file.read() if file else None
+
+    def _name(self, plain: bytes, is_secret: bool) -> bytes:
+        digest = self._keyed(plain) if is_secret else plain
+        self._rely_on(digest)  # first, so that a sweep either spares it or has already taken it
+        return digest
+
+    def _keyed(self, plain: bytes) -> bytes:
+        """A journal travels, and a plain digest would let its reader guess a short secret."""
+        self._key = self._key or self._home.fingerprint_key()
+        return hmac.digest(self._key, plain, "sha256")
 
     def commit(self) -> None:
         waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
         with self._database:
             self._database.executemany("INSERT OR IGNORE INTO files VALUES (?, ?)", waiting)
 
-    def listing_of(self, workspace: str) -> bytes | None:
-        """What the last look at it found, so that unchanged files are not read again."""
-        sql = "SELECT listing FROM workspaces WHERE path = ?"
-        with self._database:
-            self._database.execute("BEGIN")  # which holds a sweep off until the lease is written
-            for (listing,) in self._database.execute(sql, [workspace]).fetchall():
-                self._rely_on(b"".join(digests_in(listing)))
-                return bytes(listing)
-        return None
-
-    def keep_listing(self, workspace: str, listing: bytes) -> None:
-        with self._database:
-            self._database.execute("REPLACE INTO workspaces VALUES (?, ?)", [workspace, listing])
-
     def sizes(self) -> dict[bytes, int]:
-        return dict(self._database.execute("SELECT digest, length(content) FROM files"))
+        rows = dict(self._database.execute("SELECT digest, length(content) FROM files"))
+        return rows | {bytes.fromhex(p.name): p.stat().st_size for p in self._large.glob("*")}
 
-    def listings(self) -> Iterator[tuple[str, bytes]]:
-        for (path,) in self._database.execute("SELECT path FROM workspaces").fetchall():
-            sql = "SELECT path, listing FROM workspaces WHERE path = ?"
-            yield from self._database.execute(sql, [path]).fetchall()
-
-    def sweep(self, journaled: Callable[[], set[bytes]], workspaces: Collection[str]) -> None:
-        """Keep only what a journal, a recorder or the listing of one of `workspaces` needs."""
+    def sweep(self, journaled: Callable[[], set[bytes]]) -> None:
+        """Keep only what a journal, a restore or a recorder needs."""
         with sweeping(self._home) as leased:
             needed = journaled()  # slow, so recorders go on meanwhile
             with self._database:
                 self._database.execute("BEGIN EXCLUSIVE")
                 needed |= leased()
-                for path, listing in self.listings():
-                    if path in workspaces:
-                        needed |= digests_in(listing)
-                    else:
-                        self._database.execute("DELETE FROM workspaces WHERE path = ?", [path])
+                self._database.execute("DROP TABLE IF EXISTS workspaces")  # an earlier release's
                 stored = self._database.execute("SELECT digest FROM files").fetchall()
                 unneeded = [row for row in stored if row[0] not in needed]
                 self._database.executemany("DELETE FROM files WHERE digest = ?", unneeded)
+                for path in self._large.glob("*"):
+                    if bytes.fromhex(path.name) not in needed:
+                        path.unlink()
         if self._database.execute("PRAGMA freelist_count").fetchone()[0]:
             # An earlier release made it, and it does not shrink by itself yet.
             self._database.executescript("PRAGMA auto_vacuum = FULL; VACUUM")
@@ -113,7 +151,7 @@ class Contents:
 
 
 def digests_in(encoded: bytes) -> set[bytes]:
-    """All that a listing or a journal's changes may refer to, whatever their fields are."""
+    """All that a journal's changes or a restore may refer to, whatever their fields are."""
     return {bytes.fromhex(found.decode()) for found in _DIGEST.findall(encoded)}
 
 
@@ -123,6 +161,5 @@ def _empty_database() -> bytes:
         PRAGMA auto_vacuum = FULL;
         PRAGMA user_version = {VERSION};
         CREATE TABLE files (digest BLOB PRIMARY KEY, content BLOB);
-        CREATE TABLE workspaces (path TEXT PRIMARY KEY, listing BLOB);
     """)
     return database.serialize()

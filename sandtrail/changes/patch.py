@@ -7,75 +7,132 @@ import re
 import stat
 import string
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Final
 
 from sandtrail.account import noise
-from sandtrail.changes.model import NetChange, Version
+from sandtrail.changes.git_files import can_run_a_program
+from sandtrail.changes.merging import lines_of, merged
+from sandtrail.changes.model import Cause, Change, NetChange, Version
 from sandtrail.redaction import Redactor
-from sandtrail.text import count, printable
+from sandtrail.text import count, decode, printable
 
+MAX_FILE_BYTES: Final = 64 * 2**20
 _MAX_COMPARED_LINES: Final = 20_000  # comparing more is slow, so they are replaced whole
 _LENGTH_LETTERS: Final = (string.ascii_uppercase + string.ascii_lowercase).encode()
 _Side = tuple[int, bytes] | None  # git's mode, and the content
 
 
-def patch_of(
-    changes: Iterable[NetChange],
-    content_of: Callable[[str], bytes | None],
-    redactor: Redactor,
-    describe_call: Callable[[str], str],
-) -> Iterator[bytes]:
-    folded = 0
-    for net in changes:
+class _LeftOutError(Exception):
+    pass
+
+
+class Patcher:
+    def __init__(
+        self,
+        content_of: Callable[[str], bytes | None],
+        redactor: Redactor,
+        describe: Callable[[list[Cause]], list[str]],
+    ) -> None:
+        self._content_of, self._redactor, self._describe = content_of, redactor, describe
+
+    def parts(self, changes: list[NetChange]) -> Iterator[bytes]:
+        folded, holders = 0, {net.change.name.rpartition("/")[0] for net in changes}
+        for net in changes:
+            change = net.change
+            has_content = any(v and v.has_content for v in (change.before, change.after))
+            is_gits = bool(re.search(r"(?i)(^|/)[^/]*\.git(/|$)", change.name))
+            is_shown = has_content and can_run_a_program(change.name)
+            if (is_gits and not is_shown) or noise.is_cache(f"/{change.path}"):
+                folded += has_content
+            elif has_content:
+                yield from self._of_a_file(net, as_remarks=is_gits or bool(change.mount))
+            elif change.name not in holders or (change.before and change.after):
+                yield self._heading(change, _without_content(change))
+        if folded:
+            yield _remark(f"left out: {count(folded, 'file')} in .git folders and caches")
+
+    def _of_a_file(self, net: NetChange, *, as_remarks: bool) -> Iterator[bytes]:
+        """With `as_remarks`, for a path that `git apply` must not write."""
         change = net.change
-        if ".git" in change.path.lower().split("/") or noise.is_cache(f"/{change.path}"):
-            folded += 1
-            continue
-        versions = [version for version in (change.before, change.after) if version]
-        contents = {
-            v: content_of(v.digest) if v.digest and not v.withheld else None for v in versions
-        }
-        remark = f"{change.path}: {_authors(net, describe_call)}"
-        if why := _why_left_out(contents, redactor):
-            verb = "changed" if len(versions) == 2 else "created" if change.after else "deleted"
-            yield _remark(f"{remark}; {verb}, but left out: {why}")
-            continue
-        old, new = (
-            (_git_mode(v), contents[v] or b"") if v else None for v in (change.before, change.after)
-        )
-        yield _remark(remark + "; only its permissions changed" * (old == new))
+        try:
+            old, new = (self._side(change, version) for version in (change.before, change.after))
+        except _LeftOutError as why:
+            yield self._heading(change, f"{_verb(change)}, but left out: {why}")
+            return
+        remarks = [change.doubt] if change.doubt else []
+        if net.breaks and not (base := self._with_others_edits(net, old)):
+            remarks.append("edits that are not its own lie in between")
+        elif net.breaks:
+            old = base
+        if old == new and change.before and change.after:
+            if change.before.mode == change.after.mode:
+                return
+            remarks.append("only its permissions changed")
+        yield self._heading(change, *remarks)
+        text = b""
         if old and new and stat.S_IFMT(old[0]) != stat.S_IFMT(new[0]):
-            yield _file_patch(change.raw_path, old, None) + _file_patch(change.raw_path, None, new)
+            text = _file_patch(change.raw_path, old, None) + _file_patch(change.raw_path, None, new)
         elif old != new:
-            yield _file_patch(change.raw_path, old, new)
-    if folded:
-        yield _remark(f"left out: {count(folded, 'file')} in .git folders and caches")
+            text = _file_patch(change.raw_path, old, new)
+        yield (
+            b"".join(_remark(decode(line).expandtabs()) for line in text.splitlines())
+            if as_remarks
+            else text
+        )
+
+    def _with_others_edits(self, net: NetChange, old: _Side) -> _Side:
+        """What the file would hold without the chosen changes, so that only they show."""
+        for left, found in net.breaks:
+            try:
+                base, other = self._side(net.change, left), self._side(net.change, found)
+            except _LeftOutError:
+                return None
+            if not (old and base and other) or (text := merged(base[1], old[1], other[1])) is None:
+                return None
+            old = old[0], text
+        return old
+
+    def _side(self, change: Change, version: Version | None) -> _Side:
+        if not (version and version.has_content):
+            return None
+        if change.secret_path or self._redactor.name(change.path) != change.path:
+            raise _LeftOutError("its name holds a secret")
+        if change.keeps_content:
+            return _git_mode(version), b""
+        if version.holds_secret:
+            raise _LeftOutError("it may hold a secret")
+        if version.size > MAX_FILE_BYTES:
+            raise _LeftOutError("it is larger than 64 MiB")
+        content = self._content_of(version.digest or "") if version.is_saved else None
+        if content is None:
+            raise _LeftOutError(version.withheld or "its content is not in this home")
+        if self._redactor.holds_secret(content.decode("latin-1")):
+            raise _LeftOutError("it holds a secret")
+        return _git_mode(version), content
+
+    def _heading(self, change: Change, *remarks: str) -> bytes:
+        authors = "no event explains this change"
+        if calls := self._describe(change.all_causes):
+            programs = f"by {', '.join(change.programs)} " * bool(change.programs)
+            authors = f"{programs}in {' and '.join(calls[:5])}"
+        return _remark("; ".join([f"{self._redactor.name(change.name)}: {authors}", *remarks]))
 
 
 def _remark(text: str) -> bytes:
     return f"# {printable(text)}\n".encode()
 
 
-def _authors(net: NetChange, describe_call: Callable[[str], str]) -> str:
-    change = net.change
-    if not change.calls:
-        return "no event explains this change"
-    words = (
-        f"by {', '.join(change.programs)} in {' and '.join(map(describe_call, change.calls[:5]))}"
-    )
-    if net.others:
-        words += f"; overlaps with {' and '.join(map(describe_call, sorted(net.others)[:5]))}"
-    return words + "; edits from outside the sandbox lie in between" * net.is_mixed
+def _verb(change: Change) -> str:
+    return "changed" if change.before and change.after else "created" if change.after else "deleted"
 
 
-def _why_left_out(contents: dict[Version, bytes | None], redactor: Redactor) -> str | None:
-    for version, content in contents.items():
-        if content is None:
-            return version.withheld or "its content is not in this home"
-        if version.holds_secret or redactor.holds_secret(content.decode("latin-1")):
-            return "it holds a secret"
-    return None
+def _without_content(change: Change) -> str:
+    before, after = change.before, change.after
+    what = "folder" if any(v and stat.S_ISDIR(v.mode) for v in (before, after)) else "special file"
+    if before and after and before.kind == after.kind:
+        return f"a {what} whose mode went from {before.mode & 0o7777:o} to {after.mode & 0o7777:o}"
+    return f"a {what}, {_verb(change)}"
 
 
 def _git_mode(version: Version) -> int:
@@ -128,7 +185,7 @@ def _literal(content: bytes) -> Iterator[bytes]:
 
 
 def _hunks(before: bytes, after: bytes) -> Iterator[bytes]:
-    old, new = (re.findall(rb"[^\n]*\n|[^\n]+", text) for text in (before, after))
+    old, new = (lines_of(text) for text in (before, after))
     if max(len(old), len(new)) <= _MAX_COMPARED_LINES:
         lines = list(difflib.diff_bytes(difflib.unified_diff, old, new))[2:]
     else:

@@ -1,38 +1,138 @@
-"""Which of a journal's changes a REF and a call stand for."""
+"""A REF's changes in their order, from its journals and from what a dead recorder left."""
+
+import contextlib
+import hashlib
+import io
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import BinaryIO
 
 import msgspec
 
-from sandtrail.changes.model import Change, NetChange, net_changes
+from sandtrail.changes.contents import Contents
+from sandtrail.changes.model import Cause, Change, Located, Version, with_known_contents
+from sandtrail.changes.undo_log import ROOTS, Logged, Side, UndoLog, logs_in, with_digest
 from sandtrail.errors import SandtrailError
 from sandtrail.home import Home
-from sandtrail.journal import Kind, read_entries
+from sandtrail.journal import Kind, is_being_written, read_entries
 from sandtrail.records import CallRecord, SandboxRecord
 
 
-def chosen_calls(
-    calls: list[CallRecord], trace_id: str | None, call: str | None
-) -> set[str] | None:
-    """None is all. `call` is the start of a call's id, or of its span's."""
-    if call is None:
-        return {record.id for record in calls} if trace_id else None
-    found = {c.id for c in calls if call and (c.id.startswith(call) or c.span_id.startswith(call))}
-    if not found:
-        raise SandtrailError(f"no call or span here is {call!r}; `sandtrail diff` names them")
+class Saved:
+    """The home's saved contents, and those of the logs that have been read."""
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._held = contextlib.ExitStack()
+        self.contents = self._held.enter_context(contextlib.closing(Contents(home)))
+        self._left: dict[str, Path | tuple[UndoLog, Side]] = {}
+
+    def close(self) -> None:
+        self._held.close()
+
+    def open(self, digest: str) -> BinaryIO | None:
+        if not (left := self._left.get(digest)):
+            return self.contents.open(digest)
+        return (
+            left.open("rb")
+            if isinstance(left, Path)
+            else io.BytesIO(left[0].inline(left[1]) or b"")
+        )
+
+    def get(self, digest: str) -> bytes | None:
+        with self.open(digest) or contextlib.nullcontext() as file:
+            return file.read() if file else None
+
+    def read_logs_of(self, sandboxes: list[SandboxRecord]) -> None:
+        """So that `open` finds the contents of their changes."""
+        for sandbox in sandboxes:
+            list(self.left_behind(sandbox))
+
+    def left_behind(self, sandbox: SandboxRecord) -> Iterator[tuple[str, Change]]:
+        folder = self._home.undo_of(sandbox.id)
+        if not (logs := logs_in(folder)) or is_being_written(self._home.journal_of(sandbox.id)):
+            return
+        roots = msgspec.json.decode((folder / ROOTS).read_bytes(), type=list[str])
+        for path in logs:
+            log = self._held.enter_context(contextlib.closing(UndoLog(path)))
+            for logged in log.changes():
+                root, change = logged.change(roots)
+                change.before = self._kept(log, logged.before, logged)
+                change.after = self._kept(log, logged.after, None)
+                yield root, change
+
+    def _kept(self, log: UndoLog, side: Side | None, logged: Logged | None) -> Version | None:
+        """Only the recorder knew the sandbox's secrets, so any of these may hold one."""
+        if not side:
+            return None
+        file = log.file_of(logged) if logged else None
+        if (inline := log.inline(side)) is None and not file:
+            return side.version
+        digest = hashlib.sha256(os.fsencode(file) if file else b"\0" + (inline or b"")).hexdigest()
+        self._left[digest] = file or (log, side)
+        return with_digest(side.version, digest, holds_secret=True)
+
+
+def changes_of(
+    home: Home,
+    saved: Saved,
+    sandboxes: list[SandboxRecord],
+    is_chosen: Callable[[Cause], bool] | None = None,
+) -> list[Located]:
+    if sandboxes and not any(sandbox.keeps_changes for sandbox in sandboxes):
+        first = sandboxes[0]
+        elsewhere = f"they may be with its parent's, {first.parent}" if first.parent else None
+        raise SandtrailError(
+            f"{first.name} kept no changes: {elsewhere or 'see its notes, --no-diff or --record'}"
+        )
+    found = [
+        located
+        for sandbox in sandboxes
+        if sandbox.keeps_changes
+        for located in _of_sandbox(home, saved, sandbox)
+    ]
+    found.sort(key=lambda located: located.change.time_ns)
+    with_known_contents([located.change for located in found])
+    if is_chosen:
+        for located in found:
+            located.is_chosen = any(map(is_chosen, located.change.all_causes))
     return found
 
 
-def has_own_changes(sandbox: SandboxRecord) -> bool:
-    """A child's changes to the workspace are among its parent's."""
-    return sandbox.keeps_changes or not sandbox.parent
+def missing_from(home: Home, sandboxes: list[SandboxRecord]) -> Iterator[str]:
+    """Why their changes are not all that happened."""
+    for sandbox in sandboxes:
+        has_a_log = (home.undo_of(sandbox.id) / ROOTS).exists()
+        if not sandbox.keeps_changes and not sandbox.parent:
+            yield f"{sandbox.name} kept no changes, so they are missing"
+        elif sandbox.keeps_changes and sandbox.state == "crashed" and not has_a_log:
+            yield f"{sandbox.name} crashed, so its last changes are missing"
 
 
-def changes_of(home: Home, sandbox: SandboxRecord, calls: set[str] | None) -> list[NetChange]:
-    if not has_own_changes(sandbox):
-        raise SandtrailError(f"{sandbox.name}'s changes are with its parent's, {sandbox.parent}")
-    if not sandbox.keeps_changes:
-        raise SandtrailError(
-            f"{sandbox.name} kept no changes: see its notes, --no-diff or --record"
-        )
-    decoder = msgspec.json.Decoder(Change)
-    entries = read_entries(home.journal_of(sandbox.id), only=[Kind.CHANGES])
-    return net_changes((c for entry in entries for c in decoder.decode_lines(entry.lines)), calls)
+def _of_sandbox(home: Home, saved: Saved, sandbox: SandboxRecord) -> Iterator[Located]:
+    decoder, changes = msgspec.json.Decoder(Change), list[Change]()
+    calls: dict[str, CallRecord] = {}
+    for entry in read_entries(home.journal_of(sandbox.id), only=[Kind.CHANGES, Kind.CALL]):
+        if entry.kind == Kind.CHANGES:
+            changes += decoder.decode_lines(entry.lines)
+        else:
+            calls |= {c.id: c for c in msgspec.json.Decoder(CallRecord).decode_lines(entry.lines)}
+    journaled = {change.number for change in changes}
+    for root, change in saved.left_behind(sandbox):
+        if change.number not in journaled:
+            change.mount = None if root == sandbox.workspace else root
+            change.calls = _running_at(change.time_ns, calls)
+            changes.append(change)
+    latest_ns = sandbox.started_ns
+    for change in sorted(changes, key=lambda change: change.number >> 32):
+        # The clock may have been set back, and a change without a number has no time.
+        change.time_ns = latest_ns = max(latest_ns, change.time_ns)
+        yield Located(change.mount or sandbox.workspace, change)
+
+
+def _running_at(time_ns: int, calls: dict[str, CallRecord]) -> list[str]:
+    """Or else the last one, which may have left a process behind."""
+    begun = [call for call in calls.values() if call.started_ns <= time_ns]
+    running = [call for call in begun if (call.ended_ns or time_ns) >= time_ns]
+    return [call.id for call in running or begun[-1:]]

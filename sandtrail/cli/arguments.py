@@ -15,7 +15,7 @@ from sandtrail.wire.api_types import ROLES
 _REF = "a sandbox's name (its latest use), its id, or a trace id"
 
 _KEY = "the public key of the home that made it"
-_CALL = "only this call: the start of its id, or of its span's"
+_CALL = "only this call: its number, or six characters of its or its span's id"
 
 
 class Parser(argparse.ArgumentParser):
@@ -195,13 +195,15 @@ def _add_investigating(command: Callable[..., Parser]) -> None:
     search.add_argument("--user")
     _add_list(search, "--label", "KEY=VALUE", "only runs with this label")
 
-    diff = about_a_record("diff", "changes", "the workspace's changes, as a patch", json=True)
-    restore = about_a_record("restore", "changes", "bring back what a run changed or deleted")
+    diff = about_a_record("diff", "changes", "what a run changed, as a patch", json=True)
+    restore = about_a_record("restore", "restoring", "undo what a run did to your files")
     restore.add_argument("path", nargs="?", metavar="PATH", help="only this file or folder")
     restore.add_argument("-y", "--yes", action="store_true", help="do not stop at the preview")
     restore.add_argument("--force", action="store_true", help="overwrite later edits too")
+    restore.add_argument("--keep-new", action="store_true", help="leave the files that it created")
+    restore.add_argument("--undo", action="store_true", help="take back the last restore")
     for chooser in (diff, restore):
-        chooser.add_argument("--call", metavar="ID", help=_CALL)
+        chooser.add_argument("--call", metavar="N", help=_CALL)
     compare = command("compare", "changes", "what is new in B since A", json=True)
     compare.add_argument("earlier", metavar="A")
     compare.add_argument("later", metavar="B")
@@ -261,6 +263,9 @@ def _add_sandbox_options(parser: Parser) -> None:
     group.add_argument("--policy", metavar="FILE", help="limits, mounts, network and responses")
     _add_list(group, "--read-only", "PATH", "in the workspace: the sandbox cannot change it")
     _add_list(group, "--hide", "PATH", "in the workspace: the sandbox finds it empty")
+    group.add_argument(
+        "--allow-git-hooks", action="store_true", help="let it set what git runs on your machine"
+    )
     group.add_argument("--no-diff", action="store_true", help="keep no copies for diff and restore")
     group.add_argument(
         "--no-lend", action="store_true", help="no toolchains, caches or repository from outside it"

@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import importlib
 import os
-import stat
 import sys
 
 from sandtrail import daemon_control
@@ -73,7 +72,9 @@ def exec(arguments: argparse.Namespace) -> int:
     home, request = Home.open(), _exec_request(arguments)
     request.env |= checked_env(_variables(arguments.env))
     request.cwd = os.fsencode(arguments.cwd)
-    return _report(home, _execute(home, arguments.name, request), arguments)
+    result = _execute(home, arguments.name, request)
+    _say_notes(result.notes)
+    return _report(home, result, arguments)
 
 
 def pause(arguments: argparse.Namespace) -> int:
@@ -212,6 +213,7 @@ def options_in(arguments: argparse.Namespace) -> SandboxOptions:
         record=arguments.record,
         redact=arguments.redact,
         allow_broad_mount=arguments.allow_broad_mount,
+        allow_git_hooks=arguments.allow_git_hooks,
         probes=arguments.probe,
         intake=not arguments.no_intake,
         network=arguments.network,
@@ -239,7 +241,6 @@ def _exec_request(arguments: argparse.Namespace) -> control.Exec:
         traceparent=_traceparent(arguments.traceparent),
         terminal=terminal,
         env={} if terminal is None else term,
-        own_files=[s.st_ino for s in map(os.fstat, (1, 2)) if stat.S_ISREG(s.st_mode)],
     )
 
 

@@ -31,6 +31,7 @@ def add_project(
             project.host_path = workspace
     lender = Lender(options, home, project.host_path, lends=lends)
     found = survey(workspace)
+    project.repositories = found.repositories
     is_hidden = workspace in options.hidden
     add_git(
         project, lender, home, found.repositories, None if is_hidden or not lends else repository

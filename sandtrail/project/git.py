@@ -1,5 +1,6 @@
 """Finds the workspace's repository, and the user's settings that git needs in a sandbox."""
 
+import glob
 import os
 import shlex
 import shutil
@@ -29,7 +30,13 @@ def add_git(
     """`within` are the repositories in the workspace. `access` is to one that lies outside."""
     workspace = lender.options.workspace
     settings = _settings(home, workspace)
-    if excludes := _excludes(home, settings.pop("core.excludesfile", None)) * lender.lends:
+    excludes = _excludes(home, settings.pop("core.excludesfile", None)) * lender.lends
+    # Git cannot read a hidden file. It is to go by the size and time, and add no new one.
+    if hidden := [pattern.glob for pattern in lender.options.patterns if pattern.hides]:
+        settings |= {"core.checkstat": "minimal", "core.trustctime": "false"}
+        below = glob.escape(workspace.removeprefix(_top_of(workspace, lender) or workspace))
+        excludes += "".join(f"\n{below}/{text}" for text in hidden if text.isprintable())
+    if excludes:
         project.files[_EXCLUDES], settings["core.excludesfile"] = excludes, _EXCLUDES
     if not shutil.which("git-lfs", path=os.defpath + ":/usr/local/bin") or lender.options.image:
         settings = {key: value for key, value in settings.items() if not key.startswith("filter.")}

@@ -46,6 +46,7 @@ class Project(msgspec.Struct):
     unlent_path: list[str] = []  # the rest of the user's PATH, to explain a missing command
     notes: list[str] = []
     venvs_need: list[str] = []  # the Python of each .venv, if that is outside /usr
+    repositories: list[str] = []  # the Git folders that were found in the workspace
     is_withheld: bool = False  # from a remote caller, who restores a snapshot that had it
 
     def lent(self) -> dict[str, Access]:

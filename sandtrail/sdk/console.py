@@ -51,8 +51,11 @@ class Console(Client):
     def checks(self, ref: str, key: str | None) -> list[Check]:
         return self._get(list[Check], "verify", ref=ref, key=key)
 
-    def originals(self, ref: str, call: str | None, path: str | None) -> Originals:
-        with self._request("GET", _route("originals", ref=ref, call=call, path=path)) as answer:
+    def originals(
+        self, ref: str, detail: str, call: str | None = None, paths: list[str] | None = None
+    ) -> Originals:
+        route = _route("originals", ref=ref, detail=detail, call=call, path=paths)
+        with self._request("GET", route) as answer:
             return msgspec.msgpack.decode(answer.read(), type=Originals)
 
     def tokens(self) -> list[TokenRecord]:

@@ -37,6 +37,7 @@ class Handle:
         record: str = "all",
         redact: Iterable[str] = (),
         allow_broad_mount: bool = False,
+        allow_git_hooks: bool = False,
         intake: bool = True,
         probes: Iterable[StrPath] = (),
         network: str | None = None,
@@ -63,7 +64,7 @@ class Handle:
             redact=redact, allow_broad_mount=allow_broad_mount, intake=intake, probes=probes,
             network=network, allow=allow, inspect=inspect, secrets=secrets, policy=policy,
             rules=rules, read_only=read_only, hidden=hidden, diff=diff, agent=agent,
-            template=template, lend=lend,
+            template=template, lend=lend, allow_git_hooks=allow_git_hooks,
         )  # fmt: skip
         self._set_up(
             home, control.Start(options, False, checked_seconds(idle_timeout, "idle_timeout"))

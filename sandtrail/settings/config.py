@@ -19,6 +19,7 @@ _VARIABLES: Final = (
 )  # fmt: skip
 _NOT_THE_DAEMONS: Final = (
     "url", "token", "runsc", "firecracker", "guest", "store_output", "allow_host_stack", "policy",
+    "undo_size",
 )  # fmt: skip
 Severity = Literal["info", "low", "medium", "high", "critical"]
 
@@ -46,6 +47,7 @@ class Config(msgspec.Struct, kw_only=True):
     clickhouse_cluster: str | None = None  # makes the tables replicated
     keep_days: Annotated[float, msgspec.Meta(gt=0)] | None = None
     keep_size: str | int | None = None
+    undo_size: str | int = "10G"  # the most that one sandbox saves of what it destroys
     feed: str | None = None  # a folder or a URL
     feed_authorization: str | None = None  # the header's value
     feed_kinds: list[str] = []

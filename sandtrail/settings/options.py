@@ -1,11 +1,9 @@
 """What a user can ask of a sandbox, checked before anything starts."""
 
-import glob
 import math
 import os
 import re
 from collections.abc import Iterable, Mapping
-from pathlib import PurePath
 from typing import Final
 
 import msgspec
@@ -17,6 +15,7 @@ from sandtrail.project.model import Project
 from sandtrail.rules.model import RuleSet
 from sandtrail.settings.config import check_pattern
 from sandtrail.settings.network_options import NetworkOptions, checked_network
+from sandtrail.settings.protected import Pattern, protected_in
 from sandtrail.text import encode, has_undecodable_bytes
 
 BACKENDS: Final = ("gvisor", "bubblewrap", "firecracker")
@@ -29,14 +28,12 @@ _PIECE: Final = re.compile(
     rb"(?s).{1,131071}\Z|.{65536,131070}\s|.{1,131071}(?![\x80-\xbf])|.{131071}"
 )
 DEFAULT_IDLE_SECONDS: Final = 3600.0
-MAX_PROTECTED: Final = 500
 MAX_LABELS: Final = 64
 MAX_LABEL_CHARS: Final = 1024
 MAX_SECONDS: Final = 365 * 24 * 3600
 NAME: Final = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
 _SIZE: Final = re.compile(r"(\d{1,18}(?:\.\d{1,9})?) ?(?:([kmgt])i?)?b?", re.IGNORECASE)
 RESERVED_FOLDERS: Final = ("/proc", "/sys", "/dev", "/.sandtrail")
-_GITS_FILES: Final = re.compile(r"(\.\.?/|\*\*/)*\.git\*?(/|$)")
 
 StrPath = str | os.PathLike[str]
 
@@ -83,6 +80,9 @@ class SandboxOptions(msgspec.Struct, kw_only=True):
     rules: RuleSet = msgspec.field(default_factory=RuleSet)
     read_only: list[str] = []  # paths on the host, in the workspace
     hidden: list[str] = []
+    patterns: list[Pattern] = []  # of both kinds, for what is not there yet too
+    is_guarded: bool = False  # not in a snapshot from when mounts protected those paths
+    allow_git_hooks: bool = False
     keeps_changes: bool = True
     agent: Agent | None = None
     policy_digest: str | None = None
@@ -91,6 +91,15 @@ class SandboxOptions(msgspec.Struct, kw_only=True):
     caller: Caller | None = None
     snapshot: str | None = None  # the name of the one to restore
     project: Project | None = None  # if the caller is on this machine
+
+    @property
+    def hides(self) -> bool:
+        return bool(self.hidden) or any(pattern.hides for pattern in self.patterns)
+
+    @property
+    def needs_the_guard(self) -> bool:
+        protects = self.read_only or self.hidden or self.patterns or not self.allow_git_hooks
+        return bool(self.keeps_changes or protects)
 
 
 def checked_options(
@@ -108,6 +117,7 @@ def checked_options(
     record: str = "all",
     redact: Iterable[str] = (),
     allow_broad_mount: bool = False,
+    allow_git_hooks: bool = False,
     intake: bool = True,
     probes: Iterable[StrPath] = (),
     network: str | None = None,
@@ -130,6 +140,12 @@ def checked_options(
     folder = _existing(workspace, "workspace")
     if not os.path.isdir(folder):
         raise SandtrailError(f"the workspace {folder} is not a folder; use --mount for a file")
+    closed = protected_in(
+        folder, listed(read_only), hides=False, is_for_a_guest=backend == "firecracker"
+    )
+    unseen = protected_in(
+        folder, listed(hidden), hides=True, is_for_a_guest=backend == "firecracker"
+    )
     return SandboxOptions(
         workspace=folder,
         backend=backend,
@@ -145,8 +161,11 @@ def checked_options(
         redact=patterns,
         allow_broad_mount=allow_broad_mount,
         probes=checked_probes(probes, backend if record == "all" else "--record none"),
-        read_only=_in_the_workspace(folder, listed(read_only)),
-        hidden=_in_the_workspace(folder, listed(hidden)),
+        read_only=closed.paths,
+        hidden=unseen.paths,
+        patterns=closed.patterns + unseen.patterns,
+        is_guarded=True,
+        allow_git_hooks=allow_git_hooks,
         keeps_changes=diff and record == "all",
         intake=intake and record == "all",
         network=checked_network(network, *map(listed, (allow, inspect, secrets)), env=env or {}),
@@ -169,41 +188,6 @@ def check_name(name: str | None) -> None:
             f"{name!r} cannot be a name: use up to 63 letters, digits, '_', '.' and '-', "
             "starting with a letter or digit"
         )
-
-
-def names_git(patterns: Iterable[str]) -> bool:
-    return any(_GITS_FILES.match(pattern.removeprefix(f"{WORKSPACE}/")) for pattern in patterns)
-
-
-def _names_a_repository_elsewhere(workspace: str, pattern: str) -> bool:
-    """It is then protected as it is lent."""
-    is_here = not pattern.startswith("..") and os.path.lexists(f"{workspace}/{pattern}")
-    if is_here or glob.has_magic(pattern) or not names_git([pattern]):
-        return False
-    folders = (workspace, *map(str, PurePath(workspace).parents))
-    is_in_one = any(os.path.lexists(f"{folder}/.git") for folder in folders)
-    return is_in_one and not os.path.isdir(f"{workspace}/.git")
-
-
-def _in_the_workspace(workspace: str, patterns: list[str]) -> list[str]:
-    """Only what exists can be covered. A pattern may match nothing, but a plain name must."""
-    found = set()
-    for pattern in (pattern.removeprefix(f"{WORKSPACE}/") for pattern in patterns):
-        if _names_a_repository_elsewhere(workspace, pattern):
-            continue
-        names = [pattern]
-        if not os.path.lexists(os.path.join(workspace, pattern)) and glob.has_magic(pattern):
-            names = glob.glob(pattern, root_dir=workspace, recursive=True, include_hidden=True)
-        found |= {_existing(os.path.join(workspace, name), "path to protect") for name in names}
-    for path in found:
-        if not is_within(path, workspace):
-            raise SandtrailError(
-                f"{path} is outside the workspace, so it cannot be protected; a sandbox sees it "
-                "only if it is mounted or lent, and --no-lend lends nothing"
-            )
-    if len(found) > MAX_PROTECTED:
-        raise SandtrailError(f"up to {MAX_PROTECTED} paths can be protected; name their folders")
-    return sorted(found)
 
 
 def checked_probes(probes: Iterable[StrPath], backend: str) -> list[str]:

@@ -28,6 +28,7 @@ class Files(msgspec.Struct):
     mounts: list[str] = []
     read_only: list[str] = []
     hidden: list[str] = []
+    allow_git_hooks: bool = False
 
 
 class Network(msgspec.Struct):

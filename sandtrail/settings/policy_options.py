@@ -15,8 +15,8 @@ from sandtrail.settings.options import (
     StrPath,
     checked_options,
     listed,
-    names_git,
 )
+from sandtrail.settings.protected import names_git
 
 
 def sandbox_options(
@@ -81,6 +81,7 @@ def _under_the_policy(home: Home, given: dict[str, Any]) -> tuple[SandboxOptions
     given |= {
         n: getattr(file.limits, n) for n in ("memory", "cpus", "pids") if given.get(n) is None
     }
+    given["allow_git_hooks"] = given.get("allow_git_hooks") or file.files.allow_git_hooks
     given["network"] = given.get("network") or ("open" if file.network.open else None)
     options = checked_options(**given)
     options.policy, options.policy_digest = str(Path(policy).resolve()), digest_of(Path(policy))

@@ -67,7 +67,6 @@ class Exec(msgspec.Struct, tag=True, kw_only=True):
     cwd: bytes = b""
     keep_output: bool = True
     cell: bytes | None = None  # code for the sandbox's kernel, in place of `argv`
-    own_files: list[int] = []  # the inodes that the client's own output goes to
     parents_secrets: list[tuple[bytes, str]] = []  # values to redact, and their types
 
 
@@ -126,6 +125,7 @@ class CallResult(msgspec.Struct):
     # Where the call begins in the journal, so that its account needs no database.
     journal_offset: int
     journal_link: bytes
+    notes: list[str] = []  # those of the sandbox's that came during the call
 
 
 def window_size(rows: int, columns: int) -> int:

@@ -3,13 +3,10 @@
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from typing import Any, Final
 
 from sandtrail.account.effects import effects_of
-from sandtrail.changes.contents import Contents
-from sandtrail.changes.patch import patch_of
-from sandtrail.changes.selection import changes_of, chosen_calls, has_own_changes
 from sandtrail.errors import SandtrailError
 from sandtrail.journal import Kind
 from sandtrail.redaction import Redactor
@@ -18,7 +15,7 @@ from sandtrail.rules.checks import NEVER, narrowed
 from sandtrail.rules.engine import Engine
 from sandtrail.rules.files import check_received, in_force, load_rules
 from sandtrail.rules.model import Finding, Rule, RuleSet, Triage
-from sandtrail.text import command_line, shorten
+from sandtrail_collector.answers.changes import Changes, Chooser
 from sandtrail_collector.answers.event_filter import EventFilter
 from sandtrail_collector.answers.queries import Queries
 from sandtrail_collector.answers.scope import Scope
@@ -123,32 +120,11 @@ class Investigation:
         return f":{self._redactor.fingerprint(secret.strip())}"
 
     def patch(self, ref: str, call: str | None) -> bytes:
-        queries, scope = self._services.resolve(ref)
-        calls = chosen_calls(queries.calls(scope), scope.trace_id, call)
-        return b"".join(self.patch_parts(scope, calls))
+        changes = Changes(self._services, self._services.resolve(ref)[1])
+        return b"".join(changes.patch_parts(self._redactor, changes.chooser(call)))
 
-    def patch_parts(
-        self, scope: Scope, calls: set[str] | None, wanted: Callable[[str], bool] | None = None
-    ) -> Generator[bytes, None, None]:
-        queries, home = self._services.synced().queries, self._services.home
-        known = {record.id: record for record in queries.calls(Scope(scope.ref, scope.sandboxes))}
-
-        def describe(call_id: str) -> str:
-            argv = known[call_id].argv if call_id in known else []
-            return f"call {call_id[:8]} ({shorten(command_line(argv), 60)})"
-
-        with contextlib.closing(Contents(home)) as contents:
-            for sandbox in scope.sandboxes:
-                if not has_own_changes(sandbox) and sandbox is not scope.sandboxes[0]:
-                    continue
-                if sandbox.state == "crashed":
-                    yield f"# {sandbox.name} crashed, so its last changes are missing\n".encode()
-                if not sandbox.keeps_changes and any(s.keeps_changes for s in scope.sandboxes):
-                    yield f"# {sandbox.name} kept no changes, so they are missing\n".encode()
-                    continue
-                changes = changes_of(home, sandbox, calls)
-                changes = [net for net in changes if not wanted or wanted(net.change.path)]
-                yield from patch_of(changes, contents.get, self._redactor, describe)
+    def patch_parts(self, scope: Scope, is_chosen: Chooser) -> Generator[bytes, None, None]:
+        return Changes(self._services, scope).patch_parts(self._redactor, is_chosen)
 
     def _own_rules(self) -> list[Rule]:
         folder = self._services.home.rules

@@ -1,27 +1,22 @@
 """Routes that read journals and saved contents, for clients that cannot reach the home."""
 
-import contextlib
-from typing import Annotated, Final
+from typing import Annotated, Literal
 
 import msgspec
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Query, Response
 
 from sandtrail import Account
 from sandtrail.call_account import account_of_call
-from sandtrail.changes.contents import Contents
 from sandtrail.changes.model import Originals
-from sandtrail.changes.selection import changes_of, chosen_calls, has_own_changes
-from sandtrail.errors import NotFoundError, SandtrailError
+from sandtrail.errors import NotFoundError
 from sandtrail.evidence.verification import check_record
-from sandtrail.settings.options import is_within
 from sandtrail.wire.api_types import Check
 from sandtrail.wire.control import CallResult
+from sandtrail_collector.answers.changes import Changes
 from sandtrail_collector.answers.event_filter import EventFilter
 from sandtrail_collector.api.schemas import BYTES, described
 from sandtrail_collector.api.wire import as_json, json_body
 from sandtrail_collector.services import Services
-
-_MAX_ORIGINAL_BYTES: Final = 2**30
 
 
 def evidence_routes(services: Services) -> APIRouter:
@@ -50,23 +45,20 @@ def evidence_routes(services: Services) -> APIRouter:
             raise NotFoundError("its journal has no such call") from error
 
     @routes.get("/originals", **described(BYTES))
-    def originals(ref: str, call: str | None = None, path: str = "/") -> Response:
-        """For `restore`: the files at `path` in the workspace as they were, not redacted."""
-        queries, scope = services.resolve(ref)
-        calls = chosen_calls(queries.calls(scope), scope.trace_id, call)
-        found, used = Originals({}, {}), 0
-        with contextlib.closing(Contents(home)) as contents:
-            for sandbox in filter(has_own_changes, scope.sandboxes):
-                changes = changes_of(home, sandbox, calls)
-                found.changes[sandbox.id] = [
-                    n for n in changes if is_within(f"/{n.change.path}", path)
-                ]
-                for before in (net.change.before for net in found.changes[sandbox.id]):
-                    digest = before.digest if before and not before.withheld else None
-                    if digest and (content := contents.get(digest)) is not None:
-                        found.contents[digest], used = content, used + len(content)
-                    if used > _MAX_ORIGINAL_BYTES:
-                        raise SandtrailError("that is over 1 GiB; restore one folder at a time")
+    def originals(
+        ref: str,
+        call: str | None = None,
+        path: Annotated[list[str] | None, Query()] = None,
+        detail: Literal["sandboxes", "changes", "contents"] = "contents",
+    ) -> Response:
+        """For `restore`: the changes at those paths on the host, and the files, not redacted."""
+        scope = services.resolve(ref)[1]
+        if not scope.sandboxes:
+            raise NotFoundError("no sandbox ran anything for that trace")
+        found = Originals(scope.sandboxes)
+        if detail != "sandboxes":
+            changes = Changes(services, scope)
+            found = changes.originals(call, path or [], with_contents=detail == "contents")
         return Response(msgspec.msgpack.encode(found), media_type=BYTES)
 
     return routes

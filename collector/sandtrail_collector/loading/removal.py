@@ -4,6 +4,7 @@ The actions that say what goes are journaled first, outside the folder that is l
 file is there, the removal is finished before anything is loaded; it then joins the other journals.
 """
 
+import shutil
 import threading
 from collections.abc import Collection, Sequence
 from typing import Final
@@ -66,6 +67,7 @@ class Removal:
                 path_of(self._home, name).unlink(missing_ok=True)
                 self._home.last_seal_of(name).unlink(missing_ok=True)
                 self._home.key_of_imported(name).unlink(missing_ok=True)
+                shutil.rmtree(self._home.undo_of(name), ignore_errors=True)
             for folder in (self._home.journals, self._home.span_journals):
                 sync_folder(folder)
             for table, condition in _DETAILS.items():

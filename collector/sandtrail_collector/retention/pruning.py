@@ -11,7 +11,7 @@ from typing import Any, Final
 import msgspec
 
 from sandtrail import journal
-from sandtrail.changes.contents import Contents, digests_in
+from sandtrail.changes.contents import Contents
 from sandtrail.events import rfc3339
 from sandtrail.home import Home
 from sandtrail.records import ActionRecord
@@ -23,7 +23,12 @@ from sandtrail_collector.database.store import Store
 from sandtrail_collector.loading.ingest import Ingester
 from sandtrail_collector.loading.names import is_span_journal, path_of
 from sandtrail_collector.retention import holds
-from sandtrail_collector.retention.references import PRUNE, ReferenceReader, References
+from sandtrail_collector.retention.references import (
+    PRUNE,
+    ReferenceReader,
+    References,
+    digests_of_restores,
+)
 
 _DAY_NS: Final = 86_400 * 10**9
 _TRACES: Final = """
@@ -46,7 +51,6 @@ _TABLE_BYTES: Final = """SELECT name, ifNull(total_bytes, 0) AS bytes FROM syste
 class _Sandbox(msgspec.Struct):
     id: str
     name: str
-    workspace: str
     parent: str | None
     children: list[str]
     ended_ns: int | None
@@ -80,14 +84,13 @@ class Retention:
         sql = f"SELECT {', '.join(_Sandbox.__struct_fields__)} FROM sandboxes"
         sandboxes = {sandbox.id: sandbox for sandbox in store.select(_Sandbox, sql)}
         units = self._units(store, ingester, sandboxes, references)
-        self._weigh(store, units, sandboxes, references)
+        self._weigh(store, units, references)
         pruned = self._choose(units, sandboxes, dry_run)
         if not dry_run:
             if pruned.removed:
                 ingester.remove(_actions(pruned.removed, caller))
                 ingester.sync()
-            kept = (sandboxes.keys() & references.keys()) - {gone.id for gone in pruned.removed}
-            self._sweep_contents({sandboxes[name].workspace for name in kept})
+            self._sweep_contents()
         return pruned
 
     def _units(
@@ -162,32 +165,23 @@ class Retention:
         self,
         store: Store,
         units: list[_Unit],
-        sandboxes: Mapping[str, _Sandbox],
         references: Mapping[str, References],
     ) -> None:
         """A saved content counts for the last unit to need it, as only that one frees it."""
         in_tables = _table_shares(store)
         by_departure = sorted(units, key=lambda unit: bool(unit.spared))
-        last_in = {
-            sandboxes[name].workspace: unit
-            for unit in by_departure
-            for name in unit.journals
-            if name in sandboxes
-        }
         sizes: dict[bytes, int] = {}
-        listed: dict[_Unit, set[bytes]] = {}
         if self._home.contents.exists():
             with contextlib.closing(Contents(self._home)) as contents:
                 sizes = contents.sizes()
-                for workspace, listing in contents.listings():
-                    if last := last_in.get(workspace):
-                        last.bytes += len(listing)
-                        listed.setdefault(last, set()).update(digests_in(listing))
         for unit in reversed(by_departure):
-            digests = listed.get(unit, set()).union(*(references[n].digests for n in unit.journals))
-            unit.bytes += sum(sizes.pop(digest, 0) for digest in digests)
             for name in unit.journals:
+                digests = references[name].digests | digests_of_restores(self._home, name)
+                unit.bytes += sum(sizes.pop(digest, 0) for digest in digests)
                 unit.bytes += path_of(self._home, name).stat().st_size + in_tables[name]
+                for path in self._home.undo_of(name).glob("*"):
+                    with contextlib.suppress(FileNotFoundError):  # a recorder has just taken it
+                        unit.bytes += path.stat().st_size
 
     def _choose(
         self, units: list[_Unit], sandboxes: Mapping[str, _Sandbox], dry_run: bool
@@ -212,16 +206,16 @@ class Retention:
         pruned.is_over_size = pruned.bytes_kept > most_bytes
         return pruned
 
-    def _sweep_contents(self, workspaces: set[str]) -> None:
+    def _sweep_contents(self) -> None:
         def journaled() -> set[bytes]:
             found = self._references.of_all().values()
             if all(references.is_known for references in found):
-                return set[bytes]().union(*(references.digests for references in found))
+                return digests_of_restores(self._home, "*").union(*(each.digests for each in found))
             return set(contents.sizes())
 
         if self._home.contents.exists():
             with contextlib.closing(Contents(self._home)) as contents:
-                contents.sweep(journaled, workspaces)
+                contents.sweep(journaled)
 
 
 def _links(store: Store, sandboxes: Mapping[str, _Sandbox]) -> list[tuple[str, str]]:

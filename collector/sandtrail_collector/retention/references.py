@@ -1,5 +1,6 @@
 """What each journal refers to, and so keeps from being pruned. Only new entries are read."""
 
+import contextlib
 from dataclasses import dataclass, field
 from typing import Final
 
@@ -8,7 +9,7 @@ import msgspec
 from sandtrail import journal
 from sandtrail.changes.contents import digests_in
 from sandtrail.errors import SandtrailError
-from sandtrail.home import Home
+from sandtrail.home import RESTORE_SUFFIX, Home
 from sandtrail.journal import Entry, JournalDamagedError, Kind, Position
 from sandtrail.records import ActionRecord
 from sandtrail_collector.loading.names import is_span_journal, journal_names, path_of
@@ -48,6 +49,15 @@ class References:
         else:
             self.is_upkeep = False
         self.position = entry.end
+
+
+def digests_of_restores(home: Home, sandbox_id: str) -> set[bytes]:
+    """What its restores replaced. `*` stands for all sandboxes."""
+    found = set[bytes]()
+    for path in home.undo_of(sandbox_id).parent.glob(f"{sandbox_id}/*{RESTORE_SUFFIX}"):
+        with contextlib.suppress(FileNotFoundError):  # it has just been undone
+            found |= digests_in(path.read_bytes())
+    return found
 
 
 class ReferenceReader:

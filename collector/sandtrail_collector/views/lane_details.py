@@ -1,10 +1,10 @@
 """What lies in one lane of the waterfall."""
 
 import contextlib
-from dataclasses import replace
 from typing import Any, Final
 
 from sandtrail.account.effects import effects_of
+from sandtrail.changes.model import Cause
 from sandtrail.errors import SandtrailError
 from sandtrail.events import WORKSPACE, Event
 from sandtrail.wire.view_types import PAGE_ROWS, Diff, FileRow, LaneSummary, Page
@@ -103,22 +103,14 @@ def events(lanes: Lanes, filled: Filled, kinds: list[str], text: str, offset: in
 
 def diff(lanes: Lanes, filled: Filled, investigation: Investigation) -> Diff:
     calls = {call.id for call in filled.calls} | {g.call for g in filled.groups if g.call}
-    is_shared = any(g.call in calls for f in lanes.all if f is not filled for g in f.groups)
-    written = _names_written(lanes, filled) if is_shared else set()
+    sandbox_of = {call.id: call.sandbox_id for call in lanes.calls}
 
-    def is_own(path: str) -> bool:
-        parts = f"{WORKSPACE}/{path}".split("/")
-        return any("/".join(parts[:end]) in written for end in range(3, len(parts) + 1))
+    def is_own(cause: Cause) -> bool:
+        return lanes.lane_of(sandbox_of.get(cause[0], ""), cause[1:], cause[0]) is filled
 
-    caveat = (
-        "Files are compared only at the start and the end of the command that this call ran in. "
-        "So this has other calls' edits to its files too, and lacks what was undone later."
-    )
-    owners = {call.sandbox_id for call in filled.calls} | {g.sandbox_id for g in filled.groups}
-    scope = replace(lanes.scope, sandboxes=[s for s in lanes.scope.sandboxes if s.id in owners])
     patch, has_more = b"", False
     try:
-        parts = investigation.patch_parts(scope, calls, is_own if is_shared else None)
+        parts = investigation.patch_parts(lanes.scope, is_own)
         with contextlib.closing(parts):
             for number, part in enumerate(parts):
                 if has_more := number >= 2 * _DIFF_FILES or len(patch) > _DIFF_BYTES:
@@ -126,18 +118,10 @@ def diff(lanes: Lanes, filled: Filled, investigation: Investigation) -> Diff:
                 patch += part
     except SandtrailError as error:
         return Diff("", False, str(error))
-    if is_running := any(c.id in calls and c.ended_ns is None for c in lanes.calls):
-        caveat = "Its command is still running. Changes are compared when it ends."
+    own = [filled.lane] if filled.step else [call for call in lanes.calls if call.id in calls]
+    is_running = any(each.ended_ns is None for each in own)
     return Diff(
         patch[:_DIFF_BYTES].decode("utf-8", "backslashreplace"),
         has_more or len(patch) > _DIFF_BYTES,
-        caveat if is_running or any(name.startswith(f"{WORKSPACE}/") for name in written) else None,
+        "It is still running. Its changes are shown when it ends." if is_running else None,
     )
-
-
-def _names_written(lanes: Lanes, filled: Filled) -> set[str]:
-    where, parameters = lanes.condition([filled])
-    sql = f"""SELECT DISTINCT arrayJoin([ifNull(path, ''), ifNull(target, '')]) AS name FROM events
-              WHERE startsWith(kind, 'file.') AND {_ACTION} < 5 AND kind != 'file.mkdir'
-              AND {where}"""
-    return {row["name"] for row in lanes.store.select(dict[str, str], sql, parameters)}

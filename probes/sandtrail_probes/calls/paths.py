@@ -56,7 +56,8 @@ class Place:
         """Whether the name was unused before the call, or None if the model cannot say."""
         if not self.sure or not self.folder:
             return None
-        if not self.folder.listed and (self.folder.shared or not self.folder.origin):
+        is_known = self.folder.listed or self.name in self.folder.announced
+        if not is_known and (self.folder.shared or not self.folder.origin):
             return None
         return self.node is None
 

@@ -35,6 +35,7 @@ _FLAGS_ARGUMENT: Final = {
     n: {"open": 1, "creat": None}.get(c.name, 2) for n, c in BY_NUMBER.items()
 }
 _PATH_ARGUMENTS: Final = {number: layout.path_arguments(call) for number, call in BY_NUMBER.items()}
+_HIDDEN_FILE: Final = ":memfd:sandtrail-hidden"  # what the guard gives in its place
 _IO_URING: Final = "it uses io_uring, whose operations cannot be seen"
 
 
@@ -174,7 +175,9 @@ class Decoder:
         if name != real and name and raw[name_end:base_end] + b"/" + name != real:
             base = "/" if name[:1] == b"/" else decode(raw[name_end:base_end])
             spelled = recorded(posixpath.normpath(posixpath.join(base, decode(name))))
-            if path[0] != "/":
+            if path == _HIDDEN_FILE:
+                event.path = spelled
+            elif path[0] != "/":
                 event.path = path[1:] if path.startswith(":memfd:") else _by_pid(spelled, process)
             elif spelled != path:
                 event.via = spelled

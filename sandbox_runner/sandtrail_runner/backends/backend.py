@@ -3,6 +3,7 @@
 import abc
 import socket
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
@@ -24,6 +25,22 @@ if TYPE_CHECKING:
 Done = Callable[[str | None], None]  # called later, with what went wrong, if anything
 
 
+class Guarding(Protocol):
+    """What checks and saves each change to the host's files."""
+
+    def keepers_option(self) -> tuple[str, list[int]]: ...
+
+    def keeper_started(self) -> None: ...
+
+    def keeper_ends(self) -> None: ...
+
+    def returning(self) -> AbstractContextManager[None]: ...
+
+    def changing(
+        self, folder: int, name: bytes, path: str, act: str, draft: str = ""
+    ) -> AbstractContextManager[None]: ...
+
+
 @dataclass
 class Launch:
     """All that a back end is given. It puts its events into `processes`."""
@@ -40,6 +57,8 @@ class Launch:
     note: Callable[[str], None]  # tell the user, and keep it with the record
     access: "Access | None" = None
     restoring: "Restoring | None" = None
+    guard: Guarding | None = None
+    empty_folder: str = ""  # which the guard shows for a hidden one
 
     @property
     def network_namespace(self) -> str | None:
@@ -58,7 +77,6 @@ class FrameSink(Protocol):
 class Backend(abc.ABC):
     runtime: str  # its name and version, for the record
     counts_processes_by_cgroup = False  # and not by RLIMIT_NPROC
-    shares_files = True  # and does not work on copies
     start_seconds = 60
     stop_seconds = 10
     report_seconds = 1  # the longest that a call's report may lag behind its packets
@@ -93,6 +111,10 @@ class Backend(abc.ABC):
     def refresh_files(self, *, idle: bool) -> None:
         """Take note of what the host has done to the writable mounts."""
         return
+
+    def before_a_change(self, host_path: str) -> bool:
+        """The first in its folder. Returns whether it wants to hear of the next one there too."""
+        return False
 
     def sync(self, done: Done) -> None:
         """Bring the sandbox's changes to the host's folders, if it works on copies."""

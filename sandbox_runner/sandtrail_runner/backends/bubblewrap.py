@@ -5,7 +5,9 @@ import shutil
 import socket
 import stat
 import subprocess
+import time
 from pathlib import Path
+from typing import Final
 
 from sandtrail.errors import SandtrailError
 from sandtrail.events import HOME_IN_SANDBOX
@@ -23,6 +25,9 @@ from sandtrail_runner.backends.keeper import Keeper
 from sandtrail_runner.probing import Probing
 from sandtrail_runner.roots.host_root import HOSTNAME
 from sandtrail_runner.roots.layout import Layout, mount_in_model
+
+_FREEZE_SECONDS: Final = 5
+_EMPTY_FOLDER: Final = "/dev/.hidden"
 
 
 class Bubblewrap(Backend):
@@ -55,14 +60,17 @@ class Bubblewrap(Backend):
                 launch.processes, FileTree(str(launch.layout.root), host_files.inspect)
             )
             self._lister = mount_in_model(views.first.resolver, launch.layout)
+            self._lister.is_told_of_changes = bool(launch.guard)
             decoder = Decoder(launch.processes, views, launched=True)
             self._probing = Probing(launch.loop, decoder, self._pausable, 1, launch.options.probes)
             fds = self._probing.source.brake_fds()
             options.append(f"-b{fds[0]},{fds[1]},{RELEASE_BYTES},{braked}/cgroup.freeze")
         _prepare_scratch(self._scratch, launch.layout)
         command = [self._program, *_arguments(self._scratch, launch.layout)]
+        launch.empty_folder = _EMPTY_FOLDER
+        command += _making(_EMPTY_FOLDER) * launch.options.hides
         command += [*([] if launch.network_namespace else ["--unshare-net"]), INIT_IN_SANDBOX]
-        self._keeper = Keeper(command, launch, options, fds)
+        self._keeper = Keeper(command, launch, options, fds, guard=launch.guard)
         return self._keeper.line
 
     def prove_tracing(self) -> None:
@@ -78,6 +86,9 @@ class Bubblewrap(Backend):
         if self._lister:
             self._lister.refresh((lambda: True) if idle else self._settle)
 
+    def before_a_change(self, host_path: str) -> bool:
+        return bool(self._lister and self._lister.before_a_change(host_path))
+
     def _settle(self) -> bool:
         self.catch_up()
         return True  # a probe's report follows the change within the same call, and never waits
@@ -89,8 +100,12 @@ class Bubblewrap(Backend):
     def set_paused(self, paused: bool, done: Done) -> None:
         (self._pausable / "cgroup.freeze").write_text(str(int(paused)))
 
+        # A thread that waits for the guard, as at a FIFO, freezes only when it gets its answer.
+        deadline = time.monotonic() + _FREEZE_SECONDS
+
         def check() -> None:
-            if not paused or "frozen 1" in (self._pausable / "cgroup.events").read_text():
+            is_frozen = "frozen 1" in (self._pausable / "cgroup.events").read_text()
+            if not paused or is_frozen or time.monotonic() > deadline:
                 done(None)
             else:
                 self._launch.loop.after(0.002, check)

@@ -6,6 +6,7 @@ runsc could make them, but without root it ignores the limits silently.
 import contextlib
 import os
 import re
+import time
 from pathlib import Path
 from typing import Final, NamedTuple
 
@@ -14,6 +15,7 @@ from sandtrail.errors import SandtrailError, describe
 _PREFIX: Final = "sandtrail-"
 _LIST_NAME: Final = "cgroups"
 _CPU_PERIOD_US: Final = 100_000
+_KILL_SECONDS: Final = 10
 
 
 class Hierarchy(NamedTuple):
@@ -96,6 +98,17 @@ class Cgroups:
             (self._live_folder / _LIST_NAME).write_text("\n".join(map(str, self.folders)))
             folder.mkdir()
         return folder
+
+    def kill(self) -> None:
+        """What a dead keeper has left, even if it is frozen."""
+        for folder in self.folders:
+            with contextlib.suppress(OSError):
+                (folder / "cgroup.kill").write_text("1")
+                deadline = time.monotonic() + _KILL_SECONDS
+                while "populated 1" in (folder / "cgroup.events").read_text():
+                    if time.monotonic() > deadline:
+                        return
+                    time.sleep(0.005)
 
     def memory_kills(self) -> int:
         with contextlib.suppress(OSError):  # a keeper that kills the sandbox removes the cgroup

@@ -13,11 +13,12 @@ from typing import Final
 from sandtrail.errors import SandtrailError
 from sandtrail_probes.descriptors import pidfd_open
 from sandtrail_probes.line import INIT_PROGRAM
-from sandtrail_runner.backends.backend import Launch
+from sandtrail_runner.backends.backend import Guarding, Launch
 from sandtrail_runner.roots.layout import Layout
 
 KEEPER_PROGRAM: Final = Path(__file__).parents[1] / "bin" / "keeper"
 _LOG_NAME: Final = "runtime.log"
+_FAILED: Final = 125
 
 
 class Keeper:
@@ -28,6 +29,7 @@ class Keeper:
         options: Sequence[str] = (),
         fds: Sequence[int] = (),
         output: int | None = None,
+        guard: Guarding | None = None,
     ) -> None:
         """`options` are further ones for the keeper, and `fds` those that they name."""
         live_folder = launch.folder
@@ -40,6 +42,10 @@ class Keeper:
         arguments += (f"-c{folder}" for folder in launch.cgroups.folders)
         if launch.network_namespace and launch.options.backend != "gvisor":  # runsc joins it itself
             arguments.append(f"-n{launch.network_namespace}")
+        self._guard = guard
+        if guard:
+            option, own_fds = guard.keepers_option()
+            arguments, fds = [*arguments, option], [*fds, *own_fds]
         with init_end, self._log.open("wb") as log, open(lifeline, "rb"):
             self._process = subprocess.Popen(
                 [str(KEEPER_PROGRAM), *arguments, "--", *command],
@@ -50,16 +56,21 @@ class Keeper:
                 stderr=output or log,
                 pass_fds=[lifeline, *fds],
             )
+        if guard:
+            guard.keeper_started()
 
     def end(self, patience: float = 0) -> None:
         """Return when every process of the sandbox is gone, killing them after `patience`."""
         if self._process.returncode is not None:
             return
+        if self._guard:
+            self._guard.keeper_ends()
         with open(pidfd_open(self._process.pid), "rb") as exit_notice:
             select.select([exit_notice], [], [], patience)
         self._cgroups.memory_kills()  # the last chance to count them: it removes the cgroups
         os.close(self._lifeline)
-        self._process.wait()
+        if self._process.wait() < 0 or self._process.returncode == _FAILED:
+            self._cgroups.kill()
 
     def make_way(self) -> None:
         """End it, and leave its cgroups for the next one."""

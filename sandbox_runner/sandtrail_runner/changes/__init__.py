@@ -1,1 +1,1 @@
-"""What changes in a workspace, and whether the events explain it."""
+"""The recorder's side of the guard: what may change on the host, and what did."""

@@ -22,7 +22,7 @@ from sandtrail_probes import line
 from sandtrail_probes.line import NUMBER, Line
 from sandtrail_probes.processes import Call, Process
 from sandtrail_runner.backends.backend import Backend, FrameSink, Launch
-from sandtrail_runner.changes.witness import Witness
+from sandtrail_runner.changes.guard import Guard
 from sandtrail_runner.launched.output_sample import OutputSample
 from sandtrail_runner.loop import Channel, Timer
 from sandtrail_runner.record_writer import RecordWriter
@@ -57,6 +57,7 @@ class _Running:
     samples: dict[int, OutputSample] = field(default_factory=dict)
     kill_until: float = 0  # an exit that was lost must not keep it waiting for ever
     last_words: bytes = b""  # of its complaints
+    notes: set[str] = field(default_factory=set)  # that the sandbox had before
     input_in_flight: bool = False
     unacknowledged: set[int] = field(default_factory=set)  # output streams that wait for the client
 
@@ -85,7 +86,7 @@ class Calls:
         self._memory_kills = 0
         # Calls back when other sources have reported all that a finished command did.
         self.settle: Callable[[Callable[[], None]], None] = lambda done: done()
-        self.witness: Witness | None = None
+        self.guard: Guard | None = None
 
     @property
     def are_running(self) -> bool:
@@ -109,14 +110,13 @@ class Calls:
         has_workload = self._processes.has_workload
         self._backend.refresh_files(idle=not (has_workload or self._running))
         self._processes.hand_over()
-        if self.witness:
-            self.witness.callers_files.update(request.own_files)
-            self.witness.before_a_call()
         self._redactor.learn({decode(name): decode(value) for name, value in request.env.items()})
         if self._launch.options.parent:
             self._redactor.known_values.update((decode(v), k) for v, k in request.parents_secrets)
         given = TraceContext.parse(request.traceparent or "")
         lineage = Call(os.urandom(8).hex(), given or TraceContext.new(), given is not None)
+        if self.guard:
+            self.guard.before_a_call((lineage.id, *lineage.trace[:2]), is_a_cell=bool(kernel))
         record = CallRecord(
             id=lineage.id,
             sandbox_id=self._launch.sandbox_id,
@@ -134,7 +134,7 @@ class Calls:
         if request.terminal is not None:
             sink = self._backend.line_for_terminal(self._init, self.started, request.terminal)
         call = _Running(self.started, client, request, sink, lineage, record, self._writer.flush())
-        call.kernel, call.then = kernel, then
+        call.kernel, call.then, call.notes = kernel, then, set(self._writer.sandbox.notes)
         self._running[call.number] = call
         self._writer.write_call(record)
         client.on_frame = lambda frame: self._from_client(call, frame)
@@ -338,8 +338,8 @@ class Calls:
                 call.record.ended_by = "pids"
         if exit_code == _EXIT_NOT_FOUND and (why := self._why_not_found(call)):
             self._pass_on(call, STDERR, why)
-        if self.witness:
-            self.witness.after_a_call()
+        if self.guard:
+            self.guard.checkpoint()
         self._conclude(call, EXIT_TIMEOUT if call.record.ended_by == "time" else exit_code)
         self._reply(call)
 
@@ -383,4 +383,5 @@ class Calls:
     def _reply(self, call: _Running) -> None:
         start = call.journal_start
         result = CallResult(call.record, self._writer.sandbox, start.offset, start.link)
+        result.notes = [note for note in result.sandbox.notes if note not in call.notes]
         call.client.send(control.reply_frame(result))

@@ -92,7 +92,6 @@ def child_options(asked: argparse.Namespace, parent: SandboxOptions, room: int) 
         pids=narrowed_limit("pids", pids, parent.pids, _WHOSE),
         env=checked_env(dict(pair.split("=", 1) for pair in asked.env)),
         children=Children(asked.children, max(1, parent.children.depth - 1)),
-        keeps_changes=False,  # one witness sees a workspace's changes in their order
         agent=None,
         snapshot=None,
     )

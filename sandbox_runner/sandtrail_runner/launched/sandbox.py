@@ -22,7 +22,7 @@ from sandtrail.wire.frames import Frame
 from sandtrail_probes.line import INTAKE_STREAM, PROXY_STREAM, Line
 from sandtrail_runner.backends.backend import Backend, Launch, own_uid
 from sandtrail_runner.backends.cgroups import Cgroups
-from sandtrail_runner.changes.witness import Witness
+from sandtrail_runner.changes.guard import Guard
 from sandtrail_runner.launched.calls import Calls
 from sandtrail_runner.launched.cells import Cells
 from sandtrail_runner.launched.description import describe_sandbox
@@ -41,6 +41,7 @@ if TYPE_CHECKING:
 
 _MAX_NOTES: Final = 100
 _REFRESH_SECONDS: Final = 0.5
+_LAST_WORDS_SECONDS: Final = 0.01  # the keeper also ends just after an orderly init
 
 
 class RunningSandbox(Recording):
@@ -52,7 +53,7 @@ class RunningSandbox(Recording):
         self._intake: Intake | None = None
         self._traffic: Traffic | None = None
         self._children: Children | None = None
-        self._witness: Witness | None = None
+        self._guard: Guard | None = None
         self._checkout: CheckoutWatch | None = None
         self._switching = False  # between running and paused, or syncing
         self._is_saving = False
@@ -131,6 +132,12 @@ class RunningSandbox(Recording):
 
             self._processes.agent = AgentWatch(agent, self._processes.tool_calls)
         self._backend = _backend_for(self._launch)
+        if self._launch.options.needs_the_guard:
+            self._launch.guard = self._guard = Guard(self._launch, self._redactor)
+            self._guard.on_death = lambda: self._loop.after(
+                _LAST_WORDS_SECONDS, self._end_unguarded
+            )
+            self._cleanup.callback(self._guard.clear_up)
         self._cleanup.callback(self._backend.end, 0)
         self._init = Channel(self._loop, self._backend.start())
         self._init.on_frame = lambda frame: self._said.add(frame.type)
@@ -141,10 +148,9 @@ class RunningSandbox(Recording):
         launch = self._launch
         record = describe_sandbox(launch, name, self._backend.runtime)
         record.notes = self._notes
-        if launch.options.keeps_changes:
-            once = self._request.is_for_one_call
-            self._witness = Witness(launch, self._backend, self._redactor, is_for_one_call=once)
-        record.keeps_changes = bool(self._witness and self._witness.is_looking)
+        if self._guard:
+            record.keeps_changes = self._guard.keeps_changes
+            self._guard.prepare()
         default_rules()  # read now, and remembered
         return record
 
@@ -153,9 +159,10 @@ class RunningSandbox(Recording):
         parts = (self._backend, self._init, self._writer, self._redactor)
         self._calls = Calls(launch, *parts)
         self._cells = Cells(launch, self._calls)
-        if self._witness:
-            self._witness.attach(self._writer)
-            self._calls.witness = self._witness
+        if guard := self._guard:
+            guard.say = lambda message: self._calls.interrupt(message, for_good=False)
+            guard.attach(self._backend, self._writer)
+            self._calls.guard = guard
         if access := launch.access:
             from sandtrail_runner.network import traffic  # most have no network
 
@@ -236,6 +243,11 @@ class RunningSandbox(Recording):
         self._loop.after(_REFRESH_SECONDS, self._refresh_files)
         return super().run(starter)
 
+    def _end_unguarded(self) -> None:
+        """Nothing new can be changed without the guard, but an open file could still be written."""
+        if not self._is_saving:
+            self._init.close()
+
     def _owner_left(self) -> None:
         if not self._request.detached:
             has_parent = self._launch.options.parent
@@ -246,6 +258,8 @@ class RunningSandbox(Recording):
         started = time.monotonic()
         if self._processes.has_workload and not self._is_saving:
             self._backend.refresh_files(idle=False)
+            if self._guard:
+                self._guard.refresh()
         self._loop.after(
             max(_REFRESH_SECONDS, 30 * (time.monotonic() - started)), self._refresh_files
         )
@@ -264,22 +278,20 @@ class RunningSandbox(Recording):
         self._stop_reason = self._stop_reason or "stopped"
         if self._children:
             self._children.finish()
-        if self._witness:
-            self._witness.before_copies_return()
         self._backend.end(self._backend.stop_seconds if orderly else 0)
         if self._traffic:
             self._traffic.finish()
-        if self._witness:
-            self._witness.finish()
+        if self._guard:
+            self._guard.finish()
         if self._checkout:
             self._checkout.finish()
         out_of_memory, replies = self._calls.sandbox_ended()
         reason = "out of memory" if out_of_memory and not orderly else self._stop_reason
         if not orderly and not out_of_memory:
             reason = "the sandbox died"
-            cause = (
-                self._backend.complaint() if self._launch.options.backend == "firecracker" else ""
-            )
+            cause = self._backend.complaint()
+            if self._launch.options.backend != "firecracker" and "undo log" not in cause:
+                cause = ""
             why = ": ".join(filter(None, ["the sandbox died unannounced", storable(cause)]))
             self._processes.gap(None, time.time_ns(), why, EFFECT_KINDS)
         if self._intake:
@@ -367,15 +379,11 @@ class RunningSandbox(Recording):
 
         sandbox, secrets = self._writer.sandbox, self._redactor.known_values
         with snapshots.saving(self._launch, sandbox, name, self._calls.started, secrets) as saving:
-            if self._witness:
-                self._witness.before_copies_return()
             line = self._backend.save(saving)
             self._processes.hand_over()
             events = sandbox.events
             if line:
                 self._greet_again(line)
-            elif self._witness:
-                self._witness.look()
             return saving.finish(sandbox, events)
 
     def _greet_again(self, line: socket.socket) -> None:
@@ -394,8 +402,8 @@ class RunningSandbox(Recording):
 
         def done(failure: str | None) -> None:
             self._switching = False
-            if self._witness:
-                self._witness.look()
+            if self._guard:
+                self._guard.checkpoint()
             new = [note for note in self._notes if id(note) not in earlier]
             if new:
                 self._writer.write_state(self._writer.sandbox.state)
@@ -406,8 +414,6 @@ class RunningSandbox(Recording):
             self._loop.after(0.01, lambda: self._serve(client, control.Sync()))
         else:
             self._switching, earlier = True, {id(note): note for note in self._notes}
-            if self._witness:
-                self._witness.before_copies_return()
             self._backend.sync(done)
 
     def _switch(self, state: str, client: Channel | None) -> None:
@@ -416,6 +422,8 @@ class RunningSandbox(Recording):
             if not failure and self._writer.sandbox.state != state:
                 self._backend.catch_up()
                 self._processes.hand_over()
+                if self._guard:
+                    self._guard.checkpoint()
                 self._writer.write_state(state)
                 self._calls.set_paused(state == "paused")
                 if self._children:

@@ -192,6 +192,9 @@ class Restoring:
                 place.mkdir(exist_ok=True) if path in self._state.hidden_folders else place.touch()
         options.hidden = list(map(self._moved, options.hidden))
         options.read_only = list(map(self._moved, options.read_only))
+        options.patterns = [p._replace(folder=self._moved(p.folder)) for p in options.patterns]
+        if options.project:
+            options.project.repositories = list(map(self._moved, options.project.repositories))
 
 
 def _with_the_init(programs: str) -> str:

@@ -1,5 +1,6 @@
 """What a sandbox sees of the host, and as whom: the same plan for every back end."""
 
+import itertools
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -52,12 +53,21 @@ class Layout:
     links: dict[str, str] = field(default_factory=dict)
     folders: list[str] = field(default_factory=list)  # that anyone may write
     checkout: "CheckoutCopy | None" = None
+    pinned: dict[str, str] = field(default_factory=dict)  # a bind's source -> what it stands for
+
+    def on_the_host(self, bind: Mount) -> str:
+        return self.pinned.get(bind.source, bind.source)
+
+    def second_name_of(self, path: str) -> str:
+        """The same, if it has no other."""
+        has_two = self.host_path and is_within(path, WORKSPACE)
+        return f"{self.host_path}{path.removeprefix(WORKSPACE)}" if has_two else path
 
     def second_places(self) -> Iterator[tuple[Mount, str]]:
         """Each bind of the workspace, and its place below the host path."""
         for bind in self.binds:
-            if self.host_path and is_within(bind.destination, WORKSPACE):
-                yield bind, self.host_path + bind.destination.removeprefix(WORKSPACE)
+            if (place := self.second_name_of(bind.destination)) != bind.destination:
+                yield bind, place
 
     def root_links(self) -> dict[str, str]:
         return {
@@ -129,12 +139,14 @@ def plan_layout(
     ordered = sorted(binds.values(), key=lambda mount: mount.destination.count("/"))
     if options.parent or options.snapshot:
         check_places(options)
+    real = ordered
     if options.caller:
         ordered = _pinned(ordered, asked, [*system, init, *further], options, home)
+    pinned = {pin.source: mount.source for pin, mount in zip(ordered, real, strict=True)}
     env |= further_env | options.env
     return Layout(
         root, ordered, uid, gid, env, project.host_path, extras.layers, extras.links,
-        extras.folders, checkout,
+        extras.folders, checkout, pinned,
     )  # fmt: skip
 
 
@@ -152,7 +164,7 @@ def check_places(options: SandboxOptions) -> None:
     sources = [mount.source for mount in options.mounts]
     if options.project and not options.project.is_withheld:
         sources += options.project.lent()
-    for path in (options.workspace, *options.read_only, *options.hidden, *sources):
+    for path in (options.workspace, *itertools.chain(*_covered(options)), *sources):
         if os.path.realpath(path) != path or not os.path.exists(path):
             raise SandtrailError(f"{path} is gone, or has become a link; put it back")
 
@@ -216,7 +228,8 @@ def add_alias(resolver: Resolver, layout: Layout) -> None:
 
 def lister_of(resolver: Resolver, layout: Layout) -> MountLister:
     writable = [m for m in layout.binds if os.path.isdir(m.source) and not m.read_only]
-    return MountLister(resolver.tree, [resolver.mount_point(m.destination) for m in writable])
+    nodes = [(layout.on_the_host(m), resolver.mount_point(m.destination)) for m in writable]
+    return MountLister(resolver.tree, nodes)
 
 
 def _refuse_unsafe(
@@ -245,14 +258,24 @@ def _refuse_unsafe(
             )
 
 
+def _covered(options: SandboxOptions) -> tuple[list[str], list[str]]:
+    """The hidden and the read-only paths that get a mount. The guard needs none, but a guest is out
+    of its reach, and a snapshot restores only with the mounts that it was taken with."""
+    if options.backend == "firecracker" or not options.is_guarded:
+        return options.hidden, options.read_only
+    whole = {options.workspace, *(mount.source for mount in options.mounts)}
+    return [*whole.intersection(options.hidden)], [*whole.intersection(options.read_only)]
+
+
 def _covers(
     mount: Mount, options: SandboxOptions, home: Home, live_folder: Path, *, pins: bool
 ) -> list[Mount]:
     """Hide Sandtrail's home and the hidden paths, and close the read-only ones. With `pins`, the
     folders that lead to them become mount points too, which the sandbox cannot rename away."""
     is_in_the_home = is_within(mount.source, str(home.path))
-    hidden = [*[home.path] * (pins and not is_in_the_home), *map(Path, options.hidden)]
-    closed = [*hidden, *map(Path, options.read_only)]
+    hidden, closed = ([*map(Path, paths)] for paths in _covered(options))
+    hidden = [*[home.path] * (pins and not is_in_the_home), *hidden]
+    closed = [*hidden, *closed]
     covers, leading = [], []
     for path in closed:
         if not path.is_relative_to(mount.source) or any(p in hidden for p in path.parents):

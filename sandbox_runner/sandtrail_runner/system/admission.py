@@ -13,7 +13,6 @@ from sandtrail.settings.config import Config
 from sandtrail.settings.network_options import NetworkOptions
 from sandtrail.settings.network_policy import MAX_RULES, Rule
 from sandtrail.settings.options import (
-    MAX_PROTECTED,
     Caller,
     SandboxOptions,
     check_name,
@@ -22,6 +21,7 @@ from sandtrail.settings.options import (
     is_within,
 )
 from sandtrail.settings.policy import MAX_CHILDREN, MAX_DEPTH, system_policy
+from sandtrail.settings.protected import MAX_PATTERN_CHARS, MAX_PROTECTED
 from sandtrail.text import decode
 from sandtrail_runner.system.ceiling import under_the_ceiling
 from sandtrail_runner.system.project_checks import check_project
@@ -45,10 +45,20 @@ def admitted(asked: SandboxOptions, caller: Caller, home: Home, config: Config) 
             env={decode(name): decode(value) for name, value in asked.env.items()},
             memory=asked.memory, cpus=asked.cpus, pids=asked.pids, redact=asked.redact,
             record="all" if asked.recorded else "none", allow_broad_mount=asked.allow_broad_mount,
-            intake=asked.intake, diff=asked.keeps_changes,
+            intake=asked.intake, diff=asked.keeps_changes, allow_git_hooks=asked.allow_git_hooks,
         )  # fmt: skip
     _check_the_rest(asked, options.workspace)
-    kept = ("mounts", "image", "network", "rules", "read_only", "hidden", "agent", "children")
+    kept = (
+        "mounts",
+        "image",
+        "network",
+        "rules",
+        "read_only",
+        "hidden",
+        "patterns",
+        "agent",
+        "children",
+    )
     options = msgspec.structs.replace(options, **{name: getattr(asked, name) for name in kept})
     options.caller, options.project = caller, asked.project
     if options.project:
@@ -73,6 +83,11 @@ def _check_the_rest(asked: SandboxOptions, workspace: str) -> None:
         raise SandtrailError("that is too many mounts and protected paths")
     if not all(is_within(path, workspace) for path in protected):
         raise SandtrailError("only paths in the workspace can be protected")
+    if len(asked.patterns) > 4 * MAX_PROTECTED or any(
+        p.folder != workspace or "\0" in p.glob or len(p.glob) > 4 * MAX_PATTERN_CHARS
+        for p in asked.patterns
+    ):
+        raise SandtrailError("those patterns are too many, too long, or not the workspace's")
     if not (0 <= asked.children.count <= MAX_CHILDREN and 0 < asked.children.depth <= MAX_DEPTH):
         raise SandtrailError("that is too many children")
     for rule in asked.rules.rules:

@@ -1,14 +1,12 @@
 """The system's policy: the most that a caller may ask for, and the least that it must accept."""
 
 import contextlib
-import glob
 import os
 from pathlib import Path
 
 from sandtrail.agents.model import Agent, Habits
 from sandtrail.agents.preset import load_preset
 from sandtrail.errors import AccessError, SandtrailError
-from sandtrail.events import WORKSPACE
 from sandtrail.home import Home
 from sandtrail.project.model import Project
 from sandtrail.rules.files import default_rules, load_rules
@@ -19,10 +17,10 @@ from sandtrail.settings.options import (
     Mount,
     SandboxOptions,
     checked_limits,
-    checked_options,
     is_within,
 )
 from sandtrail.settings.policy import PolicyFile, Rules, digest_of
+from sandtrail.settings.protected import protected_in
 from sandtrail_runner.system.rights import acting_as
 
 _WHOSE = "the system policy's"
@@ -52,12 +50,14 @@ def under_the_ceiling(options: SandboxOptions, policy: PolicyFile, home: Home) -
         if not _is_permitted(mount, policy.files.mounts):
             access = "" if mount.read_only else " for writing"
             raise AccessError(f"refused: {_WHOSE} mounts do not have {mount.source}{access}")
+    if options.allow_git_hooks and not policy.files.allow_git_hooks:
+        raise AccessError("refused: the system's policy does not have allow_git_hooks")
     if options.project:
         _withdraw_what_is_not_permitted(options.project, policy)
     options.rules = _with_the_rules(options.rules, policy.rules)
     with acting_as(options.caller):
-        options.read_only = _protected(options, options.read_only, policy.files.read_only)
-        options.hidden = _protected(options, options.hidden, policy.files.hidden)
+        _protect(options, options.read_only, policy.files.read_only, hides=False)
+        _protect(options, options.hidden, policy.files.hidden, hides=True)
 
 
 def _check_habits(agent: Agent, home: Home) -> None:
@@ -104,14 +104,12 @@ def _with_the_rules(asked: RuleSet, policy: Rules) -> RuleSet:
     )
 
 
-def _protected(options: SandboxOptions, asked: list[str], patterns: list[str]) -> list[str]:
-    """In the workspace and in each mount, where they are there."""
-    found, sources = set(asked), (mount.source for mount in options.mounts)
+def _protect(
+    options: SandboxOptions, paths: list[str], patterns: list[str], *, hides: bool
+) -> None:
+    """In the workspace and in each mount."""
+    sources = (mount.source for mount in options.mounts)
     for folder in filter(os.path.isdir, (options.workspace, *sources)):
-        present = [
-            pattern
-            for pattern in (pattern.removeprefix(f"{WORKSPACE}/") for pattern in patterns)
-            if glob.has_magic(pattern) or os.path.exists(os.path.join(folder, pattern))
-        ]
-        found.update(checked_options(workspace=folder, hidden=present).hidden)
-    return sorted(found)
+        found = protected_in(folder, patterns, hides=hides)
+        paths[:] = sorted({*paths, *found.paths})
+        options.patterns += found.patterns

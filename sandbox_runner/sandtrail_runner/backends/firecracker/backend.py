@@ -60,7 +60,6 @@ class _Saved(msgspec.Struct):
 class Firecracker(Backend):
     start_seconds = stop_seconds = 1800  # copying takes its time, and silence is noticed sooner
     report_seconds = 10
-    shares_files = False
 
     def __init__(self, launch: Launch) -> None:
         super().__init__(launch)

@@ -1,20 +1,24 @@
 """A microVM's workspace and mounts: copied in at its start, and back when asked."""
 
+import contextlib
 import os
 import stat
 from pathlib import Path
 from typing import Final
 
 from sandtrail.errors import SandtrailError, describe
+from sandtrail.events import WORKSPACE
 from sandtrail.home import Owner
+from sandtrail.project.model import Checkout
 from sandtrail.text import count, decode, encode, storable
 from sandtrail.wire.frames import Frame
 from sandtrail_probes.calls.paths import Resolver
 from sandtrail_runner.backends.backend import Launch
 from sandtrail_runner.backends.firecracker.parcel import Item, ParcelError, State, read_parcel
 from sandtrail_runner.backends.firecracker.protocol import Guest
-from sandtrail_runner.backends.firecracker.returning import Merger, Trail, has_left_out
+from sandtrail_runner.backends.firecracker.returning import Changing, Merger, Trail, has_left_out
 from sandtrail_runner.backends.firecracker.sending import Known, Packer, reaching
+from sandtrail_runner.roots.git_index import GitIndex
 from sandtrail_runner.roots.layout import SCRATCH_FOLDERS, add_alias
 
 _ROOM_BYTES: Final = 16 * 2**30  # for what the sandbox writes; the disks are sparse
@@ -34,12 +38,15 @@ class Cargo:
         for folder in SCRATCH_FOLDERS:
             packer.add_empty(self._plan("s", folder), 0o1777 if folder == "/tmp" else 0o700)
             resolver.tree.mount(resolver.folder_at(folder), None, shared=False)
-        names = {}
+        names, closed = {}, _tracked_and_hidden(launch, self._user)
         for mount in launch.layout.binds:
             name = names[mount] = self._plan("r" if mount.read_only else "w", mount.destination)
             model = resolver.mount_point(mount.destination)
             if os.path.isdir(mount.source):
                 resolver.tree.mount(model, None, shared=False)
+            if mount.destination in closed:
+                packer.add_closed(name, mount.source)
+                continue
             known = packer.add(name, mount.source, model)
             if not mount.read_only:
                 trail = tuple(encode(mount.destination).split(b"/")[1:])
@@ -58,12 +65,30 @@ class Cargo:
         self.disk_bytes = disk_bytes
 
     def bring_back(self) -> None:
+        guard = self._launch.guard
+        with guard.returning() if guard else contextlib.nullcontext():
+            self._merge()
+
+    def _changing(self, source: str, top: Trail) -> Changing:
+        def changing(
+            folder: int, name: bytes, trail: Trail, act: str, draft: bytes
+        ) -> contextlib.AbstractContextManager[None]:
+            if not (guard := self._launch.guard):
+                return contextlib.nullcontext()
+            path = "/".join([source, *map(decode, trail[len(top) :])])
+            beside = f"{os.path.dirname(path)}/{decode(draft)}" if draft else ""
+            return guard.changing(folder, name, path, act, beside)
+
+        return changing
+
+    def _merge(self) -> None:
         home = self._launch.home
         merger = Merger(self._disk.fileno(), self._covered)
         trees = self._read()
         merger.deletes = not any(map(has_left_out, trees.values()))
         for name, tree in trees.items():
             source, trail, known = self._writable[name]
+            merger.changing = self._changing(source, trail)
             try:
                 with reaching(source, self._user) as (folder, own_name):
                     known = merger.merge(folder, own_name, trail, known, tree) or known
@@ -71,7 +96,7 @@ class Cargo:
                 merger.conflicts.append((trail, tree))
             self._writable[name] = source, trail, known
         self._note([*map(_spelled, merger.left_out)], "left in the microVM, too large or deep")
-        kept = "left as the host had it, because it changed there too or cannot be written"
+        kept = "left as the host had it, because it changed there too, or is protected or closed"
         if any(item and item.state == State.WHOLE for _, item in merger.conflicts):
             self._asides += 1
             own = self._launch.sandbox_id + f"-{self._asides}" * (self._asides > 1)
@@ -104,6 +129,21 @@ class Cargo:
             more = f" and {count(len(paths) - 5, 'other')}" if len(paths) > 5 else ""
             named = ", ".join(paths[:5])
             self._launch.note(storable(f"{named}{more}: {what}"))
+
+
+def _tracked_and_hidden(launch: Launch, user: Owner) -> set[str]:
+    """A guest's git would commit these empty, or as deleted, if it could open them."""
+    top = launch.options.workspace
+    if not (launch.options.hidden and os.path.isdir(f"{top}/.git")):
+        return set()
+    try:
+        tracked = GitIndex(Checkout(top, f"{top}/.git"), user.uid, user.gid).entries(())
+    except (SandtrailError, OSError):
+        return set()
+    paths = {Path(WORKSPACE, decode(path)) for path in tracked}
+    paths |= {folder for path in paths for folder in path.parents}
+    hidden = (WORKSPACE + path.removeprefix(top) for path in launch.options.hidden)
+    return {path for path in hidden if Path(path) in paths}
 
 
 def _mount_frame(tree: bytes, destination: str) -> Frame:

@@ -7,12 +7,15 @@ host changed meanwhile stays, and the guest's version is set aside.
 import contextlib
 import os
 import stat
+from collections.abc import Callable
 from pathlib import Path
 
 from sandtrail_runner.backends.firecracker.parcel import COPY_BYTES, Item, State
 from sandtrail_runner.backends.firecracker.sending import Known, identities, opened, stamp_of
 
 Trail = tuple[bytes, ...]
+# Around each act: the folder, name and trail, the act, and the draft that will take the name.
+Changing = Callable[[int, bytes, Trail, str, bytes], contextlib.AbstractContextManager[None]]
 
 
 class _ConflictError(Exception):
@@ -21,6 +24,7 @@ class _ConflictError(Exception):
 
 class Merger:
     def __init__(self, parcel_fd: int, covered: list[Path]) -> None:
+        self.changing: Changing = lambda *_: contextlib.nullcontext()
         self.deletes = True  # not if something was left out, which a deleted file may have become
         self.conflicts: list[tuple[Trail, Item | None]] = []
         self.left_out: list[Trail] = []
@@ -54,9 +58,10 @@ class Merger:
                 if now or new:
                     raise _ConflictError
             if new:
-                return self._write(folder, name, now, new)
+                return self._write(folder, name, trail, now, new)
             if now:
-                os.unlink(name, dir_fd=folder)
+                with self.changing(folder, name, trail, "delete", b""):
+                    os.unlink(name, dir_fd=folder)
         except (_ConflictError, OSError, ValueError):
             self.conflicts.append((trail, new))
             return known
@@ -64,7 +69,7 @@ class Merger:
 
     def set_aside(self, destination: Path) -> list[Trail]:
         """The guest's side of each conflict, under its path in the sandbox. Returns what failed."""
-        failed = []
+        failed, self.changing = [], lambda *_: contextlib.nullcontext()
         for trail, item in self.conflicts:
             try:
                 if item:
@@ -83,7 +88,7 @@ class Merger:
                 for below, child in [(rest, item)] if rest else _listed(item):
                     self._keep(inner, tuple(below), child)
         elif item.state == State.WHOLE:
-            self._write(folder, name, None, item)
+            self._write(folder, name, trail, None, item)
 
     def _merge_folder(
         self,
@@ -97,9 +102,10 @@ class Merger:
         if not (now and stat.S_ISDIR(now.st_mode)):
             if not _agrees(known, now):
                 raise _ConflictError
-            if now:
-                os.unlink(name, dir_fd=folder)
-            os.mkdir(name, 0o700, dir_fd=folder)
+            with self.changing(folder, name, trail, "mkdir", b""):
+                if now:
+                    os.unlink(name, dir_fd=folder)
+                os.mkdir(name, 0o700, dir_fd=folder)
             known = now = None
         before = known.children if known else {}
         merged = Known(new.mode)
@@ -116,8 +122,11 @@ class Merger:
                     inner, child, (*trail, child), before.get(child), new.children.get(child)
                 ):
                     merged.children[child] = result
-            if is_closed or wanted != mode:
-                os.fchmod(inner, wanted & 0o7777)
+            if is_closed:
+                os.fchmod(inner, mode & 0o7777)
+            if wanted != mode:
+                with self.changing(folder, name, trail, "alter", b""):
+                    os.fchmod(inner, wanted & 0o7777)
         return merged
 
     def _remove_folder(self, folder: int, name: bytes, trail: Trail, known: Known | None) -> None:
@@ -129,7 +138,9 @@ class Merger:
             for child, below in list(known.children.items()):
                 if not self.merge(inner, child, (*trail, child), below, None):
                     del known.children[child]
-        os.rmdir(name, dir_fd=folder)
+            os.fchmod(inner, mode & 0o7777)
+        with self.changing(folder, name, trail, "delete", b""):
+            os.rmdir(name, dir_fd=folder)
 
     def _has_that_content(self, folder: int, name: bytes, now: os.stat_result, new: Item) -> bool:
         if (now.st_mode, now.st_size) != (new.mode, new.size) or not stat.S_ISREG(new.mode):
@@ -143,7 +154,9 @@ class Merger:
     def _content(self, item: Item, start: int) -> bytes:
         return os.pread(self._parcel, min(COPY_BYTES, item.size - start), item.offset + start)
 
-    def _write(self, folder: int, name: bytes, now: os.stat_result | None, item: Item) -> Known:
+    def _write(
+        self, folder: int, name: bytes, trail: Trail, now: os.stat_result | None, item: Item
+    ) -> Known:
         draft = b".sandtrail-" + os.urandom(6).hex().encode()
         try:
             if stat.S_ISLNK(item.mode):
@@ -162,7 +175,8 @@ class Merger:
             os.utime(draft, ns=times, dir_fd=folder, follow_symlinks=False)
             if now and not _agrees(Known.of(now), _status(folder, name)):
                 raise _ConflictError  # saved while the draft was written
-            os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+            with self.changing(folder, name, trail, "rename", draft):
+                os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
         except BaseException:
             with contextlib.suppress(OSError):
                 os.unlink(draft, dir_fd=folder)

@@ -70,6 +70,10 @@ class Packer:
         self._covered = identities(covered)
         self._entries = 0
 
+    def add_closed(self, tree_name: bytes, source: str) -> None:
+        """An empty one of its kind, which nobody may open."""
+        self._file.write(parcel.header(tree_name, 0, stat.S_IFMT(os.stat(source).st_mode)))
+
     def add(self, tree_name: bytes, source: str, model: Node) -> Known:
         """What goes in is also entered below `model`."""
         with reaching(source, self._user) as (folder, name):

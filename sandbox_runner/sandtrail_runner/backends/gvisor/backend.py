@@ -79,7 +79,14 @@ class Gvisor(Backend):
         launch = self._launch
         launch.cgroups.limit(launch.options.memory, launch.options.cpus)
         self._views = read_only_views(launch)
-        spec = oci_spec(launch.layout, self._views, launch.network_namespace)
+        launch.empty_folder = str(launch.folder / "empty")
+        os.makedirs(launch.empty_folder, exist_ok=True)
+        # Or gVisor keeps a closed file open on the host, and the guard takes it for the sandbox's.
+        is_as_before = launch.restoring and not launch.options.is_guarded
+        uncached = ["dcache=0"] * bool(
+            launch.guard and self._runsc.caches_by_mount and not is_as_before
+        )
+        spec = oci_spec(launch.layout, self._views, launch.network_namespace, uncached)
         (launch.folder / "config.json").write_text(json.dumps(spec))
         if launch.restoring:
             launch.restoring.check_programs(self.runtime)
@@ -93,6 +100,8 @@ class Gvisor(Backend):
     def _run(self, snapshot: Path | None) -> socket.socket:
         launch = self._launch
         command = [*self._base_command(), f"--network={self._network}", "--overlay2=root:memory"]
+        if launch.guard and not self._runsc.caches_by_mount:
+            command.append("--dcache=0")
         if self._source:
             command += self._listen()
         project = launch.options.project
@@ -100,7 +109,9 @@ class Gvisor(Backend):
             command += flags_to_restore_other_mounts(self._runsc.path)
         command += ["restore", f"--image-path={snapshot / _IMAGE}"] if snapshot else ["run"]
         command += ["--bundle=.", launch.sandbox_id]
-        self._keeper = Keeper(command, launch, [f"-r{path}" for path in self._views])
+        self._keeper = Keeper(
+            command, launch, [f"-r{path}" for path in self._views], guard=launch.guard
+        )
         return self._keeper.line
 
     def save(self, saving: "Saving") -> socket.socket:
@@ -171,6 +182,7 @@ class Gvisor(Backend):
             decoder.resume(restoring.load_model(launch.processes, decoder.resolver.tree))
             decoder.link_lost = restoring.own_part(_Saved).link_lost
         self._lister = (lister_of if restoring else mount_in_model)(decoder.resolver, launch.layout)
+        self._lister.is_told_of_changes = bool(launch.guard)
         log_fd = source.open_log(launch.folder / source.LOG_NAME)
         self._source = source.SeccheckSource(decoder, log_fd)
         launch.loop.watch(log_fd, self._read)
@@ -240,6 +252,9 @@ class Gvisor(Backend):
         self.catch_up()
         if self._lister:
             self._lister.refresh((lambda: True) if idle else self._settle)
+
+    def before_a_change(self, host_path: str) -> bool:
+        return bool(self._lister and self._lister.before_a_change(host_path))
 
     def _settle(self) -> bool:
         assert self._source

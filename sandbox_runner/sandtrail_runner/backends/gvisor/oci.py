@@ -52,7 +52,9 @@ def read_only_views(launch: Launch) -> dict[str, str]:
     return views
 
 
-def oci_spec(layout: Layout, views: dict[str, str], network: str | None) -> dict[str, Any]:
+def oci_spec(
+    layout: Layout, views: dict[str, str], network: str | None, when_writable: list[str]
+) -> dict[str, Any]:
     def mount(kind: str, source: str, destination: str, *options: str) -> dict[str, Any]:
         return {"type": kind, "source": source, "destination": destination, "options": options}
 
@@ -69,7 +71,7 @@ def oci_spec(layout: Layout, views: dict[str, str], network: str | None) -> dict
         *(
             mount("bind", views[bind.source], bind.destination, "rbind", "ro")
             if bind.read_only
-            else mount("bind", bind.source, bind.destination, "rbind", "rw")
+            else mount("bind", bind.source, bind.destination, "rbind", "rw", *when_writable)
             for bind in layout.binds
         ),
     ]

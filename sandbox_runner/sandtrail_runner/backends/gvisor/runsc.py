@@ -36,6 +36,11 @@ class Runsc(msgspec.Struct):
         """Older ones take any namespace that shows net.core.rmem_default for the host's."""
         return not self.predates("20240807")
 
+    @property
+    def caches_by_mount(self) -> bool:
+        """Whether a mount takes the option dcache (gVisor's 4583d9fc4)."""
+        return not self.predates("20240422")
+
     def predates(self, release: str) -> bool:
         """A build from source has no date, and is taken to be new."""
         date = re.search(r"\b(20\d{6})\.", self.version)

@@ -1,0 +1,95 @@
+/* The thread whose call was trapped, and how a worker takes its place. */
+#include "guard.h"
+
+#include <linux/capability.h>
+#include <sched.h>
+#include <sys/fsuid.h>
+#include <sys/ioctl.h>
+
+static int mount_namespace = -1, network_namespace = -1;
+static struct __user_cap_data_struct own_capabilities[2];
+
+int open_of_caller(const struct request *request, const char *name, int flags)
+{
+	char path[64];
+	snprintf(path, sizeof path, "%d/%s", request->thread, name);
+	return openat(settings.proc, path, flags | O_CLOEXEC);
+}
+
+bool read_callers_status(const struct request *request, const char *field, char *value, int size)
+{
+	char text[8192], label[32];
+	CLOSES int fd = open_of_caller(request, "status", O_RDONLY);
+	ssize_t length = read(fd, text, sizeof text - 1);
+	text[length > 0 ? length : 0] = 0;
+	int label_length = snprintf(label, sizeof label, "\n%s:\t", field);
+	const char *found = strstr(text, label);
+	if (found)
+		snprintf(value, size, "%.*s", (int)strcspn(found + label_length, "\n"), found + label_length);
+	return found;
+}
+
+bool caller_still_waits(const struct request *request)
+{
+	return !ioctl(settings.listener, SECCOMP_IOCTL_NOTIF_ID_VALID, &request->id);
+}
+
+/* Makes a copy of `fd` the result of the call. */
+long give_descriptor(const struct request *request, int fd)
+{
+	struct seccomp_notif_addfd gift = { request->id, SECCOMP_ADDFD_FLAG_SEND, fd, 0, request->flags & O_CLOEXEC };
+	return OR_ERRNO(ioctl(settings.listener, SECCOMP_IOCTL_NOTIF_ADDFD, &gift)) ?: ANSWERED;
+}
+
+void enter_the_sandbox(pid_t init)
+{
+	struct request of_init = { .thread = init };
+	if ((mount_namespace = open_of_caller(&of_init, "ns/mnt", O_RDONLY)) < 0 ||
+	    (network_namespace = open_of_caller(&of_init, "ns/net", O_RDONLY)) < 0)
+		die("cannot reach the sandbox's namespaces");
+}
+
+/* These change one thread, where the C library would change all. */
+static void set_capabilities(bool all)
+{
+	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3, 0 };
+	struct __user_cap_data_struct sets[2] = { own_capabilities[0], own_capabilities[1] };
+	for (int i = 0; i < 2; i++)
+		sets[i].effective = all ? sets[i].permitted : 0;
+	if (syscall(SYS_capset, &header, sets))
+		die("cannot change the guard's capabilities");
+}
+
+void become_a_worker(void)
+{
+	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3, 0 };
+	CLOSES int descriptors = openat(settings.proc, "self/fd", O_PATH | O_CLOEXEC);
+	if (unshare(CLONE_FS) || syscall(SYS_capget, &header, own_capabilities) ||
+	    ((settings.shares_the_kernel || settings.confines_reading) && syscall(SYS_setgroups, 0, NULL)))
+		die("cannot start the guard");
+	/* From outside the sandbox's mount namespace, its mount points could be renamed away. */
+	if (settings.shares_the_kernel &&
+	    (setns(mount_namespace, CLONE_NEWNS) || setns(network_namespace, CLONE_NEWNET) ||
+	     syscall(SYS_setresgid, -1, settings.gid, -1) || syscall(SYS_setresuid, -1, settings.uid, -1)))
+		die("cannot enter the sandbox");
+	set_capabilities(true);
+	umask(0);
+	if (fchdir(descriptors))
+		die("/proc/self/fd");
+}
+
+void use_workloads_rights(void)
+{
+	if (!settings.shares_the_kernel)
+		setfsgid(settings.gid), setfsuid(settings.uid);
+	set_capabilities(false);
+}
+
+void use_own_rights(void)
+{
+	int error = errno;
+	set_capabilities(true);
+	if (!settings.shares_the_kernel)
+		setfsgid(getegid()), setfsuid(geteuid());
+	errno = error;
+}
