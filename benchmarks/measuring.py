@@ -18,6 +18,7 @@ from sandtrail.wire import control
 from sandtrail.wire.peers import pid_of_peer
 
 SANDTRAIL = [sys.executable, "-m", "sandtrail"]
+UNGUARDED = ["--no-diff", "--allow-git-hooks"]  # then it has nothing to do, and is left out
 WORKLOADS = Path(__file__).with_name("workloads.py").read_text()
 
 

@@ -16,7 +16,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks.measuring import SANDTRAIL, WORKLOADS, new_home, spread
+from benchmarks.measuring import SANDTRAIL, UNGUARDED, WORKLOADS, new_home, spread
 
 STRACE = ["strace", "-f", "--seccomp-bpf", "-y", "-o/tmp/log", "-etrace=%file,%process,%network"]
 
@@ -40,6 +40,7 @@ def measure(
 ) -> tuple[float, float]:
     """The workload's own seconds, and the recorder's peak memory."""
     options = ["--quiet", "--name", workload, "--backend", backend, "--record", record]
+    options += UNGUARDED * (record == "none")
     command = [*SANDTRAIL, "run", *options, "--", *wrapper, "python3", "workloads.py", workload]
     with subprocess.Popen(
         command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True

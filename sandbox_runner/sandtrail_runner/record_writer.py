@@ -34,7 +34,7 @@ class RecordWriter:
         self.on_finding: Callable[[Finding], None] = lambda finding: None
         self.on_write: Callable[[Event], None] = lambda event: None
         self.on_new_path: Callable[[str], None] = lambda path: None
-        self.refusals: dict[str | None, tuple[str, str]] = {}  # path -> why, and what permits it
+        self.amend: Callable[[Event], None] | None = None  # once the guard has refused something
         self.lent: tuple[str, ...] = ()  # how the paths in lent toolchains begin
         self._engine = Engine(rules, sandbox)
         self._signer = Signer(home)
@@ -84,8 +84,8 @@ class RecordWriter:
                 sandbox.gaps += event.kind == "gap"
                 if event.data:
                     event.data = self._redactor.head(event.data, _BATCH_CHARS)
-            if event.error and self.refusals:
-                self._explain_a_refusal(event)
+            if self.amend and path and event.access != "read":
+                self.amend(event)
             self._batch.append(event)
             if path and event.access != "read" and not event.error and event.argv is None:
                 self.on_write(event)
@@ -94,11 +94,6 @@ class RecordWriter:
                 self.on_finding(engine.new.pop())
             if len(self._batch) >= _BATCH_EVENTS or self._batch_chars >= _BATCH_CHARS:
                 self.flush()
-
-    def _explain_a_refusal(self, event: Event) -> None:
-        name = event.target if event.kind == "file.rename" else event.path
-        if event.error == "EACCES" and event.access != "read" and name in self.refusals:
-            event.verdict, (event.reason, event.allow) = "refused", self.refusals.pop(name)
 
     def _is_plain(self, text: str | None) -> bool:
         self.on_new_path(text or "")

@@ -50,7 +50,11 @@ def _dispatch(words: list[str]) -> int:
     if words[:1] == ["exec"] and "--" in words:
         # Options may follow the name, and argparse drops a -- from within the command.
         words, command = words[: words.index("--")], words[words.index("--") + 1 :]
-    arguments = parser.parse_args(words)
+    arguments, rest = parser.parse_known_args(words)
+    if arguments.subcommand == "restore" and not arguments.path and rest and rest[0][:1] != "-":
+        arguments.path = rest.pop(0)  # argparse gives up on an optional word at the first option
+    if rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if arguments.subcommand is None:
         parser.print_help(sys.stderr)
         return 2

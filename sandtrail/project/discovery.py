@@ -1,5 +1,6 @@
 """Adds the project to the options of a caller who is on this machine."""
 
+import glob
 import os
 
 from sandtrail.events import WORKSPACE
@@ -51,6 +52,9 @@ def add_project(
         project.unlent_path = [f for f in search_path if f not in project.search_path]
     project.loans = lender.loans()
     project.notes += lender.notes
+    plain = (p.glob for p in options.patterns if p.hides and not glob.has_magic(p.glob))
+    if absent := [name for name in plain if not os.path.lexists(f"{workspace}/{name}")]:
+        project.notes.append(f"nothing is at {', '.join(absent[:5])} yet; it is hidden once it is")
     _spare_the_venvs(project, lender, found.venvs)
 
 

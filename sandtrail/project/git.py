@@ -36,6 +36,7 @@ def add_git(
         settings |= {"core.checkstat": "minimal", "core.trustctime": "false"}
         below = glob.escape(workspace.removeprefix(_top_of(workspace, lender) or workspace))
         excludes += "".join(f"\n{below}/{text}" for text in hidden if text.isprintable())
+        _say_what_hiding_leaves(project, lender, home)
     if excludes:
         project.files[_EXCLUDES], settings["core.excludesfile"] = excludes, _EXCLUDES
     if not shutil.which("git-lfs", path=os.defpath + ":/usr/local/bin") or lender.options.image:
@@ -55,6 +56,23 @@ def add_git(
         _name_missing_objects(project, lender, repository)
     guard_worktrees(project, lender, within)
     project.files[SETTINGS] = "".join(_setting(key, value) for key, value in settings.items())
+
+
+def _say_what_hiding_leaves(project: Project, lender: Lender, home: Home) -> None:
+    workspace, paths = lender.options.workspace, lender.options.hidden
+    is_whole = workspace in paths or f"{workspace}/.git" in paths
+    listed = (
+        _git(home, workspace, "--literal-pathspecs", "ls-files", "-z", "--", *paths)
+        if paths
+        else None
+    )
+    if listed and not is_whole:
+        first, *others = listed.split("\0")[:-1]
+        more = f" (and {len(others):,} more)" * bool(others)
+        project.notes.append(
+            f"{first}{more} is hidden, but git tracks it, and its history is still in .git; "
+            "--hide .git hides that too"
+        )
 
 
 def _name_missing_objects(project: Project, lender: Lender, repository: str) -> None:

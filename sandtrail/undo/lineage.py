@@ -24,7 +24,7 @@ class Lineage:
         self, place: Place, before: Version | None, after: Version, keeps_content: bool
     ) -> None:
         is_alike = before and before.kind == after.kind
-        if after.stamp:
+        if before and after.stamp and before.inode == after.inode and before.links > 1:
             self._made |= {(after.stamp, None), (after.stamp, after.mode)}
         if before and after.stamp and before.inode == after.inode and before.stamp != after.stamp:
             if before.links > 1:
@@ -50,7 +50,7 @@ class Lineage:
     def join(self, place: Place, earlier: Version, later: Version) -> None:
         """For an edit from outside."""
         if (key := self.key(place, later)) != (source := self.key(place, earlier)):
-            self._came_from.setdefault(key, source)
+            self._came_from[key] = source
 
     def ancestry(self, place: Place, version: Version) -> Iterator[Hashable]:
         """Its own key first."""

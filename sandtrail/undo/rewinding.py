@@ -52,9 +52,8 @@ class Rewinder:
             self._chains[place].append(change)
         for place, chain in self._chains.items():
             first = chain[-1].before
-            self._wanted[place] = first and self._original(
-                place, Node(self._lineage.at_first(first))
-            )
+            content = Node(self._lineage.at_first(first)) if first else None
+            self._wanted[place] = self._original(place, content) if content else None
         for (place, change), later in zip(self._changes, reversed(following), strict=True):
             try:
                 self._compare(place, change, later)
@@ -72,7 +71,9 @@ class Rewinder:
 
     def _compare(self, place: Place, change: Change, later: Change | None) -> None:
         left = change.after
-        found = self._tree.disk_node(place) if not later else later.before and Node(later.before)
+        found = self._tree.disk_node(place)
+        if later:
+            found = Node(later.before) if later.before else None
         if self._force:
             return
         if change.doubt and not self._is_back(place):
@@ -80,8 +81,9 @@ class Rewinder:
         elif change.doubt:
             return
         elif left and found and self._holds(place, found, left, by_another_name=True):
-            self._lineage.join(place, left, found.version)
             self._take_the_mode(place, left, found.version)
+            if not self._lineage.is_by_another_name(left, found.version, with_mode=False):
+                self._lineage.join(place, left, found.version)
         elif (left or found) and (later or not self._was_undone(place, found)):
             self._take_the_edit(place, left, found)
 
@@ -136,7 +138,7 @@ class Rewinder:
         is_harmless = (original is own and is_untouched) or not (left or own)
         if not (is_harmless or (own and found and self._holds(place, found, own.content.version))):
             self._conflicts[place] = _why_it_conflicts(self._tree, left, found, bool(original))
-        self._wanted[place] = found and self._original(place, found)
+        self._wanted[place] = self._original(place, found) if found else None
 
     def _merge(
         self, place: Place, original: _Original, left: Version, found: Node, is_untouched: bool
@@ -166,7 +168,7 @@ class Rewinder:
                 self._descendants[original].append(place)
         for place in places:
             original = self._wanted[place]
-            tree.wanted[place] = original and self._node_for(place, original)
+            tree.wanted[place] = self._node_for(place, original) if original else None
         for place, why in self._conflicts.items():
             partly = "it is back only as far as the last edit from outside, which conflicts"
             tree.left.setdefault(place, (partly if tree.changes(place) else why) + _FORCE)

@@ -12,7 +12,7 @@ struct change {
 	struct open_file *file; /* while the sandbox may still write to it */
 	uint64_t number, move;
 	struct stat left; /* as the last act left it; without a mode if nothing is there */
-	bool is_saved, is_rewritten, replaces_a_file, is_deleting;
+	bool is_saved, is_rewritten, replaces_a_file, had_other_names, is_deleting;
 	char path[];
 };
 
@@ -90,22 +90,29 @@ static bool is_as_left(const struct change *change, const struct stat *now)
 	       (S_ISDIR(now->st_mode) || (left->st_size == now->st_size && !memcmp(&left->st_mtim, &now->st_mtim, sizeof now->st_mtim)));
 }
 
+/* Then the version between two acts is needed too, and they are two changes. */
+static bool must_split(const struct change *change, const struct stat *now, enum saving saving)
+{
+	bool is_in_place = saving == OVERWRITING || saving == METADATA;
+	if (!S_ISREG(now->st_mode))
+		return false;
+	if (!change->is_saved && (saving != METADATA || change->is_rewritten))
+		return true;
+	/* Its other names change with it, and the host's edits have to follow a moved file back. */
+	return !change->file && (change->had_other_names || (now->st_nlink > 1 && (is_in_place || change->replaces_a_file)) ||
+				 (saving == MOVING && change->replaces_a_file));
+}
+
 static struct change *begin(const struct place *place, const char *path, int folder, const char *name,
 			    const struct stat *now, enum saving saving)
 {
 	struct change *change = change_at(place, path);
-	bool goes_on = change->number && is_as_left(change, now);
-	bool destroys = saving == OVERWRITING || saving == DELETING;
-	/* Its other names change with it, so what they held has to be known. */
-	bool is_shared = S_ISREG(now->st_mode) && now->st_nlink > 1 && !change->file &&
-			 (saving == OVERWRITING || saving == METADATA || change->replaces_a_file);
-	/* A file's edits and its moves are kept apart, so that the host's edits can follow it back. */
-	bool moves_edited = saving == MOVING && change->replaces_a_file && change->is_rewritten && !change->file;
-	if (!goes_on || is_shared || moves_edited || (destroys && !change->is_saved)) {
+	if (!change->number || !is_as_left(change, now) || must_split(change, now, saving)) {
 		if (change->file)
 			end_open_change(change);
 		change->number = log_before(path, folder, name, now, saving, &change->is_saved);
 		change->left = *now, change->is_rewritten = false, change->replaces_a_file = S_ISREG(now->st_mode);
+		change->had_other_names = change->replaces_a_file && now->st_nlink > 1;
 	}
 	change->is_rewritten |= saving != METADATA;
 	change->is_deleting = saving == DELETING;

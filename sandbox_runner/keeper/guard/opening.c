@@ -196,8 +196,10 @@ static int look_up_for_open(struct request *request)
 	error = error ?: look_up(request, operand, !is_exclusive && !(flags & O_NOFOLLOW));
 	if (settings.shares_the_kernel)
 		use_own_rights();
+	if (flags & O_CREAT && operand->ends_in_a_slash && (!error || error == -ENOTDIR))
+		return -EISDIR;
 	if (error || operand->object < 0)
-		return error ?: !(flags & O_CREAT) ? -ENOENT : operand->ends_in_a_slash ? -EISDIR : 0;
+		return error ?: flags & O_CREAT ? 0 : -ENOENT;
 	if (is_exclusive || (flags & O_CREAT && S_ISDIR(operand->status.st_mode)))
 		return is_exclusive ? -EEXIST : -EISDIR;
 	return S_ISLNK(operand->status.st_mode) ? flags & O_DIRECTORY ? -ENOTDIR : -ELOOP : 0;

@@ -20,12 +20,12 @@ from sandtrail_runner.changes.git_protection import GitProtection, RefusedError
 from sandtrail_runner.changes.guard_link import GuardLink, Question
 from sandtrail_runner.changes.places import Places
 from sandtrail_runner.changes.protection import Protection
+from sandtrail_runner.changes.refusals import ALLOW_GIT, Refusals, explain
 from sandtrail_runner.changes.tracker import Tracker
 from sandtrail_runner.changes.writers import Writers
 from sandtrail_runner.record_writer import RecordWriter
 from sandtrail_runner.system.rights import acting_as, as_itself
 
-ALLOW_GIT: Final = "--allow-git-hooks"
 _STAGE: Final = 1
 _MANY_NAMES: Final = 50_000  # in one epoch; memory must not grow with a long command
 _MAX_MESSAGES: Final = 5
@@ -44,6 +44,7 @@ class Guard:
         self._places = Places(launch)
         self._writers = Writers(self._places, redactor)
         self._protection = Protection(options)
+        self._refusals = Refusals()
         self._git: GitProtection | None = None
         self._tracker: Tracker | None = None
         self._link: GuardLink | None = None
@@ -116,6 +117,7 @@ class Guard:
         self._follow_the_host()
         self.checkpoint()
         self._writers.running = [cause]
+        self._said.clear()
         if is_a_cell:
             self._writers.begin_a_cell(cause)
 
@@ -193,6 +195,7 @@ class Guard:
         try:
             with acting_as(self._launch.options.caller):
                 if error := self._protection.verdict(question):
+                    self._note_a_refusal(question, error, None)
                     return -error
                 return _STAGE if self._git and self._git.check(question) else 0
         except RefusedError as refusal:
@@ -209,18 +212,23 @@ class Guard:
         )
         if not (self._parts and self._launch.options.recorded):
             return
-        backend, writer = self._parts
         asked = question.new_path or question.path
         if has_an_event:
-            writer.refusals |= dict.fromkeys(self._writers.names_of(asked), (reason, ALLOW_GIT))
+            self._note_a_refusal(question, errno.EACCES, reason)
             return
-        backend.catch_up()
+        self._parts[0].catch_up()
         self._launch.processes.hand_over()
         event = Event("file.open", time.time_ns(), path=name, access="write", error="EACCES")
-        event.verdict, event.reason, event.allow = "refused", reason, ALLOW_GIT
+        explain(event, reason)
         for (event.call, event.trace_id, event.span_id), event.exe in self._writers.of(asked)[-1:]:
             event.attribution = "window"
         self._launch.processes.events.append(event)
+
+    def _note_a_refusal(self, question: Question, error: int, reason: str | None) -> None:
+        if self._parts and question.act != "read":
+            names = self._writers.names_of(question.new_path or question.path)
+            self._refusals.note(names, question.act, errno.errorcode[error], reason)
+            self._parts[1].amend = self._refusals.amend
 
     def _say_unsaved(self, path: str, content: Content) -> None:
         name = next(iter(self._writers.names_of(path)), "a file")

@@ -13,7 +13,7 @@ import sys
 
 seed, steps = map(int, sys.argv[1:])
 dice = random.Random(seed)
-NAMES = ["a", "b", "c", "d", "e f", "\udcff"]
+NAMES = ["a", "b", "c", "d", "e f", "é"]
 
 
 def everything():

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.undo.trees import on_the_host, restored, tree_of
+from tests.guard.trees import on_the_host, restored, tree_of
 
 OPERATIONS = Path(__file__).with_name("operations.py").read_text()
 SEEDS = range(int(os.environ.get("SANDTRAIL_TEST_SEEDS", "3")))
