@@ -6,6 +6,8 @@ import sys
 BENCHMARKS = {
     "ebpf": ["overhead", "--backend=bubblewrap", "--pairs=7"],
     "gvisor": ["overhead", "--pairs=5", "coding", "storm"],
+    "guard": ["guard"],
+    "guard-bubblewrap": ["guard", "--backend=bubblewrap", "coding", "storm"],
     **{name: [name] for name in ("start", "recorder", "storage", "soak")},
     **{name: [name] for name in ("service", "answers", "gateway", "dashboard")},
 }

@@ -5,27 +5,31 @@
 #include <sys/xattr.h>
 
 /* By name for a call that makes or removes the name, and else by the file that it led to. */
+bool operand_may_be_the_hosts(struct operand *operand, bool by_name)
+{
+	if (!by_name)
+		return may_be_the_hosts(operand->object, &operand->status);
+	if (fstat(operand->folder, &operand->folder_status))
+		operand->folder_status = (struct stat){ .st_nlink = 1 };
+	return may_be_the_hosts(operand->folder, &operand->folder_status);
+}
+
 int locate_operand(struct operand *operand, bool by_name)
 {
-	if (by_name)
-		return locate(&operand->spot, operand->folder, operand->name);
-	int error = locate(&operand->spot, operand->object, NULL);
-	if (error != -ENAMETOOLONG || operand->folder < 0)
+	int error = by_name ? 0 : locate(&operand->spot, operand->object, &operand->status, NULL);
+	if (!by_name && (error != -ENAMETOOLONG || fstat(operand->folder, &operand->folder_status)))
 		return error;
-	return locate(&operand->spot, operand->folder, operand->name);
+	return locate(&operand->spot, operand->folder, &operand->folder_status, operand->name);
+}
+
+static int locate_if_the_hosts(struct operand *operand, bool by_name)
+{
+	return operand_may_be_the_hosts(operand, by_name) ? locate_operand(operand, by_name) : 0;
 }
 
 static bool is_a_dot(const struct operand *operand)
 {
 	return !strcmp(operand->name, ".") || !strcmp(operand->name, "..");
-}
-
-static int with_umask(const struct request *request)
-{
-	char mask[16] = "77";
-	if (settings.shares_the_kernel) /* gVisor has applied it */
-		read_callers_status(request, "Umask", mask, sizeof mask), umask(strtol(mask, NULL, 8));
-	return request->value;
 }
 
 /* A socket remembers its address as it was given, so that is used if it leads to the same folder. */
@@ -36,7 +40,6 @@ static int bind_to_a_name(struct request *request, struct operand *operand)
 	char folder[PATH_MAX + 1];
 	sprintf(folder, "%.*s.", (int)(strlen(operand->text) - strlen(operand->name)), operand->text);
 	CLOSES int home = open(".", O_PATH | O_CLOEXEC);
-	with_umask(request);
 	bool is_alike = (operand->start < 0 || !fchdir(operand->start)) && !strstr(folder, "/proc/") &&
 			!stat(folder, &found) && !fstat(operand->folder, &wanted) && is_same_file(&found, &wanted);
 	memcpy(plain.sun_path, operand->name, strnlen(operand->name, sizeof plain.sun_path));
@@ -55,9 +58,9 @@ static int make_the_call(struct request *request)
 	case UNLINK:
 		return OR_ERRNO(unlinkat(first->folder, first->name, request->flags));
 	case MKDIR:
-		return OR_ERRNO(mkdirat(first->folder, first->name, with_umask(request)));
+		return OR_ERRNO(mkdirat(first->folder, first->name, request->value));
 	case MKNOD:
-		return OR_ERRNO(mknodat(first->folder, first->name, with_umask(request), request->second_value));
+		return OR_ERRNO(mknodat(first->folder, first->name, request->value, request->second_value));
 	case SYMLINK:
 		return OR_ERRNO(symlinkat(request->text, first->folder, first->name));
 	case LINK:
@@ -109,14 +112,18 @@ static long change_a_name(struct request *request)
 		return verb == UNLINK ? -ENOENT : verb == BIND ? -EADDRINUSE : -EEXIST;
 	if (operand->ends_in_a_slash && verb != UNLINK && verb != MKDIR)
 		return -ENOENT;
-	int error = is_a_dot(operand) || !may_be_the_hosts(operand->folder) ? 0 : locate_operand(operand, true);
+	int error = is_a_dot(operand) ? 0 : locate_if_the_hosts(operand, true);
+	if (verb != UNLINK && verb != SYMLINK)
+		take_callers_umask(request);
+	else if (exists && S_ISDIR(operand->status.st_mode))
+		forget_the_last_folder();
 	if (error || !operand->spot.place)
 		return error ?: act_elsewhere(request);
 	const char *name = verb == UNLINK ? "delete" : verb == MKDIR ? "mkdir" : verb == SYMLINK ? "symlink" : "mknod";
 	if ((error = may_change(name, operand, NULL, false)))
 		return error;
-	announce(&operand->spot);
-	struct change *change = begin_change(&operand->spot, DELETING);
+	announce(operand);
+	struct change *change = begin_change(operand, DELETING);
 	if (!(error = act(request)) && verb == MKDIR)
 		note_own_folder(&operand->spot);
 	end_change(change, &operand->spot, !error);
@@ -128,7 +135,7 @@ static long change_a_file(struct request *request)
 	struct operand *operand = request->operands;
 	if (operand->object < 0)
 		return -ENOENT;
-	int error = may_be_the_hosts(operand->object) ? locate_operand(operand, false) : 0;
+	int error = locate_if_the_hosts(operand, false);
 	/* The kernel has to make an exec, so that check can be outrun. */
 	if (request->verb == EXEC)
 		return error ?: may_read(&operand->spot, &operand->status) ?: LET_THROUGH;
@@ -138,7 +145,7 @@ static long change_a_file(struct request *request)
 		return error;
 	if (request->verb == CHOWN && !settings.shares_the_kernel) /* its ids are gVisor's namespace's */
 		return LET_THROUGH;
-	struct change *change = begin_change(&operand->spot, request->verb == TRUNCATE ? OVERWRITING : METADATA);
+	struct change *change = begin_change(operand, request->verb == TRUNCATE ? OVERWRITING : METADATA);
 	error = act(request);
 	end_change(change, &operand->spot, !error);
 	return error;
@@ -149,13 +156,13 @@ static long add_a_link(struct request *request)
 	struct operand *existing = request->operands, *new = existing + 1;
 	if (existing->object < 0 || new->object >= 0 || new->ends_in_a_slash)
 		return existing->object >= 0 && new->object >= 0 ? -EEXIST : -ENOENT;
-	int error = may_be_the_hosts(new->folder) ? locate_operand(new, true) ?: locate_operand(existing, false) : 0;
+	int error = locate_if_the_hosts(new, true) ?: locate_if_the_hosts(existing, false);
 	if (error || !new->spot.place)
 		return error ?: act_elsewhere(request);
 	if ((error = may_change("link", existing, new, false)))
 		return error;
-	announce(&new->spot);
-	struct change *change = begin_change(&new->spot, DELETING);
+	announce(new);
+	struct change *change = begin_change(new, DELETING);
 	error = act(request);
 	end_change(change, &new->spot, !error);
 	return error;
@@ -171,8 +178,7 @@ static long move(struct request *request)
 		return is_a_dot(from) || is_a_dot(to) ? -EBUSY : -EEXIST;
 	if (to->ends_in_a_slash && !S_ISDIR(from->status.st_mode))
 		return -ENOTDIR;
-	int error = may_be_the_hosts(from->folder) ? locate_operand(from, true) : 0;
-	error = error ?: may_be_the_hosts(to->folder) ? locate_operand(to, true) : 0;
+	int error = locate_if_the_hosts(from, true) ?: locate_if_the_hosts(to, true);
 	if (error || !(from->spot.place || to->spot.place))
 		return error ?: act_elsewhere(request);
 	if (!(from->spot.place && to->spot.place) || request->flags & RENAME_WHITEOUT)
@@ -182,7 +188,9 @@ static long move(struct request *request)
 	bool moves_a_folder = S_ISDIR(from->status.st_mode) || (exchange && S_ISDIR(to->status.st_mode));
 	if ((error = may_change(exchange ? "exchange" : "rename", from, to, moves_a_folder)))
 		return error;
-	announce(&from->spot), announce(&to->spot);
+	announce(from), announce(to);
+	if (moves_a_folder)
+		forget_the_last_folder();
 	begin_move(&from->spot, &to->spot, exchange);
 	error = act(request);
 	end_move(&to->spot, !error);
@@ -215,7 +223,7 @@ long carry_out(struct request *request)
 		return carry_out_open(request);
 	if (request->verb == BIND && !*request->operands->text)
 		return act(request);
-	pthread_mutex_lock(&names_lock);
+	lock_names();
 	long outcome = carry_out_locked(request);
 	pthread_mutex_unlock(&names_lock);
 	return outcome;

@@ -8,11 +8,9 @@ enum { LISTED, ASK_AGAIN };
 /* A folder that loses its slot to another is only announced again. */
 static uint64_t known[SLOTS];
 
-static uint64_t key_of(int folder, const char *name)
+static uint64_t key_of(const struct stat *status)
 {
-	struct stat status = { 0 };
-	fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH);
-	return (status.st_ino ^ status.st_dev << 40) * 0x9e3779b97f4a7c15;
+	return (status->st_ino ^ status->st_dev << 40) * 0x9e3779b97f4a7c15;
 }
 
 static uint64_t *slot_of(uint64_t key)
@@ -23,15 +21,16 @@ static uint64_t *slot_of(uint64_t key)
 	return slot;
 }
 
-void announce(const struct spot *spot)
+void announce(const struct operand *operand)
 {
-	uint64_t key = settings.announces ? key_of(spot->folder, "") : 0;
-	if (key && *slot_of(key) != key && ask("announce", spot->path, "", "") != ASK_AGAIN)
+	uint64_t key = key_of(&operand->folder_status);
+	if (settings.announces && *slot_of(key) != key && ask("announce", operand->spot.path, "", "") != ASK_AGAIN)
 		*slot_of(key) = key;
 }
 
 void note_own_folder(const struct spot *spot)
 {
-	uint64_t key = settings.announces ? key_of(spot->folder, spot->name) : 0;
-	*slot_of(key) = key;
+	struct stat status;
+	if (settings.announces && !fstatat(spot->folder, spot->name, &status, AT_SYMLINK_NOFOLLOW))
+		*slot_of(key_of(&status)) = key_of(&status);
 }

@@ -5,7 +5,11 @@
 #include <sched.h>
 #include <sys/fsuid.h>
 #include <sys/ioctl.h>
+#include <time.h>
 
+#define UMASK_CALL_NS 100000000
+
+static _Atomic int64_t umask_changed_at;
 static int mount_namespace = -1, network_namespace = -1;
 static struct __user_cap_data_struct own_capabilities[2];
 
@@ -27,6 +31,36 @@ bool read_callers_status(const struct request *request, const char *field, char 
 	if (found)
 		snprintf(value, size, "%.*s", (int)strcspn(found + label_length, "\n"), found + label_length);
 	return found;
+}
+
+/* Reading it is slow, so the last caller's is remembered. A umask call is let through, and is
+ * surely done a while later. */
+void take_callers_umask(const struct request *request)
+{
+	static __thread pid_t thread;
+	static __thread int64_t read_at;
+	char mask[16] = "77";
+	if (!settings.shares_the_kernel || (thread == request->thread && read_at > umask_changed_at + UMASK_CALL_NS))
+		return; /* gVisor applies it itself */
+	thread = request->thread, read_at = time_ns(CLOCK_MONOTONIC);
+	read_callers_status(request, "Umask", mask, sizeof mask);
+	umask(strtol(mask, NULL, 8));
+}
+
+void note_a_new_umask(void)
+{
+	umask_changed_at = time_ns(CLOCK_MONOTONIC);
+}
+
+/* Few paths need it. It is asked for in the middle of a lookup, with the workload's rights. */
+int root_of_caller(struct request *request)
+{
+	if (request->root < 0 && settings.shares_the_kernel) {
+		use_own_rights();
+		request->root = open_of_caller(request, "root", O_PATH);
+		use_workloads_rights();
+	}
+	return request->root;
 }
 
 bool caller_still_waits(const struct request *request)

@@ -125,12 +125,11 @@ static struct stat status_of(int folder, const char *name)
 	return fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH) ? nothing : status;
 }
 
-struct change *begin_change(const struct spot *spot, enum saving saving)
+struct change *begin_change(const struct operand *operand, enum saving saving)
 {
-	if (!spot->place->keeps_changes)
-		return NULL;
-	struct stat now = status_of(spot->folder, spot->name);
-	return begin(spot->place, spot->path, spot->folder, spot->name, &now, saving);
+	const struct spot *spot = &operand->spot;
+	const struct stat *now = operand->object < 0 ? &nothing : &operand->status;
+	return spot->place->keeps_changes ? begin(spot->place, spot->path, spot->folder, spot->name, now, saving) : NULL;
 }
 
 static void end(struct change *change, const struct stat *now, int folder, const char *name)

@@ -3,6 +3,7 @@
 
 #include <poll.h>
 #include <sched.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <sys/ioctl.h>
@@ -20,7 +21,9 @@ static int orders, log_folder = -1;
 static pid_t runtime;
 static bool has_its_orders;
 static atomic_bool is_armed;
-static atomic_int workers, idle_workers;
+static atomic_int workers = 1, resting_workers;
+static sem_t turn_to_listen;
+static __thread bool is_listening;
 
 /* Takes "ORDERS_FD,QUESTIONS_FD,UID,GID,HIDES,CONFINES_READING". */
 void guard_configure(const char *description, bool shares_the_kernel, unsigned forbidden_bits)
@@ -63,33 +66,53 @@ static bool receive(struct seccomp_notif *notification)
 	return false;
 }
 
-/* One is always listening: until a call is received, a signal can make it fail with EINTR. */
+static void *work(void *is_ready);
+
+/* One worker listens at a time, as more would all be woken for each call. But until a call is
+ * received, a signal can make it fail with EINTR, so a worker that has to wait is relieved. */
+void let_another_listen(void)
+{
+	if (!is_listening || (!resting_workers && workers == MAX_WORKERS))
+		return;
+	is_listening = false;
+	if (resting_workers) {
+		resting_workers--;
+		sem_post(&turn_to_listen);
+	} else {
+		workers++;
+		start_thread(work, &workers);
+	}
+}
+
+void lock_names(void)
+{
+	if (pthread_mutex_trylock(&names_lock))
+		let_another_listen(), pthread_mutex_lock(&names_lock);
+}
+
 static void *work(void *is_ready)
 {
 	struct request *request = or_die(malloc(sizeof *request));
 	struct seccomp_notif notification;
 	if (unshare(CLONE_FS))
 		die("cannot start the guard");
-	while (receive(&notification)) {
-		if (!is_armed) {
+	if (is_ready) /* the worker that started it may have had other rights just then */
+		use_own_rights();
+	for (is_listening = true; receive(&notification); is_listening = true) {
+		if (is_armed && !is_ready)
+			become_a_worker(), is_ready = request;
+		if (!is_ready) {
 			answer(notification.id, LET_THROUGH);
 			continue;
 		}
-		if (!is_ready)
-			become_a_worker(), is_ready = request;
-		if (!--idle_workers && workers < MAX_WORKERS) {
-			workers++;
-			idle_workers++;
-			start_thread(work, is_ready);
-		}
 		answer(notification.id, read_request(request, &notification) ?: carry_out(request));
 		release_request(request);
-		if (++idle_workers > 2)
-			break;
+		if (!is_listening) {
+			resting_workers++;
+			while (sem_wait(&turn_to_listen))
+				;
+		}
 	}
-	workers--;
-	idle_workers--;
-	free(request);
 	return NULL;
 }
 
@@ -181,7 +204,7 @@ void guard_start(int listener, pid_t runtimes_pid)
 	while (!has_its_orders) /* a restored sandbox goes to work at once */
 		if (!take_order())
 			die("the recorder has left");
-	workers = idle_workers = 1;
+	sem_init(&turn_to_listen, 0, 0);
 	start_thread(serve_the_recorder, (void *)(intptr_t)watch_open_files());
 	start_thread(work, NULL);
 }

@@ -58,7 +58,7 @@ struct operand {
 	int start, folder, object; /* O_PATH descriptors, or -1 */
 	char name[NAME_MAX + 1];   /* in `folder` */
 	bool ends_in_a_slash;
-	struct stat status; /* of `object` */
+	struct stat status, folder_status;
 	struct spot spot;
 };
 
@@ -68,7 +68,6 @@ struct request {
 	enum verb verb;
 	int flags, root, socket;
 	uint64_t value, second_value, resolve;
-	mode_t umask;
 	bool has_times;
 	struct timespec times[2];
 	char text[PATH_MAX], data[65536]; /* a link's text or an attribute's name; a value or address */
@@ -114,9 +113,16 @@ static inline void *or_die(void *allocated)
 	return allocated;
 }
 
+/* guard.c */
+void let_another_listen(void);
+void lock_names(void);
+
 /* caller.c */
 int open_of_caller(const struct request *request, const char *name, int flags);
 bool read_callers_status(const struct request *request, const char *field, char *value, int size);
+void take_callers_umask(const struct request *request);
+void note_a_new_umask(void);
+int root_of_caller(struct request *request);
 bool caller_still_waits(const struct request *request);
 long give_descriptor(const struct request *request, int fd);
 void enter_the_sandbox(pid_t init);
@@ -134,8 +140,9 @@ int open_without_links(int folder, const char *path, int flags);
 
 /* places.c */
 void add_place(bool keeps_changes, const char *source, const char *host_path, const char *destination);
-bool may_be_the_hosts(int fd);
-int locate(struct spot *spot, int fd, const char *name);
+bool may_be_the_hosts(int fd, const struct stat *status);
+int locate(struct spot *spot, int fd, const struct stat *status, const char *name);
+void forget_the_last_folder(void);
 int stat_in_place(const struct place *place, const char *path, struct stat *status);
 
 /* protection.c */
@@ -147,13 +154,14 @@ int may_change(const char *act, const struct operand *operand, const struct oper
 int ask(const char *act, const char *path, const char *other, const char *detail);
 
 /* announcing.c */
-void announce(const struct spot *spot);
+void announce(const struct operand *operand);
 void note_own_folder(const struct spot *spot);
 
 /* acts.c and opening.c */
 long carry_out(struct request *request);
 long carry_out_open(struct request *request);
 int locate_operand(struct operand *operand, bool by_name);
+bool operand_may_be_the_hosts(struct operand *operand, bool by_name);
 
 /* undo_log.c */
 enum content { NOT_NEEDED, INLINE, IN_A_FILE, OVER_BUDGET, UNREADABLE, NO_SPACE, STILL_OPEN };
@@ -169,7 +177,7 @@ void discard_saved_link(uint64_t number);
 /* changes.c */
 struct change;
 struct open_file;
-struct change *begin_change(const struct spot *spot, enum saving saving);
+struct change *begin_change(const struct operand *operand, enum saving saving);
 void end_change(struct change *change, const struct spot *spot, bool succeeded);
 void begin_move(const struct spot *from, const struct spot *to, bool exchange);
 void end_move(const struct spot *to, bool succeeded);

@@ -22,10 +22,10 @@ static int move_to(int *folder, int next)
 	return 0;
 }
 
-static bool is_at_the_root(const struct request *request, int folder)
+static bool is_at_the_root(struct request *request, int folder)
 {
 	struct stat here, root;
-	return !fstat(folder, &here) && !fstat(request->root, &root) && is_same_file(&here, &root);
+	return !fstat(folder, &here) && !fstat(root_of_caller(request), &root) && is_same_file(&here, &root);
 }
 
 /* Its number in the innermost namespace, whose /proc a process almost always has. */
@@ -57,20 +57,17 @@ static int read_link(const struct request *request, const struct operand *link, 
 }
 
 /* Most paths have no link and no `..` in their folders, and the kernel goes there in one step. */
-static char *skip_plain_folders(struct operand *operand, char *rest)
+static int take_start(struct operand *operand, int start, char **rest)
 {
-	char *slash = strrchr(rest, '/');
-	if (!slash || !slash[1] || strstr(rest, ".."))
-		return rest;
-	*slash = 0;
-	int error = move_to(&operand->folder, open_without_links(operand->folder, rest, O_PATH | O_DIRECTORY));
-	*slash = '/';
-	return error ? rest : slash + 1;
-}
-
-static int take_start(struct operand *operand, int start)
-{
-	return move_to(&operand->folder, fcntl(start, F_DUPFD_CLOEXEC, 0));
+	char *path = *rest += strspn(*rest, "/"), *slash = strrchr(path, '/');
+	if (slash && slash[1] && !strstr(path, "..")) {
+		*slash = 0;
+		int error = move_to(&operand->folder, open_without_links(start, path, O_PATH | O_DIRECTORY));
+		*slash = '/';
+		if (!error)
+			return *rest = slash + 1, 0;
+	}
+	return start == operand->folder ? 0 : move_to(&operand->folder, fcntl(start, F_DUPFD_CLOEXEC, 0));
 }
 
 /* Fills in the operand's folder, name and object. The object is -1 if nothing has that name, and
@@ -85,12 +82,11 @@ int look_up(struct request *request, struct operand *operand, bool follow)
 		return -ENOENT;
 	if (!*rest)
 		return move_to(&operand->object, dup(operand->start)) ?: OR_ERRNO(fstat(operand->object, &operand->status));
-	int error = *rest == '/' ? 0 : take_start(operand, operand->start);
-	for (int links = 0, is_new = true; !error; ) {
-		if (is_new && *rest == '/' && (error = take_start(operand, request->root)))
-			break;
+	for (int links = 0, is_new = true, error = 0;;) {
+		int start = links ? operand->folder : operand->start;
+		if (is_new && (error = take_start(operand, *rest == '/' ? root_of_caller(request) : start, &rest)))
+			return error;
 		rest += strspn(rest, "/");
-		rest = is_new ? skip_plain_folders(operand, rest) : rest;
 		size_t length = strcspn(rest, "/");
 		if (length > NAME_MAX)
 			return -ENAMETOOLONG;
@@ -120,5 +116,4 @@ int look_up(struct request *request, struct operand *operand, bool follow)
 		move_to(&operand->folder, operand->object);
 		operand->object = -1;
 	}
-	return error;
 }

@@ -19,11 +19,10 @@ static bool makes_a_nameless_file(const struct request *request)
 
 static int open_as_caller(const struct request *request, int folder, const char *name, int flags)
 {
-	char mask[16] = "77";
 	if (!settings.shares_the_kernel)
 		return openat(folder, name, flags | O_NOCTTY | O_CLOEXEC, (mode_t)request->value);
 	if (flags & O_CREAT || makes_a_nameless_file(request))
-		read_callers_status(request, "Umask", mask, sizeof mask), umask(strtol(mask, NULL, 8));
+		take_callers_umask(request);
 	use_workloads_rights();
 	int fd = openat(folder, name, flags | O_NOCTTY | O_CLOEXEC, (mode_t)request->value);
 	use_own_rights();
@@ -67,6 +66,7 @@ static long open_a_fifo(const struct request *request)
 		return -ENOMEM;
 	timer_settime(timer, 0, &(struct itimerspec){ period, period }, NULL);
 	int fd, error;
+	let_another_listen();
 	while ((error = OR_ERRNO(fd = reopen(request, 0))) == -EINTR && caller_still_waits(request)) {
 		uint64_t pending = signals_of(request, "SigPnd");
 		pending |= atoi(group) == request->thread ? signals_of(request, "ShdPnd") : 0;
@@ -125,12 +125,13 @@ static long open_for_writing(struct request *request)
 	if (verdict < 0)
 		return verdict;
 	if (is_new)
-		announce(&operand->spot);
-	struct change *change = is_new ? begin_change(&operand->spot, OVERWRITING) : NULL;
+		announce(operand);
+	struct change *change = is_new ? begin_change(operand, OVERWRITING) : NULL;
 	CLOSES int fd = is_new ? create(request) : reopen(request, O_TRUNC);
 	int error = OR_ERRNO(fd);
 	if (!error && !is_new) {
-		change = begin_change(&operand->spot, OVERWRITING);
+		fstat(fd, &operand->status); /* it was looked up before the lock was taken */
+		change = begin_change(operand, OVERWRITING);
 		if (request->flags & O_TRUNC && (request->flags & O_ACCMODE) != O_RDONLY) {
 			error = OR_ERRNO(ftruncate(fd, 0));
 		} else if (request->flags & O_TRUNC) {
@@ -215,8 +216,8 @@ long carry_out_open(struct request *request)
 	for (int attempt = 0; attempt < MAX_ATTEMPTS && outcome == -EEXIST; attempt++) {
 		if ((outcome = look_up_for_open(request)))
 			return outcome;
-		if (may_be_the_hosts(operand->object < 0 ? operand->folder : operand->object)) {
-			pthread_mutex_lock(&names_lock);
+		if (operand_may_be_the_hosts(operand, operand->object < 0)) {
+			lock_names();
 			outcome = open_the_hosts(request);
 			pthread_mutex_unlock(&names_lock);
 		}

@@ -33,11 +33,10 @@ static bool has_a_place_on(dev_t device)
 }
 
 /* A quick answer for /tmp, /proc and the like. */
-bool may_be_the_hosts(int fd)
+bool may_be_the_hosts(int fd, const struct stat *status)
 {
-	struct stat status;
 	struct statfs system;
-	if (fstat(fd, &status) || has_a_place_on(status.st_dev) || fstatfs(fd, &system))
+	if (has_a_place_on(status->st_dev) || fstatfs(fd, &system))
 		return true;
 	long type = system.f_type;
 	return type != TMPFS_MAGIC && type != PROC_SUPER_MAGIC && type != DEVPTS_SUPER_MAGIC && type != PIPEFS_MAGIC;
@@ -127,24 +126,55 @@ static bool search_all_places(struct spot *spot, const char *seen, const char *n
 	return false;
 }
 
-/* The spot of `name` in the folder `fd`, or without a name, of `fd` itself. */
-int locate(struct spot *spot, int fd, const char *name)
+static int search(struct spot *spot, const char *seen, const char *name, const struct stat *status)
 {
-	static char seen[HOST_PATH_MAX / 2];
-	struct stat status;
-	spot->place = NULL;
-	if (fstat(fd, &status) || path_of(fd, seen, sizeof seen) < 0)
-		return -errno;
-	if (!status.st_nlink)
-		return 0;
 	for (spot->place = places; spot->place < places + place_count; spot->place++) {
 		/* A runtime puts a folder of its own before the destination. */
 		for (const char *found = seen; (found = strstr(found, spot->place->destination)); found++)
-			if (is_at(spot, found + strlen(spot->place->destination), name, &status))
+			if (is_at(spot, found + strlen(spot->place->destination), name, status))
 				return 0;
 	}
-	if (search_all_places(spot, seen, name, &status))
+	if (search_all_places(spot, seen, name, status))
 		return 0;
 	spot->place = NULL;
-	return settings.shares_the_kernel && has_a_place_on(status.st_dev) ? -EACCES : 0;
+	return settings.shares_the_kernel && has_a_place_on(status->st_dev) ? -EACCES : 0;
+}
+
+/* Calls come in runs within one folder. Its place holds until the sandbox moves or removes one. */
+static struct {
+	const struct place *place;
+	struct stat status;
+	int folder;
+	char seen[HOST_PATH_MAX / 2], path[HOST_PATH_MAX];
+} last = { .folder = -1 };
+
+void forget_the_last_folder(void)
+{
+	last.place = NULL;
+}
+
+/* The spot of `name` in the folder `fd`, or without a name, of `fd` itself. `status` is that of `fd`. */
+int locate(struct spot *spot, int fd, const struct stat *status, const char *name)
+{
+	static char seen[sizeof last.seen];
+	spot->place = NULL;
+	if (path_of(fd, seen, sizeof seen) < 0)
+		return -errno;
+	if (!status->st_nlink)
+		return 0;
+	if (name && last.place && is_same_file(status, &last.status) && !strcmp(seen, last.seen)) {
+		spot->place = last.place;
+		spot->name = strcpy(stpcpy(stpcpy(spot->path, last.path), "/"), name);
+		close_if_open(&spot->folder);
+		return OR_ERRNO(spot->folder = fcntl(last.folder, F_DUPFD_CLOEXEC, 0));
+	}
+	int error = search(spot, seen, name, status);
+	if (name && spot->place) {
+		close_if_open(&last.folder);
+		last.folder = fcntl(spot->folder, F_DUPFD_CLOEXEC, 0);
+		last.place = spot->place, last.status = *status;
+		strcpy(last.seen, seen);
+		*(char *)mempcpy(last.path, spot->path, spot->name - spot->path - 1) = 0;
+	}
+	return error;
 }

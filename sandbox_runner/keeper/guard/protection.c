@@ -54,6 +54,7 @@ int ask(const char *act, const char *path, const char *other, const char *detail
 	for (int i = 0; i < 5; i++)
 		parts[i] = (struct iovec){ (void *)fields[i], strlen(fields[i]) + 1 };
 	int32_t answer;
+	let_another_listen();
 	if (sendmsg(settings.questions, &(struct msghdr){ .msg_iov = parts, .msg_iovlen = 5 }, MSG_NOSIGNAL) < 0 ||
 	    read(settings.questions, &answer, sizeof answer) != sizeof answer)
 		return -EIO;

@@ -107,7 +107,7 @@ int guard_install_traps(void)
 			EMIT(IF_IS(trap->number, 0, 1), NOTIFY);
 	}
 	if (settings.shares_the_kernel)
-		close_the_ways_around();
+		EMIT(IF_IS(SYS_umask, 0, 1), NOTIFY), close_the_ways_around();
 	/* Linux allows one listener. A runsc that is told this goes on without its own. */
 	EMIT(IF_IS(SYS_seccomp, 0, 3), LOAD(args[1], 0), IF_HAS(SECCOMP_FILTER_FLAG_NEW_LISTENER, 0, 1),
 	     RETURN(SECCOMP_RET_ERRNO | EINVAL), ALLOW);
@@ -205,6 +205,8 @@ long read_request(struct request *request, const struct seccomp_notif *notificat
 	}
 	if (notification->data.nr == SYS_mount)
 		return -EPERM;
+	if (notification->data.nr == SYS_umask)
+		return note_a_new_umask(), LET_THROUGH;
 	int starts[2] = { AT_FDCWD, AT_FDCWD }, paths = 0, values = 0, error = 0;
 	for (int i = 0; trap->arguments[i] && !error; i++) {
 		uint64_t argument = notification->data.args[i];
@@ -245,7 +247,7 @@ long read_request(struct request *request, const struct seccomp_notif *notificat
 	}
 	for (int i = 0; i < (paths ?: 1) && !error; i++)
 		error = open_start(request, &request->operands[i], starts[i]);
-	if (!error && settings.shares_the_kernel)
+	if (!error && (request->resolve & RESOLVE_IN_ROOT || *request->operands->text == '/'))
 		error = OR_ERRNO(request->root = request->resolve & RESOLVE_IN_ROOT ?
 					 dup(request->operands[0].start) : open_of_caller(request, "root", O_PATH));
 	/* Its number may be another thread's by now. */

@@ -108,6 +108,7 @@ static enum content save_in_a_file(uint64_t number, int folder, const char *name
 	CLOSES int source = open_to_save(folder, name, status), copy = -1;
 	if (source < 0)
 		return UNREADABLE;
+	let_another_listen();
 	if (saving == DELETING && status->st_nlink == 1 && !has_writers(source) &&
 	    !linkat(AT_FDCWD, NAME_OF(source), log_folder, own_name, AT_SYMLINK_FOLLOW))
 		return IN_A_FILE;
