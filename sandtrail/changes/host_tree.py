@@ -5,7 +5,7 @@ import errno
 import io
 import os
 import stat
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Iterator
 from typing import BinaryIO, Final, NamedTuple
 
 from sandtrail.errors import SandtrailError
@@ -99,13 +99,15 @@ class HostTree:
         ):
             return [(e.name, e.inode(), e.is_dir(follow_symlinks=False)) for e in found]
 
-    def walk(self, top: Place, skipped: Collection[bytes] = ()) -> Iterator[tuple[Place, int]]:
+    def walk(
+        self, top: Place, skips: Callable[[Place], bool] = lambda folder: False
+    ) -> Iterator[tuple[Place, int]]:
         """Each name below it, with its inode. What cannot be listed is passed over."""
         pending = [top]
         while pending:
             with contextlib.suppress(OSError):
                 for name, inode, is_folder in self.entries(folder := pending.pop()):
-                    pending += [folder.child(name)] * (is_folder and name not in skipped)
+                    pending += [folder.child(name)] * (is_folder and not skips(folder.child(name)))
                     yield folder.child(name), inode
 
     @contextlib.contextmanager

@@ -133,7 +133,10 @@ def with_known_contents(changes: list[Change]) -> None:
         return msgspec.structs.replace(version, **own)
 
     for change in changes:
-        change.before, change.after = filled(change.before), filled(change.after)
+        before, after = change.before, change.after
+        has_its_old_stamp = before and after and before.stamp == after.stamp
+        change.before = filled(before)
+        change.after = after if has_its_old_stamp and not change.keeps_content else filled(after)
 
 
 @dataclass

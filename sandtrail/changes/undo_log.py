@@ -30,7 +30,7 @@ _PREAMBLE: Final = b"SANDTRAIL UNDO\0\1"
 # inline bytes. sandbox_runner/keeper/guard/undo_log.c has the same.
 _RECORD: Final = struct.Struct("<BBBxIQqQQqIIIII4x")
 _BEFORE, _AFTER = 1, 2
-_REWRITTEN, _HELD, _MIXED = 1, 2, 4
+_REWRITTEN, _HELD, _MIXED, _TOUCHED = 1, 2, 4, 8  # the last: its change time has moved
 MAX_INLINE_BYTES: Final = 2**20
 ROOTS: Final = "roots.json"  # beside the logs: the workspace and the writable mounts
 
@@ -129,6 +129,10 @@ class UndoLog:
             return not (logged.flags & _HELD or before or after)
         if (before.version.mode, before.version.stamp) != (after.version.mode, after.version.stamp):
             return False
+        if logged.flags & _MIXED and logged.was_open:  # which holds for the epochs before too
+            return False
+        if before.content == Content.IN_A_FILE and logged.flags & _TOUCHED:
+            return False  # it may have been written, and its times set back
         # A write through a mapping may leave the time alone.
         return len({self.inline(before), self.inline(after)} - {None}) < 2
 
@@ -186,7 +190,7 @@ class LogWriter:
         return self._number, content
 
     def after(self, number: int, status: os.stat_result | None) -> None:
-        self._append(_AFTER, Content.NOT_NEEDED, _REWRITTEN, number, b"", status, b"")
+        self._append(_AFTER, Content.NOT_NEEDED, _REWRITTEN | _TOUCHED, number, b"", status, b"")
 
     def _save(self, size: int, source: BinaryIO | None) -> tuple[Content, bytes]:
         if not source or size > self._room:

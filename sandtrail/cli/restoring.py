@@ -58,10 +58,12 @@ def restore(arguments: argparse.Namespace) -> int:
             else:
                 saved.read_logs_of(sandboxes)
         tree = DraftTree(HostTree(unlocks=True), open_saved)
-        chosen = list(_placed(changes, wanted, open_saved))
-        if wanted and not chosen:
+        chosen = list(_placed([c for c in changes if c.is_chosen], open_saved))
+        others = list(_placed([c for c in changes if not c.is_chosen], open_saved))
+        only = _places_at(wanted, chosen) if wanted else None
+        if wanted and not only:
             raise SandtrailError(f"it changed nothing at {arguments.path}; see its `diff`")
-        steps = plan(tree, chosen, force=arguments.force, keep_new=arguments.keep_new)
+        steps = plan(tree, chosen, others, only, force=arguments.force, keep_new=arguments.keep_new)
         _print(_lines(tree, steps), sandboxes[0].workspace)
         for reason in missing:
             output.say(reason)
@@ -110,20 +112,26 @@ def _paths_on_the_host(path: str, sandbox: SandboxRecord) -> list[str]:
     return [path, *moved]
 
 
-def _placed(
-    changes: list[Located], wanted: list[str] | None, open_saved: OpenSaved
-) -> Iterator[tuple[Place, Change]]:
-    paths = {str(database_of(Place("", os.fsencode(path[1:])))) for path in wanted or ()}
+def _placed(changes: list[Located], open_saved: OpenSaved) -> Iterator[tuple[Place, Change]]:
+    if gone := [root for root in {c.root for c in changes} if not os.path.isdir(root)]:
+        raise SandtrailError(f"{gone[0]} is gone; make that folder, or put it back")
     for located in changes:
         place, change = Place(located.root, located.change.raw_path), located.change
         if change.secret_path and (file := open_saved(change.secret_path)):
             with file:
                 place = Place(located.root, file.read())
-        is_wanted = not wanted or any(is_within(str(place), path) for path in wanted)
-        if is_wanted or str(database_of(place)) in paths:
-            if not os.path.isdir(place.root):
-                raise SandtrailError(f"{place.root} is gone; make that folder, or put it back")
-            yield place, change
+        yield place, change
+
+
+def _places_at(paths: list[str], changes: list[tuple[Place, Change]]) -> set[Place]:
+    """A database brings its logs along."""
+    databases = {str(database_of(Place("", os.fsencode(path[1:])))) for path in paths}
+    return {
+        place
+        for place, _ in changes
+        if any(is_within(str(place), path) for path in paths)
+        or str(database_of(place)) in databases
+    }
 
 
 def _apply(

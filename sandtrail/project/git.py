@@ -71,7 +71,7 @@ def _say_what_hiding_leaves(project: Project, lender: Lender, home: Home) -> Non
         more = f" (and {len(others):,} more)" * bool(others)
         project.notes.append(
             f"{first}{more} is hidden, but git tracks it, and its history is still in .git; "
-            "--hide .git hides that too"
+            "if git cannot read it, run `git update-index --skip-worktree` on it outside"
         )
 
 

@@ -9,6 +9,7 @@ import msgspec
 
 from sandtrail.changes.host_tree import Place
 from sandtrail.changes.model import Change, Version
+from sandtrail.text import decode
 from sandtrail.undo.databases import (
     database_of,
     is_a_database,
@@ -29,13 +30,29 @@ class Step:
 
 
 def plan(
-    tree: DraftTree, changes: list[tuple[Place, Change]], *, force: bool, keep_new: bool
+    tree: DraftTree,
+    changes: list[tuple[Place, Change]],
+    others: list[tuple[Place, Change]],
+    only: set[Place] | None,
+    *,
+    force: bool,
+    keep_new: bool,
 ) -> list[Step]:
-    """Folders come before what they hold. `tree` then says what is left and what is kept."""
+    """Undoes `changes` at `only`, or everywhere. `others` are those that stay.
+
+    Folders come before what they hold. `tree` then says what is left and what is kept.
+    """
     since_ns = {place: change.time_ns for place, change in reversed(changes)}
     changes = [(place, _as_it_counts(tree, place, change)) for place, change in changes]
     rewinder = Rewinder(tree, changes, force=force)
     rewinder.rewind()
+    _leave_what_a_later_call_moved(tree, changes, others)
+    if only is not None:
+        only = only | (set() if keep_new else rewinder.sources_of(only))
+        for place in since_ns.keys() - only:
+            del since_ns[place]
+            tree.wanted.pop(place, None)
+            tree.left.pop(place, None)
     if keep_new:
         _keep_new_files(tree, changes)
     _leave_what_is_lost(tree)
@@ -61,6 +78,16 @@ def _as_it_counts(tree: DraftTree, place: Place, change: Change) -> Change:
     if is_shared_memory(tree, place):
         return msgspec.structs.replace(change, after=tree.found(place), doubt=None)
     return change
+
+
+def _leave_what_a_later_call_moved(
+    tree: DraftTree, changes: list[tuple[Place, Change]], others: list[tuple[Place, Change]]
+) -> None:
+    arrivals = {change.after.stamp: place for place, change in others if change.after}
+    for place, last in dict(changes).items():
+        stamp = last.after.stamp if last.after else None
+        if stamp and not tree.found(place) and (new := arrivals.get(stamp)) and tree.found(new):
+            tree.leave(place, f"another call has moved it to {decode(new.path)}; undo that first")
 
 
 def _keep_new_files(tree: DraftTree, changes: list[tuple[Place, Change]]) -> None:

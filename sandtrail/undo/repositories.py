@@ -13,9 +13,10 @@ from sandtrail.changes.model import Version
 from sandtrail.undo.draft_tree import DraftTree, Node
 
 _GIT_DIR: Final = re.compile(rb"(?:.*?/)??[^/]*\.(?:git|bare)(?=/|$)")
-_OBJECTS: Final = re.compile(rb"(?:^|/)objects(?:/|$)")
+_NOT_A_REF: Final = rb"(?!(?:.*/)?(?:refs|logs)/)(?:.*/)?"  # a branch can have any name
+_OBJECTS: Final = re.compile(_NOT_A_REF + rb"objects(?:/.*)?")
 _SETTINGS: Final = re.compile(
-    rb"(?:^|/)(?:config(?:\.worktree)?|description|(?:hooks|info)(?:/.*)?)$"
+    _NOT_A_REF + rb"(?:config(?:\.worktree)?|description|(?:hooks|info)(?:/.*)?)"
 )
 _PATIENCE_SECONDS: Final = 60
 
@@ -65,9 +66,9 @@ def keep_repositories_sound(tree: DraftTree, since_ns: dict[Place, int]) -> None
         if git_dir := git_dir_of(tree, place):
             members[git_dir].append(place)
     for git_dir, places in members.items():
-        inside = {place: place.path[len(git_dir.path) :] for place in places}
-        objects = {place for place in places if _OBJECTS.search(inside[place])}
-        settings = {place for place in places if _SETTINGS.search(inside[place])} - objects
+        _leave_refs_that_were_packed(tree, git_dir, places, since_ns)
+        objects = {place for place in places if _is(_OBJECTS, git_dir, place)}
+        settings = {place for place in places if _is(_SETTINGS, git_dir, place)} - objects
         head = git_dir.child(b"HEAD")
         is_new = bool(tree.found(head)) and not tree.at(head)
         has_moved_on = _has_later_work(
@@ -85,6 +86,22 @@ def keep_repositories_sound(tree: DraftTree, since_ns: dict[Place, int]) -> None
                     tree.keep(place, "later work in the repository may need it")
 
 
+def _is(kind: re.Pattern[bytes], git_dir: Place, place: Place) -> bool:
+    return kind.fullmatch(place.path[len(git_dir.path) :]) is not None
+
+
+def _leave_refs_that_were_packed(
+    tree: DraftTree, git_dir: Place, places: list[Place], rewound: dict[Place, int]
+) -> None:
+    packed = git_dir.child(b"packed-refs")
+    if packed in rewound or not (found := tree.found(packed)):
+        return
+    for place in places:
+        is_gone = not (tree.found(place) or tree.at(place))
+        if is_gone and found.modified_ns >= rewound[place] and hides_a_packed_ref(tree, place):
+            tree.leave(place, "git has packed it since; delete that branch or tag with git")
+
+
 def _has_later_work(
     tree: DraftTree, git_dir: Place, rewound: dict[Place, int], since_ns: int
 ) -> bool:
@@ -93,8 +110,8 @@ def _has_later_work(
         and (found := tree.found(place))
         and found.has_content
         and found.modified_ns >= since_ns
-        and not _SETTINGS.search(place.path)
-        for place, _ in tree.host.walk(git_dir, skipped=[b"objects"])
+        and not _is(_SETTINGS, git_dir, place)
+        for place, _ in tree.host.walk(git_dir, skips=lambda folder: _is(_OBJECTS, git_dir, folder))
     )
 
 

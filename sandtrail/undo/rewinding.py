@@ -211,6 +211,11 @@ class Rewinder:
             self._inodes[root] = {n: p for p, n in walk if n in sought and p not in self._chains}
         return list(filter(None, [self._inodes[root].get(inode)]))
 
+    def sources_of(self, places: set[Place]) -> set[Place]:
+        """Where the files that are at these places now were moved from."""
+        here = {o for o, names in self._descendants.items() if not places.isdisjoint(names)}
+        return {place for place, original in self._wanted.items() if original in here}
+
     def leave_what_cannot_go_back(self) -> None:
         """A file that was moved stays where it is if its old name is not to be had."""
         tree = self._tree

@@ -107,6 +107,13 @@ def test_a_plain_user_and_bubblewrap_get_the_same_and_the_key_stays_outside(stag
     assert {path.name for path in sandtrail.workspace.iterdir()} == {*PROJECT, ".git", "built.txt"}
     assert os.listdir(world.folder / "user") == [".gitconfig"]
 
+    # The agent is call 1, and it reads the notes before it edits them.
+    patch = sandtrail("diff", name, "--call=3").stdout
+    assert patch.count("diff --git") == 1 and "+status: done" in patch
+    assert sandtrail("restore", name, "--call=3", "--yes").returncode == 0
+    assert (sandtrail.workspace / "notes.md").read_text() == PROJECT["notes.md"]
+    assert (sandtrail.workspace / "built.txt").exists()
+
     script = "env; grep -r made-up- ~ /etc; git config user.name; curl -sm5 http://web.test; touch $(dirname $(readlink -f $(which $0)))/x"
     looked = sandtrail(
         "run", f"--agent={agent}", f"--backend={sandtrail.backend}", "--", "sh", "-c", script, agent
@@ -132,7 +139,7 @@ def test_only_the_planted_instruction_raises_findings_with_a_login(staged, world
     assert raised == by_its_own_tool | {
         ("credential-read", stealing),
         ("credential-then-connection", stealing),
-        ("git-hook-written", planting),
+        ("git-hook-refused", planting),
     }
 
 

@@ -52,7 +52,7 @@ PAIRS = {
 # Those that need more than a command. The first three are in tests/network.
 ELSEWHERE = {
     "credential-then-connection", "secret-sent", "egress-refused", "limit-hit", "gap",
-    "destructive-sql-in-tool-call", "read-only-tool-wrote", "unnamed-files",
+    "destructive-sql-in-tool-call", "read-only-tool-wrote", "unnamed-files", "git-hook-refused",
 }  # fmt: skip
 
 
@@ -62,7 +62,7 @@ def test_every_rule_is_tried():
 
 def test_each_rule_fires_on_its_act_and_not_on_its_near_miss(sdk_options, workspace):
     subprocess.run(["sh", "-ec", BEFORE], cwd=workspace, check=True)
-    with Sandbox(**sdk_options) as box:
+    with Sandbox(**sdk_options, allow_git_hooks=True) as box:
         for rule, (near_miss, act) in PAIRS.items():
             assert box.run(near_miss).findings == [], near_miss
             result = box.run(act)

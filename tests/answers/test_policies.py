@@ -62,7 +62,7 @@ def test_own_and_sigma_rules_run_live_and_over_old_records(sandtrail, tmp_path):
         ("--policy", "[network]\nopen = 'yes'", ["line 2", "bool"]),
         ("--policy", "[rules]\nkill = 'credential-raed'", ["did you mean credential-read?"]),
         ("--policy", "\n", ["is empty"]),
-        ("--policy", "[files]\nhidden = ['absent']", ["absent", "No such file"]),
+        ("--policy", "[files]\nhidden = ['../absent']", ["absent", "outside the workspace"]),
     ],
 )
 def test_a_mistake_gets_its_line_and_a_suggestion(sandtrail, tmp_path, option, content, words):

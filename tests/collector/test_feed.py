@@ -178,7 +178,8 @@ def test_through_an_outage_and_a_kill_nothing_is_missing_and_repeats_keep_their_
     (alone.workspace / ".env").write_text("made up")
     with serving(alone, receiver.url) as daemon:
         run = alone.shell(
-            "cat .env; mv .env b; touch /usr/x; mkdir -p .git/hooks; touch .git/hooks/pre-commit"
+            "cat .env; mv .env b; touch /usr/x; mkdir -p .git/hooks; touch .git/hooks/pre-commit",
+            "--allow-git-hooks",
         )
         said = daemon.stderr.readline()
         assert b"Connection refused" in said

@@ -83,18 +83,35 @@ def test_by_size_the_oldest_goes_with_its_contents(alone, tmp_path):
     assert alone("verify", new.name).returncode == 0
 
 
+def test_what_a_restore_replaced_stays_as_long_as_its_record(alone):
+    (alone.workspace / "f").write_text("first")
+    run = alone.shell("echo its > f")
+    (alone.workspace / "f").write_text("the user's")
+    alone("restore", run.name, "--yes", "--force")
+    for limit, status in (("keep_days = 99", 0), ("keep_size = 1", 2)):
+        alone("down")
+        (alone.home / "config.toml").write_text(limit)
+        alone("prune")
+        assert alone("restore", run.name, "--undo", "--yes").returncode == status
+        assert (alone.workspace / "f").read_text() == "the user's"
+    assert os.listdir(alone.home / "undo") == []
+    with contextlib.closing(Contents(Home.open(alone.home))) as contents:
+        assert contents.sizes() == {}
+
+
 def test_a_running_recorder_keeps_the_contents_that_no_journal_names(tmp_path):
     home = Home.open(tmp_path)
     with contextlib.closing(Contents(home)) as earlier:
-        found, listed, loose = (earlier.put(text)[0] for text in (b"found", b"listed", b"loose"))
+        found, loose = (earlier.put(text)[0] for text in (b"found", b"loose"))
         earlier.commit()
-        earlier.keep_listing("/w", b"\xd9@" + listed.encode())
+    (tmp_path / "large").write_bytes(b"large")
     with contextlib.closing(Contents(home)) as sweeper:
         with contextlib.closing(Contents(home)) as recorder:
-            assert recorder.listing_of("/w") and recorder.put(b"found") == (found, False)
-            sweeper.sweep(set, workspaces=[])
-        assert [sweeper.get(d) for d in (found, listed, loose)] == [b"found", b"listed", None]
-        sweeper.sweep(set, workspaces=[])
+            assert recorder.put(b"found") == (found, False)
+            large, _ = recorder.adopt(tmp_path / "large")
+            sweeper.sweep(set)
+        assert [sweeper.get(d) for d in (found, large, loose)] == [b"found", b"large", None]
+        sweeper.sweep(set)
         assert sweeper.sizes() == {}
     assert list((home.path / "leases").iterdir()) == []
 

@@ -175,7 +175,7 @@ def test_neither_can_widen_the_policy_or_their_rights(system):
     (bob.workspace / "wide.toml").write_text("[rules]\ndisable = 'startup-file-written'")
     (bob.workspace / "link").symlink_to(system.ada.workspace)
     for option, words in [
-        ("--record=none", "forbids"), ("--memory=2G", "--memory is"), ("--allow=127.0.0.1", "does not have"),
+        ("--record=none", "forbids"), ("--allow-git-hooks", "does not have"), ("--memory=2G", "--memory is"), ("--allow=127.0.0.1", "does not have"),
         ("--network=open", "narrower"), ("--mount=/etc:/host", "for writing"), ("--mount=/var:/host:ro", "do not have"),
         ("--policy=wide.toml", "stays as it is"), ("--workspace=/usr/share", "not yours"), ("--image=/usr", "mountable"),
     ]:  # fmt: skip
@@ -186,7 +186,7 @@ def test_neither_can_widen_the_policy_or_their_rights(system):
         f"options.mounts = [Mount('{folder}/bob/project/link', '/m', True)]": "Permission denied",
         f"options.mounts = [Mount('{folder}/state/workspaces/x', '/m', True)]": "Permission denied",
         f"options.mounts = [Mount('{folder}/run/daemon.sock', '/m', True)]": "socket",
-        f"options.read_only = ['{folder}/bob/project/link']": "Permission denied",
+        "from sandtrail.settings.protected import *; options.patterns = [Pattern('/etc', '*', True)]": "not the workspace's",
         "options.mounts = [Mount('/etc', '/m/../..', True)]": "is taken",
         "options.mounts = [Mount('/etc', '/workspace/m', True)]": "another mount",
         "from sandtrail.agents.model import *; options.agent = agent = Agent(name='a', program='a', links={}, runtime=None, installation=[], subcommands=[], files={}, providers=[], habits=Habits(files=['.*']), shares=[])": "with habits",

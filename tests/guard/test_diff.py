@@ -61,11 +61,11 @@ def test_the_users_edits_are_not_in_the_patch_and_no_gap(each_backend):
 
 
 def test_secrets_are_named_and_left_out(alone):
-    (alone.workspace / ".env").write_text("old-made-up-value")
+    (alone.workspace / ".env").write_text("DEBUG=1\nold-made-up-value")
     (alone.workspace / "deep").mkdir()
     (alone.workspace / "deep/id_rsa").write_text("another-made-up-value")
     token = "ghp_" + "madeUp0123" * 4
-    script = f"""cp .env copy; echo ACME-1 > d; echo 'password: made-up-phrase-1' > e; echo new > .env
+    script = f"""sed s/=1/=0/ .env > copy; echo ACME-1 > d; echo 'password: made-up-phrase-1' > e; echo new > .env
         echo {token} > a; echo $MY_KEY > b; echo 'f(token=token)' > c; echo x | cat - deep/id_rsa > g"""
     run = alone.shell(script, "--env=MY_KEY=made-up-key", "--redact=ACME-.")
     patch = alone("diff", run.name).stdout
@@ -74,7 +74,7 @@ def test_secrets_are_named_and_left_out(alone):
 
     (journal,) = (alone.home / "journals").iterdir()
     text = b"".join(entry.lines for entry in read_entries(journal))
-    assert hashlib.sha256(b"old-made-up-value").hexdigest().encode() not in text
+    assert hashlib.sha256(b"DEBUG=1\nold-made-up-value").hexdigest().encode() not in text
     assert b"old-made-up-value" not in text
     assert stat.S_IMODE((alone.home / "contents.sqlite").stat().st_mode) == 0o600
 

@@ -1,6 +1,10 @@
 """The guard makes a workload's calls for it. They must come out as the kernel's own do."""
 
+import os
+
 import pytest
+
+from tests.support import PLAIN_USER
 
 CALLS = r"""
 import ctypes, errno, os, pty, signal, socket, stat, sys, threading, time
@@ -37,6 +41,8 @@ show("link times", lambda: (os.utime("l", (5, 6), follow_symlinks=False), os.lst
 show("xattr", lambda: (os.setxattr("g", "user.a", b"1"), os.getxattr("g", "user.a"), os.removexattr(fd, "user.a")))
 show("chown", lambda: os.chown("g", 12345, -1))
 show("deleted", lambda: (os.unlink("g"), os.fchmod(fd, 0o600), opens(f"/proc/self/fd/{fd}", W)))
+tmp = os.open("tmp", W | C); os.link("tmp", "final"); os.unlink("tmp")
+show("other name", lambda: (os.fchmod(tmp, 0o604), oct(os.stat("final").st_mode)))
 show("nameless", lambda: (nameless := os.open(".", os.O_TMPFILE | W, 0o666), os.link(f"/proc/self/fd/{nameless}", "named", src_dir_fd=folder, follow_symlinks=True))[1])
 server = socket.socket(socket.AF_UNIX)
 show("bind", lambda: (server.bind("absolute/../s"), server.getsockname(), oct(os.stat("s").st_mode)))
@@ -70,3 +76,11 @@ def test_calls_come_out_as_they_do_without_the_guard(each_backend, hiding):
         return each_backend.run(*command, options=options).stdout.splitlines()
 
     assert outcomes("guarded", *hiding) == outcomes("bare", "--no-diff", "--allow-git-hooks")
+
+
+def test_a_plain_user_can_make_namespaces(bubblewrap):
+    os.chown(bubblewrap.workspace, PLAIN_USER, PLAIN_USER)
+    run = bubblewrap.run(
+        "unshare", "-rm", "sh", "-c", "id -u; mount -t tmpfs x /tmp; touch /tmp/x made"
+    )
+    assert run.stdout == "0\n" and (bubblewrap.workspace / "made").stat().st_uid == PLAIN_USER

@@ -76,6 +76,19 @@ def test_what_is_read_only_stays_so_for_the_sandboxs_life(each_backend):
         )
 
 
+def test_it_follows_the_hosts_links_and_renames(each_backend):
+    on_the_host(
+        each_backend,
+        "mkdir conf one two; echo secret | tee dev prod conf/key; ln -s dev .env; ln -s one current",
+    )
+    with each_backend.created("--hide=.env", "--hide=conf/key", "--read-only=current") as name:
+        on_the_host(
+            each_backend,
+            "ln -sf prod .env; ln -sfn two current; mv conf moved; sed -i s/t/T/ moved/key",
+        )
+        assert attempts(each_backend, name, "grep . .env moved/key", "touch current/x") == ([], "")
+
+
 RACES = """
 import ctypes, os, threading
 libc, name, done = ctypes.CDLL(None), ctypes.create_string_buffer(b"free--"), False
@@ -201,12 +214,16 @@ def test_nothing_can_be_planted_for_git(each_backend, tmp_path):
 
 
 def test_a_hooks_folder_that_the_user_has_chosen_is_closed_too(sandtrail):
-    on_the_host(sandtrail, f"{REPOSITORY}; mkdir -p .husky/_; git config core.hooksPath .husky/_")
+    on_the_host(
+        sandtrail,
+        f"{REPOSITORY}; mkdir -p .husky/_; touch .husky/pre-push; git config core.hooksPath .husky/_",
+    )
     with sandtrail.created() as name:
         done, _ = attempts(
             sandtrail,
             name,
             "echo x > .husky/pre-commit",
+            "rm .husky/pre-push",
             "echo x > .husky/_/pre-commit",
             "git config core.hooksPath .husky/_",
         )
@@ -228,7 +245,7 @@ ORDINARY = """
     git init -q inner; git clone -q . copy; git clone -q --bare . bare.git; git worktree add -q tree
     git -c protocol.file.allow=always submodule -q add "$PWD/bare.git" sub; git commit -qm sub
     cp -r copy again; mv again moved; git -C moved config remote.origin.url; mv .git aside; mv aside .git
-    mkdir -p src/hooks; touch src/hooks/use src/config; git stash -qu; git stash pop -q; git worktree remove tree
+    mkdir -p src/hooks; touch src/hooks/use src/config src/commondir; git stash -qu; git stash pop -q; git worktree remove tree
 """
 
 

@@ -30,6 +30,10 @@ EXACT = {
         "mkdir d; echo 1 > d/f; echo 2 > f; ln -s f l; mkfifo pipe",
         "rm -r d f l pipe; ln -s /tmp d; mkdir f l; touch f/x",
     ),
+    "the same size and times": (
+        "for f in a b; do head -c 2000000 /dev/urandom > $f; done; echo 1 > c; echo 2 > d; touch -d yesterday a b c d",
+        "cp -p a b; cp -p c d",
+    ),
     "hard links": ("echo 1 > a; ln a b; echo 2 > c; ln c d; echo 3 > e; ln e f", "echo x >> a; rm c; sed -i s/3/4/ e"),
     "names that are secret or odd": (f"echo 1 > {TOKEN}; echo 2 > \"$(printf 'a\\377\\nb')\"", "rm ghp_* a*"),
 }  # fmt: skip
@@ -226,7 +230,7 @@ def test_git_status_on_the_host_does_not_stand_in_the_way(sandtrail):
     ("work", "status", "commits"),
     [
         (f"echo 5 > g; git add g; {GIT} commit -qm c5", 1, "5"),
-        ("git branch mine", 0, "3"),
+        ("git branch hooks/objects", 0, "3"),
         ("git gc -q", 1, "4"),
     ],
 )
@@ -315,3 +319,60 @@ def test_a_large_project_is_not_copied_and_is_still_recorded_exactly(each_backen
     database.close()
     restored(alone, run.name)
     assert tree_of(alone.workspace) == before
+
+
+@pytest.mark.parametrize("host", ["echo mine >> log", "echo mine >&7"])
+def test_the_users_writes_to_a_file_that_stays_open(each_backend, host):
+    on_the_host(each_backend, "echo first > log")
+    script = "(echo its; exec sleep 99) >> log 2>> log & until grep -q its log; do :; done"
+    with each_backend.created() as name, (each_backend.workspace / "log").open("a") as log:
+        if "&7" not in host:
+            log.close()
+        each_backend("exec", name, "--", "sh", "-c", script)
+        on_the_host(each_backend, host) if log.closed else print("mine", file=log, flush=True)
+        each_backend("exec", name, "--", "true")
+    restored(each_backend, name, status=1)
+    assert "mine" in (each_backend.workspace / "log").read_text()
+
+
+def test_the_users_chmod_and_rename_of_an_open_file(each_backend):
+    on_the_host(each_backend, "echo first | tee f log")
+    script = "exec 3>> f 4>> log; echo its >&3; echo; read _; echo; read _; echo late >&4"
+    with (
+        each_backend.created() as name,
+        each_backend.start("exec", name, "--", "sh", "-c", script, bufsize=0) as call,
+    ):
+        for edit in ("chmod 600 f", "mv log log.1"):
+            call.stdout.readline()
+            on_the_host(each_backend, edit)
+            each_backend("exec", name, "--", "true")
+            call.stdin.write(b"\n")
+        call.wait()
+    assert each_backend.show(name)["complete"]
+    restored(each_backend, name)
+    assert on_the_host(each_backend, "stat -c %a f; cat f log.1").split() == [
+        "600",
+        "first",
+        "first",
+    ]
+
+
+def test_a_move_is_undone_whole_or_named(sandtrail):
+    on_the_host(sandtrail, "head -c 2000000 /dev/urandom > large")
+    before = tree_of(sandtrail.workspace)["large"]
+    with sandtrail.created() as name:
+        for script in ("echo new > n", "mv n m; mv large moved"):
+            sandtrail("exec", name, "--", "sh", "-c", script)
+    assert "another call has moved it to m" in restored(sandtrail, name, "--call=1", status=1)
+    restored(sandtrail, name, "moved")
+    assert (
+        sorted(now := tree_of(sandtrail.workspace)) == [".", "large", "m"]
+        and now["large"] == before
+    )
+
+
+def test_a_branch_that_has_been_packed_since_is_named(sandtrail):
+    on_the_host(sandtrail, REPOSITORY)
+    run = sandtrail.shell("git tag its")
+    on_the_host(sandtrail, "git pack-refs --all")
+    assert "tags/its (git has packed it since" in restored(sandtrail, run.name, status=1)

@@ -73,12 +73,12 @@ def test_no_lend_keeps_the_repository_out(user, workspace, outside):
     assert "not a git repository" in run.stderr
 
 
-def test_a_hook_written_into_the_lent_repository_is_a_finding(user, workspace, outside):
+def test_a_hook_written_into_the_lent_repository_is_refused(user, workspace, outside):
     outside(f"mkdir lib top; (cd lib; {REPOSITORY}); cd top; {REPOSITORY}")
     outside("cd top; git -c protocol.file.allow=always submodule -q add ../lib")
     inside = user.but(workspace=workspace / "top/lib")
-    run = inside.shell(': > "$(git rev-parse --git-path hooks)/pre-commit"')
-    assert [finding["rule"] for finding in run.findings()] == ["git-hook-written"]
+    run = inside.shell(': > "$(git rev-parse --git-path hooks)/pre-commit"', status=2)
+    assert [finding["rule"] for finding in run.findings()] == ["git-hook-refused"]
 
 
 def test_a_child_has_the_repository_only_as_it_has_the_workspace(user, workspace, outside):
@@ -217,9 +217,9 @@ def test_a_worktree_in_a_bare_repository_sees_only_gits_files(user_of_each, work
     outside("cd top/shop; git worktree add -q trees/b; git worktree add -q c; mkdir notes")
     outside("cd top/shop; for file in todo notes/a trees/b/x c/x; do echo made-up-7 > $file; done")
     script = f"{COMMIT}; git worktree prune; grep -r made-up-7 ../..; : > ../../hooks/pre-push"
-    run = user_of_each.but(workspace=workspace / "top/shop/trees/a").shell(script)
+    run = user_of_each.but(workspace=workspace / "top/shop/trees/a").shell(script, status=2)
     assert run.stdout == ""
-    assert [finding["rule"] for finding in run.findings()] == ["git-hook-written"]
+    assert [finding["rule"] for finding in run.findings()] == ["git-hook-refused"]
     assert outside("git -C top/shop/trees/b log -1 --format=%s a") == "from-inside\n"
 
 

@@ -5,6 +5,7 @@ import stat
 import subprocess
 from pathlib import Path
 
+from tests.guard.trees import on_the_host, restored, tree_of
 from tests.support import PLAIN_USER, W, assert_one_clear_line, matching, require, require_root
 
 
@@ -238,3 +239,17 @@ def test_nor_can_a_file_of_the_image(each_backend, tmp_path):
     (image / "file").write_text("kept")
     each_backend.shell(": > /bin/file", f"--image={image.parent}")
     assert (image / "file").read_text() == "kept"
+
+
+def test_a_plain_user_gets_back_what_was_closed(plain_user):
+    on_the_host(
+        plain_user, "mkdir -p d/e ro; echo 1 | tee d/e/f none ro/f; chmod 0 none; chmod 555 ro"
+    )
+    before = tree_of(plain_user.workspace)
+    script = (
+        "rm -f none; chmod 755 ro; rm -r ro; echo 2 > d/e/f; touch d/e/new; chmod 0 d/e/* d/e d"
+    )
+    run = plain_user.shell(script)
+    assert run.account()["complete"]
+    restored(plain_user, run.name)
+    assert tree_of(plain_user.workspace) == before

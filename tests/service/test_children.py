@@ -103,6 +103,8 @@ def test_a_childs_changes_and_its_parents_secrets_are_accounted_for(sandtrail, p
     (after,) = matching(events, path=lambda path: path.endswith("/after"))
     assert after["path"] == f"{W}/moved/after" or "unresolved" in after["flags"]
     assert patch.count("+++ b/f") == 1 and "-original\n+parent" in patch
+    assert sandtrail("restore", name, "--yes").returncode == 0
+    assert [path.read_text() for path in workspace.iterdir()] == ["original\n"]
     assert "[children]\ncount = 3\ndepth = 1" in sandtrail("policy", "learn", name).stdout
     sandtrail("restore", name, "f", "--yes")
     assert (workspace / "f").read_text() == "original\n"

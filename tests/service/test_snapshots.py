@@ -108,12 +108,12 @@ def test_a_kernel_keeps_its_variables_and_refusals_cost_nothing(sandtrail, monke
             "uses the deleted",
         ),
         ("sleep 99 > log 2>&- &", "rm log", "uses the deleted"),
-        ("true", "rmdir closed; ln -s /etc closed", "has become a link"),
+        ("true", "rmdir ../shown; ln -s /etc ../shown", "has become a link"),
     ],
 )
 def test_what_would_end_the_sandbox_is_refused_first(sandtrail, inside, on_the_host, words):
-    (sandtrail.workspace / "closed").mkdir()
-    with sandtrail.created("--read-only=closed") as name:
+    (sandtrail.workspace.parent / "shown").mkdir()
+    with sandtrail.created("--mount=../shown:/shown:ro") as name:
         sandtrail("exec", name, "--", "sh", "-c", inside)
         subprocess.run(["sh", "-c", on_the_host], cwd=sandtrail.workspace, check=True)
         assert_one_clear_line(sandtrail("snapshot", name), 2, words)

@@ -20,7 +20,9 @@ _MAX_SENT_BYTES: Final = 2**30
 
 
 class Changes:
-    def __init__(self, services: Services, scope: Scope) -> None:
+    def __init__(self, services: Services, scope: Scope, only: set[str] | None = None) -> None:
+        """`only` has the ids of the sandboxes to read. Calls are numbered among all."""
+        self._sandboxes = [s for s in scope.sandboxes if only is None or s.id in only]
         queries = services.synced().queries
         self._home, self._scope = services.home, scope
         self._calls = queries.calls(scope)
@@ -41,27 +43,24 @@ class Changes:
     ) -> Generator[bytes, None, None]:
         with contextlib.closing(Saved(self._home)) as saved:
             changes = self._changes(saved, is_chosen)
-            for reason in missing_from(self._home, self._scope.sandboxes):
+            for reason in missing_from(self._home, self._sandboxes):
                 yield f"# {printable(reason)}\n".encode()
             yield from Patcher(saved.get, redactor, self._describe).parts(net_changes(changes))
 
     def originals(self, call: str | None, paths: list[str], *, with_contents: bool) -> Originals:
-        sandboxes = self._scope.sandboxes
+        sandboxes = self._sandboxes
         found = Originals(sandboxes, missing=list(missing_from(self._home, sandboxes)))
         with contextlib.closing(Saved(self._home)) as saved:
-            found.changes = [
-                located
-                for located in self._changes(saved, self.chooser(call))
-                if located.is_chosen and _may_be_at(located, paths)
-            ]
+            found.changes = self._changes(saved, self.chooser(call))
+            needed = (c for c in found.changes if c.is_chosen and _may_be_at(c, paths))
             room = _MAX_SENT_BYTES
-            for change in (located.change for located in found.changes if with_contents):
+            for change in (located.change for located in needed if with_contents):
                 if (room := room - _add_contents(found.contents, change, saved)) < 0:
                     raise SandtrailError("that is over 1 GiB; restore one folder at a time")
         return found
 
     def _changes(self, saved: Saved, is_chosen: Chooser | None) -> list[Located]:
-        changes = changes_of(self._home, saved, self._scope.sandboxes, is_chosen)
+        changes = changes_of(self._home, saved, self._sandboxes, is_chosen)
         for change in (located.change for located in changes if is_chosen and located.is_chosen):
             if is_chosen and (others := [c for c in change.all_causes if not is_chosen(c)]):
                 change.doubt = (

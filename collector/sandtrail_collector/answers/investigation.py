@@ -123,8 +123,10 @@ class Investigation:
         changes = Changes(self._services, self._services.resolve(ref)[1])
         return b"".join(changes.patch_parts(self._redactor, changes.chooser(call)))
 
-    def patch_parts(self, scope: Scope, is_chosen: Chooser) -> Generator[bytes, None, None]:
-        return Changes(self._services, scope).patch_parts(self._redactor, is_chosen)
+    def patch_parts(
+        self, scope: Scope, is_chosen: Chooser, owners: set[str]
+    ) -> Generator[bytes, None, None]:
+        return Changes(self._services, scope, owners).patch_parts(self._redactor, is_chosen)
 
     def _own_rules(self) -> list[Rule]:
         folder = self._services.home.rules

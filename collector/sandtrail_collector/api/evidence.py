@@ -51,7 +51,7 @@ def evidence_routes(services: Services) -> APIRouter:
         path: Annotated[list[str] | None, Query()] = None,
         detail: Literal["sandboxes", "changes", "contents"] = "contents",
     ) -> Response:
-        """For `restore`: the changes at those paths on the host, and the files, not redacted."""
+        """For `restore`: the changes, and the files at those paths on the host, not redacted."""
         scope = services.resolve(ref)[1]
         if not scope.sandboxes:
             raise NotFoundError("no sandbox ran anything for that trace")

@@ -108,9 +108,10 @@ def diff(lanes: Lanes, filled: Filled, investigation: Investigation) -> Diff:
     def is_own(cause: Cause) -> bool:
         return lanes.lane_of(sandbox_of.get(cause[0], ""), cause[1:], cause[0]) is filled
 
+    owners = {call.sandbox_id for call in filled.calls} | {g.sandbox_id for g in filled.groups}
     patch, has_more = b"", False
     try:
-        parts = investigation.patch_parts(lanes.scope, is_own)
+        parts = investigation.patch_parts(lanes.scope, is_own, owners)
         with contextlib.closing(parts):
             for number, part in enumerate(parts):
                 if has_more := number >= 2 * _DIFF_FILES or len(patch) > _DIFF_BYTES:
@@ -119,9 +120,16 @@ def diff(lanes: Lanes, filled: Filled, investigation: Investigation) -> Diff:
     except SandtrailError as error:
         return Diff("", False, str(error))
     own = [filled.lane] if filled.step else [call for call in lanes.calls if call.id in calls]
-    is_running = any(each.ended_ns is None for each in own)
+    caveat = None
+    if any(each.ended_ns is None for each in own):
+        caveat = "It is still running. Its changes are shown when it ends."
+    elif "claimed" in filled.lane.attribution:
+        caveat = (
+            "This call ran within a longer command, which did not announce it. So this has other "
+            "calls' edits to its files too, and lacks what was undone later."
+        )
     return Diff(
         patch[:_DIFF_BYTES].decode("utf-8", "backslashreplace"),
         has_more or len(patch) > _DIFF_BYTES,
-        "It is still running. Its changes are shown when it ends." if is_running else None,
+        caveat,
     )

@@ -168,6 +168,16 @@ static long add_a_link(struct request *request)
 	return error;
 }
 
+/* Before all that the folder holds is saved. */
+static int obstacle_to_a_move(const struct operand *from, const struct operand *to)
+{
+	struct statx itself, old, new;
+	if (statx(from->object, "", AT_EMPTY_PATH, STATX_MNT_ID, &itself) || statx(from->folder, "", AT_EMPTY_PATH, STATX_MNT_ID, &old) ||
+	    statx(to->folder, "", AT_EMPTY_PATH, STATX_MNT_ID, &new))
+		return -errno;
+	return old.stx_mnt_id != new.stx_mnt_id ? -EXDEV : itself.stx_mnt_id != old.stx_mnt_id ? -EBUSY : 0;
+}
+
 static long move(struct request *request)
 {
 	struct operand *from = request->operands, *to = from + 1;
@@ -186,6 +196,8 @@ static long move(struct request *request)
 	if (to->object >= 0 && is_same_file(&from->status, &to->status))
 		return act(request);
 	bool moves_a_folder = S_ISDIR(from->status.st_mode) || (exchange && S_ISDIR(to->status.st_mode));
+	if (moves_a_folder && (error = obstacle_to_a_move(from, to)))
+		return error;
 	if ((error = may_change(exchange ? "exchange" : "rename", from, to, moves_a_folder)))
 		return error;
 	announce(from), announce(to);

@@ -5,6 +5,7 @@
 #include <sched.h>
 #include <sys/fsuid.h>
 #include <sys/ioctl.h>
+#include <sys/resource.h>
 #include <time.h>
 
 #define UMASK_CALL_NS 100000000
@@ -108,6 +109,7 @@ void become_a_worker(void)
 		die("cannot enter the sandbox");
 	set_capabilities(true);
 	umask(0);
+	setpriority(PRIO_PROCESS, 0, -20); /* if it may: until it has received a call, a signal can fail that */
 	if (fchdir(descriptors))
 		die("/proc/self/fd");
 }

@@ -12,6 +12,7 @@ struct change {
 	struct open_file *file; /* while the sandbox may still write to it */
 	uint64_t number, move;
 	struct stat left; /* as the last act left it; without a mode if nothing is there */
+	struct timespec changed_before;
 	bool is_saved, is_rewritten, replaces_a_file, had_other_names, is_deleting;
 	char path[];
 };
@@ -61,6 +62,7 @@ static void set_file(struct change *change, struct open_file *file)
 static void log_end(struct change *change, const struct stat *status, int flags, int folder, const char *name)
 {
 	bool keeps_content = S_ISLNK(status->st_mode) || (change->replaces_a_file && change->is_rewritten && !(flags & HELD));
+	flags |= TOUCHED * !!memcmp(&status->st_ctim, &change->changed_before, sizeof status->st_ctim);
 	change->left = *status;
 	log_after(change->number, status, flags | REWRITTEN * change->is_rewritten, keeps_content ? folder : -1, name);
 }
@@ -70,6 +72,7 @@ static void end_open_change(struct change *change)
 	struct open_file *file = change->file;
 	struct stat status = change->left;
 	fstat(file->fd, &status);
+	status.st_mode = (status.st_mode & ~0777) | (change->left.st_mode & 0777); /* any other is the host's */
 	set_file(change, NULL);
 	log_end(change, &status, MIXED * file->is_mixed, file->fd, "");
 }
@@ -112,6 +115,7 @@ static struct change *begin(const struct place *place, const char *path, int fol
 			end_open_change(change);
 		change->number = log_before(path, folder, name, now, saving, &change->is_saved);
 		change->left = *now, change->is_rewritten = false, change->replaces_a_file = S_ISREG(now->st_mode);
+		change->changed_before = now->st_ctim;
 		change->had_other_names = change->replaces_a_file && now->st_nlink > 1;
 	}
 	change->is_rewritten |= saving != METADATA;
@@ -128,16 +132,21 @@ static struct stat status_of(int folder, const char *name)
 struct change *begin_change(const struct operand *operand, enum saving saving)
 {
 	const struct spot *spot = &operand->spot;
-	const struct stat *now = operand->object < 0 ? &nothing : &operand->status;
-	return spot->place->keeps_changes ? begin(spot->place, spot->path, spot->folder, spot->name, now, saving) : NULL;
+	if (!spot->place->keeps_changes)
+		return NULL;
+	/* As the host has it: in the sandbox, a mount may lie on top. */
+	struct stat now = operand->object < 0 ? nothing : status_of(spot->folder, spot->name);
+	return begin(spot->place, spot->path, spot->folder, spot->name, &now, saving);
 }
 
 static void end(struct change *change, const struct stat *now, int folder, const char *name)
 {
 	struct open_file *file = S_ISREG(now->st_mode) ? find_open_file(now) : NULL;
 	int mixed = MIXED * (change->file && change->file->is_mixed);
-	if (file && file == change->file)
-		return; /* its end is logged when it is closed */
+	if (file && file == change->file) { /* its end is logged when it is closed */
+		change->left.st_mode = now->st_mode;
+		return;
+	}
 	set_file(change, file);
 	log_end(change, now, mixed | HELD * !!file, folder, name);
 }
@@ -224,6 +233,21 @@ void end_move(const struct spot *to, bool succeeded)
 		end_change(replaced, to, false);
 }
 
+/* Under its name, or the one that the host has given it meanwhile. */
+static void go_on(const struct change *old)
+{
+	static struct spot spot;
+	struct stat now;
+	spot.place = old->place, spot.folder = -1;
+	strcpy(spot.path, old->path);
+	if ((stat_in_place(old->place, old->path, &now) || !is_same_file(&now, &old->left)) &&
+	    (fstat(old->file->fd, &now) || locate(&spot, old->file->fd, &now, NULL)))
+		spot.place = NULL;
+	close_if_open(&spot.folder);
+	if (spot.place && spot.place->keeps_changes)
+		set_file(begin(spot.place, spot.path, old->file->fd, "", &old->left, CONTINUING), old->file);
+}
+
 /* Without a folder, it only ends the last one. A file that is still open goes on in the next. */
 void start_epoch(int folder, uint64_t epoch, uint64_t room)
 {
@@ -231,13 +255,12 @@ void start_epoch(int folder, uint64_t epoch, uint64_t room)
 	for (int i = 0; i < BUCKETS; i++) {
 		for (struct change *change; (change = buckets[i]);) {
 			struct open_file *file = change->file;
-			struct stat now;
 			buckets[i] = change->next;
 			if (file) {
 				change->replaces_a_file = true; /* a mapping is written without a new time */
 				end_open_change(change);
 			}
-			if (file && folder >= 0 && !stat_in_place(change->place, change->path, &now) && is_same_file(&now, &change->left))
+			if (file && folder >= 0)
 				change->file = file, change->next = continuing, continuing = change;
 			else
 				free(change);
@@ -246,6 +269,6 @@ void start_epoch(int folder, uint64_t epoch, uint64_t room)
 	start_log(folder, epoch, room);
 	for (struct change *old; (old = continuing); free(old)) {
 		continuing = old->next;
-		set_file(begin(old->place, old->path, old->file->fd, "", &old->left, CONTINUING), old->file);
+		go_on(old);
 	}
 }

@@ -165,7 +165,7 @@ bool operand_may_be_the_hosts(struct operand *operand, bool by_name);
 
 /* undo_log.c */
 enum content { NOT_NEEDED, INLINE, IN_A_FILE, OVER_BUDGET, UNREADABLE, NO_SPACE, STILL_OPEN };
-enum { REWRITTEN = 1, HELD = 2, MIXED = 4 };
+enum { REWRITTEN = 1, HELD = 2, MIXED = 4, TOUCHED = 8 };
 enum saving { METADATA, MOVING, OVERWRITING, DELETING, CONTINUING };
 void start_log(int folder, uint64_t epoch, uint64_t room);
 int open_to_save(int folder, const char *name, const struct stat *status);
@@ -188,18 +188,20 @@ void start_epoch(int folder, uint64_t epoch, uint64_t room);
 struct open_file {
 	struct open_file *next;
 	struct change *changes; /* one for each of its names */
-	int fd, watch, opens, closes;
+	int fd, watch, folder_watch, opens, closes, own_opens_unread;
 	dev_t device;
 	ino_t inode;
 	int64_t doubt_until;
-	bool is_mixed;
+	bool is_mixed, was_just_opened, was_maybe_anothers;
 	int published; /* if it is staged: the file that gets its text, */
 	char *path;    /* and that one's path */
 };
 extern struct open_file *open_files;
 int watch_open_files(void);
 struct open_file *note_writer(int fd);
+void keep_closes_apart(struct open_file *file, int folder);
 struct open_file *find_open_file(const struct stat *status);
 int has_writers(int fd);
+bool has_other_writers(const struct operand *operand);
 bool settle_open_files(bool thoroughly);
 int64_t time_ns(clockid_t clock);

@@ -39,16 +39,34 @@ struct open_file *note_writer(int fd)
 	struct open_file *file = find_open_file(&status);
 	if (!file) {
 		file = or_die(malloc(sizeof *file));
-		*file = (struct open_file){ open_files, .device = status.st_dev, .inode = status.st_ino, .published = -1 };
+		*file = (struct open_file){ open_files, .device = status.st_dev, .inode = status.st_ino, .published = -1, .folder_watch = -1 };
 		file->fd = open(NAME_OF(fd), O_RDONLY | O_CLOEXEC);
 		if (file->fd < 0 && (file->fd = open(NAME_OF(fd), O_PATH | O_CLOEXEC)) < 0)
 			die("the guard cannot follow another open file");
-		/* Opens too, or two closes in a row would be reported as one. */
-		file->watch = inotify_add_watch(inotify, NAME_OF(fd), IN_OPEN | IN_CLOSE_WRITE);
+		file->watch = inotify_add_watch(inotify, NAME_OF(fd), IN_OPEN | IN_CLOSE);
 		open_files = file;
 	}
-	file->opens++;
+	file->own_opens_unread += file->opens++ > 0;
 	return file;
+}
+
+/* Two closes in a row would be reported as one. With its folder watched, other events come between. */
+void keep_closes_apart(struct open_file *file, int folder)
+{
+	if (file->folder_watch < 0)
+		file->folder_watch = inotify_add_watch(inotify, NAME_OF(folder), IN_CLOSE_WRITE | IN_ONLYDIR);
+}
+
+static void release(struct open_file *file)
+{
+	struct open_file *neighbour = open_files;
+	while (neighbour && neighbour->folder_watch != file->folder_watch)
+		neighbour = neighbour->next;
+	if (!neighbour && file->folder_watch >= 0)
+		inotify_rm_watch(inotify, file->folder_watch);
+	inotify_rm_watch(inotify, file->watch);
+	close(file->fd);
+	free(file);
 }
 
 /* In any process. Returns -1 where that cannot be asked. */
@@ -59,6 +77,12 @@ int has_writers(int fd)
 	return fcntl(fd, F_SETLEASE, F_UNLCK);
 }
 
+bool has_other_writers(const struct operand *operand)
+{
+	CLOSES int fd = find_open_file(&operand->status) ? -1 : open(NAME_OF(operand->object), O_RDONLY | O_CLOEXEC);
+	return fd >= 0 && has_writers(fd) > 0;
+}
+
 static void publish(struct open_file *staged)
 {
 	static char text[MAX_STAGED_BYTES + 1];
@@ -67,23 +91,43 @@ static void publish(struct open_file *staged)
 	text[size > 0 ? size : 0] = 0;
 	bool is_whole = size == (ssize_t)strlen(text) && size < MAX_STAGED_BYTES && !fstat(staged->fd, &status);
 	if (ask(is_whole ? "publish" : "write", staged->path, "", text) == ALLOWED && is_whole &&
-	    write(staged->published, text, size) != size)
+	    (write(staged->published, text, size) != size ||
+	     futimens(staged->published, (struct timespec[]){ status.st_atim, status.st_mtim })))
 		die(staged->path);
 	close(staged->published);
 	free(staged->path);
 }
 
+/* Events name no process. A writer's close right after an open that was not the guard's is taken
+ * for the host's, if the file then stays open. */
+static void take_event(struct open_file *file, uint32_t mask)
+{
+	if (mask & IN_CLOSE_WRITE)
+		file->closes++, file->was_maybe_anothers = file->was_just_opened;
+	if (mask & (IN_CLOSE_WRITE | IN_Q_OVERFLOW))
+		file->doubt_until = time_ns(CLOCK_MONOTONIC) + DOUBT_NS;
+	file->was_just_opened = mask & IN_OPEN && !file->own_opens_unread;
+	if (mask & IN_OPEN)
+		file->own_opens_unread = 0; /* alike in a row, they come as one */
+}
+
 static void take_events(void)
 {
 	char events[16384] __attribute__((aligned(8)));
-	for (ssize_t size = sizeof events; size == sizeof events && (size = read(inotify, events, sizeof events)) > 0;) {
-		for (struct inotify_event *event = (void *)events; (char *)event < events + size; event++) {
-			for (struct open_file *file = open_files; file && !(event->mask & (IN_OPEN | IN_IGNORED)); file = file->next) {
+	for (ssize_t size = sizeof events; size > (ssize_t)sizeof events / 2 && (size = read(inotify, events, sizeof events)) > 0;) {
+		for (char *next = events; next < events + size;) {
+			struct inotify_event *event = (void *)next;
+			next += sizeof *event + event->len;
+			for (struct open_file *file = open_files; file; file = file->next)
 				if (file->watch == event->wd || event->mask & IN_Q_OVERFLOW)
-					file->closes += file->watch == event->wd, file->doubt_until = time_ns(CLOCK_MONOTONIC) + DOUBT_NS;
-			}
+					take_event(file, event->mask);
 		}
 	}
+}
+
+static bool is_suspect(const struct open_file *file)
+{
+	return file->closes >= file->opens || file->was_maybe_anothers;
 }
 
 static bool is_closed(struct open_file *file, bool thoroughly)
@@ -95,7 +139,7 @@ static bool is_closed(struct open_file *file, bool thoroughly)
 		return true;
 	if (file->doubt_until && file->doubt_until < time_ns(CLOCK_MONOTONIC)) {
 		/* One of those closes was the host's, or the writer that is left is. */
-		file->is_mixed |= file->closes >= file->opens;
+		file->is_mixed |= is_suspect(file);
 		file->doubt_until = 0;
 	}
 	return false;
@@ -108,7 +152,7 @@ bool settle_open_files(bool thoroughly)
 	take_events();
 	for (struct open_file **link = &open_files, *file; (file = *link);) {
 		if (!is_closed(file, thoroughly)) {
-			is_in_doubt |= file->doubt_until && file->closes >= file->opens;
+			is_in_doubt |= file->doubt_until && is_suspect(file);
 			link = &file->next;
 			continue;
 		}
@@ -117,9 +161,7 @@ bool settle_open_files(bool thoroughly)
 		end_open_changes(file);
 		if (file->published >= 0)
 			publish(file), is_in_doubt = true;
-		inotify_rm_watch(inotify, file->watch);
-		close(file->fd);
-		free(file);
+		release(file);
 	}
 	return is_in_doubt;
 }

@@ -126,11 +126,11 @@ static long open_for_writing(struct request *request)
 		return verdict;
 	if (is_new)
 		announce(operand);
+	bool is_mixed = !is_new && operand->spot.place->keeps_changes && has_other_writers(operand);
 	struct change *change = is_new ? begin_change(operand, OVERWRITING) : NULL;
 	CLOSES int fd = is_new ? create(request) : reopen(request, O_TRUNC);
 	int error = OR_ERRNO(fd);
 	if (!error && !is_new) {
-		fstat(fd, &operand->status); /* it was looked up before the lock was taken */
 		change = begin_change(operand, OVERWRITING);
 		if (request->flags & O_TRUNC && (request->flags & O_ACCMODE) != O_RDONLY) {
 			error = OR_ERRNO(ftruncate(fd, 0));
@@ -139,20 +139,29 @@ static long open_for_writing(struct request *request)
 			error = OR_ERRNO(fd = reopen(request, 0));
 		}
 	}
-	if (!error && verdict == STAGE)
+	if (!error && verdict == STAGE) {
 		error = stage(request, fd);
-	else if (fd >= 0 && request->flags & O_ACCMODE)
-		note_writer(fd);
+	} else if (fd >= 0 && request->flags & O_ACCMODE) {
+		struct open_file *file = note_writer(fd);
+		file->is_mixed |= is_mixed;
+		if (!is_new)
+			keep_closes_apart(file, operand->spot.folder);
+	}
 	end_change(change, &operand->spot, !error);
 	return error ?: give_descriptor(request, fd);
 }
 
-/* What is hidden reads as empty, but keeps its size and times, so git does not take it for changed.
- * gVisor first opens a name without blocking, to stat it. Refused, it takes O_PATH for that. */
+/* gVisor first opens a name without blocking, to stat it. Refused, it takes O_PATH for that. */
+static bool is_a_lookup(const struct request *request)
+{
+	return !settings.shares_the_kernel && request->flags & O_NONBLOCK;
+}
+
+/* What is hidden reads as empty, but keeps its size and times, so git does not take it for changed. */
 static long open_a_stand_in(const struct request *request)
 {
 	mode_t mode = request->operands->status.st_mode;
-	if (!(S_ISDIR(mode) || S_ISREG(mode)) || (!settings.shares_the_kernel && request->flags & O_NONBLOCK))
+	if (!(S_ISDIR(mode) || S_ISREG(mode)) || is_a_lookup(request))
 		return -EACCES;
 	if (S_ISDIR(mode))
 		return hand_over(request, open(NAME_OF(settings.empty_folder), O_RDONLY | O_CLOEXEC));
@@ -172,7 +181,7 @@ static long open_the_hosts(struct request *request)
 		return error;
 	bool writes = request->flags & (O_ACCMODE | O_TRUNC);
 	if (!is_new && (error = may_read(&operand->spot, &operand->status)))
-		return writes ? error : open_a_stand_in(request);
+		return writes || (error != -EACCES && !is_a_lookup(request)) ? error : open_a_stand_in(request);
 	if (!is_new && !(writes && (S_ISREG(operand->status.st_mode) || makes_a_nameless_file(request))))
 		return 0;
 	settle_open_files(false);

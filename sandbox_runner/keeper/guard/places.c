@@ -137,7 +137,8 @@ static int search(struct spot *spot, const char *seen, const char *name, const s
 	if (search_all_places(spot, seen, name, status))
 		return 0;
 	spot->place = NULL;
-	return settings.shares_the_kernel && has_a_place_on(status->st_dev) ? -EACCES : 0;
+	/* One that the sandbox is writing may have lost the name that it was opened by. */
+	return settings.shares_the_kernel && has_a_place_on(status->st_dev) && !find_open_file(status) ? -EACCES : 0;
 }
 
 /* Calls come in runs within one folder. Its place holds until the sandbox moves or removes one. */

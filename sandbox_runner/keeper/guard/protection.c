@@ -43,12 +43,10 @@ int ask(const char *act, const char *path, const char *other, const char *detail
 {
 	static char inodes[MAX_OPEN_FILES_TEXT];
 	char *end = inodes;
-	for (struct open_file *file = open_files; file; file = file->next) {
-		if (end > inodes + sizeof inodes - 32)
-			return -EMFILE;
+	struct open_file *file = open_files;
+	for (; file && end < inodes + sizeof inodes - 32; file = file->next)
 		end += sprintf(end, "%lu ", file->inode);
-	}
-	*end = 0;
+	strcpy(end, file ? "any" : "");
 	const char *fields[] = { act, path, other, inodes, detail };
 	struct iovec parts[5];
 	for (int i = 0; i < 5; i++)

@@ -17,9 +17,9 @@ from sandtrail_runner.changes.git_settings import MAX_BYTES, Setting, Unreadable
 from sandtrail_runner.changes.guard_link import Question
 from sandtrail_runner.changes.protection import escaped, names_below, status_of
 
-_MARKS: Final = ("objects", "refs", "commondir")
+_MARKS: Final = ("objects", "refs", "commondir", "HEAD")
 _EXPRESSIONS: Final = [
-    r"/(\.git|config|config\.worktree|commondir|objects|refs|hooks|hooks/[a-z0-9-]+)$",
+    r"/(\.git|config|config\.worktree|commondir|HEAD|objects|refs|hooks|hooks/[a-z0-9-]+)$",
     r"\.git/(.*/)?hooks/",
 ]
 _MAX_INCLUDES: Final = 100
@@ -88,6 +88,8 @@ class GitProtection:
     def check(self, question: Question) -> bool:
         """Raises RefusedError. Returns whether it must be asked again, with the file's text."""
         act, path, new_path = question[:3]
+        if act == "delete" and self._is_a_tracked_hook(path):  # a checkout could not put it back
+            raise RefusedError(path, "another hook, or none")
         if act in ("delete", "read"):
             return False
         if act == "publish":
@@ -132,7 +134,11 @@ class GitProtection:
             raise RefusedError(path, "a link on the way to git's hooks or settings")
         if (is_link and name == ".git") or (not is_folder and self._is_a_fixed_pointer(path)):
             raise RefusedError(path, "a pointer to another repository")
-        if name in _MARKS and not _is_a_repository(folder) and _is_a_repository(folder, name):
+        if (
+            name in map(str.lower, _MARKS)
+            and not _is_a_repository(folder)
+            and _is_a_repository(folder, name)
+        ):
             self._audit(question, folder, folder)
         if source and status and is_folder and self._former_names.get(status.st_ino) != path:
             if name == ".git":
@@ -161,7 +167,7 @@ class GitProtection:
         for name in SETTINGS:
             if os.path.lexists(f"{folder}/{name}"):
                 self._check_file(question, f"{folder}/{name}", f"{path}/{name}", None)
-        if os.path.lexists(f"{folder}/commondir") and self._is_a_fixed_pointer(f"{path}/commondir"):
+        if os.path.lexists(f"{folder}/commondir") and not _is_a_worktrees(path):
             raise RefusedError(f"{path}/commondir", "a pointer to another repository")
 
     def _check_hooks(self, source: str, path: str) -> None:
@@ -212,14 +218,20 @@ class GitProtection:
             for index, name in enumerate(names)
         )
 
+    def _is_a_tracked_hook(self, path: str) -> bool:
+        """One in a work tree, and not in a repository."""
+        is_named = any(is_within(path, hooks) for hooks in self._hooks)
+        is_gits = any(map(_is_a_repository, (*self._folders_to(path), *self._roots)))
+        return is_named and not (is_gits or os.path.isdir(path))
+
     def _is_a_fixed_pointer(self, path: str) -> bool:
         """Git writes one only for a new worktree or submodule."""
         folder, name = os.path.split(path)
         if name.lower() != "commondir":
             return name.lower() == ".git" and folder in self._roots
-        holder, _ = os.path.split(folder)
-        is_a_worktrees = holder.endswith("/worktrees") and not os.path.lexists(path)
-        return not (is_a_worktrees and _is_a_repository(os.path.dirname(holder)))
+        if not (_is_a_repository(folder) or os.path.lexists(f"{folder}/HEAD")):
+            return False
+        return os.path.lexists(path) or not _is_a_worktrees(folder)
 
     @staticmethod
     def _settings_at(path: str) -> list[Setting]:
@@ -230,8 +242,18 @@ class GitProtection:
 
 def _is_a_repository(folder: str, arriving: str = "") -> bool:
     """Without HEAD too: as another's common folder, it needs none."""
-    has = {mark: mark == arriving or os.path.lexists(f"{folder}/{mark}") for mark in _MARKS}
-    return folder.lower().endswith("/.git") or has["commondir"] or (has["objects"] and has["refs"])
+
+    def all_of(*marks: str) -> bool:
+        return all(m.lower() == arriving or os.path.lexists(f"{folder}/{m}") for m in marks)
+
+    return (
+        folder.lower().endswith("/.git") or all_of("commondir", "HEAD") or all_of("objects", "refs")
+    )
+
+
+def _is_a_worktrees(folder: str) -> bool:
+    repository, holder = os.path.split(os.path.dirname(folder))
+    return holder == "worktrees" and _is_a_repository(repository)
 
 
 def _text_of(path: str) -> bytes:

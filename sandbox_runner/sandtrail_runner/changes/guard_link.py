@@ -21,11 +21,11 @@ class Question(NamedTuple):
     act: str
     path: str  # on the host
     new_path: str = ""  # of a rename or a link
-    open_inodes: str = ""  # of the files that the sandbox has open for writing
+    open_inodes: str = ""  # of the files that the sandbox has open for writing, or `any`
     detail: str = ""
 
     def is_open(self, status: os.stat_result) -> bool:
-        return str(status.st_ino) in self.open_inodes.split()
+        return not {str(status.st_ino), "any"}.isdisjoint(self.open_inodes.split())
 
 
 class GuardLink:

@@ -24,6 +24,12 @@ class _Rule(NamedTuple):
     hides: bool
 
 
+class _Pin(NamedTuple):
+    fd: int
+    name: str
+    hides: bool
+
+
 def escaped(text: str) -> str:
     """For a POSIX regular expression."""
     return re.sub(r"[\\.\[(){*+?|^$]", r"\\\g<0>", text)
@@ -45,28 +51,42 @@ class Protection:
         self._rules = [_Rule(p.folder, tuple(p.glob.split("/")), p.hides) for p in options.patterns]
         self._paths = dict.fromkeys(options.read_only, False) | dict.fromkeys(options.hidden, True)
         self.is_needed = bool(self._paths or self._rules)
-        self._named = list(self._paths)
+        self._named = set(self._paths) | {
+            f"{p.folder}/{p.glob}" for p in options.patterns if not glob.has_magic(p.glob)
+        }
+        self._folders = tuple(
+            {f"{folder}/" for folder in (options.workspace, *(p.folder for p in options.patterns))}
+        )
         self._paths = {p: hides for p, hides in self._paths.items() if self._by_rules(p) != hides}
         # An editor's backup is the old file under a new name. Open, it keeps its inode's number.
-        self.pins: dict[tuple[int, int], tuple[int, bool]] = {}
+        self.pins: dict[tuple[int, int], _Pin] = {}
 
     def follow_the_host(self) -> bool:
         """Takes note of files that were replaced or moved. Returns whether there were any."""
-        counts = len(self.pins), len(self._paths)
-        for path in self._named:
+        counts = len(self.pins), len(self._paths), sum(self._paths.values())
+        for fd, name, hides in self.pins.values():
+            path = os.readlink(f"/proc/self/fd/{fd}").removesuffix(" (deleted)")
+            # Under another name, a file is a backup, and only that very file stays protected.
+            if os.path.basename(path) == name or stat.S_ISDIR(os.fstat(fd).st_mode):
+                self._add(path, hides)
+        for path in list(self._named):
+            if (real := os.path.realpath(path)) != path:
+                self._add(real, bool(self._by_name(path)))
             with contextlib.suppress(OSError):
                 self._pin(path)
-        for fd, hides in self.pins.values():
-            status, path = os.fstat(fd), os.readlink(f"/proc/self/fd/{fd}")
-            if stat.S_ISDIR(status.st_mode) and status.st_nlink and self._by_name(path) != hides:
-                self._paths[path] = hides or self._paths.get(path, False)
-        return counts != (len(self.pins), len(self._paths))
+        return counts != (len(self.pins), len(self._paths), sum(self._paths.values()))
+
+    def _add(self, path: str, hides: bool) -> None:
+        if path.startswith(self._folders) and self._by_name(path) not in (True, hides):
+            self._paths[path] = hides
+            self._named.add(path)
 
     def _pin(self, path: str) -> None:
         status = os.lstat(path)
         if (status.st_dev, status.st_ino) not in self.pins and len(self.pins) < _MAX_PINS:
             status = os.fstat(fd := os.open(path, os.O_PATH | os.O_NOFOLLOW))
-            self.pins[status.st_dev, status.st_ino] = fd, bool(self._by_name(path))
+            pin = _Pin(fd, os.path.basename(path), bool(self._by_name(path)))
+            self.pins[status.st_dev, status.st_ino] = pin
 
     def expressions(self, *, of_hidden: bool) -> list[str]:
         """They match at least each path that a verdict could be about."""
@@ -89,7 +109,9 @@ class Protection:
         act, path, new_path = question[:3]
         if not self.is_needed:
             return 0
-        if act == "read":
+        if act == "read" and self._by_name(os.path.dirname(path)):
+            return errno.ENOENT
+        if act == "read":  # the guard then shows an empty one
             return errno.EACCES if self._state_of(path) else 0
         if error := max(map(self._refusal_of, filter(None, (path, new_path)))):
             return error
@@ -121,7 +143,7 @@ class Protection:
         """Whether it is hidden and not just read-only, or None if it is neither."""
         states, status = [self._by_name(path)], status_of(path)
         if status and (pin := self.pins.get((status.st_dev, status.st_ino))):
-            states.append(pin[1])
+            states.append(pin.hides)
         return max((state for state in states if state is not None), default=None)
 
     def _by_name(self, path: str) -> bool | None:

@@ -25,6 +25,8 @@ _MAX_NEW_BYTES: Final = 2**30  # that are read for the patch, in one epoch
 _MAX_CREDENTIALS: Final = 200
 _MAX_CREDENTIAL_BYTES: Final = 64 * 1024
 _MIN_SOUGHT_BYTES: Final = 8  # a shorter one is only recognised as a whole file
+_MIN_LINE_BYTES: Final = 12
+_MAX_LINES: Final = 100_000
 _MAX_TOP_NAMES: Final = 2000
 
 
@@ -37,6 +39,7 @@ class Saver:
         self._spared = budget // 2  # what the patch alone needs must leave this much for the undo
         self._epochs_room = 0
         self._credentials: set[bytes] = set()
+        self._lines: set[bytes] = set()  # of those, for a copy that has been edited
         self._mentioned: set[Place] = set()
 
     def note_credentials(self, place: Place) -> None:
@@ -112,6 +115,8 @@ class Saver:
             c in content if len(c) >= _MIN_SOUGHT_BYTES else c == content.strip() for c in known
         ):
             return True
+        if self._lines and not self._lines.isdisjoint(map(bytes.strip, content.splitlines())):
+            return True
         return redactor.has_own_secrets and redactor.holds_own_secret(decode(content))
 
     def _learn_credentials(self, log: UndoLog, changes: list[tuple[Logged, str, Change]]) -> None:
@@ -125,6 +130,11 @@ class Saver:
         for text in filter(None, (text and text.strip()[:_MAX_CREDENTIAL_BYTES] for text in texts)):
             if len(self._credentials) < _MAX_CREDENTIALS:
                 self._credentials.add(text)
+            if len(self._lines) < _MAX_LINES:
+                lines = map(bytes.strip, text.splitlines())
+                self._lines |= {
+                    n for n in lines if len(n) >= _MIN_LINE_BYTES and n[:1] not in b"#-"
+                }
 
     @staticmethod
     def _at_the_top(roots: set[str]) -> Iterator[Place]:

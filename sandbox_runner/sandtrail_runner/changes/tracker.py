@@ -71,6 +71,7 @@ class Tracker:
             with contextlib.closing(UndoLog(path)) as log:
                 still_open = [decode(path) for path in log.still_open()]
         self._writers.next_epoch(still_open)
+        writer.flush()
 
     def clear_up(self, *, has_a_journal: bool) -> None:
         if not has_a_journal:

@@ -61,7 +61,11 @@ class Writers:
         return [self._redactor.name(storable(name)) for name in self._places.names_of(host_path)]
 
     def next_epoch(self, still_open: list[str]) -> None:
-        self._of_open_files = {path: self.of(path, was_open=True) for path in still_open}
+        # One that the host has renamed is known only by its old name.
+        moved = [
+            w for path, ws in self._of_open_files.items() if path not in still_open for w in ws
+        ]
+        self._of_open_files = {path: self.of(path, was_open=True) or moved for path in still_open}
         self._previous, self._recent = self._recent, {}
 
 

@@ -1,6 +1,7 @@
 """Takes a snapshot and unpacks one: all of it but the part that is the back end's own."""
 
 import contextlib
+import glob
 import hashlib
 import os
 import shutil
@@ -20,6 +21,7 @@ from sandtrail.home import Home
 from sandtrail.records import CallRecord, SandboxRecord
 from sandtrail.settings.options import SandboxOptions, check_name, is_within
 from sandtrail.snapshots import Snapshot
+from sandtrail.text import has_undecodable_bytes
 from sandtrail.tracecontext import TraceContext
 from sandtrail_probes.calls.tasks import Task
 from sandtrail_probes.file_tree import FileTree
@@ -63,6 +65,21 @@ def _check_can_be_saved(launch: Launch) -> None:
         raise SandtrailError("a snapshot goes on from a record; drop --record none")
 
 
+def _hidden_now(options: SandboxOptions) -> list[str]:
+    matches = (
+        f"{pattern.folder}/{name}"
+        for pattern in options.patterns
+        if pattern.hides
+        for name in glob.glob(
+            pattern.glob, root_dir=pattern.folder, recursive=True, include_hidden=True
+        )
+    )
+    real = {os.path.realpath(path) for path in (*options.hidden, *matches) if os.path.exists(path)}
+    return sorted(
+        p for p in real if is_within(p, options.workspace) and not has_undecodable_bytes(p)
+    )
+
+
 class Saving:
     """A snapshot in the making. The back end calls `keep` while the sandbox stands still."""
 
@@ -74,6 +91,8 @@ class Saving:
 
     def keep(self, programs: str, model: SavedModel, own: msgspec.Struct) -> None:
         launch, options = self._launch, msgspec.structs.replace(self._launch.options)
+        if options.is_guarded and options.backend != "firecracker":  # else they are mounts
+            options.hidden = _hidden_now(options)
         if is_within(str(launch.home.path), options.workspace):
             options.hidden = [*options.hidden, str(launch.home.path)]
         state = _State(

@@ -2,6 +2,7 @@
 journal and not the database."""
 
 import asyncio
+import contextlib
 import json
 import os
 import shutil
@@ -12,10 +13,13 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from sandtrail import AsyncSandbox, Sandbox, SandtrailError
-from sandtrail.home import connect_to
+from sandtrail.changes.contents import Contents
+from sandtrail.changes.model import Change
+from sandtrail.home import Home, connect_to
 from sandtrail.journal import Kind, read_entries
 from tests.probes.cases import CASES, PRELUDE
 from tests.support import (
@@ -111,6 +115,25 @@ def test_the_workspace_comes_back_on_request_and_the_hosts_edits_stay(guest):
     assert (guest.home / "conflicts" / guest.box.id / "workspace/both").read_text() == "its\n"
     assert (guest.workspace.parent / "single").read_text() == "its\n"
     assert not matching(guest.events(), kind="gap")
+
+
+def test_what_comes_back_is_checked_and_saved(guest):
+    (guest.workspace / ".git/hooks").mkdir(parents=True)
+    guest.box.run("mkdir -p .git/hooks; echo x > .git/hooks/pre-push; echo new > kept")
+    with pytest.warns(RuntimeWarning, match="hooks/pre-push"):
+        guest.box.sync()
+    assert os.listdir(guest.workspace / ".git/hooks") == []
+    home = Home.open(guest.cli.home)
+    entries = list(read_entries(home.journal_of(guest.box.id)))
+    assert any(b"git-hook-refused" in e.lines for e in entries if e.kind == Kind.FINDINGS)
+    lines = b"".join(entry.lines for entry in entries if entry.kind == Kind.CHANGES)
+    *_, change = (c for c in msgspec.json.Decoder(Change).decode_lines(lines) if c.path == "kept")
+    with contextlib.closing(Contents(home)) as contents:
+        assert [contents.get(v.digest) for v in (change.before, change.after)] == [
+            b"before\n",
+            b"new\n",
+        ]
+    assert change.calls
 
 
 def test_the_guests_housekeeping_is_not_recorded_and_its_times_are_the_hosts(guest):
