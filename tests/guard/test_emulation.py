@@ -42,7 +42,7 @@ show("xattr", lambda: (os.setxattr("g", "user.a", b"1"), os.getxattr("g", "user.
 show("chown", lambda: os.chown("g", 12345, -1))
 show("deleted", lambda: (os.unlink("g"), os.fchmod(fd, 0o600), opens(f"/proc/self/fd/{fd}", W)))
 tmp = os.open("tmp", W | C); os.link("tmp", "final"); os.unlink("tmp")
-show("other name", lambda: (os.fchmod(tmp, 0o604), oct(os.stat("final").st_mode)))
+show("other name", lambda: (os.fchmod(tmp, 0o604), oct(os.fstat(tmp).st_mode)))
 show("nameless", lambda: (nameless := os.open(".", os.O_TMPFILE | W, 0o666), os.link(f"/proc/self/fd/{nameless}", "named", src_dir_fd=folder, follow_symlinks=True))[1])
 server = socket.socket(socket.AF_UNIX)
 show("bind", lambda: (server.bind("absolute/../s"), server.getsockname(), oct(os.stat("s").st_mode)))

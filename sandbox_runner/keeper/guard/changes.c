@@ -147,6 +147,8 @@ static void end(struct change *change, const struct stat *now, int folder, const
 		change->left.st_mode = now->st_mode;
 		return;
 	}
+	if (file && change->replaces_a_file)
+		watch_closely(file, folder);
 	set_file(change, file);
 	log_end(change, now, mixed | HELD * !!file, folder, name);
 }

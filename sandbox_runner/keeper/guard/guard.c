@@ -6,34 +6,36 @@
 #include <semaphore.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
 
 #define SET_NOTIFICATION_FLAGS SECCOMP_IOW(4, __u64)
 #define WAKE_ON_THIS_CORE 1 /* Linux 6.6 */
+#define REST_MS 50
 #define MAX_WORKERS 1024
 #define MAX_ORDER_BYTES (1 << 20)
 
 struct settings settings;
 pthread_mutex_t names_lock = PTHREAD_MUTEX_INITIALIZER;
 
-static int orders, log_folder = -1;
+static int orders, alarm_clock, log_folder = -1;
 static pid_t runtime;
-static bool has_its_orders;
+static bool has_its_orders, is_resting;
 static atomic_bool is_armed;
 static atomic_int workers = 1, resting_workers;
 static sem_t turn_to_listen;
 static __thread bool is_listening;
 
-/* Takes "ORDERS_FD,QUESTIONS_FD,UID,GID,HIDES,CONFINES_READING". */
+/* Takes "ORDERS_FD,QUESTIONS_FD,UID,GID,PROTECTS,HIDES,CONFINES_READING". */
 void guard_configure(const char *description, bool shares_the_kernel, unsigned forbidden_bits)
 {
-	int hides, confines_reading;
-	if (sscanf(description, "%d,%d,%u,%u,%d,%d", &orders, &settings.questions, &settings.uid, &settings.gid, &hides,
-		   &confines_reading) != 6 ||
+	int protects, hides, confines_reading;
+	if (sscanf(description, "%d,%d,%u,%u,%d,%d,%d", &orders, &settings.questions, &settings.uid, &settings.gid,
+		   &protects, &hides, &confines_reading) != 7 ||
 	    fcntl(orders, F_SETFD, FD_CLOEXEC) || fcntl(settings.questions, F_SETFD, FD_CLOEXEC))
 		die(description);
-	settings.hides = hides, settings.confines_reading = confines_reading;
+	settings.protects = protects, settings.hides = hides, settings.confines_reading = confines_reading;
 	settings.shares_the_kernel = shares_the_kernel, settings.forbidden_bits = forbidden_bits;
 }
 
@@ -172,15 +174,26 @@ static bool take_order(void)
 	return true;
 }
 
+void end_the_rest(void)
+{
+	if (is_resting)
+		eventfd_write(alarm_clock, 1);
+}
+
+/* While new files are being written, the workers settle them in passing, and this thread rests. */
 static void *serve_the_recorder(void *inotify)
 {
-	struct pollfd watched[] = { { orders, POLLIN, 0 }, { (intptr_t)inotify, POLLIN, 0 } };
-	for (bool is_resting = false, goes_on = true; goes_on;) {
-		/* While files are being written, the workers settle them in passing. */
-		poll(watched, is_resting ? 1 : 2, is_resting ? 1 : -1);
+	struct pollfd watched[] = { { orders, POLLIN, 0 }, { alarm_clock, POLLIN, 0 }, { (intptr_t)inotify, POLLIN, 0 } };
+	setpriority(PRIO_PROCESS, 0, -20);
+	for (bool is_in_doubt = false, goes_on = true; goes_on;) {
+		watched[2].revents = 0;
+		poll(watched, is_resting ? 2 : 3, is_in_doubt ? 1 : is_resting ? REST_MS : -1);
 		pthread_mutex_lock(&names_lock);
+		if (watched[1].revents)
+			eventfd_read(alarm_clock, &(eventfd_t){ 0 });
 		goes_on = !watched[0].revents || take_order();
-		is_resting = settle_open_files(false) || (!is_resting && watched[1].revents);
+		is_in_doubt = settle_open_files(false);
+		is_resting = watched[2].revents && !a_close_is_urgent();
 		pthread_mutex_unlock(&names_lock);
 	}
 	return NULL;
@@ -196,7 +209,8 @@ void guard_start(int listener, pid_t runtimes_pid)
 	struct rlimit files;
 	settings.listener = listener, runtime = runtimes_pid;
 	ioctl(listener, SET_NOTIFICATION_FLAGS, WAKE_ON_THIS_CORE);
-	if ((settings.proc = open("/proc", O_PATH | O_CLOEXEC)) < 0 || chdir("/proc/self/fd") || getrlimit(RLIMIT_NOFILE, &files) ||
+	if ((alarm_clock = eventfd(0, EFD_CLOEXEC)) < 0 || (settings.proc = open("/proc", O_PATH | O_CLOEXEC)) < 0 ||
+	    chdir("/proc/self/fd") || getrlimit(RLIMIT_NOFILE, &files) ||
 	    setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max }))
 		die("cannot start the guard");
 	signal(SIGIO, SIG_IGN); /* for a lease that somebody waits for */

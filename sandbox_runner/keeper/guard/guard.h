@@ -75,7 +75,7 @@ struct request {
 };
 
 struct settings {
-	bool shares_the_kernel, hides, confines_reading, announces;
+	bool shares_the_kernel, protects, hides, confines_reading, announces;
 	uid_t uid;
 	gid_t gid;
 	unsigned forbidden_bits;
@@ -116,6 +116,7 @@ static inline void *or_die(void *allocated)
 /* guard.c */
 void let_another_listen(void);
 void lock_names(void);
+void end_the_rest(void);
 
 /* caller.c */
 int open_of_caller(const struct request *request, const char *name, int flags);
@@ -192,16 +193,17 @@ struct open_file {
 	dev_t device;
 	ino_t inode;
 	int64_t doubt_until;
-	bool is_mixed, was_just_opened, was_maybe_anothers;
+	bool is_urgent, is_mixed, was_just_opened, was_maybe_anothers;
 	int published; /* if it is staged: the file that gets its text, */
 	char *path;    /* and that one's path */
 };
 extern struct open_file *open_files;
 int watch_open_files(void);
 struct open_file *note_writer(int fd);
-void keep_closes_apart(struct open_file *file, int folder);
+void watch_closely(struct open_file *file, int folder);
 struct open_file *find_open_file(const struct stat *status);
 int has_writers(int fd);
 bool has_other_writers(const struct operand *operand);
+bool a_close_is_urgent(void);
 bool settle_open_files(bool thoroughly);
 int64_t time_ns(clockid_t clock);

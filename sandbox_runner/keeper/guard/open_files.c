@@ -50,11 +50,22 @@ struct open_file *note_writer(int fd)
 	return file;
 }
 
-/* Two closes in a row would be reported as one. With its folder watched, other events come between. */
-void keep_closes_apart(struct open_file *file, int folder)
+/* Its close has to be seen before the host's next edit, or before git reads what is staged.
+ * Two closes in a row would be reported as one. With its folder watched, other events come between. */
+void watch_closely(struct open_file *file, int folder)
 {
-	if (file->folder_watch < 0)
+	if (file->folder_watch < 0 && folder >= 0)
 		file->folder_watch = inotify_add_watch(inotify, NAME_OF(folder), IN_CLOSE_WRITE | IN_ONLYDIR);
+	file->is_urgent = true;
+	end_the_rest();
+}
+
+bool a_close_is_urgent(void)
+{
+	struct open_file *file = open_files;
+	while (file && !file->is_urgent)
+		file = file->next;
+	return file;
 }
 
 static void release(struct open_file *file)

@@ -110,6 +110,7 @@ static int stage(const struct request *request, int fd)
 {
 	const struct operand *operand = request->operands;
 	struct open_file *staged = note_writer(fd);
+	watch_closely(staged, -1);
 	if (unlinkat(operand->folder, operand->name, 0) || (staged->published = create(request)) < 0)
 		return -errno;
 	staged->path = or_die(strdup(operand->spot.path));
@@ -139,14 +140,10 @@ static long open_for_writing(struct request *request)
 			error = OR_ERRNO(fd = reopen(request, 0));
 		}
 	}
-	if (!error && verdict == STAGE) {
+	if (!error && verdict == STAGE)
 		error = stage(request, fd);
-	} else if (fd >= 0 && request->flags & O_ACCMODE) {
-		struct open_file *file = note_writer(fd);
-		file->is_mixed |= is_mixed;
-		if (!is_new)
-			keep_closes_apart(file, operand->spot.folder);
-	}
+	else if (fd >= 0 && request->flags & O_ACCMODE)
+		note_writer(fd)->is_mixed |= is_mixed;
 	end_change(change, &operand->spot, !error);
 	return error ?: give_descriptor(request, fd);
 }

@@ -101,6 +101,8 @@ int guard_install_traps(void)
 		int index = flags ? flags - trap->arguments : 0;
 		if ((trap->verb == BIND || trap->verb == EXEC) && !settings.shares_the_kernel)
 			continue;
+		if (trap->verb == CHOWN && !settings.shares_the_kernel && !settings.protects)
+			continue; /* gVisor makes one for each new file */
 		if (flags && !settings.hides)
 			EMIT(IF_IS(trap->number, 0, 4), LOAD(args[0], 2 * index), IF_HAS(WRITE_FLAGS, 0, 1), NOTIFY, ALLOW);
 		else if (trap->verb != EXEC || settings.hides)

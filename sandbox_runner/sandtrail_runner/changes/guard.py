@@ -68,7 +68,14 @@ class Guard:
         layout, is_confined = self._launch.layout, bool(self._launch.options.caller)
         self._link = GuardLink(self._launch.loop, self._answer, lambda: self.on_death())
         fds = [end.fileno() for end in self._link.far_ends]
-        numbers = (*fds, layout.uid, layout.gid, self._launch.options.hides, is_confined)
+        numbers = (
+            *fds,
+            layout.uid,
+            layout.gid,
+            self._protection.is_needed,
+            self._launch.options.hides,
+            is_confined,
+        )
         return "-g" + ",".join(f"{number:d}" for number in numbers), fds
 
     def keeper_started(self) -> None:
