@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import io
 import os
+import re
 import sqlite3
 import stat
 import sys
@@ -179,7 +180,8 @@ def _lines(tree: DraftTree, steps: list[Step]) -> list[_Line]:
 
 def _print(lines: list[_Line], workspace: str) -> None:
     def top_of(place: Place) -> Place:
-        return Place(place.root, place.path.partition(b"/")[0])
+        objects = re.match(rb"(.*/)?\.git/objects(?=/)", place.path)
+        return Place(place.root, objects[0] if objects else place.path.partition(b"/")[0])
 
     def name_of(place: Place) -> str:
         return (decode(place.path) or ".") if place.root == workspace else str(place)
@@ -187,7 +189,7 @@ def _print(lines: list[_Line], workspace: str) -> None:
     alike = Counter((verb, top_of(place), why) for verb, place, why in lines)
     for verb, place, why in sorted(lines, key=lambda line: (line[0] == "skip", line[1])):
         key = (verb, top_of(place), why)
-        if 0 < alike[key] < _MANY:
+        if 0 < alike[key] < (2 if key[1].name == b"objects" else _MANY):
             print(printable(f"{verb:<8} {name_of(place)} ({why})"))
         elif number := alike.pop(key, 0):
             print(printable(f"{verb:<8} {number:,} paths in {name_of(top_of(place))}/ ({why})"))

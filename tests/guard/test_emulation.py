@@ -84,3 +84,11 @@ def test_a_plain_user_can_make_namespaces(bubblewrap):
         "unshare", "-rm", "sh", "-c", "id -u; mount -t tmpfs x /tmp; touch /tmp/x made"
     )
     assert run.stdout == "0\n" and (bubblewrap.workspace / "made").stat().st_uid == PLAIN_USER
+
+
+def test_empty_files_cannot_get_around_the_memory_limit(bubblewrap):
+    program = "for n in range(70_000): open(f'/tmp/{n}', 'w').close()"
+    assert (
+        "No space left"
+        in bubblewrap.python(program, "--memory=64M", "--record=none", status=1).stderr
+    )

@@ -70,8 +70,9 @@ bool caller_still_waits(const struct request *request)
 }
 
 /* Makes a copy of `fd` the result of the call. */
-long give_descriptor(const struct request *request, int fd)
+long give_descriptor(struct request *request, int fd)
 {
+	request->has_opened = true;
 	struct seccomp_notif_addfd gift = { request->id, SECCOMP_ADDFD_FLAG_SEND, fd, 0, request->flags & O_CLOEXEC };
 	return OR_ERRNO(ioctl(settings.listener, SECCOMP_IOCTL_NOTIF_ADDFD, &gift)) ?: ANSWERED;
 }

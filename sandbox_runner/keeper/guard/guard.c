@@ -13,6 +13,7 @@
 #define SET_NOTIFICATION_FLAGS SECCOMP_IOW(4, __u64)
 #define WAKE_ON_THIS_CORE 1 /* Linux 6.6 */
 #define REST_MS 50
+#define REMEMBERED_CALLS 64
 #define MAX_WORKERS 1024
 #define MAX_ORDER_BYTES (1 << 20)
 
@@ -46,15 +47,34 @@ static void start_thread(void *(*work)(void *), void *argument)
 		die("cannot start a thread of the guard");
 }
 
-static void answer(uint64_t id, long outcome)
+/* Returns false if the caller no longer waits. */
+static bool answer(uint64_t id, long outcome)
 {
 	struct seccomp_notif_resp response = { .id = id };
 	if (outcome == LET_THROUGH)
 		response.flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE;
 	else
 		response.error = outcome;
-	if (outcome != ANSWERED)
-		ioctl(settings.listener, SECCOMP_IOCTL_NOTIF_SEND, &response);
+	return outcome == ANSWERED || !ioctl(settings.listener, SECCOMP_IOCTL_NOTIF_SEND, &response);
+}
+
+/* Before Linux 5.19 a signal takes the caller away even now, and its call comes again. */
+static void serve(struct request *request, const struct seccomp_notif *notification)
+{
+	static __thread struct seccomp_notif unanswered[REMEMBERED_CALLS];
+	struct seccomp_notif *last = &unanswered[notification->pid % REMEMBERED_CALLS];
+	bool is_done = last->pid == notification->pid && !memcmp(&last->data, &notification->data, sizeof last->data);
+	long outcome = read_request(request, notification);
+	if (is_done && request->verb == OPEN)
+		request->flags &= ~O_EXCL;
+	if (!outcome && !(is_done && request->verb != OPEN))
+		outcome = carry_out(request), is_done |= !outcome || request->has_opened;
+	bool is_answered = answer(notification->id, outcome);
+	if (!is_answered && is_done)
+		*last = *notification;
+	else if (last->pid == notification->pid)
+		last->pid = 0;
+	release_request(request);
 }
 
 static bool receive(struct seccomp_notif *notification)
@@ -107,8 +127,7 @@ static void *work(void *is_ready)
 			answer(notification.id, LET_THROUGH);
 			continue;
 		}
-		answer(notification.id, read_request(request, &notification) ?: carry_out(request));
-		release_request(request);
+		serve(request, &notification);
 		if (!is_listening) {
 			resting_workers++;
 			while (sem_wait(&turn_to_listen))

@@ -68,7 +68,7 @@ struct request {
 	enum verb verb;
 	int flags, root, socket;
 	uint64_t value, second_value, resolve;
-	bool has_times;
+	bool has_times, has_opened;
 	struct timespec times[2];
 	char text[PATH_MAX], data[65536]; /* a link's text or an attribute's name; a value or address */
 	struct operand operands[2];
@@ -125,7 +125,7 @@ void take_callers_umask(const struct request *request);
 void note_a_new_umask(void);
 int root_of_caller(struct request *request);
 bool caller_still_waits(const struct request *request);
-long give_descriptor(const struct request *request, int fd);
+long give_descriptor(struct request *request, int fd);
 void enter_the_sandbox(pid_t init);
 void become_a_worker(void);
 void use_own_rights(void);

@@ -41,7 +41,7 @@ static int reopen(const struct request *request, int without)
 	return open_as_caller(request, AT_FDCWD, NAME_OF(request->operands->object), request->flags & ~(only_by_name | without));
 }
 
-static long hand_over(const struct request *request, int opened)
+static long hand_over(struct request *request, int opened)
 {
 	CLOSES int fd = opened;
 	return fd < 0 ? -errno : give_descriptor(request, fd);
@@ -55,7 +55,7 @@ static uint64_t signals_of(const struct request *request, const char *field)
 }
 
 /* It waits for the other end. The caller can get no signal meanwhile, unless it is let go. */
-static long open_a_fifo(const struct request *request)
+static long open_a_fifo(struct request *request)
 {
 	struct sigevent alarm = { .sigev_notify = SIGEV_THREAD_ID, .sigev_signo = SIGALRM, ._sigev_un._tid = gettid() };
 	struct timespec period = { 0, 20000000 };
@@ -79,7 +79,7 @@ static long open_a_fifo(const struct request *request)
 	return error ?: hand_over(request, fd);
 }
 
-static long open_own_terminal(const struct request *request)
+static long open_own_terminal(struct request *request)
 {
 	char text[1024] = "";
 	unsigned device = 0;
@@ -91,7 +91,7 @@ static long open_own_terminal(const struct request *request)
 }
 
 /* Nothing of it has to be saved. */
-static long open_plainly(const struct request *request)
+static long open_plainly(struct request *request)
 {
 	const struct operand *operand = request->operands;
 	if (!settings.shares_the_kernel)
@@ -155,7 +155,7 @@ static bool is_a_lookup(const struct request *request)
 }
 
 /* What is hidden reads as empty, but keeps its size and times, so git does not take it for changed. */
-static long open_a_stand_in(const struct request *request)
+static long open_a_stand_in(struct request *request)
 {
 	mode_t mode = request->operands->status.st_mode;
 	if (!(S_ISDIR(mode) || S_ISREG(mode)) || is_a_lookup(request))

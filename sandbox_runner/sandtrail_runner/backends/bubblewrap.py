@@ -27,6 +27,8 @@ from sandtrail_runner.roots.host_root import HOSTNAME
 from sandtrail_runner.roots.layout import Layout, mount_in_model
 
 _FREEZE_SECONDS: Final = 5
+_INODE_BYTES: Final = 1024
+_SHARED_FOLDERS: Final = {"/tmp": "tmp", "/dev/shm": "shm"}
 _EMPTY_FOLDER: Final = "/dev/.hidden"
 
 
@@ -65,10 +67,11 @@ class Bubblewrap(Backend):
             self._probing = Probing(launch.loop, decoder, self._pausable, 1, launch.options.probes)
             fds = self._probing.source.brake_fds()
             options.append(f"-b{fds[0]},{fds[1]},{RELEASE_BYTES},{braked}/cgroup.freeze")
-        _prepare_scratch(self._scratch, launch.layout)
+        _prepare_scratch(self._scratch, launch.layout, launch.options.memory)
         command = [self._program, *_arguments(self._scratch, launch.layout)]
         launch.empty_folder = _EMPTY_FOLDER
         command += _making(_EMPTY_FOLDER) * launch.options.hides
+        command += ["--remount-ro", "/dev"] * bool(launch.options.memory)
         command += [*([] if launch.network_namespace else ["--unshare-net"]), INIT_IN_SANDBOX]
         self._keeper = Keeper(command, launch, options, fds, guard=launch.guard)
         return self._keeper.line
@@ -124,10 +127,15 @@ class Bubblewrap(Backend):
         return self._keeper.complaint() if self._keeper else ""
 
 
-def _prepare_scratch(scratch: Path, layout: Layout) -> None:
+def _prepare_scratch(scratch: Path, layout: Layout, memory: int | None) -> None:
     """What the sandbox may write and nobody keeps, in memory."""
     private_mounts.leave_the_hosts_mounts()
-    private_mounts.mount("tmpfs", scratch, "mode=700")
+    # The guard makes its files, so its cgroup does not count their inodes.
+    limit = f",nr_inodes={memory // _INODE_BYTES}" if memory else ""
+    private_mounts.mount("tmpfs", scratch, f"mode=700{limit}")
+    for name in _SHARED_FOLDERS.values():
+        (scratch / name).mkdir()
+        (scratch / name).chmod(0o1777)
     private_mounts.layer(layout.root, scratch / "root")
     sources = {bind.destination: bind.source for bind in layout.binds}
     for number, place in enumerate(layout.layers):
@@ -148,7 +156,7 @@ def _arguments(scratch: Path, layout: Layout) -> list[str]:
         ["--bind", f"{scratch}/root", "/", "--proc", "/proc", "--dev", "/dev", "--chdir", "/"],
         ["--ro-bind", "/proc/sys", "/proc/sys"],
         *(["--dev-bind", f"{scratch}/{name}", f"/dev/{name}"] for name in DEVICES),
-        *(["--perms", "1777", "--tmpfs", folder] for folder in ("/tmp", "/dev/shm")),
+        *(["--bind", f"{scratch}/{name}", folder] for folder, name in _SHARED_FOLDERS.items()),
     ]
     layers = {place: Mount(f"{scratch}/layer-{n}", place) for n, place in enumerate(layout.layers)}
     for bind in (
