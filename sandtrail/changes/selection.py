@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import io
 import os
+import stat
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -14,6 +15,7 @@ from sandtrail.changes.contents import Contents
 from sandtrail.changes.model import Cause, Change, Located, Version, with_known_contents
 from sandtrail.changes.undo_log import ROOTS, Logged, Side, UndoLog, logs_in, with_digest
 from sandtrail.errors import SandtrailError
+from sandtrail.events import WORKSPACE
 from sandtrail.home import Home
 from sandtrail.journal import Kind, is_being_written, read_entries
 from sandtrail.records import CallRecord, SandboxRecord
@@ -118,6 +120,8 @@ def _of_sandbox(home: Home, saved: Saved, sandbox: SandboxRecord) -> Iterator[Lo
             changes += decoder.decode_lines(entry.lines)
         else:
             calls |= {c.id: c for c in msgspec.json.Decoder(CallRecord).decode_lines(entry.lines)}
+    if changes and not changes[0].number:
+        changes[:0] = _folders_made(home, sandbox)
     journaled = {change.number for change in changes}
     for root, change in saved.left_behind(sandbox):
         if change.number not in journaled:
@@ -129,6 +133,19 @@ def _of_sandbox(home: Home, saved: Saved, sandbox: SandboxRecord) -> Iterator[Lo
         # The clock may have been set back, and a change without a number has no time.
         change.time_ns = latest_ns = max(latest_ns, change.time_ns)
         yield Located(change.mount or sandbox.workspace, change)
+
+
+def _folders_made(home: Home, sandbox: SandboxRecord) -> Iterator[Change]:
+    """A record made from listings has these only among its events."""
+    seen = set()
+    for entry in read_entries(home.journal_of(sandbox.id), only=[Kind.EVENTS]):
+        for event in entry.events():
+            path = (event.path or "").removeprefix(f"{WORKSPACE}/")
+            if event.error or event.flags or event.access or path == (event.path or ""):
+                continue
+            if event.kind == "file.mkdir" and event.call and path not in seen:
+                yield Change(path=path, after=Version(stat.S_IFDIR, 0), calls=[event.call])
+            seen.add(path)
 
 
 def _running_at(time_ns: int, calls: dict[str, CallRecord]) -> list[str]:

@@ -27,7 +27,7 @@ from sandtrail.wire import control
 from sandtrail.wire.control import CallResult
 
 EXIT_FINDING = 122
-_FREE_ON_RESTORE = ("origin", "workspace", "name", "label")
+_FREE_ON_RESTORE = ("origin", "workspace", "name", "label", "allow_git_hooks")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -184,7 +184,9 @@ def _restoring_options(arguments: argparse.Namespace) -> SandboxOptions:
             flag = option.replace("_", "-")
             raise SandtrailError(f"a copy has its snapshot's options, so --{flag} cannot be given")
     given = (arguments.origin, arguments.workspace, arguments.name, labels_of(arguments))
-    return restoring_options(Home.open(), *given)
+    options = restoring_options(Home.open(), *given)
+    options.allow_git_hooks |= arguments.allow_git_hooks
+    return options
 
 
 def options_in(arguments: argparse.Namespace) -> SandboxOptions:

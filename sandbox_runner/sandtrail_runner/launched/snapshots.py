@@ -167,8 +167,11 @@ class Restoring:
             raise snapshots.damaged(options.snapshot) from error
         self.calls = self._state.calls
         self.secrets = {os.fsdecode(value): kind for value, kind in self._state.secrets}
-        before = snapshots.original_options(home, options.snapshot).workspace
-        self._moves = [(before, options.workspace), (self._state.live_folder, str(live_folder))]
+        self.original = snapshots.original_options(home, options.snapshot)
+        self._moves = [
+            (self.original.workspace, options.workspace),
+            (self._state.live_folder, str(live_folder)),
+        ]
         self._unpack(options)
 
     def check_programs(self, programs: str) -> None:

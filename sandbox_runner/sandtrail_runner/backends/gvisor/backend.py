@@ -82,9 +82,9 @@ class Gvisor(Backend):
         launch.empty_folder = str(launch.folder / "empty")
         os.makedirs(launch.empty_folder, exist_ok=True)
         # Or gVisor keeps a closed file open on the host, and the guard takes it for the sandbox's.
-        is_as_before = launch.restoring and not launch.options.is_guarded
-        uncached = ["dcache=0"] * bool(
-            launch.guard and self._runsc.caches_by_mount and not is_as_before
+        first = launch.restoring.original if launch.restoring else launch.options
+        uncached = ["dcache=0"] * (
+            first.is_guarded and first.needs_the_guard and self._runsc.caches_by_mount
         )
         spec = oci_spec(launch.layout, self._views, launch.network_namespace, uncached)
         (launch.folder / "config.json").write_text(json.dumps(spec))
