@@ -40,7 +40,7 @@ def measure(
 ) -> tuple[float, float]:
     """The workload's own seconds, and the recorder's peak memory."""
     options = ["--quiet", "--name", workload, "--backend", backend, "--record", record]
-    options += UNGUARDED * (record == "none")
+    options += UNGUARDED  # which has a benchmark of its own
     command = [*SANDTRAIL, "run", *options, "--", *wrapper, "python3", "workloads.py", workload]
     with subprocess.Popen(
         command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True

@@ -11,7 +11,7 @@ def report(backend: str, workload: str) -> None:
     for _ in range(ROUNDS):
         with (
             new_home() as (home, workspace),
-            Sandbox(workspace, backend=backend, diff=False) as box,
+            Sandbox(workspace, backend=backend, diff=False, allow_git_hooks=True) as box,
         ):
             recorder = recorder_of(box, home)
             idle.append(megabytes(recorder))

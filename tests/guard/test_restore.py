@@ -34,6 +34,10 @@ EXACT = {
         "for f in a b; do head -c 2000000 /dev/urandom > $f; done; echo 1 > c; echo 2 > d; touch -d yesterday a b c d",
         "cp -p a b; cp -p c d",
     ),
+    "a move that fails": (
+        "mkdir -p d/e; echo 1 > d/e/f; ln d/e/f g",
+        "python3 -c 'import os; os.rename(\"d\", \"d/e/f\")' 2> /dev/null || echo x >> g",
+    ),
     "hard links": ("echo 1 > a; ln a b; echo 2 > c; ln c d; echo 3 > e; ln e f", "echo x >> a; rm c; sed -i s/3/4/ e"),
     "names that are secret or odd": (f"echo 1 > {TOKEN}; echo 2 > \"$(printf 'a\\377\\nb')\"", "rm ghp_* a*"),
 }  # fmt: skip

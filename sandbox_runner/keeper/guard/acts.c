@@ -168,14 +168,24 @@ static long add_a_link(struct request *request)
 	return error;
 }
 
+static bool holds(const struct spot *folder, const struct spot *other)
+{
+	size_t length = strlen(folder->path);
+	return !strncmp(folder->path, other->path, length) && other->path[length] == '/';
+}
+
 /* Before all that the folder holds is saved. */
-static int obstacle_to_a_move(const struct operand *from, const struct operand *to)
+static int obstacle_to_a_move(const struct operand *from, const struct operand *to, bool exchange)
 {
 	struct statx itself, old, new;
 	if (statx(from->object, "", AT_EMPTY_PATH, STATX_MNT_ID, &itself) || statx(from->folder, "", AT_EMPTY_PATH, STATX_MNT_ID, &old) ||
 	    statx(to->folder, "", AT_EMPTY_PATH, STATX_MNT_ID, &new))
 		return -errno;
-	return old.stx_mnt_id != new.stx_mnt_id ? -EXDEV : itself.stx_mnt_id != old.stx_mnt_id ? -EBUSY : 0;
+	if (old.stx_mnt_id != new.stx_mnt_id)
+		return -EXDEV;
+	if (holds(&from->spot, &to->spot) || holds(&to->spot, &from->spot))
+		return exchange || holds(&from->spot, &to->spot) ? -EINVAL : -ENOTEMPTY;
+	return itself.stx_mnt_id != old.stx_mnt_id ? -EBUSY : 0;
 }
 
 static long move(struct request *request)
@@ -196,7 +206,7 @@ static long move(struct request *request)
 	if (to->object >= 0 && is_same_file(&from->status, &to->status))
 		return act(request);
 	bool moves_a_folder = S_ISDIR(from->status.st_mode) || (exchange && S_ISDIR(to->status.st_mode));
-	if (moves_a_folder && (error = obstacle_to_a_move(from, to)))
+	if (moves_a_folder && (error = obstacle_to_a_move(from, to, exchange)))
 		return error;
 	if ((error = may_change(exchange ? "exchange" : "rename", from, to, moves_a_folder)))
 		return error;

@@ -27,7 +27,7 @@ from sandtrail_runner.record_writer import RecordWriter
 from sandtrail_runner.system.rights import acting_as, as_itself
 
 _STAGE: Final = 1
-_MANY_NAMES: Final = 50_000  # in one epoch; memory must not grow with a long command
+_MANY_NAMES: Final = 20_000  # in one epoch; memory must not grow with a long command
 _MAX_MESSAGES: Final = 5
 _UNSAVED: Final = {
     "budget": Content.OVER_BUDGET,
