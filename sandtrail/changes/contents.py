@@ -57,11 +57,11 @@ class Contents:
 
     def adopt(self, path: Path, *, is_secret: bool = False) -> tuple[str, bool]:
         """Like `put`, for a large file in the home that nothing changes. It is only linked."""
-        with path.open("rb") as file:
-            digest = self._name(hashlib.file_digest(file, "sha256").digest(), is_secret).hex()
         if os.geteuid() == 0:
             os.chown(path, self._home.owner.uid, self._home.owner.gid)
         path.chmod(0o600)
+        with path.open("rb") as file:
+            digest = self._name(hashlib.file_digest(file, "sha256").digest(), is_secret).hex()
         with self._home.owner.acting():
             self._large.mkdir(mode=0o700, exist_ok=True)
         with self._database:

@@ -41,7 +41,8 @@ class Patcher:
         for net in changes:
             change = net.change
             has_content = any(v and v.has_content for v in (change.before, change.after))
-            is_gits = bool(re.search(r"(?i)(^|/)[^/]*\.git(/|$)", change.name))
+            is_lent = bool(re.search(r"\.(git|bare)(/|$)", change.mount or ""))
+            is_gits = is_lent or ".git" in change.path.lower().split("/")
             is_shown = has_content and can_run_a_program(change.name)
             if (is_gits and not is_shown) or noise.is_cache(f"/{change.path}"):
                 folded += has_content

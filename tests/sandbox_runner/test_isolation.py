@@ -243,7 +243,8 @@ def test_nor_can_a_file_of_the_image(each_backend, tmp_path):
 
 def test_a_plain_user_gets_back_what_was_closed(plain_user):
     on_the_host(
-        plain_user, "mkdir -p d/e ro; echo 1 | tee d/e/f none ro/f; chmod 0 none; chmod 555 ro"
+        plain_user,
+        "mkdir -p d/e ro; echo 1 | tee d/e/f none ro/f; truncate -s 2M none; chmod 0 none; chmod 555 ro",
     )
     before = tree_of(plain_user.workspace)
     script = (

@@ -10,6 +10,10 @@ from sandtrail_dashboard.parts import prose
 
 _MAX_LINES: Final = 1500
 _TONES: Final = {"+": ".added", "-": ".removed", "@": ".dim", "\\": ".dim", " ": ""}
+# A patch that git must not apply, such as another mount's, is written as remarks.
+_QUOTED: Final = re.compile(
+    r"(?m)^# diff --git .*\n(?:# (?:[-+@ \\]|index |(?:new|old|deleted) (?:file )?mode ).*\n)*"
+)
 _WORTH_SAYING: Final = re.compile(r"(?:new|deleted) file|(?:old|new) mode|GIT binary patch")
 
 
@@ -27,7 +31,7 @@ def coloured(diff: Diff) -> Content:
 
 def _lines(patch: str) -> Iterator[Node]:
     in_a_hunk = False
-    for line in patch.split("\n"):
+    for line in _QUOTED.sub(lambda found: re.sub(r"(?m)^# ", "", found[0]), patch).split("\n"):
         in_a_hunk = line.startswith("@@") or (in_a_hunk and line[:1] in _TONES)
         if in_a_hunk:
             yield tag(_TONES[line[0]], line.expandtabs(4))

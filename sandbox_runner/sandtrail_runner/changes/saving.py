@@ -107,6 +107,7 @@ class Saver:
 
     def _is_secret_file(self, path: Path, size: int) -> bool:
         """No patch has a larger one."""
+        path.chmod(0o600)  # it may be the deleted file itself, with its old mode
         return size > MAX_FILE_BYTES or self._is_secret(path.read_bytes())
 
     def _is_secret(self, content: bytes) -> bool:
