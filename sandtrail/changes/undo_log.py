@@ -77,7 +77,10 @@ class Logged:
         """With the root that it lies in, the outermost of these. Its versions have no content."""
         path = decode(self.host_path)
         root = min((root for root in roots if f"{path}/".startswith(f"{root}/")), key=len)
-        inside = path[len(root) + 1 :]
+        side = self.before or self.after
+        if path == root and side and not stat.S_ISDIR(side.version.mode):
+            root = os.path.dirname(path)  # a file that is mounted by itself
+        inside = path[len(root) :].removeprefix("/")
         return root, Change(
             path=storable(inside),
             escaped=has_undecodable_bytes(inside),

@@ -143,3 +143,12 @@ def test_setting_times_and_making_a_socket_are_no_gap(each_backend):
     assert run.account()["complete"] and "diff --git" not in each_backend("diff", run.name).stdout
     restored(each_backend, run.name)
     assert os.listdir(each_backend.workspace) == ["f"]
+
+
+@pytest.mark.parametrize("mount", ["../single:/single", "..:/above"])
+def test_a_mount_beside_or_around_the_workspace_leaves_its_patch_alone(sandtrail, tmp_path, mount):
+    (tmp_path / "single").touch()
+    run = sandtrail.shell("echo 1 > f", f"--mount={mount}")
+    assert "\ndiff --git a/f b/f\n" in sandtrail("diff", run.name).stdout
+    restored(sandtrail, run.name)
+    assert os.listdir(sandtrail.workspace) == []

@@ -43,6 +43,8 @@ class Changes:
     ) -> Generator[bytes, None, None]:
         with contextlib.closing(Saved(self._home)) as saved:
             changes = self._changes(saved, is_chosen)
+            for change in (located.change for located in changes if located.change.mount):
+                _name_by_the_workspace(change, self._sandboxes[0].workspace)
             for reason in missing_from(self._home, self._sandboxes):
                 yield f"# {printable(reason)}\n".encode()
             yield from Patcher(saved.get, redactor, self._describe).parts(net_changes(changes))
@@ -82,6 +84,12 @@ class Changes:
             else command_line(call.commands[0].argv)
         )
         return f"call {call.number} ({shorten(about.strip(), 60)})"
+
+
+def _name_by_the_workspace(change: Change, workspace: str) -> None:
+    """If a mount holds the workspace, its changes are kept as that mount's."""
+    if change.name.startswith(f"{workspace}/"):
+        change.path, change.mount = change.name[len(workspace) + 1 :], None
 
 
 def _may_be_at(located: Located, paths: list[str]) -> bool:

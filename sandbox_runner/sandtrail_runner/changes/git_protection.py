@@ -68,9 +68,7 @@ class GitProtection:
         spellings = (
             spell(path) for path in paths for spell in (os.path.normpath, os.path.realpath)
         )
-        return {
-            path for path in spellings if any(path.startswith(f"{root}/") for root in self._roots)
-        }
+        return {path for path in spellings if any(is_within(path, root) for root in self._roots)}
 
     def expressions(self) -> list[str]:
         named = self._hooks | self._settings

@@ -34,14 +34,7 @@ class Places:
                 HostMount(bind.source, host_path, destination, is_writable, is_the_users)
             )
         self.mounts.sort(key=lambda mount: (not mount.is_the_users, not mount.is_writable))
-        # A file that is mounted by itself is put back in its folder.
-        self.roots = list(
-            dict.fromkeys(
-                mount.host_path if os.path.isdir(mount.source) else os.path.dirname(mount.host_path)
-                for mount in self.mounts
-                if mount.is_the_users
-            )
-        )
+        self.roots = list(dict.fromkeys(m.host_path for m in self.mounts if m.is_the_users))
         self.prefixes = tuple(mount.destination for mount in self.mounts if mount.is_writable)
 
     def names_of(self, host_path: str) -> list[str]:
