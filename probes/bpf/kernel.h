@@ -121,6 +121,12 @@ struct thread_info {
 	unsigned long flags;
 	u32 status;
 };
+typedef struct {
+	unsigned long sig[1];
+} sigset_t;
+struct sigpending {
+	sigset_t signal;
+};
 struct task_struct {
 	struct thread_info thread_info;
 	int pid, tgid, exit_code;
@@ -132,6 +138,7 @@ struct task_struct {
 	struct files_struct *files;
 	struct nsproxy *nsproxy;
 	struct signal_struct *signal;
+	struct sigpending pending;
 	struct mm_struct *mm;
 };
 struct linux_binprm {

@@ -6,7 +6,7 @@
 #define SIGNAL_GROUP_EXIT 4
 #define CLONE_ANY_NAMESPACE 0x7e020000
 #define NUMBER_32_BIT 0xffff
-enum { EAGAIN = 11, ENOSYS = 38, FIRST_RESTART_CODE = 512 };
+enum { EAGAIN = 11, ENOSYS = 38, FIRST_RESTART_CODE = 512, SIGKILL = 9 };
 
 /* The kernel lends its memory-reading helpers only to programs under a GPL-compatible licence. */
 char program_license[] SEC("license") = "Dual MIT/GPL";
@@ -149,8 +149,10 @@ int on_system_call(u64 *context)
 			report_blind_spot(number);
 		return 0;
 	}
-	/* An interrupted call has had no effect and comes again, but a connect goes on. */
-	if (result <= -FIRST_RESTART_CODE && handling != HANDLE_ADDRESS)
+	/* An interrupted call has had no effect and comes again. But a connect goes on, and so does
+	 * the guard, if the caller was killed while it waited for it. */
+	if (result <= -FIRST_RESTART_CODE && handling != HANDLE_ADDRESS &&
+	    !(handling <= HANDLE_CALL && READ(task->pending.signal.sig[0]) & 1 << (SIGKILL - 1)))
 		return 0;
 	u64 arguments[6] = ARGUMENTS(registers);
 	if ((handling == HANDLE_SENDTO && !arguments[4]) || (handling == HANDLE_EXEC && !result) ||

@@ -15,14 +15,14 @@ if TYPE_CHECKING:
     from sandtrail_probes.dials import Dials
 
 MAX_DESTINATIONS: Final = 10_000  # remembered for one process; past it, sends repeat
-_RESTART_CODES: Final = range(512, 517)  # the kernel's private forms of EINTR
+RESTART_CODES: Final = range(512, 517)  # the kernel's private forms of EINTR
 UNKNOWN_ERROR: Final = -1  # the call failed, and the kernel did not say why
 
 
 def errno_name(number: int) -> str | None:
     if number == UNKNOWN_ERROR:
         return "UNKNOWN"
-    if number in _RESTART_CODES:
+    if number in RESTART_CODES:
         return "EINTR"
     if number == errno.EOPNOTSUPP:
         return "EOPNOTSUPP"

@@ -1,5 +1,6 @@
 """The recorder's one thread: descriptors, timers, and framed connections that never block it."""
 
+import contextlib
 import heapq
 import select
 import socket
@@ -115,6 +116,13 @@ class Channel:
         self._unsent += frame.pack()
         if not had_backlog and not self._send_some():
             self._watch()
+
+    def close_when_read(self) -> None:
+        """Deliver the frames that have already arrived, then close."""
+        with contextlib.suppress(OSError):
+            self._connection.shutdown(socket.SHUT_RD)
+        while not self.closed:
+            self._serve()
 
     def close_when_sent(self) -> None:
         self.on_sent = self.close

@@ -40,10 +40,9 @@ def test_a_home_that_fills_up_stops_its_sandboxes_and_works_again_with_room(smal
         ballast.write_bytes(bytes(4 * 2**20))
     statuses = [counter.finish() for counter in counters]
     ballast.unlink()
-    # The journal (125) or the guard (137) fails first. That frees room, which may do for the other.
-    assert {125, 137} & set(statuses)
+    assert 125 in statuses  # the first to end frees some room, which may do for the other
     for counter, status in zip(counters, statuses, strict=True):
         assert counter.is_complete() == (status == 0)
-        assert status == 0 or b"incomplete" in counter.complaint.lower()
+        assert status == 0 or b"incomplete" in counter.complaint
     later = Counter(sandtrail)
     assert later.finish() == 0 and later.is_complete()

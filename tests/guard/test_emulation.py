@@ -52,14 +52,16 @@ show("mount point", lambda: os.rename("/tmp", "/moved"))
 show("init", lambda: opens("/proc/1/mem", os.O_RDWR))
 show("own memory", lambda: opens("/proc/thread-self/comm", W))
 os.mkfifo("/tmp/pipe")
-threading.Thread(target=lambda: open("/tmp/pipe", "w").write("through")).start()
-show("fifo", lambda: open("/tmp/pipe").read())
+(writer := threading.Thread(target=lambda: open("/tmp/pipe", "w").write("through"))).start()
+show("fifo", lambda: open("/tmp/pipe").read()); writer.join()
 signal.signal(signal.SIGALRM, lambda *_: os.stat("/woken")); signal.setitimer(0, 0.05)
 show("signal", lambda: open("/tmp/pipe", "w"))
 show("no terminal", lambda: opens("/dev/tty", W))
 pid, master = pty.fork()
 if not pid:
-    os.write(os.open("/dev/tty", W), b"own terminal"); os._exit(0)
+    try: os.write(os.open("/dev/tty", W), b"own terminal")
+    except OSError as error: os.write(1, b"errno %d" % error.errno)
+    os._exit(0)
 show("terminal", lambda: os.read(master, 99))
 if sys.argv[2] == "bubblewrap":  # gVisor does not follow a folder that is deeper than a path may be long
     for _ in range(20):
@@ -92,3 +94,23 @@ def test_empty_files_cannot_get_around_the_memory_limit(bubblewrap):
         "No space left"
         in bubblewrap.python(program, "--memory=64M", "--record=none", status=1).stderr
     )
+
+
+def test_a_program_can_start_as_soon_as_it_is_written(bubblewrap):
+    program = """
+import os
+for n in range(300):
+    fd = os.open(f"p{n}", os.O_WRONLY | os.O_CREAT, 0o755)
+    os.write(fd, b"#!/bin/true\\n"); os.close(fd)
+    os.waitpid(os.posix_spawn(f"./p{n}", ["p"], {}), 0)
+print(n)
+"""
+    assert bubblewrap.python(program).stdout == "299\n"
+
+
+def test_a_file_that_was_made_for_a_killed_process_has_its_event(bubblewrap):
+    maker = "n=0; while :; do n=$((n+1)); : > $i-$n; done"
+    run = bubblewrap.shell(f"for i in $(seq 40); do ({maker}) & sleep .02; kill -9 $!; wait; done")
+    assert run.account()["complete"]
+    opened = {event["path"] for event in run.events() if event["kind"] == "file.open"}
+    assert {f"/workspace/{name}" for name in os.listdir(bubblewrap.workspace)} <= opened

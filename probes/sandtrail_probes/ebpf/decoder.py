@@ -25,7 +25,7 @@ from sandtrail_probes.ebpf.layout import BY_NUMBER, NO_ARGUMENT, RECORD, Record
 from sandtrail_probes.ebpf.running import RunningProcess
 from sandtrail_probes.ebpf.user_probes import ProbeOutput
 from sandtrail_probes.ebpf.views import View, Views
-from sandtrail_probes.processes import Process, ProcessTable, errno_name
+from sandtrail_probes.processes import RESTART_CODES, Process, ProcessTable, errno_name
 
 _TEXTS_START: Final = RECORD.size
 _TICK_NS: Final = 10**9 // os.sysconf("SC_CLK_TCK")
@@ -137,14 +137,23 @@ class Decoder:
                 continue
             ends = list(itertools.accumulate(fields[15:20], initial=RECORD.size))
             texts = [raw[start:end] for start, end in itertools.pairwise(ends)]
-            self._handlers[kind](
-                _Report(
-                    process, boot_ns + since_boot, number, result, fields[10:15], texts, host_pid,
-                    uid, fields[20], fields[9],
-                )
+            report = _Report(
+                process, boot_ns + since_boot, number, result, fields[10:15], texts, host_pid, uid,
+                fields[20], fields[9],
             )  # fmt: skip
+            if kind in (Record.OPEN, Record.CALL) and -result in RESTART_CODES:
+                self._killed_midway(self._handlers[kind], report)
+            else:
+                self._handlers[kind](report)
             if kind == Record.EXIT:
                 del self._host_pids[global_pid]
+
+    def _killed_midway(self, handle: Callable[[_Report], None], report: _Report) -> None:
+        """The guard may have finished the system call for it, so it counts as made."""
+        earlier = len(self.processes.events)
+        handle(report._replace(result=0))
+        for event in self.processes.events[earlier:]:
+            event.flag("unconfirmed")
 
     def _meet(self, host_pid: int, pid: int, started: int, uid: int) -> _Known:
         """A process that entered the cgroup from outside, or whose fork was lost."""

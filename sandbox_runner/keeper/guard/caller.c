@@ -69,12 +69,28 @@ bool caller_still_waits(const struct request *request)
 	return !ioctl(settings.listener, SECCOMP_IOCTL_NOTIF_ID_VALID, &request->id);
 }
 
+/* A FIFO would still seem to have this end, and a program would be too busy to start. For these,
+ * the guard takes a slower way, on which it closes its own copy before the caller goes on. */
+static bool a_second_opener_shows(const struct request *request)
+{
+	const struct operand *operand = request->operands;
+	mode_t mode = operand->object < 0 ? request->value : operand->status.st_mode;
+	return (operand->object >= 0 && S_ISFIFO(mode)) || (request->flags & O_ACCMODE && mode & 0111);
+}
+
 /* Makes a copy of `fd` the result of the call. */
 long give_descriptor(struct request *request, int fd)
 {
 	request->has_opened = true;
 	struct seccomp_notif_addfd gift = { request->id, SECCOMP_ADDFD_FLAG_SEND, fd, 0, request->flags & O_CLOEXEC };
-	return OR_ERRNO(ioctl(settings.listener, SECCOMP_IOCTL_NOTIF_ADDFD, &gift)) ?: ANSWERED;
+	if (!a_second_opener_shows(request))
+		return OR_ERRNO(ioctl(settings.listener, SECCOMP_IOCTL_NOTIF_ADDFD, &gift)) ?: ANSWERED;
+	gift.flags = 0;
+	struct seccomp_notif_resp response = { request->id, ioctl(settings.listener, SECCOMP_IOCTL_NOTIF_ADDFD, &gift), 0, 0 };
+	if (response.val < 0)
+		return -errno;
+	dup2(settings.proc, fd); /* lets go of the file; the number stays its owner's to close */
+	return OR_ERRNO(ioctl(settings.listener, SECCOMP_IOCTL_NOTIF_SEND, &response)) ?: ANSWERED;
 }
 
 void enter_the_sandbox(pid_t init)

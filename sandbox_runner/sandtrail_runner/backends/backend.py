@@ -28,6 +28,8 @@ Done = Callable[[str | None], None]  # called later, with what went wrong, if an
 class Guarding(Protocol):
     """What checks and saves each change to the host's files."""
 
+    has_failed: bool
+
     def keepers_option(self) -> tuple[str, list[int]]: ...
 
     def keeper_started(self) -> None: ...

@@ -71,6 +71,8 @@ class Keeper:
         os.close(self._lifeline)
         if self._process.wait() < 0 or self._process.returncode == _FAILED:
             self._cgroups.kill()
+        if self._guard:
+            self._guard.has_failed = self._process.returncode == _FAILED
 
     def make_way(self) -> None:
         """End it, and leave its cgroups for the next one."""

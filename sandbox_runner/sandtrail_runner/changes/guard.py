@@ -53,6 +53,7 @@ class Guard:
         self._epoch, self._is_armed = 0, bool(launch.restoring)
         self._said: set[str] = set()
         self._git_version = 0
+        self.has_failed = False
         if options.keeps_changes:
             try:
                 self._tracker = Tracker(launch, self._places, self._writers, redactor)
@@ -62,6 +63,10 @@ class Guard:
     @property
     def keeps_changes(self) -> bool:
         return self._tracker is not None
+
+    @property
+    def is_alive(self) -> bool:
+        return bool(self._link and self._link.is_open)
 
     def keepers_option(self) -> tuple[str, list[int]]:
         """With the descriptors that it names."""

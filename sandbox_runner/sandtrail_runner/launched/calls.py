@@ -343,16 +343,20 @@ class Calls:
         self._conclude(call, EXIT_TIMEOUT if call.record.ended_by == "time" else exit_code)
         self._reply(call)
 
-    def sandbox_ended(self) -> tuple[bool, list[Callable[[], None]]]:
+    def sandbox_ended(self, failure: str | None) -> tuple[bool, list[Callable[[], None]]]:
         """Conclude the calls that still ran. Returns whether memory ran out, and their replies,
-        which are due once the record is finished."""
+        which are due once the record is finished. A `failure` is Sandtrail's own."""
         out_of_memory, calls = self._memory_ran_out(), list(self._running.values())
         if out_of_memory and not calls:
             self._processes.events.append(Event("sandbox.limit", time.time_ns(), limit="memory"))
         for call in calls:
             if out_of_memory:
                 self._hit_limit(call, "memory")
-            self._conclude(call, EXIT_TIMEOUT if call.record.ended_by == "time" else EXIT_KILLED)
+            exit_code = EXIT_TIMEOUT if call.record.ended_by == "time" else EXIT_KILLED
+            self._conclude(call, EXIT_FAILURE if failure else exit_code)
+        if failure:
+            refusal = control.error_frame(failure)
+            return out_of_memory, [functools.partial(call.client.send, refusal) for call in calls]
         return out_of_memory, [functools.partial(self._reply, call) for call in calls]
 
     def _memory_ran_out(self) -> bool:

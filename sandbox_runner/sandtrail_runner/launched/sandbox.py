@@ -41,7 +41,6 @@ if TYPE_CHECKING:
 
 _MAX_NOTES: Final = 100
 _REFRESH_SECONDS: Final = 0.5
-_LAST_WORDS_SECONDS: Final = 0.01  # the keeper also ends just after an orderly init
 
 
 class RunningSandbox(Recording):
@@ -134,9 +133,7 @@ class RunningSandbox(Recording):
         self._backend = _backend_for(self._launch)
         if self._launch.options.needs_the_guard:
             self._launch.guard = self._guard = Guard(self._launch, self._redactor)
-            self._guard.on_death = lambda: self._loop.after(
-                _LAST_WORDS_SECONDS, self._end_unguarded
-            )
+            self._guard.on_death = lambda: self._loop.after(0, self._end_unguarded)
             self._cleanup.callback(self._guard.clear_up)
         self._cleanup.callback(self._backend.end, 0)
         self._init = Channel(self._loop, self._backend.start())
@@ -245,8 +242,8 @@ class RunningSandbox(Recording):
 
     def _end_unguarded(self) -> None:
         """Nothing new can be changed without the guard, but an open file could still be written."""
-        if not self._is_saving:
-            self._init.close()
+        if self._guard and not (self._is_saving or self._guard.is_alive):
+            self._init.close_when_read()  # the keeper also ends just after an orderly init
 
     def _owner_left(self) -> None:
         if not self._request.detached:
@@ -285,12 +282,19 @@ class RunningSandbox(Recording):
             self._guard.finish()
         if self._checkout:
             self._checkout.finish()
-        out_of_memory, replies = self._calls.sandbox_ended()
+        failure = None
+        if self._guard and self._guard.has_failed:
+            failure = (
+                f"the guard failed ({self._backend.complaint() or 'it could not write why'}), so "
+                "the sandbox was stopped and its record is incomplete; "
+                f"see that there is free space in {self._home.path}"
+            )
+        out_of_memory, replies = self._calls.sandbox_ended(failure)
         reason = "out of memory" if out_of_memory and not orderly else self._stop_reason
         if not orderly and not out_of_memory:
             reason = "the sandbox died"
             cause = self._backend.complaint()
-            if self._launch.options.backend != "firecracker" and "undo log" not in cause:
+            if self._launch.options.backend != "firecracker" and not failure:
                 cause = ""
             why = ": ".join(filter(None, ["the sandbox died unannounced", storable(cause)]))
             self._processes.gap(None, time.time_ns(), why, EFFECT_KINDS)
