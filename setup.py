@@ -17,7 +17,7 @@ PROGRAMS = [
     ("sandtrail_probes", "init", "probes/init"),
     ("sandtrail_probes", "preinit", "probes/preinit"),
     ("sandtrail_probes", "sandtrail", "probes/tools"),
-    ("sandtrail_runner", "keeper", "sandbox_runner/keeper"),
+    ("sandtrail_runner", "supervisor", "sandbox_runner/supervisor"),
 ]
 # Static, because the init runs inside images that have any C library or none.
 C_FLAGS = ["-static", "-s", "-O2", "-std=gnu11", "-D_GNU_SOURCE", "-Wall", "-Wextra"]
@@ -63,7 +63,7 @@ class BuildWithPrograms(build_py):
         if not all(archives[name] in found for name in ("bpf", "elf", "z")):
             self.warn("no libbpf.a, libelf.a or libz.a, so --backend firecracker will not work")
             return
-        shared = ["sandbox_runner/keeper/brake.c", "sandbox_runner/keeper/filter.c"]
+        shared = ["sandbox_runner/supervisor/backpressure.c", "sandbox_runner/supervisor/filter.c"]
         sources = [*sorted(Path("sandbox_runner/guest").glob("*.c")), *shared]
         output = self.output_of("sandtrail_runner") / "guest"
         subprocess.run([*compiler, *C_FLAGS, *sources, *found, "-o", output], check=True)

@@ -14,8 +14,8 @@ from pathlib import Path
 from benchmarks import history
 from sandtrail import Client, Sandbox
 from sandtrail.sdk.console import Console
-from tests.dashboard.browser import Visit, chromium, running_dashboard
 from tests.support import Sandtrail
+from tests.system.dashboard.browser import Visit, chromium, running_dashboard
 
 ROUNDS = 5
 # As a click on a link does it.

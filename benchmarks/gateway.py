@@ -12,8 +12,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.network.world import World, make_world
 from tests.support import PLAIN_USER, Sandtrail
+from tests.system.network.world import World, make_world
 
 CONNECTIONS = 500
 CLIENT = f"""
@@ -47,7 +47,7 @@ def measure(world: World, way: str, folder: Path) -> tuple[list[float], float]:
     with sandtrail.created("--allow=web.test") as name:
         sandtrail("ls")  # or the daemon's start is measured
         done = sandtrail("exec", name, "--", *PYTHON)
-        (gateway,) = sandtrail.processes("sandtrail_runner.gateway")
+        (gateway,) = sandtrail.processes("sandtrail_runner.network.gateway")
         (peak_kb,) = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{gateway}/status").read_text())
     closed = sandtrail.json_lines("events", name, "--kind=net.close")
     sandtrail("down")

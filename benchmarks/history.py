@@ -9,8 +9,8 @@ from pathlib import Path
 import msgspec
 
 from sandtrail import CallRecord, Event, Sandbox, SandboxRecord, SpanRecord
-from sandtrail.home import Home
-from sandtrail.journal import JournalWriter, Kind, read_entries
+from sandtrail.home.layout import Home
+from sandtrail.record.journal import JournalWriter, Kind, read_entries
 from sandtrail.rules.engine import Engine
 from sandtrail.rules.files import default_rules
 

@@ -13,9 +13,9 @@ from pathlib import Path
 import psutil
 
 from sandtrail import Sandbox
-from sandtrail.home import connect_to
-from sandtrail.wire import control
-from sandtrail.wire.peers import pid_of_peer
+from sandtrail.home.layout import connect_to
+from sandtrail.protocol import control
+from sandtrail.protocol.peers import pid_of_peer
 
 SANDTRAIL = [sys.executable, "-m", "sandtrail"]
 UNGUARDED = ["--no-diff", "--allow-git-hooks"]  # then it has nothing to do, and is left out

@@ -16,8 +16,8 @@ import httpx
 
 from benchmarks.measuring import timed
 from sandtrail import Sandbox
-from sandtrail.home import Home
-from sandtrail.settings.config import Config
+from sandtrail.home.config import Config
+from sandtrail.home.layout import Home
 from sandtrail_runner.backends.gvisor.runsc import find_runsc
 from tests.support import Sandtrail, runsc_under_test, wait_for
 

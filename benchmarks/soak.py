@@ -15,8 +15,8 @@ import psutil
 
 from benchmarks.measuring import megabytes, new_home, recorder_of
 from sandtrail import Client, Sandbox
-from sandtrail.client import running_daemon
-from sandtrail.home import Home
+from sandtrail.home.layout import Home
+from sandtrail.sdk.client import running_daemon
 
 BUSY = """
 import os, sys, time

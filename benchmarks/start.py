@@ -7,10 +7,10 @@ from pathlib import Path
 
 from benchmarks.measuring import SANDTRAIL, new_home, spread, timed
 from sandtrail import Sandbox
-from sandtrail.home import Home
-from sandtrail.settings.config import load_config
-from sandtrail_runner.backends import private_mounts
+from sandtrail.home.config import load_config
+from sandtrail.home.layout import Home
 from sandtrail_runner.backends.gvisor.runsc import find_runsc
+from sandtrail_runner.host import private_mounts
 
 PAIRS = 15
 

@@ -14,9 +14,9 @@ from typing import Any
 from benchmarks import history
 from benchmarks.measuring import new_home, spread, stop_the_daemon, timed
 from sandtrail import Client, Event
-from sandtrail.home import Home
-from sandtrail_collector.database.store import Store, erase
-from sandtrail_collector.loading.ingest import Ingester
+from sandtrail.home.layout import Home
+from sandtrail_collector.ingest.loader import Ingester
+from sandtrail_collector.store.clickhouse import Store, erase
 
 ROUNDS = 3
 JOBS = 110

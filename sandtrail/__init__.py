@@ -7,34 +7,36 @@ Only the names in `__all__` are public. Each is imported when it is first used, 
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from sandtrail.model import VERSION
+
 if TYPE_CHECKING:
-    from sandtrail.account.model import Account, Effects, Step
-    from sandtrail.account.touched import Verdict
-    from sandtrail.client import Client
-    from sandtrail.errors import NotFoundError, SandtrailError
-    from sandtrail.events import Event
-    from sandtrail.records import CallRecord, SandboxRecord, SpanRecord
-    from sandtrail.rules.model import Finding
+    from sandtrail.model.account import Account, Effects, Step
+    from sandtrail.model.errors import NotFoundError, SandtrailError
+    from sandtrail.model.events import Event
+    from sandtrail.model.findings import Finding
+    from sandtrail.model.records import CallRecord, SandboxRecord, SpanRecord
     from sandtrail.sdk.async_sandbox import AsyncSandbox
+    from sandtrail.sdk.client import Client
     from sandtrail.sdk.result import CodeResult, Result
     from sandtrail.sdk.sandbox import Sandbox
     from sandtrail.sdk.span_exporter import SpanExporter
+    from sandtrail.summary.touched import Verdict
 
 __all__ = [
     "Account", "AsyncSandbox", "CallRecord", "Client", "CodeResult", "Effects", "Event",
     "Finding", "NotFoundError", "Result", "Sandbox", "SandboxRecord", "SandtrailError",
     "SpanExporter", "SpanRecord", "Step", "Verdict",
 ]  # fmt: skip
-__version__ = "0.1.0"
+__version__ = VERSION
 
 _MODULES = {
-    "account.model": ("Account", "Effects", "Step"),
-    "account.touched": ("Verdict",),
-    "client": ("Client",),
-    "errors": ("NotFoundError", "SandtrailError"),
-    "events": ("Event",),
-    "records": ("CallRecord", "SandboxRecord", "SpanRecord"),
-    "rules.model": ("Finding",),
+    "model.account": ("Account", "Effects", "Step"),
+    "summary.touched": ("Verdict",),
+    "sdk.client": ("Client",),
+    "model.errors": ("NotFoundError", "SandtrailError"),
+    "model.events": ("Event",),
+    "model.records": ("CallRecord", "SandboxRecord", "SpanRecord"),
+    "model.findings": ("Finding",),
     "sdk.async_sandbox": ("AsyncSandbox",),
     "sdk.result": ("CodeResult", "Result"),
     "sdk.sandbox": ("Sandbox",),

@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from tests.collector.front import running_front
 from tests.support import (
     CHECKOUT,
     DATABASE_PREFIX,
@@ -24,6 +23,7 @@ from tests.support import (
     server_variables,
     suite_server,
 )
+from tests.system.collector.front import running_front
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=200
@@ -53,7 +53,7 @@ def server_for_the_suite(tmp_path_factory):
     if not (url := os.environ.get(SERVER_VARIABLE)):
         yield
         return
-    from sandtrail_collector.database.server import Server
+    from sandtrail_collector.store.server import Server
 
     with contextlib.ExitStack() as stack:
         if url == "front":

@@ -14,11 +14,11 @@ from pathlib import Path
 
 import pytest
 
-from sandtrail.client import Client, running_daemon
-from sandtrail.events import Event
-from sandtrail.home import Home
-from sandtrail.journal import JournalWriter, Kind, read_entries
-from sandtrail.records import SandboxRecord
+from sandtrail.home.layout import Home
+from sandtrail.model.events import Event
+from sandtrail.model.records import SandboxRecord
+from sandtrail.record.journal import JournalWriter, Kind, read_entries
+from sandtrail.sdk.client import Client, running_daemon
 
 CHECKOUT = Path(__file__).parent.parent
 W = "/workspace"

@@ -5,9 +5,9 @@ import logging
 import sys
 from pathlib import Path
 
-from sandtrail.errors import SandtrailError
-from sandtrail.home import Home
-from sandtrail.wire.listening import Address
+from sandtrail.home.layout import Home
+from sandtrail.home.listening import Address
+from sandtrail.model.errors import SandtrailError
 from sandtrail_collector.daemon import serve
 
 

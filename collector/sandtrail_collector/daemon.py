@@ -16,22 +16,22 @@ import uvicorn
 from fastapi import FastAPI
 
 import sandtrail
-from sandtrail.evidence.seals import Signer
-from sandtrail.home import Home, listen_at
-from sandtrail.redaction import Redactor
-from sandtrail.settings.config import load_config
-from sandtrail.wire.api_types import DaemonInfo
-from sandtrail.wire.listening import Address
-from sandtrail_collector.answers.investigation import Investigation
+from sandtrail.home.config import load_config
+from sandtrail.home.layout import Home, listen_at
+from sandtrail.home.listening import Address
+from sandtrail.model.api import DaemonInfo
+from sandtrail.record.redaction import Redactor
+from sandtrail.record.seals import Signer
 from sandtrail_collector.api.app import Daemon, build_app
-from sandtrail_collector.fleet.hub import Hub
-from sandtrail_collector.launching.launcher import Launcher
-from sandtrail_collector.launching.pools import Pools
-from sandtrail_collector.sending.senders import Senders
+from sandtrail_collector.api.system_sockets import LocalProtocol, SystemSockets
+from sandtrail_collector.hub.hub import Hub
+from sandtrail_collector.ingest.span_inbox import SpanInbox
+from sandtrail_collector.investigation.investigator import Investigation
+from sandtrail_collector.sandboxes.launcher import Launcher
+from sandtrail_collector.sandboxes.pools import Pools
 from sandtrail_collector.services import Services
-from sandtrail_collector.span_inbox import SpanInbox
-from sandtrail_collector.system import LocalProtocol, SystemSockets
-from sandtrail_collector.tokens import Tokens
+from sandtrail_collector.sinks.senders import Senders
+from sandtrail_collector.store.tokens import Tokens
 
 IDLE_SECONDS: Final = 15 * 60  # after which a daemon that was started on demand ends
 _WATCH_SECONDS: Final = 1.0

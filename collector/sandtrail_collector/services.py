@@ -10,23 +10,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
 
-from sandtrail.errors import SandtrailError
-from sandtrail.home import Home
-from sandtrail.links import dashboard_url
-from sandtrail.redaction import Redactor
-from sandtrail.settings.config import Config
-from sandtrail.wire.api_types import Identity
-from sandtrail.wire.upkeep_types import Hold, HoldRequest, Pruned, Reindexed
-from sandtrail_collector.answers.queries import Queries
-from sandtrail_collector.answers.scope import Scope
-from sandtrail_collector.database.server import Server
-from sandtrail_collector.database.store import Store, erase, unusable
-from sandtrail_collector.database.visibility import restricted_user, visible_part
-from sandtrail_collector.loading.ingest import Ingester
-from sandtrail_collector.loading.names import is_span_journal, journal_names
-from sandtrail_collector.loading.rows import Counters
+from sandtrail.home.config import Config
+from sandtrail.home.layout import Home
+from sandtrail.home.links import dashboard_url
+from sandtrail.model.api import Identity
+from sandtrail.model.errors import SandtrailError
+from sandtrail.model.maintenance import Hold, HoldRequest, Pruned, Reindexed
+from sandtrail.record.redaction import Redactor
+from sandtrail_collector.ingest.loader import Ingester
+from sandtrail_collector.ingest.names import is_span_journal, journal_names
+from sandtrail_collector.ingest.rows import Counters
+from sandtrail_collector.query.queries import Queries
+from sandtrail_collector.query.scope import Scope
 from sandtrail_collector.retention import holds
 from sandtrail_collector.retention.pruning import Retention
+from sandtrail_collector.store.clickhouse import Store, erase, unusable
+from sandtrail_collector.store.server import Server
+from sandtrail_collector.store.visibility import restricted_user, visible_part
 
 _SYNC_SECONDS: Final = 3.0  # a request does not wait for this: it loads what is new itself
 _FIRST_PRUNE_SECONDS: Final = 60.0  # by when every part has said which journals it needs

@@ -6,7 +6,7 @@ import socket
 import sys
 import threading
 
-from sandtrail.wire.listening import Address
+from sandtrail.home.listening import Address
 from sandtrail_dashboard.server import serve
 
 

@@ -7,9 +7,9 @@ from typing import Final
 
 import streamlit as st
 
-from sandtrail.errors import SandtrailError
+from sandtrail.model.api import Identity
+from sandtrail.model.errors import SandtrailError
 from sandtrail.sdk.console import Console
-from sandtrail.wire.api_types import Identity
 from sandtrail_dashboard.components import panel
 from sandtrail_dashboard.markup import tag
 from sandtrail_dashboard.parts import notice, prose

@@ -6,7 +6,7 @@ Streamlit's own widgets read Markdown in their labels, so captured text never go
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
-from sandtrail.text import printable
+from sandtrail.model.text import printable
 
 
 class Node(NamedTuple):

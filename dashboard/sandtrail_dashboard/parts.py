@@ -10,10 +10,10 @@ from typing import Any, Final
 import streamlit as st
 
 from sandtrail import Event, Finding, SandboxRecord
-from sandtrail.account.event_lines import event_details
-from sandtrail.account.network import endpoint
-from sandtrail.text import shorten, size
-from sandtrail.wire.view_types import PAGE_ROWS, HostRow, Page
+from sandtrail.model.text import shorten, size
+from sandtrail.model.views import PAGE_ROWS, HostRow, Page
+from sandtrail.summary.event_lines import event_details
+from sandtrail.summary.network import endpoint
 from sandtrail_dashboard.location import go, here, url
 from sandtrail_dashboard.markup import Content, Node, tag
 

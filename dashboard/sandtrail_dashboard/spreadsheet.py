@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 from typing import Any, Final
 
-from sandtrail.text import printable
+from sandtrail.model.text import printable
 
 # After a semicolon too, which is the separator in many countries.
 _FORMULA: Final = re.compile(r"""(^|;)(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])""")

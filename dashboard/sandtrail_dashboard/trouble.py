@@ -6,7 +6,7 @@ from typing import Final
 
 import streamlit as st
 
-from sandtrail.errors import NotFoundError, SandtrailError, TokenError, UnreachableError
+from sandtrail.model.errors import NotFoundError, SandtrailError, TokenError, UnreachableError
 from sandtrail.sdk.console import Console
 from sandtrail_dashboard import login
 from sandtrail_dashboard.components import panel

@@ -138,7 +138,7 @@ INLINE void add_length(struct scratch *scratch, u64 index, long length)
 	}
 }
 
-/* Returns whether it was sent. The alarm wakes the keeper, which freezes the sandbox. */
+/* Returns whether it was sent. The alarm wakes the supervisor, which freezes the sandbox. */
 INLINE int send(void *record, u64 size)
 {
 	struct settings *shared = get_settings();

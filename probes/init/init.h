@@ -13,7 +13,7 @@
 /* A user of its own, so that a workload that runs as uid 0 cannot signal or inspect the init. */
 #define INIT_UID 65533
 
-/* sandtrail_probes/line.py has the same numbers and says what each frame carries. */
+/* sandtrail_probes/init_protocol.py has the same numbers and says what each frame carries. */
 enum frame_type {
 	FRAME_HELLO = 1,
 	FRAME_SPAWN = 2,

@@ -127,7 +127,7 @@ static int cell(void)
 	return 2;
 }
 
-/* As in sandtrail/wire/control.py, but that a reply's subject is the exit status. */
+/* As in sandtrail/protocol/control.py, but that a reply's subject is the exit status. */
 enum { REPLY = 2, DATA = 4, ACK = 5, CLOSE = 6 };
 struct frame {
 	uint32_t type, subject, length;

@@ -2,7 +2,7 @@
  * carries the init's line and the probes' records to the recorder. */
 #pragma once
 
-#include "../keeper/keeper.h"
+#include "../supervisor/supervisor.h"
 
 #include <poll.h>
 #include <stddef.h>

@@ -5,12 +5,12 @@ import os
 import tempfile
 from pathlib import Path
 
-from sandtrail.errors import SandtrailError
-from sandtrail.home import Home
-from sandtrail.settings.config import load_config
-from sandtrail.settings.options import checked_options
-from sandtrail_runner.backends import cgroups
+from sandtrail.home.config import load_config
+from sandtrail.home.layout import Home
+from sandtrail.model.errors import SandtrailError
+from sandtrail.options.sandbox import checked_options
 from sandtrail_runner.backends.gvisor.runsc import HOST_STACK_CAUSE, find_runsc
+from sandtrail_runner.host import cgroups
 from sandtrail_runner.network.access import start_gateway
 
 Finding = tuple[str, str, str]  # subject; ok, limited or broken; detail

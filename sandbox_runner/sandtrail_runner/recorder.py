@@ -7,13 +7,13 @@ import traceback
 from pathlib import Path
 from typing import Final
 
-from sandtrail.errors import SandtrailError, describe
-from sandtrail.spawning import RECORDER_LOG
-from sandtrail.wire import control
-from sandtrail.wire.frames import Frame
-from sandtrail.wire.peers import peer_of
-from sandtrail_runner.loop import Channel, Loop
-from sandtrail_runner.recording import Host, Peer, Recording
+from sandtrail.home.spawning import RECORDER_LOG
+from sandtrail.model.errors import SandtrailError, describe
+from sandtrail.protocol import control
+from sandtrail.protocol.frames import Frame
+from sandtrail.protocol.peers import peer_of
+from sandtrail_runner.host.loop import Channel, Loop
+from sandtrail_runner.recording.base import Host, Peer, Recording
 
 _FIRST_WORDS_SECONDS: Final = 120
 _LAST_WORDS_SECONDS: Final = 5
@@ -56,14 +56,14 @@ def _begin(request: control.Opening, host: Host, peer: Peer | None) -> Recording
     if peer and not (is_roots_attach or isinstance(request, control.Start)):
         raise SandtrailError("refused: only root records what something else has launched")
     if isinstance(request, control.Attach):
-        from sandtrail_runner.foreign.attached import AttachedCgroup
+        from sandtrail_runner.attach.cgroup import AttachedCgroup
 
         return AttachedCgroup(request, host)
     if isinstance(request, control.Adopt):
-        from sandtrail_runner.foreign.adopted import AdoptedGvisor
+        from sandtrail_runner.attach.gvisor import AdoptedGvisor
 
         return AdoptedGvisor(request, host)
-    from sandtrail_runner.launched.sandbox import RunningSandbox
+    from sandtrail_runner.sandbox.lifecycle import RunningSandbox
 
     return RunningSandbox(request, host, peer)
 

@@ -8,8 +8,8 @@ import stat
 from collections.abc import Callable, Iterator
 from typing import BinaryIO, Final, NamedTuple
 
-from sandtrail.errors import SandtrailError
-from sandtrail.text import decode
+from sandtrail.model.errors import SandtrailError
+from sandtrail.model.text import decode
 
 _FOLDER: Final = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
 _ABSENT: Final = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)

@@ -10,12 +10,12 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import Final
 
-from sandtrail.account import noise
 from sandtrail.changes.git_files import can_run_a_program
-from sandtrail.changes.merging import lines_of, merged
-from sandtrail.changes.model import Cause, Change, NetChange, Version
-from sandtrail.redaction import Redactor
-from sandtrail.text import count, decode, printable
+from sandtrail.changes.restore.merging import lines_of, merged
+from sandtrail.model.changes import Cause, Change, NetChange, Version
+from sandtrail.model.text import count, decode, printable
+from sandtrail.record.redaction import Redactor
+from sandtrail.summary import noise
 
 MAX_FILE_BYTES: Final = 64 * 2**20
 _MAX_COMPARED_LINES: Final = 20_000  # comparing more is slow, so they are replaced whole

@@ -11,14 +11,14 @@ from typing import BinaryIO
 
 import msgspec
 
-from sandtrail.changes.contents import Contents
-from sandtrail.changes.model import Cause, Change, Located, Version, with_known_contents
-from sandtrail.changes.undo_log import ROOTS, Logged, Side, UndoLog, logs_in, with_digest
-from sandtrail.errors import SandtrailError
-from sandtrail.events import WORKSPACE
-from sandtrail.home import Home
-from sandtrail.journal import Kind, is_being_written, read_entries
-from sandtrail.records import CallRecord, SandboxRecord
+from sandtrail.home.layout import Home
+from sandtrail.model.changes import Cause, Change, Located, Version, with_known_contents
+from sandtrail.model.errors import SandtrailError
+from sandtrail.model.events import WORKSPACE
+from sandtrail.model.records import CallRecord, SandboxRecord
+from sandtrail.record.contents import Contents
+from sandtrail.record.journal import Kind, is_being_written, read_entries
+from sandtrail.record.undo_log import ROOTS, Logged, Side, UndoLog, logs_in, with_digest
 
 
 class Saved:

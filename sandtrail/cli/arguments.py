@@ -6,11 +6,12 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 import sandtrail
-from sandtrail.errors import SandtrailError
-from sandtrail.links import DEFAULT_PORT
-from sandtrail.rules.model import SEVERITIES
-from sandtrail.settings.options import BACKENDS, DEFAULT_IDLE_SECONDS
-from sandtrail.wire.api_types import ROLES
+from sandtrail.home.links import DEFAULT_PORT
+from sandtrail.model.api import ROLES
+from sandtrail.model.backends import BACKENDS
+from sandtrail.model.errors import SandtrailError
+from sandtrail.model.findings import SEVERITIES
+from sandtrail.options.sandbox import DEFAULT_IDLE_SECONDS
 
 _REF = "a sandbox's name (its latest use), its id, or a trace id"
 

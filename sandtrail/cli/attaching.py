@@ -7,13 +7,13 @@ from typing import Final
 
 from sandtrail.cli import output
 from sandtrail.cli.running import labels_of, wake_daemon
-from sandtrail.errors import SandtrailError
-from sandtrail.home import Home
-from sandtrail.recorder_link import start_sandbox
-from sandtrail.settings.options import checked_options
-from sandtrail.settings.policy_options import sandbox_options
-from sandtrail.spawning import child_environment, python_module
-from sandtrail.wire import control
+from sandtrail.home.layout import Home
+from sandtrail.home.spawning import child_environment, python_module
+from sandtrail.model.errors import SandtrailError
+from sandtrail.options.resolving import sandbox_options
+from sandtrail.options.sandbox import checked_options
+from sandtrail.protocol import control
+from sandtrail.protocol.client import start_sandbox
 
 _MAX_SOCKET_BYTES: Final = 99
 _SETTINGS: Final = """\
@@ -73,7 +73,7 @@ def listen(arguments: argparse.Namespace) -> int:
     if arguments.config:
         words = ["--config", path]
         output.say_lines(_SETTINGS.splitlines())
-    command = python_module("sandtrail_runner.foreign.listener", *words)
+    command = python_module("sandtrail_runner.attach.listener", *words)
     environment = child_environment(home)
     os.chdir("/")
     os.execve(command[0], command, environment)

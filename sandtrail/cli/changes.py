@@ -3,12 +3,12 @@
 import argparse
 import sys
 
-from sandtrail.account.habits import Habits, learned_policy
-from sandtrail.account.render import labelled
 from sandtrail.cli import output
 from sandtrail.cli.reading import new_client
-from sandtrail.errors import SandtrailError
-from sandtrail.text import decode, printable
+from sandtrail.model.errors import SandtrailError
+from sandtrail.model.text import decode, printable
+from sandtrail.options.needs import Habits, learned_policy
+from sandtrail.summary.render import labelled
 
 
 def diff(arguments: argparse.Namespace) -> int:

@@ -8,12 +8,12 @@ import time
 from collections.abc import Iterator
 
 from sandtrail.cli import output
-from sandtrail.errors import SandtrailError, TokenError
-from sandtrail.home import Home
+from sandtrail.home.config import Config, load_config
+from sandtrail.home.layout import Home
+from sandtrail.home.listening import Address
+from sandtrail.home.spawning import as_owner, child_environment, python_module
+from sandtrail.model.errors import SandtrailError, TokenError
 from sandtrail.sdk.console import Console
-from sandtrail.settings.config import Config, load_config
-from sandtrail.spawning import as_owner, child_environment, python_module
-from sandtrail.wire.listening import Address
 
 _OWN_TOKEN = "dashboard-"  # and its port
 _WATCH_SECONDS = 0.2

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Final
 
 from sandtrail.cli import output
-from sandtrail.errors import SandtrailError
-from sandtrail.spawning import python_module
+from sandtrail.home.spawning import python_module
+from sandtrail.model.errors import SandtrailError
 
 _EXAMPLE: Final = Path(__file__).parent.parent / "demo_agent"
 _PROJECT: Final = {

@@ -9,18 +9,19 @@ import tempfile
 from collections.abc import Callable, Iterator
 from typing import Final
 
-from sandtrail.call_account import account_of_call
 from sandtrail.cli import output
-from sandtrail.client import Client, running_daemon
-from sandtrail.daemon_control import settings_conflict
-from sandtrail.errors import SandtrailError
-from sandtrail.home import Home, Owner
-from sandtrail.recorder_link import Link, ask, start_sandbox
-from sandtrail.settings.config import Config, load_config
-from sandtrail.settings.options import BACKENDS, checked_options
-from sandtrail.spawning import child_environment, own_runsc_folders, python_module
-from sandtrail.text import count
-from sandtrail.wire import control
+from sandtrail.home.config import Config, load_config
+from sandtrail.home.daemon_control import settings_conflict
+from sandtrail.home.layout import Home, Owner
+from sandtrail.home.spawning import child_environment, own_runsc_folders, python_module
+from sandtrail.model.backends import BACKENDS, DEFAULT_BACKEND
+from sandtrail.model.errors import SandtrailError
+from sandtrail.model.text import count
+from sandtrail.options.sandbox import checked_options
+from sandtrail.protocol import control
+from sandtrail.protocol.client import Link, ask, start_sandbox
+from sandtrail.sdk.call_account import account_of_call
+from sandtrail.sdk.client import Client, running_daemon
 
 _LOW_DISK_BYTES: Final = 2**30
 Finding = tuple[str, str, str]  # subject; ok, limited or broken; detail
@@ -71,7 +72,7 @@ def examine_sandboxes(home: Home, config: Config) -> Iterator[Finding]:
     yield from map(json.loads, host.stdout.splitlines())
     for backend in BACKENDS:
         _, status, detail = try_backend(backend, config, home)
-        is_optional = status == "broken" and backend != BACKENDS[0]
+        is_optional = status == "broken" and backend != DEFAULT_BACKEND
         yield backend, "limited" if is_optional else status, detail
 
 

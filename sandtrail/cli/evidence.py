@@ -10,15 +10,15 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from sandtrail import journal
 from sandtrail.cli import output
 from sandtrail.cli.reading import new_client
-from sandtrail.errors import SandtrailError
-from sandtrail.evidence import bundle, ocsf, seals, verification
+from sandtrail.evidence import bundle, ocsf, verification
 from sandtrail.evidence.verification import Result, summary
-from sandtrail.home import Home
+from sandtrail.home.layout import Home
+from sandtrail.model.errors import SandtrailError
+from sandtrail.model.text import json_line, printable
+from sandtrail.record import journal, seals
 from sandtrail.sdk.console import Console
-from sandtrail.text import json_line, printable
 
 
 def key(arguments: argparse.Namespace) -> int:

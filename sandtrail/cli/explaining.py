@@ -7,13 +7,12 @@ import os
 import urllib.request
 from typing import Any, Final
 
-from sandtrail.account import explanation
-from sandtrail.account.render import Room
-from sandtrail.account.render_account import render_account
-from sandtrail.cli import output
+from sandtrail.cli import explanation, output
 from sandtrail.cli.reading import new_client
-from sandtrail.errors import SandtrailError
-from sandtrail.text import count, printable
+from sandtrail.model.errors import SandtrailError
+from sandtrail.model.text import count, printable
+from sandtrail.summary.render import Room
+from sandtrail.summary.render_account import render_account
 
 _SECONDS: Final = 300
 _MAX_ANSWER_BYTES: Final = 4 * 1024 * 1024

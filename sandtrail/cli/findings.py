@@ -4,20 +4,20 @@ import argparse
 import sys
 from pathlib import Path
 
-from sandtrail.account.render import finding_line
 from sandtrail.cli import output
 from sandtrail.cli.reading import new_client
 from sandtrail.cli.running import labels_of
-from sandtrail.errors import SandtrailError
-from sandtrail.events import plain_time
-from sandtrail.home import Home
-from sandtrail.moments import moment
-from sandtrail.redaction import Redactor
+from sandtrail.home.layout import Home
+from sandtrail.model.api import Search
+from sandtrail.model.errors import SandtrailError
+from sandtrail.model.events import plain_time
+from sandtrail.model.findings import Finding, is_at_least
+from sandtrail.model.text import count, storable
+from sandtrail.model.times import moment
+from sandtrail.record.redaction import Redactor
 from sandtrail.rules.files import load_rules
-from sandtrail.rules.model import Finding, is_at_least
 from sandtrail.sdk.console import Console
-from sandtrail.text import count, storable
-from sandtrail.wire.api_types import Search
+from sandtrail.summary.render import finding_line
 
 
 def findings(arguments: argparse.Namespace) -> int:

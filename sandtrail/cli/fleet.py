@@ -4,9 +4,9 @@ import argparse
 import sys
 
 from sandtrail.cli import output
-from sandtrail.events import plain_time
+from sandtrail.model.events import plain_time
+from sandtrail.model.text import size
 from sandtrail.sdk.console import Console
-from sandtrail.text import size
 
 
 def hosts(arguments: argparse.Namespace) -> int:

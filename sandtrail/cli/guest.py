@@ -4,9 +4,9 @@ import argparse
 import json
 import os
 
-from sandtrail.errors import SandtrailError
-from sandtrail.home import Home
-from sandtrail.spawning import child_environment, python_module
+from sandtrail.home.layout import Home
+from sandtrail.home.spawning import child_environment, python_module
+from sandtrail.model.errors import SandtrailError
 
 
 def guest(arguments: argparse.Namespace) -> int:

@@ -9,8 +9,8 @@ import signal
 import sys
 from typing import Final, NoReturn
 
-from sandtrail.errors import SandtrailError, describe
-from sandtrail.spawning import give_a_recorder_a_head_start
+from sandtrail.home.spawning import give_a_recorder_a_head_start
+from sandtrail.model.errors import SandtrailError, describe
 
 # These exit with their command's status, so their own failure needs a status of its own.
 _RUNNERS: Final = ("run", "exec")

@@ -5,10 +5,10 @@ import argparse
 from sandtrail import AsyncSandbox
 from sandtrail.cli import output
 from sandtrail.cli.running import options_in
-from sandtrail.home import Home
-from sandtrail.mcp_tools import investigating_server, sandbox_server
+from sandtrail.home.layout import Home
+from sandtrail.mcp.servers import investigating_server, sandbox_server
+from sandtrail.protocol import control
 from sandtrail.sdk.console import Console
-from sandtrail.wire import control
 
 
 def mcp(arguments: argparse.Namespace) -> int:

@@ -6,10 +6,10 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, TextIO
 
-from sandtrail.daemon_control import settings_conflict
-from sandtrail.home import Home
-from sandtrail.settings.config import load_config
-from sandtrail.text import json_line, printable, shorten
+from sandtrail.home.config import load_config
+from sandtrail.home.daemon_control import settings_conflict
+from sandtrail.home.layout import Home
+from sandtrail.model.text import json_line, printable, shorten
 
 _DEFAULT_WIDTH = 100
 

@@ -6,15 +6,15 @@ from typing import Any, Final
 
 import msgspec
 
-from sandtrail.account.event_lines import event_line
-from sandtrail.account.render import Room
-from sandtrail.account.render_account import render_account
 from sandtrail.cli import output
-from sandtrail.client import Client
-from sandtrail.events import plain_time, rfc3339
-from sandtrail.home import Home
-from sandtrail.records import CallRecord, SandboxRecord
-from sandtrail.text import command_line, printable, shorten
+from sandtrail.home.layout import Home
+from sandtrail.model.events import plain_time, rfc3339
+from sandtrail.model.records import CallRecord, SandboxRecord
+from sandtrail.model.text import command_line, printable, shorten
+from sandtrail.sdk.client import Client
+from sandtrail.summary.event_lines import event_line
+from sandtrail.summary.render import Room
+from sandtrail.summary.render_account import render_account
 
 _TOUCHED_STATUS: Final = {"yes": 0, "no": 1, "unknown": 3}
 _EVIDENCE_LINES: Final = 20

@@ -14,16 +14,16 @@ from pathlib import Path
 from typing import Any, Final
 
 from sandtrail.cli import output
-from sandtrail.errors import SandtrailError
-from sandtrail.events import COMMAND_IN_SANDBOX
-from sandtrail.home import Home
-from sandtrail.journal import JournalWriter, Kind
-from sandtrail.redaction import Redactor
-from sandtrail.settings.config import load_config
+from sandtrail.home.config import load_config
+from sandtrail.home.layout import Home
+from sandtrail.model.errors import SandtrailError
+from sandtrail.model.events import COMMAND_IN_SANDBOX
+from sandtrail.model.text import count
+from sandtrail.record.journal import JournalWriter, Kind
+from sandtrail.record.redaction import Redactor
 from sandtrail.spans.hooks import MAX_HOOK_BYTES, Hook, hook_settings, span_on_the_host
 from sandtrail.spans.privacy import Privacy
 from sandtrail.spans.transcripts import is_transcript, spans_of_transcript
-from sandtrail.text import count
 
 MAX_IMPORT_BYTES: Final = 256 * 1024 * 1024
 _NEXT_VALUE: Final = re.compile(r"[^\s\ufeff]")
@@ -53,7 +53,7 @@ def hook(arguments: argparse.Namespace) -> int:
 def _journal_hook(body: bytes) -> None:
     home, traceparent = Home.open(), os.environ.get("TRACEPARENT")
     if home.system:
-        from sandtrail.client import Client  # an agent waits for each hook to start
+        from sandtrail.sdk.client import Client  # an agent waits for each hook to start
 
         Client()._send_hook(body, traceparent)
     elif span := span_on_the_host(Hook.parse(body), traceparent):
@@ -68,8 +68,8 @@ def _journal_hook(body: bytes) -> None:
 def import_(arguments: argparse.Namespace) -> int:
     # Imported late, so that `hook` starts quickly.
     from sandtrail.cli.evidence import import_bundle
-    from sandtrail.client import Client
     from sandtrail.evidence.bundle import is_bundle
+    from sandtrail.sdk.client import Client
 
     bundles = [name for name in arguments.files if arguments.key or is_bundle(Path(name))]
     others = [name for name in arguments.files if name not in bundles]

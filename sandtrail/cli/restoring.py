@@ -13,23 +13,22 @@ from collections.abc import Iterator
 from typing import BinaryIO, Final
 
 from sandtrail.changes.host_tree import HostTree, Place
-from sandtrail.changes.model import Change, Located
+from sandtrail.changes.restore.applying import Applier
+from sandtrail.changes.restore.databases import database_of
+from sandtrail.changes.restore.draft_tree import DraftTree, OpenSaved
+from sandtrail.changes.restore.history import History
+from sandtrail.changes.restore.planning import Step, plan
 from sandtrail.changes.selection import Saved
 from sandtrail.cli import output
-from sandtrail.errors import NotFoundError, SandtrailError, describe
-from sandtrail.events import WORKSPACE
-from sandtrail.home import Home
-from sandtrail.recorder_link import ask
-from sandtrail.records import SandboxRecord
+from sandtrail.home.layout import Home
+from sandtrail.model.changes import Change, Located
+from sandtrail.model.errors import NotFoundError, SandtrailError, describe
+from sandtrail.model.events import WORKSPACE, is_within
+from sandtrail.model.records import SandboxRecord
+from sandtrail.model.text import count, decode, printable
+from sandtrail.protocol import control
+from sandtrail.protocol.client import ask
 from sandtrail.sdk.console import Console
-from sandtrail.settings.options import is_within
-from sandtrail.text import count, decode, printable
-from sandtrail.undo.applying import Applier
-from sandtrail.undo.databases import database_of
-from sandtrail.undo.draft_tree import DraftTree, OpenSaved
-from sandtrail.undo.history import History
-from sandtrail.undo.planning import Step, plan
-from sandtrail.wire import control
 
 _MANY: Final = 20  # lines alike in one folder, from which on they are folded
 _Line = tuple[str, Place, str]

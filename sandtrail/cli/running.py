@@ -6,25 +6,25 @@ import importlib
 import os
 import sys
 
-from sandtrail import daemon_control
 from sandtrail.cli import output, stdio
-from sandtrail.errors import NotFoundError, SandtrailError, UnreachableError
-from sandtrail.home import Home
-from sandtrail.recorder_link import Link, ask, start_sandbox
-from sandtrail.records import SandboxRecord, lent_in_words
-from sandtrail.rules.model import is_at_least
-from sandtrail.settings.config import load_config
-from sandtrail.settings.options import (
+from sandtrail.home import daemon_control
+from sandtrail.home.config import load_config
+from sandtrail.home.layout import Home
+from sandtrail.model.errors import NotFoundError, SandtrailError, UnreachableError
+from sandtrail.model.findings import is_at_least
+from sandtrail.model.records import SandboxRecord, lent_in_words
+from sandtrail.model.text import count, printable
+from sandtrail.model.tracecontext import FORM, TraceContext
+from sandtrail.options.resolving import sandbox_options
+from sandtrail.options.sandbox import (
     SandboxOptions,
     checked_command,
     checked_env,
     checked_seconds,
 )
-from sandtrail.settings.policy_options import sandbox_options
-from sandtrail.text import count, printable
-from sandtrail.tracecontext import FORM, TraceContext
-from sandtrail.wire import control
-from sandtrail.wire.control import CallResult
+from sandtrail.protocol import control
+from sandtrail.protocol.client import Link, ask, start_sandbox
+from sandtrail.protocol.control import CallResult
 
 EXIT_FINDING = 122
 _FREE_ON_RESTORE = ("origin", "workspace", "name", "label", "allow_git_hooks")
@@ -33,7 +33,7 @@ _FREE_ON_RESTORE = ("origin", "workspace", "name", "label", "allow_git_hooks")
 def run(arguments: argparse.Namespace) -> int:
     home, options = Home.open(), options_in(arguments)
     if options.agent:
-        from sandtrail.agents.setup import command_for
+        from sandtrail.options.agents.setup import command_for
 
         arguments.command = command_for(options.agent, arguments.command)
     request = _exec_request(arguments)
@@ -138,13 +138,13 @@ def _execute(home: Home, name: str, request: control.Exec) -> CallResult:
 
 
 def _import_for_the_report() -> None:
-    importlib.import_module("sandtrail.account.render_account")
-    importlib.import_module("sandtrail.call_account")
+    importlib.import_module("sandtrail.summary.render_account")
+    importlib.import_module("sandtrail.sdk.call_account")
 
 
 def _report(home: Home, result: CallResult, arguments: argparse.Namespace) -> int:
-    from sandtrail.account.render_account import render_ending
-    from sandtrail.call_account import account_of_call
+    from sandtrail.sdk.call_account import account_of_call
+    from sandtrail.summary.render_account import render_ending
 
     wake_daemon(home)
     status, threshold = result.call.exit_code or 0, arguments.fail_on
@@ -177,7 +177,7 @@ def labels_of(arguments: argparse.Namespace) -> dict[str, str]:
 
 def _restoring_options(arguments: argparse.Namespace) -> SandboxOptions:
     from sandtrail.cli.arguments import sandbox_defaults
-    from sandtrail.snapshots import restoring_options
+    from sandtrail.options.snapshots import restoring_options
 
     for option, default in sandbox_defaults().items():
         if option not in _FREE_ON_RESTORE and getattr(arguments, option) != default:

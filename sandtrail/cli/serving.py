@@ -5,16 +5,16 @@ import os
 import time
 from pathlib import Path
 
-from sandtrail import daemon_control
 from sandtrail.cli import output
-from sandtrail.client import ask_running_daemon, running_daemon
-from sandtrail.errors import SandtrailError
-from sandtrail.home import SYSTEM_HOME, SYSTEM_RUN, Home
+from sandtrail.home import daemon_control
+from sandtrail.home.config import load_config
+from sandtrail.home.layout import SYSTEM_HOME, SYSTEM_RUN, Home
+from sandtrail.home.listening import Address
+from sandtrail.home.spawning import child_environment, python_module
+from sandtrail.model.errors import SandtrailError
+from sandtrail.options.policy import system_policy
+from sandtrail.sdk.client import ask_running_daemon, running_daemon
 from sandtrail.sdk.console import Console
-from sandtrail.settings.config import load_config
-from sandtrail.settings.policy import system_policy
-from sandtrail.spawning import child_environment, python_module
-from sandtrail.wire.listening import Address
 
 _STOP_SECONDS = 120
 

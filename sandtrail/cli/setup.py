@@ -11,11 +11,11 @@ import msgspec
 
 from sandtrail.cli import output
 from sandtrail.cli.doctor import examine_sandboxes, try_backend
-from sandtrail.errors import SandtrailError, describe
-from sandtrail.home import Home
-from sandtrail.installing import debian, upstream
-from sandtrail.settings.config import Config, load_config
-from sandtrail.spawning import own_runsc_folders
+from sandtrail.cli.installing import debian, upstream
+from sandtrail.home.config import Config, load_config
+from sandtrail.home.layout import Home
+from sandtrail.home.spawning import own_runsc_folders
+from sandtrail.model.errors import SandtrailError, describe
 
 _RELEASE_VARIABLE: Final = "SANDTRAIL_GVISOR_URL"
 

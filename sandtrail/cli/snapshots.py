@@ -3,13 +3,13 @@
 import argparse
 
 from sandtrail.cli import output
-from sandtrail.errors import SandtrailError
-from sandtrail.events import plain_time
-from sandtrail.home import Home
-from sandtrail.recorder_link import Link
-from sandtrail.snapshots import Snapshot, load_snapshot, remove_snapshot, snapshot_names
-from sandtrail.text import size
-from sandtrail.wire import control
+from sandtrail.home.layout import Home
+from sandtrail.model.errors import SandtrailError
+from sandtrail.model.events import plain_time
+from sandtrail.model.text import size
+from sandtrail.options.snapshots import Snapshot, load_snapshot, remove_snapshot, snapshot_names
+from sandtrail.protocol import control
+from sandtrail.protocol.client import Link
 
 
 def snapshot(arguments: argparse.Namespace) -> int:

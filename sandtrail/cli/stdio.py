@@ -13,10 +13,10 @@ from typing import Final
 
 import msgspec
 
-from sandtrail.recorder_link import Link
-from sandtrail.wire import control
-from sandtrail.wire.control import STDIN, STDOUT, CallResult, Message
-from sandtrail.wire.frames import CHUNK_BYTES, Frame
+from sandtrail.protocol import control
+from sandtrail.protocol.client import Link
+from sandtrail.protocol.control import STDIN, STDOUT, CallResult, Message
+from sandtrail.protocol.frames import CHUNK_BYTES, Frame
 
 _FORWARDED: Final = (
     signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2,

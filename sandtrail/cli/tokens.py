@@ -3,7 +3,7 @@
 import argparse
 
 from sandtrail.cli import output
-from sandtrail.events import plain_time
+from sandtrail.model.events import plain_time
 from sandtrail.sdk.console import Console
 
 

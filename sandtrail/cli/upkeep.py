@@ -4,13 +4,11 @@ import argparse
 from collections import Counter
 
 from sandtrail.cli import output
-from sandtrail.client import Client, running_daemon
-from sandtrail.errors import SandtrailError
-from sandtrail.events import plain_time
-from sandtrail.home import Home
-from sandtrail.settings.config import load_config
-from sandtrail.text import count, size, storable
-from sandtrail.wire.upkeep_types import (
+from sandtrail.home.config import load_config
+from sandtrail.home.layout import Home
+from sandtrail.model.errors import SandtrailError
+from sandtrail.model.events import plain_time
+from sandtrail.model.maintenance import (
     Hold,
     HoldRequest,
     Pruned,
@@ -18,6 +16,8 @@ from sandtrail.wire.upkeep_types import (
     Reindexed,
     ReindexRequest,
 )
+from sandtrail.model.text import count, size, storable
+from sandtrail.sdk.client import Client, running_daemon
 
 
 def reindex(_: argparse.Namespace) -> int:

@@ -14,9 +14,9 @@ from typing import BinaryIO, Final
 
 import msgspec
 
-from sandtrail.errors import SandtrailError
-from sandtrail.evidence.seals import Seal, Signer
 from sandtrail.evidence.verification import Examination, examine
+from sandtrail.model.errors import SandtrailError
+from sandtrail.record.seals import Seal, Signer
 
 VERSION: Final = 1
 MANIFEST: Final = "sandtrail-bundle.json"

@@ -7,11 +7,11 @@ from typing import Any, Final
 
 import msgspec
 
-import sandtrail
-from sandtrail.events import VIA_GATEWAY, Event, rfc3339
-from sandtrail.records import ActionRecord
-from sandtrail.rules.model import SEVERITIES, Finding
-from sandtrail.text import command_line
+from sandtrail.model import VERSION
+from sandtrail.model.events import VIA_GATEWAY, Event, rfc3339
+from sandtrail.model.findings import SEVERITIES, Finding
+from sandtrail.model.records import ActionRecord
+from sandtrail.model.text import command_line
 
 SCHEMA_VERSION: Final = "1.8.0"
 _BASE, _FILE, _PROCESS, _FINDING, _NETWORK, _HTTP, _DNS = 0, 1001, 1007, 2004, 4001, 4002, 4003
@@ -131,7 +131,7 @@ def _status(event: Event) -> int:
 
 
 def _common(class_uid: int, activity: int, time_ns: int, uid: str) -> dict[str, Any]:
-    product = {"name": "Sandtrail", "vendor_name": "Sandtrail", "version": sandtrail.__version__}
+    product = {"name": "Sandtrail", "vendor_name": "Sandtrail", "version": VERSION}
     return {
         "category_uid": class_uid // 1000,
         "class_uid": class_uid,

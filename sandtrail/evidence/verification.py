@@ -8,17 +8,16 @@ from typing import Any
 
 import msgspec
 
-from sandtrail import journal
-from sandtrail.account.model import Account
-from sandtrail.errors import SandtrailError
-from sandtrail.events import Event
-from sandtrail.evidence import seals
-from sandtrail.evidence.seals import Seal
-from sandtrail.home import Home
-from sandtrail.journal import JournalDamagedError, JournalTooNewError, Kind
-from sandtrail.records import CallRecord, SandboxRecord
-from sandtrail.rules.model import Finding
-from sandtrail.text import count
+from sandtrail.home.layout import Home
+from sandtrail.model.account import Account
+from sandtrail.model.errors import SandtrailError
+from sandtrail.model.events import Event
+from sandtrail.model.findings import Finding
+from sandtrail.model.records import CallRecord, SandboxRecord
+from sandtrail.model.text import count
+from sandtrail.record import journal, seals
+from sandtrail.record.journal import JournalDamagedError, JournalTooNewError, Kind
+from sandtrail.record.seals import Seal
 
 Result = tuple[str, bool, str]  # what was checked, whether it is intact, and the details
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, Final
 
-from sandtrail.rules.model import Check
+from sandtrail.model.rules import Check
 
 Facts = Callable[[str], Any]
 _SEQUENCES: Final = (list, tuple)

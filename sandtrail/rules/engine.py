@@ -5,12 +5,13 @@ import re
 from collections.abc import Collection, Iterable
 from typing import Any, Final
 
-from sandtrail.events import Event
-from sandtrail.records import SandboxRecord
+from sandtrail.model.events import Event
+from sandtrail.model.findings import Finding
+from sandtrail.model.records import SandboxRecord
+from sandtrail.model.rules import Check, Rule
+from sandtrail.model.text import shorten
 from sandtrail.rules.checks import NEVER, Facts, holds, leaves_of, narrowed, values_of
 from sandtrail.rules.facts import FACTS, History
-from sandtrail.rules.model import Check, Finding, Rule
-from sandtrail.text import shorten
 
 MAX_EVENTS: Final = 100  # named by one finding
 MAX_FINDINGS: Final = 200  # of one rule in one sandbox; further matches fold into one

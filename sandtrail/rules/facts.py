@@ -8,9 +8,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Final
 
-from sandtrail.account import noise
-from sandtrail.account.file_changes import FileChanges
-from sandtrail.events import VIA_GATEWAY, Event, recorded_path
+from sandtrail.model.events import VIA_GATEWAY, Event, recorded_path
+from sandtrail.summary import noise
+from sandtrail.summary.file_changes import FileChanges
 
 _INTERPRETER: Final = re.compile(r"(?:ba|da|z|a)?sh|python[\d.]*|node|perl|ruby|php")
 _SHAPING: Final = frozenset(

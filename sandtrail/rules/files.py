@@ -8,13 +8,14 @@ from typing import Any, Final
 
 import msgspec
 
-from sandtrail.errors import SandtrailError
-from sandtrail.events import ALL_KINDS
+from sandtrail.home.config import check_pattern
+from sandtrail.home.settings_file import SettingsFile, suggestion
+from sandtrail.model.errors import SandtrailError
+from sandtrail.model.events import ALL_KINDS
+from sandtrail.model.findings import SEVERITIES
+from sandtrail.model.rules import Check, Rule, RuleSet
 from sandtrail.rules.engine import PLACEHOLDER
 from sandtrail.rules.facts import FACTS
-from sandtrail.rules.model import SEVERITIES, Check, Rule, RuleSet
-from sandtrail.settings.config import check_pattern
-from sandtrail.settings.settings_file import SettingsFile, suggestion
 
 _MAX_DEPTH: Final = 100
 VERSION: Final = 1

@@ -9,9 +9,9 @@ from sigma import conditions, types
 from sigma.exceptions import SigmaError
 from sigma.rule import SigmaRule
 
-from sandtrail.errors import SandtrailError
-from sandtrail.rules.model import Check, Rule, RuleSet
-from sandtrail.settings.settings_file import read_text
+from sandtrail.home.settings_file import read_text
+from sandtrail.model.errors import SandtrailError
+from sandtrail.model.rules import Check, Rule, RuleSet
 
 _SUCCEEDED: Final = Check("present", "failed", False)
 _PROCESS: Final = {

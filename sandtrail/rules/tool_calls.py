@@ -5,13 +5,14 @@ import re
 from collections.abc import Iterator
 from typing import Any, Final
 
-from sandtrail.account import noise
-from sandtrail.account.model import Step
-from sandtrail.events import WORKSPACE, Event
-from sandtrail.records import CallRecord, SandboxRecord
+from sandtrail.model.account import Step
+from sandtrail.model.events import WORKSPACE, Event
+from sandtrail.model.findings import Finding
+from sandtrail.model.records import CallRecord, SandboxRecord
+from sandtrail.model.rules import Rule
 from sandtrail.rules.checks import holds
 from sandtrail.rules.engine import MAX_EVENTS, finding_id, sentence
-from sandtrail.rules.model import Finding, Rule
+from sandtrail.summary import noise
 
 _HOUSEKEEPING: Final = re.compile(r"/\.git/|^/(?:tmp|dev|proc)/")
 

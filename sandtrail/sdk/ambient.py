@@ -5,8 +5,8 @@ import sys
 import warnings
 from typing import Any
 
-from sandtrail.errors import SandtrailError
-from sandtrail.tracecontext import FORM, TraceContext
+from sandtrail.model.errors import SandtrailError
+from sandtrail.model.tracecontext import FORM, TraceContext
 
 # OpenInference keeps LangChain's spans out of OpenTelemetry's context, and has its own way to them.
 _SPAN_SOURCES = ("opentelemetry.trace", "openinference.instrumentation.langchain")

@@ -7,15 +7,9 @@ from typing import Any
 
 import msgspec
 
-from sandtrail.changes.model import Originals
-from sandtrail.client import Client, _route
-from sandtrail.events import Event
-from sandtrail.records import SandboxRecord
-from sandtrail.rules.model import Finding
-from sandtrail.settings.config import load_config
-from sandtrail.text import storable
-from sandtrail.wire import view_types as views
-from sandtrail.wire.api_types import (
+from sandtrail.home.config import load_config
+from sandtrail.model import views as views
+from sandtrail.model.api import (
     Check,
     DaemonInfo,
     HostRecord,
@@ -25,7 +19,13 @@ from sandtrail.wire.api_types import (
     SearchAnswer,
     TokenRecord,
 )
-from sandtrail.wire.view_types import Page
+from sandtrail.model.changes import Originals
+from sandtrail.model.events import Event
+from sandtrail.model.findings import Finding
+from sandtrail.model.records import SandboxRecord
+from sandtrail.model.text import storable
+from sandtrail.model.views import Page
+from sandtrail.sdk.client import Client, _route
 
 
 class Console(Client):

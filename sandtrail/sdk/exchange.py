@@ -7,18 +7,18 @@ from typing import Final, TypedDict, cast
 
 import msgspec
 
-from sandtrail.call_account import account_of_call
-from sandtrail.errors import SandtrailError
-from sandtrail.events import COMMAND_IN_SANDBOX
-from sandtrail.home import Home
-from sandtrail.recorder_link import frames_in, raise_if_error
+from sandtrail.home.layout import Home
+from sandtrail.model.errors import SandtrailError
+from sandtrail.model.events import COMMAND_IN_SANDBOX
+from sandtrail.model.text import encode
+from sandtrail.options.sandbox import StrPath, checked_command, checked_env, checked_seconds
+from sandtrail.protocol import control
+from sandtrail.protocol.client import frames_in, raise_if_error
+from sandtrail.protocol.control import RESULTS, STDERR, STDIN, STDOUT, CallResult, Message
+from sandtrail.protocol.frames import CHUNK_BYTES, Frame, FrameReader
 from sandtrail.sdk.ambient import traceparent_for
+from sandtrail.sdk.call_account import account_of_call
 from sandtrail.sdk.result import CodeResult, Result
-from sandtrail.settings.options import StrPath, checked_command, checked_env, checked_seconds
-from sandtrail.text import encode
-from sandtrail.wire import control
-from sandtrail.wire.control import RESULTS, STDERR, STDIN, STDOUT, CallResult, Message
-from sandtrail.wire.frames import CHUNK_BYTES, Frame, FrameReader
 
 DEFAULT_MAX_OUTPUT: Final = 8 * 1024 * 1024
 MAX_FILE_BYTES: Final = 256 * 1024 * 1024

@@ -7,17 +7,17 @@ import warnings
 from collections.abc import Iterable, Mapping
 from typing import Self
 
-from sandtrail import daemon_control
-from sandtrail.errors import NotFoundError, SandtrailError
-from sandtrail.home import Home
-from sandtrail.recorder_link import Link, ask, connect_to_recorder, start_sandbox
-from sandtrail.records import SandboxRecord
-from sandtrail.settings.config import load_config
-from sandtrail.settings.options import StrPath, checked_seconds
-from sandtrail.settings.policy_options import sandbox_options
-from sandtrail.snapshots import Snapshot, restoring_options
-from sandtrail.text import printable
-from sandtrail.wire import control
+from sandtrail.home import daemon_control
+from sandtrail.home.config import load_config
+from sandtrail.home.layout import Home
+from sandtrail.model.errors import NotFoundError, SandtrailError
+from sandtrail.model.records import SandboxRecord
+from sandtrail.model.text import printable
+from sandtrail.options.resolving import sandbox_options
+from sandtrail.options.sandbox import StrPath, checked_seconds
+from sandtrail.options.snapshots import Snapshot, restoring_options
+from sandtrail.protocol import control
+from sandtrail.protocol.client import Link, ask, connect_to_recorder, start_sandbox
 
 
 class Handle:

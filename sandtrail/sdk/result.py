@@ -8,8 +8,8 @@ from typing import Any, Final
 
 import msgspec
 
-from sandtrail.account.model import Account, Effects
-from sandtrail.rules.model import Finding
+from sandtrail.model.account import Account, Effects
+from sandtrail.model.findings import Finding
 
 _COLOURS: Final = re.compile(r"\x1b\[[\d;]*m")
 

@@ -3,12 +3,12 @@
 import contextlib
 from typing import Self, Unpack
 
+from sandtrail.options.sandbox import StrPath
+from sandtrail.protocol import control
+from sandtrail.protocol.frames import CHUNK_BYTES
 from sandtrail.sdk.exchange import CodeOptions, Command, Exchange, RunOptions
 from sandtrail.sdk.handle import Handle
 from sandtrail.sdk.result import CodeResult, Result
-from sandtrail.settings.options import StrPath
-from sandtrail.wire import control
-from sandtrail.wire.frames import CHUNK_BYTES
 
 
 class Sandbox(Handle):

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.trace import ReadableSpan, export
 
-from sandtrail.client import Client
-from sandtrail.errors import SandtrailError
-from sandtrail.settings.options import StrPath
+from sandtrail.model.errors import SandtrailError
+from sandtrail.options.sandbox import StrPath
+from sandtrail.sdk.client import Client
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, Final
 
-from sandtrail.records import SpanRecord, ToolRequest
+from sandtrail.model.records import SpanRecord, ToolRequest
 from sandtrail.spans.loose_json import as_dict, as_text, dicts_in
 
 Attributes = Mapping[str, Any]

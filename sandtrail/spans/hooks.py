@@ -7,10 +7,10 @@ import time
 from dataclasses import dataclass
 from typing import Any, Final
 
-from sandtrail.errors import SandtrailError
-from sandtrail.records import SpanRecord
+from sandtrail.model.errors import SandtrailError
+from sandtrail.model.records import SpanRecord
+from sandtrail.model.tracecontext import TraceContext
 from sandtrail.spans.loose_json import as_text, parsed
-from sandtrail.tracecontext import TraceContext
 
 MAX_HOOK_BYTES: Final = 8 * 1024 * 1024
 BEFORE: Final = "PreToolUse"

@@ -17,10 +17,10 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 )
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 
-from sandtrail.records import SpanRecord
+from sandtrail.model.records import SpanRecord
+from sandtrail.model.text import well_formed
 from sandtrail.spans.conventions import recognise
 from sandtrail.spans.privacy import Privacy
-from sandtrail.text import well_formed
 
 PROTOBUF: Final = "application/x-protobuf"
 JSON: Final = "application/json"

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Final
 
-from sandtrail.records import SpanRecord, ToolRequest
-from sandtrail.redaction import Redactor
-from sandtrail.text import well_formed
+from sandtrail.model.records import SpanRecord, ToolRequest
+from sandtrail.model.text import well_formed
+from sandtrail.record.redaction import Redactor
 
 MAX_CONTENT_CHARS: Final = 32 * 1024
 _MAX_NAME_CHARS: Final = 256

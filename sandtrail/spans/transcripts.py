@@ -9,9 +9,9 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
+from sandtrail.model.text import well_formed
 from sandtrail.spans.hooks import trace_of_session
 from sandtrail.spans.loose_json import as_dict, as_text, dicts_in, words_in
-from sandtrail.text import well_formed
 
 _Line = dict[str, Any]
 _CODEX_CALLS = ("function_call", "custom_tool_call", "local_shell_call")

@@ -11,12 +11,12 @@ from pathlib import Path
 from dnslib import DNSRecord
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from sandtrail.wire.frames import Frame
-from sandtrail_runner.backends.firecracker.parcel import header
+from sandtrail.protocol.frames import Frame
+from sandtrail_runner.backends.firecracker.archive import header
 from sandtrail_runner.backends.firecracker.protocol import MESSAGE
 from tests.fuzz.targets import NEXT, SECRET
-from tests.network import scripted_model
 from tests.support import otlp_json, otlp_span, tool_span
+from tests.system.network import scripted_model
 
 CASES = Path(__file__).parent / "cases"
 MAX_INPUT_BYTES = 128 * 1024

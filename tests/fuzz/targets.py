@@ -18,52 +18,53 @@ import h11
 import msgspec
 from dnslib import DNSRecord
 
-from sandtrail.account.arguments import gist
-from sandtrail.account.model import Step
-from sandtrail.agents.model import Agent, Habits
-from sandtrail.errors import SandtrailError
-from sandtrail.events import Event
-from sandtrail.home import Home
-from sandtrail.records import SandboxRecord
-from sandtrail.redaction import Redactor
+from sandtrail.home.layout import Home
+from sandtrail.model.account import Step
+from sandtrail.model.agent import Agent, Habits
+from sandtrail.model.errors import SandtrailError
+from sandtrail.model.events import Event
+from sandtrail.model.records import SandboxRecord
+from sandtrail.model.text import decode, encode
+from sandtrail.model.tracecontext import TraceContext
+from sandtrail.options.network import NetworkOptions, Secret
+from sandtrail.options.network_policy import Policy, Rule
+from sandtrail.options.sandbox import Children, Mount, checked_options
+from sandtrail.protocol.frames import CHUNK_BYTES, MAX_PAYLOAD_BYTES, Frame, FrameError, FrameReader
+from sandtrail.record.redaction import Redactor
 from sandtrail.rules.files import default_rules
 from sandtrail.sdk.result import CodeResult, Result
-from sandtrail.settings.network_options import NetworkOptions, Secret
-from sandtrail.settings.network_policy import Policy, Rule
-from sandtrail.settings.options import Children, Mount, checked_options
 from sandtrail.spans import otlp
 from sandtrail.spans.privacy import Privacy
-from sandtrail.text import decode, encode
-from sandtrail.tracecontext import TraceContext
-from sandtrail.wire.frames import CHUNK_BYTES, MAX_PAYLOAD_BYTES, Frame, FrameError, FrameReader
-from sandtrail_probes.agent_watch import AgentWatch
+from sandtrail.summary.arguments import gist
+from sandtrail_probes.attribution.housekeeping import AgentHousekeeping
+from sandtrail_probes.attribution.process_table import ProcessTable
+from sandtrail_probes.attribution.tool_calls import ToolCall
 from sandtrail_probes.ebpf import decoder as ebpf
 from sandtrail_probes.ebpf.source import Losses
 from sandtrail_probes.ebpf.views import LaunchedViews
-from sandtrail_probes.file_tree import FileTree
-from sandtrail_probes.line import Line
-from sandtrail_probes.processes import Call, ProcessTable
+from sandtrail_probes.init_protocol import Line
 from sandtrail_probes.seccheck.decoder import Decoder
 from sandtrail_probes.seccheck.foreign_decoder import ForeignDecoder
 from sandtrail_probes.seccheck.pod_decoder import PodDecoder
-from sandtrail_probes.tool_calls import ToolCall
+from sandtrail_probes.state.file_tree import FileTree
+from sandtrail_probes.state.processes import Call
+from sandtrail_runner.backends.firecracker.archive import ParcelError, read_parcel
 from sandtrail_runner.backends.firecracker.backend import Firecracker
-from sandtrail_runner.backends.firecracker.parcel import ParcelError, read_parcel
 from sandtrail_runner.backends.firecracker.protocol import ClockOffset, Guest, NumberedStream
-from sandtrail_runner.gateway import messages
-from sandtrail_runner.gateway.connection import Connection, Rules
-from sandtrail_runner.gateway.greeting import MAX_BYTES, read_greeting
-from sandtrail_runner.gateway.http_relay import HttpRelay, RefusedError, Site
-from sandtrail_runner.gateway.model_watch import ModelWatch
-from sandtrail_runner.gateway.names import Names
-from sandtrail_runner.gateway.pipes import Pipe
-from sandtrail_runner.gateway.reporter import Flow
-from sandtrail_runner.gateway.secrets import Secrets, Swap
-from sandtrail_runner.launched.child_requests import child_options, parse_words
-from sandtrail_runner.launched.children import Asker
-from sandtrail_runner.launched.intake import Intake
-from sandtrail_runner.loop import Loop
-from sandtrail_runner.record_writer import RecordWriter
+from sandtrail_runner.host.loop import Loop
+from sandtrail_runner.network.gateway import messages
+from sandtrail_runner.network.gateway.connection import Connection, Rules
+from sandtrail_runner.network.gateway.greeting import MAX_BYTES, read_greeting
+from sandtrail_runner.network.gateway.http_relay import HttpRelay, RefusedError, Site
+from sandtrail_runner.network.gateway.model_watch import ModelWatch
+from sandtrail_runner.network.gateway.names import Names
+from sandtrail_runner.network.gateway.pipes import Pipe
+from sandtrail_runner.network.gateway.reporter import Flow
+from sandtrail_runner.network.gateway.secrets import Secrets, Swap
+from sandtrail_runner.recording.writer import RecordWriter
+from sandtrail_runner.sandbox.child_requests import child_options, parse_words
+from sandtrail_runner.sandbox.children import Asker
+from sandtrail_runner.sandbox.intake import Intake
 from tests.support import CHECKOUT
 
 NEXT = b"\n~~~\n"  # between the parts of an input that has several
@@ -417,7 +418,7 @@ def traceparent(data):
 
 @functools.cache
 def _agent(name):
-    preset = tomllib.loads((CHECKOUT / f"sandtrail/agents/{name}.toml").read_text())
+    preset = tomllib.loads((CHECKOUT / f"sandtrail/options/agents/{name}.toml").read_text())
     return Agent(
         name=name, program=name, links={name: f"/opt/{name}"}, runtime=None, installation=[],
         subcommands=[], files={}, providers=[], shares=[],
@@ -433,7 +434,7 @@ def command_matching(data):
     gist(step, [SimpleNamespace(id="s", host_path="/home/ada/project")])
     for name in ("claude", "codex"):
         processes = ProcessTable("sandbox")
-        processes.agent = AgentWatch(_agent(name), processes.tool_calls)
+        processes.agent = AgentHousekeeping(_agent(name), processes.tool_calls)
         agent = processes.adopt(2, housekeeping=True)
         processes.launch(2, new_call(), 0)
         started = processes.exec(agent, 1, exe=f"/opt/{name}", argv=[name], traceparent=None)

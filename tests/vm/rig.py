@@ -17,8 +17,8 @@ import time
 import zipfile
 from pathlib import Path
 
-from sandtrail_runner.backends import private_mounts
 from sandtrail_runner.backends.firecracker import debian, disks, kernel
+from sandtrail_runner.host import private_mounts
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 TOOLS = CHECKOUT / ".tools"

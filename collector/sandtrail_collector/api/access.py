@@ -6,12 +6,12 @@ from typing import Annotated, Final
 
 from fastapi import Depends, Request
 
-from sandtrail.errors import AccessError, TokenError
-from sandtrail.settings.config import Config
-from sandtrail.wire.api_types import ROLES, Identity
-from sandtrail.wire.peers import name_of
-from sandtrail_collector.system import LOCAL_USER
-from sandtrail_collector.tokens import Tokens
+from sandtrail.home.config import Config
+from sandtrail.model.api import ROLES, Identity
+from sandtrail.model.errors import AccessError, TokenError
+from sandtrail.protocol.peers import name_of
+from sandtrail_collector.api.system_sockets import LOCAL_USER
+from sandtrail_collector.store.tokens import Tokens
 
 OPEN_PATHS: Final = re.compile(r"/healthz|/docs(/[\w.-]+)?")
 _READERS: Final = ("viewer", "operator", "administrator")

@@ -10,7 +10,9 @@ from fastapi.exceptions import RequestValidationError
 from starlette.requests import ClientDisconnect
 
 import sandtrail
-from sandtrail.errors import (
+from sandtrail.home.config import Config
+from sandtrail.model.api import DaemonInfo
+from sandtrail.model.errors import (
     AccessError,
     BusyError,
     NotFoundError,
@@ -18,9 +20,6 @@ from sandtrail.errors import (
     TokenError,
     UnreachableError,
 )
-from sandtrail.settings.config import Config
-from sandtrail.wire.api_types import DaemonInfo
-from sandtrail_collector.answers.investigation import Investigation
 from sandtrail_collector.api.access import OPEN_PATHS, Caller, Gate
 from sandtrail_collector.api.evidence import evidence_routes
 from sandtrail_collector.api.findings import finding_routes
@@ -36,15 +35,16 @@ from sandtrail_collector.api.snapshots import snapshot_routes
 from sandtrail_collector.api.upkeep import upkeep_routes
 from sandtrail_collector.api.views import view_routes
 from sandtrail_collector.api.wire import as_error, as_json
-from sandtrail_collector.audit import Audit
-from sandtrail_collector.database.store import DatabaseError
-from sandtrail_collector.database.visibility import seeing_as
-from sandtrail_collector.fleet.hub import Hub
-from sandtrail_collector.launching.launcher import Launcher
-from sandtrail_collector.sending.senders import Senders
+from sandtrail_collector.hub.hub import Hub
+from sandtrail_collector.ingest.audit import Audit
+from sandtrail_collector.ingest.span_inbox import SpanInbox
+from sandtrail_collector.investigation.investigator import Investigation
+from sandtrail_collector.sandboxes.launcher import Launcher
 from sandtrail_collector.services import Services
-from sandtrail_collector.span_inbox import SpanInbox
-from sandtrail_collector.tokens import Tokens
+from sandtrail_collector.sinks.senders import Senders
+from sandtrail_collector.store.clickhouse import DatabaseError
+from sandtrail_collector.store.tokens import Tokens
+from sandtrail_collector.store.visibility import seeing_as
 
 _STATUS: Final = {
     TokenError: 401,

@@ -6,16 +6,16 @@ import msgspec
 from fastapi import APIRouter, Query, Response
 
 from sandtrail import Account
-from sandtrail.call_account import account_of_call
-from sandtrail.changes.model import Originals
-from sandtrail.errors import NotFoundError
 from sandtrail.evidence.verification import check_record
-from sandtrail.wire.api_types import Check
-from sandtrail.wire.control import CallResult
-from sandtrail_collector.answers.changes import Changes
-from sandtrail_collector.answers.event_filter import EventFilter
+from sandtrail.model.api import Check
+from sandtrail.model.changes import Originals
+from sandtrail.model.errors import NotFoundError
+from sandtrail.protocol.control import CallResult
+from sandtrail.sdk.call_account import account_of_call
 from sandtrail_collector.api.schemas import BYTES, described
 from sandtrail_collector.api.wire import as_json, json_body
+from sandtrail_collector.investigation.changes import Changes
+from sandtrail_collector.query.event_filter import EventFilter
 from sandtrail_collector.services import Services
 
 

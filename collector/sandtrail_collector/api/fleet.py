@@ -6,12 +6,12 @@ from typing import Annotated
 import msgspec
 from fastapi import APIRouter, Header, Request, Response
 
-from sandtrail.wire.api_types import HostRecord
+from sandtrail.model.api import HostRecord
 from sandtrail_collector.api.access import Caller
 from sandtrail_collector.api.schemas import described
 from sandtrail_collector.api.wire import as_json, body_of
-from sandtrail_collector.fleet import messages
-from sandtrail_collector.fleet.hub import Hub
+from sandtrail_collector.hub import messages
+from sandtrail_collector.hub.hub import Hub
 
 
 def fleet_routes(hub: Hub) -> APIRouter:

@@ -6,19 +6,21 @@ It needs no database, so it answers while that is down.
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from typing import get_args
 
 from fastapi import APIRouter, Response
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from sandtrail_collector import recorders
+from sandtrail.model.events import GapCode
 from sandtrail_collector.api.schemas import described
-from sandtrail_collector.fleet.hub import Hub
-from sandtrail_collector.loading.losses import PLACES
-from sandtrail_collector.sending.senders import Senders
+from sandtrail_collector.hub.hub import Hub
+from sandtrail_collector.ingest.rows import UNCODED
+from sandtrail_collector.ingest.span_inbox import SpanInbox
+from sandtrail_collector.sandboxes import recorders
 from sandtrail_collector.services import Services
-from sandtrail_collector.span_inbox import SpanInbox
+from sandtrail_collector.sinks.senders import Senders
 
 
 def metric_routes(services: Services, inbox: SpanInbox, senders: Senders, hub: Hub) -> APIRouter:
@@ -43,11 +45,12 @@ class _Figures(Collector):
 
     def _recording(self) -> Iterator[Metric]:
         home, counters = self._services.home, self._services.counters
+        codes = (*get_args(GapCode), UNCODED)
         for name, about, counted in (
             ("gaps_total", "Gaps in records", counters.gaps),
             ("lost_events_total", "Events in the gaps that say how many", counters.lost_events),
         ):
-            yield _metric(name, about, {place: counted[place] for place in PLACES}, "place")
+            yield _metric(name, about, {code: counted[code] for code in codes}, "place")
         usage = recorders.usage_of(home, os.listdir(home.switches))
         behind = {sandbox_id: used.times_behind for sandbox_id, used in usage.items()}
         about = "Times that a recorder left events waiting, which in the end slows its sandbox"

@@ -5,22 +5,22 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Response
 
 from sandtrail import SandboxRecord
-from sandtrail.errors import SandtrailError
-from sandtrail.wire import api_types
-from sandtrail_collector import recorders
+from sandtrail.model import api
+from sandtrail.model.errors import SandtrailError
 from sandtrail_collector.api.access import Caller
 from sandtrail_collector.api.schemas import described
 from sandtrail_collector.api.wire import as_json, json_body
-from sandtrail_collector.audit import Audit
-from sandtrail_collector.fleet.hub import Hub
+from sandtrail_collector.hub.hub import Hub
+from sandtrail_collector.ingest.audit import Audit
+from sandtrail_collector.sandboxes import recorders
 from sandtrail_collector.services import Services
-from sandtrail_collector.tokens import Tokens
+from sandtrail_collector.store.tokens import Tokens
 
 
 def operating_routes(services: Services, tokens: Tokens, hub: Hub, audit: Audit) -> APIRouter:
     routes = APIRouter()
 
-    @routes.get("/identity", **described(api_types.Identity))
+    @routes.get("/identity", **described(api.Identity))
     def identity(caller: Caller) -> Response:
         return as_json(caller)
 
@@ -36,19 +36,19 @@ def operating_routes(services: Services, tokens: Tokens, hub: Hub, audit: Audit)
         audit.note(caller, verb, sandbox.id)
         return as_json(sandbox)
 
-    @routes.get("/tokens", **described(list[api_types.TokenRecord]))
+    @routes.get("/tokens", **described(list[api.TokenRecord]))
     def list_tokens() -> Response:
         return as_json(tokens.listed())
 
-    @routes.post("/tokens", **described(api_types.NewToken, api_types.TokenRequest))
+    @routes.post("/tokens", **described(api.NewToken, api.TokenRequest))
     def create_token(
-        caller: Caller, asked: Annotated[api_types.TokenRequest, json_body(api_types.TokenRequest)]
+        caller: Caller, asked: Annotated[api.TokenRequest, json_body(api.TokenRequest)]
     ) -> Response:
         """The answer has the secret, which is never shown again. Without one, it is made."""
         name, role = asked.name, asked.role
         created = tokens.create(name, role, asked.secret)
         audit.note(caller, "create token", name, role)
-        return as_json(api_types.NewToken(name, role, created))
+        return as_json(api.NewToken(name, role, created))
 
     @routes.delete("/tokens/{name}", **described(None))
     def revoke_token(caller: Caller, name: str) -> None:

@@ -9,7 +9,7 @@ from sandtrail.spans import otlp
 from sandtrail.spans.hooks import MAX_HOOK_BYTES
 from sandtrail_collector.api.schemas import described
 from sandtrail_collector.api.wire import body_of
-from sandtrail_collector.span_inbox import MAX_BODY_BYTES, SpanInbox
+from sandtrail_collector.ingest.span_inbox import MAX_BODY_BYTES, SpanInbox
 
 _OTLP_REQUESTS_AT_ONCE: Final = 16
 _BODY: Final[dict[str, object]] = {"content": {otlp.JSON: {}, "application/x-protobuf": {}}}

@@ -9,34 +9,34 @@ from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 
 from sandtrail import Account, SpanRecord, Verdict
-from sandtrail.errors import SandtrailError
-from sandtrail.events import Event
-from sandtrail.links import record_link
-from sandtrail.wire import api_types
-from sandtrail_collector.answers import downloads
-from sandtrail_collector.answers.event_filter import EventFilter, expand_kinds
-from sandtrail_collector.answers.investigation import Investigation
-from sandtrail_collector.answers.search import search
-from sandtrail_collector.answers.user_sql import run_user_sql
+from sandtrail.home.links import record_link
+from sandtrail.model import api
+from sandtrail.model.errors import SandtrailError
+from sandtrail.model.events import Event
 from sandtrail_collector.api.access import Caller
 from sandtrail_collector.api.schemas import BYTES, described
 from sandtrail_collector.api.wire import JSON_LINES, as_json, json_body
-from sandtrail_collector.audit import Audit
-from sandtrail_collector.database.visibility import restricted_user
+from sandtrail_collector.ingest.audit import Audit
+from sandtrail_collector.investigation import downloads
+from sandtrail_collector.investigation.investigator import Investigation
+from sandtrail_collector.query.event_filter import EventFilter, expand_kinds
+from sandtrail_collector.query.search import search
+from sandtrail_collector.query.user_sql import run_user_sql
 from sandtrail_collector.services import Services
+from sandtrail_collector.store.visibility import restricted_user
 
 
 def reading_routes(services: Services, investigation: Investigation, audit: Audit) -> APIRouter:
     routes = APIRouter()
 
-    @routes.get("/sandboxes", **described(api_types.Listing))
+    @routes.get("/sandboxes", **described(api.Listing))
     def sandboxes(limit: Annotated[int, Query(ge=1, le=1_000_000)] = 1000) -> Response:
         """The newest sandboxes first, each with its first call."""
         database = services.synced()
         found = database.queries.sandboxes(limit)
         calls = database.queries.first_calls([sandbox.id for sandbox in found])
         unreadable = {} if restricted_user() else database.ingester.unreadable
-        return as_json(api_types.Listing(found, calls, unreadable))
+        return as_json(api.Listing(found, calls, unreadable))
 
     @routes.get("/account", **described(Account))
     def account(ref: str) -> Response:
@@ -66,7 +66,7 @@ def reading_routes(services: Services, investigation: Investigation, audit: Audi
         """One event a line. The last line is no event: it says how far the answer goes."""
         wanted = EventFilter(expand_kinds(kind or []), path, _positions(after or []))
         queries, scope = services.resolve(ref)
-        end = api_types.EventsEnd(scope.sandboxes, scope.trace_id)
+        end = api.EventsEnd(scope.sandboxes, scope.trace_id)
         return StreamingResponse(_lines(queries.events(scope, wanted), end), media_type=JSON_LINES)
 
     @routes.get("/diff", **described("text/x-patch"))
@@ -85,15 +85,15 @@ def reading_routes(services: Services, investigation: Investigation, audit: Audi
         headers = {"Content-Length": str(size)}  # so that one cut short cannot pass for whole
         return StreamingResponse(chunks, 200, headers, "application/octet-stream")
 
-    @routes.post("/search", **described(api_types.SearchAnswer, api_types.Search))
-    def find(asked: Annotated[api_types.Search, json_body(api_types.Search)]) -> Response:
+    @routes.post("/search", **described(api.SearchAnswer, api.Search))
+    def find(asked: Annotated[api.Search, json_body(api.Search)]) -> Response:
         database = services.synced()
         answer = search(database.store, asked)
         answer.unsure += database.queries.cut_off()
         return as_json(answer)
 
-    @routes.post("/sql", **described(JSON_LINES, api_types.Sql))
-    def sql(asked: Annotated[api_types.Sql, json_body(api_types.Sql)]) -> Response:
+    @routes.post("/sql", **described(JSON_LINES, api.Sql))
+    def sql(asked: Annotated[api.Sql, json_body(api.Sql)]) -> Response:
         """JSON arrays, one a line: the columns' names, then the rows."""
         return Response(run_user_sql(services.synced().store, asked.query), media_type=JSON_LINES)
 
@@ -107,7 +107,7 @@ def _positions(after: list[str]) -> dict[str, int]:
     return {sandbox_id: int(seq) for sandbox_id, _, seq in pairs}
 
 
-def _lines(events: Iterable[Event], end: api_types.EventsEnd) -> Iterator[bytes]:
+def _lines(events: Iterable[Event], end: api.EventsEnd) -> Iterator[bytes]:
     encoder, events = msgspec.json.Encoder(), iter(events)
     while batch := list(itertools.islice(events, 5000)):
         yield encoder.encode_lines(batch)

@@ -9,10 +9,16 @@ from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
 from sandtrail import AsyncSandbox, Result, SandboxRecord
-from sandtrail.errors import NotFoundError, SandtrailError, describe
+from sandtrail.model.errors import NotFoundError, SandtrailError, describe
 from sandtrail.sdk.ambient import traceparent_for
 from sandtrail.sdk.exchange import MAX_FILE_BYTES, CodeOptions
-from sandtrail.wire.service_types import (
+from sandtrail_collector.api.access import Caller
+from sandtrail_collector.api.schemas import BYTES, described
+from sandtrail_collector.api.streaming import Listener, pieces
+from sandtrail_collector.api.wire import JSON_LINES, as_json, body_of, parsed
+from sandtrail_collector.ingest.audit import Audit
+from sandtrail_collector.sandboxes.launcher import Launcher
+from sandtrail_collector.sandboxes.types import (
     CodeAnswer,
     Create,
     Execute,
@@ -21,12 +27,6 @@ from sandtrail.wire.service_types import (
     RunCode,
     answer_of,
 )
-from sandtrail_collector.api.access import Caller
-from sandtrail_collector.api.schemas import BYTES, described
-from sandtrail_collector.api.streaming import Listener, pieces
-from sandtrail_collector.api.wire import JSON_LINES, as_json, body_of, parsed
-from sandtrail_collector.audit import Audit
-from sandtrail_collector.launching.launcher import Launcher
 
 T = TypeVar("T")
 _Traceparent = Annotated[str | None, Header()]

@@ -5,16 +5,16 @@ from typing import Annotated
 
 from fastapi import APIRouter, Response
 
-from sandtrail.errors import SandtrailError
-from sandtrail.home import Home
-from sandtrail.snapshots import Snapshot, load_snapshot, remove_snapshot, snapshot_names
-from sandtrail.wire.service_types import Save
+from sandtrail.home.layout import Home
+from sandtrail.model.errors import SandtrailError
+from sandtrail.options.snapshots import Snapshot, load_snapshot, remove_snapshot, snapshot_names
 from sandtrail_collector.api.access import Caller
 from sandtrail_collector.api.schemas import described
 from sandtrail_collector.api.wire import as_json, json_body
-from sandtrail_collector.audit import Audit
-from sandtrail_collector.launching.launcher import Launcher
-from sandtrail_collector.launching.requests import may_use, own_snapshot
+from sandtrail_collector.ingest.audit import Audit
+from sandtrail_collector.sandboxes.launcher import Launcher
+from sandtrail_collector.sandboxes.requests import may_use, own_snapshot
+from sandtrail_collector.sandboxes.types import Save
 
 
 def snapshot_routes(home: Home, launcher: Launcher, audit: Audit) -> APIRouter:

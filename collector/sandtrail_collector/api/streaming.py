@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 
 import msgspec
 
-from sandtrail.errors import SandtrailError
-from sandtrail.wire.service_types import Piece, RunAnswer
+from sandtrail.model.errors import SandtrailError
+from sandtrail_collector.sandboxes.types import Piece, RunAnswer
 
 Listener = Callable[[str], None]
 

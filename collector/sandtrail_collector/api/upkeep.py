@@ -4,8 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Response
 
-from sandtrail.text import count
-from sandtrail.wire.upkeep_types import (
+from sandtrail.model.maintenance import (
     Hold,
     HoldRequest,
     Pruned,
@@ -13,10 +12,11 @@ from sandtrail.wire.upkeep_types import (
     Reindexed,
     ReindexRequest,
 )
+from sandtrail.model.text import count
 from sandtrail_collector.api.access import Caller
 from sandtrail_collector.api.schemas import described
 from sandtrail_collector.api.wire import as_json, json_body
-from sandtrail_collector.audit import Audit
+from sandtrail_collector.ingest.audit import Audit
 from sandtrail_collector.services import Services
 
 

@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Response
 
 from sandtrail import Event, Finding
-from sandtrail.wire.api_types import DaemonInfo
-from sandtrail.wire.view_types import (
+from sandtrail.model.api import DaemonInfo
+from sandtrail.model.views import (
     Diff,
     FileRow,
     FindingContext,
@@ -18,16 +18,16 @@ from sandtrail.wire.view_types import (
     SandboxRow,
     Timeline,
 )
-from sandtrail_collector.answers.event_filter import expand_kinds
-from sandtrail_collector.answers.investigation import Investigation
 from sandtrail_collector.api.schemas import described
 from sandtrail_collector.api.wire import as_json
+from sandtrail_collector.investigation import listings, row_details
+from sandtrail_collector.investigation.hosts import hosts
+from sandtrail_collector.investigation.investigator import Investigation
+from sandtrail_collector.investigation.overview import overview
+from sandtrail_collector.investigation.timeline import timeline
+from sandtrail_collector.investigation.timeline_rows import Filled, Lanes
+from sandtrail_collector.query.event_filter import expand_kinds
 from sandtrail_collector.services import Database, Services
-from sandtrail_collector.views import lane_details, listings
-from sandtrail_collector.views.hosts import hosts
-from sandtrail_collector.views.lanes import Filled, Lanes
-from sandtrail_collector.views.overview import overview
-from sandtrail_collector.views.timeline import timeline
 
 _Offset = Annotated[int, Query(ge=0, le=10**12)]
 _Text = Annotated[str, Query(max_length=4096)]
@@ -80,11 +80,11 @@ def view_routes(
 
     @routes.get("/summary", **described(LaneSummary))
     def show_summary(ref: str, call: str) -> Response:
-        return as_json(lane_details.summary(*lane_of(ref, call)))
+        return as_json(row_details.summary(*lane_of(ref, call)))
 
     @routes.get("/files", **described(Page[FileRow]))
     def list_files(ref: str, call: str, text: _Text = "", offset: _Offset = 0) -> Response:
-        return as_json(lane_details.files(*lane_of(ref, call), text, offset))
+        return as_json(row_details.files(*lane_of(ref, call), text, offset))
 
     @routes.get("/hosts", **described(Page[HostRow]))
     def list_hosts(ref: str, call: str, offset: _Offset = 0) -> Response:
@@ -96,10 +96,10 @@ def view_routes(
         ref: str, call: str, kind: str = "", text: _Text = "", offset: _Offset = 0
     ) -> Response:
         kinds = expand_kinds([kind] if kind else [])
-        return as_json(lane_details.events(*lane_of(ref, call), kinds, text, offset))
+        return as_json(row_details.events(*lane_of(ref, call), kinds, text, offset))
 
     @routes.get("/diff", **described(Diff))
     def show_diff(ref: str, call: str) -> Response:
-        return as_json(lane_details.diff(*lane_of(ref, call), investigation))
+        return as_json(row_details.diff(*lane_of(ref, call), investigation))
 
     return routes

@@ -6,8 +6,8 @@ from typing import Any, Final, TypeVar
 import msgspec
 from fastapi import Depends, Request, Response
 
-from sandtrail.errors import SandtrailError
-from sandtrail.text import well_formed
+from sandtrail.model.errors import SandtrailError
+from sandtrail.model.text import well_formed
 
 T = TypeVar("T")
 MAX_JSON_BYTES: Final = 16 * 2**20

@@ -4,14 +4,14 @@ import time
 from collections.abc import Iterable
 from typing import Final
 
-from sandtrail.errors import NotFoundError
-from sandtrail.home import Home
-from sandtrail.journal import JournalWriter, Kind
-from sandtrail.records import ActionRecord
-from sandtrail.wire.api_types import Identity
-from sandtrail.wire.upkeep_types import Hold
-from sandtrail_collector.answers.queries import Queries
-from sandtrail_collector.database.store import Store
+from sandtrail.home.layout import Home
+from sandtrail.model.api import Identity
+from sandtrail.model.errors import NotFoundError
+from sandtrail.model.maintenance import Hold
+from sandtrail.model.records import ActionRecord
+from sandtrail.record.journal import JournalWriter, Kind
+from sandtrail_collector.query.queries import Queries
+from sandtrail_collector.store.clickhouse import Store
 
 ACTIONS: Final = ("hold", "release")
 

@@ -10,18 +10,17 @@ from typing import Any, Final
 
 import msgspec
 
-from sandtrail import journal
-from sandtrail.changes.contents import Contents
-from sandtrail.events import rfc3339
-from sandtrail.home import Home
-from sandtrail.records import ActionRecord
-from sandtrail.settings.config import Config
-from sandtrail.settings.options import parse_size
-from sandtrail.wire.api_types import Identity
-from sandtrail.wire.upkeep_types import Pruned, PrunedJournal
-from sandtrail_collector.database.store import Store
-from sandtrail_collector.loading.ingest import Ingester
-from sandtrail_collector.loading.names import is_span_journal, path_of
+from sandtrail.home.config import Config
+from sandtrail.home.layout import Home
+from sandtrail.model.api import Identity
+from sandtrail.model.events import rfc3339
+from sandtrail.model.maintenance import Pruned, PrunedJournal
+from sandtrail.model.records import ActionRecord
+from sandtrail.options.sandbox import parse_size
+from sandtrail.record import journal
+from sandtrail.record.contents import Contents
+from sandtrail_collector.ingest.loader import Ingester
+from sandtrail_collector.ingest.names import is_span_journal, path_of
 from sandtrail_collector.retention import holds
 from sandtrail_collector.retention.references import (
     PRUNE,
@@ -29,6 +28,7 @@ from sandtrail_collector.retention.references import (
     References,
     digests_of_restores,
 )
+from sandtrail_collector.store.clickhouse import Store
 
 _DAY_NS: Final = 86_400 * 10**9
 _TRACES: Final = """

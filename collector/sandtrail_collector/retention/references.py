@@ -6,13 +6,13 @@ from typing import Final
 
 import msgspec
 
-from sandtrail import journal
-from sandtrail.changes.contents import digests_in
-from sandtrail.errors import SandtrailError
-from sandtrail.home import RESTORE_SUFFIX, Home
-from sandtrail.journal import Entry, JournalDamagedError, Kind, Position
-from sandtrail.records import ActionRecord
-from sandtrail_collector.loading.names import is_span_journal, journal_names, path_of
+from sandtrail.home.layout import RESTORE_SUFFIX, Home
+from sandtrail.model.errors import SandtrailError
+from sandtrail.model.records import ActionRecord
+from sandtrail.record import journal
+from sandtrail.record.contents import digests_in
+from sandtrail.record.journal import Entry, JournalDamagedError, Kind, Position
+from sandtrail_collector.ingest.names import is_span_journal, journal_names, path_of
 from sandtrail_collector.retention import holds
 
 PRUNE: Final = "prune"

@@ -5,9 +5,9 @@ from typing import Final
 import streamlit as st
 
 from sandtrail import Finding, NotFoundError
-from sandtrail.rules.model import SEVERITIES
+from sandtrail.model.findings import SEVERITIES
+from sandtrail.model.views import FindingContext
 from sandtrail.sdk.console import Console
-from sandtrail.wire.view_types import FindingContext
 from sandtrail_dashboard import location, parts
 from sandtrail_dashboard.components import panel
 from sandtrail_dashboard.markup import Content, Node, tag

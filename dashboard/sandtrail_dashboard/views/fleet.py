@@ -3,9 +3,9 @@
 import time
 from typing import Final
 
+from sandtrail.model.api import HostRecord
+from sandtrail.model.text import duration, size
 from sandtrail.sdk.console import Console
-from sandtrail.text import duration, size
-from sandtrail.wire.api_types import HostRecord
 from sandtrail_dashboard import location, parts
 from sandtrail_dashboard.components import panel
 from sandtrail_dashboard.markup import Node, tag

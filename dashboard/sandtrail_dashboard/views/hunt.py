@@ -5,13 +5,13 @@ from typing import Any, Final
 
 import streamlit as st
 
-from sandtrail.errors import SandtrailError
-from sandtrail.events import rfc3339
-from sandtrail.moments import moment
+from sandtrail.model.api import Hit, Search
+from sandtrail.model.errors import SandtrailError
+from sandtrail.model.events import rfc3339
+from sandtrail.model.text import count, shorten
+from sandtrail.model.times import moment
+from sandtrail.model.views import PAGE_ROWS, Page
 from sandtrail.sdk.console import Console
-from sandtrail.text import count, shorten
-from sandtrail.wire.api_types import Hit, Search
-from sandtrail.wire.view_types import PAGE_ROWS, Page
 from sandtrail_dashboard import location, parts
 from sandtrail_dashboard.components import panel
 from sandtrail_dashboard.markup import Node, tag

@@ -8,11 +8,11 @@ from typing import Final
 
 import streamlit as st
 
-from sandtrail.account.family import family_tree
-from sandtrail.errors import SandtrailError, UnreachableError
+from sandtrail.model.errors import SandtrailError, UnreachableError
+from sandtrail.model.text import count
+from sandtrail.model.views import Timeline
 from sandtrail.sdk.console import Console
-from sandtrail.text import count
-from sandtrail.wire.view_types import Timeline
+from sandtrail.summary.family import family_tree
 from sandtrail_dashboard import location
 from sandtrail_dashboard.components import panel
 from sandtrail_dashboard.markup import Content, Node, tag
@@ -28,7 +28,7 @@ from sandtrail_dashboard.parts import (
     table,
 )
 from sandtrail_dashboard.trouble import refreshing, reporter
-from sandtrail_dashboard.views import lane
+from sandtrail_dashboard.views import call
 from sandtrail_dashboard.views.actions import sandbox_buttons
 from sandtrail_dashboard.views.waterfall import waterfall
 
@@ -91,7 +91,7 @@ def _draw(console: Console, view: Timeline) -> None:
             )
     panel("record", tag(".stack", _warnings(view), _family(view), _findings(view), waterfall(view)))
     if view.chosen:
-        lane.draw(console, view, view.chosen)
+        call.draw(console, view, view.chosen)
 
 
 def _download(console: Console, ref: str, form: str, report: Callable[[str], None]) -> bytes:

@@ -6,10 +6,10 @@ from typing import Final
 
 import streamlit as st
 
-from sandtrail.rules.model import SEVERITIES
+from sandtrail.model.findings import SEVERITIES
+from sandtrail.model.text import count, duration, shorten, size
+from sandtrail.model.views import Overview, SandboxRow
 from sandtrail.sdk.console import Console
-from sandtrail.text import count, duration, shorten, size
-from sandtrail.wire.view_types import Overview, SandboxRow
 from sandtrail_dashboard import location, parts
 from sandtrail_dashboard.components import panel
 from sandtrail_dashboard.markup import Content, Node, tag

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Final
 
-from sandtrail.wire.view_types import Diff
+from sandtrail.model.views import Diff
 from sandtrail_dashboard.markup import Content, Node, tag
 from sandtrail_dashboard.parts import prose
 

@@ -2,8 +2,8 @@
 
 import re
 
+from sandtrail.model.views import SandboxRow
 from sandtrail.sdk.console import Console
-from sandtrail.wire.view_types import SandboxRow
 from sandtrail_dashboard import location, parts
 from sandtrail_dashboard.components import panel
 from sandtrail_dashboard.markup import Node, tag

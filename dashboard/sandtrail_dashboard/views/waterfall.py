@@ -4,9 +4,9 @@ import time
 from dataclasses import dataclass
 from typing import Final
 
-from sandtrail.account.model import Command
-from sandtrail.text import command_line, count, duration
-from sandtrail.wire.view_types import Lane, Timeline
+from sandtrail.model.account import Command
+from sandtrail.model.text import command_line, count, duration
+from sandtrail.model.views import Lane, Timeline
 from sandtrail_dashboard import location, parts
 from sandtrail_dashboard.markup import Node, tag
 

@@ -11,21 +11,22 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Final, NamedTuple
 
-from sandtrail.events import EFFECT_KINDS, FILE_KINDS, NET_KINDS
-from sandtrail.text import decode
-from sandtrail_probes.addresses import note_connect_in_progress, parse_sockaddr, protocol_name
-from sandtrail_probes.calls.file_calls import access_of
-from sandtrail_probes.calls.finished_call import FinishedCall
-from sandtrail_probes.calls.paths import Place, Start
-from sandtrail_probes.calls.privilege_calls import PrivilegeCalls
-from sandtrail_probes.calls.syscalls import AT_FDCWD
-from sandtrail_probes.calls.tasks import Descriptors, Location, Mounts, Nameless, Task
+from sandtrail.model.events import EFFECT_KINDS, FILE_KINDS, NET_KINDS, GapCode
+from sandtrail.model.text import decode
+from sandtrail_probes.attribution.process_table import ProcessTable
 from sandtrail_probes.ebpf import layout
 from sandtrail_probes.ebpf.layout import BY_NUMBER, NO_ARGUMENT, RECORD, Record
 from sandtrail_probes.ebpf.running import RunningProcess
 from sandtrail_probes.ebpf.user_probes import ProbeOutput
 from sandtrail_probes.ebpf.views import View, Views
-from sandtrail_probes.processes import RESTART_CODES, Process, ProcessTable, errno_name
+from sandtrail_probes.state.addresses import note_connect_in_progress, parse_sockaddr, protocol_name
+from sandtrail_probes.state.paths import Place, Start
+from sandtrail_probes.state.processes import RESTART_CODES, Process, errno_name
+from sandtrail_probes.state.syscall_table import AT_FDCWD
+from sandtrail_probes.state.tasks import Descriptors, Location, Mounts, Nameless, Task
+from sandtrail_probes.syscalls.files import access_of
+from sandtrail_probes.syscalls.finished import FinishedSyscall
+from sandtrail_probes.syscalls.privileges import PrivilegeSyscalls
 
 _TEXTS_START: Final = RECORD.size
 _TICK_NS: Final = 10**9 // os.sysconf("SC_CLK_TCK")
@@ -69,7 +70,7 @@ class Decoder:
         self._launched = launched
         self._known: dict[int, _Known] = {}  # by the pid that the recorder sees
         self._host_pids: dict[int, int] = {}  # by global pid, which is all that a user's probe has
-        self._privileges = PrivilegeCalls(processes)
+        self._privileges = PrivilegeSyscalls(processes)
         self._handlers: dict[int, Callable[[_Report], None]] = {
             Record.OPEN: self._failed_open,
             Record.CALL: self._call,
@@ -97,7 +98,13 @@ class Decoder:
             )
             event.path, event.cwd, event.operation = found.exe, found.cwd, "already running"
             if found.has_io_uring:
-                self.processes.gap(process, event.time_ns, _IO_URING, FILE_KINDS + NET_KINDS)
+                self.processes.gap(
+                    "blind_spot",
+                    _IO_URING,
+                    FILE_KINDS + NET_KINDS,
+                    process=process,
+                    time_ns=event.time_ns,
+                )
 
     def identities(self) -> list[tuple[int, int, int]]:
         """Each process's pid here and in the sandbox, and when it started."""
@@ -108,9 +115,9 @@ class Decoder:
             if process := self.processes.by_pid.get(pid):
                 self._known[host_pid] = _Known(process, started_ticks)
 
-    def note_loss(self, reason: str, lost: int | None) -> None:
+    def note_loss(self, code: GapCode, reason: str, lost: int | None) -> None:
         self._views.events_were_lost()
-        self.processes.gap(None, time.time_ns(), reason, EFFECT_KINDS, lost)
+        self.processes.gap(code, reason, EFFECT_KINDS, lost)
 
     def decode(self, records: Iterable[bytes], boot_ns: int) -> None:
         unpack, all_known, opened = RECORD.unpack_from, self._known, int(Record.OPEN)
@@ -220,7 +227,7 @@ class Decoder:
                     self._start(view, task, spelled, base)
             if folder != NO_ARGUMENT and spelled[:1] != b"/":
                 texts[folder] = decode(base).replace(":memfd:", "memfd:", base[:1] == b":")
-        call = FinishedCall(
+        call = FinishedSyscall(
             syscall, task, report.time_ns, report.values, report.result, max(0, -report.result),
             view.resolver, texts, report.uid, report.gid,
         )  # fmt: skip
@@ -248,8 +255,8 @@ class Decoder:
             view.resolver.describe_address(task, address, event)
         elif address:
             event.address, event.port = address
-        if self.processes.dials and kind in ("net.connect", "net.send"):
-            self.processes.dials.note(event, report.process, report.values[3])
+        if self.processes.connections and kind in ("net.connect", "net.send"):
+            self.processes.connections.note(event, report.process, report.values[3])
 
     def _exec(self, report: _Report) -> None:
         process, error, is_script = report.process, max(0, -report.result), report.values[0]
@@ -302,9 +309,17 @@ class Decoder:
     def _blind_spot(self, report: _Report) -> None:
         if report.number == layout.NUMBER_32_BIT:
             reason, kinds = "it makes 32-bit system calls, which cannot be seen", EFFECT_KINDS
-            self.processes.gap(report.process, report.time_ns, reason, kinds)
+            self.processes.gap(
+                "blind_spot", reason, kinds, process=report.process, time_ns=report.time_ns
+            )
         else:
-            self.processes.gap(report.process, report.time_ns, _IO_URING, FILE_KINDS + NET_KINDS)
+            self.processes.gap(
+                "blind_spot",
+                _IO_URING,
+                FILE_KINDS + NET_KINDS,
+                process=report.process,
+                time_ns=report.time_ns,
+            )
 
     def _probe(self, number: int, time_ns: int, global_pid: int, payload: bytes) -> None:
         known = self._known.get(self._host_pids.get(global_pid, global_pid))

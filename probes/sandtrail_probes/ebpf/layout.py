@@ -4,9 +4,9 @@ import enum
 import struct
 from typing import Final
 
-from sandtrail.events import FILE_KINDS, NET_KINDS
-from sandtrail_probes.calls import syscalls
-from sandtrail_probes.calls.syscalls import ON_ARM, Syscall
+from sandtrail.model.events import FILE_KINDS, NET_KINDS
+from sandtrail_probes.state import syscall_table
+from sandtrail_probes.state.syscall_table import ON_ARM, Syscall
 
 # Each field of a structure, and its format.
 RECORD_FIELDS: Final = {
@@ -67,7 +67,11 @@ _FURTHER: Final = [
 # The kernel is asked for working directories and descriptors, so these need no following.
 _NOT_NEEDED: Final = ("chdir", "fchdir", "memfd_create", "close_range")
 BY_NUMBER: Final = {
-    **{number: call for number, call in syscalls.BY_NUMBER.items() if call.name not in _NOT_NEEDED},
+    **{
+        number: call
+        for number, call in syscall_table.BY_NUMBER.items()
+        if call.name not in _NOT_NEEDED
+    },
     **{arm if ON_ARM else x86: call for x86, arm, call in _FURTHER},
 }
 _HANDLING: Final = {

@@ -9,7 +9,7 @@ from ctypes import c_char_p, c_int, c_uint, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any, Final
 
-from sandtrail.errors import SandtrailError
+from sandtrail.model.errors import SandtrailError
 
 PROBES_OBJECT: Final = Path(__file__).parent.parent / "bin" / "probes.bpf.o"
 _INSTEAD: Final = "or use --backend gvisor, which needs no eBPF"

@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from sandtrail.text import decode
+from sandtrail.model.text import decode
 
 
 @dataclass

@@ -12,7 +12,7 @@ from sandtrail_probes.ebpf.decoder import Decoder
 from sandtrail_probes.ebpf.libbpf import BpfObject, cpu_slots
 
 RING_BYTES: Final = 32 * 1024 * 1024
-ALARM_BYTES: Final = RING_BYTES * 5 // 8  # the keeper freezes the sandbox from here…
+ALARM_BYTES: Final = RING_BYTES * 5 // 8  # the supervisor freezes the sandbox from here…
 RELEASE_BYTES: Final = RING_BYTES // 4  # …down to here
 _BATCH_BYTES: Final = 512 * 1024
 _LENGTH: Final = struct.Struct("I")
@@ -40,9 +40,11 @@ class Losses:
 
     def update(self, lost: int, skipped: int) -> None:
         if lost > self.lost:
-            self._decoder.note_loss("the ring was full", lost - self.lost)
+            self._decoder.note_loss("ebpf_ring", "the ring was full", lost - self.lost)
         if skipped > self.skipped:
-            self._decoder.note_loss("the kernel skipped a probe, here or elsewhere", None)
+            self._decoder.note_loss(
+                "ebpf_skip", "the kernel skipped a probe, here or elsewhere", None
+            )
         self.lost, self.skipped = lost, skipped
 
 

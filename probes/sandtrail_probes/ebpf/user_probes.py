@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Final
 
-from sandtrail.errors import SandtrailError, describe
-from sandtrail.text import decode, storable
-from sandtrail_probes.descriptors import pidfd_open
+from sandtrail.model.errors import SandtrailError, describe
+from sandtrail.model.text import decode, storable
 from sandtrail_probes.ebpf import layout
+from sandtrail_probes.linux import pidfd_open
 
 MAX_SOURCE_BYTES: Final = 1024 * 1024
 MAX_PAYLOAD_BYTES: Final = 4096

@@ -7,12 +7,12 @@ a name as spelled, whose symlinks only a model can follow.
 import os
 from typing import Protocol
 
-from sandtrail_probes import host_files
-from sandtrail_probes.calls.file_calls import FileCalls
-from sandtrail_probes.calls.paths import Resolver
-from sandtrail_probes.calls.tasks import Mounts, Task
-from sandtrail_probes.file_tree import FileTree
-from sandtrail_probes.processes import ProcessTable
+from sandtrail_probes.attribution.process_table import ProcessTable
+from sandtrail_probes.state import host_files
+from sandtrail_probes.state.file_tree import FileTree
+from sandtrail_probes.state.paths import Resolver
+from sandtrail_probes.state.tasks import Mounts, Task
+from sandtrail_probes.syscalls.files import FileSyscalls
 
 
 class View:
@@ -22,7 +22,7 @@ class View:
         self.names_another_place = altered  # so even the kernel's paths may not be the sandbox's
         self.lost_events = False
         self.resolver = Resolver(tree, self.tasks, lambda: self.lost_events, garbles=False)
-        self.files = FileCalls(processes, self.resolver)
+        self.files = FileSyscalls(processes, self.resolver)
 
 
 class Views(Protocol):

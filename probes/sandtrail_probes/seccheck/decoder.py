@@ -2,29 +2,28 @@
 
 import os
 import struct
-import time
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, Final
 
 from google.protobuf.message import DecodeError
 
-from sandtrail.events import EFFECT_KINDS
-from sandtrail.text import decode
-from sandtrail_probes.calls import syscalls
-from sandtrail_probes.calls.file_calls import FileCalls
-from sandtrail_probes.calls.finished_call import FinishedCall
-from sandtrail_probes.calls.paths import Resolver
-from sandtrail_probes.calls.privilege_calls import PrivilegeCalls
-from sandtrail_probes.calls.syscalls import Syscall, signed
-from sandtrail_probes.calls.tasks import Descriptors, Location, Mounts, Nameless, Task
-from sandtrail_probes.file_tree import FileTree
-from sandtrail_probes.processes import ProcessTable
-from sandtrail_probes.seccheck import proof, unread_calls
+from sandtrail.model.events import EFFECT_KINDS, GapCode
+from sandtrail.model.text import decode
+from sandtrail_probes.attribution.process_table import ProcessTable
+from sandtrail_probes.seccheck import proof, unread_syscalls
 from sandtrail_probes.seccheck.execs import Execs
 from sandtrail_probes.seccheck.messages import CLASSES, HEADER, TYPE_NUMBERS, Message
-from sandtrail_probes.seccheck.process_calls import ProcessCalls
-from sandtrail_probes.seccheck.socket_calls import SocketCalls
+from sandtrail_probes.seccheck.processes import ProcessSyscalls
+from sandtrail_probes.seccheck.sockets import SocketSyscalls
 from sandtrail_probes.seccheck.strace_log import StraceLog, readings
+from sandtrail_probes.state import syscall_table
+from sandtrail_probes.state.file_tree import FileTree
+from sandtrail_probes.state.paths import Resolver
+from sandtrail_probes.state.syscall_table import Syscall, signed
+from sandtrail_probes.state.tasks import Descriptors, Location, Mounts, Nameless, Task
+from sandtrail_probes.syscalls.files import FileSyscalls
+from sandtrail_probes.syscalls.finished import FinishedSyscall
+from sandtrail_probes.syscalls.privileges import PrivilegeSyscalls
 
 INIT_PID: Final = 1
 _OPEN: Final = TYPE_NUMBERS["Open"]
@@ -62,12 +61,12 @@ class Decoder:
         self._first_mounts = Mounts()
         self.resolver = Resolver(tree, self._tasks, self._link_may_be_unseen, garbles=True)
 
-        self._files = FileCalls(processes, self.resolver)
-        process = ProcessCalls(processes, self._tasks)
-        self._sockets = sockets = SocketCalls(processes, self.resolver)
+        self._files = FileSyscalls(processes, self.resolver)
+        process = ProcessSyscalls(processes, self._tasks)
+        self._sockets = sockets = SocketSyscalls(processes, self.resolver)
         self._by_syscall = {**self._files.handlers, **process.handlers, **sockets.handlers}
         # A runsc that reports an exec before it tries it does so with a ptrace attach too.
-        self._by_syscall |= PrivilegeCalls(processes, lambda: self._execs.loads_first).handlers
+        self._by_syscall |= PrivilegeSyscalls(processes, lambda: self._execs.loads_first).handlers
         self._by_syscall |= dict.fromkeys(["execve", "execveat"], self._execs.returned)
         handlers: dict[str, Callable[[Task, Message], None]] = {
             "Start": lambda task, message: self._proofs.add("start"),
@@ -146,7 +145,11 @@ class Decoder:
                 if message_type in _EXITS:
                     continue  # a zombie's exit is reported again when it gets a new parent
                 task = self._adopt(tid)
-            if message_type != _OPEN and tid in entered and entered[tid].name in syscalls.OPENS:
+            if (
+                message_type != _OPEN
+                and tid in entered
+                and entered[tid].name in syscall_table.OPENS
+            ):
                 self._open_was_discarded(task)
             handle(task, message)
             if drops > self._drops_explained:
@@ -188,7 +191,8 @@ class Decoder:
         for tid, call in self._entered.items():
             task = self._tasks.get(tid)
             if call.kinds and task and not task.process.housekeeping:
-                self._gap(task, f"the sandbox ended during a call to {call.name}", call.kinds, 1)
+                reason = f"the sandbox ended during a call to {call.name}"
+                self._gap(task, reason, call.kinds, 1, "sandbox_death")
         self._entered.clear()
 
     def _open(self, task: Task, message: Message) -> None:
@@ -206,12 +210,13 @@ class Decoder:
         self._gap(task, reason, ("file.open",), 1)
 
     def _raw(self, task: Task, message: Message) -> None:
-        syscall = syscalls.BY_NUMBER.get(message.number)
+        syscall = syscall_table.BY_NUMBER.get(message.number)
         if syscall is None:
             if message.HasField("exit") and not message.exit.errno:
-                name = unread_calls.name_of(message.number)
+                name = unread_syscalls.name_of(message.number)
                 self.link_lost = True
-                self._gap(task, f"gVisor does not report what {name} does", EFFECT_KINDS)
+                reason = f"gVisor does not report what {name} does"
+                self._gap(task, reason, EFFECT_KINDS, code="blind_spot")
             return
         if not message.HasField("exit"):
             self._entered[task.tid] = syscall
@@ -222,7 +227,7 @@ class Decoder:
         self._entered.pop(task.tid, None)
         values = (message.a0, message.a1, message.a2, message.a3, message.a4, message.a5)
         outcome = message.exit
-        call = FinishedCall(
+        call = FinishedSyscall(
             syscall,
             task,
             message.context.time,
@@ -233,7 +238,7 @@ class Decoder:
         )
         if syscall.logged:
             self._read_log(call)
-        if syscall.name in syscalls.ID_COUNTS:
+        if syscall.name in syscall_table.ID_COUNTS:
             call.uid, call.gid = message.context.credentials.uid, message.context.credentials.gid
         if task.process.housekeeping and syscall.name in _PREPARATIONS:
             return
@@ -241,7 +246,7 @@ class Decoder:
             handle(call)
         self.resolver.has_other_mounts |= task.location.mounts.altered
 
-    def _read_log(self, call: FinishedCall) -> None:
+    def _read_log(self, call: FinishedSyscall) -> None:
         task, syscall = call.task, call.syscall
         entry = self.log.take_entry(task.tid, syscall.name)
         found = readings(entry, syscall, call.values) if entry else []
@@ -264,7 +269,7 @@ class Decoder:
             reason = f"gVisor replaced bytes that are not UTF-8 in a name given to {syscall.name}"
             self._gap(task, reason, syscall.kinds)
 
-    def _agrees_with_model(self, call: FinishedCall, texts: list[str]) -> bool:
+    def _agrees_with_model(self, call: FinishedSyscall, texts: list[str]) -> bool:
         for kind, value, text in zip(call.syscall.logged, call.values, texts, strict=False):
             known = self.resolver.start_of(call.task, signed(value)).node if kind == "d" else None
             if known and known.path != self.resolver.tree.recorded(text):
@@ -278,7 +283,7 @@ class Decoder:
         in_flight = sum(call.kinds == ("process.exec",) for call in self._entered.values())
         if lost > expected + in_flight + len(self._execs.awaited):
             self.link_lost = True
-            self._gap(None, "gVisor dropped messages", EFFECT_KINDS, lost - expected)
+            self._gap(None, "gVisor dropped messages", EFFECT_KINDS, lost - expected, "gvisor_drop")
         elif lost > expected:
             self._drops_explained -= lost - expected  # judged when it has
         self._execs.drops_expected = max(0, expected - lost)
@@ -303,6 +308,11 @@ class Decoder:
         return self.link_lost or any(c.kinds in _MAKES_LINKS for c in self._entered.values())
 
     def _gap(
-        self, task: Task | None, reason: str, kinds: tuple[str, ...], lost: int | None = None
+        self,
+        task: Task | None,
+        reason: str,
+        kinds: tuple[str, ...],
+        lost: int | None = None,
+        code: GapCode = "gvisor_report",
     ) -> None:
-        self.processes.gap(task.process if task else None, time.time_ns(), reason, kinds, lost)
+        self.processes.gap(code, reason, kinds, lost, process=task.process if task else None)

@@ -7,19 +7,19 @@ discarded if its text is not UTF-8, and dropped if it is very large.
 
 import errno
 import re
-import time
 from dataclasses import dataclass
 from typing import Final
 
-from sandtrail.text import decode
-from sandtrail_probes import host_files
-from sandtrail_probes.calls.finished_call import FinishedCall, memfd_name
-from sandtrail_probes.calls.paths import DELETED, Place
-from sandtrail_probes.calls.syscalls import AT_FDCWD
-from sandtrail_probes.calls.tasks import Task
-from sandtrail_probes.processes import UNKNOWN_ERROR, ProcessTable
+from sandtrail.model.text import decode
+from sandtrail_probes.attribution.process_table import ProcessTable
 from sandtrail_probes.seccheck.messages import Message
 from sandtrail_probes.seccheck.strace_log import StraceLog, strings_in, variable_in
+from sandtrail_probes.state import host_files
+from sandtrail_probes.state.paths import DELETED, Place
+from sandtrail_probes.state.processes import UNKNOWN_ERROR
+from sandtrail_probes.state.syscall_table import AT_FDCWD
+from sandtrail_probes.state.tasks import Task
+from sandtrail_probes.syscalls.finished import FinishedSyscall, memfd_name
 
 UNDECIDED: Final = "gVisor did not report whether an exec worked"
 # All that the later order says of a program that `execveat` found from a descriptor.
@@ -33,7 +33,7 @@ _MAX_INTERPRETERS: Final = 5
 
 @dataclass(slots=True)
 class _Returned:
-    call: FinishedCall
+    call: FinishedSyscall
     place: Place  # as it was then: the thread may be silent for long
 
 
@@ -54,9 +54,9 @@ class Execs:
         elif returned := self.awaited.pop(task.tid, None):
             self._record(returned.call, decode(message.binary))
         else:
-            self._processes.gap(task.process, time.time_ns(), UNDECIDED, _KINDS)
+            self._processes.gap("gvisor_report", UNDECIDED, _KINDS, process=task.process)
 
-    def returned(self, call: FinishedCall) -> None:
+    def returned(self, call: FinishedSyscall) -> None:
         binary = self._binaries.pop(call.task.tid, None)
         if call.error or binary is not None or self.loads_first:
             self._record(call, binary)
@@ -75,7 +75,13 @@ class Execs:
             call.error = _error_by_the_files(call, place)
             if call.error == UNKNOWN_ERROR:
                 call.error = 0  # the likelier
-                self._processes.gap(call.task.process, call.time_ns, UNDECIDED, _KINDS)
+                self._processes.gap(
+                    "gvisor_report",
+                    UNDECIDED,
+                    _KINDS,
+                    process=call.task.process,
+                    time_ns=call.time_ns,
+                )
         elif place.node is None:
             call.error = errno.ENOENT
         else:
@@ -93,7 +99,9 @@ class Execs:
         while self.awaited:
             self.went_on(next(iter(self.awaited)))
 
-    def _record(self, call: FinishedCall, binary: str | None, place: Place | None = None) -> None:
+    def _record(
+        self, call: FinishedSyscall, binary: str | None, place: Place | None = None
+    ) -> None:
         task, index = call.task, call.syscall.logged.index("p")
         place = place or _program_of(call)
         exe = None
@@ -125,19 +133,21 @@ class Execs:
             # Of two threads that load a program at once, either may be the one that runs.
             if rival.call.task.process is task.process and rival.place.node:
                 del self.awaited[tid]
-                self._processes.gap(task.process, time_ns, UNDECIDED, _KINDS)
+                self._processes.gap(
+                    "gvisor_report", UNDECIDED, _KINDS, process=task.process, time_ns=time_ns
+                )
         task.fds = task.fds.copy(for_exec=True)
         self._tasks.pop(task.tid, None)
         task.tid = task.process.pid
         self._tasks[task.tid] = task
 
 
-def _program_of(call: FinishedCall) -> Place:
+def _program_of(call: FinishedSyscall) -> Place:
     index = call.syscall.logged.index("p")
     return call.place(index, follow=True, flags=call.values[4] if index else 0)
 
 
-def _is_large(call: FinishedCall) -> bool:
+def _is_large(call: FinishedSyscall) -> bool:
     return sum(map(len, call.texts or ())) > _LARGE_CHARS
 
 
@@ -148,7 +158,7 @@ def _report_can_be_lost(returned: _Returned) -> bool:
     return any(map(_NOT_UTF8.search, (path, *call.texts)))
 
 
-def _error_by_the_files(call: FinishedCall, place: Place) -> int:
+def _error_by_the_files(call: FinishedSyscall, place: Place) -> int:
     """gVisor logs why a load failed, unless a file is missing or empty."""
     resolver, task = call.resolver, call.task
     for _ in range(_MAX_INTERPRETERS):

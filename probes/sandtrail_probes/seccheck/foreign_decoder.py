@@ -4,16 +4,17 @@ import time
 from collections.abc import Callable
 from typing import Final
 
-from sandtrail.events import EFFECT_KINDS, FILE_KINDS
-from sandtrail.text import decode
-from sandtrail_probes.calls.finished_call import memfd_name
-from sandtrail_probes.calls.syscalls import AT_FDCWD
-from sandtrail_probes.calls.tasks import Task
-from sandtrail_probes.file_tree import FileTree
-from sandtrail_probes.processes import UNKNOWN_ERROR, ProcessTable
+from sandtrail.model.events import EFFECT_KINDS, FILE_KINDS, GapCode
+from sandtrail.model.text import decode
+from sandtrail_probes.attribution.process_table import ProcessTable
 from sandtrail_probes.seccheck.decoder import INIT_PID, Decoder
 from sandtrail_probes.seccheck.execs import BY_DESCRIPTOR, UNDECIDED
 from sandtrail_probes.seccheck.messages import TYPE_NUMBERS, Message
+from sandtrail_probes.state.file_tree import FileTree
+from sandtrail_probes.state.processes import UNKNOWN_ERROR
+from sandtrail_probes.state.syscall_table import AT_FDCWD
+from sandtrail_probes.state.tasks import Task
+from sandtrail_probes.syscalls.finished import memfd_name
 
 _UNSEEN_KINDS: Final = (*(kind for kind in FILE_KINDS if kind != "file.open"), "net.send")
 _TRACEPARENT: Final = b"TRACEPARENT="
@@ -35,7 +36,7 @@ class ForeignDecoder(Decoder):
             (f"this mode cannot see {', '.join(_UNSEEN_KINDS)}", _UNSEEN_KINDS),
             ("this mode cannot follow symlinks, so paths are as spelled", ("file.open",)),
         ]:
-            processes.gap(None, time.time_ns(), reason, kinds)
+            processes.gap("blind_spot", reason, kinds)
 
     @property
     def has_ended(self) -> bool:
@@ -52,11 +53,11 @@ class ForeignDecoder(Decoder):
             task = self._adopt(tid)
             if not is_reported:
                 reason = "gVisor did not report this process's command, as with `kubectl exec`"
-                self._gap(task, reason, ("process.exec",), 1)
+                self._gap(task, reason, ("process.exec",), 1, "blind_spot")
 
-    def lose(self, reason: str, lost: int | None = None) -> None:
+    def lose(self, code: GapCode, reason: str, lost: int | None = None) -> None:
         self.link_lost = True
-        self._gap(None, reason, EFFECT_KINDS, lost)
+        self._gap(None, reason, EFFECT_KINDS, lost, code)
 
     def _settle_execs(self, message_type: int, tid: int, message: Message) -> None:
         for waiting in list(self._awaited):
@@ -91,8 +92,9 @@ class ForeignDecoder(Decoder):
     def _start(self, task: Task, message: Message) -> None:
         if self._has_started and not message.context.container:
             self.lose(
+                "blind_spot",
                 "another container's events are mixed into this record; "
-                "renew runsc's settings with `sandtrail listen --config`"
+                "renew runsc's settings with `sandtrail listen --config`",
             )
         self._has_started = True
         self._record_exec(task, message, message.argv[0] if message.argv else b"", message, 0)

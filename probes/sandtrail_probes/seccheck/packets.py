@@ -9,8 +9,8 @@ import socket
 import struct
 from typing import Final
 
-from sandtrail.wire.peers import pid_of_peer
-from sandtrail_probes.descriptors import pidfd_open
+from sandtrail.protocol.peers import pid_of_peer
+from sandtrail_probes.linux import pidfd_open
 from sandtrail_probes.seccheck.messages import MAX_PACKET_BYTES
 
 SLOTS: Final = 128

@@ -6,7 +6,8 @@ from typing import Final
 
 from google.protobuf.message import DecodeError
 
-from sandtrail.text import decode
+from sandtrail.model.events import GapCode
+from sandtrail.model.text import decode
 from sandtrail_probes.seccheck.foreign_decoder import ForeignDecoder
 from sandtrail_probes.seccheck.messages import CLASSES, HEADER, TYPE_NUMBERS
 from sandtrail_probes.seccheck.strace_log import StraceLog
@@ -77,8 +78,9 @@ class PodDecoder:
             self._has_overflowed = True
             for container in self._containers.values():
                 container.lose(
+                    "blind_spot",
                     f"the sandbox has over {MAX_CONTAINERS} containers; "
-                    "the events of the rest are in the record of its first"
+                    "the events of the rest are in the record of its first",
                 )
         return self._first
 
@@ -86,11 +88,12 @@ class PodDecoder:
         """A lost message may have been any container's. Only the first counts it."""
         if not self._containers:
             return
-        for reason, lost in [
-            ("gVisor dropped messages", drops - self._drops),
-            ("gVisor sent a message that cannot be decoded", self._undecodable),
-        ]:
+        losses: list[tuple[GapCode, str, int]] = [
+            ("gvisor_drop", "gVisor dropped messages", drops - self._drops),
+            ("gvisor_report", "gVisor sent a message that cannot be decoded", self._undecodable),
+        ]
+        for code, reason, lost in losses:
             if lost > 0:
                 for container in self._containers.values():
-                    container.lose(reason, lost if container is self._first else None)
+                    container.lose(code, reason, lost if container is self._first else None)
         self._drops, self._undecodable = max(drops, self._drops), 0

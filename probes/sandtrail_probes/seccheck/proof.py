@@ -2,8 +2,8 @@
 
 from typing import Final
 
-from sandtrail.events import Event
-from sandtrail_probes.line import INIT_IN_SANDBOX
+from sandtrail.model.events import Event
+from sandtrail_probes.init_protocol import INIT_IN_SANDBOX
 
 # probes/preinit/preinit.c has the same names.
 _FILE: Final = "/dev/shm/.sandtrail-proof"

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import Any, Final
 
-from sandtrail_probes.calls.syscalls import BY_NUMBER, ID_COUNTS, ON_ARM, OPENS
-from sandtrail_probes.seccheck.unread_calls import numbers_to_watch
+from sandtrail_probes.seccheck.unread_syscalls import numbers_to_watch
+from sandtrail_probes.state.syscall_table import BY_NUMBER, ID_COUNTS, ON_ARM, OPENS
 
 _TYPED: Final = [
     "connect", "bind", "accept", "accept4", "socket", "socketpair", "pipe2", "fcntl", "dup", "dup3",

@@ -14,9 +14,9 @@ from typing import Final
 
 import msgspec
 
-from sandtrail.text import decode
-from sandtrail_probes.calls.syscalls import AT_FDCWD, Syscall, signed
-from sandtrail_probes.processes import UNKNOWN_ERROR
+from sandtrail.model.text import decode
+from sandtrail_probes.state.processes import UNKNOWN_ERROR
+from sandtrail_probes.state.syscall_table import AT_FDCWD, Syscall, signed
 
 MAX_RECORD_BYTES: Final = 32 * 1024 * 1024  # an exec of 2 MiB, escaped twice
 MAX_WAITING_CHARS: Final = 128 * 1024 * 1024

@@ -8,18 +8,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-from sandtrail.errors import SandtrailError
-from sandtrail.home import Home
-from sandtrail.settings.config import Config
-from sandtrail.settings.options import SandboxOptions
-from sandtrail.wire.frames import Frame
-from sandtrail_probes.processes import ProcessTable
-from sandtrail_runner.backends.cgroups import Cgroups
-from sandtrail_runner.loop import Channel, Loop
-from sandtrail_runner.roots.layout import Layout
+from sandtrail.home.config import Config
+from sandtrail.home.layout import Home
+from sandtrail.model.errors import SandtrailError
+from sandtrail.options.sandbox import SandboxOptions
+from sandtrail.protocol.frames import Frame
+from sandtrail_probes.attribution.process_table import ProcessTable
+from sandtrail_runner.host.cgroups import Cgroups
+from sandtrail_runner.host.loop import Channel, Loop
+from sandtrail_runner.rootfs.layout import Layout
 
 if TYPE_CHECKING:
-    from sandtrail_runner.launched.snapshots import Restoring, Saving
+    from sandtrail_runner.backends.snapshots import Restoring, Saving
     from sandtrail_runner.network.access import Access
 
 Done = Callable[[str | None], None]  # called later, with what went wrong, if anything
@@ -30,11 +30,11 @@ class Guarding(Protocol):
 
     has_failed: bool
 
-    def keepers_option(self) -> tuple[str, list[int]]: ...
+    def supervisors_option(self) -> tuple[str, list[int]]: ...
 
-    def keeper_started(self) -> None: ...
+    def supervisor_started(self) -> None: ...
 
-    def keeper_ends(self) -> None: ...
+    def supervisor_ends(self) -> None: ...
 
     def returning(self) -> AbstractContextManager[None]: ...
 

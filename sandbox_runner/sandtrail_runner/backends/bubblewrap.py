@@ -9,22 +9,22 @@ import time
 from pathlib import Path
 from typing import Final
 
-from sandtrail.errors import SandtrailError
-from sandtrail.events import HOME_IN_SANDBOX
-from sandtrail.settings.options import Mount
-from sandtrail_probes import host_files
-from sandtrail_probes.calls.paths import DEVICES
+from sandtrail.model.errors import SandtrailError
+from sandtrail.model.events import HOME_IN_SANDBOX
+from sandtrail.options.sandbox import Mount
 from sandtrail_probes.ebpf.decoder import Decoder
 from sandtrail_probes.ebpf.source import RELEASE_BYTES
 from sandtrail_probes.ebpf.views import LaunchedViews
-from sandtrail_probes.file_tree import FileTree
-from sandtrail_probes.line import INIT_CAPABILITIES, INIT_IN_SANDBOX
-from sandtrail_runner.backends import private_mounts
+from sandtrail_probes.init_protocol import INIT_CAPABILITIES, INIT_IN_SANDBOX
+from sandtrail_probes.state import host_files
+from sandtrail_probes.state.file_tree import FileTree
+from sandtrail_probes.state.paths import DEVICES
 from sandtrail_runner.backends.backend import Backend, Done, Launch
-from sandtrail_runner.backends.keeper import Keeper
-from sandtrail_runner.probing import Probing
-from sandtrail_runner.roots.host_root import HOSTNAME
-from sandtrail_runner.roots.layout import Layout, mount_in_model
+from sandtrail_runner.backends.supervisor import Supervisor
+from sandtrail_runner.host import private_mounts
+from sandtrail_runner.recording.ebpf import Probing
+from sandtrail_runner.rootfs.host_root import HOSTNAME
+from sandtrail_runner.rootfs.layout import Layout, mount_in_model
 
 _FREEZE_SECONDS: Final = 5
 _INODE_BYTES: Final = 1024
@@ -47,7 +47,7 @@ class Bubblewrap(Backend):
         self._program = program
         self.runtime = subprocess.check_output([program, "--version"], text=True).strip()
         self._scratch = launch.folder / "scratch"
-        self._keeper: Keeper | None = None
+        self._supervisor: Supervisor | None = None
         self._probing: Probing | None = None
         self._lister: host_files.MountLister | None = None
 
@@ -73,8 +73,8 @@ class Bubblewrap(Backend):
         command += _making(_EMPTY_FOLDER) * launch.options.hides
         command += ["--remount-ro", "/dev"] * bool(launch.options.memory)
         command += [*([] if launch.network_namespace else ["--unshare-net"]), INIT_IN_SANDBOX]
-        self._keeper = Keeper(command, launch, options, fds, guard=launch.guard)
-        return self._keeper.line
+        self._supervisor = Supervisor(command, launch, options, fds, guard=launch.guard)
+        return self._supervisor.line
 
     def prove_tracing(self) -> None:
         self.catch_up()
@@ -117,14 +117,14 @@ class Bubblewrap(Backend):
 
     def end(self, patience: float) -> None:
         self.catch_up()
-        if self._keeper:
-            self._keeper.end(patience)
+        if self._supervisor:
+            self._supervisor.end(patience)
         if self._probing:
             self._probing.end()
         private_mounts.unmount(self._scratch)
 
     def complaint(self) -> str:
-        return self._keeper.complaint() if self._keeper else ""
+        return self._supervisor.complaint() if self._supervisor else ""
 
 
 def _prepare_scratch(scratch: Path, layout: Layout, memory: int | None) -> None:

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
 
-from sandtrail.errors import SandtrailError
-from sandtrail.events import PROXY_PORT
-from sandtrail.settings.options import Mount, SandboxOptions
-from sandtrail.spawning import python_module
-from sandtrail.wire.frames import CHUNK_BYTES, Frame, FrameReader
-from sandtrail_runner.gateway import messages
-from sandtrail_runner.gateway.link import GATEWAY_ADDRESS
+from sandtrail.home.spawning import python_module
+from sandtrail.model.errors import SandtrailError
+from sandtrail.model.events import PROXY_PORT
+from sandtrail.options.sandbox import Mount, SandboxOptions
+from sandtrail.protocol.frames import CHUNK_BYTES, Frame, FrameReader
+from sandtrail_runner.network.gateway import messages
+from sandtrail_runner.network.gateway.link import GATEWAY_ADDRESS
 
 _BUNDLE: Final = "/etc/sandtrail/ca-bundle.pem"
 _TRUST_VARIABLES: Final = (
@@ -45,7 +45,9 @@ def start_gateway(
     link = "proxy" if os.geteuid() else "tap" if options.backend == "firecracker" else "veth"
     line, theirs = socket.socketpair()
     with theirs:
-        process = subprocess.Popen(python_module("sandtrail_runner.gateway"), stdin=theirs.fileno())
+        process = subprocess.Popen(
+            python_module("sandtrail_runner.network.gateway"), stdin=theirs.fileno()
+        )
     access = Access(process, line, None, False, [], {})
     try:
         ready = _ask(line, messages.Settings(options.network, str(folder), link, tap_owner, key))

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from sandtrail.home import socket_address
-from sandtrail.wire.frames import CHUNK_BYTES, Frame
-from sandtrail_probes.line import NUMBER, Line
-from sandtrail_runner.loop import Channel, Loop
+from sandtrail.home.layout import socket_address
+from sandtrail.protocol.frames import CHUNK_BYTES, Frame
+from sandtrail_probes.init_protocol import NUMBER, Line
+from sandtrail_runner.host.loop import Channel, Loop
 
 _MAX_STREAMS = 1024
 # Each chunk waits for its acknowledgement, so few streams get larger ones.

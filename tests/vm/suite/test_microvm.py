@@ -17,11 +17,10 @@ import msgspec
 import pytest
 
 from sandtrail import AsyncSandbox, Sandbox, SandtrailError
-from sandtrail.changes.contents import Contents
-from sandtrail.changes.model import Change
-from sandtrail.home import Home, connect_to
-from sandtrail.journal import Kind, read_entries
-from tests.probes.cases import CASES, PRELUDE
+from sandtrail.home.layout import Home, connect_to
+from sandtrail.model.changes import Change
+from sandtrail.record.contents import Contents
+from sandtrail.record.journal import Kind, read_entries
 from tests.support import (
     PLAIN_USER,
     Sandtrail,
@@ -34,6 +33,7 @@ from tests.support import (
     span_id,
     wait_for,
 )
+from tests.system.probes.cases import CASES, PRELUDE
 from tests.terminal import Terminal
 
 

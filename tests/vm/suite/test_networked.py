@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.network.world import WEB, make_world
 from tests.support import (
     Sandtrail,
     journal_events,
@@ -18,6 +17,7 @@ from tests.support import (
     runsc_under_test,
     span_id,
 )
+from tests.system.network.world import WEB, make_world
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.deploy.pods import Pod, runsc_command
 from tests.support import (
     CHECKOUT,
     PLAIN_USER,
@@ -20,6 +19,7 @@ from tests.support import (
     runsc_under_test,
     wait_for,
 )
+from tests.system.deploy.pods import Pod, runsc_command
 
 UNITS = ["sandtrail.service", "sandtrail-listen.service"]
 HOME = Path("/var/lib/sandtrail")

@@ -12,28 +12,33 @@ from typing import TYPE_CHECKING, Final
 
 import msgspec
 
-from sandtrail.errors import SandtrailError
-from sandtrail.home import listen_at
-from sandtrail.wire.frames import Frame, FrameError, FrameReader
-from sandtrail_probes import host_files
+from sandtrail.home.layout import listen_at
+from sandtrail.model.errors import SandtrailError
+from sandtrail.protocol.frames import Frame, FrameError, FrameReader
 from sandtrail_probes.ebpf import layout as probe_layout
 from sandtrail_probes.ebpf.decoder import Decoder
 from sandtrail_probes.ebpf.libbpf import PROBES_OBJECT
 from sandtrail_probes.ebpf.source import Losses, split_ring
 from sandtrail_probes.ebpf.views import LaunchedViews
-from sandtrail_probes.file_tree import FileTree
+from sandtrail_probes.state import host_files
+from sandtrail_probes.state.file_tree import FileTree
 from sandtrail_runner.backends.backend import Backend, Done, Launch
 from sandtrail_runner.backends.firecracker import disks, protocol, vmm
-from sandtrail_runner.backends.firecracker.cargo import Cargo
-from sandtrail_runner.backends.firecracker.guest import AGENT_PROGRAM, GuestFiles
 from sandtrail_runner.backends.firecracker.link import Link, SavedLink
 from sandtrail_runner.backends.firecracker.protocol import Guest
-from sandtrail_runner.backends.keeper import forbidden_bits
-from sandtrail_runner.gateway.link import GATEWAY_ADDRESS, PREFIX_LENGTH, SANDBOX_ADDRESS, TAP_NAME
-from sandtrail_runner.loop import Channel
+from sandtrail_runner.backends.firecracker.transfer import Cargo
+from sandtrail_runner.backends.supervisor import forbidden_bits
+from sandtrail_runner.host.loop import Channel
+from sandtrail_runner.network.gateway.link import (
+    GATEWAY_ADDRESS,
+    PREFIX_LENGTH,
+    SANDBOX_ADDRESS,
+    TAP_NAME,
+)
+from sandtrail_runner.rootfs.guest import AGENT_PROGRAM, GuestFiles
 
 if TYPE_CHECKING:
-    from sandtrail_runner.launched.snapshots import Restoring, Saving
+    from sandtrail_runner.backends.snapshots import Restoring, Saving
 
 BOOT_SECONDS: Final = 60
 SILENT_SECONDS: Final = 30
@@ -156,7 +161,7 @@ class Firecracker(Backend):
             self._awaiting(lambda done: self.set_paused(False, done))
 
     def _save_while_paused(self, saving: "Saving") -> None:
-        from sandtrail_probes.saved_model import save_model  # start-up time counts
+        from sandtrail_probes.checkpoint import save_model  # start-up time counts
 
         assert self._link
         views, files = self._views, {"snapshot_path": "new-machine", "mem_file_path": "new-memory"}

@@ -10,14 +10,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Final
 
-from sandtrail.errors import SandtrailError, describe
-from sandtrail.home import Home
-from sandtrail.settings.config import load_config
-from sandtrail.text import printable
+from sandtrail.home.config import load_config
+from sandtrail.home.layout import Home
+from sandtrail.model.errors import SandtrailError, describe
+from sandtrail.model.text import printable
 from sandtrail_runner.backends.firecracker import debian, disks, kernel
-from sandtrail_runner.backends.firecracker.guest import GuestFiles
-from sandtrail_runner.roots.images import image_root
-from sandtrail_runner.roots.unpacking import ImageError
+from sandtrail_runner.rootfs.guest import GuestFiles
+from sandtrail_runner.rootfs.images import image_root
+from sandtrail_runner.rootfs.unpacking import ImageError
 
 _MAX_KERNEL_BYTES: Final = 2**30
 # Each driver, and a name that is in the kernel if it is built in.

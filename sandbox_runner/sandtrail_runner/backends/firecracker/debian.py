@@ -7,8 +7,8 @@ import tarfile
 from pathlib import Path
 from typing import Final
 
-from sandtrail.errors import SandtrailError
-from sandtrail_runner.roots.unpacking import RootBuilder
+from sandtrail.model.errors import SandtrailError
+from sandtrail_runner.rootfs.unpacking import RootBuilder
 
 KERNEL_PACKAGE: Final = "linux-image-cloud-amd64"
 _ROOT_PACKAGES: Final = (

@@ -7,8 +7,8 @@ import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
-from sandtrail.errors import SandtrailError
-from sandtrail_runner.roots.unpacking import walk
+from sandtrail.model.errors import SandtrailError
+from sandtrail_runner.rootfs.unpacking import walk
 
 
 def initramfs(files: Mapping[str, bytes]) -> bytes:

@@ -11,7 +11,7 @@ from typing import Final
 import lz4.block
 import zstandard
 
-from sandtrail.errors import SandtrailError
+from sandtrail.model.errors import SandtrailError
 
 _OLDEST: Final = (5, 17)
 _ELF, _LZ4, _ZSTD, _XZ = b"\x7fELF", b"\x02\x21\x4c\x18", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ"

@@ -10,9 +10,9 @@ from typing import Final
 
 import msgspec
 
-from sandtrail.wire.frames import CHUNK_BYTES, Frame, FrameError, FrameReader
+from sandtrail.protocol.frames import CHUNK_BYTES, Frame, FrameError, FrameReader
 from sandtrail_runner.backends.firecracker.protocol import TOKEN_BYTES, ClockOffset, NumberedStream
-from sandtrail_runner.loop import Loop
+from sandtrail_runner.host.loop import Loop
 
 _MAX_STRANGERS: Final = 8
 _MAX_BACKLOG_BYTES: Final = 64 * 1024 * 1024

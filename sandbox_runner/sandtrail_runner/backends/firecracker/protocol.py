@@ -5,7 +5,7 @@ import struct
 from collections.abc import Iterator
 from typing import Final
 
-from sandtrail.wire.frames import CHUNK_BYTES, FrameError
+from sandtrail.protocol.frames import CHUNK_BYTES, FrameError
 
 PORT: Final = 5000
 TOKEN_BYTES: Final = 16

@@ -10,7 +10,7 @@ import stat
 from collections.abc import Callable
 from pathlib import Path
 
-from sandtrail_runner.backends.firecracker.parcel import COPY_BYTES, Item, State
+from sandtrail_runner.backends.firecracker.archive import COPY_BYTES, Item, State
 from sandtrail_runner.backends.firecracker.sending import Known, identities, opened, stamp_of
 
 Trail = tuple[bytes, ...]

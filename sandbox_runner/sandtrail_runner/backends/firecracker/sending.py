@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO, Final
 
-from sandtrail.errors import SandtrailError
-from sandtrail.home import Owner
-from sandtrail.text import decode
-from sandtrail_probes.file_tree import FileTree, Node
-from sandtrail_runner.backends.firecracker import parcel
+from sandtrail.home.layout import Owner
+from sandtrail.model.errors import SandtrailError
+from sandtrail.model.text import decode
+from sandtrail_probes.state.file_tree import FileTree, Node
+from sandtrail_runner.backends.firecracker import archive
 
 MAX_BYTES: Final = 32 * 2**30
 
@@ -72,7 +72,7 @@ class Packer:
 
     def add_closed(self, tree_name: bytes, source: str) -> None:
         """An empty one of its kind, which nobody may open."""
-        self._file.write(parcel.header(tree_name, 0, stat.S_IFMT(os.stat(source).st_mode)))
+        self._file.write(archive.header(tree_name, 0, stat.S_IFMT(os.stat(source).st_mode)))
 
     def add(self, tree_name: bytes, source: str, model: Node) -> Known:
         """What goes in is also entered below `model`."""
@@ -86,10 +86,10 @@ class Packer:
         return known
 
     def add_empty(self, tree_name: bytes, mode: int) -> None:
-        self._file.write(parcel.header(tree_name, 0, stat.S_IFDIR | mode))
+        self._file.write(archive.header(tree_name, 0, stat.S_IFDIR | mode))
 
     def finish(self) -> int:
-        self._file.write(bytes(parcel.ENTRY.size))
+        self._file.write(bytes(archive.ENTRY.size))
         self._file.flush()
         return self._file.tell()
 
@@ -104,7 +104,7 @@ class Packer:
                     return None
                 if stat.S_ISLNK(status.st_mode):
                     link = os.readlink(name, dir_fd=folder)
-                elif stat.S_ISREG(status.st_mode) or (is_folder and depth < parcel.MAX_DEPTH):
+                elif stat.S_ISREG(status.st_mode) or (is_folder and depth < archive.MAX_DEPTH):
                     fd = held.enter_context(opened(name, folder, os.O_DIRECTORY * is_folder))
                 else:
                     raise OSError
@@ -115,7 +115,7 @@ class Packer:
             size = 0 if is_folder else len(link) if link else status.st_size
             self._count(size)
             self._file.write(
-                parcel.header(alias or name, depth, status.st_mode, size, status.st_mtime_ns)
+                archive.header(alias or name, depth, status.st_mode, size, status.st_mtime_ns)
             )
             self._write_content(link, fd, size)
             if depth:
@@ -130,7 +130,7 @@ class Packer:
 
     def _count(self, size: int) -> None:
         self._entries += 1
-        if self._entries >= parcel.MAX_ENTRIES or self._file.tell() + size > MAX_BYTES:
+        if self._entries >= archive.MAX_ENTRIES or self._file.tell() + size > MAX_BYTES:
             raise SandtrailError(
                 "a microVM takes up to 2 million files and 32 GiB of workspace and mounts; "
                 "give it less, or use another back end"
@@ -138,6 +138,6 @@ class Packer:
 
     def _write_content(self, link: bytes | None, fd: int, size: int) -> None:
         while size:
-            wanted = min(size, parcel.COPY_BYTES)
+            wanted = min(size, archive.COPY_BYTES)
             # Zeros stand in for the end of a file that shrinks meanwhile.
             size -= self._file.write(link or os.read(fd, wanted) or bytes(wanted))

@@ -12,13 +12,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
-from sandtrail.errors import SandtrailError, describe
-from sandtrail.home import connect_to
-from sandtrail.settings.config import Config
-from sandtrail_runner.backends import private_mounts
+from sandtrail.home.config import Config
+from sandtrail.home.layout import connect_to
+from sandtrail.model.errors import SandtrailError, describe
 from sandtrail_runner.backends.backend import Launch, own_uid
 from sandtrail_runner.backends.firecracker.disks import copy_disk
-from sandtrail_runner.backends.keeper import Keeper
+from sandtrail_runner.backends.supervisor import Supervisor
+from sandtrail_runner.host import private_mounts
 
 _API_SOCKET: Final = "api.sock"
 _API_SECONDS: Final = 30
@@ -76,7 +76,7 @@ class Vmm:
         self._launch = launch
         self._programs = programs
         self._on_exit = on_exit
-        self._keeper: Keeper | None = None
+        self._supervisor: Supervisor | None = None
         self._console, self._console_fd = b"", -1
         self._bound: list[Path] = []
         self.folder = launch.folder
@@ -120,7 +120,7 @@ class Vmm:
             command += ["--uid", str(self._uid), "--gid", str(self._uid)]
             command += ["--chroot-base-dir", str(launch.folder), "--"]
         self._console_fd, output = os.pipe()
-        self._keeper = Keeper([*command, "--api-sock", _API_SOCKET], launch, output=output)
+        self._supervisor = Supervisor([*command, "--api-sock", _API_SOCKET], launch, output=output)
         os.close(output)
         os.set_blocking(self._console_fd, False)
         launch.loop.watch(self._console_fd, self._read_console)
@@ -142,8 +142,8 @@ class Vmm:
             raise SandtrailError(f"Firecracker refused {path}: {said}; try `sandtrail doctor`")
 
     def end(self) -> None:
-        if self._keeper:
-            self._keeper.end()
+        if self._supervisor:
+            self._supervisor.end()
         while self._bound:
             private_mounts.unmount(self._bound.pop())
 

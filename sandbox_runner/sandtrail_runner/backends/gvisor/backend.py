@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Final
 
 import msgspec
 
-from sandtrail.errors import SandtrailError
-from sandtrail.home import listen_at
-from sandtrail_probes import host_files
-from sandtrail_probes.file_tree import FileTree
+from sandtrail.home.layout import listen_at
+from sandtrail.model.errors import SandtrailError
 from sandtrail_probes.seccheck import session, source
 from sandtrail_probes.seccheck.decoder import Decoder
 from sandtrail_probes.seccheck.packets import widen_the_senders_buffer
+from sandtrail_probes.state import host_files
+from sandtrail_probes.state.file_tree import FileTree
 from sandtrail_runner.backends.backend import Backend, Done, FrameSink, Launch
 from sandtrail_runner.backends.gvisor.host_terminal import HostTerminal
 from sandtrail_runner.backends.gvisor.oci import init_process, oci_spec, read_only_views
@@ -27,12 +27,12 @@ from sandtrail_runner.backends.gvisor.runsc import (
     find_runsc,
     flags_to_restore_other_mounts,
 )
-from sandtrail_runner.backends.keeper import Keeper
-from sandtrail_runner.loop import Channel
-from sandtrail_runner.roots.layout import lister_of, mount_in_model
+from sandtrail_runner.backends.supervisor import Supervisor
+from sandtrail_runner.host.loop import Channel
+from sandtrail_runner.rootfs.layout import lister_of, mount_in_model
 
 if TYPE_CHECKING:
-    from sandtrail_runner.launched.snapshots import Saving
+    from sandtrail_runner.backends.snapshots import Saving
 
 _IMAGE: Final = "gvisor"
 _CHECKPOINT_SECONDS: Final = 600
@@ -57,7 +57,7 @@ class Gvisor(Backend):
         self.connects_in_order = self._network == "host"  # its own stack shakes hands in parallel
         self._has_room = False
         self._views: dict[str, str] = {}
-        self._keeper: Keeper | None = None
+        self._supervisor: Supervisor | None = None
         self._source: source.SeccheckSource[Decoder] | None = None
         self._lister: host_files.MountLister | None = None
 
@@ -109,17 +109,17 @@ class Gvisor(Backend):
             command += flags_to_restore_other_mounts(self._runsc.path)
         command += ["restore", f"--image-path={snapshot / _IMAGE}"] if snapshot else ["run"]
         command += ["--bundle=.", launch.sandbox_id]
-        self._keeper = Keeper(
+        self._supervisor = Supervisor(
             command, launch, [f"-r{path}" for path in self._views], guard=launch.guard
         )
-        return self._keeper.line
+        return self._supervisor.line
 
     def save(self, saving: "Saving") -> socket.socket:
         """A checkpoint ends the sandbox, so it goes on as the first copy of its own snapshot."""
-        from sandtrail_probes.saved_model import save_model  # start-up time counts
+        from sandtrail_probes.checkpoint import save_model  # start-up time counts
         from sandtrail_runner.backends.gvisor.unsavable import check_gvisor_can_save
 
-        assert self._source and self._keeper
+        assert self._source and self._supervisor
         launch, decoder, image = self._launch, self._source.decoder, saving.folder / _IMAGE
         image.mkdir()
         self._wait_for("pause")
@@ -145,7 +145,7 @@ class Gvisor(Backend):
                     f"{error}; the sandbox has ended, and its files are in {kept}"
                 ) from error
             finally:
-                self._keeper.make_way()
+                self._supervisor.make_way()
         shutil.rmtree(launch.folder / "state")
         self._source.read()  # the rest of the old log
         decoder.resume()
@@ -160,8 +160,8 @@ class Gvisor(Backend):
 
     def _mind_the_memory(self) -> None:
         """If the host kills only one of its helper processes, gVisor hangs."""
-        if self._keeper and self.memory_kills():
-            self._keeper.end()
+        if self._supervisor and self.memory_kills():
+            self._supervisor.end()
         else:
             self._launch.loop.after(_MEMORY_CHECK_SECONDS, self._mind_the_memory)
 
@@ -300,14 +300,14 @@ class Gvisor(Backend):
 
     def end(self, patience: float) -> None:
         self.catch_up()
-        if self._keeper:
-            self._keeper.end(patience)
+        if self._supervisor:
+            self._supervisor.end(patience)
         if self._source:
             self.catch_up()
             self._source.decoder.finish()
 
     def complaint(self) -> str:
-        return self._keeper.complaint() if self._keeper else ""
+        return self._supervisor.complaint() if self._supervisor else ""
 
 
 def _complaint_of(runsc: subprocess.Popen[bytes]) -> str | None:

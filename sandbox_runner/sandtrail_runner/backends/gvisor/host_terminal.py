@@ -14,11 +14,11 @@ import termios
 import tty
 from pathlib import Path
 
-from sandtrail.wire.control import STDIN, STDOUT
-from sandtrail.wire.frames import CHUNK_BYTES, Frame
-from sandtrail_probes.descriptors import pidfd_open
-from sandtrail_probes.line import NUMBER, Line, call_and_fd, stream_of
-from sandtrail_runner.loop import Channel, Loop
+from sandtrail.protocol.control import STDIN, STDOUT
+from sandtrail.protocol.frames import CHUNK_BYTES, Frame
+from sandtrail_probes.init_protocol import NUMBER, Line, call_and_fd, stream_of
+from sandtrail_probes.linux import pidfd_open
+from sandtrail_runner.host.loop import Channel, Loop
 
 _GREETING = Frame(Line.SPAWNED, 0, NUMBER.pack(0)).pack()
 _HANDOVER = Frame(Line.GO).pack()

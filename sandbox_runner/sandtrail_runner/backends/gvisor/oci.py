@@ -3,16 +3,16 @@
 import os
 from typing import Any
 
-from sandtrail.events import WORKSPACE
-from sandtrail_probes.line import (
+from sandtrail.model.events import WORKSPACE
+from sandtrail_probes.init_protocol import (
     INIT_CAPABILITIES,
     INIT_IN_SANDBOX,
     PREINIT_CAPABILITIES,
     PREINIT_IN_SANDBOX,
 )
 from sandtrail_runner.backends.backend import Launch
-from sandtrail_runner.roots.host_root import HOSTNAME
-from sandtrail_runner.roots.layout import SCRATCH_FOLDERS, Layout
+from sandtrail_runner.rootfs.host_root import HOSTNAME
+from sandtrail_runner.rootfs.layout import SCRATCH_FOLDERS, Layout
 
 
 def init_process(*arguments: str) -> dict[str, Any]:
@@ -42,7 +42,7 @@ def _process(argv: list[str], capabilities: list[str]) -> dict[str, Any]:
 
 
 def read_only_views(launch: Launch) -> dict[str, str]:
-    """For each read-only source, the place where the keeper shows it so that the host agrees."""
+    """For each read-only source, the place where the supervisor shows it so that the host agrees."""
     (folder := launch.folder / "read-only").mkdir()
     views: dict[str, str] = {}
     for path in dict.fromkeys(bind.source for bind in launch.layout.binds if bind.read_only):

@@ -8,11 +8,11 @@ from typing import Final
 
 import msgspec
 
-from sandtrail.errors import SandtrailError
-from sandtrail.home import Home
-from sandtrail.settings.config import Config
-from sandtrail.spawning import own_runsc_folders
-from sandtrail_probes.calls.syscalls import ON_ARM
+from sandtrail.home.config import Config
+from sandtrail.home.layout import Home
+from sandtrail.home.spawning import own_runsc_folders
+from sandtrail.model.errors import SandtrailError
+from sandtrail_probes.state.syscall_table import ON_ARM
 
 HOST_STACK_CAUSE: Final = (
     "on this kernel, a runsc from before August 2024 refuses its own network stack"

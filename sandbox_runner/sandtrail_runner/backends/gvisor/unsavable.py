@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Final
 
-from sandtrail.errors import SandtrailError
-from sandtrail.text import decode, printable
-from sandtrail_probes.calls.tasks import Task
-from sandtrail_probes.file_tree import Node
-from sandtrail_runner.meter import Meter, own_descendants
+from sandtrail.model.errors import SandtrailError
+from sandtrail.model.text import decode, printable
+from sandtrail_probes.state.file_tree import Node
+from sandtrail_probes.state.tasks import Task
+from sandtrail_runner.host.usage import Meter, own_descendants
 
 _DELETED_MAPPING: Final = re.compile(rb"(?m) (/(?!memfd:|dev/|SYSV)\S.*) \(deleted\)$")
 

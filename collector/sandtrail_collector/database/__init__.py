@@ -1,1 +1,0 @@
-"""ClickHouse: how it is reached, its schema, and which rows a caller sees."""

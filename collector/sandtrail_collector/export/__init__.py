@@ -1,1 +1,0 @@
-"""Puts effects into the tracing that the user already has."""

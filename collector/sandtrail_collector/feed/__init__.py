@@ -1,1 +1,0 @@
-"""Ships events, findings and operators' actions as OCSF, to a folder or a URL."""

@@ -1,1 +1,0 @@
-"""Hosts that forward their journals, and the hub that keeps them."""

@@ -1,0 +1,1 @@
+"""Receives the journals of other hosts, and passes orders back to them."""

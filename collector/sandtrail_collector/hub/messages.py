@@ -1,0 +1,62 @@
+"""What a host and its hub say to each other, in MessagePack. The host always asks."""
+
+import re
+from typing import Annotated, Final, Literal
+
+import msgspec
+
+from sandtrail.model.records import SandboxRecord
+
+VERSION: Final = 1
+ROUTE: Final = "/api/v1/deliveries"
+MEDIA_TYPE: Final = "application/msgpack"
+SEAL_HEADER: Final = "Sandtrail-Seal"
+PURPOSE: Final = b"delivery"
+MAX_BYTES: Final = 320 * 2**20
+MAX_PARTS: Final = 500
+JOURNAL_ID: Final = re.compile(r"\A[0-9a-f]{20}\Z")
+_Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+
+
+class Part(msgspec.Struct):
+    """Whole entries of one journal. A sandbox's end in a seal, unless its recorder has died."""
+
+    id: Annotated[str, msgspec.Meta(pattern=JOURNAL_ID.pattern)]
+    is_of_a_sandbox: bool  # or else of the host's spans and actions
+    offset: _Count
+    entries: bytes
+    is_all: bool  # that there is now
+    is_last: bool
+
+
+class Order(msgspec.Struct):
+    id: str
+    sandbox_id: str
+    verb: Literal["pause", "resume", "stop"]
+
+
+class Outcome(msgspec.Struct):
+    order: str
+    sandbox: SandboxRecord | None = None
+    failure: str | None = None
+
+
+class Delivery(msgspec.Struct):
+    """One without parts is a heartbeat."""
+
+    format: int
+    version: Annotated[str, msgspec.Meta(max_length=64)]
+    host: Annotated[str, msgspec.Meta(max_length=256)]
+    lag_seconds: Annotated[float, msgspec.Meta(ge=0, le=1e12)]
+    waiting_bytes: _Count
+    parts: Annotated[list[Part], msgspec.Meta(max_length=MAX_PARTS)] = []
+    outcomes: list[Outcome] = []
+
+
+class Receipt(msgspec.Struct):
+    hub: str  # its key. A new hub has none of what was sent before
+    offsets: dict[str, int] = {}  # how far it holds each journal, on disk
+    closed: list[str] = []
+    closed_in_all: int = 0  # fewer than the host knows of, and the hub is from a backup
+    refusals: dict[str, str] = {}
+    orders: list[Order] = []

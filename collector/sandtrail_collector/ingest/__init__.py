@@ -1,0 +1,1 @@
+"""Takes in journals and spans, and loads each into ClickHouse exactly once."""

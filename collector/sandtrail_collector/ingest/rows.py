@@ -1,0 +1,150 @@
+"""Rows on their way from journals to the database."""
+
+import functools
+import re
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from typing import Any, Final
+
+import msgspec
+
+from sandtrail.model.events import EFFECT_KINDS, Event, gap
+from sandtrail_collector.store.clickhouse import DatabaseError, RowsRefusedError, Store
+
+REFUSED_EVENT: Final = "ClickHouse refused this event, which is only in the journal"
+UNCODED: Final = "unknown"  # a gap in a journal from before gaps had codes
+_GAP: Final = re.compile(rb'\{"kind":"gap".*')  # in a string, the quotes would be escaped
+_INSERT_BYTES: Final = 32 * 1024 * 1024
+_SPLITS_A_JOURNAL: Final = 100  # after which refused entries are not searched for their good rows
+
+
+@dataclass
+class Counters:
+    """Since the daemon started."""
+
+    inserts: int = 0  # so that others can tell when something is new
+    events_loaded: int = 0
+    failed_inserts: int = 0
+    failed_loads: int = 0
+    refused_rows: int = 0
+    gaps: Counter[str] = field(default_factory=Counter)  # by code
+    lost_events: Counter[str] = field(default_factory=Counter)  # where a gap says how many
+
+
+@dataclass
+class Refusal:
+    journal: str
+    table: str
+    rows: int
+    reason: str
+
+
+@dataclass
+class _Rows:
+    journal: str
+    lines: bytes
+    common: dict[str, Any]
+    first_seq: int = 0  # of events
+    time_ns: int = 0
+    has_gaps: bool = True  # may have
+
+    @functools.cached_property
+    def count(self) -> int:
+        return self.lines.count(b"\n")
+
+    def encoded(self) -> list[bytes]:
+        """With the common fields added to each line, without parsing it."""
+        opening = msgspec.json.encode(self.common)[:-1] + b","
+        return [opening, self.lines[1:].replace(b"\n{", b"\n" + opening)]
+
+    def halves(self) -> list["_Rows"]:
+        rest = self.lines.split(b"\n", half := self.count // 2)[-1]
+        first = replace(self, lines=self.lines[: len(self.lines) - len(rest)])
+        return [first, replace(self, lines=rest, first_seq=self.first_seq + half)]
+
+    def as_gaps(self, reason: str) -> "_Rows":
+        """One for each event, so that the numbers stay without holes."""
+        stand_in = gap("database", reason, EFFECT_KINDS, 1, self.time_ns)
+        gaps = [
+            msgspec.structs.replace(stand_in, seq=seq)
+            for seq in range(self.first_seq, self.first_seq + self.count)
+        ]
+        return replace(self, lines=msgspec.json.Encoder().encode_lines(gaps), has_gaps=True)
+
+
+class RowQueue:
+    def __init__(self, store: Store, counters: Counters) -> None:
+        self._store = store
+        self._counters = counters
+        self._rows: dict[str, list[_Rows]] = {}
+        self._bytes = 0
+        self._refusals: list[Refusal] = []
+        self._splits = Counter[str]()
+
+    def add(self, table: str, journal: str, lines: bytes, common: dict[str, Any]) -> None:
+        self._add(table, _Rows(journal, lines, common))
+
+    def add_events(
+        self, lines: bytes, origin: dict[str, str], numbers: range, time_ns: int, gaps: int
+    ) -> None:
+        rows = _Rows(origin["sandbox_id"], lines, origin, numbers.start, time_ns, bool(gaps))
+        rows.count = len(numbers)
+        self._add("events", rows)
+
+    def insert(self) -> list[Refusal]:
+        """Returns what was refused since the last call. A refused event is stored as a gap."""
+        self._flush()
+        refusals, self._refusals = self._refusals, []
+        self._splits.clear()
+        return refusals
+
+    def _add(self, table: str, rows: _Rows) -> None:
+        if rows.lines:
+            self._rows.setdefault(table, []).append(rows)
+            self._bytes += len(rows.lines)
+        if self._bytes >= _INSERT_BYTES:
+            self._flush()
+
+    def _flush(self) -> None:
+        queued, self._rows, self._bytes = self._rows, {}, 0
+        for table, batch in queued.items():
+            self._sift(table, batch)
+
+    def _sift(self, table: str, batch: list[_Rows]) -> None:
+        """Insert in order, halving what is refused until the rows at fault are alone."""
+        try:
+            self._insert(table, batch)
+            return
+        except RowsRefusedError as error:
+            reason = str(error)
+        rows = batch[0]
+        if len(batch) == 1 and rows.count > 1 and self._splits[rows.journal] < _SPLITS_A_JOURNAL:
+            self._splits[rows.journal] += 1
+            batch = rows.halves()
+        if half := len(batch) // 2:
+            self._sift(table, batch[:half])
+            self._sift(table, batch[half:])
+            return
+        if table == "events":
+            self._insert(table, [rows.as_gaps(f"{REFUSED_EVENT} ({reason})")])
+        self._counters.refused_rows += rows.count
+        self._refusals.append(Refusal(rows.journal, table, rows.count, reason))
+
+    def _insert(self, table: str, batch: list[_Rows]) -> None:
+        columns = Event.__struct_fields__ if table == "events" else None
+        try:
+            self._store.insert(
+                table, [piece for rows in batch for piece in rows.encoded()], columns
+            )
+        except DatabaseError:
+            self._counters.failed_inserts += 1
+            raise
+        self._counters.inserts += 1
+        if table == "events":
+            self._counters.events_loaded += sum(rows.count for rows in batch)
+            for line in (
+                line for rows in batch if rows.has_gaps for line in _GAP.findall(rows.lines)
+            ):
+                event = msgspec.json.decode(line, type=Event)
+                self._counters.gaps[code := event.code or UNCODED] += 1
+                self._counters.lost_events[code] += max(0, event.lost or 0)

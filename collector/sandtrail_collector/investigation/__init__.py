@@ -1,0 +1,1 @@
+"""Answers that take several queries, for the CLI and the dashboard."""

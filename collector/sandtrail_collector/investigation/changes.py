@@ -1,0 +1,110 @@
+"""What a REF or one of its calls changed on the host: as a patch, and for `restore`."""
+
+import contextlib
+from collections.abc import Callable, Generator
+from typing import Final
+
+from sandtrail.changes.patch import Patcher
+from sandtrail.changes.selection import Saved, changes_of, missing_from
+from sandtrail.model.changes import Cause, Change, Located, Originals, net_changes
+from sandtrail.model.errors import SandtrailError
+from sandtrail.model.text import command_line, printable, shorten
+from sandtrail.record.redaction import Redactor
+from sandtrail.summary.arguments import gist
+from sandtrail.summary.numbers import CallNumbers, NumberedCall
+from sandtrail_collector.query.scope import Scope
+from sandtrail_collector.services import Services
+
+Chooser = Callable[[Cause], bool]
+_MAX_SENT_BYTES: Final = 2**30
+
+
+class Changes:
+    def __init__(self, services: Services, scope: Scope, only: set[str] | None = None) -> None:
+        """`only` has the ids of the sandboxes to read. Calls are numbered among all."""
+        self._sandboxes = [s for s in scope.sandboxes if only is None or s.id in only]
+        queries = services.synced().queries
+        self._home, self._scope = services.home, scope
+        self._calls = queries.calls(scope)
+        self._numbers = CallNumbers(
+            scope.sandboxes, self._calls, queries.spans(scope), scope.trace_id
+        )
+
+    def chooser(self, call: str | None) -> Chooser | None:
+        """None chooses all."""
+        if call is not None:
+            chosen = self._numbers.find(call)
+            return lambda cause: self._numbers.of(*cause) in chosen
+        trace_id, ids = self._scope.trace_id, {record.id for record in self._calls}
+        return (lambda cause: cause[0] in ids or cause[1] == trace_id) if trace_id else None
+
+    def patch_parts(
+        self, redactor: Redactor, is_chosen: Chooser | None
+    ) -> Generator[bytes, None, None]:
+        with contextlib.closing(Saved(self._home)) as saved:
+            changes = self._changes(saved, is_chosen)
+            for change in (located.change for located in changes if located.change.mount):
+                _name_by_the_workspace(change, self._sandboxes[0].workspace)
+            for reason in missing_from(self._home, self._sandboxes):
+                yield f"# {printable(reason)}\n".encode()
+            yield from Patcher(saved.get, redactor, self._describe).parts(net_changes(changes))
+
+    def originals(self, call: str | None, paths: list[str], *, with_contents: bool) -> Originals:
+        sandboxes = self._sandboxes
+        found = Originals(sandboxes, missing=list(missing_from(self._home, sandboxes)))
+        with contextlib.closing(Saved(self._home)) as saved:
+            found.changes = self._changes(saved, self.chooser(call))
+            needed = (c for c in found.changes if c.is_chosen and _may_be_at(c, paths))
+            room = _MAX_SENT_BYTES
+            for change in (located.change for located in needed if with_contents):
+                if (room := room - _add_contents(found.contents, change, saved)) < 0:
+                    raise SandtrailError("that is over 1 GiB; restore one folder at a time")
+        return found
+
+    def _changes(self, saved: Saved, is_chosen: Chooser | None) -> list[Located]:
+        changes = changes_of(self._home, saved, self._sandboxes, is_chosen)
+        for change in (located.change for located in changes if is_chosen and located.is_chosen):
+            if is_chosen and (others := [c for c in change.all_causes if not is_chosen(c)]):
+                change.doubt = (
+                    f"{' and '.join(self._describe(others)[:3])} wrote it at the same time"
+                )
+        return changes
+
+    def _describe(self, causes: list[Cause]) -> list[str]:
+        found = (self._numbers.of(*cause) or cause[0] for cause in causes)
+        return list(map(self._in_words, dict.fromkeys(found)))
+
+    def _in_words(self, call: NumberedCall | str) -> str:
+        if isinstance(call, str):  # another trace's
+            return f"call {call[:8]}"
+        step = call.step
+        about = (
+            f"{step.name} {gist(step, self._scope.sandboxes)}"
+            if step
+            else command_line(call.commands[0].argv)
+        )
+        return f"call {call.number} ({shorten(about.strip(), 60)})"
+
+
+def _name_by_the_workspace(change: Change, workspace: str) -> None:
+    """If a mount holds the workspace, its changes are kept as that mount's."""
+    if change.name.startswith(f"{workspace}/"):
+        change.path, change.mount = change.name[len(workspace) + 1 :], None
+
+
+def _may_be_at(located: Located, paths: list[str]) -> bool:
+    """Wider than the client's own test, which knows a database's logs and a secret name."""
+    name = f"{located.root}/{located.change.path}"
+    is_near = (name.startswith(path.rpartition("-")[0] or path) for path in paths)
+    return not paths or bool(located.change.secret_path) or any(is_near)
+
+
+def _add_contents(contents: dict[str, bytes], change: Change, saved: Saved) -> int:
+    """Returns their size, and reads none that is too large by itself."""
+    versions = [v for v in (change.before, change.after) if v and v.is_saved]
+    sizes = {v.digest: v.size for v in versions} | {change.secret_path: 0}
+    new = {digest: size for digest, size in sizes.items() if digest and digest not in contents}
+    for digest, size in new.items():
+        if size <= _MAX_SENT_BYTES and (content := saved.get(digest)) is not None:
+            contents[digest] = content
+    return sum(new.values())

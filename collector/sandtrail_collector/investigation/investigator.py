@@ -1,0 +1,155 @@
+"""Answers that take more than one query: new rules over old records, triage, and patches."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Generator, Iterator
+from typing import Any, Final
+
+from sandtrail.model.errors import SandtrailError
+from sandtrail.model.findings import Finding, Triage
+from sandtrail.model.rules import Rule, RuleSet
+from sandtrail.record.journal import Kind
+from sandtrail.record.redaction import Redactor
+from sandtrail.rules import tool_calls
+from sandtrail.rules.checks import NEVER, narrowed
+from sandtrail.rules.engine import Engine
+from sandtrail.rules.files import check_received, in_force, load_rules
+from sandtrail.summary.effects import effects_of
+from sandtrail_collector.ingest.span_inbox import SpanInbox
+from sandtrail_collector.investigation.changes import Changes, Chooser
+from sandtrail_collector.investigation.timeline_rows import Lanes
+from sandtrail_collector.query.event_filter import EventFilter
+from sandtrail_collector.query.queries import Queries
+from sandtrail_collector.query.scope import Scope
+from sandtrail_collector.services import Services
+from sandtrail_collector.store.positions import Positions
+from sandtrail_collector.store.visibility import seeing_as
+
+_MAX_REASON_CHARS: Final = 2000
+_EVERY: Final = 1_000_000_000
+_REMEMBERED_TRACES: Final = 200
+_Seen = dict[str, tuple[int, str]]  # span id -> its events and arguments when it was reviewed
+
+
+class Investigation:
+    def __init__(self, services: Services, inbox: SpanInbox, redactor: Redactor) -> None:
+        self._services = services
+        self._inbox = inbox
+        self._redactor = redactor
+        self._reviewing = threading.Lock()
+        self._reviewed_at = -1
+        self._seen: dict[str, _Seen] = {}  # by trace
+
+    def reviewed(self) -> Queries:
+        """With the rules for tool calls run on every trace that has new ones.
+
+        A recorder cannot run those, because the agent's spans reach only the daemon.
+        """
+        with seeing_as(None):
+            self._review_what_is_new()
+        return self._services.synced().queries
+
+    def _review_what_is_new(self) -> None:
+        database, home = self._services.synced(), self._services.home
+        with self._reviewing:
+            if self._reviewed_at == (inserts := database.ingester.inserts):
+                return
+            with contextlib.closing(Positions(home.export_state)) as positions:
+                done = positions.of("reviewed")
+                sql = """SELECT trace_id, count() AS tools FROM spans
+                         WHERE role = 'tool' AND ended_ns IS NOT NULL GROUP BY trace_id"""
+                rows = database.store.select(dict[str, Any], sql)
+                due = {
+                    r["trace_id"]: r["tools"] for r in rows if done.get(r["trace_id"]) != r["tools"]
+                }
+                rules = self._own_rules() if due else []
+                for trace_id, tools in due.items():
+                    seen = self._seen.pop(trace_id, {})
+                    self._keep(list(self._review(trace_id, rules, seen)))
+                    self._seen = dict(list(self._seen.items())[-_REMEMBERED_TRACES:]) | {
+                        trace_id: seen
+                    }
+                    positions.set("reviewed", trace_id, tools)
+            self._reviewed_at = inserts
+
+    def review_soon(self) -> None:
+        """For a page that refreshes: a large trace takes seconds to review."""
+
+        def review() -> None:
+            with contextlib.suppress(SandtrailError):  # the page's own queries will say why
+                self.reviewed()
+
+        if not self._reviewing.locked():
+            threading.Thread(target=review, name="review").start()
+
+    def close(self) -> None:
+        for thread in threading.enumerate():
+            if thread.name == "review":
+                thread.join()
+
+    def scan(self, ref: str | None, given: RuleSet) -> list[Finding]:
+        for rule in given.rules:
+            check_received(rule)
+        queries, rules = self.reviewed(), given.rules or self._own_rules()
+        sandboxes = queries.resolve(ref).sandboxes if ref else queries.sandboxes(_EVERY)
+        found, traces = list[Finding](), set[str]()
+        for sandbox in sandboxes:
+            engine, scope = Engine(rules, sandbox), Scope(sandbox.id, [sandbox])
+            for event in queries.events(scope, EventFilter([])):
+                engine.see(event)
+            found += engine.take_changed()
+            traces |= {span.trace_id for span in queries.spans(scope) if span.role == "tool"}
+        for trace_id in traces:
+            found += self._review(trace_id, rules, {})
+        self._keep(found)
+        ids = {finding.id for finding in found}
+        stored = self._services.synced().queries.findings(queries.resolve(ref) if ref else None)
+        return [finding for finding in stored if finding.id in ids]
+
+    def triage(self, finding_id: str, status: str, reason: str | None, user: str) -> Finding:
+        if status not in ("open", "acknowledged", "suppressed"):
+            raise SandtrailError("a finding's status is open, acknowledged or suppressed")
+        if status == "suppressed" and not (reason or "").strip():
+            raise SandtrailError("suppressing a finding needs a reason")
+        self._services.synced().queries.finding(finding_id)
+        reason = reason and self._redactor.head(reason, _MAX_REASON_CHARS)
+        self._inbox.keep(Kind.TRIAGE, [Triage(finding_id, status, reason, user, time.time_ns())])
+        return self._services.synced().queries.finding(finding_id)
+
+    def fingerprint(self, secret: str) -> str:
+        return f":{self._redactor.fingerprint(secret.strip())}"
+
+    def patch(self, ref: str, call: str | None) -> bytes:
+        changes = Changes(self._services, self._services.resolve(ref)[1])
+        return b"".join(changes.patch_parts(self._redactor, changes.chooser(call)))
+
+    def patch_parts(
+        self, scope: Scope, is_chosen: Chooser, owners: set[str]
+    ) -> Generator[bytes, None, None]:
+        return Changes(self._services, scope, owners).patch_parts(self._redactor, is_chosen)
+
+    def _own_rules(self) -> list[Rule]:
+        folder = self._services.home.rules
+        with contextlib.suppress(SandtrailError):  # starting a sandbox says what is wrong with them
+            return in_force(load_rules([folder] if folder.is_dir() else []))
+        return in_force(RuleSet())
+
+    def _review(self, trace_id: str, rules: list[Rule], seen: _Seen) -> Iterator[Finding]:
+        """Only the calls that are new or have grown, since a long session gains them one by one."""
+        rules = [r for r in rules if narrowed(r.when, lambda _: "tool", ["kind"]) is not NEVER]
+        database = self._services.synced()
+        lanes = Lanes(database, database.queries.resolve(trace_id))
+        for filled in lanes.all:
+            step, state = filled.step, (filled.lane.events, filled.lane.about)
+            if rules and step and step.kind == "tool" and seen.get(step.span_id) != state:
+                events = lanes.events_in(filled)
+                step.effects = effects_of(events) if events else None
+                yield from tool_calls.review(
+                    trace_id, step, lanes.scope.sandboxes, filled.calls, events, rules
+                )
+                seen[step.span_id] = state
+
+    def _keep(self, findings: list[Finding]) -> None:
+        for start in range(0, len(findings), 1000):
+            self._inbox.keep(Kind.FINDINGS, findings[start : start + 1000])

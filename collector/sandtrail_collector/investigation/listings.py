@@ -1,0 +1,62 @@
+"""Pages of sandboxes and of findings."""
+
+from typing import Any, Final
+
+from sandtrail.model.findings import SEVERITIES, Finding
+from sandtrail.model.records import SandboxRecord
+from sandtrail.model.text import command_line
+from sandtrail.model.views import PAGE_ROWS, FindingContext, Page, SandboxRow
+from sandtrail_collector.query.queries import TRIAGED_FINDINGS
+from sandtrail_collector.services import Database
+from sandtrail_collector.store.clickhouse import Store
+
+RANK: Final = f"indexOf({list(SEVERITIES)}, severity)"
+SANDBOX_FITS: Final = """({text:String} = '' OR positionCaseInsensitiveUTF8(concat(
+    name, ' ', id, ' ', user, '@', host, ' ', backend, ' ',
+    arrayStringConcat(arrayMap((k, v) -> k || '=' || v, labels.keys, labels.values), ' ')
+), {text:String}) > 0)"""
+_SHOWN_EVENTS: Final = 8
+_NEIGHBOURS: Final = 3
+
+
+def sandbox_page(store: Store, text: str, offset: int) -> Page[SandboxRow]:
+    sql = f"""SELECT * FROM sandboxes WHERE {SANDBOX_FITS} ORDER BY started_ns DESC
+              LIMIT {PAGE_ROWS + 1} OFFSET {offset:d}"""
+    return Page.of(sandbox_rows(store, store.select(SandboxRecord, sql, {"text": text})))
+
+
+def sandbox_rows(store: Store, sandboxes: list[SandboxRecord]) -> list[SandboxRow]:
+    if not sandboxes:
+        return []
+    sql = f"""
+        SELECT sandbox_id, arrayMap(word -> leftUTF8(word, 200), arraySlice(
+            argMax(argv, started_ns), 1, 30)) AS latest, 0 AS rank
+        FROM calls WHERE sandbox_id IN {{ids:Array(String)}} GROUP BY sandbox_id
+        UNION ALL SELECT sandbox_id, [], max({RANK}) FROM ({TRIAGED_FINDINGS})
+        WHERE sandbox_id IN {{ids:Array(String)}} AND status != 'suppressed' GROUP BY sandbox_id"""
+    rows = {sandbox.id: SandboxRow(sandbox, "", None) for sandbox in sandboxes}
+    for found in store.select(dict[str, Any], sql, {"ids": list(rows)}):
+        if found["rank"]:
+            rows[found["sandbox_id"]].severity = SEVERITIES[found["rank"] - 1]
+        else:
+            rows[found["sandbox_id"]].command = command_line(found["latest"])
+    return list(rows.values())
+
+
+def finding_page(store: Store, status: str, severity: str, text: str, offset: int) -> Page[Finding]:
+    sql = f"""SELECT * FROM ({TRIAGED_FINDINGS})
+              WHERE {{status:String}} IN ('all', status) AND {RANK} > {SEVERITIES.index(severity)}
+              AND positionCaseInsensitiveUTF8(concat(message, ' ', rule, ' ', sandbox),
+                  {{text:String}}) > 0
+              ORDER BY {RANK} DESC, time_ns DESC, id LIMIT {PAGE_ROWS + 1} OFFSET {offset:d}"""
+    return Page.of(store.select(Finding, sql, {"status": status, "text": text}))
+
+
+def finding_context(database: Database, finding_id: str) -> FindingContext:
+    finding = database.queries.finding(finding_id)
+    numbers = {
+        near
+        for seq in finding.events[:_SHOWN_EVENTS]
+        for near in range(max(1, seq - _NEIGHBOURS), seq + _NEIGHBOURS + 1)
+    }
+    return FindingContext(finding, database.queries.events_by_seq(finding.sandbox_id, numbers))

@@ -1,0 +1,205 @@
+"""Sorts a record's events into lanes: one for each tool call, or else for each command."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Final
+
+import msgspec
+
+from sandtrail.model.account import Step
+from sandtrail.model.errors import NotFoundError
+from sandtrail.model.events import COMMAND_IN_SANDBOX, Event
+from sandtrail.model.findings import Finding
+from sandtrail.model.records import CallRecord, SandboxRecord
+from sandtrail.model.text import command_line, shorten
+from sandtrail.model.views import Lane
+from sandtrail.summary.arguments import gist
+from sandtrail.summary.steps import SpanTree
+from sandtrail_collector.query.queries import EVENT_COLUMNS, IN_TRACE
+from sandtrail_collector.query.scope import Scope
+from sandtrail_collector.services import Database
+
+REST: Final = "rest"
+_ABOUT_CHARS: Final = 300
+_CAUSE: Final = "sandbox_id, trace_id, span_id, call, attribution"
+# Sandtrail's own hook is none, nor is the shell that starts it.
+STARTS_A_COMMAND: Final = f"""kind = 'process.exec' AND error IS NULL AND routine IS NULL
+    AND events.argv[-1] != '{COMMAND_IN_SANDBOX} hook'
+    AND ifNull(exe, '') != '{COMMAND_IN_SANDBOX}'"""
+# A sandbox can claim any number of spans. Those that never came count as none.
+KNOWN_SPAN: Final = """if((trace_id, span_id) IN (
+    SELECT trace_id, span_id FROM spans
+    WHERE sandbox_id IN {ids:Array(String)} OR trace_id = {trace:String}
+        OR trace_id IN (SELECT trace_id FROM calls WHERE sandbox_id IN {ids:Array(String)})
+), (trace_id, span_id), (NULL, NULL))"""
+
+
+class Group(msgspec.Struct):
+    """Events that have one cause."""
+
+    sandbox_id: str
+    span: tuple[str | None, str | None]
+    call: str | None
+    attribution: str
+    events: int
+    gaps: int
+    commands: int
+    first_seq: int
+    last_seq: int
+    first_ns: int
+    last_ns: int
+
+
+@dataclass(eq=False)
+class Filled:
+    """A lane, and what lies in it."""
+
+    lane: Lane
+    step: Step | None = None
+    calls: list[CallRecord] = field(default_factory=list)
+    groups: list[Group] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+
+
+class Lanes:
+    def __init__(self, database: Database, scope: Scope) -> None:
+        self.scope, self.store = scope, database.store
+        self.calls = database.queries.calls(scope)
+        self.findings = database.queries.findings(scope)
+        self.in_scope = "sandbox_id IN {ids:Array(String)}"
+        if scope.trace_id:
+            self.in_scope += f" AND ({IN_TRACE})"
+        self._tree = SpanTree(database.queries.spans(scope), self.calls, scope.sandboxes)
+        self._of_steps = {
+            key: _of_step(step, scope.sandboxes) for key, step in self._tree.steps().items()
+        }
+        children = {sandbox.id: sandbox.name for sandbox in scope.sandboxes if sandbox.parent}
+        self._of_calls = {
+            call.id: _of_call(call, children.get(call.sandbox_id, "")) for call in self.calls
+        }
+        rest = Lane(id=REST, kind=REST, name="outside any call", started_ns=0, ended_ns=0)
+        self._rest = Filled(rest)
+        self._fill()
+        self.all = sorted(self._worth_showing(), key=lambda filled: filled.lane.started_ns)
+        taken = set[str]()
+        for filled in self.all:
+            while filled.lane.id in taken:  # two traces may use one span id
+                filled.lane.id += "-"
+            taken.add(filled.lane.id)
+
+    def lane_of(
+        self, sandbox_id: str, span: tuple[str | None, str | None], call: str | None
+    ) -> Filled:
+        key = self._tree.step_of(span, sandbox_id)
+        if key and self._tree.is_tool(key):
+            return self._of_steps[key]
+        return self._of_calls.get(call or "", self._rest)
+
+    def find(self, name: str) -> Filled:
+        """By its own id, by that of a finding, call or span in it, or by CALL.SPAN."""
+        call_id, _, span_id = name.partition(".")
+        if span_id:
+            exact = (
+                f for f in self.all for g in f.groups if (g.call, g.span[1]) == (call_id, span_id)
+            )
+            return next(exact, None) or self.find(call_id)
+        for filled in sorted(self.all, key=lambda filled: filled.lane.id != name):
+            names = [filled.lane.id, *(finding.id for finding in filled.findings)]
+            names += [id for call in filled.calls for id in (call.id, call.span_id)]
+            if name in names or any(group.span[1] == name for group in filled.groups):
+                return filled
+        raise NotFoundError(f"{self.scope.ref} has no call or finding {name!r}")
+
+    def condition(self, chosen: list[Filled]) -> tuple[str, dict[str, Any]]:
+        """SQL for the events in these lanes, as they were when the lanes were filled."""
+        groups = [group for filled in chosen for group in filled.groups]
+        causes = {(g.sandbox_id, g.span[0] or "", g.span[1] or "", g.call or "") for g in groups}
+        first = min((group.first_seq for group in groups), default=1)
+        last = max((group.last_seq for group in groups), default=0)
+        owners = {group.sandbox_id for group in groups}
+        sql = f"""sandbox_id IN {{owners:Array(String)}} AND seq BETWEEN {first} AND {last}
+                  AND {self.in_scope}"""
+        others = (group for filled in self.all if filled not in chosen for group in filled.groups)
+        # Most calls had their sandbox to themselves, and the exact test is slow.
+        if any(
+            g.sandbox_id in owners and g.first_seq <= last and g.last_seq >= first for g in others
+        ):
+            sql += f""" AND (
+                sandbox_id, ifNull({KNOWN_SPAN}.1, ''), ifNull({KNOWN_SPAN}.2, ''), ifNull(call, '')
+            ) IN {{causes:Array(Tuple(String, String, String, String))}}"""
+        return sql, self.scope.parameters | {"owners": list(owners), "causes": list(causes)}
+
+    def events_in(self, filled: Filled) -> list[Event]:
+        where, parameters = self.condition([filled])
+        sql = f"SELECT {EVENT_COLUMNS} FROM events WHERE {where} ORDER BY sandbox_id, seq"
+        return self.store.select(Event, sql, parameters) if filled.groups else []
+
+    def _fill(self) -> None:
+        sql = f"""
+            SELECT sandbox_id, {KNOWN_SPAN} AS span, call, attribution, sum(events) AS events,
+                sum(gaps) AS gaps, sum(commands) AS commands, min(first) AS first_seq,
+                max(last) AS last_seq, toUnixTimestamp64Nano(min(began)) AS first_ns,
+                toUnixTimestamp64Nano(max(ended)) AS last_ns
+            FROM (
+                SELECT {_CAUSE}, count() AS events, countIf(kind = 'gap') AS gaps, 0 AS commands,
+                    min(seq) AS first, max(seq) AS last, min(time) AS began, max(time) AS ended
+                FROM events WHERE {self.in_scope} GROUP BY {_CAUSE}
+                UNION ALL SELECT {_CAUSE}, 0, 0, count(), min(seq), max(seq), min(time), max(time)
+                FROM events PREWHERE kind = 'process.exec'
+                WHERE {STARTS_A_COMMAND} AND {self.in_scope} GROUP BY {_CAUSE}
+            ) GROUP BY sandbox_id, span, call, attribution"""
+        for group in self.store.select(Group, sql, self.scope.parameters):
+            filled = self.lane_of(group.sandbox_id, group.span, group.call)
+            filled.groups.append(group)
+            lane, how = filled.lane, group.attribution
+            lane.events, lane.gaps = lane.events + group.events, lane.gaps + group.gaps
+            lane.command_count += group.commands
+            lane.attribution[how] = lane.attribution.get(how, 0) + group.events
+            if filled is self._rest:
+                lane.started_ns = min(lane.started_ns or group.first_ns, group.first_ns)
+                lane.ended_ns = max(lane.ended_ns or 0, group.last_ns)
+        for call in self.calls:
+            filled = self.lane_of(call.sandbox_id, (call.trace_id, call.span_id), call.id)
+            filled.calls.append(call)
+            filled.lane.failed |= bool(call.exit_code or call.ended_by)
+        for finding in self.findings:
+            span = (finding.trace_id, finding.span_id)
+            filled = self.lane_of(finding.sandbox_id, span, finding.call)
+            filled.findings.append(finding)
+            if finding.status != "suppressed":
+                filled.lane.marks.append((finding.time_ns, finding.severity))
+
+    def _worth_showing(self) -> Iterator[Filled]:
+        for filled in (*self._of_steps.values(), *self._of_calls.values(), self._rest):
+            step = filled.step
+            # A trace's other tool calls may have run in other sandboxes.
+            is_here = step and (self.scope.trace_id or step.kind != "tool" or step.reported_by)
+            if is_here or filled.groups or filled.calls:
+                yield filled
+
+
+def _of_step(step: Step, sandboxes: list[SandboxRecord]) -> Filled:
+    about = gist(step, sandboxes)
+    if step.kind == "model":
+        asked = ", ".join(request.tool for request in step.requests)
+        about = f"calls {asked}" if asked else step.output or ""
+    lane = Lane(
+        id=step.span_id, kind=step.kind, name=shorten(step.name or "", _ABOUT_CHARS),
+        about=shorten(about, _ABOUT_CHARS), started_ns=step.started_ns,
+        ended_ns=step.ended_ns, failed=bool(step.error),
+    )  # fmt: skip
+    return Filled(lane, step)
+
+
+def _of_call(call: CallRecord, child: str) -> Filled:
+    about = shorten(command_line(call.argv), _ABOUT_CHARS)
+    return Filled(
+        Lane(
+            id=call.id,
+            kind="call",
+            name=child,
+            about=about,
+            started_ns=call.started_ns,
+            ended_ns=call.ended_ns,
+        )
+    )

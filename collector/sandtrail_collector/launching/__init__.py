@@ -1,1 +1,0 @@
-"""Sandboxes that the daemon starts for callers of its API."""

@@ -1,1 +1,0 @@
-"""Keeps the database in step with the journals, which are the evidence."""

@@ -1,0 +1,231 @@
+"""The questions that the API asks of the database."""
+
+import contextlib
+import os
+import re
+import time
+from collections.abc import Iterable, Iterator
+from typing import Any, Final
+
+import msgspec
+
+from sandtrail.home.layout import Home
+from sandtrail.model.account import Account, Gap
+from sandtrail.model.errors import NotFoundError, SandtrailError
+from sandtrail.model.events import EFFECT_KINDS, WORKSPACE, Event, rfc3339
+from sandtrail.model.findings import Finding, most_severe_first
+from sandtrail.model.records import CallRecord, SandboxRecord, SpanRecord
+from sandtrail.model.text import storable
+from sandtrail.record.journal import mark_of_arrival
+from sandtrail.summary.steps import build_account
+from sandtrail.summary.touched import Subject, Verdict, judge
+from sandtrail_collector.query.event_filter import EventFilter, glob_to_regex
+from sandtrail_collector.query.scope import CUT_OFF, Scope
+from sandtrail_collector.store.clickhouse import Store
+
+_PAGE_EVENTS: Final = 50_000
+_CUT_OFF_SECONDS: Final = 15
+_TRACE_ID: Final = re.compile(r"[0-9a-f]{32}")
+EVENT_COLUMNS: Final = "* EXCEPT (time), toUnixTimestamp64Nano(time) AS time_ns"
+# A gap that belongs to no process may hide events of any trace.
+IN_TRACE: Final = "trace_id = {trace:String} OR (kind = 'gap' AND trace_id IS NULL)"
+TRIAGED_FINDINGS: Final = """
+    SELECT findings.*, if(last.1 = '', 'open', last.1) AS status,
+        last.2 AS status_reason, nullIf(last.3, '') AS status_by
+    FROM findings LEFT JOIN (
+        SELECT finding, argMax((toString(status), reason, user), time_ns) AS last
+        FROM triage GROUP BY finding
+    ) AS latest ON finding = id"""
+
+
+class Queries:
+    def __init__(self, store: Store, home: Home) -> None:
+        self._store, self._home = store, home
+
+    def sandboxes(self, limit: int) -> list[SandboxRecord]:
+        sql = "SELECT * FROM sandboxes ORDER BY started_ns DESC LIMIT {limit:UInt32}"
+        return self._marked(self._store.select(SandboxRecord, sql, {"limit": limit}))
+
+    def cut_off(self) -> list[SandboxRecord]:
+        sql = "SELECT * FROM sandboxes WHERE ended_ns IS NULL AND gaps = 0 AND recorded"
+        return [s for s in self._marked(self._store.select(SandboxRecord, sql)) if s.gaps]
+
+    def _marked(self, sandboxes: list[SandboxRecord]) -> list[SandboxRecord]:
+        """At a hub, one that was running when its host fell silent is not complete."""
+        for sandbox in (sandbox for sandbox in sandboxes if not sandbox.ended_ns):
+            with contextlib.suppress(FileNotFoundError):
+                heard_ns = mark_of_arrival(self._home.journal_of(sandbox.id)).stat().st_mtime_ns
+                if time.time_ns() - heard_ns > _CUT_OFF_SECONDS * 10**9:
+                    sandbox.gaps += 1
+                    sandbox.notes.append(f"{CUT_OFF} {rfc3339(heard_ns)[:19]}Z")
+        return sandboxes
+
+    def first_calls(self, sandbox_ids: list[str]) -> list[CallRecord]:
+        sql = """SELECT * FROM calls WHERE sandbox_id IN {ids:Array(String)}
+                 ORDER BY started_ns LIMIT 1 BY sandbox_id"""
+        return self._store.select(CallRecord, sql, {"ids": sandbox_ids})
+
+    def alone(self, sandbox_id: str) -> Scope:
+        """Without its children."""
+        return Scope(sandbox_id, self.resolve(sandbox_id).sandboxes[:1])
+
+    def _with_descendants(self, generation: list[SandboxRecord]) -> list[SandboxRecord]:
+        """Each must name the other, so that no host can join another's family."""
+        sql = """SELECT * FROM sandboxes WHERE id IN {children:Array(String)}
+                 AND parent IN {parents:Array(String)} ORDER BY started_ns"""
+        family = {sandbox.id: sandbox for sandbox in generation}
+        while children := [id for s in generation for id in s.children if id not in family]:
+            wanted = {"children": children, "parents": [sandbox.id for sandbox in generation]}
+            generation = self._store.select(SandboxRecord, sql, wanted)
+            family |= {sandbox.id: sandbox for sandbox in generation}
+        return list(family.values())
+
+    def resolve(self, ref: str) -> Scope:
+        scope = self._find(ref)
+        self._marked(scope.sandboxes)
+        return scope
+
+    def _find(self, ref: str) -> Scope:
+        """A trace comes first, or a sandbox that is named like it would hide it."""
+        if scope := self._trace(ref):
+            return scope
+        sql = """SELECT * FROM sandboxes WHERE id = {ref:String} OR name = {ref:String}
+                 ORDER BY id = {ref:String} DESC, started_ns DESC LIMIT 1"""
+        if found := self._store.select(SandboxRecord, sql, {"ref": ref}):
+            return Scope(ref, self._with_descendants(found))
+        raise NotFoundError(f"no sandbox or trace is called {ref!r}; `sandtrail ls` lists them")
+
+    def _trace(self, ref: str) -> Scope | None:
+        if _TRACE_ID.fullmatch(trace_id := ref.lower()):
+            sql = """SELECT * FROM sandboxes WHERE id IN (
+                         SELECT sandbox_id FROM calls WHERE trace_id = {trace:String} UNION ALL
+                         SELECT DISTINCT sandbox_id FROM events WHERE trace_id = {trace:String}
+                     ) ORDER BY started_ns"""
+            scope = Scope(
+                ref, self._store.select(SandboxRecord, sql, {"trace": trace_id}), trace_id
+            )
+            if scope.sandboxes or self.spans(scope):
+                return scope
+            # A trace that began inside a sandbox, and that no command of it claimed.
+            sql = """SELECT * FROM sandboxes WHERE id IN (
+                         SELECT sandbox_id FROM spans WHERE trace_id = {trace:String})"""
+            if found := self._store.select(SandboxRecord, sql, {"trace": trace_id}):
+                return Scope(ref, found, trace_id)
+        return None
+
+    def calls(self, scope: Scope) -> list[CallRecord]:
+        sql = """SELECT * FROM calls WHERE sandbox_id IN {ids:Array(String)}
+                 AND {trace:String} IN ('', trace_id) ORDER BY started_ns"""
+        return self._store.select(CallRecord, sql, scope.parameters)
+
+    def events(self, scope: Scope, wanted: EventFilter) -> Iterator[Event]:
+        conditions, parameters = ["1"], dict[str, Any]()
+        if wanted.kinds:
+            conditions.append("kind IN {kinds:Array(String)}")
+            parameters["kinds"] = wanted.kinds
+        if wanted.path_glob:
+            conditions.append("arrayExists(x -> match(x, {glob:String}), [path, via, target])")
+            parameters["glob"] = glob_to_regex(_in_the_sandbox(wanted.path_glob, scope))
+        return self._events(scope, " AND ".join(conditions), parameters, wanted.after or {})
+
+    def spans(self, scope: Scope) -> list[SpanRecord]:
+        """What came from inside a sandbox counts only where that sandbox is in scope."""
+        of_the_host = """sandbox_id = '' AND trace_id IN (
+                             SELECT trace_id FROM calls WHERE sandbox_id IN {ids:Array(String)})"""
+        condition = f"sandbox_id IN {{ids:Array(String)}} OR {of_the_host}"
+        if scope.trace_id:
+            condition = """trace_id = {trace:String}
+                           AND (sandbox_id = '' OR sandbox_id IN {ids:Array(String)})"""
+        sql = f"SELECT * EXCEPT (attributes) FROM spans WHERE {condition} ORDER BY started_ns"
+        return self._store.select(SpanRecord, sql, scope.parameters)
+
+    def account(self, scope: Scope) -> Account:
+        events = self._events(scope, "1", {}, {})
+        calls, spans = self.calls(scope), self.spans(scope)
+        account = build_account(scope.ref, scope.trace_id, scope.sandboxes, calls, spans, events)
+        account.findings = self.findings(scope)
+        for doubt in scope.doubts:
+            account.complete = account.effects.complete = False
+            account.effects.gaps.append(Gap(reason=doubt, kinds=list(EFFECT_KINDS), count=1))
+        return account
+
+    def findings(self, scope: Scope | None, finding_id: str = "") -> list[Finding]:
+        condition = "{id:String} IN ('', id)"
+        if scope:
+            condition = "sandbox_id IN {ids:Array(String)}"
+        if scope and scope.trace_id:
+            condition = f"trace_id = {{trace:String}} OR (trace_id IS NULL AND {condition})"
+        sql, parameters = f"{TRIAGED_FINDINGS} WHERE {condition}", {"id": finding_id}
+        found = self._store.select(Finding, sql, scope.parameters if scope else parameters)
+        return most_severe_first(found)
+
+    def finding(self, finding_id: str) -> Finding:
+        if found := finding_id and self.findings(None, finding_id):
+            return found[0]
+        raise NotFoundError(f"no finding has the id {finding_id!r}; `sandtrail findings` has them")
+
+    def events_of_call(
+        self, sandbox: SandboxRecord, call_id: str, after: int, until: int
+    ) -> Iterator[Event]:
+        scope = Scope(sandbox.id, [msgspec.structs.replace(sandbox, events=until)])
+        condition = "call = {call:String} OR (kind = 'gap' AND call IS NULL)"
+        return self._events(scope, condition, {"call": call_id}, {sandbox.id: after})
+
+    def events_by_seq(self, sandbox_id: str, numbers: Iterable[int]) -> list[Event]:
+        sql = f"""SELECT {EVENT_COLUMNS} FROM events WHERE sandbox_id = {{id:String}}
+                  AND seq IN {{numbers:Array(UInt64)}} ORDER BY seq"""
+        return self._store.select(Event, sql, {"id": sandbox_id, "numbers": list(numbers)})
+
+    def calls_with_late_events(self, sandbox: SandboxRecord) -> set[str]:
+        sql = """SELECT DISTINCT id FROM events JOIN (
+                     SELECT id, last_seq FROM calls
+                     WHERE sandbox_id = {id:String} AND ended_ns IS NOT NULL
+                 ) AS ended ON call = id WHERE sandbox_id = {id:String} AND seq > last_seq"""
+        return {row["id"] for row in self._store.select(dict[str, str], sql, {"id": sandbox.id})}
+
+    def touched(self, scope: Scope, text: str) -> Verdict:
+        if not text or "\0" in text:
+            raise SandtrailError("give a path or a host to ask about")
+        on_host = storable(os.path.realpath(text)) if text.startswith("/") else text
+        subject = Subject.parse(text, scope.sandboxes, on_host)
+        # Wider than the real test, which `judge` makes.
+        candidates = """kind NOT LIKE 'file.%' OR kind = 'file.rename' OR notEmpty(flags)
+            OR arrayExists(p -> startsWith(path, p) OR startsWith(via, p) OR startsWith(target, p),
+                           {paths:Array(String)})"""
+        events = self._events(scope, candidates, {"paths": sorted(subject.paths)}, {})
+        verdict = judge(subject, scope.sandboxes, events)
+        if doubts := scope.doubts:
+            verdict.doubts += doubts
+            verdict.answer = "yes" if verdict.matches else "unknown"
+        return verdict
+
+    def _events(
+        self, scope: Scope, condition: str, parameters: dict[str, Any], after: dict[str, int]
+    ) -> Iterator[Event]:
+        """In pages, and only as many as there were when the scope was resolved."""
+        if scope.trace_id:
+            condition = f"({condition}) AND ({IN_TRACE})"
+        sql = f"""SELECT {EVENT_COLUMNS} FROM events WHERE sandbox_id = {{id:String}}
+                  AND seq > {{after:UInt64}} AND seq <= {{until:UInt64}} AND ({condition})
+                  ORDER BY seq"""
+        for sandbox in scope.sandboxes:
+            for start in range(after.get(sandbox.id, 0), sandbox.events, _PAGE_EVENTS):
+                until = min(start + _PAGE_EVENTS, sandbox.events)
+                page = {
+                    "id": sandbox.id,
+                    "after": start,
+                    "until": until,
+                    "trace": scope.trace_id or "",
+                }
+                for event in self._store.select(Event, sql, parameters | page):
+                    if event.kind != "process.exec":
+                        event.argv = None
+                    yield event
+
+
+def _in_the_sandbox(glob: str, scope: Scope) -> str:
+    names = (name for s in scope.sandboxes for name in (s.workspace, s.host_path or ""))
+    for prefix in (".", *names):
+        if prefix not in ("", "/") and glob.startswith(f"{prefix}/"):
+            return WORKSPACE + glob.removeprefix(prefix)
+    return glob

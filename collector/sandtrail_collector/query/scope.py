@@ -1,0 +1,35 @@
+"""The sandboxes that a question is about."""
+
+from dataclasses import dataclass
+from typing import Any, Final
+
+from sandtrail.model.records import SandboxRecord
+from sandtrail.summary.family import lacks_a_child
+
+CUT_OFF: Final = "its host has not reported on it since"  # how such a note starts
+
+
+@dataclass
+class Scope:
+    """What a REF means: a sandbox and its children, or a trace and the sandboxes that it used."""
+
+    ref: str
+    sandboxes: list[SandboxRecord]
+    trace_id: str | None = None
+
+    @property
+    def doubts(self) -> list[str]:
+        """Why more may have happened than any gap event says."""
+        lacking = ["a child's record is missing"] * (
+            not self.trace_id and lacks_a_child(self.sandboxes)
+        )
+        return lacking + [n for s in self.sandboxes for n in s.notes if n.startswith(CUT_OFF)]
+
+    @property
+    def lasting_ref(self) -> str:
+        """Unlike a name, it never passes to another sandbox."""
+        return self.trace_id or self.sandboxes[0].id
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return {"ids": [sandbox.id for sandbox in self.sandboxes], "trace": self.trace_id or ""}

@@ -1,0 +1,1 @@
+"""Starts sandboxes for API callers, and reaches those that run."""

@@ -1,0 +1,1 @@
+"""Sends records elsewhere: OTLP, the feed, the webhook and the hub."""

@@ -1,0 +1,1 @@
+"""Exports effects and findings as OpenTelemetry spans and logs."""

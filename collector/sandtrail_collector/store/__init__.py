@@ -1,0 +1,1 @@
+"""ClickHouse, and the SQLite files that outlast it."""

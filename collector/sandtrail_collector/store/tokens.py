@@ -1,0 +1,68 @@
+"""Tokens and their roles. Only a keyed hash of each is stored."""
+
+import hmac
+import re
+import secrets
+import sqlite3
+import threading
+import time
+from typing import Final
+
+from sandtrail.home.layout import Home
+from sandtrail.model.api import ROLES, Identity, TokenRecord
+from sandtrail.model.errors import NotFoundError, SandtrailError
+from sandtrail_collector.store.state_files import open_state
+
+VERSION: Final = 1
+_SCHEMA: Final = """
+    CREATE TABLE IF NOT EXISTS tokens (
+        name TEXT PRIMARY KEY COLLATE NOCASE, role TEXT, hash BLOB UNIQUE,
+        created_ns INTEGER
+    );
+"""
+_NAME: Final = re.compile(r"[A-Za-z0-9][\w.@-]{0,63}", re.ASCII)
+
+
+class Tokens:
+    def __init__(self, home: Home) -> None:
+        self._key = home.secret("tokens.key")
+        self._lock = threading.Lock()
+        self._database = open_state(home.tokens, VERSION, _SCHEMA, for_any_thread=True)
+
+    def create(self, name: str, role: str, secret: str | None) -> str:
+        if not _NAME.fullmatch(name):
+            raise SandtrailError("name a token with up to 64 letters, digits and . _ @ -")
+        if role not in ROLES:
+            raise SandtrailError(f"a token's role is one of {', '.join(ROLES)}")
+        secret = secret or f"sandtrail_{secrets.token_hex(24)}"
+        row = (name, role, self._hash(secret.encode()), time.time_ns())
+        try:
+            with self._lock:
+                self._database.execute("INSERT INTO tokens VALUES (?, ?, ?, ?)", row)
+        except sqlite3.IntegrityError as error:
+            raise SandtrailError(
+                f"{name} has a token already; `sandtrail token revoke {name}` first"
+            ) from error
+        return secret
+
+    def revoke(self, name: str) -> None:
+        with self._lock:
+            if not self._database.execute("DELETE FROM tokens WHERE name = ?", [name]).rowcount:
+                raise NotFoundError(f"no token is named {name!r}; `sandtrail token ls` lists them")
+
+    def listed(self) -> list[TokenRecord]:
+        with self._lock:
+            rows = self._database.execute("SELECT name, role, created_ns FROM tokens ORDER BY name")
+            return [TokenRecord(*row) for row in rows]
+
+    def holder_of(self, secret: bytes) -> Identity | None:
+        sql = "SELECT name, role FROM tokens WHERE hash = ?"
+        with self._lock:
+            row = self._database.execute(sql, [self._hash(secret)]).fetchone()
+        return Identity(*row) if row else None
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _hash(self, secret: bytes) -> bytes:
+        return hmac.digest(self._key, secret, "sha256")

@@ -1,1 +1,0 @@
-"""The dashboard's questions. ClickHouse aggregates and pages; few rows reach Python."""

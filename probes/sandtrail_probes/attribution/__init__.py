@@ -1,0 +1,1 @@
+"""Decides which call and tool call caused each event."""

@@ -1,1 +1,0 @@
-"""System calls into events, the same way whichever source reported them."""

@@ -1,0 +1,88 @@
+"""Forks and exits, and the descriptors that processes hand on."""
+
+import errno
+import fcntl
+import os
+from collections.abc import Callable
+
+from sandtrail_probes.attribution.process_table import ProcessTable
+from sandtrail_probes.seccheck.messages import Message
+from sandtrail_probes.state.tasks import CLONE_ANY_NAMESPACE, CLONE_FILES, Nameless, Task
+from sandtrail_probes.syscalls.finished import FinishedSyscall
+
+_CLOSE_RANGE_UNSHARE, _CLOSE_RANGE_CLOEXEC = 2, 4
+
+
+class ProcessSyscalls:
+    def __init__(self, processes: ProcessTable, tasks: dict[int, Task]) -> None:
+        self._processes = processes
+        self._tasks = tasks
+        self.handlers: dict[str, Callable[[FinishedSyscall], None]] = {
+            **dict.fromkeys(["openat2", "io_uring_setup"], self._unreadable),
+            "memfd_create": self._memfd,
+            "close_range": self._close_range,
+        }
+
+    def clone(self, task: Task, message: Message) -> None:
+        process, time_ns = task.process, message.context.time
+        if message.flags & CLONE_ANY_NAMESPACE:
+            self._processes.record(process, "process.privilege", time_ns).operation = "clone"
+        if message.tid == message.pid:
+            process = self._processes.fork(process, message.pid, time_ns)
+        self._tasks[message.tid] = task.clone(message.tid, process, message.flags)
+
+    def thread_exit(self, task: Task, _: Message) -> None:
+        if task.tid != task.process.pid:
+            self._tasks.pop(task.tid, None)
+
+    def process_exit(self, _: Task, message: Message) -> None:
+        self._tasks.pop(message.context.pid, None)
+        self._processes.exit(message.context.pid, message.context.time, message.status)
+
+    def close(self, task: Task, message: Message) -> None:
+        task.fds.open.pop(message.fd, None)
+
+    def pipe(self, task: Task, message: Message) -> None:
+        if not message.exit.errno:
+            for fd in (message.reader, message.writer):
+                task.fds.put(fd, Nameless(), message.flags)
+
+    def dup(self, task: Task, message: Message) -> None:
+        if not message.exit.errno and message.exit.result != message.fd:
+            task.fds.put(message.exit.result, task.fds.open.get(message.fd), message.flags)
+
+    def fcntl(self, task: Task, message: Message) -> None:
+        if message.exit.errno:
+            return
+        description, command = task.fds.open.get(message.fd), message.command
+        if command == fcntl.F_SETFD:
+            task.fds.put(message.fd, description, os.O_CLOEXEC * (message.argument & 1))
+        elif command in (fcntl.F_DUPFD, fcntl.F_DUPFD_CLOEXEC):
+            task.fds.put(
+                message.exit.result, description, os.O_CLOEXEC * (command != fcntl.F_DUPFD)
+            )
+
+    def _unreadable(self, call: FinishedSyscall) -> None:
+        if call.error not in (errno.ENOSYS, errno.EPERM):
+            reason = f"gVisor does not report what {call.syscall.name} does"
+            self._processes.gap(
+                "blind_spot",
+                reason,
+                call.syscall.kinds,
+                process=call.task.process,
+                time_ns=call.time_ns,
+            )
+
+    def _memfd(self, call: FinishedSyscall) -> None:
+        if not call.error:
+            call.task.fds.put(call.result, Nameless(), os.O_CLOEXEC * (call.values[1] & 1))
+
+    def _close_range(self, call: FinishedSyscall) -> None:
+        if call.error:
+            return
+        first, last, flags = (value & 0xFFFFFFFF for value in call.values[:3])
+        if flags & _CLOSE_RANGE_UNSHARE:
+            call.task.unshare(CLONE_FILES)
+        fds = call.task.fds
+        for fd in [fd for fd in fds.open if first <= fd <= last]:
+            fds.put(fd, fds.open[fd] if flags & _CLOSE_RANGE_CLOEXEC else None, os.O_CLOEXEC)

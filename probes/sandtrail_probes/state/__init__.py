@@ -1,0 +1,1 @@
+"""A model of the sandbox's processes, descriptors and files."""

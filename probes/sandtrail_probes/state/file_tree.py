@@ -1,0 +1,182 @@
+"""A model of the sandbox's files: which names exist, and which of them are symlinks.
+
+The host's own files cannot answer that. By the time an event is read the sandbox has moved on, and
+its overlay and /tmp never reach the host at all. So a writable mount's folder is listed before the
+sandbox changes it, and from then on the model follows the events.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Final, NamedTuple
+
+from sandtrail.model.events import recorded_path
+
+MAX_NODES: Final = 400_000  # past this, new plain files are not remembered
+
+
+class HostEntry(NamedTuple):
+    is_folder: bool
+    link: str | None = None
+
+
+class Node:
+    __slots__ = (
+        "_path",
+        "announced",
+        "children",
+        "is_lost",
+        "link",
+        "listed",
+        "name",
+        "origin",
+        "parent",
+        "shared",
+    )
+
+    def __init__(
+        self, name: str, parent: "Node | None", *, folder: bool = False, link: str | None = None
+    ) -> None:
+        self.name = name
+        self.parent = parent
+        self.link = link
+        # A child of None is a name that the sandbox deleted though `origin` still has it.
+        self.children: dict[str, Node | None] | None = {} if folder else None
+        self.origin: str | None = None  # the host folder in which to look up unknown names
+        self.shared: bool = parent is not None and parent.shared  # its writes reach the host
+        self.listed = True  # every name in it is among `children`
+        self.announced: tuple[str, ...] = ()  # or else, these were looked up before they changed
+        self.is_lost = False  # something outside the sandbox removed it, or moved it
+        self._path = None if parent else "/"
+
+    @property
+    def path(self) -> str:
+        if self._path is not None:
+            return self._path
+        names, node = [], self
+        while node._path is None and node.parent:
+            names.append(node.name)
+            node = node.parent
+        path = "/".join([(node._path or "").rstrip("/"), *reversed(names)])
+        if self.children is not None and len(path) <= 4096:
+            self._path = path
+        return path
+
+    @property
+    def is_deleted(self) -> bool:
+        return bool(self.parent and (self.parent.children or {}).get(self.name) is not self)
+
+    def path_of(self, name: str) -> str:
+        return f"{self.path}/{name}" if self.parent else f"/{name}"
+
+    def host_path(self) -> str | None:
+        names, node = [], self
+        while node.origin is None and node.shared and node.parent:
+            names.append(node.name)
+            node = node.parent
+        return None if node.origin is None else "/".join([node.origin, *reversed(names)])
+
+    def is_inside(self, folder: "Node") -> bool:
+        node: Node | None = self
+        while node and node is not folder:
+            node = node.parent
+        return node is folder
+
+
+class FileTree:
+    def __init__(self, root_origin: str | None, inspect: Callable[[str], HostEntry | None]) -> None:
+        self._inspect = inspect
+        self._nodes = 0
+        self._watched: tuple[Node | None, set[str]] = (None, set())
+        self.root = Node("", None, folder=True)
+        self.root.origin, self.root.listed = root_origin, root_origin is None
+        # Where the workspace is mounted a second time. A lookup that comes there goes on in
+        # `workspace`, so that each file has one node and one name.
+        self.alias: Node | None = None
+        self.workspace: Node | None = None
+
+    def recorded(self, path: str) -> str:
+        """A path without links, under the name that records use."""
+        return recorded_path(path, self.alias.path) if self.alias else path
+
+    @contextlib.contextmanager
+    def watching(self, folder: Node) -> Iterator[set[str]]:
+        """Collects the names in `folder` that come or go meanwhile."""
+        self._watched = (folder, set())
+        try:
+            yield self._watched[1]
+        finally:
+            self._watched = (None, set())
+
+    def child(self, folder: Node, name: str) -> Node | None:
+        children = folder.children
+        if children is None:
+            return None
+        if folder.listed or name in children:
+            return children.get(name)
+        return self.discover(folder, name)
+
+    def discover(self, folder: Node, name: str) -> Node | None:
+        """Ask the host about a name that no event has mentioned."""
+        host_folder = folder.host_path()
+        entry = self._inspect(f"{host_folder}/{name}") if host_folder else None
+        if entry is None:
+            return None
+        node = self.add(folder, name, is_folder=entry.is_folder, link=entry.link)
+        if entry.is_folder:
+            node.listed = False
+            node.origin = None if node.shared else f"{host_folder}/{name}"
+        return node
+
+    def add(
+        self, folder: Node, name: str, *, is_folder: bool = False, link: str | None = None
+    ) -> Node:
+        node = Node(name, folder, folder=is_folder, link=link)
+        if self._nodes < MAX_NODES or is_folder or link is not None:
+            self.attach(node, folder)
+        else:
+            folder.listed = False
+        return node
+
+    def remove(self, folder: Node, name: str) -> None:
+        if folder.children is None:
+            return
+        if folder is self._watched[0]:
+            self._watched[1].add(name)
+        if folder.children.pop(name, None):
+            self._nodes -= 1
+        if not folder.listed and folder.origin and not folder.shared:
+            folder.children[name] = None
+
+    def move(self, node: Node, folder: Node, name: str) -> None:
+        if node.children is not None and folder.is_inside(node):
+            return  # two threads' renames reported out of order must not make a cycle
+        if node.parent and (node.parent.children or {}).get(node.name) is node:
+            self.remove(node.parent, node.name)
+        node.name, node.parent = name, folder
+        self.attach(node, folder)
+        moved = [node]
+        while moved:
+            below = moved.pop()
+            below._path = None
+            moved += (child for child in (below.children or {}).values() if child)
+
+    def lose(self, folder: Node, name: str) -> None:
+        """A process may still stand in it, wherever it is now."""
+        lost = [(folder.children or {}).get(name)]
+        while lost:
+            if node := lost.pop():
+                node.is_lost = True
+                lost += (node.children or {}).values()
+        self.remove(folder, name)
+
+    def mount(self, node: Node, origin: str | None, *, shared: bool) -> None:
+        node.children, node.link = {}, None
+        node.origin, node.shared, node.listed = origin, shared, origin is None
+
+    def attach(self, node: Node, folder: Node) -> None:
+        if folder.children is None:
+            folder.children = {}
+        if folder is self._watched[0]:
+            self._watched[1].add(node.name)
+        self._nodes += folder.children.get(node.name) is None
+        folder.children[node.name] = node

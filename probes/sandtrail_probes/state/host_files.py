@@ -1,0 +1,148 @@
+"""Reads the host's side of a sandbox's mounts into the file model."""
+
+import contextlib
+import itertools
+import os
+import stat
+import time
+from collections import Counter, deque
+from collections.abc import Callable
+from typing import Final
+
+from sandtrail_probes.state.file_tree import FileTree, HostEntry, Node
+
+MAX_LISTED_NAMES: Final = 200_000  # for all writable mounts; deeper names are looked up when used
+_NAMES_LISTED_AHEAD: Final = 2000
+_MANY_CHANGES: Final = 200  # in one folder, after which it is listed however large it is
+_COARSE_NS: Final = 50_000_000  # a folder can change again without its time changing
+_SETTLE_ATTEMPTS: Final = 5
+
+
+def inspect(path: str) -> HostEntry | None:
+    try:
+        mode = os.lstat(path).st_mode
+        return HostEntry(stat.S_ISDIR(mode), os.readlink(path) if stat.S_ISLNK(mode) else None)
+    except (OSError, ValueError):
+        return None
+
+
+def first_bytes(path: str) -> bytes | None:
+    """Of a plain file only: opening a device or a FIFO has effects."""
+    try:
+        fd = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+    except (OSError, ValueError):
+        return None
+    try:
+        if not stat.S_ISREG(os.fstat(fd).st_mode):
+            return None
+        with open(f"/proc/self/fd/{fd}", "rb", buffering=0) as file:
+            return file.read(256)
+    except OSError:
+        return None
+    finally:
+        os.close(fd)
+
+
+class MountLister:
+    """Keeps the model in step with what others do to the writable mounts.
+
+    The sandbox goes on while a folder is listed. So the events are caught up with afterwards, and a
+    difference is the host's doing only if none of them mentions that name.
+    """
+
+    def __init__(self, tree: FileTree, mounts: list[tuple[str, Node]]) -> None:
+        """Each mount comes with its path on the host."""
+        self.is_told_of_changes = False  # so a folder can wait until the sandbox changes it
+        self._tree = tree
+        self._mounts = mounts
+        self._listed_at: dict[Node, int] = {}  # folder -> its change time when it was listed
+        self._changes: Counter[Node] = Counter()  # in folders that are too large to list at once
+
+    def refresh(self, settle: Callable[[], bool]) -> None:
+        """`settle` decodes the waiting events, and says whether no change is still unreported."""
+        listed_before, self._listed_at = self._listed_at, {}
+        folders, names = deque(node for _, node in self._mounts), 0
+        ahead = _NAMES_LISTED_AHEAD if self.is_told_of_changes else MAX_LISTED_NAMES
+        while folders and names < MAX_LISTED_NAMES:
+            folder = folders.popleft()
+            if folder.children is None or not (names < ahead or folder.listed or folder.children):
+                continue
+            if (path := folder.host_path()) is None:
+                continue
+            try:
+                changed_ns = os.lstat(path).st_ctime_ns
+                is_final = changed_ns < time.time_ns() - _COARSE_NS
+                in_step = listed_before.get(folder) == changed_ns or self._list(
+                    folder, path, settle, MAX_LISTED_NAMES if folder.listed else ahead
+                )
+            except OSError:
+                continue  # unreadable, or gone meanwhile
+            if in_step and is_final:
+                self._listed_at[folder] = changed_ns
+            names += len(folder.children)
+            folders += (
+                child
+                for child in folder.children.values()
+                if child and child.children is not None and child.shared and not child.origin
+            )
+
+    def before_a_change(self, host_path: str) -> bool:
+        """Learns its folder while that is as it was. Returns whether it learned only that name."""
+        is_partial = False
+        for source, mount in self._mounts:
+            if not host_path.startswith(f"{source}/"):
+                continue
+            *way, name = host_path[len(source) + 1 :].split("/")
+            folder: Node | None = mount
+            for step in way:
+                folder = folder and (
+                    self._tree.child(folder, step) or self._tree.discover(folder, step)
+                )
+            if folder and not folder.listed and folder.children is not None:
+                is_partial |= self._learn(folder, folder.children, name)
+        return is_partial
+
+    def _learn(self, folder: Node, children: dict[str, Node | None], name: str) -> bool:
+        changes = self._changes[folder] = self._changes[folder] + 1
+        with contextlib.suppress(OSError):
+            if changes in (1, _MANY_CHANGES) and (path := folder.host_path()):
+                most = _NAMES_LISTED_AHEAD if changes == 1 else MAX_LISTED_NAMES
+                self._list(folder, path, lambda: True, most)
+        if folder.listed or changes >= _MANY_CHANGES:
+            del self._changes[folder]
+            return False
+        if not self._tree.child(folder, name):
+            children[name] = None
+        folder.announced += (name,)
+        return True
+
+    def _list(self, folder: Node, path: str, settle: Callable[[], bool], most: int) -> bool:
+        """Of a folder with over `most` names, it only checks those that the model has."""
+        on_host: dict[str, HostEntry | None] = {}
+        children = folder.children or {}
+        with os.scandir(path) as entries:
+            for entry in itertools.islice(entries, most + 1):
+                link = os.readlink(entry.path) if entry.is_symlink() else None
+                on_host[entry.name] = HostEntry(entry.is_dir(follow_symlinks=False), link)
+        if not (is_whole := len(on_host) <= most):
+            on_host = {name: inspect(f"{path}/{name}") for name in children}
+        known = {n: (c.children is not None, c.link) for n, c in children.items() if c}
+        differing = [
+            name for name in on_host.keys() | known if on_host.get(name) != known.get(name)
+        ]
+        if differing:
+            with self._tree.watching(folder) as mentioned:
+                settled = any(settle() for _ in range(_SETTLE_ATTEMPTS))
+            if not settled or folder.host_path() != path:
+                return False
+            for name in differing:
+                if name not in mentioned:
+                    self._adopt(folder, name, on_host.get(name))
+        folder.listed |= is_whole
+        return True
+
+    def _adopt(self, folder: Node, name: str, entry: HostEntry | None) -> None:
+        self._tree.lose(folder, name)
+        if entry:
+            node = self._tree.add(folder, name, is_folder=entry.is_folder, link=entry.link)
+            node.listed = not entry.is_folder

@@ -1,0 +1,264 @@
+"""Resolves a path as spelled to the file that the call reached, on the model of the files."""
+
+import posixpath
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Final, NamedTuple
+
+from sandtrail.model.events import WORKSPACE, Event
+from sandtrail_probes.state.addresses import Address
+from sandtrail_probes.state.file_tree import FileTree, Node
+from sandtrail_probes.state.processes import Process
+from sandtrail_probes.state.syscall_table import AT_FDCWD
+from sandtrail_probes.state.tasks import Descriptors, Location, Mounts, Task
+
+_LOST_BYTE: Final = "\ufffd"  # what the strace log makes of a byte that is not UTF-8
+DELETED: Final = " (deleted)"
+_MAX_SYMLINKS: Final = 40
+_PROCESS_FOLDER: Final = re.compile(r"/proc/(\d{1,9})(?:/task/(\d{1,9}))?(/fd)?")
+DEVICES: Final = ("null", "zero", "full", "random", "urandom", "tty")
+_DEVICE_LINKS: Final = {
+    "fd": "/proc/self/fd",
+    "stdin": "/proc/self/fd/0",
+    "stdout": "/proc/self/fd/1",
+    "stderr": "/proc/self/fd/2",
+    "ptmx": "pts/ptmx",
+}
+
+
+class Start(NamedTuple):
+    """The folder that a relative path starts from."""
+
+    node: Node | None
+    # Whether it was reached by the workspace's host path, which decides where `..` leads out of
+    # the workspace. None if that is not known.
+    by_alias: bool | None = False
+
+
+@dataclass(slots=True)
+class Place:
+    path: str | None
+    sure: bool = True
+    node: Node | None = None  # None if nothing is there
+    folder: Node | None = None
+    name: str = ""
+    via: str | None = None
+    by_alias: bool | None = False
+
+    def describe(self, event: Event) -> None:
+        event.path, event.via = self.path, self.via
+        if not self.sure:
+            event.flag("unresolved")
+
+    @property
+    def was_free(self) -> bool | None:
+        """Whether the name was unused before the call, or None if the model cannot say."""
+        if not self.sure or not self.folder:
+            return None
+        is_known = self.folder.listed or self.name in self.folder.announced
+        if not is_known and (self.folder.shared or not self.folder.origin):
+            return None
+        return self.node is None
+
+
+class _ProcNode(Node):
+    """A name under /proc. It is made for one lookup, because it depends on who asks and when."""
+
+    __slots__ = ()
+
+
+class Resolver:
+    def __init__(
+        self,
+        tree: FileTree,
+        tasks: dict[int, Task],
+        link_may_be_unseen: Callable[[], bool],
+        *,
+        garbles: bool,
+    ) -> None:
+        self._garbles = garbles
+        # Once any process has its own mounts, it can pass on a descriptor that is named by them.
+        self.has_other_mounts = False
+        self.tree = tree
+        self._tasks = tasks
+        self._link_may_be_unseen = link_may_be_unseen
+        self._proc = _ProcNode("proc", tree.root, folder=True)
+        assert tree.root.children is not None
+        tree.root.children["proc"] = self._proc
+        devices = self.folder_at("/dev")
+        tree.mount(devices, None, shared=False)
+        for name in DEVICES:
+            tree.add(devices, name)
+        for name, link in _DEVICE_LINKS.items():
+            tree.add(devices, name, link=link)
+
+    def is_garbled(self, text: str | None) -> bool:
+        return self._garbles and _LOST_BYTE in (text or "")
+
+    def mount_point(self, path: str) -> Node:
+        """Where a runtime puts a mount: it follows the root's symlinks, and makes the rest."""
+        nobody = Task(0, Process("", 0), Location(None, Mounts()), Descriptors())
+        place = self.resolve(nobody, None, path, follow=True, succeeded=True)
+        return place.node or self.folder_at(path)
+
+    def folder_at(self, real_path: str) -> Node:
+        """The node for a path that the kernel gave, and that therefore exists and has no links."""
+        node = self.tree.root
+        for name in filter(None, real_path.split("/")):
+            if isinstance(node, _ProcNode):
+                node = _ProcNode(name, node, folder=True)
+                continue
+            child = self.tree.child(node, name)
+            if child is None or child.children is None:
+                child = self.tree.add(node, name, is_folder=True)
+                child.listed = not child.shared
+            node = self.tree.workspace or child if child is self.tree.alias else child
+        return node
+
+    def believes_the_name_of(self, task: Task, known: object) -> bool:
+        """Whether the kernel's path for a descriptor is a path in the model."""
+        return not task.location.mounts.altered and bool(known or not self.has_other_mounts)
+
+    def start_of(self, task: Task, fd: int, kernel_path: str = "") -> Start:
+        """The kernel's word overrides the model."""
+        location = task.location
+        known = location.cwd if fd == AT_FDCWD else task.fds.open.get(fd)
+        node = known if isinstance(known, Node) else None
+        if not kernel_path.startswith("/") or not self.believes_the_name_of(task, node):
+            return Start(node, location.by_alias if fd == AT_FDCWD else None)
+        path = self.tree.recorded(kernel_path)
+        if not node or node.is_lost or node.path not in (path, path.removesuffix(DELETED)):
+            node = self.folder_at(path)
+        if fd == AT_FDCWD:
+            location.cwd, location.by_alias = node, path != kernel_path
+        return Start(node, path != kernel_path)
+
+    def resolve(
+        self,
+        task: Task,
+        start: Start | None,
+        spelled: str,
+        *,
+        follow: bool,
+        succeeded: bool,
+        creates: bool = False,
+    ) -> Place:
+        node, by_alias = start or (None, False)
+        if spelled.startswith("/"):
+            node, by_alias = self.tree.root, False
+        elif not spelled:
+            return Place(None, sure=not succeeded)
+        if node is None:
+            return Place(spelled, sure=False)
+        follow = follow or spelled.endswith(("/", "/."))
+        place, links = self._walk(task, node, by_alias, spelled, follow, succeeded, creates)
+        if links:
+            base = node.path
+            if by_alias and self.tree.alias:
+                base = self.tree.alias.path + base.removeprefix(WORKSPACE)
+            via = posixpath.normpath(posixpath.join(base, spelled.lstrip("/")))
+            place.via = self.tree.recorded(via)
+        if task.location.mounts.altered or node.is_lost or self.is_garbled(place.path):
+            place.sure = False
+        return place
+
+    def describe_address(self, task: Task, address: Address, event: Event) -> None:
+        """A Unix socket's name is a path like any other."""
+        event.address, event.port = address
+        if address.port is None:
+            event.protocol = "unix"
+        if not address.is_path or event.kind == "net.accept":
+            return
+        binds, succeeded = event.kind == "net.bind", not event.error
+        start = self.start_of(task, AT_FDCWD)
+        place = self.resolve(
+            task, start, address.host, follow=not binds, succeeded=succeeded, creates=binds
+        )
+        event.address = place.path
+        if not place.sure:
+            event.flag("unresolved")
+        if binds and succeeded and place.folder:
+            self.tree.add(place.folder, place.name)
+
+    def _walk(
+        self,
+        task: Task,
+        node: Node,
+        by_alias: bool | None,
+        spelled: str,
+        follow: bool,
+        succeeded: bool,
+        creates: bool,
+    ) -> tuple[Place, int]:
+        pending = _components(spelled)
+        sure, links = True, 0
+        alias, workspace = self.tree.alias, self.tree.workspace
+        while pending:
+            name = pending.pop()
+            if name == "..":
+                if alias and node is workspace:
+                    sure = sure and by_alias is not None
+                    node, by_alias = alias if by_alias else node, False
+                node = node.parent or node
+                continue
+            passes_through = follow or bool(pending)
+            if isinstance(node, _ProcNode):
+                child = self._proc_child(task, node, name, passes_through)
+                sure = sure and (child is not None or not succeeded)
+                if child is not None and child.parent is not node:
+                    links, by_alias = links + 1, None
+            else:
+                child = self.tree.child(node, name)
+                if child is None and succeeded and (pending or not creates):
+                    child = self.tree.discover(node, name) if node.shared else None
+                    if child is None:
+                        # It is there, though no event made it. It is taken for no link only if
+                        # none can have been made out of sight.
+                        if passes_through and (node.shared or self._link_may_be_unseen()):
+                            sure = False
+                        child = self.tree.add(node, name, is_folder=bool(pending))
+                if alias and (child is alias or child is workspace):
+                    child, by_alias = workspace, child is alias
+            if child is None:
+                path = node.path_of(name)
+                if pending:
+                    return Place(posixpath.normpath("/".join([path, *pending[::-1]])), sure), links
+                return Place(path, sure, None, node, name), links
+            if child.link is None or not passes_through:
+                node = child
+            elif (links := links + 1) > _MAX_SYMLINKS:
+                return Place(child.path, sure=not succeeded), links
+            else:
+                pending += _components(child.link)
+                if child.link.startswith("/"):
+                    node, by_alias = self.tree.root, False
+        return Place(node.path, sure, node, node.parent, node.name, None, by_alias), links
+
+    def _proc_child(self, task: Task, folder: Node, name: str, follow: bool) -> Node | None:
+        """None for a link whose target is not known."""
+        plain = _ProcNode(name, folder, folder=True)
+        if folder is self._proc:
+            pid = task.process.pid
+            links = {"self": f"{pid}", "thread-self": f"{pid}/task/{task.tid}"}
+            plain.link = links.get(name)
+            return plain
+        match = _PROCESS_FOLDER.fullmatch(folder.path)
+        if not match or not follow or not (match[3] or name in ("cwd", "root", "exe")):
+            return plain
+        owner = self._tasks.get(int(match[2] or match[1]))
+        if owner is None or owner.location.mounts.altered:
+            return None
+        if match[3]:
+            target = owner.fds.open.get(int(name)) if name.isdecimal() else None
+            return target if target is None or isinstance(target, Node) else plain
+        if name == "exe":
+            exe = owner.process.exe or ""
+            plain.link = exe if exe.startswith("/") else None
+            return plain
+        return owner.location.cwd if name == "cwd" else self.tree.root
+
+
+def _components(path: str) -> list[str]:
+    """Last first, to be popped."""
+    return [name for name in reversed(path.split("/")) if name and name != "."]

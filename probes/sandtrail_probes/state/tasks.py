@@ -1,0 +1,94 @@
+"""What the kernel knows of a thread and gVisor's reports leave out: its working directory and
+what its descriptors lead to."""
+
+import os
+from dataclasses import dataclass
+from typing import Final
+
+from sandtrail_probes.state.addresses import Address
+from sandtrail_probes.state.file_tree import Node
+from sandtrail_probes.state.processes import Process
+
+CLONE_FS: Final = 0x200
+CLONE_FILES: Final = 0x400
+CLONE_NEWNS: Final = 0x20000
+CLONE_ANY_NAMESPACE: Final = 0x7E020000
+
+
+@dataclass(slots=True)
+class Socket:
+    protocol: str | None
+    is_datagram: bool
+    connected: bool = False
+    has_dialled: bool = False
+    bound_to: Address | None = None
+    last_send: object = None  # its process and destination
+
+
+class Nameless:
+    """A pipe or memfd."""
+
+
+Description = Node | Socket | Nameless
+
+
+class Descriptors:
+    """A descriptor that is not here came by a way that is not traced, such as over a socket."""
+
+    __slots__ = ("closing_on_exec", "open")
+
+    def __init__(self) -> None:
+        self.open: dict[int, Description] = {}
+        self.closing_on_exec: set[int] = set()
+
+    def put(self, fd: int, description: Description | None, flags: int) -> None:
+        if description is None:
+            self.open.pop(fd, None)
+        else:
+            self.open[fd] = description
+        if flags & os.O_CLOEXEC:
+            self.closing_on_exec.add(fd)
+        else:
+            self.closing_on_exec.discard(fd)
+
+    def copy(self, *, for_exec: bool = False) -> "Descriptors":
+        copy = Descriptors()
+        closed = self.closing_on_exec if for_exec else ()
+        copy.open = {fd: target for fd, target in self.open.items() if fd not in closed}
+        copy.closing_on_exec = set() if for_exec else set(self.closing_on_exec)
+        return copy
+
+
+@dataclass(slots=True)
+class Mounts:
+    altered: bool = False  # by a mount or chroot, after which the file model does not hold
+
+
+@dataclass(slots=True)
+class Location:
+    cwd: Node | None
+    mounts: Mounts
+    by_alias: bool | None = False  # see `Start`
+
+
+@dataclass(slots=True)
+class Task:
+    tid: int
+    process: Process
+    location: Location
+    fds: Descriptors
+
+    def clone(self, tid: int, process: Process, flags: int) -> "Task":
+        """The child shares what `flags` names, as in clone(2), and gets a copy of the rest."""
+        child = Task(tid, process, self.location, self.fds)
+        child.unshare((flags ^ (CLONE_FS | CLONE_FILES)) & (CLONE_FS | CLONE_FILES | CLONE_NEWNS))
+        return child
+
+    def unshare(self, flags: int) -> None:
+        if flags & CLONE_FILES:
+            self.fds = self.fds.copy()
+        if flags & (CLONE_FS | CLONE_NEWNS):
+            mounts = self.location.mounts
+            if flags & CLONE_NEWNS:
+                mounts = Mounts(mounts.altered)
+            self.location = Location(self.location.cwd, mounts, self.location.by_alias)

@@ -1,0 +1,1 @@
+"""Turns finished system calls into events, for every source."""

@@ -1,0 +1,1 @@
+"""Decides whether a caller may have the sandbox that they ask for."""

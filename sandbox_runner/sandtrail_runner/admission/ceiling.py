@@ -1,0 +1,111 @@
+"""The system's policy: the most that a caller may ask for, and the least that it must accept."""
+
+import contextlib
+import os
+from pathlib import Path
+
+from sandtrail.home.layout import Home
+from sandtrail.model.agent import Agent, Habits
+from sandtrail.model.errors import AccessError, SandtrailError
+from sandtrail.model.events import is_within
+from sandtrail.model.project import Project
+from sandtrail.model.rules import RuleSet
+from sandtrail.options.agents.preset import load_preset
+from sandtrail.options.network import checked_network
+from sandtrail.options.policy import PolicyFile, Rules, digest_of
+from sandtrail.options.protected import protected_in
+from sandtrail.options.sandbox import Mount, SandboxOptions, checked_limits
+from sandtrail.rules.files import default_rules, load_rules
+from sandtrail_runner.admission.narrowing import narrowed_limit, narrowed_network
+from sandtrail_runner.host.rights import acting_as
+
+_WHOSE = "the system policy's"
+
+
+def under_the_ceiling(options: SandboxOptions, policy: PolicyFile, home: Home) -> None:
+    options.policy, options.policy_digest = str(home.config), digest_of(home.config)
+    if options.agent and options.agent.habits != Habits():
+        _check_habits(options.agent, home)
+    responds = policy.rules.pause or policy.rules.kill
+    if (policy.require_record or responds) and (not options.recorded or options.redact):
+        raise AccessError("refused: the system's policy forbids --record none, and --redact")
+    memory, cpus, pids = checked_limits(
+        policy.limits.memory, policy.limits.cpus, policy.limits.pids
+    )
+    options.memory = narrowed_limit("memory", options.memory, memory, _WHOSE)
+    options.cpus = narrowed_limit("cpus", options.cpus, cpus, _WHOSE)
+    options.pids = narrowed_limit("pids", options.pids, pids, _WHOSE)
+    wide = policy.network
+    if most := checked_network("open" if wide.open else None, wide.allow, wide.inspect, [], env={}):
+        most.host_stack = wide.host_stack
+    options.network = narrowed_network(options.network, most, _WHOSE)
+    asked, allowed = options.children, policy.children
+    if asked.count > allowed.count or (asked.count and asked.depth > allowed.depth):
+        raise AccessError(f"refused: {_WHOSE} children are {allowed.count}, {allowed.depth} deep")
+    for mount in options.mounts:
+        if not _is_permitted(mount, policy.files.mounts):
+            access = "" if mount.read_only else " for writing"
+            raise AccessError(f"refused: {_WHOSE} mounts do not have {mount.source}{access}")
+    if options.allow_git_hooks and not policy.files.allow_git_hooks:
+        raise AccessError("refused: the system's policy does not have allow_git_hooks")
+    if options.project:
+        _withdraw_what_is_not_permitted(options.project, policy)
+    options.rules = _with_the_rules(options.rules, policy.rules)
+    with acting_as(options.caller):
+        _protect(options, options.read_only, policy.files.read_only, hides=False)
+        _protect(options, options.hidden, policy.files.hidden, hides=True)
+
+
+def _check_habits(agent: Agent, home: Home) -> None:
+    """What a preset calls routine is not judged by the rules."""
+    with contextlib.suppress(SandtrailError):
+        if load_preset(agent.name, home)[1].habits == agent.habits:
+            return
+    raise AccessError(
+        f"refused: under the system's policy, a preset with habits must be one in {home.presets}"
+    )
+
+
+def _withdraw_what_is_not_permitted(project: Project, policy: PolicyFile) -> None:
+    """Nobody asked for these, so they are no reason to refuse the sandbox."""
+    files = policy.files
+    for loan in list(project.loans):
+        if files.read_only or files.hidden:  # the patterns may be meant for its hooks
+            loan.close()
+        mounts = (Mount(path, path, access != "writable") for path, access in loan.paths.items())
+        is_permitted = all(_is_permitted(mount, files.mounts) for mount in mounts)
+        if not is_permitted or (loan.name == "git" and files.hidden):
+            project.withdraw(loan)
+
+
+def _is_permitted(mount: Mount, allowed: list[str]) -> bool:
+    for text in allowed:
+        is_within_it = is_within(mount.source, os.path.realpath(text.partition(":")[0]))
+        if is_within_it and (mount.read_only or not text.lower().endswith(":ro")):
+            return True
+    return False
+
+
+def _with_the_rules(asked: RuleSet, policy: Rules) -> RuleSet:
+    own = load_rules(map(Path, policy.files))
+    in_force = {rule.id for rule in (*default_rules(), *own.rules)} - set(policy.disable)
+    if undone := in_force & {*asked.disable, *(rule.id for rule in asked.rules)}:
+        raise AccessError(f"refused: the rule {min(undone)} is the system's, and stays as it is")
+    return RuleSet(
+        [*asked.rules, *own.rules],
+        [*asked.disable, *policy.disable],
+        [*asked.pause, *policy.pause],
+        [*asked.kill, *policy.kill],
+        [*asked.unsupported, *own.unsupported],
+    )
+
+
+def _protect(
+    options: SandboxOptions, paths: list[str], patterns: list[str], *, hides: bool
+) -> None:
+    """In the workspace and in each mount."""
+    sources = (mount.source for mount in options.mounts)
+    for folder in filter(os.path.isdir, (options.workspace, *sources)):
+        found = protected_in(folder, patterns, hides=hides)
+        paths[:] = sorted({*paths, *found.paths})
+        options.patterns += found.patterns

@@ -1,0 +1,1 @@
+"""Records cgroups and gVisor sandboxes that something else launched."""

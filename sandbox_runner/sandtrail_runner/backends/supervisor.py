@@ -1,0 +1,99 @@
+"""Starts a sandbox's runtime under the supervisor program, which ends it if the recorder dies."""
+
+import contextlib
+import os
+import select
+import socket
+import stat
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Final
+
+from sandtrail.model.errors import SandtrailError
+from sandtrail_probes.init_protocol import INIT_PROGRAM
+from sandtrail_probes.linux import pidfd_open
+from sandtrail_runner.backends.backend import Guarding, Launch
+from sandtrail_runner.rootfs.layout import Layout
+
+SUPERVISOR_PROGRAM: Final = Path(__file__).parents[1] / "bin" / "supervisor"
+_LOG_NAME: Final = "runtime.log"
+_FAILED: Final = 125
+
+
+class Supervisor:
+    def __init__(
+        self,
+        command: list[str],
+        launch: Launch,
+        options: Sequence[str] = (),
+        fds: Sequence[int] = (),
+        output: int | None = None,
+        guard: Guarding | None = None,
+    ) -> None:
+        """`options` are further ones for the supervisor, and `fds` those that they name."""
+        live_folder = launch.folder
+        if not (SUPERVISOR_PROGRAM.exists() and INIT_PROGRAM.exists()):
+            raise SandtrailError("Sandtrail's helper programs are not built; install it with pip")
+        self._log, self._cgroups = live_folder / _LOG_NAME, launch.cgroups
+        self.line, init_end = socket.socketpair()
+        lifeline, self._lifeline = os.pipe()
+        arguments = [f"-l{lifeline}", f"-m{forbidden_bits(launch.layout):o}", *options]
+        arguments += (f"-c{folder}" for folder in launch.cgroups.folders)
+        if launch.network_namespace and launch.options.backend != "gvisor":  # runsc joins it itself
+            arguments.append(f"-n{launch.network_namespace}")
+        self._guard = guard
+        if guard:
+            option, own_fds = guard.supervisors_option()
+            arguments, fds = [*arguments, option], [*fds, *own_fds]
+        with init_end, self._log.open("wb") as log, open(lifeline, "rb"):
+            self._process = subprocess.Popen(
+                [str(SUPERVISOR_PROGRAM), *arguments, "--", *command],
+                cwd=live_folder,
+                env={"PATH": os.defpath},
+                stdin=init_end.fileno(),
+                stdout=output or log,
+                stderr=output or log,
+                pass_fds=[lifeline, *fds],
+            )
+        if guard:
+            guard.supervisor_started()
+
+    def end(self, patience: float = 0) -> None:
+        """Return when every process of the sandbox is gone, killing them after `patience`."""
+        if self._process.returncode is not None:
+            return
+        if self._guard:
+            self._guard.supervisor_ends()
+        with open(pidfd_open(self._process.pid), "rb") as exit_notice:
+            select.select([exit_notice], [], [], patience)
+        self._cgroups.memory_kills()  # the last chance to count them: it removes the cgroups
+        os.close(self._lifeline)
+        if self._process.wait() < 0 or self._process.returncode == _FAILED:
+            self._cgroups.kill()
+        if self._guard:
+            self._guard.has_failed = self._process.returncode == _FAILED
+
+    def make_way(self) -> None:
+        """End it, and leave its cgroups for the next one."""
+        with contextlib.suppress(BrokenPipeError):
+            os.write(self._lifeline, b"k")
+        self.end()
+
+    def complaint(self) -> str:
+        """The runtime's own words on why it failed."""
+        from sandtrail_runner.host.user_namespaces import explain  # start-up time counts
+
+        with self._log.open(errors="replace") as log:
+            lines = [line.strip() for line in log.read(64 * 1024).splitlines() if line.strip()]
+        return explain(lines[0][:400], SUPERVISOR_PROGRAM) if lines else ""
+
+
+def forbidden_bits(layout: Layout) -> int:
+    """In a setgid folder every new folder has that bit, so there it has to be allowed."""
+    shares_a_group = any(
+        os.stat(mount.source).st_mode & stat.S_ISGID and os.path.isdir(mount.source)
+        for mount in layout.binds
+        if not mount.read_only
+    )
+    return stat.S_ISUID if shares_a_group else stat.S_ISUID | stat.S_ISGID

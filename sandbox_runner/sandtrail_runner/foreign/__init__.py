@@ -1,1 +1,0 @@
-"""Records what something else has launched: a cgroup, or a gVisor container."""

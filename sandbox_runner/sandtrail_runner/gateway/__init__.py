@@ -1,1 +1,0 @@
-"""The gateway: a process for each networked sandbox, and its only way out."""

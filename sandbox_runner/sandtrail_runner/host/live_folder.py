@@ -1,0 +1,51 @@
+"""A running sandbox's folder in the home. Holding its lock is what owning its name means."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from sandtrail.home.layout import Home
+from sandtrail.home.locks import REAL_FOLDER, locked
+from sandtrail.model.errors import SandtrailError
+from sandtrail_runner.host import cgroups
+
+
+@contextlib.contextmanager
+def live_folder(home: Home, name: str) -> Iterator[Path]:
+    folder = home.live / name
+    with contextlib.ExitStack() as held:
+        with locked(home.live, wait=True):
+            for other in home.live.iterdir():
+                with contextlib.suppress(OSError), locked(other, wait=False, flags=REAL_FOLDER):
+                    _remove(home, other)  # its recorder was killed
+            try:
+                folder.mkdir(mode=0o700)
+            except FileExistsError as error:
+                raise SandtrailError(
+                    f"a sandbox named {name} is already running; choose another name"
+                ) from error
+            held.enter_context(locked(folder, wait=False))
+        try:
+            yield folder
+        finally:
+            _remove(home, folder)
+
+
+def _remove(home: Home, folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        names = os.listdir(folder)  # one of them is the sandbox's id
+        with home.owner.acting():
+            for name in names:
+                home.switch_of(name).unlink(missing_ok=True)
+    cgroups.remove_listed(folder)
+    shutil.rmtree(folder, ignore_errors=True)
+    for written in filter(Path.exists, (folder / "workspace", folder / "checkout")):
+        with contextlib.suppress(OSError):  # the sandbox closed some of its folders
+            written.chmod(0o700)
+            for parent, children, _ in os.walk(written):
+                for child in (Path(parent, name) for name in children):
+                    if not child.is_symlink():
+                        child.chmod(0o700)
+        shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,170 @@
+"""The recorder's one thread: descriptors, timers, and framed connections that never block it."""
+
+import contextlib
+import heapq
+import select
+import socket
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from sandtrail.protocol.frames import CHUNK_BYTES, Frame, FrameError, FrameReader
+
+Callback = Callable[[], object]
+
+
+@dataclass(order=True)
+class Timer:
+    due: float
+    callback: Callback | None = field(compare=False)
+
+    def cancel(self) -> None:
+        self.callback = None
+
+
+class Loop:
+    def __init__(self) -> None:
+        self._poller = select.epoll()
+        self._callbacks: dict[int, Callback] = {}
+        self._timers: list[Timer] = []
+
+    def watch(
+        self, fd: int, callback: Callback, *, readable: bool = True, writable: bool = False
+    ) -> None:
+        """The callback may also run when nothing is ready."""
+        change = self._poller.modify if fd in self._callbacks else self._poller.register
+        change(fd, select.EPOLLIN * readable | select.EPOLLOUT * writable)
+        self._callbacks[fd] = callback
+
+    def forget(self, fd: int) -> None:
+        if self._callbacks.pop(fd, None):
+            self._poller.unregister(fd)
+
+    def rest(self, fds: list[int], seconds: float) -> None:
+        """For that long, these readers wake nothing."""
+        resting = {fd: self._callbacks[fd] for fd in fds if fd in self._callbacks}
+
+        def set_events(events: int) -> None:
+            for fd, callback in resting.items():
+                if self._callbacks.get(fd) is callback:
+                    self._poller.modify(fd, events)
+
+        set_events(select.EPOLLONESHOT)
+        self.after(seconds, lambda: set_events(select.EPOLLIN))
+
+    def after(self, seconds: float, callback: Callback) -> Timer:
+        timer = Timer(time.monotonic() + seconds, callback)
+        heapq.heappush(self._timers, timer)
+        return timer
+
+    def turn_until(self, is_done: Callable[[], object], seconds: float) -> None:
+        """It also asks every few milliseconds, for what wakes no descriptor."""
+        deadline = time.monotonic() + seconds
+        while not is_done() and time.monotonic() < deadline:
+            timer = self.after(0.005, lambda: None)
+            self.turn()
+            timer.cancel()
+
+    def turn(self) -> None:
+        wait = min(max(0, self._timers[0].due - time.monotonic()), 3600) if self._timers else None
+        for fd, _ in self._poller.poll(wait):
+            if callback := self._callbacks.get(fd):
+                callback()
+        now = time.monotonic()  # fixed, or a timer that sets itself again would starve all else
+        while self._timers and self._timers[0].due < now:
+            if callback := heapq.heappop(self._timers).callback:
+                callback()
+
+
+class Channel:
+    """A framed connection. Its owner sets the three callbacks."""
+
+    def __init__(self, loop: Loop, connection: socket.socket) -> None:
+        self.on_frame: Callable[[Frame], object] = lambda frame: None
+        self.on_close: Callback = lambda: None
+        self.on_sent: Callback = lambda: None  # a backlog has cleared
+        self._loop = loop
+        self.open(connection)
+
+    def open(self, connection: socket.socket) -> None:
+        """Also in place of one that has closed."""
+        self.closed = False
+        self._is_reading = True
+        self._connection = connection
+        self._reader = FrameReader()
+        self._unsent = bytearray()
+        connection.setblocking(False)
+        self._watch()
+
+    def set_reading(self, is_reading: bool) -> None:
+        if not self.closed and is_reading != self._is_reading:
+            self._is_reading = is_reading
+            self._watch()
+
+    def _watch(self) -> None:
+        fd, has_backlog = self._connection.fileno(), bool(self._unsent)
+        self._loop.watch(fd, self._serve, readable=self._is_reading, writable=has_backlog)
+
+    @property
+    def backlog(self) -> int:
+        return len(self._unsent)
+
+    def send(self, frame: Frame) -> None:
+        if self.closed:
+            return
+        had_backlog = bool(self._unsent)
+        self._unsent += frame.pack()
+        if not had_backlog and not self._send_some():
+            self._watch()
+
+    def close_when_read(self) -> None:
+        """Deliver the frames that have already arrived, then close."""
+        with contextlib.suppress(OSError):
+            self._connection.shutdown(socket.SHUT_RD)
+        while not self.closed:
+            self._serve()
+
+    def close_when_sent(self) -> None:
+        self.on_sent = self.close
+        if not self._unsent:
+            self.close()
+
+    def close(self, patience: float = 0) -> None:
+        if self.closed:
+            return
+        self.closed = True
+        self._loop.forget(self._connection.fileno())
+        with self._connection:
+            if self._unsent and patience:
+                self._connection.settimeout(patience)
+                while not self._send_some():
+                    pass
+        self.on_close()
+
+    def _send_some(self) -> bool:
+        try:
+            del self._unsent[: self._connection.send(self._unsent)]
+        except BlockingIOError:
+            return False
+        except OSError:
+            self._unsent.clear()  # the peer is gone, which reading will show
+        return not self._unsent
+
+    def _serve(self) -> None:
+        if self._unsent and self._send_some():
+            self._watch()
+            self.on_sent()
+        if self.closed:
+            return
+        try:
+            data = self._connection.recv(2 * CHUNK_BYTES)
+            frames = self._reader.feed(data)
+        except BlockingIOError:
+            return
+        except (OSError, FrameError):
+            data, frames = b"", []
+        for frame in frames:
+            if not self.closed:
+                self.on_frame(frame)
+        if not data:
+            self.close()

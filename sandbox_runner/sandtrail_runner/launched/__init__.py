@@ -1,1 +1,0 @@
-"""A sandbox that Sandtrail launches: its life, commands, cells, children and snapshots."""

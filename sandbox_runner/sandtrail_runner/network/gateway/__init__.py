@@ -1,0 +1,1 @@
+"""The process through which all of a sandbox's traffic passes."""

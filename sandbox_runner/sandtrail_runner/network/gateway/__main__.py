@@ -1,0 +1,119 @@
+"""The gateway's process. Its standard input is a socket to its recorder, and it ends with that."""
+
+import asyncio
+import contextlib
+import os
+import resource
+import socket
+from pathlib import Path
+
+from pyroute2.netlink.exceptions import NetlinkError
+
+from sandtrail.home.layout import listen_at
+from sandtrail.model.errors import SandtrailError
+from sandtrail.options.network_policy import Policy, Rule
+from sandtrail.protocol.frames import CHUNK_BYTES, Frame, FrameReader
+from sandtrail_runner.network.gateway import messages
+from sandtrail_runner.network.gateway.connection import Rules
+from sandtrail_runner.network.gateway.names import Names
+from sandtrail_runner.network.gateway.reporter import Reporter
+from sandtrail_runner.network.gateway.secrets import Secrets
+from sandtrail_runner.network.gateway.server import Server
+from sandtrail_runner.network.gateway.upstream import OwnAddresses, Upstream
+from sandtrail_runner.network.gateway.wiring import Wiring, wire
+
+
+def _rules(settings: messages.Settings) -> Rules:
+    options, upstream, authority = settings.options, Upstream(), None
+    inspected = [
+        Rule.parse(host) for host in (*options.inspect, *(s.host for s in options.secrets))
+    ]
+    policy = Policy([*map(Rule.parse, options.allow), *inspected], options.is_open)
+    bundle = upstream.authorities
+    if inspected:
+        from sandtrail_runner.network.gateway.authority import Authority  # slow to import
+
+        authority = Authority()
+        bundle += b"\n" + authority.certificate
+    Path(settings.folder, messages.BUNDLE_NAME).write_bytes(bundle)
+    secrets, names = Secrets(options.secrets, settings.placeholder_key), Names(policy, upstream)
+    return Rules(
+        policy,
+        inspected,
+        secrets,
+        authority,
+        upstream,
+        names,
+        OwnAddresses(),
+        options.declines_model_sockets,
+    )
+
+
+async def _serve(line: socket.socket, rules: Rules, way_in: Wiring | socket.socket) -> None:
+    reader, writer = await asyncio.open_connection(sock=line)
+    reporter = Reporter(writer)
+    server, chores = Server(rules, reporter), set[asyncio.Task[None]]()
+    if isinstance(way_in, Wiring):
+        server.serve_transparently(way_in)
+    else:
+        server.serve_as_a_proxy(way_in)
+
+    async def answer(ping: messages.Ping) -> None:
+        await server.settle()
+        reporter.say(messages.Ping(ping.number, is_reply=True))
+
+    async def stop() -> None:
+        await server.stop()
+        reporter.say(messages.Stop())
+
+    async def obey() -> None:
+        frames = FrameReader()
+        with contextlib.suppress(ConnectionError):
+            while data := await reader.read(CHUNK_BYTES):
+                for message in map(messages.message_in, frames.feed(data)):
+                    if not isinstance(message, messages.Ping):
+                        server.spawn(stop(), chores)
+                    elif message.is_reply:
+                        reporter.was_heard(message.number)
+                    else:
+                        server.spawn(answer(message), chores)
+        os._exit(0)
+
+    server.spawn(obey(), chores)
+    server.spawn(server.report_idleness(), chores)
+    await server.has_failed.wait()
+    os._exit(1)
+
+
+def main() -> None:
+    line, frames, first = socket.socket(fileno=0), FrameReader(), list[Frame]()
+    while not first and (data := line.recv(CHUNK_BYTES)):
+        first = frames.feed(data)
+    settings = messages.message_in(first[0])
+    assert isinstance(settings, messages.Settings)
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    ready = messages.Ready()
+    try:
+        rules = _rules(settings)
+        ready.placeholders = rules.secrets.placeholders
+        way_in: Wiring | socket.socket
+        if settings.link == "proxy":
+            way_in = listen_at(Path(settings.folder, messages.PROXY_SOCKET))
+        else:
+            way_in = wire(settings.link, settings.tap_owner)
+            ready.namespace = f"/proc/{os.getpid()}/fd/{way_in.namespace}"
+            ready.looks_like_the_root_namespace = way_in.looks_like_the_root_namespace
+    except SandtrailError as error:
+        ready.failure = str(error)
+    except (OSError, NetlinkError) as error:
+        ready.failure = (
+            f"cannot give the sandbox a network ({error}); it needs network namespaces, veth or "
+            "tun, and nftables with NAT. Without sudo, a proxy is used instead"
+        )
+    line.sendall(messages.frame_of(ready).pack())
+    if not ready.failure:
+        asyncio.run(_serve(line, rules, way_in))
+
+
+main()

@@ -1,0 +1,88 @@
+"""What a recorder and its gateway say to each other. The recorder redacts what it is told."""
+
+from typing import Final
+
+import msgspec
+
+from sandtrail.model.events import Event
+from sandtrail.model.records import SpanRecord
+from sandtrail.options.network import NetworkOptions
+from sandtrail.protocol.frames import Frame
+
+PROXY_SOCKET: Final = "gateway.sock"
+CUT: Final = "cut off when the sandbox ended, with data still to deliver"
+BUNDLE_NAME: Final = "ca-bundle.pem"
+
+
+class Settings(msgspec.Struct, tag=True):
+    options: NetworkOptions
+    folder: str
+    link: str  # veth, tap, or proxy for none
+    tap_owner: int
+    placeholder_key: bytes
+
+
+class Ready(msgspec.Struct, tag=True):
+    failure: str | None = None
+    namespace: str | None = None
+    looks_like_the_root_namespace: bool = False  # to runsc before release 20240807
+    placeholders: dict[str, str] = {}
+
+
+class Opened(msgspec.Struct, tag=True):
+    """A flow as the sandbox addressed it. Through the proxy, the recorder knows that itself."""
+
+    flow: int
+    protocol: str
+    address: str
+    port: int
+    source_port: int
+
+
+class Happened(msgspec.Struct, tag=True):
+    flow: int
+    event: Event | None
+    is_last: bool = False
+    head: str = ""  # of a request, and the start of its body: to be searched for secrets
+    body: str = ""
+
+
+class Answered(msgspec.Struct, tag=True):
+    """Sent before the sandbox has the answer. With each address goes the one that it stands for."""
+
+    name: str
+    addresses: dict[str, str | None]
+
+
+class Spanned(msgspec.Struct, tag=True):
+    """A model call, a tool call that it asks for, or the result of one."""
+
+    flow: int
+    span: SpanRecord
+
+
+class Ping(msgspec.Struct, tag=True):
+    """Either side sends it, and the other returns it after all that it had to do or say before."""
+
+    number: int
+    is_reply: bool = False
+
+
+class Idle(msgspec.Struct, tag=True):
+    moment: float  # by the monotonic clock
+
+
+class Stop(msgspec.Struct, tag=True):
+    pass
+
+
+Message = Settings | Ready | Opened | Happened | Answered | Spanned | Ping | Idle | Stop
+_decoder: Final[msgspec.msgpack.Decoder[Message]] = msgspec.msgpack.Decoder(Message)
+
+
+def frame_of(message: Message) -> Frame:
+    return Frame(0, 0, msgspec.msgpack.encode(message))
+
+
+def message_in(frame: Frame) -> Message:
+    return _decoder.decode(frame.payload)

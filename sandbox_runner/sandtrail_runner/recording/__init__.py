@@ -1,0 +1,1 @@
+"""What every recorder shares: its name, its journal and its eBPF probes."""

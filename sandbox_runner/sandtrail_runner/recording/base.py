@@ -1,0 +1,201 @@
+"""What every kind of recorder does: hold a name, write a journal, and answer clients."""
+
+import abc
+import contextlib
+import functools
+import os
+import signal
+import socket
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Final, NamedTuple
+
+from sandtrail.home.config import load_config
+from sandtrail.home.layout import Home, listen_at
+from sandtrail.model.errors import SandtrailError
+from sandtrail.model.records import SandboxRecord
+from sandtrail.model.rules import RuleSet
+from sandtrail.options.sandbox import Caller
+from sandtrail.protocol import control
+from sandtrail.protocol.frames import Frame
+from sandtrail.record.redaction import Redactor
+from sandtrail.rules.files import in_force
+from sandtrail_probes.attribution.process_table import ProcessTable
+from sandtrail_runner.host.live_folder import live_folder
+from sandtrail_runner.host.loop import Channel, Loop, Timer
+from sandtrail_runner.recording.writer import RecordWriter
+
+if TYPE_CHECKING:
+    from sandtrail_runner.host.usage import Meter
+
+_FLUSH_SECONDS: Final = 0.2
+_SEAL_SECONDS: Final = 1  # a hub is sent only what is sealed
+Replies = list[Callable[[], None]]  # due once all is cleared up
+
+
+class Host(NamedTuple):
+    loop: Loop
+    clients: set[Channel]
+    cleanup: contextlib.ExitStack
+
+
+class Peer(NamedTuple):
+    """In system mode: who asked, and the folder of the sockets that users can reach."""
+
+    caller: Caller
+    system: Path
+
+
+class Recording(abc.ABC):
+    _writer: RecordWriter
+    _folder: Path
+
+    def __init__(self, host: Host) -> None:
+        self._loop, self._clients, self._cleanup = host
+        self._home = Home.open()
+        self._config = load_config(self._home.config)
+        self._id = os.urandom(10).hex()
+        self._processes = ProcessTable(self._id)
+        self._stop_reason: str | None = None
+        self._stoppers: list[Channel] = []
+        self._flush_timer: Timer | None = None
+        self._watch_signals()
+
+    def run(self, starter: Channel) -> Replies:
+        starter.send(control.reply_frame(self._writer.sandbox))
+        while self._goes_on():
+            self._write_events()
+            self._loop.turn()
+        return self._finish()
+
+    def _write_events(self) -> None:
+        self._processes.hand_over()
+        if self._writer.has_unwritten_events and not self._flush_timer:
+            self._flush_timer = self._loop.after(_FLUSH_SECONDS, self._flush)
+
+    @abc.abstractmethod
+    def _finish(self) -> Replies:
+        """Take the last events, and end with `_close_record`."""
+
+    def _goes_on(self) -> bool:
+        return not self._stop_reason
+
+    def _stop(self, reason: str) -> None:
+        self._stop_reason = self._stop_reason or reason
+
+    def _serve(self, client: Channel, request: control.Request) -> None:
+        sandbox = self._writer.sandbox
+        if isinstance(request, control.Describe):
+            client.send(control.reply_frame(sandbox))
+        else:
+            refusal = (
+                f"Sandtrail did not launch {sandbox.name}; it can only record it, or stop that"
+            )
+            client.send(control.error_frame(refusal))
+
+    def _claim(self, name: str) -> Path:
+        self._folder = self._cleanup.enter_context(live_folder(self._home, name))
+        (self._folder / self._id).touch()  # so that clients can find it by its id
+        return self._folder
+
+    def _describe_other(self, backend: str, what: str, labels: dict[str, str]) -> SandboxRecord:
+        """The record of something that Sandtrail did not launch."""
+        return SandboxRecord(
+            id=self._id,
+            name=self._folder.name,
+            host=self._config.host,
+            user=self._home.owner.name,
+            started_ns=time.time_ns(),
+            backend=backend,
+            attached_to=what,
+            labels=labels,
+        )
+
+    def _open_record(self, record: SandboxRecord, redactor: Redactor, rules: RuleSet) -> None:
+        if left_out := rules.unsupported:
+            more = f", and {len(left_out) - 3} more that `sandtrail scan` names" * (
+                len(left_out) > 3
+            )
+            record.notes.append(f"rules that are not supported: {'; '.join(left_out[:3])}{more}")
+        with self._home.owner.acting():
+            self._listen(self._home.switch_of(self._id), is_switch=True)
+        self._writer = RecordWriter(self._home, record, redactor, in_force(rules))
+        self._processes.sink = self._writer.add
+        # A journal that has failed must not fail the clearing up too.
+        self._cleanup.callback(setattr, self._processes, "sink", None)
+        self._loop.after(_SEAL_SECONDS, self._seal)
+        self._listen(self._folder / control.SOCKET_NAME, is_switch=False)
+
+    def _listen(self, path: Path, *, is_switch: bool) -> None:
+        listener = self._cleanup.enter_context(listen_at(path))
+        listener.setblocking(False)
+        self._loop.watch(listener.fileno(), lambda: self._accept(listener, is_switch))
+        self._cleanup.callback(self._loop.forget, listener.fileno())
+
+    @functools.cached_property
+    def _meter(self) -> "Meter":
+        from sandtrail_runner.host.usage import Meter  # only a dashboard asks
+
+        return Meter(self._host_pids)
+
+    def _host_pids(self) -> list[int]:
+        raise SandtrailError("this sandbox's processes on the host are not known")
+
+    def _close_record(self, reason: str) -> Replies:
+        self._processes.hand_over()
+        self._writer.finish(reason)
+        stopped = control.reply_frame(self._writer.sandbox)
+        return [functools.partial(client.send, stopped) for client in self._stoppers]
+
+    def _seal(self) -> None:
+        self._writer.seal()
+        self._loop.after(_SEAL_SECONDS, self._seal)
+
+    def _flush(self) -> None:
+        self._flush_timer = None
+        self._writer.flush()
+
+    def _watch_signals(self) -> None:
+        wakeup, notify = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(notify)
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, lambda *_: None)
+
+        def stop() -> None:
+            self._loop.forget(wakeup)
+            if not hasattr(self, "_writer"):
+                raise SandtrailError("the recorder was told to end before it had begun")
+            self._stop("signalled")
+
+        self._loop.watch(wakeup, stop)
+
+    def _accept(self, listener: socket.socket, is_switch: bool) -> None:
+        try:
+            connection, _ = listener.accept()
+        except (BlockingIOError, ConnectionError):
+            return
+        self._clients -= {client for client in self._clients if client.closed}
+        client = Channel(self._loop, connection)
+        self._clients.add(client)
+        client.on_frame = lambda frame: self._take_request(client, frame, is_switch)
+
+    def _take_request(self, client: Channel, frame: Frame, is_switch: bool) -> None:
+        client.on_frame = lambda frame: None
+        try:
+            request = control.parse_request(frame)
+            if is_switch and not isinstance(request, control.Switch):
+                raise SandtrailError("this socket only measures, pauses, resumes and stops")
+            if isinstance(request, control.Measure):
+                usage = self._meter.usage()
+                usage.times_behind = self._processes.times_behind
+                client.send(control.reply_frame(usage))
+                return
+        except SandtrailError as error:
+            client.send(control.error_frame(str(error)))
+            return
+        if isinstance(request, control.Stop):
+            self._stoppers.append(client)
+            self._stop(request.reason if request.reason in control.STOP_REASONS else "stopped")
+        else:
+            self._serve(client, request)

@@ -1,0 +1,163 @@
+"""The one way into a journal: everything is redacted, bounded and numbered here."""
+
+import contextlib
+import operator
+import os
+import time
+from collections.abc import Callable, Sequence
+from typing import Final
+
+import msgspec
+
+from sandtrail.home.layout import Home
+from sandtrail.model.changes import Change
+from sandtrail.model.errors import SandtrailError, describe
+from sandtrail.model.events import MAX_TIME_NS, Event
+from sandtrail.model.findings import Finding
+from sandtrail.model.records import CallRecord, SandboxRecord, SpanRecord
+from sandtrail.model.rules import Rule
+from sandtrail.model.text import decode, storable
+from sandtrail.record.event_text import TEXT_FIELDS, bounded_argv, clean_text
+from sandtrail.record.journal import JournalWriter, Kind, Position, span_batches
+from sandtrail.record.redaction import Redactor
+from sandtrail.record.seals import Signer
+from sandtrail.rules.engine import Engine
+
+_BATCH_EVENTS: Final = 4096
+_BATCH_CHARS: Final = 8 * 1024 * 1024
+_MAX_PLAIN: Final = 30_000
+_RARE_TEXTS: Final = operator.attrgetter(*TEXT_FIELDS.keys() - {"path", "exe"})
+
+
+class RecordWriter:
+    def __init__(
+        self, home: Home, sandbox: SandboxRecord, redactor: Redactor, rules: list[Rule]
+    ) -> None:
+        self.on_finding: Callable[[Finding], None] = lambda finding: None
+        self.on_write: Callable[[Event], None] = lambda event: None
+        self.on_new_path: Callable[[str], None] = lambda path: None
+        self.amend: Callable[[Event], None] | None = None  # once the guard has refused something
+        self.lent: tuple[str, ...] = ()  # how the paths in lent toolchains begin
+        self._engine = Engine(rules, sandbox)
+        self._signer = Signer(home)
+        self.sandbox = sandbox
+        self._redactor = redactor
+        self._batch: list[Event] = []
+        self._batch_chars = 0
+        self._plain: set[str | None] = {None}  # texts that need no cleaning,
+        self._secrets = 0  # as long as this many are known
+        self._path = home.journal_of(sandbox.id)
+        sandbox.labels = self._redacted(sandbox.labels)
+        sandbox.repository = sandbox.repository and redactor.text(sandbox.repository)
+        with home.owner.acting():
+            self._journal = JournalWriter(self._path, Kind.SANDBOX, [sandbox])
+            self._last_seal = os.open(
+                home.last_seal_of(sandbox.id), os.O_WRONLY | os.O_CREAT, 0o600
+            )
+        self._sealed = Position()
+        self.seal()
+
+    @property
+    def has_unwritten_events(self) -> bool:
+        return bool(self._batch)
+
+    def add(self, events: list[Event]) -> None:
+        """The recorder's hot loop. Most events have a short, plain path and no other text."""
+        sandbox, engine, see = self.sandbox, self._engine, self._engine.see
+        if len(self._plain) > _MAX_PLAIN or len(self._redactor.known_values) != self._secrets:
+            self._plain, self._secrets = {None}, len(self._redactor.known_values)
+        plain, is_plain, lent = self._plain, self._is_plain, self.lent
+        for event in events:
+            event.seq = sandbox.events = sandbox.events + 1
+            if not 0 <= event.time_ns < MAX_TIME_NS:  # a guest's kernel can claim any
+                event.time_ns = time.time_ns()
+                event.flag("retimed")
+            path = event.path
+            if lent and path and f"{path}/".startswith(lent):
+                event.lent = True
+            if (
+                (path not in plain and not is_plain(path))
+                or (event.exe not in plain and not is_plain(event.exe))
+                or any(_RARE_TEXTS(event))
+            ):
+                self._batch_chars += clean_text(event, self._redactor)
+            if event.kind == "gap":
+                sandbox.gaps += 1
+            if self.amend and path and event.access != "read":
+                self.amend(event)
+            self._batch.append(event)
+            if path and event.access != "read" and not event.error and event.argv is None:
+                self.on_write(event)
+            see(event)
+            while engine.new:
+                self.on_finding(engine.new.pop())
+            if len(self._batch) >= _BATCH_EVENTS or self._batch_chars >= _BATCH_CHARS:
+                self.flush()
+
+    def _is_plain(self, text: str | None) -> bool:
+        self.on_new_path(text or "")
+        if text and not (len(text) < 1024 and text.isascii() and self._redactor.name(text) == text):
+            return False
+        self._plain.add(text)
+        return True
+
+    def flush(self) -> Position:
+        if self._batch:
+            batch, self._batch, self._batch_chars = self._batch, [], 0
+            self._append(Kind.EVENTS, batch)
+            if findings := self._engine.take_changed():
+                self._append(Kind.FINDINGS, findings)
+        return self._journal.position
+
+    def seal(self, *, is_final: bool = False) -> None:
+        if self.flush() != self._sealed or is_final:
+            link = self._journal.position.link
+            self._append(Kind.SEAL, [self._signer.seal(b"journal", link, is_final=is_final)])
+            self._sealed = self._journal.position
+            with contextlib.suppress(OSError):  # it only helps to tell a crash from a cut
+                os.pwrite(self._last_seal, b"%d\n" % self._sealed.offset, 0)
+
+    def write_changes(self, changes: list[Change]) -> None:
+        for start in range(0, len(changes), _BATCH_EVENTS):
+            self._append(Kind.CHANGES, changes[start : start + _BATCH_EVENTS])
+
+    def stored_argv(self, argv: list[bytes]) -> list[str]:
+        kept = bounded_argv(self._redactor.argv([decode(argument) for argument in argv]))
+        return [storable(argument) for argument in kept]
+
+    def write_call(self, call: CallRecord) -> None:
+        self.flush()
+        self._append(Kind.CALL, [call])
+
+    def write_spans(self, spans: list[SpanRecord]) -> None:
+        for batch in span_batches(spans):
+            self._append(Kind.SPANS, batch)
+
+    def relabel(self, labels: dict[str, str]) -> None:
+        self.sandbox.labels = self._redacted(labels)
+        self.write_state(self.sandbox.state)
+
+    def _redacted(self, labels: dict[str, str]) -> dict[str, str]:
+        redactor = self._redactor
+        return {key: redactor.named(key, redactor.text(value)) for key, value in labels.items()}
+
+    def write_state(self, state: str) -> None:
+        self.flush()
+        self.sandbox.state = state
+        self._append(Kind.SANDBOX, [self.sandbox])
+
+    def finish(self, reason: str) -> None:
+        self.sandbox.ended_ns, self.sandbox.end_reason = time.time_ns(), reason
+        self.write_state("finished")
+        self.seal(is_final=True)
+        self._journal.close()
+        os.close(self._last_seal)
+
+    def _append(self, kind: Kind, items: Sequence[msgspec.Struct]) -> None:
+        try:
+            self._journal.append(kind, items)
+        except OSError as error:
+            raise SandtrailError(
+                f"cannot write {self._path} ({describe(error)}), so the sandbox was stopped "
+                "and its record is incomplete; free some space there"
+            ) from error

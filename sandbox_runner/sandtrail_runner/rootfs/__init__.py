@@ -1,0 +1,1 @@
+"""Plans and builds the files that a sandbox sees."""

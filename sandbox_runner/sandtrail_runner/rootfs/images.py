@@ -1,0 +1,164 @@
+"""Turns `--image` into a root folder in the cache."""
+
+import fcntl
+import hashlib
+import json
+import lzma
+import os
+import shutil
+import tarfile
+import tempfile
+import zlib
+from pathlib import Path
+from typing import Any, Final
+
+import zstandard
+
+from sandtrail.home.layout import Home
+from sandtrail.model.errors import SandtrailError, describe
+from sandtrail.model.text import encode
+from sandtrail.options.sandbox import Mount
+from sandtrail_runner.rootfs.tar_stream import open_tar
+from sandtrail_runner.rootfs.unpacking import ImageError, RootBuilder, walk
+
+_CACHE_VERSION: Final = 1
+_MAX_MANIFEST_BYTES: Final = 4 * 1024 * 1024
+_ARCHITECTURES: Final = {"x86_64": "amd64", "aarch64": "arm64"}
+_BROKEN: Final = (
+    tarfile.TarError, zlib.error, lzma.LZMAError, zstandard.ZstdError, EOFError, ValueError,
+    LookupError, TypeError, AttributeError, RecursionError, OverflowError,
+)  # fmt: skip
+
+
+def image_root(
+    image: Path, home: Home, mounts: list[Mount], live_folder: Path
+) -> tuple[Path, dict[bytes, bytes]]:
+    """The unpacked root, and the environment that the image asks for."""
+    if home.path.is_relative_to(image) or image.is_relative_to(home.path):
+        raise SandtrailError(f"the image {image} overlaps Sandtrail's home; use another folder")
+    try:
+        with home.owner.acting():
+            folder = _cached(image, home.cache / "images")
+        root = folder / "root"
+        # The runtime makes missing mount points in the root, where later sandboxes would see them.
+        if not all(os.path.lexists(f"{root}{mount.destination}") for mount in mounts):
+            root = shutil.copytree(root, live_folder / "root", symlinks=True, copy_function=os.link)
+        variables = json.loads((folder / "env.json").read_text())
+    except (ImageError, OSError, *_BROKEN) as error:
+        cause = describe(error) if isinstance(error, OSError) else str(error).partition("\n")[0]
+        raise SandtrailError(
+            f"cannot use the image {image} ({cause}); give a root folder, a tarball of one, "
+            "or an archive from `docker save`"
+        ) from error
+    pairs = (encode(variable).partition(b"=") for variable in variables)
+    return root, {name: value for name, _, value in pairs if name and b"\0" not in name + value}
+
+
+def _cached(image: Path, cache: Path) -> Path:
+    folder = cache / _fingerprint(image)
+    if folder.exists():
+        return folder
+    cache.mkdir(exist_ok=True)
+    with (cache / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not folder.exists():
+            draft = cache / "draft"
+            shutil.rmtree(draft, ignore_errors=True)
+            draft.mkdir()
+            try:
+                builder = RootBuilder(draft / "root")
+                (draft / "env.json").write_text(json.dumps(_unpack(image, builder, draft)))
+                builder.finish()
+                draft.rename(folder)
+            finally:
+                shutil.rmtree(draft, ignore_errors=True)
+    return folder
+
+
+def _fingerprint(image: Path) -> str:
+    """By change times, which no tool can set back. Hashing the content would slow every start."""
+    digest = hashlib.sha256(b"%d %s" % (_CACHE_VERSION, bytes(image)))
+    for name, status in [("", image.stat()), *(walk(image) if image.is_dir() else ())]:
+        digest.update(b"\0%s %d %d" % (encode(name), status.st_ino, status.st_ctime_ns))
+    return digest.hexdigest()[:32]
+
+
+def _unpack(image: Path, builder: RootBuilder, scratch: Path) -> list[str]:
+    if image.is_dir():
+        if _is_layered(image):
+            return _apply_layers(image, builder)
+        builder.copy_folder(image)
+        return []
+    if not image.is_file():
+        raise ImageError("it is not a file or folder")
+    with open_tar(image) as archive:
+        builder.apply(archive, whiteouts=False)
+    if not _is_layered(builder.root):
+        return []
+    with tempfile.TemporaryDirectory(dir=scratch) as holder:
+        layers = builder.root.rename(Path(holder, "layers"))
+        builder.root.mkdir()
+        return _apply_layers(layers, builder)
+
+
+def _is_layered(folder: Path) -> bool:
+    has_manifest = (folder / "oci-layout").exists() or (folder / "manifest.json").exists()
+    return has_manifest and not any(os.path.lexists(folder / name) for name in ("bin", "usr"))
+
+
+def _apply_layers(folder: Path, builder: RootBuilder) -> list[str]:
+    if (folder / "manifest.json").exists():
+        images = _read_json(folder, "manifest.json")
+        if len(images) != 1:
+            raise ImageError(f"it holds {len(images)} images, not one")
+        config, layers = images[0]["Config"], images[0]["Layers"]
+    else:
+        manifest = _oci_manifest(folder)
+        config, layers = _blob(manifest["config"]), map(_blob, manifest["layers"])
+    settings = _read_json(folder, config)
+    if settings.get("architecture", _architecture()) != _architecture():
+        raise ImageError(f"it is for {settings['architecture']}, not {_architecture()}")
+    for layer in layers:
+        with open_tar(_member(folder, layer)) as archive:
+            builder.apply(archive, whiteouts=True)
+    return [str(variable) for variable in (settings.get("config") or {}).get("Env") or []]
+
+
+def _oci_manifest(folder: Path) -> Any:
+    document = _read_json(folder, "index.json")
+    for _ in range(4):
+        if "layers" in document:
+            return document
+        fitting = [
+            entry
+            for entry in document["manifests"]
+            if entry.get("platform", {}).get("architecture") in (None, _architecture())
+        ]
+        if len(fitting) != 1:
+            raise ImageError(f"it holds {len(fitting)} images for {_architecture()}, not one")
+        document = _read_json(folder, _blob(fitting[0]))
+    raise ImageError("its indexes nest too deeply")
+
+
+def _architecture() -> str:
+    return _ARCHITECTURES.get(os.uname().machine, os.uname().machine)
+
+
+def _blob(descriptor: Any) -> str:
+    return "blobs/" + str(descriptor["digest"]).replace(":", "/")
+
+
+def _member(folder: Path, name: str) -> Path:
+    path = (folder / name).resolve()
+    if not path.is_relative_to(folder.resolve()) or not path.is_file():
+        raise ImageError(f"it names {name}, which it does not contain")
+    if path.parent.name == "sha256":
+        with path.open("rb") as blob:
+            if hashlib.file_digest(blob, "sha256").hexdigest() != path.name:
+                raise ImageError(f"{name} does not match its digest")
+    return path
+
+
+def _read_json(folder: Path, name: str) -> Any:
+    with _member(folder, name).open("rb") as file:
+        return json.loads(file.read(_MAX_MANIFEST_BYTES))

@@ -1,1 +1,0 @@
-"""The files that a sandbox sees: its root, its mounts, and what is lent to it."""

@@ -1,0 +1,1 @@
+"""A sandbox that Sandtrail launches: its life, its calls and its traffic."""

@@ -1,0 +1,180 @@
+"""Joins what the gateway reports to the processes that caused it, and puts it on record."""
+
+import itertools
+import time
+import urllib.parse
+from collections import deque
+from collections.abc import Callable
+from typing import Final
+
+from sandtrail.model.events import GATEWAY_KINDS, PROXY_PORT, Event
+from sandtrail.options.network_policy import plain_name
+from sandtrail.protocol.frames import Frame
+from sandtrail.record.redaction import Redactor
+from sandtrail.spans.privacy import Privacy
+from sandtrail_probes.attribution.connections import ConnectionAttribution, Destination, Origin
+from sandtrail_runner.backends.backend import Backend, Launch
+from sandtrail_runner.host.loop import Channel
+from sandtrail_runner.network.access import Access
+from sandtrail_runner.network.gateway import messages
+from sandtrail_runner.network.proxy_streams import ProxyStreams
+from sandtrail_runner.recording.writer import RecordWriter
+from sandtrail_runner.sandbox.model_spans import ModelSpans
+
+_RETRY_SECONDS: Final = 0.002
+_STOP_SECONDS: Final = 30
+_CONTEXT_BODY_CHARS: Final = 4096  # the slower patterns look only at the start of a body
+_WHO: Final = (
+    "process", "pid", "ppid", "uid", "exe", "call", "trace_id", "span_id", "attribution",
+)  # fmt: skip
+
+
+class Traffic:
+    def __init__(
+        self,
+        launch: Launch,
+        access: Access,
+        backend: Backend,
+        init: Channel,
+        writer: RecordWriter,
+        redactor: Redactor,
+    ) -> None:
+        self._launch = launch
+        self._backend = backend
+        self._redactor = redactor
+        self._dials = launch.processes.connections = ConnectionAttribution(
+            by_proxy=not access.namespace, arrive_in_order=backend.connects_in_order
+        )
+        privacy = Privacy(redactor, launch.config.store_prompts, keep_attributes=True)
+        dispatchers = launch.options.agent.habits.dispatchers if launch.options.agent else []
+        self._spans = ModelSpans(launch.processes, writer, privacy, dispatchers)
+        socket_path = launch.folder / messages.PROXY_SOCKET
+        self.proxy_streams = ProxyStreams(launch.loop, init, socket_path, self._proxy_opened)
+        self._origins: dict[int, Origin] = {}
+        self._inbox: deque[tuple[messages.Message, float]] = deque()
+        self._is_waiting = self._has_stopped = False
+        self._pings: dict[int, Callable[[], None]] = {}
+        self._ping_numbers = itertools.count()
+        self._settled_at = 0
+        self._gateway = Channel(launch.loop, access.line)
+        self._gateway.on_frame = self._from_gateway
+        self._gateway.on_close = self._gateway_ended
+
+    def settle(self, done: Callable[[], None]) -> None:
+        """Call `done` when the connections that have closed are on record."""
+        is_quiet = self._settled_at == self._dials.count and not (self._origins or self._inbox)
+        if is_quiet or self._gateway.closed:
+            done()
+            return
+        number, count = next(self._ping_numbers), self._dials.count
+
+        def answered() -> None:
+            self._settled_at = count
+            done()
+
+        self._pings[number] = answered
+        self._gateway.send(messages.frame_of(messages.Ping(number)))
+
+    def finish(self) -> None:
+        self.proxy_streams.close()
+        self._gateway.send(messages.frame_of(messages.Stop()))
+        timer = self._launch.loop.after(_STOP_SECONDS, self._gateway.close)
+        while self._inbox or not self._gateway.closed:
+            self._launch.loop.turn()
+        timer.cancel()
+        self._spans.finish()
+
+    def _proxy_opened(self, flow: int, source_port: int) -> None:
+        self._queue(messages.Opened(flow, "tcp", "127.0.0.1", PROXY_PORT, source_port))
+
+    def _from_gateway(self, frame: Frame) -> None:
+        message = messages.message_in(frame)
+        if isinstance(message, messages.Stop):
+            self._has_stopped = True
+            self._gateway.close()
+        else:
+            self._queue(message)
+
+    def _gateway_ended(self) -> None:
+        if not self._has_stopped:
+            reason = "the gateway died, and with it the sandbox's network"
+            self._launch.processes.gap("gateway", reason, GATEWAY_KINDS)
+        for number in list(self._pings):
+            self._queue(messages.Ping(number, is_reply=True))
+
+    def _queue(self, message: messages.Message) -> None:
+        self._inbox.append((message, time.monotonic()))
+        if not self._is_waiting:
+            self._work()
+
+    def _work(self) -> None:
+        """In order. A flow may be reported before the call that made it, and then waits for it."""
+        self._is_waiting = True
+        while self._inbox:
+            message, arrived = self._inbox[0]
+            if isinstance(message, messages.Opened) and not self._identify(message, arrived):
+                self._launch.loop.after(_RETRY_SECONDS, self._work)
+                return
+            self._inbox.popleft()
+            self._take(message)
+        self._is_waiting = False
+
+    def _identify(self, opened: messages.Opened, arrived: float) -> bool:
+        self._backend.catch_up()
+        destination = Destination(opened.protocol, opened.address, opened.port)
+        origin = self._dials.claim(destination, opened.source_port)
+        is_overdue = time.monotonic() - arrived > self._backend.report_seconds
+        if origin or is_overdue or not self._launch.options.recorded:
+            self._origins[opened.flow] = origin or Origin(Event("", 0))
+        return opened.flow in self._origins
+
+    def _take(self, message: messages.Message) -> None:
+        if isinstance(message, messages.Happened):
+            origin = self._origins.get(message.flow) or Origin(Event("", 0))
+            if message.is_last:
+                del self._origins[message.flow]
+            if message.event and self._launch.options.recorded:
+                self._record(message.event, origin, message)
+        elif isinstance(message, messages.Answered):
+            for shown, real in message.addresses.items():
+                self._dials.learn(shown, self._name(message.name), real)
+        elif isinstance(message, messages.Spanned) and self._launch.options.recorded:
+            self._backend.catch_up()
+            self._spans.add(message.span, self._origins[message.flow].event)
+        elif isinstance(message, messages.Idle):
+            self._dials.forget_before(message.moment)
+        elif isinstance(message, messages.Ping) and not message.is_reply:
+            self._gateway.send(messages.frame_of(messages.Ping(message.number, is_reply=True)))
+        elif isinstance(message, messages.Ping) and message.number in self._pings:
+            self._pings.pop(message.number)()
+
+    def _record(self, event: Event, origin: Origin, message: messages.Happened) -> None:
+        redactor = self._redactor
+        for name in _WHO:
+            setattr(event, name, getattr(origin.event, name))
+        event.connection = origin.connection
+        event.domain, event.via = (name and self._name(name) for name in (event.domain, event.via))
+        event.answers = tuple(map(redactor.host, event.answers))
+        event.reason = event.reason and redactor.host(event.reason)
+        if marks := redactor.marks(f"{event.domain} {event.via}"):
+            event.secrets = marks
+            event.flag("redacted")
+        if marks or (event.allow and redactor.host(event.allow) != event.allow):
+            event.allow = None  # it would repeat the secret
+        if event.reason == messages.CUT:
+            self._launch.note(f"a connection to {event.domain or event.address} was {event.reason}")
+        if url := event.url:
+            # Decoded too, or percent signs would hide a secret.
+            plain = urllib.parse.unquote(url)
+            event.url, hidden = redactor.text(url), redactor.text(plain)
+            if set(redactor.marks(hidden)) - set(redactor.marks(event.url)):
+                event.url = hidden
+            if event.url != url:
+                event.flag("redacted")
+            near = redactor.text(f"{message.head}\n\n{message.body[:_CONTEXT_BODY_CHARS]}")
+            event.secrets = redactor.marks(f"{event.url} {near} {redactor.name(message.body)}")
+        self._launch.processes.events.append(event)
+
+    def _name(self, name: str) -> str:
+        redacted = self._redactor.host(name)
+        return redacted if redacted != name else plain_name(name)

@@ -1,1 +1,0 @@
-"""A recorder that runs as root for a local user who is not believed."""

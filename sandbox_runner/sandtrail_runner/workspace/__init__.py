@@ -1,0 +1,1 @@
+"""Checks, saves and journals each change to the host's files."""

@@ -1,0 +1,32 @@
+"""Adds what the guard knows to the events of the calls that it refused."""
+
+from typing import Final
+
+from sandtrail.model.events import Event
+
+ALLOW_GIT: Final = "--allow-git-hooks"
+_MAX_NAMES: Final = 10_000
+
+
+class Refusals:
+    def __init__(self) -> None:
+        self._reasons: dict[str | None, str] = {}
+        self._unalterable: dict[str | None, str] = {}
+
+    def note(self, names: list[str], act: str, error: str, reason: str | None) -> None:
+        for table, text in ((self._reasons, reason), (self._unalterable, act == "alter" and error)):
+            if len(table) > _MAX_NAMES:
+                table.clear()
+            if text:
+                table.update(dict.fromkeys(names, text))
+
+    def amend(self, event: Event) -> None:
+        name = event.target if event.kind == "file.rename" else event.path
+        if event.kind in ("file.chmod", "file.chown") and name in self._unalterable:
+            event.error = self._unalterable.pop(name)  # gVisor reports these as done all the same
+        if event.error == "EACCES" and name in self._reasons:
+            explain(event, self._reasons.pop(name))
+
+
+def explain(event: Event, reason: str) -> None:
+    event.verdict, event.reason, event.allow = "refused", reason, ALLOW_GIT

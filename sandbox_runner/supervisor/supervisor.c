@@ -1,0 +1,169 @@
+/* Runs a sandbox's runtime on the host, and outlives it.
+ *
+ *     supervisor -l LIFELINE_FD -m FORBIDDEN_MODE_BITS [-c CGROUP]... [-n NETWORK] [-k] [-b BRAKE]
+ *            [-g GUARD] [-r SOURCE]... -- PROGRAM...
+ *
+ * The runtime joins the cgroups and is barred from giving any file the forbidden mode bits. With -k
+ * the sandbox shares this kernel. The nth SOURCE appears at read-only/N. guard/guard.h describes -g.
+ * When the lifeline closes, the recorder is dead: the supervisor kills
+ * the sandbox, even a paused one, and removes the cgroups. A byte on it leaves them for the next runtime. */
+#include "supervisor.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <poll.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define MAX_CGROUPS 8
+
+_Noreturn void die(const char *subject)
+{
+	fprintf(stderr, "%s: %s\n", subject, strerror(errno));
+	_exit(125);
+}
+
+static void join_cgroup(const char *folder)
+{
+	char path[PATH_MAX];
+	snprintf(path, sizeof path, "%s/cgroup.procs", folder);
+	int fd = open(path, O_WRONLY | O_CLOEXEC);
+	if (fd < 0 || write(fd, "0", 1) != 1)
+		die(path);
+}
+
+/* As a subreaper, the supervisor inherits each layer of the runtime when the one above it dies. */
+static void kill_descendants(void)
+{
+	do {
+		FILE *children = fopen("/proc/thread-self/children", "re");
+		for (int pid; children && fscanf(children, "%d", &pid) == 1;)
+			kill(pid, SIGKILL);
+		if (children)
+			fclose(children);
+	} while (waitpid(-1, NULL, __WALL) > 0);
+}
+
+/* Sends `fd`, or receives one if it is -1. */
+static int pass_descriptor(int socket, int fd)
+{
+	union {
+		struct cmsghdr header;
+		char bytes[CMSG_SPACE(sizeof fd)];
+	} control = { { CMSG_LEN(sizeof fd), SOL_SOCKET, SCM_RIGHTS } };
+	struct msghdr message = { NULL, 0, &(struct iovec){ &(char){ 0 }, 1 }, 1, &control, sizeof control, 0 };
+	memcpy(CMSG_DATA(&control.header), &fd, sizeof fd);
+	if ((fd < 0 ? recvmsg(socket, &message, MSG_CMSG_CLOEXEC) : sendmsg(socket, &message, 0)) != 1)
+		return -1;
+	return *(int *)memcpy(&fd, CMSG_DATA(&control.header), sizeof fd);
+}
+
+int main(int argc, char **argv)
+{
+	const char *cgroups[MAX_CGROUPS], *network = NULL, *guard = NULL;
+	int cgroup_count = 0, lifeline = -1, alarms = -1;
+	char *read_only[argc];
+	int read_only_count = 0;
+	unsigned forbidden_bits = 0;
+	bool shares_the_kernel = false;
+	for (int option; (option = getopt(argc, argv, "+l:m:c:n:kb:g:r:")) != -1;) {
+		if (option == 'l')
+			lifeline = atoi(optarg);
+		else if (option == 'm')
+			forbidden_bits = strtoul(optarg, NULL, 8);
+		else if (option == 'c' && cgroup_count < MAX_CGROUPS)
+			cgroups[cgroup_count++] = optarg;
+		else if (option == 'n')
+			network = optarg;
+		else if (option == 'k')
+			shares_the_kernel = true;
+		else if (option == 'r')
+			read_only[read_only_count++] = optarg;
+		else if (option == 'g')
+			guard = optarg;
+		else if (option == 'b')
+			alarms = brake_open(optarg);
+		else
+			return 2;
+	}
+	sigset_t child_signal, before;
+	sigemptyset(&child_signal);
+	sigaddset(&child_signal, SIGCHLD);
+	sigprocmask(SIG_BLOCK, &child_signal, &before);
+	int child_signals = signalfd(-1, &child_signal, SFD_CLOEXEC);
+	if (child_signals < 0 || optind == argc || fcntl(lifeline, F_SETFD, FD_CLOEXEC) ||
+	    prctl(PR_SET_CHILD_SUBREAPER, 1))
+		die("supervisor");
+
+	int handover[2];
+	if (geteuid() && (guard || read_only_count))
+		enter_a_user_namespace();
+	if (guard) {
+		guard_configure(guard, shares_the_kernel, forbidden_bits);
+		if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, handover))
+			die("supervisor");
+	}
+
+	pid_t runtime = fork();
+	if (runtime < 0)
+		die("cannot start the sandbox");
+	if (runtime == 0) {
+		sigprocmask(SIG_SETMASK, &before, NULL);
+		for (int i = 0; i < cgroup_count; i++)
+			join_cgroup(cgroups[i]);
+		if (read_only_count)
+			show_read_only(read_only, read_only_count);
+		prctl(PR_SET_PDEATHSIG, SIGKILL);
+		if (network && setns(open(network, O_RDONLY | O_CLOEXEC), CLONE_NEWNET))
+			die(network);
+		install_filter(forbidden_bits, shares_the_kernel);
+		if (guard && pass_descriptor(handover[1], guard_install_traps()) < 0)
+			die("cannot guard the workspace");
+		execv(argv[optind], argv + optind);
+		die(argv[optind]);
+	}
+	close(0); /* the init's line, which must close when the sandbox ends */
+	if (guard) {
+		close(handover[1]);
+		int listener = pass_descriptor(handover[0], -1);
+		if (listener >= 0) /* or else the runtime has said why */
+			guard_start(listener, runtime);
+	}
+	if (alarms >= 0)
+		setpriority(PRIO_PROCESS, 0, -20); /* it has milliseconds in which to brake */
+
+	struct pollfd watched[] = { { lifeline, POLLIN, 0 }, { child_signals, POLLIN, 0 }, { alarms, POLLIN, 0 } };
+	struct signalfd_siginfo ignored;
+	bool braking = false;
+	int status;
+	while (poll(watched, braking ? 2 : 3, braking ? 2 : -1) < 0 || !watched[0].revents) {
+		if (alarms >= 0)
+			braking = brake_update();
+		if (watched[1].revents && read(child_signals, &ignored, sizeof ignored) > 0 &&
+		    waitpid(runtime, &status, WNOHANG) == runtime) {
+			kill_descendants();
+			if (guard)
+				guard_finish();
+			return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+		}
+	}
+	kill(runtime, SIGKILL);
+	kill_descendants();
+	if (guard)
+		guard_finish();
+	if (read(lifeline, &ignored, 1) == 1)
+		cgroup_count = 0;
+	while (cgroup_count)
+		rmdir(cgroups[--cgroup_count]);
+	return 128 + SIGKILL;
+}

@@ -1,1 +1,0 @@
-"""Presets that start a coding agent in a sandbox."""

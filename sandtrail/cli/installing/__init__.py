@@ -1,0 +1,1 @@
+"""The sources from which `sandtrail setup` gets runsc."""

@@ -1,0 +1,121 @@
+"""Settings: the home's config.toml, overridden by the environment."""
+
+import hashlib
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any, Final, Literal
+
+import msgspec
+
+from sandtrail.model.errors import SandtrailError
+
+VERSION: Final = 1
+OTLP_PREFIX: Final = "OTEL_EXPORTER_OTLP_"
+_VARIABLES: Final = (
+    "url", "token", "runsc", "firecracker", "guest", "webhook", "dashboard_url", "clickhouse_url",
+    "clickhouse_cluster", "feed", "feed_authorization", "hub", "hub_token", "host_name",
+    "identity_header",
+)  # fmt: skip
+_NOT_THE_DAEMONS: Final = (
+    "url", "token", "runsc", "firecracker", "guest", "store_output", "allow_host_stack", "policy",
+    "undo_size",
+)  # fmt: skip
+Severity = Literal["info", "low", "medium", "high", "critical"]
+
+
+class Config(msgspec.Struct, kw_only=True):
+    version: int = VERSION
+    url: str | None = None
+    token: str | None = None
+    dashboard_url: str | None = None  # as colleagues reach it
+    runsc: str | None = None
+    firecracker: str | None = None
+    guest: str | None = None  # the folder that `sandtrail guest` builds in
+    redact: list[str] = []
+    store_prompts: bool = True
+    store_output: bool = True
+    relay_spans: bool = False
+    export_events: bool = False
+    allow_host_stack: bool = True
+    mountable: list[str] = []  # folders that callers of the API may mount
+    max_sandboxes: Annotated[int, msgspec.Meta(ge=1)] = 32
+    webhook: str | None = None
+    webhook_severity: Severity = "medium"
+    otlp: dict[str, str] = {}  # the OTEL_EXPORTER_OTLP_* variables, without that prefix
+    clickhouse_url: str | None = None
+    clickhouse_cluster: str | None = None  # makes the tables replicated
+    keep_days: Annotated[float, msgspec.Meta(gt=0)] | None = None
+    keep_size: str | int | None = None
+    undo_size: str | int = "10G"  # the most that one sandbox saves of what it destroys
+    feed: str | None = None  # a folder or a URL
+    feed_authorization: str | None = None  # the header's value
+    feed_kinds: list[str] = []
+    feed_noise: bool = False
+    feed_severity: Severity = "info"
+    feed_file_size: str | int = "64M"
+    feed_files: Annotated[int, msgspec.Meta(ge=0)] = 0  # how many to keep; 0 is all
+    host_name: str | None = None
+    hub: str | None = None
+    hub_token: str | None = None
+    hub_certificate: str | None = None  # of a private authority
+    silence_seconds: Annotated[float, msgspec.Meta(ge=1)] = 120  # at a hub
+    identity_header: str = "X-Forwarded-User"
+    roles: dict[str, Literal["user", "viewer", "operator", "administrator"]] = {}  # for that header
+    policy: dict[str, Any] | None = None  # in system mode
+
+    @property
+    def host(self) -> str:
+        return self.host_name or os.uname().nodename
+
+    @property
+    def exports(self) -> bool:
+        return "ENDPOINT" in self.otlp or "TRACES_ENDPOINT" in self.otlp
+
+    @property
+    def sends_records(self) -> bool:
+        """Whether a daemon is needed before anyone asks a question."""
+        return bool(self.exports or self.webhook or self.hub or self.feed)
+
+    def daemon_digest(self) -> str:
+        """Stands for the settings that a daemon reads once, as it starts."""
+        own = {k: v for k, v in msgspec.structs.asdict(self).items() if k not in _NOT_THE_DAEMONS}
+        return hashlib.sha256(msgspec.json.encode(own, order="sorted")).hexdigest()
+
+
+def load_config(path: Path) -> Config:
+    settings = _read(path) if path.exists() else {}
+    for key in _VARIABLES:
+        if value := os.environ.get(f"SANDTRAIL_{key.upper()}"):
+            settings[key] = value
+    try:
+        config = msgspec.convert(settings, Config)
+    except msgspec.ValidationError as error:
+        raise SandtrailError(f"{path}: {error}") from error
+    if config.version != VERSION:
+        raise SandtrailError(f"{path} has format version {config.version}; upgrade Sandtrail")
+    variables = {k: v for k, v in os.environ.items() if k.startswith(OTLP_PREFIX) and v}
+    config.otlp = {
+        k.upper().removeprefix(OTLP_PREFIX): v for k, v in (config.otlp | variables).items()
+    }
+    for name, url in (("the webhook", config.webhook), ("dashboard_url", config.dashboard_url)):
+        if url and not url.startswith(("http://", "https://")):
+            raise SandtrailError(f"{name} must be a URL that starts with http:// or https://")
+    for pattern in config.redact:
+        check_pattern(pattern, f"{path}: redact")
+    return config
+
+
+def check_pattern(pattern: str, source: str) -> None:
+    try:
+        re.compile(pattern)
+    except (re.error, RecursionError, OverflowError) as error:
+        raise SandtrailError(f"{source}: {pattern!r} is no regular expression: {error}") from error
+
+
+def _read(path: Path) -> dict[str, Any]:
+    # most homes have no file, and start-up counts
+    from sandtrail.home.settings_file import SettingsFile
+
+    file = SettingsFile(path)
+    return file.keys_of(file.table, Config.__struct_fields__)

@@ -1,0 +1,69 @@
+"""Starts and stops the home's daemon.
+
+Whoever takes the lock hands it down to the daemon that it starts, so there is never a second one.
+"""
+
+import fcntl
+import os
+import subprocess
+import threading
+
+from sandtrail.home.config import Config, load_config
+from sandtrail.home.layout import Home
+from sandtrail.home.spawning import as_owner, python_module, start_detached
+
+
+def take_lock(home: Home) -> int | None:
+    """A descriptor that holds the daemon's lock, or None if a daemon has it."""
+    with home.owner.acting():
+        lock = os.open(home.daemon_lock, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(lock)
+        return None
+    return lock
+
+
+def note_settings(lock: int, config: Config) -> None:
+    """Leave word in the lock file of the settings that the new daemon will have."""
+    os.pwrite(lock, config.daemon_digest().encode(), 0)
+
+
+def settings_conflict(home: Home, config: Config) -> str | None:
+    """A warning if a daemon runs, and not as this process would have it."""
+    if home.system:
+        return None
+    if (lock := take_lock(home)) is not None:
+        os.close(lock)
+        return None
+    # Without the variables, a command has no wish about export that could be in conflict.
+    destinations = [config.otlp, config.webhook, config.clickhouse_url, config.hub, config.feed]
+    others = [config.redact, config.dashboard_url, config.roles, not config.store_prompts]
+    has_wishes = any([*destinations, *others])
+    if not has_wishes or home.daemon_lock.read_text() in ("", config.daemon_digest()):
+        return None
+    return (
+        "the running daemon started with other OTEL_EXPORTER_OTLP_* variables or settings, and "
+        "keeps them; `sandtrail down`, and the next command starts one with these"
+    )
+
+
+def start_unless_running(home: Home) -> subprocess.Popen[bytes] | None:
+    """Returns at once, with the new daemon if one was started."""
+    if home.system or (lock := take_lock(home)) is None:
+        return None
+    try:
+        note_settings(lock, load_config(home.config))
+        daemon = start_detached(
+            home,
+            python_module("sandtrail_collector", "--on-demand"),
+            log_name=home.daemon_log.name,
+            stdin=subprocess.DEVNULL,
+            pass_fds=[lock],
+            **as_owner(home),
+        )
+    finally:
+        os.close(lock)
+    threading.Thread(target=daemon.wait, daemon=True).start()
+    return daemon

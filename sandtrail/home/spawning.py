@@ -1,0 +1,89 @@
+"""Starts Sandtrail's other processes so that they import nothing that a sandbox wrote."""
+
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Final
+
+from sandtrail.home.layout import LAUNCH_SOCKET, Home, connect_to_the_system
+from sandtrail.model.errors import SandtrailError
+
+RECORDER_LOG: Final = "recorder.log"
+_waiting: dict[Path, socket.socket] = {}
+
+
+def python_module(module: str, *arguments: str) -> list[str]:
+    # -P and -E keep the working directory and PYTHONPATH off the import path.
+    return [sys.executable, "-P", "-E", "-m", module, *arguments]
+
+
+def own_runsc_folders(home: Home) -> tuple[Path, Path]:
+    """Where `sandtrail setup` puts runsc: with Sandtrail's code, or else in the hidden home."""
+    return Path(sys.prefix, "lib/sandtrail-gvisor"), home.path / "gvisor"
+
+
+def child_environment(home: Home) -> dict[str, str]:
+    environment = {**os.environ, "SANDTRAIL_HOME": str(home.path)}
+    environment["SANDTRAIL_CONFIG"] = str(home.config)
+    environment.pop("SANDTRAIL_SYSTEM", None)
+    search_path = environment.get("PATH", os.defpath).split(os.pathsep)
+    environment["PATH"] = os.pathsep.join(filter(os.path.isabs, search_path))
+    for name in ("SANDTRAIL_RUNSC", "SANDTRAIL_FIRECRACKER", "SANDTRAIL_GUEST"):
+        if (value := environment.get(name)) and ("/" in value or name == "SANDTRAIL_GUEST"):
+            environment[name] = os.path.abspath(value)
+    return environment
+
+
+def start_detached(
+    home: Home, command: list[str], *, log_name: str, **options: Any
+) -> subprocess.Popen[bytes]:
+    """Start a process that outlives its terminal and keeps none of the caller's pipes open."""
+    with home.owner.acting():
+        log = os.open(home.path / log_name, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    try:
+        return subprocess.Popen(
+            command,
+            cwd="/",
+            env=child_environment(home),
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+            **options,
+        )
+    finally:
+        os.close(log)
+
+
+def start_recorder(home: Home, handed_on: Sequence[int] = ()) -> socket.socket:
+    """The line on which it waits to be told what to start."""
+    if os.uname().sysname != "Linux":
+        raise SandtrailError("sandboxes need Linux; use a Linux machine's REST API")
+    if home.system:
+        return connect_to_the_system(home.system / LAUNCH_SOCKET)
+    if not handed_on and (waiting := _waiting.pop(home.path, None)):
+        return waiting
+    ours, theirs = socket.socketpair()
+    with theirs:
+        command = python_module("sandtrail_runner")
+        recorder = start_detached(
+            home, command, log_name=RECORDER_LOG, stdin=theirs, pass_fds=handed_on
+        )
+    threading.Thread(target=recorder.wait, daemon=True).start()
+    return ours
+
+
+def give_a_recorder_a_head_start() -> None:
+    """It then loads its code while this process loads its own. Unused, it ends with this one."""
+    with contextlib.suppress(SandtrailError, OSError):  # asking for it will say what is wrong
+        if not (home := Home.open()).system:
+            _waiting[home.path] = start_recorder(home)
+
+
+def as_owner(home: Home) -> dict[str, Any]:
+    owner = home.owner
+    return {"user": owner.uid, "group": owner.gid, "extra_groups": []} if owner.behind_sudo else {}

@@ -1,0 +1,121 @@
+"""The account, as `show --json` and the SDK give it. A path that ends in / is a folder."""
+
+import msgspec
+
+from sandtrail.model.findings import Finding
+from sandtrail.model.records import CallRecord, SandboxRecord, ToolRequest
+
+
+class Command(msgspec.Struct, kw_only=True):
+    argv: list[str]
+    exe: str | None
+    pid: int | None
+    parent: int | None  # its position in `Effects.commands`
+    call: str | None
+    started_ns: int
+    ended_ns: int | None = None
+    exit_code: int | None = None
+    signal: str | None = None
+    error: str | None = None  # why it could not be started
+
+
+class Rename(msgspec.Struct, frozen=True):
+    old: str
+    new: str
+
+
+class Connection(msgspec.Struct, kw_only=True):
+    action: str  # connect, bind, accept or send
+    protocol: str | None
+    address: str | None
+    port: int | None
+    count: int
+    confirmed: bool = True  # false if it was only seen to begin, and may have been refused
+    domain: str | None = None
+    bytes_sent: int | None = None  # known for what the gateway has carried and closed
+    bytes_received: int | None = None
+
+
+class HttpRequest(msgspec.Struct, kw_only=True):
+    method: str
+    url: str
+    status: int | None
+    count: int
+    secrets: list[str] = []  # the type and fingerprint of each that was sent
+
+
+class Refusal(msgspec.Struct, kw_only=True):
+    action: str
+    subject: str
+    error: str
+    count: int
+    reason: str | None = None  # the gateway's
+    allow: str | None = None  # the --allow that would permit it
+
+
+class Gap(msgspec.Struct, kw_only=True):
+    reason: str
+    kinds: list[str]
+    count: int
+
+
+class Effects(msgspec.Struct, kw_only=True):
+    """The net result of some events: a file that came and went is neither created nor deleted."""
+
+    complete: bool = True
+    commands: list[Command] = []
+    created: list[str] = []
+    changed: list[str] = []
+    deleted: list[str] = []
+    renamed: list[Rename] = []
+    temporary: list[str] = []
+    caches: list[str] = []  # created or changed, in folders such as __pycache__
+    read: list[str] = []  # files that were there before, apart from the system's
+    connections: list[Connection] = []
+    requests: list[HttpRequest] = []
+    looked_up: list[str] = []  # names that were resolved, but not connected to
+    refused: list[Refusal] = []
+    privileged: list[str] = []  # changes of user, namespace or mounts that succeeded
+    probes: dict[str, int] = {}  # how often each output of the user's probes submitted
+    limits: list[str] = []
+    gaps: list[Gap] = []
+    events: int = 0
+    unresolved: int = 0
+    housekeeping: int = 0  # an agent's own, which is in none of the lists
+    system_reads: int = 0
+    failed_lookups: int = 0
+
+
+class Step(msgspec.Struct, kw_only=True):
+    """A span that matters, beside what it caused."""
+
+    kind: str  # agent, model or tool; or span, for one that events name but that has not come
+    span_id: str
+    started_ns: int
+    ended_ns: int | None = None
+    name: str | None = None  # of the tool or model
+    input: str | None = None  # the arguments or the prompt
+    output: str | None = None
+    error: str | None = None
+    requests: list[ToolRequest] = []
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    reported_by: str | None = None  # the sandbox that sent the span, if it came from inside one
+    read_only: bool = False
+    subagent: str | None = None
+    calls: list[str] = []
+    attribution: list[str] = []
+    effects: Effects | None = None
+
+
+class Account(msgspec.Struct, kw_only=True):
+    ref: str
+    complete: bool
+    sandboxes: list[SandboxRecord]
+    calls: list[CallRecord]
+    effects: Effects
+    trace_id: str | None = None  # if `ref` is one
+    steps: list[Step] = []
+    unattributed: Effects | None = None  # what belongs to none of the steps
+    findings: list[Finding] = []  # the most severe first
+    url: str | None = None  # in the dashboard

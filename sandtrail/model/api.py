@@ -1,0 +1,121 @@
+"""Answers of the HTTP API that are not part of an account."""
+
+from typing import Annotated, Final
+
+import msgspec
+
+from sandtrail.model.records import CallRecord, SandboxRecord
+from sandtrail.model.rules import RuleSet
+
+ROLES: Final = ("viewer", "operator", "ingest", "administrator", "proxy")
+_Time = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+
+
+class Identity(msgspec.Struct):
+    name: str
+    role: str
+
+
+class TokenRecord(msgspec.Struct):
+    name: str
+    role: str
+    created_ns: int
+
+
+class NewToken(msgspec.Struct):
+    name: str
+    role: str
+    secret: str
+
+
+class TokenRequest(msgspec.Struct):
+    name: str
+    role: str
+    secret: str | None = None
+
+
+class Judgement(msgspec.Struct):
+    id: str
+    status: str
+    reason: str | None = None
+
+
+class Guess(msgspec.Struct):
+    secret: Annotated[str, msgspec.Meta(min_length=1, max_length=65536)]
+
+
+class Sql(msgspec.Struct):
+    query: str
+
+
+class DaemonInfo(msgspec.Struct):
+    pid: int
+    version: str
+    on_demand: bool
+    exports: bool = False
+    export_problem: str | None = None
+    export_lag_seconds: float | None = None  # how long export or the webhook has been behind
+    key: str = ""  # that its records are sealed with
+
+
+class HostRecord(msgspec.Struct, kw_only=True):
+    name: str
+    state: str = "reporting"  # or silent, revoked
+    version: str
+    key: str
+    last_seen_ns: int
+    lag_seconds: float  # for how long it had had something to send, by its last word
+    waiting_bytes: int
+    refusal: str | None = None  # the latest
+    sandboxes: int = 0
+
+
+class Check(msgspec.Struct):
+    subject: str
+    intact: bool
+    details: str
+
+
+class Listing(msgspec.Struct):
+    sandboxes: list[SandboxRecord]
+    first_calls: list[CallRecord]
+    unreadable: dict[str, str]  # sandbox id -> why its journal cannot be loaded
+
+
+class EventsEnd(msgspec.Struct, tag="end", tag_field="kind"):
+    """Closes a list of events, so that one which was cut short cannot pass for whole."""
+
+    sandboxes: list[SandboxRecord]
+    trace_id: str | None
+
+
+class Scan(msgspec.Struct):
+    ref: str | None
+    rules: RuleSet
+
+
+class Search(msgspec.Struct):
+    text: str
+    since_ns: _Time | None = None
+    until_ns: _Time | None = None
+    user: str | None = None
+    labels: dict[str, str] = {}
+
+
+class Hit(msgspec.Struct):
+    sandbox: str
+    sandbox_id: str
+    trace_id: str | None
+    span_id: str | None
+    call: str | None
+    where: str  # an event's kind, or call, prompt or tool call
+    count: int
+    time_ns: int
+    example: str
+    access: str | None = None  # of a file.open
+
+
+class SearchAnswer(msgspec.Struct):
+    hits: list[Hit]
+    has_more: bool
+    unsure: list[SandboxRecord]  # the incomplete and unrecorded runs of that period

@@ -1,0 +1,52 @@
+"""What a rule found, and what a person decided about it."""
+
+from collections.abc import Iterable
+from typing import Any, Final
+
+import msgspec
+
+from sandtrail.model.events import rfc3339
+
+SEVERITIES: Final = ("info", "low", "medium", "high", "critical")
+
+
+def is_at_least(severity: str, threshold: str) -> bool:
+    return SEVERITIES.index(severity) >= SEVERITIES.index(threshold)
+
+
+class Finding(msgspec.Struct, kw_only=True):
+    """One rule's matches in one tool call."""
+
+    id: str
+    rule: str
+    severity: str
+    message: str
+    time_ns: int
+    sandbox: str
+    sandbox_id: str
+    trace_id: str | None = None
+    span_id: str | None = None
+    call: str | None = None
+    events: list[int] = []  # the first hundred, by their `seq`
+    count: int = 1
+    author: str | None = None
+    reference: str | None = None
+    response: str | None = None  # pause or kill
+    status: str = "open"  # or acknowledged, suppressed
+    status_reason: str | None = None
+    status_by: str | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"time": rfc3339(self.time_ns), **msgspec.structs.asdict(self)}
+
+
+def most_severe_first(findings: Iterable[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda f: (-SEVERITIES.index(f.severity), f.time_ns))
+
+
+class Triage(msgspec.Struct):
+    finding: str
+    status: str
+    reason: str | None
+    user: str
+    time_ns: int

@@ -1,0 +1,1 @@
+"""A sandbox's options, with the policies, templates and presets that supply them."""

@@ -1,0 +1,1 @@
+"""Presets that run a known agent inside a sandbox."""

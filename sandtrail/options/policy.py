@@ -1,0 +1,90 @@
+"""A policy file: a sandbox's limits, mounts, network and rules, and what to do on a finding."""
+
+import hashlib
+import os
+from pathlib import Path
+from typing import Any, Final
+
+import msgspec
+
+from sandtrail.home.config import load_config
+from sandtrail.home.layout import Home
+from sandtrail.home.settings_file import SettingsFile
+from sandtrail.model.errors import SandtrailError
+from sandtrail.options.sandbox import Children
+
+VERSION: Final = 1
+MAX_CHILDREN: Final = 64
+MAX_DEPTH: Final = 4
+
+
+class Limits(msgspec.Struct):
+    memory: int | str | None = None
+    cpus: float | None = None
+    pids: int | None = None
+
+
+class Files(msgspec.Struct):
+    mounts: list[str] = []
+    read_only: list[str] = []
+    hidden: list[str] = []
+    allow_git_hooks: bool = False
+
+
+class Network(msgspec.Struct):
+    allow: list[str] = []
+    inspect: list[str] = []
+    secrets: list[str] = []
+    open: bool = False
+    host_stack: bool = True
+
+
+class Rules(msgspec.Struct):
+    files: list[str] = []
+    disable: list[str] = []
+    pause: list[str] = []
+    kill: list[str] = []
+
+
+class PolicyFile(msgspec.Struct):
+    version: int = VERSION
+    require_record: bool = False
+    limits: Limits = msgspec.field(default_factory=Limits)
+    files: Files = msgspec.field(default_factory=Files)
+    network: Network = msgspec.field(default_factory=Network)
+    rules: Rules = msgspec.field(default_factory=Rules)
+    children: Children = Children()
+
+
+def digest_of(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def load_policy(path: Path) -> PolicyFile:
+    """Its mounts and rule files are relative to its own folder."""
+    file = SettingsFile(path)
+    if not file.table:
+        raise SandtrailError(f"{path} is empty, and would restrict nothing; is it the right file?")
+    return _policy_in(file, file.table)
+
+
+def system_policy(home: Home) -> PolicyFile | None:
+    """The table `policy` of the configuration file."""
+    if (table := load_config(home.config).policy) is None:
+        return None
+    policy = _policy_in(file := SettingsFile(home.config), table)
+    if policy.network.secrets:
+        raise file.error("secrets", "callers bring their own secrets; allow or inspect the hosts")
+    return policy
+
+
+def _policy_in(file: SettingsFile, table: dict[str, Any]) -> PolicyFile:
+    policy, path = file.convert(table, PolicyFile), file.path
+    file.check_version(policy.version, VERSION)
+    if not 0 <= policy.children.count <= MAX_CHILDREN:
+        raise file.error("count", f"count takes a number from 0 to {MAX_CHILDREN}")
+    if not 1 <= policy.children.depth <= MAX_DEPTH:
+        raise file.error("depth", f"depth takes a number from 1 to {MAX_DEPTH}")
+    for paths in (policy.files.mounts, policy.rules.files):
+        paths[:] = [os.path.join(path.absolute().parent, os.path.expanduser(p)) for p in paths]
+    return policy

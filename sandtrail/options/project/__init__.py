@@ -1,0 +1,1 @@
+"""Finds the user's repository, toolchains and caches, and lends them to a sandbox."""

@@ -1,0 +1,103 @@
+"""A sandbox's options, from what the caller gives, a policy, a preset and the home's own rules."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from sandtrail.home.layout import Home
+from sandtrail.model.backends import DEFAULT_BACKEND
+from sandtrail.model.errors import SandtrailError
+from sandtrail.model.project import Access
+from sandtrail.model.rules import RuleSet
+from sandtrail.options.protected import names_git
+from sandtrail.options.sandbox import NAME, SandboxOptions, StrPath, checked_options, listed
+
+
+def sandbox_options(
+    home: Home,
+    *,
+    agent: StrPath | None = None,
+    template: str | None = None,
+    lend: bool | None = None,
+    **given: Any,
+) -> SandboxOptions:
+    """`lend` is None for a remote caller, who gets no host path and no git identity either."""
+    if template is not None:
+        from sandtrail.options.templates import load_template  # start-up time counts
+
+        given = load_template(template, home).filled_in(given)
+    given["backend"] = given.get("backend") or DEFAULT_BACKEND
+    if isinstance(workspace := given.get("workspace"), str) and workspace.startswith("@"):
+        given["workspace"] = named_workspace(home, workspace[1:])
+    options, policy_allows_host_stack = _under_the_policy(home, given)
+    if agent is not None:
+        from sandtrail.options.agents.setup import add_agent  # start-up time counts
+
+        add_agent(options, os.fspath(agent), home, is_offline=given.get("network") == "none")
+    if lend is not None:
+        from sandtrail.options.project.discovery import add_project  # only a launch needs it
+
+        is_hidden = names_git(given["hidden"])
+        access: Access = "read-only" if names_git(given["read_only"]) else "writable"
+        add_project(options, home, lends=lend, repository=None if is_hidden else access)
+    if options.network:
+        options.network.host_stack = policy_allows_host_stack
+    return options
+
+
+def named_workspace(home: Home, name: str) -> Path:
+    if not NAME.fullmatch(name):
+        raise SandtrailError("after @, name a workspace with letters, digits, '_', '.' and '-'")
+    with home.owner.acting():
+        (home.workspaces / name).mkdir(parents=True, exist_ok=True)
+    return home.workspaces / name
+
+
+def _under_the_policy(home: Home, given: dict[str, Any]) -> tuple[SandboxOptions, bool]:
+    """The caller's lists add to the policy's, and the caller's limits replace its limits."""
+    policy, rules = given.pop("policy", None), given.pop("rules", ())
+    given |= {name: listed(given.get(name, ())) for name in ("hidden", "read_only")}
+    rule_files = [*[home.rules] * home.rules.is_dir(), *map(Path, listed(rules))]
+    if policy is None:
+        options = checked_options(**given)
+        options.rules = _loaded(rule_files)
+        return options, True
+    # Imported late, as most runs have no policy and start-up time counts.
+    from sandtrail.options.policy import digest_of, load_policy
+    from sandtrail.rules.files import check_names
+
+    file = load_policy(Path(policy))
+    for section, names in (
+        (file.files, ("mounts", "read_only", "hidden")),
+        (file.network, ("allow", "inspect", "secrets")),
+    ):
+        given |= {name: [*getattr(section, name), *listed(given.get(name, ()))] for name in names}
+    given |= {
+        n: getattr(file.limits, n) for n in ("memory", "cpus", "pids") if given.get(n) is None
+    }
+    given["allow_git_hooks"] = given.get("allow_git_hooks") or file.files.allow_git_hooks
+    given["network"] = given.get("network") or ("open" if file.network.open else None)
+    options = checked_options(**given)
+    options.policy, options.policy_digest = str(Path(policy).resolve()), digest_of(Path(policy))
+    options.children = file.children
+    if file.children.count and not options.intake:
+        raise SandtrailError(
+            f"{policy} permits children, so it cannot go with --no-intake or --record none"
+        )
+    options.rules = chosen = _loaded([*rule_files, *map(Path, file.rules.files)])
+    chosen.disable = file.rules.disable
+    chosen.pause, chosen.kill = file.rules.pause, file.rules.kill
+    if file.require_record and not options.recorded:
+        raise SandtrailError(f"{policy} forbids --record none")
+    check_names(chosen, str(policy))
+    if (chosen.pause or chosen.kill) and not options.recorded:
+        raise SandtrailError(f"{policy} responds to findings, so it cannot go with --record none")
+    return options, file.network.host_stack
+
+
+def _loaded(paths: list[Path]) -> RuleSet:
+    if not paths:
+        return RuleSet()
+    from sandtrail.rules.files import load_rules
+
+    return load_rules(paths)

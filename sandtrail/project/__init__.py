@@ -1,1 +1,0 @@
-"""Finds what a project needs of its user's machine: its path, its repository, its toolchains."""

@@ -1,0 +1,1 @@
+"""What is stored as evidence: the journal, its seals, redaction and saved file contents."""

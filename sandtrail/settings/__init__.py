@@ -1,1 +1,0 @@
-"""What users ask for: the configuration, a sandbox's options, policies and templates."""

@@ -1,0 +1,126 @@
+"""Folds network events into connections, requests and refusals."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from sandtrail.model.account import Connection, Effects, HttpRequest, Refusal
+from sandtrail.model.events import INTAKE_PORT, KERNEL_SOCKET, PROXY_PORT, VIA_GATEWAY, Event
+from sandtrail.summary import noise
+
+
+def endpoint(address: str | None, port: int | None) -> str:
+    if port is None:
+        return address or "an unknown address"
+    return f"[{address}]:{port}" if ":" in (address or "") else f"{address}:{port}"
+
+
+class OpenConnections:
+    """A connect that leads to the gateway says little, until the gateway says how it went."""
+
+    def __init__(self) -> None:
+        self._open: dict[tuple[str | None, int | None], Event] = {}
+        # The gateway can be done before the connect has returned.
+        self._closed_early: set[tuple[str | None, int | None]] = set()
+
+    def withholds(self, event: Event) -> bool:
+        key = (event.sandbox_id, event.connection)
+        if event.operation != VIA_GATEWAY:
+            is_an_end = event.kind in ("net.close", "net.dns") and event.protocol == "tcp"
+            if is_an_end and not self._open.pop(key, None):
+                self._closed_early.add(key)
+            return False
+        is_to_the_proxy = (event.address, event.port) == ("127.0.0.1", PROXY_PORT)
+        if event.protocol == "tcp" and not is_to_the_proxy and key not in self._closed_early:
+            self._open[key] = event
+        return True
+
+    def left(self) -> Iterable[Event]:
+        return self._open.values()
+
+
+class NetworkUse:
+    def __init__(self, effects: Effects) -> None:
+        self._effects = effects
+        self._open = OpenConnections()
+        self._connections: dict[tuple[object, ...], Connection] = {}
+        self._requests: dict[tuple[object, ...], HttpRequest] = {}
+        self._refusals: dict[tuple[object, ...], Refusal] = {}
+        self._refused_requests: Counter[tuple[object, ...]] = Counter()
+        self._looked_up: dict[str, None] = {}
+
+    def add(self, event: Event) -> None:
+        action = event.kind.removeprefix("net.")
+        if self._open.withholds(event):
+            return
+        if (event.address, event.port) == ("127.0.0.1", INTAKE_PORT) and action == "connect":
+            return  # the agent reporting to Sandtrail
+        if event.address == KERNEL_SOCKET:
+            return
+        if event.error and noise.is_routine_socket(event.address or ""):
+            self._effects.failed_lookups += 1
+        elif event.error:
+            self._refuse(event, action)
+        elif action == "dns":
+            self._looked_up[event.domain or ""] = None
+        elif action == "http":
+            self._request(event)
+        else:
+            self._connect(event, "connect" if action == "close" else action)
+
+    def finish(self) -> None:
+        effects = self._effects
+        for event in self._open.left():
+            self._connect(event, "connect")
+        effects.connections = list(self._connections.values())
+        effects.requests = list(self._requests.values())
+        effects.refused += self._refusals.values()
+        named = {connection.domain for connection in effects.connections}
+        named |= {refusal.subject.partition(":")[0] for refusal in self._refusals.values()}
+        effects.looked_up = [name for name in self._looked_up if name not in named]
+
+    def _connect(self, event: Event, action: str) -> None:
+        # A peer's port is a random one, and would give each connection a line of its own.
+        port = None if action == "accept" else event.port
+        # A name that only the client stated must not hide the address.
+        domain = None if event.via and event.via == event.domain else event.domain
+        first = Connection(
+            action=action, protocol=event.protocol, address=event.address, port=port, count=0,
+            confirmed=False, domain=domain,
+        )  # fmt: skip
+        key = (action, event.protocol, domain or event.address, port)
+        connection = self._connections.setdefault(key, first)
+        connection.count += 1
+        connection.confirmed |= event.operation not in ("in progress", VIA_GATEWAY)
+        if event.bytes_sent is not None and event.bytes_received is not None:
+            connection.bytes_sent = (connection.bytes_sent or 0) + event.bytes_sent
+            connection.bytes_received = (connection.bytes_received or 0) + event.bytes_received
+
+    def _request(self, event: Event) -> None:
+        method, url = event.method or "", event.url or ""
+        first = HttpRequest(method=method, url=url, status=event.status, count=0)
+        request = self._requests.setdefault((method, url, event.status), first)
+        request.count += 1
+        request.secrets += [mark for mark in event.secrets if mark not in request.secrets]
+
+    def _refuse(self, event: Event, action: str) -> None:
+        subject = endpoint(event.domain or event.address, event.port)
+        cause = (event.sandbox_id, event.address, event.port, event.reason)
+        if action == "close" and self._refused_requests[cause]:
+            self._refused_requests[cause] -= 1  # it ends with its request, and is no second refusal
+            return
+        if action == "dns":
+            action, subject = "look up", event.domain or "an unreadable name"
+        elif action == "http":
+            self._refused_requests[cause] += 1
+            action, subject = event.method or "", event.url or ""
+        elif action == "close":
+            action = "connect" if event.protocol == "tcp" else f"{event.protocol} to"
+            if event.via:
+                subject = f"{endpoint(event.address, event.port)} as {event.via}"
+        first = Refusal(
+            action=action, subject=subject, error=event.error or "", count=0, reason=event.reason,
+            allow=event.allow,
+        )  # fmt: skip
+        refusal = self._refusals.setdefault((action, subject, event.error), first)
+        # One lookup asks for several kinds of address.
+        refusal.count += event.operation not in ("AAAA", "HTTPS") or not refusal.count

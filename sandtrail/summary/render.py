@@ -1,0 +1,208 @@
+"""Effects as lines for a terminal. All captured text passes through `printable`."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Final
+
+from sandtrail.model.account import Account, Connection, Effects, HttpRequest, Refusal
+from sandtrail.model.findings import Finding, is_at_least
+from sandtrail.model.records import CallRecord, SandboxRecord
+from sandtrail.model.text import count, duration, printable, shorten, size
+from sandtrail.summary import noise
+from sandtrail.summary.folding import fold_paths, short_path
+from sandtrail.summary.network import endpoint
+
+LABEL_WIDTH: Final = 11
+_UNLIMITED: Final = 10**9
+_VERBS: Final = {"connect": "to", "bind": "bound", "accept": "accepted from", "send": "sent to"}
+
+
+@dataclass(frozen=True)
+class Room:
+    width: int = 100
+    command_lines: int = 16
+    section_lines: int = 3
+
+    @classmethod
+    def unlimited(cls) -> "Room":
+        return cls(_UNLIMITED, _UNLIMITED, _UNLIMITED)
+
+
+def render_summary(account: Account, width: int) -> list[str]:
+    """What `run` says when its command has ended."""
+    call, sandbox, effects = account.calls[-1], account.sandboxes[0], account.effects
+    facts = [outcome(call, sandbox)]
+    if sandbox.recorded:
+        facts += [count(len(effects.commands), "command"), count(effects.events, "event")]
+    room = Room(width - 2, section_lines=2)
+    details = effect_lines(effects, room, brief=True)
+    details += finding_lines(account.findings, room)
+    if not account.complete or effects.unresolved:
+        details += record_lines(account, room)
+    return [
+        f"sandtrail: {', '.join(facts)}",
+        *(f"  {line}" for line in details),
+        *(["  " + labelled("more", [f"sandtrail show {account.ref}"])[0]] * sandbox.recorded),
+    ]
+
+
+def finding_line(finding: Finding) -> str:
+    remarks: list[Any] = [
+        finding.rule + _times(finding.count),
+        finding.author and f"by {finding.author}",
+        finding.response and f"response: {finding.response}",
+        finding.status != "open" and f"{finding.status}: {finding.status_reason or 'no reason'}",
+    ]
+    return f"{finding.message} ({', '.join(filter(None, remarks))})"
+
+
+def finding_lines(findings: Sequence[Finding], room: Room) -> list[str]:
+    """Unless there is room for all, only those that say more than the other lines do."""
+    shown = [
+        f"{f.severity.upper()} {f.message}" + (f" (by {f.author})" if f.author else "")
+        for f in findings
+        if room.section_lines == _UNLIMITED
+        or (is_at_least(f.severity, "medium") and f.status != "suppressed" and f.rule != "gap")
+    ]
+    return labelled("finding", _fit(shown, 2 * room.section_lines, room.width - LABEL_WIDTH))
+
+
+def outcome(call: CallRecord, sandbox: SandboxRecord) -> str:
+    if call.ended_ns is None:
+        return "end unknown" if sandbox.state == "crashed" else "running"
+    took = duration(call.ended_ns - call.started_ns)
+    if call.ended_by == "rule":
+        return f"killed on a finding after {took}"
+    if call.ended_by == "pids":
+        return f"exit {call.exit_code} after {took}, having hit the process limit"
+    if call.ended_by:
+        return f"ended by the {call.ended_by} limit after {took}"
+    return f"exit {call.exit_code} after {took}"
+
+
+def effect_lines(effects: Effects, room: Room, *, brief: bool = False) -> list[str]:
+    sections = effect_sections(effects, room, brief=brief)
+    return [line for label, lines in sections.items() for line in labelled(label, lines)]
+
+
+def effect_sections(effects: Effects, room: Room, *, brief: bool = False) -> dict[str, list[str]]:
+    width, most = room.width - LABEL_WIDTH, room.section_lines
+
+    def paths(listed: Sequence[str], lines: int = most) -> list[str]:
+        if most == _UNLIMITED:
+            return [short_path(path) for path in listed]
+        return fold_paths(listed, lines=lines, width=width)
+
+    connections = sorted(effects.connections, key=lambda c: -(c.bytes_sent or 0))
+    requests = sorted(effects.requests, key=lambda r: (not r.secrets, r.method in ("GET", "HEAD")))
+    cures = dict.fromkeys(f"--allow {shlex.quote(r.allow)}" for r in effects.refused if r.allow)
+    refused = sorted(effects.refused, key=lambda refusal: not noise.is_sensitive(refusal.subject))
+    sections = {
+        "created": paths(effects.created),
+        "changed": paths(effects.changed),
+        "deleted": paths(effects.deleted),
+        "renamed": [f"{short_path(r.old)} → {short_path(r.new)}" for r in effects.renamed],
+        "temporary": [] if brief else paths(effects.temporary, 2),
+        "caches": paths(effects.caches) if most == _UNLIMITED else [],
+        "read": paths([path for path in effects.read if not brief or noise.is_sensitive(path)]),
+        "network": [_connection(connection) for connection in connections],
+        "http": [_request(request, width) for request in requests if request.secrets or not brief],
+        "looked up": [", ".join(effects.looked_up)] * bool(effects.looked_up),
+        "refused": [_refusal(refusal, width) for refusal in refused],
+        "to permit": _in_lines(list(cures), width),
+        "privilege": [", ".join(effects.privileged)] * bool(effects.privileged),
+        "probes": [name + _times(number) for name, number in effects.probes.items()],
+        "limit hit": [", ".join(effects.limits)] * bool(effects.limits and not brief),
+    }
+    return {label: _fit(items, most, width) for label, items in sections.items() if items}
+
+
+def record_lines(account: Account, room: Room) -> list[str]:
+    effects, width = account.effects, room.width - LABEL_WIDTH
+    if not account.sandboxes:
+        return labelled("record", ["none: no sandbox ran anything for this trace"])
+    if not any(sandbox.recorded for sandbox in account.sandboxes):
+        return labelled("record", ["none: the sandbox ran with --record none"])
+    verdict = "complete" if account.complete else "INCOMPLETE"
+    if account.complete and any(s.state in ("running", "paused") for s in account.sandboxes):
+        verdict += " so far"
+    verdict += f", {count(effects.events, 'event')}"
+    if effects.unresolved:
+        verdict += f", of which {effects.unresolved:,} with a name that could not be established"
+    gaps = [gap.reason + _times(gap.count) for gap in effects.gaps]
+    gaps += [f"{s.name} ran with --record none" for s in account.sandboxes if not s.recorded]
+    if not account.complete and not gaps:
+        gaps = ["the sandbox's record has a gap outside these events"]
+    folded = not_shown(effects)
+    return [
+        *labelled("record", [verdict]),
+        *labelled("gap", _fit(gaps, room.section_lines, width)),
+        *labelled("not shown", [", ".join(folded)] * bool(folded)),
+    ]
+
+
+def not_shown(effects: Effects) -> list[str]:
+    numbers = {
+        "housekeeping event": effects.housekeeping,
+        "system or library read": effects.system_reads,
+        "failed lookup": effects.failed_lookups,
+        "cache write": len(effects.caches),
+    }
+    return [count(number, noun) for noun, number in numbers.items() if number]
+
+
+def _connection(connection: Connection) -> str:
+    where = endpoint(connection.domain or connection.address, connection.port)
+    protocol = connection.protocol or "socket"
+    if connection.action == "accept" and protocol == "unix":
+        return f"unix accepted at {where}{_times(connection.count)}"
+    doubt = "" if connection.confirmed else " (attempted; the outcome is not seen)"
+    line = f"{protocol} {_VERBS[connection.action]} {where}{_times(connection.count)}{doubt}"
+    return ", ".join(
+        filter(None, [line, traffic(connection.bytes_sent, connection.bytes_received)])
+    )
+
+
+def traffic(sent: int | None, received: int | None) -> str:
+    return "" if sent is None else f"{size(sent)} sent, {size(received or 0)} received"
+
+
+def _request(request: HttpRequest, width: int) -> str:
+    kinds = dict.fromkeys(mark.partition(":")[0] for mark in request.secrets)
+    end = f" → {request.status or 'no answer'}{_times(request.count)}"
+    end += f", with {', '.join(kinds)}" if kinds else ""
+    return shorten(f"{request.method} {request.url}", max(40, width - len(end))) + end
+
+
+def _in_lines(words: list[str], width: int) -> list[str]:
+    lines: list[str] = []
+    for word in words:
+        if lines and len(lines[-1]) + len(word) < width - 16:
+            lines[-1] += f" {word}"
+        else:
+            lines.append(word)
+    return lines
+
+
+def _refusal(refusal: Refusal, width: int) -> str:
+    is_path = refusal.subject.startswith("/")
+    subject = shorten(short_path(refusal.subject) if is_path else refusal.subject, width - 40)
+    why = refusal.reason or refusal.error
+    return f"{refusal.action} {subject}".strip() + f" ({why}){_times(refusal.count)}"
+
+
+def _times(number: int) -> str:
+    return f" ×{number:,}" if number > 1 else ""
+
+
+def _fit(items: Sequence[str], most: int, width: int) -> list[str]:
+    lines = [shorten(printable(item), width) for item in items[:most]]
+    if len(items) > most:
+        more = f", and {len(items) - most:,} more"
+        lines[-1] = shorten(lines[-1], width - len(more)) + more
+    return lines
+
+
+def labelled(label: str, lines: Sequence[str]) -> list[str]:
+    return [f"{'' if n else label:<{LABEL_WIDTH}}{line}" for n, line in enumerate(lines)]

@@ -1,1 +1,0 @@
-"""What Sandtrail's processes say to each other, and over which sockets."""

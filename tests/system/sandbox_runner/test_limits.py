@@ -1,0 +1,100 @@
+import os
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from sandtrail_runner.backends.supervisor import Supervisor
+from sandtrail_runner.host.cgroups import Cgroups, Hierarchy, find_hierarchy
+from tests.support import assert_one_clear_line, matching, require_root, wait_for
+
+
+def limits_hit(run):
+    return [event["limit"] for event in matching(run.events(), kind="sandbox.limit")]
+
+
+def test_memory(each_backend):
+    require_root()
+    each_backend.python("b'x' * 50_000_000", "--memory", "200M")
+    run = each_backend.python("b'x' * 600_000_000", "--memory", "200M", status=137)
+    assert limits_hit(run) == ["memory"]
+    assert "ended by the memory limit" in run.stderr
+    assert "ended by the memory limit" in each_backend("show", run.name).stdout
+    each_backend.assert_nothing_left()
+
+
+def test_a_memory_kill_is_known_after_the_supervisor_has_removed_the_cgroup(tmp_path):
+    require_root()
+    (cgroups := Cgroups(os.urandom(10).hex(), tmp_path)).limit(50_000_000, None)
+    launch = SimpleNamespace(
+        folder=tmp_path, layout=SimpleNamespace(binds=[]), cgroups=cgroups, network_namespace=None
+    )
+    script = "python3 -c 'b\"x\" * 200_000_000'; touch killed; sleep 60"
+    supervisor = Supervisor(["/bin/sh", "-c", script], launch)
+    try:
+        wait_for((tmp_path / "killed").exists)
+    finally:
+        supervisor.end()
+        supervisor.line.close()
+    assert not any(folder.exists() for folder in cgroups.folders)
+    assert cgroups.memory_kills() == 1
+
+
+def test_cpu(each_backend):
+    require_root()
+    burn = ["sh", "-c", "while :; do :; done"]
+    with each_backend.start(
+        "run", f"--backend={each_backend.backend}", "--cpus=0.3", "--", *burn
+    ) as process:
+
+        def throttled():
+            files = Path("/sys/fs/cgroup").glob("**/sandtrail-*/cpu.stat")
+            figures = [dict(map(str.split, file.read_text().splitlines())) for file in files]
+            return any(int(figure.get("nr_throttled", 0)) > 20 for figure in figures)
+
+        wait_for(throttled)
+        process.terminate()
+        assert process.wait() == 143
+    each_backend.assert_nothing_left()
+
+
+def test_processes(each_backend):
+    program = """
+import os, time
+for started in range(50):
+    try: child = os.fork()
+    except BlockingIOError: print(started); raise SystemExit(1)
+    if not child: time.sleep(60)
+"""
+    run = each_backend.python(program, "--pids", "10", status=1)
+    assert run.stdout == "9\n"
+    assert limits_hit(run) == ["pids"]
+    assert "process limit" in run.stderr
+
+
+def test_time(each_backend):
+    run = each_backend.shell(
+        "trap '' TERM; setsid sleep 600 & sleep 600", "--timeout=1.5", status=124
+    )
+    assert limits_hit(run) == ["time"]
+    assert "ended by the time limit" in run.stderr
+    assert run.account()["complete"]
+    each_backend.assert_nothing_left()
+
+
+@pytest.mark.parametrize("limit", ["--memory=128M", "--cpus=1"])
+def test_a_limit_that_cannot_be_enforced_is_refused(plain_user, limit):
+    done = plain_user("run", limit, "--", "touch", "ran")
+    assert_one_clear_line(done, 125, "cannot be enforced", "sudo")
+    assert not (plain_user.workspace / "ran").exists()
+    plain_user.assert_nothing_left()
+
+
+def test_finds_the_hierarchy_on_hybrid_and_unified_hosts():
+    unified = "30 1 0:1 / /sys/fs/cgroup rw shared:4 - cgroup2 cgroup2 rw,nsdelegate"
+    hybrid = unified + "\n31 1 0:2 /outer /c/cpu,cpuacct rw - cgroup cgroup rw,cpu,cpuacct"
+    root = Path("/sys/fs/cgroup")
+    assert find_hierarchy("cpu", unified, "0::/a/b") == Hierarchy(2, root, root / "a/b")
+    found = find_hierarchy("cpu", hybrid, "4:cpu,cpuacct:/outer/me\n0::/")
+    assert (found.version, found.own) == (1, Path("/c/cpu,cpuacct/me"))
+    assert find_hierarchy("memory", "", "0::/") is None
