@@ -67,7 +67,7 @@ def run_workload(box: Sandbox, workload: str) -> float:
 
 def events_of(box: Sandbox) -> int:
     """So far. A run that lost events does not count."""
-    record = box._order(control.Describe())
+    record = box._handle.request(control.Describe())
     if record.gaps:
         sys.exit(f"{box.name} lost events, so its figures mean nothing")
     return record.events

@@ -16,7 +16,7 @@ import psutil
 from benchmarks.measuring import megabytes, new_home, recorder_of
 from sandtrail import Client, Sandbox
 from sandtrail.home.layout import Home
-from sandtrail.sdk.client import running_daemon
+from sandtrail.sdk.transport import running_daemon
 
 BUSY = """
 import os, sys, time

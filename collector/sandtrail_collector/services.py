@@ -53,7 +53,7 @@ class Services:
         self._retention = Retention(home, config, self.needed_by)
         self._database: Database | None = None
         self._syncing = threading.RLock()
-        self._upkeep = threading.Lock()  # so that no hold is placed on what is being pruned
+        self._maintaining = threading.Lock()  # so that no hold is placed on what is being pruned
         self._closing = threading.Event()
         self._workers = [
             threading.Thread(target=self._keep_in_step, name="ingest"),
@@ -102,7 +102,7 @@ class Services:
 
     def reindex(self) -> Reindexed:
         """Requests wait meanwhile, and those under way fail: none sees half a record."""
-        with self._upkeep, self._syncing, _explained():
+        with self._maintaining, self._syncing, _explained():
             self._close_database()
             if self._config.clickhouse_url:
                 database = self._open()
@@ -113,7 +113,7 @@ class Services:
             return _census(self._whole(), self.home)
 
     def prune(self, caller: Identity, *, dry_run: bool) -> Pruned:
-        with self._upkeep, _explained():
+        with self._maintaining, _explained():
             database = self._whole()
             return self._retention.prune(database.store, database.ingester, caller, dry_run=dry_run)
 
@@ -123,7 +123,7 @@ class Services:
     def hold(self, caller: Identity, asked: HoldRequest) -> Hold:
         redactor = Redactor(self.home.fingerprint_key(), self._config.redact)
         reason = redactor.head(asked.reason, _MAX_REASON_CHARS)
-        with self._upkeep, _explained():
+        with self._maintaining, _explained():
             database = self.synced()
             change = holds.release if asked.release else holds.place
             changed = change(self.home, database.store, caller, asked.ref, reason)
@@ -134,7 +134,7 @@ class Services:
         self._closing.set()
         for worker in self._workers:
             worker.join()
-        with self._upkeep, self._syncing:
+        with self._maintaining, self._syncing:
             self._close_database()
 
     def _whole(self) -> Database:

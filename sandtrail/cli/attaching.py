@@ -6,12 +6,22 @@ import os
 from typing import Final
 
 from sandtrail.cli import output
-from sandtrail.cli.running import labels_of, wake_daemon
+from sandtrail.cli.arguments import (
+    argument,
+    one_of,
+    repeated,
+    switch,
+    takes,
+)
+from sandtrail.cli.running import wake_daemon
+from sandtrail.cli.sandbox_flags import flags_of, given_in, labels_in
 from sandtrail.home.layout import Home
 from sandtrail.home.spawning import child_environment, python_module
+from sandtrail.model.backends import BACKENDS
 from sandtrail.model.errors import SandtrailError
+from sandtrail.options.checks import checked_labels
+from sandtrail.options.declaration import OPTIONS
 from sandtrail.options.resolving import sandbox_options
-from sandtrail.options.sandbox import checked_options
 from sandtrail.protocol import control
 from sandtrail.protocol.client import start_sandbox
 
@@ -37,18 +47,18 @@ and in /etc/sandtrail/runsc.toml:
 """
 
 
+@takes(
+    one_of(
+        argument("--cgroup PATH", "a version 2 cgroup, and those below it"),
+        argument("--pid", "the whole cgroup of this process", type=int),
+        argument("--container ID", "of Docker, containerd, Podman or runc"),
+    ),
+    *flags_of(name for name, option in OPTIONS.items() if option.with_attach),
+)
 def attach(arguments: argparse.Namespace) -> int:
-    options = sandbox_options(
-        Home.open(),
-        rules=arguments.rules,
-        workspace="/",
-        backend="bubblewrap",  # which has the same probes
-        name=arguments.name,
-        labels=labels_of(arguments),
-        redact=arguments.redact,
-        probes=arguments.probe,
-    )
     home, cgroup = Home.open(), arguments.cgroup
+    backend = next(name for name, able in BACKENDS.items() if able.takes_probes)  # the same ones
+    options = sandbox_options(home, workspace="/", backend=backend, **given_in(arguments))
     if cgroup and os.path.exists(os.path.join(cgroup, "cgroup.procs")):
         cgroup = os.path.realpath(cgroup)
     request = control.Attach(options, cgroup, arguments.pid, arguments.container)
@@ -60,6 +70,12 @@ def attach(arguments: argparse.Namespace) -> int:
     return 0
 
 
+@takes(
+    argument("--socket PATH", "default: seccheck.sock in the home"),
+    switch("--config", "print the settings for runsc"),
+    argument("--bundles DIR", "pods' OCI bundles; default: containerd's"),
+    repeated("--label KEY=VALUE", "keep a label with each record"),
+)
 def listen(arguments: argparse.Namespace) -> int:
     home = Home.open()
     path = os.path.abspath(arguments.socket or home.path / "seccheck.sock")
@@ -67,7 +83,7 @@ def listen(arguments: argparse.Namespace) -> int:
         raise SandtrailError(f"{path} is too long for a socket; give a shorter one with --socket")
     if arguments.bundles and os.path.isfile(arguments.bundles):  # it may be made only later
         raise SandtrailError(f"{arguments.bundles} is a file; give the folder of all bundles")
-    labels = checked_options(workspace="/", labels=labels_of(arguments)).labels
+    labels = checked_labels(labels_in(arguments.label))
     bundles = os.path.abspath(arguments.bundles or control.CONTAINERD_BUNDLES)
     words = [path, json.dumps(labels), bundles]
     if arguments.config:

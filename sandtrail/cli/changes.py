@@ -4,13 +4,21 @@ import argparse
 import sys
 
 from sandtrail.cli import output
+from sandtrail.cli.arguments import (
+    CALL,
+    JSON,
+    REF,
+    argument,
+    takes,
+)
 from sandtrail.cli.reading import new_client
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.text import decode, printable
-from sandtrail.options.needs import Habits, learned_policy
+from sandtrail.options.needs import Needs, learned_policy
 from sandtrail.summary.render import labelled
 
 
+@takes(REF, JSON, CALL)
 def diff(arguments: argparse.Namespace) -> int:
     patch = new_client().diff(arguments.ref, call=arguments.call)
     if arguments.json:
@@ -24,9 +32,10 @@ def diff(arguments: argparse.Namespace) -> int:
     return 0
 
 
+@takes(argument("earlier A"), argument("later B"), JSON)
 def compare(arguments: argparse.Namespace) -> int:
     client, refs = new_client(), (arguments.earlier, arguments.later)
-    earlier, later = (Habits.of(client.events(ref)) for ref in refs)
+    earlier, later = (Needs.of(client.events(ref)) for ref in refs)
     new = later.new_since(earlier)
     for ref in refs:
         if not client.account(ref).complete:
@@ -41,6 +50,7 @@ def compare(arguments: argparse.Namespace) -> int:
     return 0
 
 
+@takes(argument("action", choices=["learn"]), REF)
 def policy(arguments: argparse.Namespace) -> int:
     client = new_client()
     account = client.account(arguments.ref)
@@ -52,5 +62,5 @@ def policy(arguments: argparse.Namespace) -> int:
         raise SandtrailError("a policy is learned from one launched sandbox; give its name")
     if not account.complete:
         output.say("the record is incomplete, so the run may need more than this policy gives")
-    sys.stdout.write(learned_policy(Habits.of(client.events(arguments.ref)), account.sandboxes))
+    sys.stdout.write(learned_policy(Needs.of(client.events(arguments.ref)), account.sandboxes))
     return 0

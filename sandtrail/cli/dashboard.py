@@ -8,17 +8,24 @@ import time
 from collections.abc import Iterator
 
 from sandtrail.cli import output
+from sandtrail.cli.arguments import (
+    ADDRESS,
+    argument,
+    takes,
+)
 from sandtrail.home.config import Config, load_config
 from sandtrail.home.layout import Home
+from sandtrail.home.links import DEFAULT_PORT
 from sandtrail.home.listening import Address
 from sandtrail.home.spawning import as_owner, child_environment, python_module
 from sandtrail.model.errors import SandtrailError, TokenError
-from sandtrail.sdk.console import Console
+from sandtrail.sdk.client import Client
 
 _OWN_TOKEN = "dashboard-"  # and its port
 _WATCH_SECONDS = 0.2
 
 
+@takes(argument("--port", "default: %(default)s", type=int, default=DEFAULT_PORT), *ADDRESS)
 def dashboard(arguments: argparse.Namespace) -> int:
     home, address = Home.open(), Address.asked_in(arguments)
     config, environment = load_config(home.config), child_environment(home)
@@ -52,10 +59,10 @@ def _a_way_in(home: Home, config: Config, port: int) -> Iterator[str]:
     if config.url:
         yield f"log in with a token of the daemon at {config.url}"
         return
-    console, name = Console(), f"{_OWN_TOKEN}{port}"
-    known = console.tokens()
+    client, name = Client(), f"{_OWN_TOKEN}{port}"
+    known = client.tokens()
     if any(record.name == name for record in known):  # left by one that was killed
-        console.revoke_token(name)
+        client.revoke_token(name)
     if config.token and _is_accepted(config.token):
         yield "log in with SANDTRAIL_TOKEN, or another token"
     elif not config.token and any(
@@ -64,17 +71,17 @@ def _a_way_in(home: Home, config: Config, port: int) -> Iterator[str]:
     ):
         yield "log in with your token; `sandtrail token create NAME` makes one"
     else:
-        secret = console.create_token(name, "operator", config.token).secret
+        secret = client.create_token(name, "operator", config.token).secret
         try:
             yield f"log in with {'SANDTRAIL_TOKEN' if config.token else f'this token: {secret}'}"
         finally:
             with contextlib.suppress(SandtrailError):
                 if home.tokens.exists():  # or the home was deleted, and must not come back
-                    console.revoke_token(name)
+                    client.revoke_token(name)
 
 
 def _is_accepted(token: str) -> bool:
     try:
-        return bool(Console(token=token).identity())
+        return bool(Client(token=token).identity())
     except TokenError:
         return False

@@ -13,6 +13,10 @@ from pathlib import Path
 from typing import Final
 
 from sandtrail.cli import output
+from sandtrail.cli.arguments import (
+    argument,
+    takes,
+)
 from sandtrail.home.spawning import python_module
 from sandtrail.model.errors import SandtrailError
 
@@ -32,6 +36,10 @@ _PROJECT: Final = {
 }
 
 
+@takes(
+    argument("--base-url", "a real OpenAI-style endpoint; uses $OPENAI_API_KEY"),
+    argument("--model", "the model to ask at --base-url"),
+)
 def demo(arguments: argparse.Namespace) -> int:
     if bool(arguments.base_url) != bool(arguments.model):
         raise SandtrailError("--base-url and --model go together")

@@ -10,6 +10,10 @@ from collections.abc import Callable, Iterator
 from typing import Final
 
 from sandtrail.cli import output
+from sandtrail.cli.arguments import (
+    JSON,
+    takes,
+)
 from sandtrail.home.config import Config, load_config
 from sandtrail.home.daemon_control import settings_conflict
 from sandtrail.home.layout import Home, Owner
@@ -21,12 +25,14 @@ from sandtrail.options.sandbox import checked_options
 from sandtrail.protocol import control
 from sandtrail.protocol.client import Link, ask, start_sandbox
 from sandtrail.sdk.call_account import account_of_call
-from sandtrail.sdk.client import Client, running_daemon
+from sandtrail.sdk.client import Client
+from sandtrail.sdk.transport import running_daemon
 
 _LOW_DISK_BYTES: Final = 2**30
 Finding = tuple[str, str, str]  # subject; ok, limited or broken; detail
 
 
+@takes(JSON)
 def doctor(arguments: argparse.Namespace) -> int:
     findings = list(_examine())
     if arguments.json:

@@ -11,6 +11,14 @@ from pathlib import Path
 from typing import BinaryIO
 
 from sandtrail.cli import output
+from sandtrail.cli.arguments import (
+    JSON,
+    KEY,
+    REF,
+    argument,
+    choice,
+    takes,
+)
 from sandtrail.cli.reading import new_client
 from sandtrail.evidence import bundle, ocsf, verification
 from sandtrail.evidence.verification import Result, summary
@@ -18,20 +26,26 @@ from sandtrail.home.layout import Home
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.text import json_line, printable
 from sandtrail.record import journal, seals
-from sandtrail.sdk.console import Console
+from sandtrail.sdk.client import Client
 
 
+@takes()
 def key(arguments: argparse.Namespace) -> int:
     sys.stdout.write(seals.as_pem(_own_key(Home.open())))
     return 0
 
 
+@takes(
+    REF,
+    choice("--format", ("bundle", "jsonl", "ocsf", "html"), default="bundle"),
+    argument("-o --output FILE", "- is stdout", required=True),
+)
 def export(arguments: argparse.Namespace) -> int:
     client = new_client()
     account = client.account(arguments.ref)
     with _writing(arguments.output) as file:
         if arguments.format in ("bundle", "html"):
-            client._download(account.ref, arguments.format, file)
+            client.export(account.ref, arguments.format, file)
         else:
             is_ocsf = arguments.format == "ocsf"
             for event in client.events(arguments.ref):
@@ -59,6 +73,7 @@ def _writing(name: str) -> Iterator[BinaryIO]:
         draft.unlink(missing_ok=True)
 
 
+@takes(argument("ref REF_OR_FILE"), JSON, KEY)
 def verify(arguments: argparse.Namespace) -> int:
     home, subject = Home.open(), Path(arguments.ref)
     given = seals.read_public_key(Path(arguments.key)) if arguments.key else None
@@ -86,14 +101,14 @@ def _is_on_record(home: Home, name: Path) -> bool:
 
 def _check_record(home: Home, ref: str, given: str | None) -> Iterable[Result]:
     client = new_client()
-    if client._is_remote:
-        return [(c.subject, c.intact, c.details) for c in Console().checks(ref, given)]
+    if client.is_remote:
+        return [(c.subject, c.intact, c.details) for c in client.verify(ref, given)]
     sandboxes = client.account(ref).sandboxes
     return verification.check_record(home, sandboxes, given, client.account, client.events)
 
 
 def _own_key(home: Home) -> str:
-    return Console().describe().key if home.system else seals.Signer(home).public_key
+    return Client().describe().key if home.system else seals.Signer(home).public_key
 
 
 def _check_file(path: Path, trusted: str) -> Result:

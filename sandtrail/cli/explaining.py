@@ -8,6 +8,13 @@ import urllib.request
 from typing import Any, Final
 
 from sandtrail.cli import explanation, output
+from sandtrail.cli.arguments import (
+    JSON,
+    REF,
+    argument,
+    switch,
+    takes,
+)
 from sandtrail.cli.reading import new_client
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.text import count, printable
@@ -18,6 +25,14 @@ _SECONDS: Final = 300
 _MAX_ANSWER_BYTES: Final = 4 * 1024 * 1024
 
 
+@takes(
+    REF,
+    argument("question QUESTION", nargs="?", default="What happened, and what matters most?"),
+    JSON,
+    argument("--base-url", "an OpenAI-style endpoint; uses $SANDTRAIL_MODEL_KEY"),
+    argument("--model"),
+    switch("--print-request", "print it, and send nothing"),
+)
 def explain(arguments: argparse.Namespace) -> int:
     if not (arguments.print_request or (arguments.base_url and arguments.model)):
         raise SandtrailError("name the model to ask, with --base-url and --model; nothing was sent")

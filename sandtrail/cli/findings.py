@@ -5,21 +5,36 @@ import sys
 from pathlib import Path
 
 from sandtrail.cli import output
+from sandtrail.cli.arguments import (
+    JSON,
+    OPTIONAL_REF,
+    argument,
+    choice,
+    repeated,
+    switch,
+    takes,
+)
 from sandtrail.cli.reading import new_client
-from sandtrail.cli.running import labels_of
+from sandtrail.cli.sandbox_flags import labels_in
 from sandtrail.home.layout import Home
 from sandtrail.model.api import Search
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.events import plain_time
-from sandtrail.model.findings import Finding, is_at_least
-from sandtrail.model.text import count, storable
+from sandtrail.model.findings import SEVERITIES, Finding, is_at_least
+from sandtrail.model.text import count
 from sandtrail.model.times import moment
 from sandtrail.record.redaction import Redactor
 from sandtrail.rules.files import load_rules
-from sandtrail.sdk.console import Console
+from sandtrail.sdk.client import Client
 from sandtrail.summary.render import finding_line
 
 
+@takes(
+    OPTIONAL_REF,
+    JSON,
+    choice("--severity", SEVERITIES, "from this one on", default="info"),
+    switch("--all", "suppressed ones too"),
+)
 def findings(arguments: argparse.Namespace) -> int:
     found = [
         f
@@ -33,10 +48,12 @@ def findings(arguments: argparse.Namespace) -> int:
     return 0
 
 
+@takes(argument("id ID"), argument("--reason"))
 def acknowledge(arguments: argparse.Namespace) -> int:
     return _triage(arguments, "acknowledged")
 
 
+@takes(argument("id ID"), argument("--reason", required=True))
 def suppress(arguments: argparse.Namespace) -> int:
     return _triage(arguments, "suppressed")
 
@@ -47,6 +64,11 @@ def _triage(arguments: argparse.Namespace, status: str) -> int:
     return 0
 
 
+@takes(
+    OPTIONAL_REF,
+    JSON,
+    repeated("--rules PATH", "a TOML or Sigma file, or a folder; default: the usual"),
+)
 def scan(arguments: argparse.Namespace) -> int:
     rules = load_rules(map(Path, arguments.rules))
     for reason in rules.unsupported:
@@ -57,7 +79,7 @@ def scan(arguments: argparse.Namespace) -> int:
         )
     if arguments.rules and not rules.rules:
         raise SandtrailError("there is no rule to run; give .toml or Sigma .yml files")
-    _print(new_client()._scan(arguments.ref, rules), arguments)
+    _print(new_client().scan(arguments.ref, rules), arguments)
     return 0
 
 
@@ -72,18 +94,29 @@ def _print(found: list[Finding], arguments: argparse.Namespace) -> None:
         output.say("no findings")
 
 
+@takes(
+    argument("text TEXT", "a path, host, command or prompt", nargs="?"),
+    JSON,
+    switch("--secret", "look for the secret on stdin"),
+    *(
+        argument(f"{bound} TIME", "such as 2h, 7d or 2026-01-31 (UTC)")
+        for bound in ("--since", "--until")
+    ),
+    argument("--user"),
+    repeated("--label KEY=VALUE", "only runs with this label"),
+)
 def search(arguments: argparse.Namespace) -> int:
     if bool(arguments.text) == arguments.secret:
         raise SandtrailError("give some text to look for, or --secret and the secret on stdin")
     text = arguments.text
     if arguments.secret:
         secret = sys.stdin.buffer.read(65536).decode("utf-8-sig", "surrogateescape").strip()
-        if (console := Console())._is_remote:
-            text = console.fingerprint(storable(secret))
+        if (client := Client()).is_remote:
+            text = client.fingerprint(secret)
         else:
             text = ":" + Redactor(Home.open().fingerprint_key()).fingerprint(secret)
     period = (moment(arguments.since, "--since"), moment(arguments.until, "--until"))
-    answer = new_client()._search(Search(text, *period, arguments.user, labels_of(arguments)))
+    answer = new_client().search(Search(text, *period, arguments.user, labels_in(arguments.label)))
     if arguments.json:
         for hit in answer.hits:
             output.print_json(hit)

@@ -4,13 +4,18 @@ import argparse
 import sys
 
 from sandtrail.cli import output
+from sandtrail.cli.arguments import (
+    JSON,
+    takes,
+)
 from sandtrail.model.events import plain_time
 from sandtrail.model.text import size
-from sandtrail.sdk.console import Console
+from sandtrail.sdk.client import Client
 
 
+@takes(JSON)
 def hosts(arguments: argparse.Namespace) -> int:
-    found = Console().hosts()
+    found = Client().hosts()
     if arguments.json:
         for host in found:
             output.print_json(host)

@@ -2,7 +2,6 @@
 
 import contextlib
 import gc
-import importlib
 import io
 import os
 import signal
@@ -21,11 +20,12 @@ def main() -> NoReturn:
     words = sys.argv[1:]
     if words[:1] in (["run"], ["create"]) and words[1:2] not in (["-h"], ["--help"]):
         give_a_recorder_a_head_start()
-    from sandtrail.cli import output  # only now, so that the recorder starts meanwhile
+    from sandtrail.cli import commands, output  # only now, so that the recorder starts meanwhile
 
     failure = 125 if words and words[0] in _RUNNERS else 2
     try:
-        status = _dispatch(words)
+        arguments = commands.parse(words)
+        status = arguments.handler(arguments)
         sys.stdout.flush()
     except SandtrailError as error:
         output.say(str(error))
@@ -40,31 +40,6 @@ def main() -> NoReturn:
         status = 128 + signal.SIGINT
     gc.freeze()  # or Python collects every module as it exits
     sys.exit(status)
-
-
-def _dispatch(words: list[str]) -> int:
-    from sandtrail.cli.arguments import build_parser
-
-    parser = build_parser()
-    command: list[str] = []
-    if words[:1] == ["exec"] and "--" in words:
-        # Options may follow the name, and argparse drops a -- from within the command.
-        words, command = words[: words.index("--")], words[words.index("--") + 1 :]
-    arguments, rest = parser.parse_known_args(words)
-    if arguments.subcommand == "restore" and not arguments.path and rest and rest[0][:1] != "-":
-        arguments.path = rest.pop(0)  # argparse gives up on an optional word at the first option
-    if rest:
-        parser.error(f"unrecognized arguments: {' '.join(rest)}")
-    if arguments.subcommand is None:
-        parser.print_help(sys.stderr)
-        return 2
-    if getattr(arguments, "command", [])[:1] == ["--"]:
-        del arguments.command[0]
-    if command:
-        arguments.command += command
-    module, name = arguments.handler
-    status: int = getattr(importlib.import_module(f"sandtrail.cli.{module}"), name)(arguments)
-    return status
 
 
 def _prepare_streams() -> None:

@@ -4,21 +4,27 @@ import argparse
 
 from sandtrail import AsyncSandbox
 from sandtrail.cli import output
-from sandtrail.cli.running import options_in
+from sandtrail.cli.arguments import (
+    switch,
+    takes,
+)
+from sandtrail.cli.sandbox_flags import SANDBOX_FLAGS, options_in
 from sandtrail.home.layout import Home
 from sandtrail.mcp.servers import investigating_server, sandbox_server
 from sandtrail.protocol import control
-from sandtrail.sdk.console import Console
+from sandtrail.sdk.client import Client
+from sandtrail.sdk.handle import Handle
 
 
+@takes(switch("--investigate", "only tools that read records"), *SANDBOX_FLAGS)
 def mcp(arguments: argparse.Namespace) -> int:
     if arguments.investigate:
-        investigating_server(Console()).run()
+        investigating_server(Client()).run()
         return 0
-    sandbox = AsyncSandbox._of(Home.open(), control.Start(options_in(arguments)))
-    output.say(f"its tools run in the sandbox {sandbox.name}")
+    handle = Handle(Home.open(), control.Start(options_in(arguments)))
+    output.say(f"its tools run in the sandbox {handle.start().name}")
     try:
-        sandbox_server(sandbox).run()
+        sandbox_server(AsyncSandbox.from_handle(handle)).run()
     finally:
-        sandbox._stop()
+        handle.stop()
     return 0

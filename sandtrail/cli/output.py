@@ -3,14 +3,15 @@
 import contextlib
 import os
 import sys
-from collections.abc import Iterable, Sequence
-from typing import Any, TextIO
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TextIO, TypeVar
 
 from sandtrail.home.config import load_config
 from sandtrail.home.daemon_control import settings_conflict
 from sandtrail.home.layout import Home
 from sandtrail.model.text import json_line, printable, shorten
 
+T = TypeVar("T")
 _DEFAULT_WIDTH = 100
 
 
@@ -43,6 +44,25 @@ def print_lines(lines: Iterable[str]) -> None:
 
 def print_json(value: Any) -> None:
     sys.stdout.buffer.write(json_line(value))
+
+
+def print_list(
+    items: Sequence[T],
+    heading: Sequence[str],
+    row: Callable[[T], Sequence[str]],
+    if_empty: str,
+    *,
+    as_json: bool,
+) -> int:
+    """One JSON object a line, or else a table."""
+    if as_json:
+        for item in items:
+            print_json(item)
+    elif items:
+        print_table([heading, *map(row, items)])
+    else:
+        say(if_empty)
+    return 0
 
 
 def print_table(rows: Sequence[Sequence[str]], width: int | None = None) -> None:

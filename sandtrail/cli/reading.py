@@ -7,6 +7,14 @@ from typing import Any, Final
 import msgspec
 
 from sandtrail.cli import output
+from sandtrail.cli.arguments import (
+    JSON,
+    REF,
+    argument,
+    repeated,
+    switch,
+    takes,
+)
 from sandtrail.home.layout import Home
 from sandtrail.model.events import plain_time, rfc3339
 from sandtrail.model.records import CallRecord, SandboxRecord
@@ -25,6 +33,7 @@ def new_client() -> Client:
     return Client()
 
 
+@takes(REF, JSON, switch("--all", "list everything, without folding"))
 def show(arguments: argparse.Namespace) -> int:
     account = new_client().account(arguments.ref)
     if arguments.json:
@@ -35,6 +44,13 @@ def show(arguments: argparse.Namespace) -> int:
     return 0
 
 
+@takes(
+    REF,
+    JSON,
+    switch("-f --follow", "until the sandbox ends"),
+    repeated("--kind KIND", "only this kind (file.open) or family (file)"),
+    argument("--path GLOB", "only these paths; * crosses folders"),
+)
 def events(arguments: argparse.Namespace) -> int:
     for event in new_client().events(
         arguments.ref, kinds=arguments.kind, path=arguments.path, follow=arguments.follow
@@ -48,6 +64,7 @@ def events(arguments: argparse.Namespace) -> int:
     return 0
 
 
+@takes(REF, JSON, argument("subject PATH_OR_HOST", "a folder covers all inside it"))
 def touched(arguments: argparse.Namespace) -> int:
     verdict = new_client().touched(arguments.ref, arguments.subject)
     if arguments.json:
@@ -72,9 +89,10 @@ def touched(arguments: argparse.Namespace) -> int:
     return _TOUCHED_STATUS[verdict.answer]
 
 
+@takes(JSON, switch("--all", "not only the newest 50"))
 def ls(arguments: argparse.Namespace) -> int:
     limit = 1_000_000 if arguments.all or arguments.json else 50
-    listing = new_client()._listing(limit)
+    listing = new_client().listing(limit)
     calls = {call.sandbox_id: call for call in listing.first_calls}
     for reason in listing.unreadable.values():
         output.say(f"one journal cannot be read: {reason}")
@@ -100,11 +118,12 @@ def _ls_row(sandbox: SandboxRecord, call: CallRecord | None) -> list[str]:
     return [sandbox.name, started, sandbox.state, f"{sandbox.events:,}", record, command]
 
 
+@takes(JSON, argument("query QUERY", "a SELECT, or - to read it from stdin"))
 def sql(arguments: argparse.Namespace) -> int:
     query = arguments.query
     if query == "-":
         query = sys.stdin.buffer.read(2**20).decode("utf-8-sig", "replace")
-    columns, *rows = new_client()._table(query)
+    columns, *rows = new_client().table(query)
     if arguments.json:
         for row in rows:
             output.print_json(dict(zip(columns, row, strict=True)))

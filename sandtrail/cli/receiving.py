@@ -14,6 +14,11 @@ from pathlib import Path
 from typing import Any, Final
 
 from sandtrail.cli import output
+from sandtrail.cli.arguments import (
+    KEY,
+    argument,
+    takes,
+)
 from sandtrail.home.config import load_config
 from sandtrail.home.layout import Home
 from sandtrail.model.errors import SandtrailError
@@ -35,6 +40,15 @@ _SETTINGS_FILES: Final = {
 }
 
 
+@takes(
+    argument(
+        "--settings",
+        "print the settings that make an agent inside a sandbox call this",
+        nargs="?",
+        const="claude",
+        choices=list(_SETTINGS_FILES),
+    )
+)
 def hook(arguments: argparse.Namespace) -> int:
     """On the host. It exits 0 and keeps stdout empty whatever happens: an agent obeys both."""
     if arguments.settings:
@@ -55,7 +69,7 @@ def _journal_hook(body: bytes) -> None:
     if home.system:
         from sandtrail.sdk.client import Client  # an agent waits for each hook to start
 
-        Client()._send_hook(body, traceparent)
+        Client().send_hook(body, traceparent)
     elif span := span_on_the_host(Hook.parse(body), traceparent):
         config = load_config(home.config)
         privacy = Privacy(
@@ -65,6 +79,7 @@ def _journal_hook(body: bytes) -> None:
             JournalWriter(home.new_span_journal(), Kind.SPANS, [privacy.cleaned(span, {})]).close()
 
 
+@takes(KEY, argument("files FILE", "may be gzipped; - is stdin", nargs="+"))
 def import_(arguments: argparse.Namespace) -> int:
     # Imported late, so that `hook` starts quickly.
     from sandtrail.cli.evidence import import_bundle
@@ -82,7 +97,7 @@ def import_(arguments: argparse.Namespace) -> int:
     client, traces = Client(), dict[str, None]()
     total = rejected = 0
     for request, spans in requests:
-        answer = json.loads(client._send_spans(json.dumps(request).encode(), "application/json"))
+        answer = json.loads(client.send_spans(json.dumps(request).encode(), "application/json"))
         rejected += int(answer.get("partialSuccess", {}).get("rejectedSpans", 0))
         total += len(spans)
         traces |= dict.fromkeys(str(span.get("traceId", "")).lower() for span in spans)

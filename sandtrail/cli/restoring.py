@@ -20,6 +20,13 @@ from sandtrail.changes.restore.history import History
 from sandtrail.changes.restore.planning import Step, plan
 from sandtrail.changes.selection import Saved
 from sandtrail.cli import output
+from sandtrail.cli.arguments import (
+    CALL,
+    OPTIONAL_PATH,
+    REF,
+    switch,
+    takes,
+)
 from sandtrail.home.layout import Home
 from sandtrail.model.changes import Change, Located
 from sandtrail.model.errors import NotFoundError, SandtrailError, describe
@@ -28,17 +35,26 @@ from sandtrail.model.records import SandboxRecord
 from sandtrail.model.text import count, decode, printable
 from sandtrail.protocol import control
 from sandtrail.protocol.client import ask
-from sandtrail.sdk.console import Console
+from sandtrail.sdk.client import Client
 
 _MANY: Final = 20  # lines alike in one folder, from which on they are folded
 _Line = tuple[str, Place, str]
 
 
+@takes(
+    REF,
+    OPTIONAL_PATH,
+    CALL,
+    switch("-y --yes", "do not stop at the preview"),
+    switch("--force", "overwrite later edits too"),
+    switch("--keep-new", "leave the files that it created"),
+    switch("--undo", "take back the last restore"),
+)
 def restore(arguments: argparse.Namespace) -> int:
     if arguments.undo and (arguments.call or arguments.keep_new):
         raise SandtrailError("--undo takes back the last restore; drop --call and --keep-new")
-    home, console = Home.open(), Console()
-    sandboxes = console.originals(arguments.ref, "sandboxes").sandboxes
+    home, client = Home.open(), Client()
+    sandboxes = client.originals(arguments.ref, "sandboxes").sandboxes
     _bring_up_to_date(home, sandboxes)
     wanted = _paths_on_the_host(arguments.path, sandboxes[0]) if arguments.path else None
     with contextlib.closing(Saved(home)) as saved:
@@ -51,7 +67,7 @@ def restore(arguments: argparse.Namespace) -> int:
             undone, changes = last
         else:
             detail = "contents" if home.system else "changes"
-            found = console.originals(arguments.ref, detail, arguments.call, wanted)
+            found = client.originals(arguments.ref, detail, arguments.call, wanted)
             changes, missing = found.changes, found.missing
             if home.system:
                 open_saved = _opener(found.contents)

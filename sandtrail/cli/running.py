@@ -7,15 +7,26 @@ import os
 import sys
 
 from sandtrail.cli import output, stdio
+from sandtrail.cli.arguments import (
+    COMMAND,
+    NAME,
+    argument,
+    choice,
+    group,
+    repeated,
+    switch,
+    takes,
+)
+from sandtrail.cli.sandbox_flags import SANDBOX_FLAGS, options_in, variables_in
 from sandtrail.home import daemon_control
 from sandtrail.home.config import load_config
 from sandtrail.home.layout import Home
 from sandtrail.model.errors import NotFoundError, SandtrailError, UnreachableError
-from sandtrail.model.findings import is_at_least
+from sandtrail.model.findings import SEVERITIES, is_at_least
 from sandtrail.model.records import SandboxRecord, lent_in_words
 from sandtrail.model.text import count, printable
 from sandtrail.model.tracecontext import FORM, TraceContext
-from sandtrail.options.resolving import sandbox_options
+from sandtrail.options.checks import DEFAULT_IDLE_SECONDS
 from sandtrail.options.sandbox import (
     SandboxOptions,
     checked_command,
@@ -27,11 +38,26 @@ from sandtrail.protocol.client import Link, ask, start_sandbox
 from sandtrail.protocol.control import CallResult
 
 EXIT_FINDING = 122
-_FREE_ON_RESTORE = ("origin", "workspace", "name", "label", "allow_git_hooks")
+_CALL_FLAGS = group(
+    "command",
+    argument("--timeout SECONDS", "then kill it; exit 124", type=float),
+    argument("--traceparent", "its trace (default: $TRACEPARENT, or a new one)"),
+    choice("--fail-on", SEVERITIES, f"exit {EXIT_FINDING} on such a finding"),
+    switch("--no-tty", "use pipes even on a terminal"),
+    switch("-q --quiet", "no summary unless it has gaps"),
+)
 
 
+@takes(
+    *SANDBOX_FLAGS,
+    _CALL_FLAGS,
+    argument("command", argparse.SUPPRESS, nargs=argparse.REMAINDER),
+    usage="sandtrail run [OPTIONS] (-- CMD... | --agent NAME [-- ARGUMENTS...])",
+)
 def run(arguments: argparse.Namespace) -> int:
     home, options = Home.open(), options_in(arguments)
+    if arguments.command[:1] == ["--"]:
+        del arguments.command[0]
     if options.agent:
         from sandtrail.options.agents.setup import command_for
 
@@ -55,6 +81,15 @@ def run(arguments: argparse.Namespace) -> int:
     return _report(home, result, arguments)
 
 
+@takes(
+    *SANDBOX_FLAGS,
+    argument(
+        "--idle-timeout SECONDS",
+        "stop it after so long without a command (default: an hour; 0: never)",
+        type=float,
+        default=DEFAULT_IDLE_SECONDS,
+    ),
+)
 def create(arguments: argparse.Namespace) -> int:
     home, options = Home.open(), options_in(arguments)
     idle_timeout = checked_seconds(arguments.idle_timeout or None, "--idle-timeout")
@@ -68,27 +103,39 @@ def create(arguments: argparse.Namespace) -> int:
     return 0
 
 
+@takes(
+    NAME,
+    _CALL_FLAGS,
+    repeated("--env NAME[=VALUE]", "set a variable, or pass this one on"),
+    argument("--cwd DIR", "default: the workspace", default=""),
+    COMMAND,
+    usage="sandtrail exec [OPTIONS] NAME -- CMD...",
+)
 def exec(arguments: argparse.Namespace) -> int:
     home, request = Home.open(), _exec_request(arguments)
-    request.env |= checked_env(_variables(arguments.env))
+    request.env |= checked_env(variables_in(arguments.env))
     request.cwd = os.fsencode(arguments.cwd)
     result = _execute(home, arguments.name, request)
     _say_notes(result.notes)
     return _report(home, result, arguments)
 
 
+@takes(NAME)
 def pause(arguments: argparse.Namespace) -> int:
     return _order(arguments.name, control.Pause())
 
 
+@takes(NAME)
 def resume(arguments: argparse.Namespace) -> int:
     return _order(arguments.name, control.Resume())
 
 
+@takes(NAME)
 def stop(arguments: argparse.Namespace) -> int:
     return _order(arguments.name, control.Stop())
 
 
+@takes(NAME)
 def sync(arguments: argparse.Namespace) -> int:
     notes = ask(Home.open(), arguments.name, control.Sync()).notes
     _say_notes(notes or ["the workspace has the sandbox's changes"])
@@ -117,9 +164,9 @@ def _order(name: str, request: control.Request) -> int:
     except NotFoundError:
         if not (home.system or home.fleet.exists() or load_config(home.config).url):
             raise
-        from sandtrail.sdk.console import Console  # it runs on another host, or is another's
+        from sandtrail.sdk.client import Client  # it runs on another host, or is another's
 
-        sandbox = Console().order(name, type(request).__name__.lower())
+        sandbox = Client().order(name, type(request).__name__.lower())
     _say_notes(sandbox.notes if isinstance(request, control.Stop) else [])
     output.say(f"{sandbox.name} is {sandbox.state}, with {count(sandbox.events, 'event')} recorded")
     return 0
@@ -167,71 +214,6 @@ def _report(home: Home, result: CallResult, arguments: argparse.Namespace) -> in
     for message in failing[:10]:
         output.say(f"--fail-on {threshold}: {message}")
     return EXIT_FINDING if failing and not status else status
-
-
-def labels_of(arguments: argparse.Namespace) -> dict[str, str]:
-    if missing := [pair for pair in arguments.label if "=" not in pair]:
-        raise SandtrailError(f"--label takes KEY=VALUE, not {missing[0]!r}")
-    return dict(pair.split("=", 1) for pair in arguments.label)
-
-
-def _restoring_options(arguments: argparse.Namespace) -> SandboxOptions:
-    from sandtrail.cli.arguments import sandbox_defaults
-    from sandtrail.options.snapshots import restoring_options
-
-    for option, default in sandbox_defaults().items():
-        if option not in _FREE_ON_RESTORE and getattr(arguments, option) != default:
-            flag = option.replace("_", "-")
-            raise SandtrailError(f"a copy has its snapshot's options, so --{flag} cannot be given")
-    given = (arguments.origin, arguments.workspace, arguments.name, labels_of(arguments))
-    options = restoring_options(Home.open(), *given)
-    options.allow_git_hooks |= arguments.allow_git_hooks
-    return options
-
-
-def options_in(arguments: argparse.Namespace) -> SandboxOptions:
-    if arguments.origin is not None:
-        return _restoring_options(arguments)
-    return sandbox_options(
-        Home.open(),
-        agent=arguments.agent,
-        template=arguments.template,
-        policy=arguments.policy,
-        rules=arguments.rules,
-        read_only=arguments.read_only,
-        hidden=arguments.hide,
-        diff=not arguments.no_diff,
-        lend=not arguments.no_lend,
-        workspace="." if arguments.workspace is None else arguments.workspace,
-        backend=arguments.backend,
-        name=arguments.name,
-        labels=labels_of(arguments),
-        mounts=arguments.mount,
-        image=arguments.image,
-        env=_variables(arguments.env),
-        memory=arguments.memory,
-        cpus=arguments.cpus,
-        pids=arguments.pids,
-        record=arguments.record,
-        redact=arguments.redact,
-        allow_broad_mount=arguments.allow_broad_mount,
-        allow_git_hooks=arguments.allow_git_hooks,
-        probes=arguments.probe,
-        intake=not arguments.no_intake,
-        network=arguments.network,
-        allow=arguments.allow,
-        inspect=arguments.inspect,
-        secrets=arguments.secret,
-    )
-
-
-def _variables(pairs: list[str]) -> dict[str, str]:
-    variables = {}
-    for name, has_value, value in (pair.partition("=") for pair in pairs):
-        if not has_value and name not in os.environ:
-            raise SandtrailError(f"--env {name}: it is not set here; give NAME=VALUE")
-        variables[name] = value if has_value else os.environ[name]
-    return variables
 
 
 def _exec_request(arguments: argparse.Namespace) -> control.Exec:

@@ -6,6 +6,12 @@ import time
 from pathlib import Path
 
 from sandtrail.cli import output
+from sandtrail.cli.arguments import (
+    ADDRESS,
+    argument,
+    switch,
+    takes,
+)
 from sandtrail.home import daemon_control
 from sandtrail.home.config import load_config
 from sandtrail.home.layout import SYSTEM_HOME, SYSTEM_RUN, Home
@@ -13,12 +19,18 @@ from sandtrail.home.listening import Address
 from sandtrail.home.spawning import child_environment, python_module
 from sandtrail.model.errors import SandtrailError
 from sandtrail.options.policy import system_policy
-from sandtrail.sdk.client import ask_running_daemon, running_daemon
-from sandtrail.sdk.console import Console
+from sandtrail.sdk.client import Client
+from sandtrail.sdk.transport import ask_running_daemon, running_daemon
 
 _STOP_SECONDS = 120
 
 
+@takes(
+    argument("--port", "listen on TCP too; clients need a token", type=int),
+    argument("--feed DIR_OR_URL", "ship events and findings as OCSF"),
+    switch("--system", "as root: record for every local user"),
+    *ADDRESS,
+)
 def serve(arguments: argparse.Namespace) -> int:
     if arguments.feed is not None:
         is_url = "://" in arguments.feed
@@ -31,7 +43,7 @@ def serve(arguments: argparse.Namespace) -> int:
         options += ["--", *Address.asked_in(arguments).words()]
         if not (
             load_config(home.config).token
-            or (home.tokens.exists() and Console(home=home.path).tokens())
+            or (home.tokens.exists() and Client(home=home.path).tokens())
         ):
             raise SandtrailError(
                 "--port needs a token for its clients; set SANDTRAIL_TOKEN, "
@@ -67,6 +79,7 @@ def _check_only_root_can_change(home: Home) -> None:
         system_policy(home)
 
 
+@takes()
 def down(_: argparse.Namespace) -> int:
     lock, stopped_one = _take_over(Home.open(), also_from_foreground=True)
     os.close(lock)

@@ -10,6 +10,9 @@ from typing import Final
 import msgspec
 
 from sandtrail.cli import output
+from sandtrail.cli.arguments import (
+    takes,
+)
 from sandtrail.cli.doctor import examine_sandboxes, try_backend
 from sandtrail.cli.installing import debian, upstream
 from sandtrail.home.config import Config, load_config
@@ -20,6 +23,7 @@ from sandtrail.model.errors import SandtrailError, describe
 _RELEASE_VARIABLE: Final = "SANDTRAIL_GVISOR_URL"
 
 
+@takes()
 def setup(arguments: argparse.Namespace) -> int:
     if os.uname().sysname != "Linux":
         raise SandtrailError("sandboxes need Linux; a client of a Linux machine needs no setup")

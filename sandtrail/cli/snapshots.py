@@ -3,6 +3,12 @@
 import argparse
 
 from sandtrail.cli import output
+from sandtrail.cli.arguments import (
+    JSON,
+    NAME,
+    argument,
+    takes,
+)
 from sandtrail.home.layout import Home
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.events import plain_time
@@ -12,6 +18,7 @@ from sandtrail.protocol import control
 from sandtrail.protocol.client import Link
 
 
+@takes(NAME, argument("snapshot SNAPSHOT", "a name for it", nargs="?"))
 def snapshot(arguments: argparse.Namespace) -> int:
     with Link.to(Home.open(), arguments.name, control.Save(arguments.snapshot or "")) as link:
         taken = link.reply(Snapshot)
@@ -20,6 +27,7 @@ def snapshot(arguments: argparse.Namespace) -> int:
     return 0
 
 
+@takes(JSON, argument("--remove SNAPSHOT"))
 def snapshots(arguments: argparse.Namespace) -> int:
     home, found = Home.open(), list[Snapshot]()
     if arguments.remove is not None:
@@ -30,21 +38,10 @@ def snapshots(arguments: argparse.Namespace) -> int:
             found.append(load_snapshot(home, name))
         except SandtrailError as error:
             output.say(str(error))
-    if arguments.json:
-        for one in found:
-            output.print_json(one)
-    elif found:
-        rows = [
-            [
-                s.name,
-                plain_time(s.created_ns),
-                s.backend,
-                size(s.bytes),
-                s.sandbox,
-            ]
-            for s in found
-        ]
-        output.print_table([["NAME", "TAKEN (UTC)", "BACK END", "SIZE", "OF"], *rows])
-    else:
-        output.say("there are no snapshots; `sandtrail snapshot NAME` takes one")
-    return 0
+    return output.print_list(
+        found,
+        ["NAME", "TAKEN (UTC)", "BACK END", "SIZE", "OF"],
+        lambda s: [s.name, plain_time(s.created_ns), s.backend, size(s.bytes), s.sandbox],
+        "there are no snapshots; `sandtrail snapshot NAME` takes one",
+        as_json=arguments.json,
+    )

@@ -16,7 +16,7 @@ from sandtrail.model.errors import describe
 from sandtrail.model.text import printable, shorten
 from sandtrail.model.times import moment
 from sandtrail.model.tracecontext import TraceContext
-from sandtrail.sdk.console import Console
+from sandtrail.sdk.client import Client
 from sandtrail.summary.event_lines import event_line
 from sandtrail.summary.render import Room, finding_line
 from sandtrail.summary.render_account import render_account
@@ -76,7 +76,7 @@ def sandbox_server(sandbox: AsyncSandbox) -> MCPServer[Any]:
     return server
 
 
-def investigating_server(console: Console) -> MCPServer[Any]:
+def investigating_server(client: Client) -> MCPServer[Any]:
     server: MCPServer[Any] = MCPServer(
         "sandtrail-records",
         instructions=(
@@ -94,28 +94,28 @@ def investigating_server(console: Console) -> MCPServer[Any]:
         with _explained():
             return _lines(
                 f"{s.name} {s.id} {s.state}, {s.events} events" + ", INCOMPLETE" * (not s.complete)
-                for s in console.sandboxes(_MAX_LINES + 1)
+                for s in client.sandboxes(_MAX_LINES + 1)
             )
 
     @server.tool(annotations=_READS)
     def show(ref: str) -> str:
         """What happened, call by call, and whether the record is complete."""
         with _explained():
-            return _cut("\n".join(render_account(console.account(ref), Room(160, 30, 6))))
+            return _cut("\n".join(render_account(client.account(ref), Room(160, 30, 6))))
 
     @server.tool(annotations=_READS)
     def events(ref: str, kind: str = "", path: str | None = None) -> str:
         """Raw events, of one kind (file.open) or family (net), or with a path that fits a glob."""
         with _explained():
             return _lines(
-                map(event_line, console.events(ref, kinds=filter(None, [kind]), path=path))
+                map(event_line, client.events(ref, kinds=filter(None, [kind]), path=path))
             )
 
     @server.tool(annotations=_READS)
     def touched(ref: str, path_or_host: str) -> str:
         """yes, no or unknown, and the evidence."""
         with _explained():
-            verdict = console.touched(ref, path_or_host)
+            verdict = client.touched(ref, path_or_host)
         return _lines([verdict.answer, *verdict.doubts, *map(event_line, verdict.evidence)])
 
     @server.tool(annotations=_READS)
@@ -123,14 +123,14 @@ def investigating_server(console: Console) -> MCPServer[Any]:
         """What the rules found, the worst first."""
         with _explained():
             return _lines(
-                f"{f.severity} {f.sandbox}: {finding_line(f)}" for f in console.findings(ref)
+                f"{f.severity} {f.sandbox}: {finding_line(f)}" for f in client.findings(ref)
             )
 
     @server.tool(annotations=_READS)
     def search(text: str, since: str | None = None) -> str:
         """Which runs mention a path, host, command or prompt. `since` is such as 2h or 7d."""
         with _explained():
-            answer = console.search(Search(text, moment(since, "since")))
+            answer = client.search(Search(text, moment(since, "since")))
         doubts = [
             f"{sandbox.name} is incomplete, and could hide a match" for sandbox in answer.unsure
         ]
@@ -143,13 +143,13 @@ def investigating_server(console: Console) -> MCPServer[Any]:
     def diff(ref: str) -> str:
         """What changed in the workspace, as a patch."""
         with _explained():
-            return _cut(console.diff(ref).decode(errors="replace")) or "no changes"
+            return _cut(client.diff(ref).decode(errors="replace")) or "no changes"
 
     @server.tool(annotations=_READS)
     def sql(query: str) -> str:
         """One ClickHouse SELECT over events, calls, spans, findings and sandboxes, or DESCRIBE."""
         with _explained():
-            return _lines(" | ".join(map(str, row)) for row in console.table(query))
+            return _lines(" | ".join(map(str, row)) for row in client.table(query))
 
     return server
 

@@ -16,7 +16,9 @@ from sandtrail.summary.family import family_tree
 
 
 @dataclass
-class Habits:
+class Needs:
+    """The programs, hosts and files that a run used."""
+
     programs: set[str] = field(default_factory=set)
     hosts: set[str] = field(default_factory=set)  # each as --allow takes it
     refused_hosts: set[str] = field(default_factory=set)
@@ -24,28 +26,28 @@ class Habits:
     read: set[str] = field(default_factory=set)
 
     @classmethod
-    def of(cls, events: Iterable[Event]) -> "Habits":
-        habits, looked_up = cls(), set()
+    def of(cls, events: Iterable[Event]) -> "Needs":
+        needs, looked_up = cls(), set()
         for event in events:
             if event.verdict == "refused":
-                habits.refused_hosts.add(event.allow or event.domain or event.address or "?")
+                needs.refused_hosts.add(event.allow or event.domain or event.address or "?")
             elif event.kind == "net.close":
-                habits._connected(event)
+                needs.add_connection(event)
             elif event.kind == "net.dns" and event.domain and not event.error:
                 looked_up.add(event.domain)
             elif not event.error and event.path:
-                habits._used(event, event.path)
-        connected = {host.partition(":")[0] for host in habits.hosts}
-        habits.hosts |= looked_up - connected
-        return habits
+                needs.add_path(event, event.path)
+        connected = {host.partition(":")[0] for host in needs.hosts}
+        needs.hosts |= looked_up - connected
+        return needs
 
-    def _connected(self, event: Event) -> None:
+    def add_connection(self, event: Event) -> None:
         is_by_name = event.domain not in (None, event.via, HOST_ALIAS)
         is_private = Policy([], True).judge(as_address(event.address or ""), 0, None)
         hosts = [event.domain] * is_by_name + [event.address] * bool(is_private or not is_by_name)
         self.hosts |= {f"{host}:{event.port}" for host in (*hosts, event.via) if host}
 
-    def _used(self, event: Event, path: str) -> None:
+    def add_path(self, event: Event, path: str) -> None:
         if event.kind == "process.exec":
             self.programs.add(event.exe or path)
         if event.kind == "process.exec" or event.access == "read":
@@ -64,7 +66,7 @@ class Habits:
             places.add("/".join(parts[: 2 if is_within(path, "/tmp") else 4]) + "/")
         return places
 
-    def new_since(self, earlier: "Habits") -> dict[str, list[str]]:
+    def new_since(self, earlier: "Needs") -> dict[str, list[str]]:
         return {
             "programs": sorted(self.programs - earlier.programs),
             "hosts": sorted(self.hosts - earlier.hosts),
@@ -74,16 +76,16 @@ class Habits:
         }
 
 
-def learned_policy(habits: Habits, family: list[SandboxRecord]) -> str:
+def learned_policy(needs: Needs, family: list[SandboxRecord]) -> str:
     sandbox, depth = family[0], max((depth for depth, _ in family_tree(family)), default=0)
 
     def used(place: str, paths: set[str]) -> bool:
         return any(is_within(path, place) for path in paths)
 
     mounts = [
-        f"{source}:{place}" + ("" if used(place, habits.written) else ":ro")
+        f"{source}:{place}" + ("" if used(place, needs.written) else ":ro")
         for place, source in sandbox.mounts.items()
-        if used(place, habits.read | habits.written)
+        if used(place, needs.read | needs.written)
     ]
     names = sorted(os.listdir(sandbox.workspace)) if os.path.isdir(sandbox.workspace) else []
     unwritten = [
@@ -91,13 +93,13 @@ def learned_policy(habits: Habits, family: list[SandboxRecord]) -> str:
         for name in names
         if name.isprintable()
         and not os.path.islink(f"{sandbox.workspace}/{name}")
-        and not used(f"{WORKSPACE}/{name}", habits.written | set(sandbox.mounts))
+        and not used(f"{WORKSPACE}/{name}", needs.written | set(sandbox.mounts))
     ]
     hidden = [
         name
         for name in unwritten
         if any(noise.is_sensitive(f"/{name}{end}") for end in ("", "/"))
-        and not used(f"{WORKSPACE}/{name}", habits.read)
+        and not used(f"{WORKSPACE}/{name}", needs.read)
     ]
     options = [option.partition(" ") for option in sandbox.network]
     sections: dict[str, dict[str, Any]] = {
@@ -108,7 +110,7 @@ def learned_policy(habits: Habits, family: list[SandboxRecord]) -> str:
             "hidden": hidden,
         },
         "network": {
-            "allow": sorted(habits.hosts),
+            "allow": sorted(needs.hosts),
             "inspect": [host for option, _, host in options if option == "--inspect"],
             "secrets": [secret for option, _, secret in options if option == "--secret"],
         },

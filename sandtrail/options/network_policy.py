@@ -79,11 +79,11 @@ class Rule:
         if self.port and other.port and self.port != other.port:
             return None
         for wide, narrow in ((self, other), (other, self)):
-            if wide._has_hosts_of(narrow):
+            if wide.has_hosts_of(narrow):
                 return Rule(narrow.name, narrow.network, self.port or other.port)
         return None
 
-    def _has_hosts_of(self, other: "Rule") -> bool:
+    def has_hosts_of(self, other: "Rule") -> bool:
         if self.network and other.network:
             opens_more = self.network.prefixlen < _OPENING_PREFIX <= other.network.prefixlen
             return other.network.subnet_of(self.network) and not opens_more

@@ -1,9 +1,10 @@
 """A policy file: a sandbox's limits, mounts, network and rules, and what to do on a finding."""
 
 import hashlib
+import operator
 import os
 from pathlib import Path
-from typing import Any, Final
+from typing import TYPE_CHECKING, Any, Final, TypeAlias
 
 import msgspec
 
@@ -11,6 +12,7 @@ from sandtrail.home.config import load_config
 from sandtrail.home.layout import Home
 from sandtrail.home.settings_file import SettingsFile
 from sandtrail.model.errors import SandtrailError
+from sandtrail.options.declaration import OPTIONS
 from sandtrail.options.sandbox import Children
 
 VERSION: Final = 1
@@ -18,32 +20,35 @@ MAX_CHILDREN: Final = 64
 MAX_DEPTH: Final = 4
 
 
-class Limits(msgspec.Struct):
-    memory: int | str | None = None
-    cpus: float | None = None
-    pids: int | None = None
-
-
-class Files(msgspec.Struct):
-    mounts: list[str] = []
-    read_only: list[str] = []
-    hidden: list[str] = []
-    allow_git_hooks: bool = False
-
-
-class Network(msgspec.Struct):
-    allow: list[str] = []
-    inspect: list[str] = []
-    secrets: list[str] = []
+class _Network(msgspec.Struct):
     open: bool = False
     host_stack: bool = True
 
 
-class Rules(msgspec.Struct):
-    files: list[str] = []
+class _Responses(msgspec.Struct):
     disable: list[str] = []
     pause: list[str] = []
     kill: list[str] = []
+
+
+def _section(name: str, base: type[msgspec.Struct] = msgspec.Struct) -> Any:
+    """A table of the file: the keys of `base`, and the options that are declared to be in it."""
+    keys = [
+        (option.policy.partition(".")[2], option.type, option.default)
+        for option in OPTIONS.values()
+        if option.policy and option.policy.startswith(f"{name}.")
+    ]
+    return msgspec.defstruct(name.title(), keys, bases=(base,))
+
+
+if TYPE_CHECKING:  # a type checker cannot follow classes that are made as the program runs
+    Limits: TypeAlias = Any
+    Files: TypeAlias = Any
+    Network: TypeAlias = Any
+    Rules: TypeAlias = Any
+else:
+    Limits, Files = _section("limits"), _section("files")
+    Network, Rules = _section("network", _Network), _section("rules", _Responses)
 
 
 class PolicyFile(msgspec.Struct):
@@ -54,6 +59,11 @@ class PolicyFile(msgspec.Struct):
     network: Network = msgspec.field(default_factory=Network)
     rules: Rules = msgspec.field(default_factory=Rules)
     children: Children = Children()
+
+    def options(self) -> dict[str, Any]:
+        """What it says of each option that a policy can hold, by the option's keyword."""
+        keys = {name: option.policy for name, option in OPTIONS.items() if option.policy}
+        return {name: operator.attrgetter(key)(self) for name, key in keys.items()}
 
 
 def digest_of(path: Path) -> str:

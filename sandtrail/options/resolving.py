@@ -5,43 +5,38 @@ from pathlib import Path
 from typing import Any
 
 from sandtrail.home.layout import Home
-from sandtrail.model.backends import DEFAULT_BACKEND
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.project import Access
 from sandtrail.model.rules import RuleSet
+from sandtrail.options.declaration import OPTIONS
 from sandtrail.options.protected import names_git
-from sandtrail.options.sandbox import NAME, SandboxOptions, StrPath, checked_options, listed
+from sandtrail.options.sandbox import NAME, SandboxOptions, checked_options, listed
 
 
-def sandbox_options(
-    home: Home,
-    *,
-    agent: StrPath | None = None,
-    template: str | None = None,
-    lend: bool | None = None,
-    **given: Any,
-) -> SandboxOptions:
-    """`lend` is None for a remote caller, who gets no host path and no git identity either."""
-    if template is not None:
+def sandbox_options(home: Home, **given: Any) -> SandboxOptions:
+    """Without `lend`, the caller is remote, and gets no host path and no git identity either."""
+    if (template := given.get("template")) is not None:
         from sandtrail.options.templates import load_template  # start-up time counts
 
         given = load_template(template, home).filled_in(given)
-    given["backend"] = given.get("backend") or DEFAULT_BACKEND
     if isinstance(workspace := given.get("workspace"), str) and workspace.startswith("@"):
         given["workspace"] = named_workspace(home, workspace[1:])
-    options, policy_allows_host_stack = _under_the_policy(home, given)
-    if agent is not None:
+    for name, option in OPTIONS.items():
+        if option.type == list[str]:
+            given[name] = listed(() if given.get(name) is None else given[name])
+    options, allows_host_stack = _under_the_policy(home, given)
+    if (agent := given.get("agent")) is not None:
         from sandtrail.options.agents.setup import add_agent  # start-up time counts
 
         add_agent(options, os.fspath(agent), home, is_offline=given.get("network") == "none")
-    if lend is not None:
+    if "lend" in given:
         from sandtrail.options.project.discovery import add_project  # only a launch needs it
 
         is_hidden = names_git(given["hidden"])
         access: Access = "read-only" if names_git(given["read_only"]) else "writable"
-        add_project(options, home, lends=lend, repository=None if is_hidden else access)
+        add_project(options, home, lends=given["lend"], repository=None if is_hidden else access)
     if options.network:
-        options.network.host_stack = policy_allows_host_stack
+        options.network.host_stack = allows_host_stack
     return options
 
 
@@ -55,27 +50,22 @@ def named_workspace(home: Home, name: str) -> Path:
 
 def _under_the_policy(home: Home, given: dict[str, Any]) -> tuple[SandboxOptions, bool]:
     """The caller's lists add to the policy's, and the caller's limits replace its limits."""
-    policy, rules = given.pop("policy", None), given.pop("rules", ())
-    given |= {name: listed(given.get(name, ())) for name in ("hidden", "read_only")}
-    rule_files = [*[home.rules] * home.rules.is_dir(), *map(Path, listed(rules))]
-    if policy is None:
+    if (policy := given.get("policy")) is None:
         options = checked_options(**given)
-        options.rules = _loaded(rule_files)
+        options.rules = _rules(home, given["rules"])
         return options, True
     # Imported late, as most runs have no policy and start-up time counts.
     from sandtrail.options.policy import digest_of, load_policy
     from sandtrail.rules.files import check_names
 
     file = load_policy(Path(policy))
-    for section, names in (
-        (file.files, ("mounts", "read_only", "hidden")),
-        (file.network, ("allow", "inspect", "secrets")),
-    ):
-        given |= {name: [*getattr(section, name), *listed(given.get(name, ()))] for name in names}
-    given |= {
-        n: getattr(file.limits, n) for n in ("memory", "cpus", "pids") if given.get(n) is None
-    }
-    given["allow_git_hooks"] = given.get("allow_git_hooks") or file.files.allow_git_hooks
+    for name, value in file.options().items():
+        if name == "rules":  # later files replace earlier ones' rules, and the policy's must stand
+            given[name] += value
+        elif isinstance(value, list):
+            given[name] = value + given[name]
+        elif given.get(name) is None or given[name] is False:
+            given[name] = value
     given["network"] = given.get("network") or ("open" if file.network.open else None)
     options = checked_options(**given)
     options.policy, options.policy_digest = str(Path(policy).resolve()), digest_of(Path(policy))
@@ -84,7 +74,7 @@ def _under_the_policy(home: Home, given: dict[str, Any]) -> tuple[SandboxOptions
         raise SandtrailError(
             f"{policy} permits children, so it cannot go with --no-intake or --record none"
         )
-    options.rules = chosen = _loaded([*rule_files, *map(Path, file.rules.files)])
+    options.rules = chosen = _rules(home, given["rules"])
     chosen.disable = file.rules.disable
     chosen.pause, chosen.kill = file.rules.pause, file.rules.kill
     if file.require_record and not options.recorded:
@@ -95,9 +85,9 @@ def _under_the_policy(home: Home, given: dict[str, Any]) -> tuple[SandboxOptions
     return options, file.network.host_stack
 
 
-def _loaded(paths: list[Path]) -> RuleSet:
-    if not paths:
+def _rules(home: Home, files: list[str]) -> RuleSet:
+    if not (paths := [*[home.rules] * home.rules.is_dir(), *map(Path, files)]):
         return RuleSet()
-    from sandtrail.rules.files import load_rules
+    from sandtrail.rules.files import load_rules  # start-up time counts
 
     return load_rules(paths)

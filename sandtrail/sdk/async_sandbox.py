@@ -2,60 +2,65 @@
 
 import asyncio
 import contextlib
+from collections.abc import Awaitable, Callable
 from typing import Self, Unpack
 
 from sandtrail.options.sandbox import StrPath
 from sandtrail.protocol import control
 from sandtrail.protocol.frames import CHUNK_BYTES
+from sandtrail.sdk.base import BaseSandbox
 from sandtrail.sdk.exchange import CodeOptions, Command, Exchange, RunOptions
-from sandtrail.sdk.handle import Handle
 from sandtrail.sdk.result import CodeResult, Result
 
 
-class AsyncSandbox(Handle):
+class AsyncSandbox(BaseSandbox):
+    """A recorded sandbox whose methods are awaited."""
+
     async def __aenter__(self) -> Self:
         try:
-            await asyncio.to_thread(self._started)
+            await asyncio.to_thread(self._handle.start)
         except asyncio.CancelledError:
-            asyncio.get_running_loop().run_in_executor(None, self._leave)
+            asyncio.get_running_loop().run_in_executor(None, self._handle.stop_if_owner)
             raise
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await asyncio.to_thread(self._leave)
+        await asyncio.to_thread(self._handle.stop_if_owner)
 
     @property
     def files(self) -> "AsyncFiles":
-        return AsyncFiles(self)
+        return AsyncFiles(self._exchange)
 
     async def run(self, command: Command, **options: Unpack[RunOptions]) -> Result:
         """As `Sandbox.run`. Cancelling it kills the command's processes."""
-        return (await self._converse(Exchange(command, options))).result(self._home)
+        return (await self._exchange(Exchange(command, options))).result(self._handle.home)
 
     async def run_code(self, code: str, **options: Unpack[CodeOptions]) -> CodeResult:
         """As `Sandbox.run_code`. Cancelling it interrupts the cell."""
-        return (await self._converse(Exchange.of_cell(code, options))).code_result(self._home)
+        return (await self._exchange(Exchange.of_cell(code, options))).code_result(
+            self._handle.home
+        )
 
     async def pause(self) -> None:
-        await asyncio.to_thread(self._order, control.Pause())
+        await asyncio.to_thread(self._handle.request, control.Pause())
 
     async def resume(self) -> None:
-        await asyncio.to_thread(self._order, control.Resume())
+        await asyncio.to_thread(self._handle.request, control.Resume())
 
     async def sync(self) -> None:
-        await asyncio.to_thread(self._sync)
+        await asyncio.to_thread(self._handle.sync)
 
     async def snapshot(self, name: str | None = None) -> str:
-        return (await asyncio.to_thread(self._snapshot, name)).name
+        return (await asyncio.to_thread(self._handle.snapshot, name)).name
 
     async def stop(self) -> None:
-        await asyncio.to_thread(self._stop)
+        await asyncio.to_thread(self._handle.stop)
 
-    async def _converse(self, exchange: Exchange) -> Exchange:
-        if self._record is None:
-            await asyncio.to_thread(self._started)
+    async def _exchange(self, exchange: Exchange) -> Exchange:
+        if not self._handle.has_started:
+            await asyncio.to_thread(self._handle.start)
         loop = asyncio.get_running_loop()
-        with self._connection() as connection:
+        with self._handle.connection() as connection:
             connection.setblocking(False)
             outgoing = exchange.opening()
             while exchange.outcome is None:
@@ -70,16 +75,16 @@ class AsyncSandbox(Handle):
 
 
 class AsyncFiles:
-    def __init__(self, sandbox: AsyncSandbox) -> None:
-        self._sandbox = sandbox
+    def __init__(self, exchange: Callable[[Exchange], Awaitable[Exchange]]) -> None:
+        self._exchange = exchange
 
     async def read(self, path: StrPath, *, traceparent: str | None = None) -> str:
         return (await self.read_bytes(path, traceparent=traceparent)).decode()
 
     async def read_bytes(self, path: StrPath, *, traceparent: str | None = None) -> bytes:
-        return (await self._sandbox._converse(Exchange.to_read(path, traceparent))).transferred()
+        return (await self._exchange(Exchange.to_read(path, traceparent))).transferred()
 
     async def write(
         self, path: StrPath, content: str | bytes, *, traceparent: str | None = None
     ) -> None:
-        (await self._sandbox._converse(Exchange.to_write(path, content, traceparent))).transferred()
+        (await self._exchange(Exchange.to_write(path, content, traceparent))).transferred()

@@ -21,7 +21,7 @@ def account_of_call(home: Home, result: CallResult) -> Account:
     if home.system:
         from sandtrail.sdk.client import Client  # the journal is root's
 
-        return Client()._account_of_call(result)
+        return Client().account_of_call(result)
     findings: dict[str, Finding] = {}
     sandbox, children = result.sandbox, list(_descendants(home, result.sandbox))
     events = itertools.chain(

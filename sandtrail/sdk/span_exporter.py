@@ -21,7 +21,7 @@ class SpanExporter(export.SpanExporter):
 
     def export(self, spans: Sequence[ReadableSpan]) -> export.SpanExportResult:
         try:
-            self._client._send_spans(
+            self._client.send_spans(
                 encode_spans(spans).SerializeToString(), "application/x-protobuf"
             )
         except SandtrailError as error:

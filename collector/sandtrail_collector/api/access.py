@@ -2,7 +2,7 @@
 
 import hmac
 import re
-from typing import Annotated, Final
+from typing import Annotated, Any, Final
 
 from fastapi import Depends, Request
 
@@ -14,27 +14,19 @@ from sandtrail_collector.api.system_sockets import LOCAL_USER
 from sandtrail_collector.store.tokens import Tokens
 
 OPEN_PATHS: Final = re.compile(r"/healthz|/docs(/[\w.-]+)?")
-_READERS: Final = ("viewer", "operator", "administrator")
-_OPERATORS: Final = ("operator", "administrator")
-# What is not listed is for administrators alone. A `user` sees only the rows of their own runs.
-_ALLOWED: Final = {
-    "GET /openapi.json|GET /api/v1/identity": ("user", *ROLES),
-    "POST /v1/traces": ("user", "ingest", *_OPERATORS),
-    "POST /api/v1/hook": ("user", *_OPERATORS),
-    "POST /api/v1/deliveries": ("ingest",),
-    "GET /api/v1/(daemon|sandboxes|account|spans|touched|events|diff|export|findings|verify)"
-    "|GET /api/v1/views/[a-z]+|POST /api/v1/(search|call)": ("user", *_READERS),
-    "GET /metrics|GET /api/v1/(hosts|holds)|POST /api/v1/sql": _READERS,
-    "GET /api/v1/originals": ("user", "administrator"),
-    "POST /api/v1/sandboxes/[^/]+/stop": ("user", *_OPERATORS),
-    "POST /api/v1/(triage|scan|fingerprint|holds|sandboxes/[^/]+/(pause|resume))": _OPERATORS,
-    "POST /execute|POST /api/v1/sandboxes(/[^/]+/(run|run_code|sync|snapshot))?": _OPERATORS,
-    "GET /api/v1/snapshots|DELETE /api/v1/snapshots/[^/]+": _OPERATORS,
-    "(GET|PUT) /api/v1/sandboxes/[^/]+/files": _OPERATORS,
-}
+
+Roles = tuple[str, ...]
+ADMINISTRATORS: Final = ("administrator",)
+OPERATORS: Final = ("operator", *ADMINISTRATORS)
+READERS: Final = ("viewer", *OPERATORS)
+# In system mode every local user has this role, and sees only the rows of their own runs.
+USERS: Final = ("user",)
+EVERYONE: Final = (*USERS, *ROLES)
 
 
-class Gate:
+class Authenticator:
+    """Finds out who sent a request, from its socket or its token."""
+
     def __init__(self, tokens: Tokens, owner: str, config: Config) -> None:
         self._tokens = tokens
         self._owner = owner
@@ -42,17 +34,7 @@ class Gate:
         self._header = config.identity_header
         self._roles = {name.lower(): role for name, role in config.roles.items()}
 
-    def admit(self, request: Request) -> Identity:
-        caller, asked = self._identify(request), f"{request.method} {request.scope['path']}"
-        fitting = (roles for routes, roles in _ALLOWED.items() if re.fullmatch(routes, asked))
-        if caller.role not in (roles := next(fitting, ("administrator",))):
-            raise AccessError(
-                f"refused: {caller.name} has the role {caller.role}, "
-                f"and this needs {' or '.join(roles)}"
-            )
-        return caller
-
-    def _identify(self, request: Request) -> Identity:
+    def identify(self, request: Request) -> Identity:
         header = request.headers.get("authorization")
         if header is None and request.client is None:
             # Whoever can reach the Unix socket can read the home itself.
@@ -80,9 +62,22 @@ class Gate:
         return Identity(name, role)
 
 
-def _caller(request: Request) -> Identity:
+async def _caller(request: Request) -> Identity:
     caller: Identity = request.state.caller
     return caller
 
 
 Caller = Annotated[Identity, Depends(_caller)]
+
+
+def require(roles: Roles) -> Any:
+    """A dependency that refuses other roles, before the request's body is read."""
+
+    async def check(caller: Caller) -> None:
+        if caller.role not in roles:
+            raise AccessError(
+                f"refused: {caller.name} has the role {caller.role}, "
+                f"and this needs {' or '.join(roles)}"
+            )
+
+    return Depends(check)

@@ -1,4 +1,4 @@
-"""Puts the routes together, behind one gate."""
+"""Puts the routes together, behind one check of who is asking."""
 
 import time
 from collections.abc import Awaitable, Callable
@@ -20,21 +20,27 @@ from sandtrail.model.errors import (
     TokenError,
     UnreachableError,
 )
-from sandtrail_collector.api.access import OPEN_PATHS, Caller, Gate
+from sandtrail_collector.api.access import (
+    ADMINISTRATORS,
+    OPEN_PATHS,
+    READERS,
+    USERS,
+    Authenticator,
+    Caller,
+)
 from sandtrail_collector.api.evidence import evidence_routes
 from sandtrail_collector.api.findings import finding_routes
 from sandtrail_collector.api.fleet import fleet_routes
+from sandtrail_collector.api.maintenance import maintenance_routes
 from sandtrail_collector.api.metrics import metric_routes
 from sandtrail_collector.api.operating import operating_routes
 from sandtrail_collector.api.otlp import otlp_routes
 from sandtrail_collector.api.reading import reading_routes
 from sandtrail_collector.api.reference import reference_routes
+from sandtrail_collector.api.routing import Routes, as_error, completed
 from sandtrail_collector.api.running import running_routes
-from sandtrail_collector.api.schemas import completed, described
 from sandtrail_collector.api.snapshots import snapshot_routes
-from sandtrail_collector.api.upkeep import upkeep_routes
 from sandtrail_collector.api.views import view_routes
-from sandtrail_collector.api.wire import as_error, as_json
 from sandtrail_collector.hub.hub import Hub
 from sandtrail_collector.ingest.audit import Audit
 from sandtrail_collector.ingest.span_inbox import SpanInbox
@@ -58,6 +64,8 @@ _STATUS: Final = {
 
 @dataclass
 class Daemon:
+    """The parts that the routes work with."""
+
     services: Services
     inbox: SpanInbox
     investigation: Investigation
@@ -72,23 +80,24 @@ class Daemon:
 
 def build_app(daemon: Daemon) -> FastAPI:
     services, investigation, audit = daemon.services, daemon.investigation, Audit(daemon.inbox)
-    gate = Gate(daemon.tokens, services.home.owner.name, daemon.config)
+    authenticator = Authenticator(daemon.tokens, services.home.owner.name, daemon.config)
     app = FastAPI(title="Sandtrail", version=sandtrail.__version__, docs_url=None, redoc_url=None)
-    app.include_router(otlp_routes(daemon.inbox))
-    app.include_router(running_routes(daemon.launcher, audit))  # before /sandboxes/{ref}/{verb}
-    app.include_router(metric_routes(services, daemon.inbox, daemon.senders, daemon.hub))
     app.include_router(reference_routes(lambda: app.openapi()))
     for routes in (
+        otlp_routes(daemon.inbox),
+        running_routes(daemon.launcher, audit),
         snapshot_routes(services.home, daemon.launcher, audit),
         reading_routes(services, investigation, audit),
-        upkeep_routes(services, audit),
+        maintenance_routes(services, audit),
         finding_routes(investigation, audit),
         operating_routes(services, daemon.tokens, daemon.hub, audit),
         fleet_routes(daemon.hub),
         evidence_routes(services),
         view_routes(services, investigation, daemon.describe),
+        metric_routes(services, daemon.inbox, daemon.senders, daemon.hub),
+        _daemon_routes(daemon, audit),
     ):
-        app.include_router(routes, prefix="/api/v1")
+        app.include_router(routes.router)
 
     @app.exception_handler(SandtrailError)
     def explain(_: Request, error: SandtrailError) -> Response:
@@ -104,13 +113,13 @@ def build_app(daemon: Daemon) -> FastAPI:
         return as_error(400, "the request broke off")
 
     @app.middleware("http")
-    async def authorise(
+    async def authenticate(
         request: Request, serve: Callable[[Request], Awaitable[Response]]
     ) -> Response:
         if OPEN_PATHS.fullmatch(request.scope["path"]):
             return await serve(request)
         try:
-            request.state.caller = caller = gate.admit(request)
+            request.state.caller = caller = authenticator.identify(request)
         except SandtrailError as error:
             return explain(request, error)
         services.last_used = time.monotonic()
@@ -121,17 +130,23 @@ def build_app(daemon: Daemon) -> FastAPI:
     async def health() -> dict[str, str]:
         return {"status": "ok"}
 
-    @app.get("/api/v1/daemon", **described(DaemonInfo))
-    async def describe() -> Response:
-        return as_json(daemon.describe())
+    describe_routes = app.openapi
+    app.openapi = lambda: completed(describe_routes())  # type: ignore[method-assign]
+    return app
 
-    @app.post("/api/v1/daemon/stop", **described(None))
+
+def _daemon_routes(daemon: Daemon, audit: Audit) -> Routes:
+    routes = Routes()
+
+    @routes.get("/daemon", USERS + READERS)
+    async def describe() -> DaemonInfo:
+        return daemon.describe()
+
+    @routes.post("/daemon/stop", ADMINISTRATORS)
     def stop(caller: Caller) -> None:
         try:
             audit.note(caller, "stop daemon", "")
         finally:
             daemon.shut_down()
 
-    describe_routes = app.openapi
-    app.openapi = lambda: completed(describe_routes())  # type: ignore[method-assign]
-    return app
+    return routes

@@ -3,7 +3,7 @@
 from typing import Annotated, Literal
 
 import msgspec
-from fastapi import APIRouter, Query, Response
+from fastapi import Query, Response
 
 from sandtrail import Account
 from sandtrail.evidence.verification import check_record
@@ -12,45 +12,49 @@ from sandtrail.model.changes import Originals
 from sandtrail.model.errors import NotFoundError
 from sandtrail.protocol.control import CallResult
 from sandtrail.sdk.call_account import account_of_call
-from sandtrail_collector.api.schemas import BYTES, described
-from sandtrail_collector.api.wire import as_json, json_body
+from sandtrail_collector.api.access import (
+    ADMINISTRATORS,
+    READERS,
+    USERS,
+)
+from sandtrail_collector.api.routing import BYTES, Routes
 from sandtrail_collector.investigation.changes import Changes
 from sandtrail_collector.query.event_filter import EventFilter
 from sandtrail_collector.services import Services
 
 
-def evidence_routes(services: Services) -> APIRouter:
-    routes, home = APIRouter(), services.home
+def evidence_routes(services: Services) -> Routes:
+    routes, home = Routes(), services.home
 
-    @routes.get("/verify", **described(list[Check]))
-    def verify(ref: str, key: str | None = None) -> Response:
+    @routes.get("/verify", USERS + READERS)
+    def verify(ref: str, key: str | None = None) -> list[Check]:
         """`key` is a public key in hex. By default it is this daemon's, or that of the host."""
         queries, scope = services.resolve(ref)
         results = check_record(
             home, scope.sandboxes, key, lambda id: queries.account(queries.alone(id)),
             lambda id: queries.events(queries.alone(id), EventFilter([])),
         )  # fmt: skip
-        return as_json([Check(*result) for result in results])
+        return [Check(*result) for result in results]
 
-    @routes.post("/call", **described(Account, CallResult))
-    def call(result: Annotated[CallResult, json_body(CallResult)]) -> Response:
+    @routes.post("/call", USERS + READERS)
+    def call(result: CallResult) -> Account:
         """The account of a call that has just ended, by what its recorder answered."""
         scope = services.resolve(result.sandbox.id)[1]
         if scope.lasting_ref != result.sandbox.id or scope.trace_id or result.journal_offset < 0:
             raise NotFoundError("no sandbox has that id")
         result.sandbox.children = scope.sandboxes[0].children
         try:
-            return as_json(account_of_call(home, result))
+            return account_of_call(home, result)
         except (OSError, OverflowError, ValueError) as error:
             raise NotFoundError("its journal has no such call") from error
 
-    @routes.get("/originals", **described(BYTES))
+    @routes.get("/originals", USERS + ADMINISTRATORS)
     def originals(
         ref: str,
         call: str | None = None,
         path: Annotated[list[str] | None, Query()] = None,
         detail: Literal["sandboxes", "changes", "contents"] = "contents",
-    ) -> Response:
+    ) -> Annotated[Response, BYTES]:
         """For `restore`: the changes, and the files at those paths on the host, not redacted."""
         scope = services.resolve(ref)[1]
         if not scope.sandboxes:

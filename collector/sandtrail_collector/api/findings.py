@@ -1,45 +1,43 @@
 """Routes that list, triage and look for findings."""
 
-from typing import Annotated
-
-from fastapi import APIRouter, Response
-
 from sandtrail import Finding
 from sandtrail.model import api
-from sandtrail_collector.api.access import Caller
-from sandtrail_collector.api.schemas import described
-from sandtrail_collector.api.wire import as_json, json_body
+from sandtrail_collector.api.access import (
+    OPERATORS,
+    READERS,
+    USERS,
+    Caller,
+)
+from sandtrail_collector.api.routing import Routes
 from sandtrail_collector.ingest.audit import Audit
 from sandtrail_collector.investigation.investigator import Investigation
 
 
-def finding_routes(investigation: Investigation, audit: Audit) -> APIRouter:
-    routes = APIRouter()
+def finding_routes(investigation: Investigation, audit: Audit) -> Routes:
+    routes = Routes()
 
-    @routes.get("/findings", **described(list[Finding]))
-    def findings(ref: str | None = None) -> Response:
+    @routes.get("/findings", USERS + READERS)
+    def findings(ref: str | None = None) -> list[Finding]:
         queries = investigation.reviewed()
-        return as_json(queries.findings(queries.resolve(ref) if ref else None))
+        return queries.findings(queries.resolve(ref) if ref else None)
 
-    @routes.post("/triage", **described(Finding, api.Judgement))
-    def triage(
-        caller: Caller, asked: Annotated[api.Judgement, json_body(api.Judgement)]
-    ) -> Response:
+    @routes.post("/triage", OPERATORS)
+    def triage(caller: Caller, asked: api.Judgement) -> Finding:
         finding = investigation.triage(asked.id, asked.status, asked.reason, caller.name)
         audit.note(caller, "triage", finding.id, asked.status)
-        return as_json(finding)
+        return finding
 
-    @routes.post("/scan", **described(list[Finding], api.Scan))
-    def scan(caller: Caller, asked: Annotated[api.Scan, json_body(api.Scan)]) -> Response:
+    @routes.post("/scan", OPERATORS)
+    def scan(caller: Caller, asked: api.Scan) -> list[Finding]:
         found = investigation.scan(asked.ref, asked.rules)
         audit.note(caller, "scan", asked.ref or "")
-        return as_json(found)
+        return found
 
-    @routes.post("/fingerprint", **described(str, api.Guess))
-    def fingerprint(caller: Caller, asked: Annotated[api.Guess, json_body(api.Guess)]) -> Response:
+    @routes.post("/fingerprint", OPERATORS)
+    def fingerprint(caller: Caller, asked: api.Guess) -> str:
         """The text to search for. It can confirm a guessed secret, so viewers are refused."""
         text = investigation.fingerprint(asked.secret)
         audit.note(caller, "fingerprint", text)
-        return as_json(text)
+        return text
 
     return routes

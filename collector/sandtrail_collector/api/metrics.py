@@ -6,15 +6,18 @@ It needs no database, so it answers while that is down.
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from typing import get_args
+from typing import Annotated, get_args
 
-from fastapi import APIRouter, Response
+from fastapi import Response
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from sandtrail.model.events import GapCode
-from sandtrail_collector.api.schemas import described
+from sandtrail_collector.api.access import (
+    READERS,
+)
+from sandtrail_collector.api.routing import Routes
 from sandtrail_collector.hub.hub import Hub
 from sandtrail_collector.ingest.rows import UNCODED
 from sandtrail_collector.ingest.span_inbox import SpanInbox
@@ -23,12 +26,12 @@ from sandtrail_collector.services import Services
 from sandtrail_collector.sinks.senders import Senders
 
 
-def metric_routes(services: Services, inbox: SpanInbox, senders: Senders, hub: Hub) -> APIRouter:
-    routes, registry = APIRouter(), CollectorRegistry()
+def metric_routes(services: Services, inbox: SpanInbox, senders: Senders, hub: Hub) -> Routes:
+    routes, registry = Routes(""), CollectorRegistry()
     registry.register(_Figures(services, inbox, senders, hub))
 
-    @routes.get("/metrics", **described("text/plain"))
-    def metrics() -> Response:
+    @routes.get("/metrics", READERS)
+    def metrics() -> Annotated[Response, "text/plain"]:
         return Response(generate_latest(registry), media_type="text/plain; version=0.0.4")
 
     return routes

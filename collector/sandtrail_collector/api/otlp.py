@@ -1,14 +1,17 @@
 """The routes that take an agent's spans and hooks."""
 
 import asyncio
-from typing import Any, Final
+from typing import Annotated, Any, Final
 
-from fastapi import APIRouter, Request, Response
+from fastapi import Request, Response
 
 from sandtrail.spans import otlp
 from sandtrail.spans.hooks import MAX_HOOK_BYTES
-from sandtrail_collector.api.schemas import described
-from sandtrail_collector.api.wire import body_of
+from sandtrail_collector.api.access import (
+    OPERATORS,
+    USERS,
+)
+from sandtrail_collector.api.routing import Routes, body_of
 from sandtrail_collector.ingest.span_inbox import MAX_BODY_BYTES, SpanInbox
 
 _OTLP_REQUESTS_AT_ONCE: Final = 16
@@ -19,8 +22,8 @@ _DESCRIPTION: Final = {
 }
 
 
-def otlp_routes(inbox: SpanInbox) -> APIRouter:
-    routes = APIRouter()
+def otlp_routes(inbox: SpanInbox) -> Routes:
+    routes = Routes("")
     slots = asyncio.Semaphore(_OTLP_REQUESTS_AT_ONCE)
 
     async def receive(request: Request, content_type: str) -> otlp.Answer:
@@ -35,8 +38,8 @@ def otlp_routes(inbox: SpanInbox) -> APIRouter:
             encoding = request.headers.get("content-encoding", "")
             return await asyncio.to_thread(inbox.receive, bytes(body), content_type, encoding)
 
-    @routes.post("/v1/traces", response_class=Response, openapi_extra=_DESCRIPTION)
-    async def traces(request: Request) -> Response:
+    @routes.post("/v1/traces", (*USERS, "ingest", *OPERATORS), **_DESCRIPTION)
+    async def traces(request: Request) -> Annotated[Response, otlp.JSON]:
         """OTLP/HTTP, as protobuf or JSON."""
         content_type = request.headers.get("content-type", "")
         try:
@@ -47,7 +50,7 @@ def otlp_routes(inbox: SpanInbox) -> APIRouter:
         headers = {"Retry-After": "1"} if answer.status in (429, 503) else None
         return Response(answer.body, answer.status, headers, answer.content_type)
 
-    @routes.post("/api/v1/hook", **described(None, dict[str, Any]))
+    @routes.post("/api/v1/hook", USERS + OPERATORS, dict[str, Any])
     async def hook(request: Request, traceparent: str | None = None) -> None:
         """The JSON of an agent's hook."""
         body = await body_of(request, MAX_HOOK_BYTES)

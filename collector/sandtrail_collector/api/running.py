@@ -3,21 +3,24 @@
 import asyncio
 import errno
 from collections.abc import Awaitable
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, cast
 
-from fastapi import APIRouter, Header, Query, Request, Response
+from fastapi import Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
 from sandtrail import AsyncSandbox, Result, SandboxRecord
 from sandtrail.model.errors import NotFoundError, SandtrailError, describe
 from sandtrail.sdk.ambient import traceparent_for
 from sandtrail.sdk.exchange import MAX_FILE_BYTES, CodeOptions
-from sandtrail_collector.api.access import Caller
-from sandtrail_collector.api.schemas import BYTES, described
+from sandtrail_collector.api.access import (
+    OPERATORS,
+    Caller,
+)
+from sandtrail_collector.api.routing import BYTES, JSON_LINES, Routes, body_of
 from sandtrail_collector.api.streaming import Listener, pieces
-from sandtrail_collector.api.wire import JSON_LINES, as_json, body_of, parsed
 from sandtrail_collector.ingest.audit import Audit
 from sandtrail_collector.sandboxes.launcher import Launcher
+from sandtrail_collector.sandboxes.requests import template_of
 from sandtrail_collector.sandboxes.types import (
     CodeAnswer,
     Create,
@@ -33,41 +36,40 @@ _Traceparent = Annotated[str | None, Header()]
 _Path = Annotated[str, Query(min_length=1, max_length=4096)]
 
 
-def running_routes(launcher: Launcher, audit: Audit) -> APIRouter:
-    routes = APIRouter()
+def running_routes(launcher: Launcher, audit: Audit) -> Routes:
+    routes = Routes("")
 
     async def reach(ref: str, caller: Caller) -> AsyncSandbox:
-        return await asyncio.to_thread(launcher.reach, ref, caller)
+        return AsyncSandbox.from_handle(await asyncio.to_thread(launcher.reach, ref, caller))
 
     async def answer(sandbox_id: str, caller: Caller, result: Result) -> RunAnswer:
         audit.note(caller, "run", sandbox_id, result.call)
         return await asyncio.to_thread(answer_of, result, sandbox_id)
 
-    @routes.post("/execute", **described(CodeAnswer, Execute))
+    @routes.post("/execute", OPERATORS)
     async def execute(
-        request: Request, caller: Caller, traceparent: _Traceparent = None
-    ) -> Response:
+        request: Request, caller: Caller, asked: Execute, traceparent: _Traceparent = None
+    ) -> CodeAnswer:
         """Runs Python in a fresh sandbox. A cell that fails or times out is still a 200."""
-        asked, trace = await parsed(request, Execute), traceparent_for(traceparent)
-        wanted = Create(asked.template, workspace=asked.workspace, labels=asked.labels)
+        trace = traceparent_for(traceparent)
+        wanted = Create(template=asked.template, workspace=asked.workspace, labels=asked.labels)
         fresh = await asyncio.to_thread(launcher.launch, wanted, caller, detached=False)
         try:
-            sandbox = await reach(fresh.id, caller)
+            sandbox = AsyncSandbox.from_handle(fresh)
             result = await _while_it_waits(request, _call(sandbox, asked, trace))
         finally:
             await asyncio.shield(asyncio.to_thread(fresh.stop))
-        return as_json(await answer(fresh.id, caller, result))
+        return cast(CodeAnswer, await answer(sandbox.id, caller, result))
 
-    @routes.post("/api/v1/sandboxes", **described(SandboxRecord, Create))
-    async def create(request: Request, caller: Caller) -> Response:
-        asked = await parsed(request, Create)
-        sandbox = await asyncio.to_thread(launcher.launch, asked, caller, detached=True)
-        audit.note(caller, "create", sandbox.id, asked.template)
-        return as_json(sandbox._started())
+    @routes.post("/api/v1/sandboxes", OPERATORS)
+    async def create(caller: Caller, asked: Create) -> SandboxRecord:
+        sandbox = (await asyncio.to_thread(launcher.launch, asked, caller, detached=True)).start()
+        audit.note(caller, "create", sandbox.id, template_of(asked))
+        return sandbox
 
     async def call(
         request: Request, caller: Caller, ref: str, asked: Run | RunCode, traceparent: str | None
-    ) -> Response:
+    ) -> Any:
         sandbox, trace = await reach(ref, caller), traceparent_for(traceparent)
 
         async def run(out: Listener | None = None, err: Listener | None = None) -> RunAnswer:
@@ -75,35 +77,35 @@ def running_routes(launcher: Launcher, audit: Audit) -> APIRouter:
 
         if JSON_LINES in request.headers.get("accept", ""):
             return StreamingResponse(pieces(run, asked.max_output), media_type=JSON_LINES)
-        return as_json(await _while_it_waits(request, run()))
+        return await _while_it_waits(request, run())
 
-    @routes.post("/api/v1/sandboxes/{ref}/run", **described(RunAnswer, Run))
+    @routes.post("/api/v1/sandboxes/{ref}/run", OPERATORS)
     async def run(
-        request: Request, caller: Caller, ref: str, traceparent: _Traceparent = None
-    ) -> Response:
+        request: Request, caller: Caller, ref: str, asked: Run, traceparent: _Traceparent = None
+    ) -> RunAnswer:
         """With `Accept: application/x-ndjson`, the output comes as it is written."""
-        return await call(request, caller, ref, await parsed(request, Run), traceparent)
+        return cast(RunAnswer, await call(request, caller, ref, asked, traceparent))
 
-    @routes.post("/api/v1/sandboxes/{ref}/run_code", **described(CodeAnswer, RunCode))
+    @routes.post("/api/v1/sandboxes/{ref}/run_code", OPERATORS)
     async def run_code(
-        request: Request, caller: Caller, ref: str, traceparent: _Traceparent = None
-    ) -> Response:
+        request: Request, caller: Caller, ref: str, asked: RunCode, traceparent: _Traceparent = None
+    ) -> CodeAnswer:
         """Variables last from one call to the next. It can be streamed, as `run` can."""
-        return await call(request, caller, ref, await parsed(request, RunCode), traceparent)
+        return cast(CodeAnswer, await call(request, caller, ref, asked, traceparent))
 
-    @routes.post("/api/v1/sandboxes/{ref}/sync", **described(None))
+    @routes.post("/api/v1/sandboxes/{ref}/sync", OPERATORS)
     async def sync(caller: Caller, ref: str) -> None:
         await (await reach(ref, caller)).sync()
 
-    @routes.get("/api/v1/sandboxes/{ref}/files", **described(BYTES))
+    @routes.get("/api/v1/sandboxes/{ref}/files", OPERATORS)
     async def read_file(
         caller: Caller, ref: str, path: _Path, traceparent: _Traceparent = None
-    ) -> Response:
+    ) -> Annotated[Response, BYTES]:
         files = (await reach(ref, caller)).files
         content = await _transfer(files.read_bytes(path, traceparent=traceparent))
         return Response(content, media_type=BYTES)
 
-    @routes.put("/api/v1/sandboxes/{ref}/files", **described(None, BYTES))
+    @routes.put("/api/v1/sandboxes/{ref}/files", OPERATORS, BYTES)
     async def write_file(
         request: Request, caller: Caller, ref: str, path: _Path, traceparent: _Traceparent = None
     ) -> None:

@@ -4,14 +4,20 @@ import contextlib
 import threading
 from collections.abc import Iterator
 
-from sandtrail import AsyncSandbox, Sandbox
 from sandtrail.home.config import Config
 from sandtrail.home.layout import Home, connect_to
 from sandtrail.model.api import Identity
 from sandtrail.model.errors import AccessError, BusyError
 from sandtrail.protocol import control
+from sandtrail.protocol.client import ask
+from sandtrail.sdk.handle import Handle
 from sandtrail_collector.sandboxes.pools import Pools
-from sandtrail_collector.sandboxes.requests import CALLER_LABEL, labels_for, options_for
+from sandtrail_collector.sandboxes.requests import (
+    CALLER_LABEL,
+    labels_for,
+    options_for,
+    template_of,
+)
 from sandtrail_collector.sandboxes.types import Create
 
 
@@ -21,27 +27,28 @@ class Launcher:
         self._lock = threading.Lock()
         self._starting: set[object] = set()
 
-    def launch(self, asked: Create, caller: Identity, *, detached: bool) -> Sandbox:
+    def launch(self, asked: Create, caller: Identity, *, detached: bool) -> Handle:
         """Unless detached, it ends with the daemon."""
         options = options_for(asked, caller, self._home, self._config)
-        plain = Create(asked.template, labels=asked.labels, idle_timeout=asked.idle_timeout)
+        plain = Create(
+            template=asked.template, labels=asked.labels, idle_timeout=asked.idle_timeout
+        )
         claim = control.Claim(labels_for(asked, caller), detached, asked.idle_timeout)
         with self._room():
-            sandbox = self._pools.claim(asked.template, claim) if asked == plain else None
-            if not sandbox:
-                start = control.Start(options, detached, asked.idle_timeout)
-                (sandbox := Sandbox._of(self._home, start))._started()
+            handle = self._pools.claim(template_of(asked), claim) if asked == plain else None
+            if not handle:
+                handle = Handle(self._home, control.Start(options, detached, asked.idle_timeout))
+                handle.start()
         if detached:
-            sandbox._let_go()
-        return sandbox
+            handle.disconnect()
+        return handle
 
-    def reach(self, ref: str, caller: Identity) -> AsyncSandbox:
+    def reach(self, ref: str, caller: Identity) -> Handle:
         """Another's sandbox may have mounts and keys that this caller could not ask for."""
-        sandbox = AsyncSandbox.connect(ref, home=self._home.path)
-        owner = sandbox._started().labels.get(CALLER_LABEL)
-        if caller.role != "administrator" and owner != caller.name:
+        sandbox = ask(self._home, ref, control.Describe())
+        if caller.role != "administrator" and sandbox.labels.get(CALLER_LABEL) != caller.name:
             raise AccessError(f"refused: {caller.name} did not create {sandbox.name}")
-        return sandbox
+        return Handle(self._home, sandbox)
 
     @contextlib.contextmanager
     def _room(self) -> Iterator[None]:

@@ -12,6 +12,7 @@ from sandtrail.model.errors import SandtrailError
 from sandtrail.options.sandbox import SandboxOptions
 from sandtrail.options.templates import load_template, template_files
 from sandtrail.protocol import control
+from sandtrail.sdk.handle import Handle
 from sandtrail_collector.sandboxes.requests import POOL_LABEL, template_options
 
 _CHECK_SECONDS: Final = 1.0
@@ -22,11 +23,13 @@ log = logging.getLogger(__name__)
 
 
 class _Ready(NamedTuple):
-    sandbox: Sandbox
+    sandbox: Handle
     options: SandboxOptions  # so that one from before a change of template or policy is not used
 
 
 class Pools:
+    """A thread that fills the pools, and the way to take a sandbox out of one."""
+
     def __init__(self, home: Home) -> None:
         self._home = home
         self._ready: dict[str, deque[_Ready]] = defaultdict(deque)
@@ -42,13 +45,13 @@ class Pools:
     def size(self) -> int:
         return self._warming + sum(map(len, list(self._ready.values())))
 
-    def claim(self, template: str, claim: control.Claim) -> Sandbox | None:
+    def claim(self, template: str, claim: control.Claim) -> Handle | None:
         wanted = template_options(template, self._home)
         while ready := self._take(template.lower()):
             self._wanted.set()
             with contextlib.suppress(SandtrailError):  # someone stopped it
                 if ready.options == wanted:
-                    ready.sandbox._record = ready.sandbox._order(claim)
+                    ready.sandbox.request(claim)
                     return ready.sandbox
             ready.sandbox.stop()
         return None
@@ -90,11 +93,11 @@ class Pools:
             return False
         options, labelled = (template_options(name, self._home) for _ in range(2))
         labelled.labels = {POOL_LABEL: name}
-        sandbox, self._warming = Sandbox._of(self._home, control.Start(labelled)), 1
+        sandbox, self._warming = Handle(self._home, control.Start(labelled)), 1
         try:
             if template.warm_kernel:
-                sandbox.run_code("")
-            sandbox.pause()
+                Sandbox.from_handle(sandbox).run_code("")
+            sandbox.request(control.Pause())
             with self._lock:
                 self._ready[name].append(_Ready(sandbox, options))
         except BaseException:

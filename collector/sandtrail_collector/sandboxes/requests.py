@@ -8,11 +8,13 @@ from sandtrail.home.config import Config
 from sandtrail.home.layout import Home
 from sandtrail.model.api import Identity
 from sandtrail.model.errors import AccessError, SandtrailError
-from sandtrail.options.policy import Limits, load_policy, system_policy
+from sandtrail.options.checks import check_own_labels
+from sandtrail.options.declaration import LIMITS, OPTIONS
+from sandtrail.options.policy import load_policy, system_policy
 from sandtrail.options.resolving import sandbox_options
-from sandtrail.options.sandbox import SandboxOptions, checked_options
+from sandtrail.options.sandbox import SandboxOptions
 from sandtrail.options.snapshots import Snapshot, load_snapshot, restoring_options
-from sandtrail.options.templates import load_template
+from sandtrail.options.templates import DEFAULT, load_template
 from sandtrail_collector.sandboxes.types import Create
 
 CALLER_LABEL: Final = "sandtrail.caller"
@@ -21,10 +23,13 @@ DEFAULT_PIDS: Final = 256
 DEFAULT_MEMORY: Final = 2 * 2**30
 
 
+def template_of(asked: Create) -> str:
+    return DEFAULT if asked.template is None else str(asked.template)
+
+
 def labels_for(asked: Create, caller: Identity) -> dict[str, str]:
-    if any(key.startswith("sandtrail.") for key in asked.labels):
-        raise SandtrailError("labels that start with `sandtrail.` are Sandtrail's own")
-    return asked.labels | {CALLER_LABEL: caller.name}
+    check_own_labels(asked.labels)
+    return dict(asked.labels) | {CALLER_LABEL: caller.name}
 
 
 def may_use(snapshot: Snapshot, caller: Identity) -> bool:
@@ -39,6 +44,7 @@ def own_snapshot(name: str, caller: Identity, home: Home) -> Snapshot:
 
 def _restoring(asked: Create, snapshot: str, caller: Identity, home: Home) -> SandboxOptions:
     free = {name: getattr(asked, name) for name in ("name", "labels", "idle_timeout", "workspace")}
+    free["template"] = DEFAULT if asked.template == DEFAULT else None
     if asked != Create(snapshot=snapshot, **free) or (asked.workspace or "@")[0] != "@":
         raise SandtrailError("with a snapshot, give only name, labels, idle_timeout or an @NAME")
     own_snapshot(snapshot, caller, home)
@@ -52,8 +58,10 @@ def _restoring(asked: Create, snapshot: str, caller: Identity, home: Home) -> Sa
 def options_for(asked: Create, caller: Identity, home: Home, config: Config) -> SandboxOptions:
     if asked.snapshot is not None:
         return _restoring(asked, asked.snapshot, caller, home)
-    if (asked.allow or asked.inspect or asked.backend) and caller.role != "administrator":
-        raise AccessError("refused: only a template, or an administrator, sets hosts and back end")
+    given = {name: getattr(asked, name) for name, option in OPTIONS.items() if option.api}
+    for name, value in given.items():
+        if value and OPTIONS[name].api == "administrator" != caller.role:
+            raise AccessError(f"refused: only a template, or an administrator, sets {name}")
     is_a_folder = asked.workspace is not None and not asked.workspace.startswith("@")
     # Before anything looks at them, so that an error does not tell what exists.
     for path in (
@@ -65,13 +73,10 @@ def options_for(asked: Create, caller: Identity, home: Home, config: Config) -> 
             _check_mountable(path, config)
     if any("\0" in text for text in asked.mounts):
         raise SandtrailError("a mount holds no NUL")
-    options = sandbox_options(
-        home, template=asked.template, name=asked.name, mounts=asked.mounts, image=asked.image,
-        backend=asked.backend, env=asked.env, memory=asked.memory, cpus=asked.cpus,
-        pids=asked.pids, allow=asked.allow, inspect=asked.inspect,
-        workspace=asked.workspace or _empty_folder(home), labels=labels_for(asked, caller),
-    )  # fmt: skip
-    for limit, most in _limits_of(asked.template, home).items():
+    given["workspace"] = asked.workspace or _empty_folder(home)
+    given |= {"template": template_of(asked), "labels": labels_for(asked, caller)}
+    options = sandbox_options(home, **given)
+    for limit, most in _limits_of(given["template"], home).items():
         wanted = getattr(options, limit)
         if most and wanted and wanted > most and caller.role != "administrator":
             raise AccessError(f"refused: the {limit} limit is {most} here; ask for no more")
@@ -91,19 +96,12 @@ def template_options(template: str, home: Home) -> SandboxOptions:
 def _limits_of(name: str, home: Home) -> dict[str, Any]:
     """The template's, or else its policy's, or else the defaults."""
     template = load_template(name, home)
-    of_policy = load_policy(Path(template.policy)).limits if template.policy else Limits()
+    policies = [template.policy and load_policy(Path(template.policy)), system_policy(home)]
+    sources = [template.limits, *(policy.limits for policy in policies if policy)]
     # A plain user may have no cgroup to enforce a memory limit with.
-    usual = Limits(memory=None if os.geteuid() else DEFAULT_MEMORY, pids=DEFAULT_PIDS)
-    if system := system_policy(home):
-        usual = Limits(
-            *(getattr(system.limits, n) or getattr(usual, n) for n in Limits.__struct_fields__)
-        )
-    limits = {
-        limit: getattr(template.limits, limit) or getattr(of_policy, limit) or getattr(usual, limit)
-        for limit in Limits.__struct_fields__
-    }
-    checked = checked_options(workspace=_empty_folder(home), **limits)
-    return {limit: getattr(checked, limit) for limit in limits}
+    usual = {"memory": None if os.geteuid() else DEFAULT_MEMORY, "pids": DEFAULT_PIDS}
+    stated = {name: filter(None, [getattr(source, name) for source in sources]) for name in LIMITS}
+    return {name: OPTIONS[name].checked(next(stated[name], usual.get(name))) for name in LIMITS}
 
 
 def _empty_folder(home: Home) -> Path:

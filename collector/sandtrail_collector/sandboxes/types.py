@@ -1,11 +1,13 @@
 """Requests and answers of the routes that run things."""
 
-from typing import Annotated, Any, Final
+from typing import TYPE_CHECKING, Annotated, Any, Final
 
 import msgspec
 
 from sandtrail.model.account import Effects
 from sandtrail.model.findings import Finding
+from sandtrail.options.checks import DEFAULT_IDLE_SECONDS
+from sandtrail.options.declaration import OPTIONS
 from sandtrail.sdk.result import CodeResult, Result
 
 DEFAULT_SECONDS: Final = 30.0
@@ -13,22 +15,25 @@ Seconds = Annotated[float, msgspec.Meta(gt=0, le=86400)]
 OutputBytes = Annotated[int, msgspec.Meta(ge=0, le=64 * 2**20)]
 
 
-class Create(msgspec.Struct, forbid_unknown_fields=True):
-    template: str = "default"
-    name: str | None = None
-    labels: dict[str, str] = {}
-    workspace: str | None = None  # @NAME or a mountable folder; by default, one that ends with it
-    mounts: list[str] = []
-    image: str | None = None
-    backend: str | None = None
-    env: dict[str, str] = {}
-    memory: int | str | None = None
-    cpus: float | None = None
-    pids: int | None = None
-    allow: list[str] = []
-    inspect: list[str] = []
-    idle_timeout: Seconds = 3600.0
+class _Lifetime(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
+    idle_timeout: Seconds = DEFAULT_IDLE_SECONDS
     snapshot: str | None = None  # with it, give only name, labels, idle_timeout or an @NAME
+
+
+if TYPE_CHECKING:
+    Create = Any
+else:
+    # A field that is left out stays None or empty, so that the template can fill it in.
+    Create = msgspec.defstruct(
+        "Create",
+        [
+            (name, option.type, None if isinstance(option.default, str) else option.default)
+            for name, option in OPTIONS.items()
+            if option.api
+        ],
+        bases=(_Lifetime,),
+        kw_only=True,
+    )
 
 
 class Save(msgspec.Struct, forbid_unknown_fields=True):
@@ -42,7 +47,7 @@ class RunCode(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Execute(RunCode, forbid_unknown_fields=True):
-    template: str = "default"
+    template: str | None = None
     workspace: str | None = None
     labels: dict[str, str] = {}
 

@@ -11,10 +11,11 @@ from sandtrail.model.events import is_within
 from sandtrail.model.project import Project
 from sandtrail.model.rules import RuleSet
 from sandtrail.options.agents.preset import load_preset
+from sandtrail.options.declaration import LIMITS, OPTIONS
 from sandtrail.options.network import checked_network
 from sandtrail.options.policy import PolicyFile, Rules, digest_of
 from sandtrail.options.protected import protected_in
-from sandtrail.options.sandbox import Mount, SandboxOptions, checked_limits
+from sandtrail.options.sandbox import Mount, SandboxOptions
 from sandtrail.rules.files import default_rules, load_rules
 from sandtrail_runner.admission.narrowing import narrowed_limit, narrowed_network
 from sandtrail_runner.host.rights import acting_as
@@ -29,12 +30,13 @@ def under_the_ceiling(options: SandboxOptions, policy: PolicyFile, home: Home) -
     responds = policy.rules.pause or policy.rules.kill
     if (policy.require_record or responds) and (not options.recorded or options.redact):
         raise AccessError("refused: the system's policy forbids --record none, and --redact")
-    memory, cpus, pids = checked_limits(
-        policy.limits.memory, policy.limits.cpus, policy.limits.pids
-    )
-    options.memory = narrowed_limit("memory", options.memory, memory, _WHOSE)
-    options.cpus = narrowed_limit("cpus", options.cpus, cpus, _WHOSE)
-    options.pids = narrowed_limit("pids", options.pids, pids, _WHOSE)
+    for name, most in policy.options().items():
+        option = OPTIONS[name]
+        if name in LIMITS:
+            limit = narrowed_limit(name, getattr(options, name), option.checked(most), _WHOSE)
+            setattr(options, name, limit)
+        elif option.type is bool and getattr(options, name) and not most:
+            raise AccessError(f"refused: the system's policy does not have {name}")
     wide = policy.network
     if most := checked_network("open" if wide.open else None, wide.allow, wide.inspect, [], env={}):
         most.host_stack = wide.host_stack
@@ -46,8 +48,6 @@ def under_the_ceiling(options: SandboxOptions, policy: PolicyFile, home: Home) -
         if not _is_permitted(mount, policy.files.mounts):
             access = "" if mount.read_only else " for writing"
             raise AccessError(f"refused: {_WHOSE} mounts do not have {mount.source}{access}")
-    if options.allow_git_hooks and not policy.files.allow_git_hooks:
-        raise AccessError("refused: the system's policy does not have allow_git_hooks")
     if options.project:
         _withdraw_what_is_not_permitted(options.project, policy)
     options.rules = _with_the_rules(options.rules, policy.rules)

@@ -1,7 +1,7 @@
 """Checks a local user's options again, because any program may have sent them."""
 
 import os
-from typing import Final
+from typing import Any, Final
 
 import msgspec
 
@@ -11,6 +11,8 @@ from sandtrail.model.agent import Agent
 from sandtrail.model.errors import AccessError, BusyError, SandtrailError
 from sandtrail.model.events import is_within
 from sandtrail.model.text import decode
+from sandtrail.options.checks import check_own_labels, checked_env
+from sandtrail.options.declaration import OPTIONS
 from sandtrail.options.network import NetworkOptions
 from sandtrail.options.network_policy import MAX_RULES, Rule
 from sandtrail.options.policy import MAX_CHILDREN, MAX_DEPTH, system_policy
@@ -20,7 +22,6 @@ from sandtrail.options.sandbox import (
     SandboxOptions,
     check_name,
     checked_destination,
-    checked_options,
 )
 from sandtrail.rules.files import check_received
 from sandtrail_runner.admission.ceiling import under_the_ceiling
@@ -28,39 +29,24 @@ from sandtrail_runner.admission.project_checks import check_project
 from sandtrail_runner.host.rights import acting_as
 
 _KERNELS_OWN: Final = ("/proc", "/sys", "/dev")  # where a file's mode does not say who may read it
+_OVERRULED: Final[dict[str, Any]] = {
+    "caller": None, "parent": None, "policy": None, "policy_digest": None, "is_guarded": True,
+}  # fmt: skip
+# These arrive in another form than a user gives them, so their options' own checks do not fit.
+_CHECKED_BELOW: Final = (
+    "mounts", "image", "env", "recorded", "keeps_changes", "network", "rules", "read_only",
+    "hidden", "patterns", "agent", "children", "project",
+)  # fmt: skip
 
 
 def admitted(asked: SandboxOptions, caller: Caller, home: Home, config: Config) -> SandboxOptions:
     if len(list(home.live.glob(f"*@{caller.uid}"))) >= config.max_sandboxes:
         raise BusyError(f"you have {config.max_sandboxes} sandboxes, which is max_sandboxes")
-    if asked.probes or asked.snapshot or asked.backend == "firecracker":
-        raise AccessError("refused: system mode has no --probe, no snapshots and no Firecracker")
-    if asked.image is not None and asked.image not in config.mountable:
-        raise AccessError("refused: in system mode an image must be one that `mountable` lists")
-    if any(key.startswith("sandtrail.") for key in asked.labels):
-        raise SandtrailError("labels that start with `sandtrail.` are Sandtrail's own")
     with acting_as(caller):
-        options = checked_options(
-            workspace=asked.workspace, backend=asked.backend, name=asked.name, labels=asked.labels,
-            env={decode(name): decode(value) for name, value in asked.env.items()},
-            memory=asked.memory, cpus=asked.cpus, pids=asked.pids, redact=asked.redact,
-            record="all" if asked.recorded else "none", allow_broad_mount=asked.allow_broad_mount,
-            intake=asked.intake, diff=asked.keeps_changes, allow_git_hooks=asked.allow_git_hooks,
-        )  # fmt: skip
-    _check_the_rest(asked, options.workspace)
-    kept = (
-        "mounts",
-        "image",
-        "network",
-        "rules",
-        "read_only",
-        "hidden",
-        "patterns",
-        "agent",
-        "children",
-    )
-    options = msgspec.structs.replace(options, **{name: getattr(asked, name) for name in kept})
-    options.caller, options.project = caller, asked.project
+        options = checked_again(asked)
+    if options.image is not None and options.image not in config.mountable:
+        raise AccessError("refused: in system mode an image must be one that `mountable` lists")
+    options.caller = caller
     if options.project:
         check_project(options.project, options)
     if policy := system_policy(home):
@@ -70,7 +56,31 @@ def admitted(asked: SandboxOptions, caller: Caller, home: Home, config: Config) 
     return options
 
 
-def _check_the_rest(asked: SandboxOptions, workspace: str) -> None:
+def checked_again(asked: SandboxOptions) -> SandboxOptions:
+    """Every field is checked, or refused unless it has its default. None is silently dropped."""
+    options = msgspec.structs.replace(asked, **_OVERRULED)
+    for field in msgspec.structs.fields(options):
+        option, value = OPTIONS.get(field.name), getattr(options, field.name)
+        if field.name in _CHECKED_BELOW or field.name in _OVERRULED:
+            continue
+        if option and option.local_users:
+            setattr(options, field.name, option.checked(value))
+        elif value != (option.default if option else field.default):
+            raise AccessError(
+                f"refused: system mode has no {option.flag if option else field.name}"
+            )
+    if not options.capabilities.runs_in_system_mode:
+        raise AccessError(f"refused: system mode has no --backend {options.backend}")
+    check_own_labels(options.labels)
+    checked_env({decode(name): decode(value) for name, value in options.env.items()})
+    options.keeps_changes &= options.recorded
+    options.intake &= options.recorded
+    _check_the_rest(options)
+    return options
+
+
+def _check_the_rest(asked: SandboxOptions) -> None:
+    workspace = asked.workspace
     for mount in asked.mounts:
         _check_destination(mount.destination)
     protected = [*asked.read_only, *asked.hidden]

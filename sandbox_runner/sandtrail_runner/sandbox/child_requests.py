@@ -13,8 +13,9 @@ import msgspec
 from sandtrail.model.errors import AccessError, SandtrailError
 from sandtrail.model.events import is_within, recorded_path
 from sandtrail.model.project import Project
+from sandtrail.options.declaration import LIMITS, OPTIONS
 from sandtrail.options.network import NetworkOptions, checked_network
-from sandtrail.options.sandbox import Children, Mount, SandboxOptions, checked_env, checked_limits
+from sandtrail.options.sandbox import Children, Mount, SandboxOptions, checked_env
 from sandtrail_runner.admission.narrowing import narrowed_limit, narrowed_network
 
 USAGE = """\
@@ -75,14 +76,12 @@ def child_options(asked: argparse.Namespace, parent: SandboxOptions, room: int) 
         raise AccessError("refused: the policy's depth lets this child have no children")
     if missing := [pair for pair in asked.env if "=" not in pair]:
         raise SandtrailError(f"--env takes NAME=VALUE, not {missing[0][:100]!r}")
-    memory, cpus, pids = checked_limits(asked.memory, asked.cpus, asked.pids)
+    wanted = {name: OPTIONS[name].checked(getattr(asked, name, None)) for name in LIMITS}
     child = msgspec.structs.replace(
         parent,
         mounts=[_mount(text, parent) for text in dict.fromkeys(asked.mount)],
         network=_network(asked, parent.network),
-        memory=narrowed_limit("memory", memory, parent.memory, _WHOSE),
-        cpus=narrowed_limit("cpus", cpus, parent.cpus, _WHOSE),
-        pids=narrowed_limit("pids", pids, parent.pids, _WHOSE),
+        **{n: narrowed_limit(n, wanted[n], getattr(parent, n), _WHOSE) for n in LIMITS},
         env=checked_env(dict(pair.split("=", 1) for pair in asked.env)),
         children=Children(asked.children, max(1, parent.children.depth - 1)),
         agent=None,

@@ -11,21 +11,20 @@ from sandtrail.home.layout import connect_to
 from sandtrail.model.errors import SandtrailError
 from sandtrail.protocol import control
 from sandtrail.protocol.client import Link
-from sandtrail.sdk.console import Console
+from sandtrail.sdk.client import Client
 from tests.support import assert_one_clear_line
 from tests.system.dashboard.browser import running_dashboard
 
 FOR_ALL = {"GET /api/v1/identity"}
-FOR_OPERATORS = {
-    f"POST /api/v1/{name}" for name in ("triage", "scan", "fingerprint", "sandboxes/x/stop")
-} | {
+FOR_OPERATORS = {f"POST /api/v1/{name}" for name in ("triage", "scan", "fingerprint")} | {
     "POST /execute",
     "POST /api/v1/sandboxes",
     "GET /api/v1/sandboxes/x/files",
     "PUT /api/v1/sandboxes/x/files",
 }
 FOR_OPERATORS |= {
-    f"POST /api/v1/sandboxes/x/{verb}" for verb in ("run", "run_code", "sync", "snapshot")
+    f"POST /api/v1/sandboxes/x/{verb}"
+    for verb in ("run", "run_code", "sync", "snapshot", "pause", "resume", "stop")
 }
 FOR_OPERATORS |= {"GET /api/v1/snapshots", "DELETE /api/v1/snapshots/x"}
 FOR_OPERATORS |= {"POST /api/v1/hook", "POST /api/v1/holds"}
@@ -69,7 +68,7 @@ def test_every_route_enforces_the_roles(alone):
             url = url_of(serve)
             paths = json.loads(ask(url, "GET /openapi.json", tokens["viewer"])[1])["paths"]
             routes = {
-                f"{method.upper()} " + re.sub(r"{\w+}", "x", path.replace("{verb}", "stop"))
+                f"{method.upper()} " + re.sub(r"{\w+}", "x", path)
                 for path, methods in paths.items()
                 for method in methods
             } - {"GET /healthz"}
@@ -120,11 +119,11 @@ def test_who_acted_is_journaled(alone):
     assert_one_clear_line(alone("token", "create", "Otto"), 2, "revoke")
     assert_one_clear_line(alone("token", "create", "a/b"), 2, "letters")
     with pytest.raises(SandtrailError, match="needs a token"):
-        Console(
+        Client(
             home=alone.home, token=""
         ).tokens()  # an empty token is not the owner's absence of one
     with alone.created() as name:
-        sandbox = Console(home=alone.home, token=token).order(name, "pause")
+        sandbox = Client(home=alone.home, token=token).order(name, "pause")
         switch = connect_to(alone.home / "switches" / sandbox.id)
         with (
             Link(switch, control.Exec(argv=[b"true"])) as link,

@@ -3,12 +3,12 @@ import signal
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from sandtrail.sdk.console import Console
+from sandtrail.sdk.client import Client
 from tests.support import otlp_json, otlp_span, wait_for
 
 
 def figures(sandtrail):
-    with Console(home=sandtrail.home)._request("GET", "/metrics") as answer:
+    with Client(home=sandtrail.home)._http.request("GET", "/metrics") as answer:
         families = text_string_to_metric_families(answer.read().decode())
     return {
         (s.name.removeprefix("sandtrail_"), *s.labels.values()): s.value

@@ -160,7 +160,9 @@ import sys
 from sandtrail.protocol import control
 from sandtrail.home.layout import Home
 from sandtrail.model.project import Loan, Project
-from sandtrail.options.sandbox import *
+from sandtrail.options.checks import Mount
+from sandtrail.options.sandbox import Caller, checked_options
+from sandtrail.model.errors import SandtrailError
 from sandtrail.protocol.client import start_sandbox
 for change in sys.argv[1:]:
     options = checked_options()
@@ -186,10 +188,10 @@ def test_neither_can_widen_the_policy_or_their_rights(system):
         f"options.mounts = [Mount('{folder}/bob/project/link', '/m', True)]": "Permission denied",
         f"options.mounts = [Mount('{folder}/state/workspaces/x', '/m', True)]": "Permission denied",
         f"options.mounts = [Mount('{folder}/run/daemon.sock', '/m', True)]": "socket",
-        "from sandtrail.settings.protected import *; options.patterns = [Pattern('/etc', '*', True)]": "not the workspace's",
+        "from sandtrail.options.protected import *; options.patterns = [Pattern('/etc', '*', True)]": "not the workspace's",
         "options.mounts = [Mount('/etc', '/m/../..', True)]": "is taken",
         "options.mounts = [Mount('/etc', '/workspace/m', True)]": "another mount",
-        "from sandtrail.agents.model import *; options.agent = agent = Agent(name='a', program='a', links={}, runtime=None, installation=[], subcommands=[], files={}, providers=[], habits=Habits(files=['.*']), shares=[])": "with habits",
+        "from sandtrail.model.agent import *; options.agent = agent = Agent(name='a', program='a', links={}, runtime=None, installation=[], subcommands=[], files={}, providers=[], habits=Habits(files=['.*']), shares=[])": "with habits",
         "options.agent = agent; agent.habits = Habits(); agent.files = {'/etc/sandtrail/bin/l/f': ''}": "another mount",
         f"options.project = Project(loans=[Loan('a', {{'{folder}/ada/project': 'layered'}})])": "Permission denied",
         f"options.project = Project(loans=[Loan('a', {{'{folder}/bob/project/link': 'read-only'}})])": "Permission denied",

@@ -4,24 +4,25 @@ import argparse
 from collections import Counter
 
 from sandtrail.cli import output
+from sandtrail.cli.arguments import (
+    JSON,
+    OPTIONAL_REF,
+    argument,
+    switch,
+    takes,
+)
 from sandtrail.home.config import load_config
 from sandtrail.home.layout import Home
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.events import plain_time
-from sandtrail.model.maintenance import (
-    Hold,
-    HoldRequest,
-    Pruned,
-    PruneRequest,
-    Reindexed,
-    ReindexRequest,
-)
-from sandtrail.model.text import count, size, storable
-from sandtrail.sdk.client import Client, running_daemon
+from sandtrail.model.text import count, size
+from sandtrail.sdk.client import Client
+from sandtrail.sdk.transport import running_daemon
 
 
+@takes()
 def reindex(_: argparse.Namespace) -> int:
-    loaded = _client_with_these_settings()._post(Reindexed, "reindex", ReindexRequest())
+    loaded = _client_with_these_settings().reindex()
     output.say(
         f"loaded {count(loaded.sandboxes, 'record')} ({loaded.incomplete:,} incomplete), "
         f"{count(loaded.events, 'event')}, {count(loaded.spans, 'span')}, "
@@ -35,8 +36,9 @@ def reindex(_: argparse.Namespace) -> int:
     return 1 if loaded.unreadable else 0
 
 
+@takes(JSON, switch("--dry-run", "only say what would go"))
 def prune(arguments: argparse.Namespace) -> int:
-    pruned = _client_with_these_settings()._post(Pruned, "prune", PruneRequest(arguments.dry_run))
+    pruned = _client_with_these_settings().prune(dry_run=arguments.dry_run)
     if arguments.json:
         output.print_json(pruned)
         return 0
@@ -59,30 +61,23 @@ def prune(arguments: argparse.Namespace) -> int:
     return 0
 
 
+@takes(OPTIONAL_REF, JSON, argument("--reason"), switch("--release", "end the hold"))
 def hold(arguments: argparse.Namespace) -> int:
     if arguments.ref is None:
         if arguments.release or arguments.reason:
             raise SandtrailError("give the record to hold or release; `sandtrail ls` lists them")
-        return _list_holds(as_json=arguments.json)
-    reason = storable(arguments.reason or "")
-    asked = HoldRequest(storable(arguments.ref), reason, arguments.release)
-    changed = Client()._post(Hold, "holds", asked)
+        return output.print_list(
+            Client().holds(),
+            ["RECORD", "BY", "SINCE (UTC)", "REASON"],
+            lambda held: [held.subject, held.user, _minute(held.time_ns), held.reason],
+            "nothing is on hold",
+            as_json=arguments.json,
+        )
+    changed = Client().hold(arguments.ref, arguments.reason or "", release=arguments.release)
     if arguments.json:
         output.print_json(changed)
     else:
         output.say(f"{changed.subject} is {'no longer ' * arguments.release}on hold")
-    return 0
-
-
-def _list_holds(*, as_json: bool) -> int:
-    holds = Client()._get(list[Hold], "holds")
-    if as_json:
-        for held in holds:
-            output.print_json(held)
-    elif rows := [[h.subject, h.user, _minute(h.time_ns), h.reason] for h in holds]:
-        output.print_table([["RECORD", "BY", "SINCE (UTC)", "REASON"], *rows])
-    else:
-        output.say("nothing is on hold")
     return 0
 
 
