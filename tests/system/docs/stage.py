@@ -39,7 +39,7 @@ _PROJECT = {
     "test_sum.py": "import unittest\nclass Sum(unittest.TestCase):\n def test(self): assert 1 + 1 == 2\n",
 }
 # What the example of a policy names.
-_FOR_A_POLICY = ("data/kept", ".git/hooks/kept", ".env")
+_FOR_A_POLICY = ("data/kept", "rules/kept", ".git/hooks/kept", ".env")
 _CERTIFICATE = "openssl req -x509 -newkey ed25519 -noenc -subj /CN=localhost -keyout key.pem -out fullchain.pem"
 
 

@@ -8,30 +8,31 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from sandtrail.cli.arguments import build_parser
-from tests.system.docs.pages import BLOCKS, blocks_of
 from tests.system.docs.stage import Stage, assert_shows
+from tests.unit.docs.pages import BLOCKS, blocks_of
 
 # A page, some text that only that block has, and what it needs.
 NOT_RUN = {
     ("README.md", "scripts/demo"): "the internet, to install; `sandtrail demo` itself is run",
     ("README.md", "--agent claude"): "a login; tests/system/agents has a scripted model",
-    ("agents.md", "--agent claude"): "a login; tests/system/agents has a scripted model",
-    ("database.md", "clickhouse.example"): "a ClickHouse server",
-    ("database.md", "SANDTRAIL_TEST_CLICKHOUSE_URL"): "a ClickHouse server",
-    ("deploy.md", "systemctl"): "the internet, and a host whose services it may change",
-    ("deploy.md", "docker compose up"): "the internet, and a Docker engine",
-    ("deploy.md", "kubectl apply"): "a cluster",
-    ("deploy.md", "kubectl -n"): "a cluster",
+    ("getting-started/install.md", "scripts/setup"): "the internet, to install",
+    ("how-to/agents.md", "--agent claude"): "a login; tests/system/agents has a scripted model",
+    ("how-to/database.md", "clickhouse.example"): "a ClickHouse server",
+    ("how-to/deploy.md", "systemctl"): "the internet, and a host whose services it may change",
+    ("how-to/deploy.md", "docker compose up"): "the internet, and a Docker engine",
+    ("how-to/deploy.md", "kubectl apply"): "a cluster",
+    ("how-to/deploy.md", "kubectl -n"): "a cluster",
     (
-        "ebpf.md",
+        "how-to/ebpf.md",
         "--container",
     ): "a container with that id; tests/system/sandbox_runner attaches to runc's",
-    ("ebpf.md", "--probe"): "the running kernel's headers; tests/system/probes runs that probe",
-    ("firecracker.md", "tests/vm/run"): "an emulated KVM host; tests/vm/test_rig.py runs it",
-    ("firecracker.md", "sandtrail guest"): "KVM, and the internet",
+    (
+        "how-to/ebpf.md",
+        "--probe",
+    ): "the running kernel's headers; tests/system/probes runs that probe",
 }
 # Their commands take minutes, or are this suite. So they too are only checked for syntax.
-PAGES_NOT_RUN = ("performance.md", "testing.md")
+PAGES_NOT_RUN = ("reference/performance.md", "how-to/testing.md")
 _WORKERS = 3
 
 
@@ -64,9 +65,10 @@ def failures(request, reader, demo, workers):
         return any(re.search("sandtrail (serve|down)", b.text) for b in RUN if b.page == page)
 
     def play(page):
-        sandtrail, raised = reader.but(workspace=reader.workspace / page), {}
+        name = page.replace("/", "-")
+        sandtrail, raised = reader.but(workspace=reader.workspace / name), {}
         if is_alone := has_a_daemon_of_its_own(page):
-            sandtrail = sandtrail.but(home=reader.workspace / f"{page}-home")
+            sandtrail = sandtrail.but(home=reader.workspace / f"{name}-home")
         else:
             demo.result()
         stage = Stage(sandtrail)

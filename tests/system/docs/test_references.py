@@ -8,7 +8,7 @@ from sandtrail import Client
 from sandtrail.home.config import Config
 from sandtrail.model.events import GapCode
 from sandtrail_collector.ingest.rows import UNCODED
-from tests.system.docs.pages import names_in, sections_of
+from tests.unit.docs.pages import names_in, sections_of
 
 
 def first_column(page, heading):
@@ -20,15 +20,17 @@ def test_tables_and_columns(stage):
         WHERE database = currentDatabase() AND default_kind != 'EPHEMERAL' GROUP BY table"""
     status, output = stage.shell(f'sandtrail sql --json "{query}"')
     assert status == 0, output
-    sections = sections_of("tables.md")
+    sections = sections_of("reference/tables.md")
     own = sections.pop("The daemon's own")
     documented = {names_in(row[0])[0]: sorted(names_in(row[1])) for row in own}
-    documented |= {heading.strip("`"): first_column("tables.md", heading) for heading in sections}
+    documented |= {
+        heading.strip("`"): first_column("reference/tables.md", heading) for heading in sections
+    }
     assert documented == {r["table"]: r["names"] for r in map(json.loads, output.splitlines())}
 
 
 def test_configuration_keys():
-    documented = set(first_column("operations.md", "Configuration"))
+    documented = set(first_column("reference/configuration.md", "Keys"))
     assert documented - {"endpoint", "protocol"} == set(Config.__struct_fields__)  # of [otlp]
 
 
@@ -37,6 +39,9 @@ def test_metrics(reader):
     client.sandboxes()  # some are there only once the database is open
     with client._request("GET", "/metrics") as answer:
         served = re.findall(r"# TYPE sandtrail_(\w+)", answer.read().decode())
-    assert first_column("operations.md", "Metrics") == sorted(
-        [*served, *get_args(GapCode), UNCODED]
-    )
+    assert first_column("reference/metrics.md", "Names") == sorted(served)
+
+
+def test_gap_codes():
+    documented = first_column("reference/metrics.md", "Gap codes")
+    assert documented == sorted([*get_args(GapCode), UNCODED])
