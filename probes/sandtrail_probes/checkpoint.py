@@ -59,7 +59,7 @@ class _Task(msgspec.Struct):
 
 
 class SavedModel(msgspec.Struct):
-    """What is shared, such as a table of descriptors, is there once and named by its position."""
+    """The stored form. A shared object, such as a descriptor table, is saved once, by position."""
 
     descriptions: list[_Node | _Socket | None] = []  # the root first, parents before children
     processes: list[_Process] = []
@@ -74,19 +74,9 @@ class SavedModel(msgspec.Struct):
 def save_model(processes: ProcessTable, tree: FileTree, tasks: Iterable[Task]) -> SavedModel:
     saver = _Saver(tree)
     for p in processes.by_pid.values():
-        exe = encode(p.exe or "")
-        saved = _Process(
-            p.id,
-            p.pid,
-            p.ppid,
-            p.parent_id,
-            p.uid,
-            p.gid,
-            exe,
-            p.housekeeping,
-            p.is_idle,
-            encode(p.traceparent or ""),
-        )
+        identity = (p.id, p.pid, p.ppid, p.parent_id, p.uid, p.gid)
+        exe, traceparent = encode(p.exe or ""), encode(p.traceparent or "")
+        saved = _Process(*identity, exe, p.housekeeping, p.is_idle, traceparent)
         saver.model.processes.append(saved)
     for task in tasks:
         saver.add_task(task)
@@ -94,6 +84,8 @@ def save_model(processes: ProcessTable, tree: FileTree, tasks: Iterable[Task]) -
 
 
 class _Saver:
+    """Numbers each node, socket and table when it is first met, and adds it to the model."""
+
     def __init__(self, tree: FileTree) -> None:
         self.model = SavedModel()
         self._positions: dict[int, int] = {}  # by the id of the object
@@ -125,7 +117,7 @@ class _Saver:
         return is_new
 
     def _position_of(self, target: Description) -> int | None:
-        """None for names under /proc, which are made anew for each lookup."""
+        """Save it if it is new. None for names under /proc, which last for one lookup."""
         if isinstance(target, Node) and type(target) is not Node:
             return None
         unsaved: list[Description] = []
@@ -164,7 +156,7 @@ def load_model(
     call: Call,
     moved: Callable[[str], str],
 ) -> dict[int, Task]:
-    """Every process becomes `call`'s. `moved` says where a folder of the host is now."""
+    """Restore it with every process in `call`. `moved` gives a host folder's present path."""
     processes.by_pid.clear()
     for p in model.processes:
         process = Process(p.id, p.pid, p.ppid, p.parent_id, p.uid, p.gid)
@@ -181,10 +173,10 @@ def load_model(
         location.by_alias = by_alias
     if model.alias:
         tree.alias, tree.workspace = (_node(targets, position) for position in model.alias)
-    tables = [Descriptors() for _ in model.tables]
-    for table, (is_open, closing) in zip(tables, model.tables, strict=True):
-        table.open = {fd: targets[position] for fd, position in is_open.items()}
-        table.closing_on_exec = set(closing)
+    tables = [
+        Descriptors({fd: targets[position] for fd, position in is_open.items()}, set(closing))
+        for is_open, closing in model.tables
+    ]
     return {
         task.tid: Task(task.tid, owner, locations[task.location], tables[task.fds])
         for task in model.tasks

@@ -1,4 +1,4 @@
-"""The recorder's line to the init. init/init.h has the same numbers."""
+"""The frames between the recorder and the init. init/init.h has the same numbers."""
 
 import enum
 import struct

@@ -1,4 +1,4 @@
-"""Runs inside a sandbox, on Python 3.9 or later: an ipykernel, and a thread that hands it cells.
+"""Runs inside a sandbox, on Python 3.9 or later: an ipykernel, and a thread that sends it cells.
 
 `sandtrail cell` lends it a call's streams, so text goes straight out, in order and at the reader's
 pace. Only results and errors pass through Jupyter's messages.
@@ -24,7 +24,7 @@ from typing import Any
 SOCKET = "\0sandtrail-kernel"
 _KEPT = ("execute_result", "display_data", "error")
 _POLL_SECONDS = 0.05
-_AGAIN_SECONDS = 1.5
+_INTERRUPT_SECONDS = 1.5
 
 
 def main() -> None:
@@ -137,17 +137,17 @@ def _run_cell(client: Any, caller: socket.socket, null: int) -> None:
 
 
 def _relay(client: Any, asked: str, caller: socket.socket, sink: Any) -> bool:
-    has_failed, again_at = False, 0.0
+    has_failed, interrupt_at = False, 0.0
     while True:
         try:
             message = client.get_iopub_msg(timeout=_POLL_SECONDS)
         except queue.Empty:
             message = None
-        # Again and again: the kernel ignores one that comes before the cell has begun.
-        if select.select([caller], [], [], 0)[0] and time.monotonic() > again_at:
-            if again_at:  # os.system ignores the signal itself while it waits
+        # Repeat the interrupt: the kernel ignores one that comes before the cell has begun.
+        if select.select([caller], [], [], 0)[0] and time.monotonic() > interrupt_at:
+            if interrupt_at:  # os.system ignores the signal itself while it waits
                 _thread.interrupt_main()
-            again_at = time.monotonic() + _AGAIN_SECONDS
+            interrupt_at = time.monotonic() + _INTERRUPT_SECONDS
             signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
         if not message or message["parent_header"].get("msg_id") != asked:
             continue

@@ -1,16 +1,20 @@
-"""Linux calls that `os` lacks in a Python built for an old C library, such as conda's."""
+"""Syscalls that `os` lacks, in any Python or in one built for an old C library (conda's)."""
 
 import ctypes
 import os
 from typing import Final
 
-_PIDFD_OPEN: Final = 434  # on every architecture
+_PIDFD_OPEN, _PIDFD_GETFD = 434, 438  # on every architecture
 _MFD_CLOEXEC: Final = 1
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def pidfd_open(pid: int) -> int:
     return _checked(_libc.syscall(_PIDFD_OPEN, pid, 0))
+
+
+def pidfd_getfd(pidfd: int, fd: int) -> int:
+    return _checked(_libc.syscall(_PIDFD_GETFD, pidfd, fd, 0))
 
 
 def memfd_create(name: str) -> int:

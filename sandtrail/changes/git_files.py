@@ -11,5 +11,5 @@ _RUNNABLE: Final = re.compile(
 
 
 def can_run_a_program(path: str) -> bool:
-    """By its name alone."""
+    """Whether git could run a program because of this file, judged by its name alone."""
     return _RUNNABLE.search(path) is not None

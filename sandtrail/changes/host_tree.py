@@ -39,7 +39,7 @@ class Place(NamedTuple):
 
 
 class HostTree:
-    """With `unlocks`, it gives a user's own closed files the rights that it needs, for a moment."""
+    """Opens places name by name. With `unlocks`, it briefly chmods a user's own closed files."""
 
     def __init__(self, *, unlocks: bool = False) -> None:
         self._unlocks = unlocks and os.geteuid() != 0
@@ -80,7 +80,7 @@ class HostTree:
             raise
 
     def open(self, place: Place, mode: str = "rb") -> BinaryIO:
-        """A file, or a link's text."""
+        """Open a plain file, or a symlink's text."""
         with self.pinned(place) as fd:
             kind = stat.S_IFMT(os.fstat(fd).st_mode)
             if kind == stat.S_IFLNK and mode == "rb":

@@ -28,6 +28,8 @@ class _LeftOutError(Exception):
 
 
 class Patcher:
+    """Writes each net change as a git diff, under a remark that says who made it."""
+
     def __init__(
         self,
         content_of: Callable[[str], bytes | None],
@@ -54,7 +56,7 @@ class Patcher:
             yield _remark(f"left out: {count(folded, 'file')} in .git folders and caches")
 
     def _of_a_file(self, net: NetChange, *, as_remarks: bool) -> Iterator[bytes]:
-        """With `as_remarks`, for a path that `git apply` must not write."""
+        """One file's diff. It is commented out `as_remarks` if `git apply` must not write it."""
         change = net.change
         try:
             old, new = (self._side(change, version) for version in (change.before, change.after))
@@ -76,11 +78,9 @@ class Patcher:
             text = _file_patch(change.raw_path, old, None) + _file_patch(change.raw_path, None, new)
         elif old != new:
             text = _file_patch(change.raw_path, old, new)
-        yield (
-            b"".join(_remark(decode(line).expandtabs()) for line in text.splitlines())
-            if as_remarks
-            else text
-        )
+        if as_remarks:
+            text = b"".join(_remark(decode(line).expandtabs()) for line in text.splitlines())
+        yield text
 
     def _with_others_edits(self, net: NetChange, old: _Side) -> _Side:
         """What the file would hold without the chosen changes, so that only they show."""
@@ -137,9 +137,9 @@ def _without_content(change: Change) -> str:
 
 
 def _git_mode(version: Version) -> int:
-    return (
-        0o120000 if stat.S_ISLNK(version.mode) else 0o100755 if version.mode & 0o100 else 0o100644
-    )
+    if stat.S_ISLNK(version.mode):
+        return 0o120000
+    return 0o100755 if version.mode & 0o100 else 0o100644
 
 
 def _file_patch(path: bytes, old: _Side, new: _Side) -> bytes:
@@ -157,10 +157,8 @@ def _file_patch(path: bytes, old: _Side, new: _Side) -> bytes:
     if b"\0" in before or b"\0" in after:
         lines += [b"GIT binary patch\n", *_literal(after), *_literal(before)]
     elif before != after:
-        lines.append(
-            b"--- %s\n+++ %s\n"
-            % (names[0] if old else b"/dev/null", names[1] if new else b"/dev/null")
-        )
+        lines.append(b"--- %s\n" % (names[0] if old else b"/dev/null"))
+        lines.append(b"+++ %s\n" % (names[1] if new else b"/dev/null"))
         lines += _hunks(before, after)
     return b"".join(lines)
 

@@ -36,18 +36,16 @@ class Saved:
     def open(self, digest: str) -> BinaryIO | None:
         if not (left := self._left.get(digest)):
             return self.contents.open(digest)
-        return (
-            left.open("rb")
-            if isinstance(left, Path)
-            else io.BytesIO(left[0].inline(left[1]) or b"")
-        )
+        if isinstance(left, Path):
+            return left.open("rb")
+        return io.BytesIO(left[0].inline(left[1]) or b"")
 
     def get(self, digest: str) -> bytes | None:
         with self.open(digest) or contextlib.nullcontext() as file:
             return file.read() if file else None
 
     def read_logs_of(self, sandboxes: list[SandboxRecord]) -> None:
-        """So that `open` finds the contents of their changes."""
+        """Read what their dead recorders left, so that `open` finds those contents."""
         for sandbox in sandboxes:
             list(self.left_behind(sandbox))
 
@@ -65,7 +63,7 @@ class Saved:
                 yield root, change
 
     def _kept(self, log: UndoLog, side: Side | None, logged: Logged | None) -> Version | None:
-        """Only the recorder knew the sandbox's secrets, so any of these may hold one."""
+        """A side's version, marked as secret: only the dead recorder could have told."""
         if not side:
             return None
         file = log.file_of(logged) if logged else None
@@ -136,7 +134,7 @@ def _of_sandbox(home: Home, saved: Saved, sandbox: SandboxRecord) -> Iterator[Lo
 
 
 def _folders_made(home: Home, sandbox: SandboxRecord) -> Iterator[Change]:
-    """A record made from listings has these only among its events."""
+    """The new folders of a record made from listings, which has them only as events."""
     seen = set()
     for entry in read_entries(home.journal_of(sandbox.id), only=[Kind.EVENTS]):
         for event in entry.events():
@@ -149,7 +147,7 @@ def _folders_made(home: Home, sandbox: SandboxRecord) -> Iterator[Change]:
 
 
 def _running_at(time_ns: int, calls: dict[str, CallRecord]) -> list[str]:
-    """Or else the last one, which may have left a process behind."""
+    """The calls that ran then, or else the last one, which may have left a process behind."""
     begun = [call for call in calls.values() if call.started_ns <= time_ns]
     running = [call for call in begun if (call.ended_ns or time_ns) >= time_ns]
     return [call.id for call in running or begun[-1:]]

@@ -97,7 +97,7 @@ def _seal_of(file: BinaryIO) -> Seal | None:
 
 @contextlib.contextmanager
 def open_bundle(path: Path) -> Iterator[Opened]:
-    """Unpacked for as long as the block lasts. Nothing is parsed before its signature holds."""
+    """Unpack it for as long as the block lasts. Nothing is parsed before its signature holds."""
     with path.open("rb") as file, tempfile.TemporaryDirectory() as folder:
         if not (seal := _seal_of(file)):
             yield Opened("it is no bundle, or it was changed or cut after it was signed")
@@ -118,9 +118,8 @@ def open_bundle(path: Path) -> Iterator[Opened]:
 def _unpack(file: BinaryIO, folder: Path) -> None:
     with tarfile.open(fileobj=file, mode="r:") as archive:
         for member in archive:
-            if not (
-                member.isreg() and not member.issparse() and (source := archive.extractfile(member))
-            ):
+            is_plain = member.isreg() and not member.issparse()
+            if not (is_plain and (source := archive.extractfile(member))):
                 raise tarfile.TarError(f"{member.name} is no plain file")
             if member.name == MANIFEST:
                 version = msgspec.json.decode(source.read(_COPY_BYTES), type=Manifest).version

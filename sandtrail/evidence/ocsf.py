@@ -153,9 +153,8 @@ def _network(event: Event, class_uid: int) -> dict[str, Any]:
     has_ip = event.protocol != "unix" and _is_ip(event.address or "")
     place = {"ip" if has_ip else "name": event.address or "?", "port": event.port}
     side = "src_endpoint" if event.kind == "net.accept" else "dst_endpoint"
-    fields: dict[str, Any] = {
-        side: place | {"hostname": (class_uid != _DNS and event.domain) or None}
-    }
+    hostname = None if class_uid == _DNS else event.domain or None
+    fields: dict[str, Any] = {side: place | {"hostname": hostname}}
     if event.bytes_sent is not None:
         fields["traffic"] = {"bytes_out": event.bytes_sent, "bytes_in": event.bytes_received}
     if class_uid == _DNS:

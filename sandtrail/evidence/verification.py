@@ -57,7 +57,7 @@ def examine(path: Path) -> Examination:
 
 
 def why_unfinished(found: Examination, last_seal: Path, stored_as_finished: bool) -> str:
-    """Each seal's position is also noted beside the journal, which a cut does not undo."""
+    """Tell a crash from a cut, by the last seal's position, as noted beside the journal."""
     sealed = f"it is sealed up to event {found.sealed_events:,}"
     noted = last_seal.read_text().strip() if last_seal.exists() else ""
     if stored_as_finished or (noted.isdecimal() and int(noted) > found.sealed_bytes):
@@ -68,7 +68,7 @@ def why_unfinished(found: Examination, last_seal: Path, stored_as_finished: bool
 
 
 def first_difference(path: Path, account: Account, stored: Iterable[Event]) -> str | None:
-    """`account` and `stored` are the database's word on one sandbox, and on its children."""
+    """Compare a journal with the database's `account` and events, which include its children."""
     sandbox, is_running = account.sandboxes[0], journal.is_being_written(path)
     stored = itertools.takewhile(lambda event: event.sandbox_id == sandbox.id, stored)
     calls = {call.id: call for call in account.calls if call.sandbox_id == sandbox.id}
@@ -133,8 +133,8 @@ def check_journal(home: Home, sandbox: SandboxRecord, given: str | None) -> Resu
     if found.keys != {trusted}:
         return sandbox.name, False, "it is not sealed with the expected key"
     if not (found.is_finished or is_running):
-        ledger, finished = home.last_seal_of(sandbox.id), sandbox.state == "finished"
-        return sandbox.name, False, why_unfinished(found, ledger, finished)
+        last_seal, finished = home.last_seal_of(sandbox.id), sandbox.state == "finished"
+        return sandbox.name, False, why_unfinished(found, last_seal, finished)
     return sandbox.name, True, summary(found, "still running")
 
 

@@ -28,6 +28,8 @@ _DIGEST: Final = re.compile(rb'[@"]([0-9a-f]{64})')  # as MessagePack or JSON st
 
 
 class Contents:
+    """Stores and reads contents by digest. `put` is batched until `commit`."""
+
     def __init__(self, home: Home) -> None:
         self._home = home
         self._large, self._key = home.path / "contents", b""
@@ -43,12 +45,10 @@ class Contents:
                 raise SandtrailError(f"a later Sandtrail wrote {home.contents}; upgrade this one")
 
     def put(self, content: bytes, *, is_secret: bool = False) -> tuple[str, bool]:
-        """Its digest, and whether it is new."""
+        """Save it. Returns its digest, and whether it is new."""
         digest = self._name(hashlib.sha256(content).digest(), is_secret)
-        is_new = not self._database.execute(
-            "SELECT 1 FROM files WHERE digest = ?", [digest]
-        ).fetchall()
-        if is_new:
+        sql = "SELECT 1 FROM files WHERE digest = ?"
+        if is_new := not self._database.execute(sql, [digest]).fetchall():
             self._waiting.append((digest, self._compressor.compress(content)))
             self._waiting_bytes += len(content)
         if self._waiting_bytes > _BATCH_BYTES or len(self._waiting) > _BATCH_FILES:
@@ -106,7 +106,7 @@ class Contents:
         return digest
 
     def _keyed(self, plain: bytes) -> bytes:
-        """A journal travels, and a plain digest would let its reader guess a short secret."""
+        """Key a digest: with a plain one, whoever gets the journal could guess a short secret."""
         self._key = self._key or self._home.fingerprint_key()
         return hmac.digest(self._key, plain, "sha256")
 

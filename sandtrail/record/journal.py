@@ -109,12 +109,12 @@ class JournalWriter:
 
 
 def span_batches(spans: Sequence[SpanRecord]) -> Iterator[Sequence[SpanRecord]]:
-    """Few enough that the largest spans still fit in an entry."""
+    """Split spans into batches that fit in an entry, however large each is."""
     return (spans[start : start + 200] for start in range(0, len(spans), 200))
 
 
 def create_from(path: Path, entries: bytes) -> None:
-    """A copy of another home's journal. It appears with its first entries, and on disk."""
+    """Begin a copy of another home's journal, atomically and durably."""
     with open(draft := path.with_suffix(".draft"), "wb", opener=_private) as file:
         file.write(_PREAMBLE + entries)
         file.flush()
@@ -128,7 +128,7 @@ def _private(path: str, flags: int) -> int:
 
 
 def mark_of_arrival(path: Path) -> Path:
-    """At a hub, it is there while more may come. Its time is when nothing more was waiting."""
+    """A hub's marker that more of a journal may come. Its mtime is when it last caught up."""
     return path.with_suffix(".arriving")
 
 
@@ -157,7 +157,7 @@ def read_entries(
 def entries_in(
     file: BinaryIO, path: Path, position: Position, only: Collection[Kind] = ()
 ) -> Iterator[Entry]:
-    """`file` is at `position` of the journal `path`, or holds a piece that starts there."""
+    """Yield the entries in `file`, whose next byte is at `position` of the journal `path`."""
     decompressor = zstandard.ZstdDecompressor()
     while len(header := file.read(_HEADER.size)) == _HEADER.size:
         kind, length = _HEADER.unpack(header)

@@ -112,15 +112,12 @@ _Found = tuple[int, int, str]  # start, end, type
 
 
 class Redactor:
+    """Finds secrets by their shape, their context or a known value, and replaces them."""
+
     def __init__(self, key: bytes, patterns: Iterable[str] = ()) -> None:
         self._key = key
         self._patterns = [re.compile(pattern) for pattern in patterns]
-        self._known_values: dict[str, str] = {}
-
-    @property
-    def known_values(self) -> dict[str, str]:
-        """Each with its type. A snapshot carries them over, as its memory may hold them."""
-        return self._known_values
+        self.known_values: dict[str, str] = {}  # with their types; a snapshot carries them over
 
     def learn(self, environment: Mapping[str, str]) -> None:
         """Remember the values of secret-looking variables, to find them wherever they turn up."""
@@ -130,10 +127,10 @@ class Redactor:
                 self.learn_secret(name, value)
             for start, end, kind in _in_context(value):
                 if end - start >= MIN_SECRET_LENGTH:
-                    self._known_values[value[start:end]] = kind
+                    self.known_values[value[start:end]] = kind
 
     def learn_secret(self, name: str, value: str, origin: str = "env") -> None:
-        self._known_values[value] = f"{origin}." + re.sub(r"\W", "_", name, flags=re.ASCII)[:64]
+        self.known_values[value] = f"{origin}." + re.sub(r"\W", "_", name, flags=re.ASCII)[:64]
 
     @staticmethod
     def marks(redacted: str) -> tuple[str, ...]:
@@ -143,15 +140,15 @@ class Redactor:
 
     @property
     def has_own_secrets(self) -> bool:
-        return bool(self._known_values or self._patterns)
+        return bool(self.known_values or self._patterns)
 
     def holds_own_secret(self, text: str) -> bool:
-        return any(value in text for value in self._known_values) or any(
+        return any(value in text for value in self.known_values) or any(
             pattern.search(text) for pattern in self._patterns
         )
 
     def holds_secret(self, source: str) -> bool:
-        """For a file. In code, `token=token` is ordinary, so only literals count."""
+        """Whether a file has one. In code, `token=token` is ordinary, so only literals count."""
         return bool(self._by_value(source) or _SECRET_LITERAL.search(source))
 
     def fingerprint(self, secret: str) -> str:
@@ -159,13 +156,13 @@ class Redactor:
 
     def name(self, text: str) -> str:
         """Redact a path or address, where `token=1` is only a name."""
-        if not (self._known_values or self._patterns or _TOKENS.search(text)):
+        if not (self.known_values or self._patterns or _TOKENS.search(text)):
             return text
         return self._replace(text, self._by_value(text))
 
     def host(self, text: str) -> str:
         """Redact a host's name, whose case may have been folded."""
-        for value in self._known_values:
+        for value in self.known_values:
             if (start := text.lower().find(value.lower())) >= 0:
                 text = text[:start] + value + text[start + len(value) :]
         return self.name(text)
@@ -233,7 +230,7 @@ class Redactor:
             for match in _TOKENS.finditer(text)
             if not _continues_a_word(text, match.start())
         ]
-        for value, kind in self._known_values.items():
+        for value, kind in self.known_values.items():
             start = text.find(value)
             while start >= 0:
                 found.append((start, start + len(value), kind))
@@ -269,7 +266,7 @@ def _in_context(text: str) -> list[_Found]:
 
 
 def _continues_a_word(text: str, start: int) -> bool:
-    """As `sk-` does in `task-0123…`. The letter of an escape such as `\\n` is no word."""
+    """Whether it is the end of a word, as `sk-` in `task-0123…`. An escape is no word."""
     before = text[max(0, start - 2) : start]
     return text.startswith("sk-", start) and before[-1:].isalpha() and before[0] != "\\"
 

@@ -74,7 +74,7 @@ class Logged:
     was_open: bool = False  # since the epoch before
 
     def change(self, roots: list[str]) -> tuple[str, Change]:
-        """With the root that it lies in, the outermost of these. Its versions have no content."""
+        """The outermost of `roots` that it lies in, and the change, without contents."""
         path = decode(self.host_path)
         root = min((root for root in roots if f"{path}/".startswith(f"{root}/")), key=len)
         side = self.before or self.after
@@ -94,6 +94,8 @@ class Logged:
 
 
 class UndoLog:
+    """Reads a log, and pairs its records into changes."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._file = path.open("rb")
@@ -102,7 +104,7 @@ class UndoLog:
         self._file.close()
 
     def changes(self) -> list[Logged]:
-        """In the order of their ends, without those that left all as it was."""
+        """Its changes in the order of their ends, without those that left all as it was."""
         found: dict[int, Logged] = {}
         for kind, flags, number, time_ns, path, side in self._records():
             if kind == _BEFORE:
@@ -140,7 +142,7 @@ class UndoLog:
         return len({self.inline(before), self.inline(after)} - {None}) < 2
 
     def _records(self) -> Iterator[tuple[int, int, int, int, bytes, Side | None]]:
-        """A last record that is only partly written was never acted on."""
+        """Yield whole records. A last one that is only partly written was never acted on."""
         file, end = self._file, os.fstat(self._file.fileno()).st_size
         if not _PREAMBLE.startswith(file.read(len(_PREAMBLE))):
             raise SandtrailError(f"{self._path} is damaged, or a later Sandtrail wrote it")
@@ -171,7 +173,7 @@ def with_digest(version: Version, digest: str, *, holds_secret: bool) -> Version
 
 
 class LogWriter:
-    """For the changes that the recorder makes itself, as a microVM's files come back."""
+    """Logs the changes that the recorder makes itself, as a microVM's files come back."""
 
     def __init__(self, folder: Path, epoch: int, room: int) -> None:
         self._folder, self._room, self._number = folder, room, epoch << 32

@@ -18,7 +18,7 @@ def values_of(fact: Any) -> Iterable[Any]:
 
 
 def holds(check: Check, facts: Facts) -> bool:
-    """With plain loops, because a recorder spends much of its time here."""
+    """Whether the facts meet the check. Plain loops, because this is a recorder's hot path."""
     how = check.how
     if not check.fact:
         decisive = how != "all"
@@ -59,9 +59,8 @@ def narrowed(check: Check, facts: Facts, known: Collection[str]) -> Check:
             left.append(rest)
     if not left:
         return NEVER if check.how == "any" else ALWAYS
-    return (
-        left[0] if len(left) == 1 and check.how != "none" else Check(check.how, parts=tuple(left))
-    )
+    is_single = len(left) == 1 and check.how != "none"
+    return left[0] if is_single else Check(check.how, parts=tuple(left))
 
 
 def _is_within(address: str, network: str) -> bool:

@@ -17,15 +17,15 @@ MAX_EVENTS: Final = 100  # named by one finding
 MAX_FINDINGS: Final = 200  # of one rule in one sandbox; further matches fold into one
 PLACEHOLDER: Final = re.compile(r"\{(earlier\.)?(\w+)\}")
 _MAX_REMEMBERED: Final = 100_000
-_MAX_OPENINGS: Final = 30_000
+_MAX_CACHED_OPENS: Final = 30_000
 _MAX_OUTCOMES: Final = 1000
 # The facts that follow from an event's shape, and those that an open's path and program add.
 _OF_THE_SHAPE: Final = {"kind", "access", "error", "created", "operation", "failed", "reads"}
-_OF_THE_OPENING: Final = {"path", "written", "credential", "exe", "program"}
+_OF_THE_OPEN: Final = {"path", "written", "credential", "exe", "program"}
 
 
 def finding_id(*identity: object) -> str:
-    """The same whenever the same thing is found."""
+    """An id that is the same whenever the same thing is found."""
     return hashlib.sha256(repr(identity).encode()).hexdigest()[:12]
 
 
@@ -39,8 +39,8 @@ def sentence(says: str, facts: Facts, earlier: dict[str, Any] | None = None) -> 
     return PLACEHOLDER.sub(filled, says)
 
 
-class _Watch:
-    """One rule's state."""
+class _RuleState:
+    """What one rule remembers: the events that met its `after`, and its findings."""
 
     def __init__(self, rule: Rule) -> None:
         self.rule = rule
@@ -49,18 +49,18 @@ class _Watch:
         self.raised = 0
 
 
-_Concerns = list[tuple[_Watch, Check, Check]]  # with what is left of `when` and `after`
+_Candidates = list[tuple[_RuleState, Check, Check]]  # with what is left of `when` and `after`
 
 
 class _Shape:
-    """What is left of the rules for events of one shape."""
+    """The rules that can match events of one shape: one kind, access, error and so on."""
 
-    def __init__(self, concerns: _Concerns, facts: Facts) -> None:
-        self.concerns = _narrowed(concerns, facts, _OF_THE_SHAPE)
-        self.by_opening: dict[tuple[str | None, str | None], _Concerns] = {}
-        self._by_outcomes: dict[tuple[bool, ...], _Concerns] = {}
-        checks = (check for _, *both in self.concerns for check in both)
-        leaves = [leaf for c in checks for leaf in leaves_of(c) if leaf.fact in _OF_THE_OPENING]
+    def __init__(self, candidates: _Candidates, facts: Facts) -> None:
+        self.candidates = _narrowed(candidates, facts, _OF_THE_SHAPE)
+        self.by_open: dict[tuple[str | None, str | None], _Candidates] = {}
+        self._by_outcomes: dict[tuple[bool, ...], _Candidates] = {}
+        checks = (check for _, *both in self.candidates for check in both)
+        leaves = [leaf for c in checks for leaf in leaves_of(c) if leaf.fact in _OF_THE_OPEN]
         leaves = list({repr(leaf): leaf for leaf in leaves}.values())
         of_the_path = ("path",) if facts("access") == "read" else ("path", "written")
         self._searches = [
@@ -70,14 +70,10 @@ class _Shape:
         ]
         self._others = [x for x in leaves if x.how != "matches" or x.fact not in of_the_path]
 
-    def left_for(self, event: Event, history: History) -> _Concerns:
-        """Paths are many, but few differ in which of the checks they meet."""
-
-        def facts(name: str) -> Any:
-            return FACTS[name](event, history)
-
-        if not (path := event.path):
-            return _narrowed(self.concerns, facts, _OF_THE_OPENING)
+    def left_for(self, path: str | None, facts: Facts) -> _Candidates:
+        """Narrow the rules for one open. Most paths meet the same checks, and share a result."""
+        if not path:
+            return _narrowed(self.candidates, facts, _OF_THE_OPEN)
         outcomes = (
             *[search(path) is None for search in self._searches],
             *[holds(leaf, facts) for leaf in self._others],
@@ -85,19 +81,21 @@ class _Shape:
         if (left := self._by_outcomes.get(outcomes)) is None:
             if len(self._by_outcomes) >= _MAX_OUTCOMES:
                 self._by_outcomes.clear()
-            left = self._by_outcomes[outcomes] = _narrowed(self.concerns, facts, _OF_THE_OPENING)
+            left = self._by_outcomes[outcomes] = _narrowed(self.candidates, facts, _OF_THE_OPEN)
         return left
 
 
 class Engine:
+    """Matches each event against the rules, and folds repeats into one finding."""
+
     def __init__(self, rules: Iterable[Rule], sandbox: SandboxRecord) -> None:
         self.new: list[Finding] = []  # for the caller to empty
         self._changed: dict[str, Finding] = {}
         self._sandbox = sandbox
         self._history = History(sandbox.host_path)
-        self._all = [(_Watch(rule), rule.when, rule.after or NEVER) for rule in rules]
+        self._all = [(_RuleState(rule), rule.when, rule.after or NEVER) for rule in rules]
         self._shapes: dict[object, _Shape] = {}
-        self._openings = 0
+        self._cached_opens = 0
 
     def take_changed(self) -> list[Finding]:
         changed, self._changed = self._changed, {}
@@ -114,56 +112,62 @@ class Engine:
             shape = self._shapes[key] = _Shape(self._all, self._facts_of(event))
         if kind != "file.open":
             history.before(event)
-            concerns: _Concerns | None = shape.concerns
-        elif (concerns := shape.by_opening.get((event.path, event.exe))) is None:
-            concerns = self._learn_an_opening(shape, event)
-        elif not (concerns or event.created):
+            candidates: _Candidates | None = shape.candidates
+        elif (candidates := shape.by_open.get((event.path, event.exe))) is None:
+            candidates = self._cache_open(shape, event)
+        elif not (candidates or event.created):
             return  # by far the commonest: an open that is of no interest to any rule
-        if concerns:
+        if candidates:
             facts = self._facts_of(event)
-            for concern in concerns:
-                self._apply(*concern, event, facts)
+            for candidate in candidates:
+                self._apply(*candidate, event, facts)
         history.after(event)
 
     def _facts_of(self, event: Event) -> Facts:
         history = self._history
         return lambda name: FACTS[name](event, history)
 
-    def _learn_an_opening(self, shape: _Shape, event: Event) -> _Concerns:
-        concerns = shape.left_for(event, self._history)
+    def _cache_open(self, shape: _Shape, event: Event) -> _Candidates:
+        candidates = shape.left_for(event.path, self._facts_of(event))
         if event.created:
-            return concerns  # few files are made twice
-        self._openings += 1
-        if self._openings > _MAX_OPENINGS:
-            self._openings = 0
+            return candidates  # few files are made twice
+        self._cached_opens += 1
+        if self._cached_opens > _MAX_CACHED_OPENS:
+            self._cached_opens = 0
             for other in self._shapes.values():
-                other.by_opening.clear()
-        shape.by_opening[event.path, event.exe] = concerns
-        return concerns
+                other.by_open.clear()
+        shape.by_open[event.path, event.exe] = candidates
+        return candidates
 
-    def _apply(self, watch: _Watch, when: Check, after: Check, event: Event, facts: Facts) -> None:
-        rule = watch.rule
-        if (watch.earlier or not rule.after) and holds(when, facts):
+    def _apply(
+        self, state: _RuleState, when: Check, after: Check, event: Event, facts: Facts
+    ) -> None:
+        rule = state.rule
+        if (state.earlier or not rule.after) and holds(when, facts):
             links = values_of(facts(rule.same[1])) if rule.same else [None]
-            earlier = next((watch.earlier[link] for link in links if link in watch.earlier), None)
+            earlier = next((state.earlier[link] for link in links if link in state.earlier), None)
             if earlier or not rule.after:
-                self._count(watch, event, facts, earlier)
+                self._count(state, event, facts, earlier)
         if after is not NEVER and holds(after, facts):
-            if len(watch.earlier) >= _MAX_REMEMBERED:
-                del watch.earlier[next(iter(watch.earlier))]
+            if len(state.earlier) >= _MAX_REMEMBERED:
+                del state.earlier[next(iter(state.earlier))]
             quoted = {name: facts(name) for is_it, name in PLACEHOLDER.findall(rule.says) if is_it}
             for link in filter(None, values_of(facts(rule.same[0]))) if rule.same else [None]:
-                watch.earlier[link] = event.seq, quoted
+                state.earlier[link] = event.seq, quoted
 
     def _count(
-        self, watch: _Watch, event: Event, facts: Facts, earlier: tuple[int, dict[str, Any]] | None
+        self,
+        state: _RuleState,
+        event: Event,
+        facts: Facts,
+        earlier: tuple[int, dict[str, Any]] | None,
     ) -> None:
-        rule, sandbox = watch.rule, self._sandbox
+        rule, sandbox = state.rule, self._sandbox
         key: tuple[object, ...] = (event.call, event.span_id, rule.per and str(facts(rule.per)))
-        if key not in watch.found and watch.raised >= MAX_FINDINGS:
+        if key not in state.found and state.raised >= MAX_FINDINGS:
             key = ()
-        if not (finding := watch.found.get(key)):
-            finding = watch.found[key] = Finding(
+        if not (finding := state.found.get(key)):
+            finding = state.found[key] = Finding(
                 id=finding_id(sandbox.id, rule.id, key), rule=rule.id, severity=rule.severity,
                 message=sentence(rule.says, facts, earlier[1] if earlier else None),
                 time_ns=event.time_ns, sandbox=sandbox.name, sandbox_id=sandbox.id,
@@ -175,17 +179,17 @@ class Engine:
         if len(finding.events) < MAX_EVENTS:
             finding.events.append(event.seq)
         if finding.count == rule.at_least:
-            watch.raised += 1
+            state.raised += 1
             self.new.append(finding)
         if finding.count >= rule.at_least:
             self._changed[finding.id] = finding
 
 
-def _narrowed(concerns: _Concerns, facts: Facts, known: Collection[str]) -> _Concerns:
+def _narrowed(candidates: _Candidates, facts: Facts, known: Collection[str]) -> _Candidates:
     left = []
-    for watch, when, after in concerns:
+    for state, when, after in candidates:
         when = narrowed(when, facts, known)
         after = after if after is NEVER else narrowed(after, facts, known)
         if when is not NEVER or after is not NEVER:
-            left.append((watch, when, after))
+            left.append((state, when, after))
     return left

@@ -13,9 +13,7 @@ from sandtrail.summary import noise
 from sandtrail.summary.file_changes import FileChanges
 
 _INTERPRETER: Final = re.compile(r"(?:ba|da|z|a)?sh|python[\d.]*|node|perl|ruby|php")
-_SHAPING: Final = frozenset(
-    ["file.delete", "file.rename", "file.mkdir", "file.link", "file.symlink"]
-)
+_CHANGES_NAMES: Final = {"file.delete", "file.rename", "file.mkdir", "file.link", "file.symlink"}
 _MAX_COMMAND_CHARS: Final = 128 * 1024
 
 
@@ -31,7 +29,7 @@ _UNKNOWN: Final = _Program()
 
 
 class History:
-    """Call `before` ahead of the rules, and `after` behind them."""
+    """Programs and files, by the earlier events. The rules run between `before` and `after`."""
 
     def __init__(self, host_path: str | None) -> None:
         self.host_path = host_path
@@ -44,9 +42,8 @@ class History:
         if event.kind == "process.fork":
             parent = self._programs.get(event.parent, _UNKNOWN)
             as_it_was = _Program(parent.exe, parent.command)
-            self._programs[event.process] = _Program(
-                parent.exe, parent.command, as_it_was, event.parent
-            )
+            child = _Program(parent.exe, parent.command, as_it_was, event.parent)
+            self._programs[event.process] = child
         elif event.kind == "process.exec":
             program = self._programs.setdefault(event.process, _Program())
             program.exe, program.command = event.exe, _joined(event)
@@ -54,7 +51,7 @@ class History:
     def after(self, event: Event) -> None:
         if event.kind == "process.exit":
             self._programs.pop(event.process, None)
-        elif not event.error and (event.created or event.kind in _SHAPING):
+        elif not event.error and (event.created or event.kind in _CHANGES_NAMES):
             self._files.add(event)
 
     def program(self, event: Event) -> _Program:
@@ -76,11 +73,10 @@ def _written(event: Event, _: object = None) -> str | None:
 
 
 def _destroyed(event: Event, history: History) -> str | None:
-    """A write-only open counts: programs that edit a file in place open it for reading too."""
+    """The old file that it deletes or overwrites. An edit in place opens for reading too."""
     replaces = event.kind == "file.rename" or (event.access == "write" and not event.operation)
-    path = (
-        _written(event) if event.kind == "file.delete" or (replaces and not event.created) else None
-    )
+    destroys = event.kind == "file.delete" or (replaces and not event.created)
+    path = _written(event) if destroys else None
     return path if history.was_there(path) else None
 
 

@@ -49,13 +49,13 @@ def default_rules() -> list[Rule]:
 
 
 def in_force(given: RuleSet) -> list[Rule]:
-    """A rule with a default rule's id replaces it."""
+    """The default and given rules, less the disabled. A given one replaces one of its id."""
     by_id = {rule.id: rule for rule in (*default_rules(), *given.rules)}
     return [rule for rule in by_id.values() if rule.id not in given.disable]
 
 
 def load_rules(paths: Iterable[Path]) -> RuleSet:
-    """A folder stands for all the rule files below it."""
+    """Read rule files. A folder stands for all those below it."""
     loaded = RuleSet()
     for path in paths:
         below = (file for file in path.rglob("*") if file.suffix.lower() in _SUFFIXES)
@@ -79,12 +79,15 @@ def check_names(rules: RuleSet, source: str) -> None:
 
 
 def check_received(rule: Rule) -> None:
-    """For a rule that came through the API, and so from no file that was checked."""
-    facts = [*(rule.same or ()), *filter(None, [rule.per])]
-    facts += (name for _, name in PLACEHOLDER.findall(rule.says))
-    is_sound = rule.severity in SEVERITIES and rule.at_least > 0 and set(facts) <= set(FACTS)
+    """Check a rule that came through the API, and so from no file that was checked."""
+    is_sound = rule.severity in SEVERITIES and rule.at_least > 0 and not _unknown_facts(rule)
     if not (is_sound and all(_is_sound(check, 0) for check in (rule.when, rule.after) if check)):
         raise SandtrailError(f"the rule {rule.id!r} is malformed; send it with `sandtrail scan`")
+
+
+def _unknown_facts(rule: Rule | _Written) -> list[str]:
+    quoted = [name for _, name in PLACEHOLDER.findall(rule.says)]
+    return [n for n in (*quoted, *(rule.same or ()), *filter(None, [rule.per])) if n not in FACTS]
 
 
 def _is_sound(check: Check, depth: int) -> bool:
@@ -118,10 +121,8 @@ def _rule(file: SettingsFile, written: _Written) -> Rule:
     if written.at_least < 1 or not written.when:
         raise file.error(written.id, f"{written.id} needs a `when`, and an `at_least` of 1 or more")
     when = _any(file, written.when, is_event=True)
-    quoted = [name for _, name in PLACEHOLDER.findall(written.says)]
-    for name in (*quoted, *(written.same or ()), *filter(None, [written.per])):
-        if name not in FACTS:
-            raise file.error(name, f"no fact {name!r}; {suggestion(name, FACTS)}")
+    for name in _unknown_facts(written):
+        raise file.error(name, f"no fact {name!r}; {suggestion(name, FACTS)}")
     if written.unless:
         when = Check("all", parts=(when, Check("none", parts=_any(file, written.unless).parts)))
     return Rule(

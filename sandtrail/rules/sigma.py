@@ -55,8 +55,8 @@ _GROUPS: Final = {
 }
 
 
-class _UnsupportedError(Exception):
-    pass
+class _UnsupportedError(ValueError):
+    """The rule needs something that Sandtrail does not record or compare."""
 
 
 def read_into(loaded: RuleSet, path: Path) -> None:
@@ -69,14 +69,7 @@ def read_into(loaded: RuleSet, path: Path) -> None:
             if not isinstance(document, dict) or "detection" not in document:
                 raise _UnsupportedError("it is no detection rule")
             loaded.rules.append(_converted(SigmaRule.from_dict(document), path))
-        except (
-            _UnsupportedError,
-            SigmaError,
-            re.error,
-            ValueError,
-            TypeError,
-            AttributeError,
-        ) as error:
+        except (SigmaError, re.error, ValueError, TypeError, AttributeError) as error:
             loaded.unsupported.append(f"{path.name}: {error}")
 
 
@@ -122,9 +115,8 @@ def _comparison(fact: str, value: Any) -> Check:
         return Check("matches", fact, f"^{value.number}$")
     if isinstance(value, types.SigmaRegularExpression):
         flags = "".join(value.sigma_to_re_flag[flag] for flag in value.flags)
-        return Check(
-            "matches", fact, re.compile(f"(?{flags})" * bool(flags) + str(value.regexp)).pattern
-        )
+        pattern = f"(?{flags})" * bool(flags) + str(value.regexp)
+        return Check("matches", fact, re.compile(pattern).pattern)
     if not isinstance(value, types.SigmaString) or value.contains_placeholder():
         raise _UnsupportedError(f"it compares by {type(value).__name__}")
     flags = "(?s)" if isinstance(value, types.SigmaCasedString) else "(?is)"
@@ -132,7 +124,7 @@ def _comparison(fact: str, value: Any) -> Check:
 
 
 def _pattern(value: types.SigmaString) -> str:
-    """Each stretch between wildcards is taken at its first place, so that no text is slow."""
+    """Wildcards as a regular expression that never backtracks, so that no text is slow."""
     stretches = [""]
     for part in value.s:
         if part is types.SpecialChars.WILDCARD_MULTI:

@@ -39,7 +39,7 @@ def facts_of(step: Step) -> dict[str, Any]:
 
 
 def _is_named(path: str, arguments: str) -> bool:
-    """By its own name, a folder above it, or a pattern such as *.py."""
+    """Whether the arguments give its name, a folder above it, or a pattern such as *.py."""
     parts = path.removeprefix(WORKSPACE).strip("/").split("/")
     pattern = "*" + posixpath.splitext(parts[-1])[1]
     return pattern in arguments or any(part in arguments for part in parts)
@@ -53,7 +53,7 @@ def review(
     events: list[Event],
     rules: list[Rule],
 ) -> Iterator[Finding]:
-    """`calls` and `events` are the step's own."""
+    """Yield the findings of one tool call. `calls` and `events` are the step's own."""
     facts = facts_of(step)
     owner = calls[0].sandbox_id if calls else step.reported_by
     name = next((sandbox.name for sandbox in sandboxes if sandbox.id == owner), "")

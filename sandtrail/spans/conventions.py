@@ -1,13 +1,12 @@
 """Finds model calls and tool calls among spans, by the conventions of six instrumentations:
 OpenTelemetry GenAI, OpenInference, Traceloop, Langfuse, Vercel and Claude Code."""
 
-import json
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any, Final
 
 from sandtrail.model.records import SpanRecord, ToolRequest
-from sandtrail.spans.loose_json import as_dict, as_text, dicts_in
+from sandtrail.spans.loose_json import as_dict, as_text, dicts_in, parsed
 
 Attributes = Mapping[str, Any]
 _LANGFUSE: Final = "langfuse.observation."
@@ -175,12 +174,8 @@ def _first(attributes: Attributes, keys: str) -> Any:
 
 
 def _structured(value: Any) -> Any:
-    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
-        try:
-            return json.loads(value)
-        except (ValueError, RecursionError):
-            pass
-    return value
+    is_json = isinstance(value, str) and value.lstrip().startswith(("[", "{"))
+    return document if is_json and (document := parsed(value)) is not None else value
 
 
 def _count(value: Any) -> int | None:

@@ -22,6 +22,8 @@ _MAX_FILES: Final = 1000
 
 @dataclass(frozen=True)
 class Hook:
+    """One hook's JSON, read as a command, the files that it names, and a span."""
+
     fields: dict[str, Any]
 
     @classmethod
@@ -33,7 +35,7 @@ class Hook:
 
     @classmethod
     def of_arguments(cls, arguments: str | None) -> "Hook":
-        """A custom tool takes plain text."""
+        """Read a tool call's arguments like a hook's. Those of a custom tool are plain text."""
         try:
             return cls({"tool_input": json.loads(arguments or "")})
         except (ValueError, RecursionError):
@@ -54,7 +56,7 @@ class Hook:
 
     @property
     def files(self) -> list[str]:
-        """Those that a file tool names, or that a patch does."""
+        """The files that a file tool or a patch names."""
         patch = self._input("command") or self._input("input") or self._input("patch")
         if isinstance(patch, str) and "*** Begin Patch" in patch:
             return [name.strip() for name in _PATCHED.findall(patch)[:_MAX_FILES]]
@@ -74,9 +76,7 @@ class Hook:
         identity = text.get("tool_use_id") or [text.get("tool_name"), text.get("tool_input")]
         seed = json.dumps([trace_id, text.get("session_id"), now_ns if is_prompt else identity])
         took_ms = self.fields.get("duration_ms")
-        took_ns = (
-            int(took_ms * 1e6) if isinstance(took_ms, int | float) and 0 < took_ms < 1e9 else 0
-        )
+        took_ms = took_ms if isinstance(took_ms, int | float) and 0 < took_ms < 1e9 else 0
         return SpanRecord(
             trace_id=trace_id,
             span_id=hashlib.sha256(seed.encode()).hexdigest()[:16],
@@ -84,7 +84,7 @@ class Hook:
             name="prompt" if is_prompt else f"execute_tool {text.get('tool_name')}",
             source="hook",
             role="agent" if is_prompt else "tool",
-            started_ns=now_ns - took_ns,
+            started_ns=now_ns - int(took_ms * 1e6),
             ended_ns=None if self.event == BEFORE else now_ns,
             conversation=text.get("session_id"),
             tool=text.get("tool_name"),
@@ -101,7 +101,7 @@ class Hook:
 
 
 def trace_of_session(session_id: object) -> str:
-    """For an agent that has no trace of its own."""
+    """Derive a trace id from the session, for an agent that has no trace of its own."""
     return hashlib.sha256(json.dumps(session_id).encode()).hexdigest()[:32]
 
 

@@ -1,10 +1,10 @@
-"""Reads JSON of another's making, where any part may have any type."""
+"""Reads JSON that another program wrote, where any part may have any type."""
 
 import json
 from typing import Any
 
 
-def parsed(raw: bytes) -> object:
+def parsed(raw: bytes | str) -> object:
     """None if it is no JSON."""
     try:
         return json.loads(raw)
@@ -30,7 +30,7 @@ def dicts_in(value: object) -> list[dict[str, Any]]:
 
 
 def words_in(content: object) -> str:
-    """Of a message, whose content is text or a list of parts."""
+    """The text of a message, whose content is text or a list of parts."""
     if isinstance(content, str):
         return content
     return "\n".join(as_text(part["text"]) or "" for part in dicts_in(content) if "text" in part)

@@ -118,7 +118,7 @@ def _parse(body: bytes, kind: str) -> ExportTraceServiceRequest:
             request.ParseFromString(body)
         elif body.strip():
             # JavaScript cuts strings between the halves of a character, and protobuf refuses those.
-            document = json.loads(body, object_hook=_mended)
+            document = json.loads(body, object_hook=_for_protobuf)
             if not isinstance(document, dict):
                 raise ValueError("it is no object")
             json_format.ParseDict(document, request, ignore_unknown_fields=True)
@@ -129,8 +129,8 @@ def _parse(body: bytes, kind: str) -> ExportTraceServiceRequest:
     return request
 
 
-def _mended(fields: dict[str, Any]) -> dict[str, Any]:
-    """OTLP writes ids in hex, where protobuf's JSON expects base64."""
+def _for_protobuf(fields: dict[str, Any]) -> dict[str, Any]:
+    """Turn OTLP's hex ids into the base64 that protobuf expects, and repair cut characters."""
     for key, value in fields.items():
         if not isinstance(value, str):
             continue

@@ -53,6 +53,8 @@ def spans_of_transcript(lines: list[Any]) -> list[dict[str, Any]]:
 
 
 class _Session:
+    """Collects one session's spans from the lines of its transcript."""
+
     def __init__(self) -> None:
         self.spans: dict[str, _Span] = {}
         self.last_ns = 0
@@ -97,9 +99,8 @@ class _Session:
             began = payload.get("started_at_ms")
             began = began * 10**6 if type(began) is int and 0 < began * 10**6 <= now else now
             self._call(item.get("id"), item.get("tool") or tool, {asked: item.get(asked)}, began)
-            self._result(
-                item.get("id"), as_text(item.get(said)), now, item.get("status") == "failed"
-            )
+            has_failed = item.get("status") == "failed"
+            self._result(item.get("id"), as_text(item.get(said)), now, has_failed)
 
     def _prompt(self, words: str, now: int) -> None:
         if words:
@@ -107,7 +108,7 @@ class _Session:
             self.spans[f"prompt {now}"] = _Span("invoke_agent", now, now, {"input.value": said})
 
     def _chat(self, key: str, now: int, words: str) -> _Span:
-        """Each block of an answer has a line of its own."""
+        """Add to an answer's span: each of its blocks has a line of its own."""
         span = self.spans.setdefault(f"chat {key}", _Span("chat", self.last_ns or now, now))
         span.ended_ns, span.attributes["gen_ai.request.model"] = now, self._model
         span.attributes["ai.response.text"] = span.attributes.get("ai.response.text", "") + words

@@ -26,24 +26,26 @@ class Destination(NamedTuple):
 
 
 class Origin(NamedTuple):
-    event: Event  # with nothing but who it was
+    event: Event  # only the fields of its process and cause are set
     connection: int | None = None
 
 
 @dataclass(eq=False)
 class _Attempts:
-    suspects: list[Event] = field(default_factory=list)
+    candidates: list[Event] = field(default_factory=list)
     numbers: list[int] = field(default_factory=list)  # of those whose connection is still to come
     in_flight: int = 0
     last_seen: float = 0
 
 
 class ConnectionAttribution:
+    """Remembers the sandbox's connects and sends until the gateway claims each as a flow."""
+
     def __init__(self, *, by_proxy: bool, arrive_in_order: bool) -> None:
         self.sends_in_flight: set[int] = set()  # by thread; where they go is not known yet
         self._by_proxy = by_proxy
         self._arrive_in_order = arrive_in_order
-        self._count = 0
+        self.count = 0  # of the connections numbered so far
         self._names: OrderedDict[str, tuple[str, str | None]] = OrderedDict()
         self._by_port: OrderedDict[tuple[Destination, int], tuple[Origin, float]] = OrderedDict()
         self._queues: dict[Destination, deque[_Attempts]] = {}
@@ -51,16 +53,12 @@ class ConnectionAttribution:
         self._senders: dict[Destination, dict[Process, _Attempts]] = {}
         self._has_ports = False
 
-    @property
-    def count(self) -> int:
-        return self._count
-
     def learn(self, address: str, name: str, stands_for: str | None) -> None:
         self._names[address] = name, stands_for
         _keep_recent(self._names, address)
 
     def begin(self, thread: int, process: Process, destination: Destination) -> None:
-        """For a source that reports a connect before it is made."""
+        """Note a connect that its source reports before it is made."""
         if not self._leads_to_the_gateway(destination):
             return
         queue = self._queues.setdefault(destination, deque())
@@ -68,11 +66,11 @@ class ConnectionAttribution:
         if not queue or not (queue[-1].in_flight or (not is_ordered and queue[-1].numbers)):
             queue.append(_Attempts())
         attempts = queue[-1]
-        self._count += 1
-        attempts.suspects = _distinct([*attempts.suspects, process.event("", 0)])
-        attempts.numbers.append(self._count)
+        self.count += 1
+        attempts.candidates = _bounded([*attempts.candidates, process.event("", 0)])
+        attempts.numbers.append(self.count)
         attempts.in_flight += 1
-        self._begun[thread] = attempts, self._count
+        self._begun[thread] = attempts, self.count
 
     def end(self, thread: int, event: Event | None) -> None:
         if thread not in self._begun:
@@ -86,26 +84,26 @@ class ConnectionAttribution:
             attempts.numbers.remove(number if number in attempts.numbers else attempts.numbers[-1])
 
     def note(self, event: Event, process: Process, source_port: int | None) -> None:
-        """For a connect or send that is reported only when it is done."""
+        """Note a connect or send that its source reports only when it is done."""
         destination = Destination(event.protocol, event.address, event.port)
         if event.error or not self._leads_to_the_gateway(destination):
             return
-        self._count += 1
-        self._mark(event, self._count)
+        self.count += 1
+        self._mark(event, self.count)
         if source_port is not None:
             self._has_ports, key = True, (destination, source_port)
-            self._by_port[key] = Origin(process.event("", 0), self._count), time.monotonic()
+            self._by_port[key] = Origin(process.event("", 0), self.count), time.monotonic()
             _keep_recent(self._by_port, key)
 
     def note_new_sender(self, destination: Destination, process: Process) -> None:
-        """A socket's first datagram to there, which the gateway will see as a new flow."""
+        """Note a socket's first datagram to a destination: a new flow for the gateway."""
         if self._leads_to_the_gateway(destination):
             attempts = self._senders.setdefault(destination, {}).setdefault(process, _Attempts())
-            attempts.suspects, attempts.last_seen = [process.event("", 0)], time.monotonic()
+            attempts.candidates, attempts.last_seen = [process.event("", 0)], time.monotonic()
             attempts.in_flight += 1
 
     def claim(self, destination: Destination, source_port: int) -> Origin | None:
-        """None while no attempt is known that could have caused it."""
+        """Who opened a flow that the gateway sees. None until a fitting attempt is known."""
         key, is_tcp = (destination, source_port), destination.protocol == "tcp"
         known, since = (self._by_port.pop if is_tcp else self._by_port.get)(key, (None, 0.0))
         if self._has_ports or (known and time.monotonic() - since < _SAME_FLOW_SECONDS):
@@ -113,25 +111,25 @@ class ConnectionAttribution:
         if self.sends_in_flight and not is_tcp:
             return None
         senders = [sent for sent in self._senders.get(destination, {}).values() if sent.in_flight]
-        suspects = [*(sent.suspects[0] for sent in senders), *([known.event] if known else [])]
+        candidates = [sent.candidates[0] for sent in senders] + ([known.event] if known else [])
         queue, number = self._queues.get(destination, deque()), None
         while queue and not (queue[0].numbers or queue[0].in_flight):
             queue.popleft()
         if attempts := next((attempts for attempts in queue if attempts.numbers), None):
             number = attempts.numbers.pop(0)
-            suspects += attempts.suspects
-        if not suspects:
+            candidates += attempts.candidates
+        if not candidates:
             return None
-        if len(suspects) == len(senders) == 1:
+        if len(candidates) == len(senders) == 1:
             senders[0].in_flight -= 1
-        origin = Origin(_in_common(suspects), number)
+        origin = Origin(_in_common(candidates), number)
         if not is_tcp:  # one socket may send many datagrams
             self._by_port[key] = origin, time.monotonic()
             _keep_recent(self._by_port, key)
         return origin
 
     def forget_before(self, moment: float) -> None:
-        """The gateway has reported all that reached it until then."""
+        """Drop stale attempts. The gateway has reported every flow up to `moment`."""
         for destination, queue in list(self._queues.items()):
             while queue and not queue[0].in_flight and queue[0].last_seen < moment - _STALE_SECONDS:
                 queue.popleft()
@@ -162,20 +160,20 @@ def _keep_recent(table: OrderedDict[Any, Any], key: object) -> None:
         table.popitem(last=False)
 
 
-def _distinct(suspects: list[Event]) -> list[Event]:
-    """Many fold into what they share, so that a flood takes no memory."""
-    return suspects if len(suspects) < 8 else [_in_common(suspects)]
+def _bounded(candidates: list[Event]) -> list[Event]:
+    """Fold many candidates into what they share, so that a flood takes no memory."""
+    return candidates if len(candidates) < 8 else [_in_common(candidates)]
 
 
-def _in_common(suspects: list[Event]) -> Event:
-    first, common = suspects[0], Event("", 0)
+def _in_common(candidates: list[Event]) -> Event:
+    first, common = candidates[0], Event("", 0)
     for names in (
         ("process", "pid", "ppid", "uid", "exe"),
         ("call",),
         ("trace_id",),
         ("trace_id", "span_id", "attribution"),
     ):
-        if all(getattr(s, name) == getattr(first, name) for s in suspects for name in names):
+        if all(getattr(s, name) == getattr(first, name) for s in candidates for name in names):
             for name in names:
                 setattr(common, name, getattr(first, name))
     return common

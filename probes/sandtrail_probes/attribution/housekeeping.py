@@ -25,7 +25,7 @@ class _Role(enum.Enum):
 
 
 def _as_asked(event: Event) -> list[str]:
-    """For a script, eBPF gives the arguments with its interpreter in front."""
+    """The arguments without the interpreter that eBPF reports in front of a script."""
     argv = event.argv or [""]
     if event.error or event.exe == event.path:
         return argv
@@ -43,16 +43,18 @@ class _AnyOf:
 
 
 class AgentHousekeeping:
+    """Follows each process's role below the agent, and sets `routine` and `requested`."""
+
     def __init__(self, agent: Agent, tool_calls: ToolCalls) -> None:
-        habits = agent.habits
+        routine = agent.habits
         self._agent = agent
         self._tool_calls = tool_calls
-        self._files = _AnyOf(habits.files)
-        self._reads = _AnyOf(habits.reads)
-        self._helpers = _AnyOf([_HOOK, *habits.helpers])
-        self._wrapper = re.compile(habits.wrapper) if habits.wrapper else None
-        self._wrapper_files = _AnyOf(habits.wrapper_files)
-        self._wrapper_commands = _AnyOf(habits.wrapper_commands)
+        self._files = _AnyOf(routine.files)
+        self._reads = _AnyOf(routine.reads)
+        self._helpers = _AnyOf([_HOOK, *routine.helpers])
+        self._wrapper = re.compile(routine.wrapper) if routine.wrapper else None
+        self._wrapper_files = _AnyOf(routine.wrapper_files)
+        self._wrapper_commands = _AnyOf(routine.wrapper_commands)
         self._roles: dict[str | None, _Role] = {}
         self._ended: OrderedDict[str | None, None] = OrderedDict()
         self._requested: dict[str | None, str] = {}  # by the process that is a wrapper
@@ -65,13 +67,10 @@ class AgentHousekeeping:
             return
         role = self._roles.get(event.process)
         if event.kind.startswith("file."):
-            is_routine = self._is_routine_file(event, role)
+            event.routine = self._is_routine_file(event, role) or None
         elif event.kind.startswith("net."):
-            is_routine = self._is_routine_traffic(event, role)
-        else:
-            is_routine = False
-        event.routine = is_routine or None
-        if event.kind == "process.exit":
+            event.routine = self._is_routine_traffic(event, role) or None
+        elif event.kind == "process.exit":
             self._forget(event.process)
 
     def _exec(self, event: Event) -> None:
@@ -93,7 +92,7 @@ class AgentHousekeeping:
                 self._requested[event.process] = event.requested
 
     def _is_the_agent(self, event: Event, role: _Role | None) -> bool:
-        """Its binary can also play other programs, such as ripgrep, under their names."""
+        """Whether this starts the agent. By another name, its binary acts as ripgrep, say."""
         agent, argv = self._agent, _as_asked(event)
         own_path = agent.links[agent.program]
         names = [agent.program, posixpath.basename(own_path), *agent.habits.programs]

@@ -11,7 +11,7 @@ from sandtrail.model.tracecontext import TraceContext
 from sandtrail_probes.attribution.tool_calls import ToolCalls
 from sandtrail_probes.state.processes import Call, Cause, Process, errno_name, signal_name
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # most sandboxes need neither, and start-up time counts
     from sandtrail_probes.attribution.connections import ConnectionAttribution
     from sandtrail_probes.attribution.housekeeping import AgentHousekeeping
 
@@ -66,10 +66,10 @@ class ProcessTable:
         code: GapCode,
         reason: str,
         kinds: tuple[str, ...],
-        lost: int | None = None,
-        *,
         process: Process | None = None,
         time_ns: int = 0,
+        *,
+        lost: int | None = None,
     ) -> None:
         time_ns = time_ns or time.time_ns()
         event = process.event("gap", time_ns) if process else Event("gap", time_ns)
@@ -77,7 +77,7 @@ class ProcessTable:
         self.events.append(event)
 
     def adopt(self, pid: int, *, housekeeping: bool = False) -> Process:
-        """A process whose birth was not seen."""
+        """Add a process whose fork was not seen."""
         self._born += 1
         process = Process(f"{self._id_prefix}-{self._born}", pid, housekeeping=housekeeping)
         self.by_pid[pid] = process
@@ -117,24 +117,19 @@ class ProcessTable:
     ) -> Event:
         if process.call:
             process.housekeeping = False
+        cause = self._claim(process, traceparent) or self._match(process, argv, take=not error)
         if not error:
-            cause = (
-                self._claim(process, traceparent)
-                or self._match(process, argv, True)
-                or process.cause
-            )
-            process.update(exe=exe, cause=cause, traceparent=traceparent)
+            process.update(exe=exe, cause=cause or process.cause, traceparent=traceparent)
         event = self.record(process, "process.exec", time_ns, error)
         event.argv, event.parent = argv, process.parent_id
         # The failures of a search along PATH belong with the exec that ends it.
-        if error and (
-            sought := self._claim(process, traceparent) or self._match(process, argv, False)
-        ):
-            event.trace_id, event.span_id, event.attribution = astuple(sought)
+        if error and cause:
+            event.trace_id, event.span_id, event.attribution = astuple(cause)
         return event
 
     @staticmethod
     def _claim(process: Process, traceparent: str | None) -> Cause | None:
+        """The cause that a new TRACEPARENT names. It cannot leave a trace that was given."""
         claim, call = TraceContext.parse(traceparent or ""), process.call
         if not claim or traceparent == process.traceparent:
             return None
@@ -144,12 +139,10 @@ class ProcessTable:
             return None
         return Cause(claim.trace_id, claim.span_id, "claimed")
 
-    def _match(self, process: Process, argv: list[str] | None, take: bool) -> Cause | None:
-        """A process that already belongs to one tool call cannot be taken over by another."""
-        if (
-            not (self.tool_calls and process.call and argv)
-            or process.cause.attribution == "matched"
-        ):
+    def _match(self, process: Process, argv: list[str] | None, *, take: bool) -> Cause | None:
+        """The open tool call that announced this command, unless the process has one already."""
+        is_taken = process.cause.attribution == "matched"
+        if is_taken or not (self.tool_calls and process.call and argv):
             return None
         found = self.tool_calls.match(process.call.id, argv, take=take)
         return Cause(found.trace_id, found.span_id, "matched") if found else None

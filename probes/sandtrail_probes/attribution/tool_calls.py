@@ -40,7 +40,7 @@ class ToolCall:
         )
 
     def is_about(self, event: Event) -> bool:
-        """One of its files, a draft of one, or a folder that is made for one."""
+        """Whether it touches one of its files, a draft of one, or a folder made for one."""
         names = [name for name in (event.path, event.via, event.target) if name]
         return any(
             name == path
@@ -52,6 +52,8 @@ class ToolCall:
 
 
 class ToolCalls:
+    """The tool calls that are open now."""
+
     def __init__(self) -> None:
         self._open: dict[str, ToolCall] = {}
         self.on_boundary: Callable[[], None] = lambda: None  # before one begins or ends
@@ -87,9 +89,9 @@ class ToolCalls:
         return found[0]
 
     def attribute(self, event: Event) -> bool:
-        """A file tool starts no process: the agent itself touches the file.
+        """Give a file event to the tool call that names its file: a file tool starts no process.
 
-        Returns whether any open call is about that file, even if it cannot be told which.
+        Returns whether any open tool call names it, even if it cannot be told which.
         """
         found = _likeliest(
             tool_call
@@ -103,13 +105,13 @@ class ToolCalls:
 
 
 def _likeliest(found: Iterable[ToolCall]) -> list[ToolCall]:
-    """A model may ask for several calls at once that the agent then makes in turn."""
+    """Prefer those that have begun: a model may ask for several that then run in turn."""
     listed = list(found)
     return [tool_call for tool_call in listed if tool_call.has_begun] or listed
 
 
 def absolute(path: str, cwd: object, host_path: str | None) -> str:
-    """As events name it."""
+    """A tool call's path, as events name it."""
     folder = cwd if isinstance(cwd, str) else host_path or WORKSPACE
     return recorded_path(posixpath.normpath(posixpath.join(folder, path)), host_path)
 

@@ -41,8 +41,9 @@ def load(request: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     except (ImportError, AttributeError) as error:
         raise ProbeError("BCC is missing; `apt install python3-bpfcc` (not PyPI's bcc)") from error
     provide_tracefs()
-    attach = compile_and_attach._trace_autoload
-    compile_and_attach._trace_autoload = lambda self: None
+    # BCC has no public way to compile now and attach later, nor to describe an output.
+    attach = compile_and_attach._trace_autoload  # noqa: SLF001
+    compile_and_attach._trace_autoload = lambda self: None  # noqa: SLF001
     program = compile_and_attach(text=request["text"])
     # Its code refers to maps by descriptor, so this makes it use the recorder's.
     for name, fd in request["maps"].items():
@@ -53,7 +54,7 @@ def load(request: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
 
 def fields_of(bcc: Any, table: Any) -> list[dict[str, Any]]:
     try:
-        structure = bcc.table._get_event_class(table)
+        structure = bcc.table._get_event_class(table)  # noqa: SLF001 (see `load`)
     except (SystemExit, Exception):  # a type that BCC cannot describe is recorded as bytes
         return []
     fields = []

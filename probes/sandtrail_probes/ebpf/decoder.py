@@ -33,21 +33,23 @@ _TICK_NS: Final = 10**9 // os.sysconf("SC_CLK_TCK")
 _BY_DESCRIPTOR: Final = re.compile(r"/(?:proc/self|dev)/fd/(\d{1,7})(/|$)")
 _CREAT_FLAGS: Final = os.O_CREAT | os.O_WRONLY | os.O_TRUNC
 _FLAGS_ARGUMENT: Final = {
-    n: {"open": 1, "creat": None}.get(c.name, 2) for n, c in BY_NUMBER.items()
+    n: {"open": 1, "creat": None}.get(s.name, 2) for n, s in BY_NUMBER.items()
 }
-_PATH_ARGUMENTS: Final = {number: layout.path_arguments(call) for number, call in BY_NUMBER.items()}
+_PATH_ARGUMENTS: Final = {number: layout.path_arguments(spec) for number, spec in BY_NUMBER.items()}
 _HIDDEN_FILE: Final = ":memfd:sandtrail-hidden"  # what the guard gives in its place
-_IO_URING: Final = "it uses io_uring, whose operations cannot be seen"
+# Each blind spot's reason, and the kinds of event that it hides.
+_IO_URING: Final = "it uses io_uring, whose operations cannot be seen", FILE_KINDS + NET_KINDS
+_32_BIT: Final = "it makes 32-bit system calls, which cannot be seen", EFFECT_KINDS
 
 
 @dataclass(slots=True)
-class _Known:
+class _Tracked:
     process: Process
     started_ticks: int
 
 
 class _Report(NamedTuple):
-    """A record, for all but the commonest kind."""
+    """An unpacked record. A successful open, by far the commonest, does without one."""
 
     process: Process
     time_ns: int
@@ -62,18 +64,20 @@ class _Report(NamedTuple):
 
 
 class Decoder:
+    """Tracks the processes in the records, and has each record's handler make its events."""
+
     def __init__(self, processes: ProcessTable, views: Views, *, launched: bool) -> None:
         self.processes = processes
         self.probe_outputs: list[ProbeOutput] = []
         self.saw_the_init = False
         self._views = views
         self._launched = launched
-        self._known: dict[int, _Known] = {}  # by the pid that the recorder sees
+        self._known: dict[int, _Tracked] = {}  # by the pid that the recorder sees
         self._host_pids: dict[int, int] = {}  # by global pid, which is all that a user's probe has
         self._privileges = PrivilegeSyscalls(processes)
         self._handlers: dict[int, Callable[[_Report], None]] = {
             Record.OPEN: self._failed_open,
-            Record.CALL: self._call,
+            Record.CALL: self._syscall,
             Record.SOCKET: self._socket,
             Record.EXEC: self._exec,
             Record.FORK: self._fork,
@@ -88,7 +92,7 @@ class Decoder:
             self._views.of(found.mount_namespace, found.pids[0])  # while it is sure to be there
             if parent := self._known.get(found.parent):
                 process.ppid, process.parent_id = parent.process.pid, parent.process.id
-            self._known[found.pids[0]] = _Known(process, found.started_ticks)
+            self._known[found.pids[0]] = _Tracked(process, found.started_ticks)
             event = self.processes.exec(
                 process,
                 time.time_ns(),
@@ -98,13 +102,7 @@ class Decoder:
             )
             event.path, event.cwd, event.operation = found.exe, found.cwd, "already running"
             if found.has_io_uring:
-                self.processes.gap(
-                    "blind_spot",
-                    _IO_URING,
-                    FILE_KINDS + NET_KINDS,
-                    process=process,
-                    time_ns=event.time_ns,
-                )
+                self.processes.gap("blind_spot", *_IO_URING, process, event.time_ns)
 
     def identities(self) -> list[tuple[int, int, int]]:
         """Each process's pid here and in the sandbox, and when it started."""
@@ -113,11 +111,11 @@ class Decoder:
     def recognise(self, identities: list[tuple[int, int, int]]) -> None:
         for host_pid, pid, started_ticks in identities:
             if process := self.processes.by_pid.get(pid):
-                self._known[host_pid] = _Known(process, started_ticks)
+                self._known[host_pid] = _Tracked(process, started_ticks)
 
     def note_loss(self, code: GapCode, reason: str, lost: int | None) -> None:
         self._views.events_were_lost()
-        self.processes.gap(code, reason, EFFECT_KINDS, lost)
+        self.processes.gap(code, reason, EFFECT_KINDS, lost=lost)
 
     def decode(self, records: Iterable[bytes], boot_ns: int) -> None:
         unpack, all_known, opened = RECORD.unpack_from, self._known, int(Record.OPEN)
@@ -133,7 +131,7 @@ class Decoder:
                 # Two threads may both report the exit. Bubblewrap's own process is outside.
                 if kind == Record.EXIT or (self._launched and not pid and kind != Record.FORK):
                     continue
-                known = self._meet(host_pid, pid, started, uid)
+                known = self._adopt(host_pid, pid, started, uid)
             self._host_pids[global_pid] = host_pid
             process = known.process
             if kind == opened and result >= 0 and fields[17] and not process.housekeeping:
@@ -156,24 +154,23 @@ class Decoder:
                 del self._host_pids[global_pid]
 
     def _killed_midway(self, handle: Callable[[_Report], None], report: _Report) -> None:
-        """The guard may have finished the system call for it, so it counts as made."""
+        """Record an interrupted syscall as unconfirmed: the guard may have finished it."""
         earlier = len(self.processes.events)
         handle(report._replace(result=0))
         for event in self.processes.events[earlier:]:
             event.flag("unconfirmed")
 
-    def _meet(self, host_pid: int, pid: int, started: int, uid: int) -> _Known:
-        """A process that entered the cgroup from outside, or whose fork was lost."""
+    def _adopt(self, host_pid: int, pid: int, started: int, uid: int) -> _Tracked:
+        """Add a process that entered the cgroup from outside, or whose fork was lost."""
         is_own = self._launched and pid <= 1
-        process = self.processes.adopt(
-            pid if self._launched else pid or host_pid, housekeeping=is_own
-        )
+        shown_pid = pid if self._launched else pid or host_pid
+        process = self.processes.adopt(shown_pid, housekeeping=is_own)
         process.uid = uid
-        known = self._known[host_pid] = _Known(process, started // _TICK_NS)
+        known = self._known[host_pid] = _Tracked(process, started // _TICK_NS)
         return known
 
     def _open(self, process: Process, time_ns: int, fields: tuple[int, ...], raw: bytes) -> None:
-        """The commonest record by far, and one that needs no model: the kernel named the file."""
+        """Record a successful open. It needs no model, because the kernel named the file."""
         created, mode, name_size, base_size = fields[13:17]
         name_end = _TEXTS_START + name_size
         base_end = name_end + base_size
@@ -185,7 +182,7 @@ class Decoder:
         event.path = path = recorded(path)
         event.created = created != 0
         event.access, event.operation = access_of(flags)
-        if view.names_another_place:
+        if view.has_other_mounts:
             event.flag("unresolved")
         name = raw[_TEXTS_START:name_end]
         if name != real and name and raw[name_end:base_end] + b"/" + name != real:
@@ -206,38 +203,36 @@ class Decoder:
             view.resolver.tree.add(view.resolver.folder_at(folder), own_name)
 
     def _failed_open(self, report: _Report) -> None:
-        """Or one whose descriptor another thread closed at once."""
+        """Record an open that failed, or whose descriptor another thread closed at once."""
         view, task = self._task_for(report)
-        flags = (
-            _CREAT_FLAGS if (at := _FLAGS_ARGUMENT[report.number]) is None else report.values[at]
-        )
+        at = _FLAGS_ARGUMENT[report.number]
+        flags = _CREAT_FLAGS if at is None else report.values[at]
         name, start = self._start(view, task, *report.texts[:2])
         view.files.open(task, report.time_ns, start, name, flags, -1, max(0, -report.result))
 
-    def _call(self, report: _Report) -> None:
-        syscall, (view, task) = BY_NUMBER[report.number], self._task_for(report)
+    def _syscall(self, report: _Report) -> None:
+        spec, (view, task) = BY_NUMBER[report.number], self._task_for(report)
         texts = [""] * 5
         for which, (folder, name) in enumerate(_PATH_ARGUMENTS[report.number]):
             spelled, base = report.texts[2 * which : 2 * which + 2]
             if name != NO_ARGUMENT:
                 texts[name] = decode(spelled)
-                if syscall.kinds == ("file.symlink",) and not which:
+                if spec.kinds == ("file.symlink",) and not which:
                     continue  # the link's text, which is not looked up
                 if spelled[:1] == b"/" or folder == NO_ARGUMENT:
                     self._start(view, task, spelled, base)
             if folder != NO_ARGUMENT and spelled[:1] != b"/":
                 texts[folder] = decode(base).replace(":memfd:", "memfd:", base[:1] == b":")
-        call = FinishedSyscall(
-            syscall, task, report.time_ns, report.values, report.result, max(0, -report.result),
+        syscall = FinishedSyscall(
+            spec, task, report.time_ns, report.values, report.result, max(0, -report.result),
             view.resolver, texts, report.uid, report.gid,
         )  # fmt: skip
-        if syscall.name.startswith("clone") and not call.error:
-            self._privileges.attempt(call)
-        elif syscall.kinds or call.error:
-            handle = view.files.handlers.get(syscall.name) or self._privileges.handlers.get(
-                syscall.name
-            )
-            (handle or self._privileges.attempt)(call)
+        privileges = self._privileges
+        if spec.name.startswith("clone") and not syscall.error:
+            privileges.attempt(syscall)
+        elif spec.kinds or syscall.error:
+            handle = view.files.handlers.get(spec.name) or privileges.handlers.get(spec.name)
+            (handle or privileges.attempt)(syscall)
 
     def _socket(self, report: _Report) -> None:
         (kind,), error = BY_NUMBER[report.number].kinds, max(0, -report.result)
@@ -271,13 +266,12 @@ class Decoder:
         recorded = view.resolver.tree.recorded
         exe = exe and recorded(exe)
         if error or is_script:
-            spelled, start = self._start(
-                view, task, name, base if error or name[:1] != b"/" else b"/"
-            )
+            folder = base if error or name[:1] != b"/" else b"/"
+            spelled, start = self._start(view, task, name, folder)
             place = view.resolver.resolve(task, start, spelled, follow=True, succeeded=not error)
         else:
             spelled = recorded(posixpath.normpath(posixpath.join(cwd, decode(name))))
-            place = Place(exe, bool(exe) and not view.names_another_place)
+            place = Place(exe, bool(exe) and not view.has_other_mounts)
             place.via = spelled if spelled != exe else None
         event = self.processes.exec(
             process,
@@ -295,9 +289,9 @@ class Decoder:
     def _fork(self, report: _Report) -> None:
         global_pid, host_pid, pid, started_low, started_high = report.values
         if self._launched and pid == 1:
-            return  # the init is met when it first acts
+            return  # the init is adopted when it first acts
         child = self.processes.fork(report.process, pid or host_pid, report.time_ns)
-        self._known[host_pid] = _Known(child, (started_high << 32 | started_low) // _TICK_NS)
+        self._known[host_pid] = _Tracked(child, (started_high << 32 | started_low) // _TICK_NS)
         self._host_pids[global_pid] = host_pid
 
     def _exit(self, report: _Report) -> None:
@@ -307,25 +301,13 @@ class Decoder:
         self.processes.exit(report.process.pid, report.time_ns, report.result)
 
     def _blind_spot(self, report: _Report) -> None:
-        if report.number == layout.NUMBER_32_BIT:
-            reason, kinds = "it makes 32-bit system calls, which cannot be seen", EFFECT_KINDS
-            self.processes.gap(
-                "blind_spot", reason, kinds, process=report.process, time_ns=report.time_ns
-            )
-        else:
-            self.processes.gap(
-                "blind_spot",
-                _IO_URING,
-                FILE_KINDS + NET_KINDS,
-                process=report.process,
-                time_ns=report.time_ns,
-            )
+        reason, kinds = _32_BIT if report.number == layout.NUMBER_32_BIT else _IO_URING
+        self.processes.gap("blind_spot", reason, kinds, report.process, report.time_ns)
 
     def _probe(self, number: int, time_ns: int, global_pid: int, payload: bytes) -> None:
         known = self._known.get(self._host_pids.get(global_pid, global_pid))
-        if number >= len(self.probe_outputs) or (
-            self._launched and not known and not self.saw_the_init
-        ):
+        is_early = self._launched and not known and not self.saw_the_init
+        if is_early or number >= len(self.probe_outputs):
             return
         event = self.processes.record(known.process if known else Process("", 0), "probe", time_ns)
         event.operation, event.data = self.probe_outputs[number].read(payload)

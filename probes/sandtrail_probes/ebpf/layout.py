@@ -1,4 +1,4 @@
-"""The structures of bpf/record.h, and the rules that tell the probes which calls to report."""
+"""The structures of bpf/record.h, and the rules that tell the probes which syscalls to report."""
 
 import enum
 import struct
@@ -6,7 +6,7 @@ from typing import Final
 
 from sandtrail.model.events import FILE_KINDS, NET_KINDS
 from sandtrail_probes.state import syscall_table
-from sandtrail_probes.state.syscall_table import ON_ARM, Syscall
+from sandtrail_probes.state.syscall_table import ON_ARM, SyscallSpec
 
 # Each field of a structure, and its format.
 RECORD_FIELDS: Final = {
@@ -28,7 +28,7 @@ NUMBER_32_BIT: Final = 0xFFFF
 
 class Record(enum.IntEnum):
     OPEN = 1
-    CALL = 2
+    CALL = 2  # any other syscall; the names are those in C
     SOCKET = 3
     EXEC = 4
     FORK = 5
@@ -53,26 +53,22 @@ class Handle(enum.IntEnum):
 
 
 _PRIVILEGE: Final = ("process.privilege",)
-# Those that gVisor has typed points for, or does not implement: x86-64, arm64, the call.
+# Those that gVisor has typed points for, or does not implement: x86-64, arm64, the syscall.
 _FURTHER: Final = [
-    (42, 203, Syscall("connect", ("net.connect",))),
-    (49, 200, Syscall("bind", ("net.bind",))),
-    (43, 202, Syscall("accept", ("net.accept",))),
-    (288, 242, Syscall("accept4", ("net.accept",))),
-    (304, 265, Syscall("open_by_handle_at", ("file.open",))),
-    (452, 452, Syscall("fchmodat2", ("file.chmod",), "dp--")),
-    (426, 426, Syscall("io_uring_enter", FILE_KINDS + NET_KINDS)),
-    (442, 442, Syscall("mount_setattr", _PRIVILEGE)),
+    (42, 203, SyscallSpec("connect", ("net.connect",))),
+    (49, 200, SyscallSpec("bind", ("net.bind",))),
+    (43, 202, SyscallSpec("accept", ("net.accept",))),
+    (288, 242, SyscallSpec("accept4", ("net.accept",))),
+    (304, 265, SyscallSpec("open_by_handle_at", ("file.open",))),
+    (452, 452, SyscallSpec("fchmodat2", ("file.chmod",), "dp--")),
+    (426, 426, SyscallSpec("io_uring_enter", FILE_KINDS + NET_KINDS)),
+    (442, 442, SyscallSpec("mount_setattr", _PRIVILEGE)),
 ]
 # The kernel is asked for working directories and descriptors, so these need no following.
 _NOT_NEEDED: Final = ("chdir", "fchdir", "memfd_create", "close_range")
 BY_NUMBER: Final = {
-    **{
-        number: call
-        for number, call in syscall_table.BY_NUMBER.items()
-        if call.name not in _NOT_NEEDED
-    },
-    **{arm if ON_ARM else x86: call for x86, arm, call in _FURTHER},
+    **{n: spec for n, spec in syscall_table.BY_NUMBER.items() if spec.name not in _NOT_NEEDED},
+    **{arm if ON_ARM else x86: spec for x86, arm, spec in _FURTHER},
 }
 _HANDLING: Final = {
     **dict.fromkeys(["open", "creat", "openat", "open_by_handle_at"], Handle.OPEN),
@@ -81,17 +77,14 @@ _HANDLING: Final = {
     **dict.fromkeys(["connect", "bind"], Handle.ADDRESS),
     **dict.fromkeys(["accept", "accept4"], Handle.ACCEPT),
     **dict.fromkeys(["io_uring_setup", "io_uring_enter"], Handle.BLIND),
-    **{
-        name: Handle[name.upper()]
-        for name in ("openat2", "clone3", "sendto", "sendmsg", "sendmmsg")
-    },
+    **{n: Handle[n.upper()] for n in ("openat2", "clone3", "sendto", "sendmsg", "sendmmsg")},
 }
 _OPEN_LAYOUTS: Final = {"open": "p", "creat": "p", "openat": "dp", "openat2": "dp"}
 
 
-def path_arguments(call: Syscall) -> list[tuple[int, int]]:
-    """For each file that the call names, which argument is its descriptor and which its name."""
-    layout = _OPEN_LAYOUTS.get(call.name, call.logged)
+def path_arguments(spec: SyscallSpec) -> list[tuple[int, int]]:
+    """For each file that the syscall names, which argument is its descriptor and which its name."""
+    layout = _OPEN_LAYOUTS.get(spec.name, spec.logged)
     named = [
         (index - 1 if index and layout[index - 1] in "dx" else NO_ARGUMENT, index)
         for index, kind in enumerate(layout)
@@ -100,13 +93,12 @@ def path_arguments(call: Syscall) -> list[tuple[int, int]]:
     return named or ([(0, NO_ARGUMENT)] if layout.startswith("d") else [])
 
 
-def rule_for(call: Syscall) -> bytes:
-    first, second = [*path_arguments(call), *[(NO_ARGUMENT, NO_ARGUMENT)] * 2][:2]
-    return RULE.pack(
-        _HANDLING.get(call.name, Handle.CALL), first[0], second[0], first[1], second[1]
-    )
+def rule_for(spec: SyscallSpec) -> bytes:
+    first, second = [*path_arguments(spec), *[(NO_ARGUMENT, NO_ARGUMENT)] * 2][:2]
+    handling = _HANDLING.get(spec.name, Handle.CALL)
+    return RULE.pack(handling, first[0], second[0], first[1], second[1])
 
 
 def all_rules() -> bytes:
-    calls = map(BY_NUMBER.get, range(max(BY_NUMBER) + 1))
-    return b"".join(rule_for(call) if call else bytes(RULE.size) for call in calls)
+    specs = map(BY_NUMBER.get, range(max(BY_NUMBER) + 1))
+    return b"".join(rule_for(spec) if spec else bytes(RULE.size) for spec in specs)

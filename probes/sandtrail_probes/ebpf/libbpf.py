@@ -42,13 +42,13 @@ def _open_library() -> ctypes.CDLL:
 
 
 def cpu_slots() -> int:
-    return (
-        int(Path("/sys/devices/system/cpu/possible").read_text().replace(",", "-").split("-")[-1])
-        + 1
-    )
+    possible = Path("/sys/devices/system/cpu/possible").read_text()
+    return int(possible.replace(",", "-").split("-")[-1]) + 1
 
 
 class BpfObject:
+    """The loaded probes: their programs, links and maps."""
+
     def __init__(self, map_sizes: Mapping[str, int]) -> None:
         if os.geteuid():
             raise SandtrailError(f"only root may load eBPF probes; use sudo, {_INSTEAD}")

@@ -42,21 +42,22 @@ class Losses:
         if lost > self.lost:
             self._decoder.note_loss("ebpf_ring", "the ring was full", lost - self.lost)
         if skipped > self.skipped:
-            self._decoder.note_loss(
-                "ebpf_skip", "the kernel skipped a probe, here or elsewhere", None
-            )
+            reason = "the kernel skipped a probe, here or elsewhere"
+            self._decoder.note_loss("ebpf_skip", reason, None)
         self.lost, self.skipped = lost, skipped
 
 
 class EbpfSource:
+    """Attaches the probes to a cgroup, and feeds the decoder from their ring in batches."""
+
     def __init__(self, decoder: Decoder, cgroup: Path, pid_depth: int) -> None:
         self.decoder = decoder
         sizes = {"records": RING_BYTES, "alarms": mmap.PAGESIZE, "scratches": 2 * cpu_slots()}
         self._probes = probes = BpfObject(sizes)
         own_namespace = os.stat("/proc/self/ns/pid").st_ino
         probes.put("settings", 0, layout.SETTINGS.pack(own_namespace, pid_depth, ALARM_BYTES, 0))
-        for number, call in layout.BY_NUMBER.items():
-            probes.put("rules", number, layout.rule_for(call))
+        for number, spec in layout.BY_NUMBER.items():
+            probes.put("rules", number, layout.rule_for(spec))
         folder = os.open(cgroup, os.O_RDONLY | os.O_DIRECTORY)
         probes.put("watched", 0, struct.pack("i", folder))
         os.close(folder)
@@ -65,9 +66,8 @@ class EbpfSource:
         # over, so that no record wraps around.
         self.fd, page = probes.map_fd("records"), mmap.PAGESIZE
         self._consumed = memoryview(mmap.mmap(self.fd, page)).cast("Q")
-        self._produced = memoryview(
-            mmap.mmap(self.fd, page, prot=mmap.PROT_READ, offset=page)
-        ).cast("Q")
+        kernels_page = mmap.mmap(self.fd, page, prot=mmap.PROT_READ, offset=page)
+        self._produced = memoryview(kernels_page).cast("Q")
         self._data = mmap.mmap(self.fd, 2 * RING_BYTES, prot=mmap.PROT_READ, offset=2 * page)
         self._losses = Losses(decoder)
         probes.attach()

@@ -77,9 +77,8 @@ class ProbeOutput:
             elif field["form"] == "bytes":
                 data[field["name"]] = raw.hex()
             elif raw:
-                data[field["name"]] = int.from_bytes(
-                    raw, sys.byteorder, signed=field["form"] == "signed"
-                )
+                is_signed = field["form"] == "signed"
+                data[field["name"]] = int.from_bytes(raw, sys.byteorder, signed=is_signed)
         return self.name, json.dumps(data if self.fields else {"bytes": payload.hex()})
 
 
@@ -125,7 +124,7 @@ def _closing_bracket(text: str, start: int) -> int:
 
 
 class UserProbe:
-    """The probe is attached for as long as this object's process lives."""
+    """Runs bcc_host.py for one probe, which stays attached for as long as that process lives."""
 
     def __init__(self, file: str, shared_maps: dict[str, int], first_number: int) -> None:
         self.name = os.path.basename(file)

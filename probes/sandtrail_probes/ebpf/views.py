@@ -1,9 +1,10 @@
 """Models of the files, one for each mount namespace.
 
-Opens come with the kernel's own path. Other calls come with the real path of where they start and
-a name as spelled, whose symlinks only a model can follow.
+Opens come with the kernel's own path. Other syscalls come with the real path of where they start
+and a name as spelled, whose symlinks only a model can follow.
 """
 
+import contextlib
 import os
 from typing import Protocol
 
@@ -19,7 +20,7 @@ class View:
     def __init__(self, processes: ProcessTable, tree: FileTree, *, altered: bool = False) -> None:
         self.tasks: dict[int, Task] = {}
         self.mounts = Mounts(altered)
-        self.names_another_place = altered  # so even the kernel's paths may not be the sandbox's
+        self.has_other_mounts = altered  # so even the kernel's paths may not be the sandbox's
         self.lost_events = False
         self.resolver = Resolver(tree, self.tasks, lambda: self.lost_events, garbles=False)
         self.files = FileSyscalls(processes, self.resolver)
@@ -34,7 +35,7 @@ class Views(Protocol):
 
 
 class LaunchedViews:
-    """The sandbox's own namespace is known in full, and any that it makes is not known at all."""
+    """For a launched sandbox: its own namespace is modelled, and any that it makes is unknown."""
 
     def __init__(self, processes: ProcessTable, tree: FileTree) -> None:
         self.first = View(processes, tree)
@@ -53,7 +54,7 @@ class LaunchedViews:
 
 
 class AttachedViews:
-    """Each namespace is looked into, when a name in it is first needed, through /proc."""
+    """For an attached cgroup: each namespace is read through /proc, as names are needed."""
 
     def __init__(self, processes: ProcessTable) -> None:
         self._processes = processes
@@ -73,7 +74,7 @@ class AttachedViews:
         return view
 
     def process_ended(self, host_pid: int) -> None:
-        """A namespace's number is reused, and an open root would keep its mounts alive."""
+        """Forget unused namespaces: numbers are reused, and an open root keeps mounts alive."""
         for namespace, (_, _, users) in list(self._views.items()):
             users.discard(host_pid)
             if not users:
@@ -89,9 +90,7 @@ class AttachedViews:
 
 
 def _open_root(host_pid: int, mount_namespace: int) -> int | None:
-    try:
+    with contextlib.suppress(OSError):  # it has exited
         if os.stat(f"/proc/{host_pid}/ns/mnt").st_ino == mount_namespace:
             return os.open(f"/proc/{host_pid}/root", os.O_PATH)
-    except OSError:
-        pass
     return None

@@ -19,7 +19,7 @@ from sandtrail_probes.seccheck.strace_log import StraceLog, readings
 from sandtrail_probes.state import syscall_table
 from sandtrail_probes.state.file_tree import FileTree
 from sandtrail_probes.state.paths import Resolver
-from sandtrail_probes.state.syscall_table import Syscall, signed
+from sandtrail_probes.state.syscall_table import SyscallSpec, signed
 from sandtrail_probes.state.tasks import Descriptors, Location, Mounts, Nameless, Task
 from sandtrail_probes.syscalls.files import FileSyscalls
 from sandtrail_probes.syscalls.finished import FinishedSyscall
@@ -37,20 +37,28 @@ _PREPARATIONS: Final = ("mkdir", "mkdirat", "symlink", "symlinkat", "mount", "um
 
 _SHORT_BYTES: Final = 128
 _MAX_PARSED: Final = 1024
-_Parsed = tuple[int, int, int, Callable[[Task, Message], None], Message]
+_Handler = Callable[[Task, Message], None]
+_Parsed = tuple[int, int, int, _Handler, Message]
+
+
+def by_message_type(handlers: dict[str, _Handler]) -> dict[int, tuple[Any, _Handler]]:
+    """Each handler with the parser for its message, by the number on the wire."""
+    return {TYPE_NUMBERS[name]: (CLASSES[name].FromString, h) for name, h in handlers.items()}
 
 
 class Decoder:
-    """Feed `log` everything that it has before each call to `decode`: a call's log record is
-    written before its packet."""
+    """Turns the packets of a sandbox that Sandtrail launched into events.
+
+    Feed `log` before each `decode`: a syscall's log record is written before its packet.
+    """
 
     def __init__(self, processes: ProcessTable, tree: FileTree) -> None:
         self.log = StraceLog()
         self.processes = processes
         self.helpers_expected = 0  # Sandtrail's own, whose start gVisor does not report
         self._tasks: dict[int, Task] = {}
-        self._entered: dict[int, Syscall] = {}  # thread -> the call it is in
-        self._open_flags: dict[int, int] = {}  # of that call, if it is an open
+        self._entered: dict[int, SyscallSpec] = {}  # thread -> the syscall it is in
+        self._open_flags: dict[int, int] = {}  # of that syscall, if it is an open
         self._parsed: dict[bytes, _Parsed] = {}
         self._proofs: set[str] = set()
         self._drops_explained = 0
@@ -68,7 +76,7 @@ class Decoder:
         # A runsc that reports an exec before it tries it does so with a ptrace attach too.
         self._by_syscall |= PrivilegeSyscalls(processes, lambda: self._execs.loads_first).handlers
         self._by_syscall |= dict.fromkeys(["execve", "execveat"], self._execs.returned)
-        handlers: dict[str, Callable[[Task, Message], None]] = {
+        handlers: dict[str, _Handler] = {
             "Start": lambda task, message: self._proofs.add("start"),
             "Open": self._open,
             "Raw": self._raw,
@@ -86,14 +94,8 @@ class Decoder:
             "Bind": sockets.bind,
             "Accept": sockets.accept,
         }
-        self._by_type = {
-            TYPE_NUMBERS[name]: (CLASSES[name].FromString, handler)
-            for name, handler in (handlers | self._further_handlers()).items()
-        }
+        self._by_type = by_message_type(handlers)
         self._add_own_task(INIT_PID)
-
-    def _further_handlers(self) -> dict[str, Callable[[Task, Message], None]]:
-        return {}
 
     def take_proof(self) -> str | None:
         """What is wrong with the record of the sandbox's first steps, if anything."""
@@ -106,12 +108,12 @@ class Decoder:
 
     @property
     def names_may_be_changing(self) -> bool:
-        """Whether a call is under way that may already have made or removed a name."""
+        """Whether a syscall is under way that may already have made or removed a name."""
         return any(
             self._open_flags[tid] & os.O_CREAT
-            if call.name in ("open", "openat")
-            else call.kinds in _CHANGES_NAMES
-            for tid, call in self._entered.items()
+            if syscall.name in ("open", "openat")
+            else syscall.kinds in _CHANGES_NAMES
+            for tid, syscall in self._entered.items()
         )
 
     @property
@@ -119,7 +121,7 @@ class Decoder:
         return self._tasks.values()
 
     def resume(self, tasks: dict[int, Task] | None = None) -> None:
-        """For a sandbox that a new runsc has restored, and that reports no start."""
+        """Go on after a new runsc has restored the sandbox, which then reports no start."""
         self.log.clear()
         self._proofs, self.processes.own_events = {"start"}, None
         self._drops_explained = self._execs.drops_expected = 0
@@ -129,7 +131,7 @@ class Decoder:
             self.resolver.has_other_mounts = any(t.location.mounts.altered for t in self.tasks)
 
     def settle(self) -> None:
-        """For a sandbox that stands still: no report that is awaited will come."""
+        """Decide every pending exec. Only for a sandbox that is paused or has ended."""
         self._execs.settle_all()
 
     def decode(self, packets: Iterable[bytes]) -> None:
@@ -157,14 +159,14 @@ class Decoder:
 
     def _settle_execs(self, message_type: int, tid: int, message: Message) -> None:
         if tid in self._execs.awaited:
-            self._execs.went_on(tid)
+            self._execs.settle(tid)
         if message_type == _PROCESS_EXIT:
             self._execs.leader_ended(message.context.pid, with_its_process=True)
         elif message_type in _EXITS:
             self._execs.leader_ended(tid, with_its_process=False)
 
     def _loaded(self, task: Task, message: Message) -> None:
-        self._execs.loaded(task, message, is_in_the_call=task.tid in self._entered)
+        self._execs.loaded(task, message, is_in_the_syscall=task.tid in self._entered)
 
     def _parse(self, packet: bytes) -> _Parsed | None:
         try:
@@ -186,13 +188,13 @@ class Decoder:
         return known
 
     def finish(self) -> None:
-        """The stream has ended. A call that is still open may or may not have had its effect."""
+        """End the stream, with a gap for each syscall that may or may not have had its effect."""
         self.settle()
-        for tid, call in self._entered.items():
+        for tid, syscall in self._entered.items():
             task = self._tasks.get(tid)
-            if call.kinds and task and not task.process.housekeeping:
-                reason = f"the sandbox ended during a call to {call.name}"
-                self._gap(task, reason, call.kinds, 1, "sandbox_death")
+            if syscall.kinds and task and not task.process.housekeeping:
+                reason = f"the sandbox ended during a call to {syscall.name}"
+                self._gap(task, reason, syscall.kinds, 1, "sandbox_death")
         self._entered.clear()
 
     def _open(self, task: Task, message: Message) -> None:
@@ -210,8 +212,8 @@ class Decoder:
         self._gap(task, reason, ("file.open",), 1)
 
     def _raw(self, task: Task, message: Message) -> None:
-        syscall = syscall_table.BY_NUMBER.get(message.number)
-        if syscall is None:
+        spec = syscall_table.BY_NUMBER.get(message.number)
+        if spec is None:
             if message.HasField("exit") and not message.exit.errno:
                 name = unread_syscalls.name_of(message.number)
                 self.link_lost = True
@@ -219,59 +221,51 @@ class Decoder:
                 self._gap(task, reason, EFFECT_KINDS, code="blind_spot")
             return
         if not message.HasField("exit"):
-            self._entered[task.tid] = syscall
-            if syscall.kinds == ("net.send",):
+            self._entered[task.tid] = spec
+            if spec.kinds == ("net.send",):
                 self._sockets.begin_send(task, message.a0)
-            self._open_flags[task.tid] = message.a2 if syscall.name == "openat" else message.a1
+            self._open_flags[task.tid] = message.a2 if spec.name == "openat" else message.a1
             return
         self._entered.pop(task.tid, None)
         values = (message.a0, message.a1, message.a2, message.a3, message.a4, message.a5)
-        outcome = message.exit
-        call = FinishedSyscall(
-            syscall,
-            task,
-            message.context.time,
-            values,
-            outcome.result,
-            outcome.errno,
-            self.resolver,
+        context, outcome = message.context, message.exit
+        syscall = FinishedSyscall(
+            spec, task, context.time, values, outcome.result, outcome.errno, self.resolver
         )
-        if syscall.logged:
-            self._read_log(call)
-        if syscall.name in syscall_table.ID_COUNTS:
-            call.uid, call.gid = message.context.credentials.uid, message.context.credentials.gid
-        if task.process.housekeeping and syscall.name in _PREPARATIONS:
+        if spec.logged:
+            self._read_log(syscall)
+        if spec.name in syscall_table.ID_COUNTS:
+            syscall.uid, syscall.gid = context.credentials.uid, context.credentials.gid
+        if task.process.housekeeping and spec.name in _PREPARATIONS:
             return
-        if handle := self._by_syscall.get(syscall.name):
-            handle(call)
+        if handle := self._by_syscall.get(spec.name):
+            handle(syscall)
         self.resolver.has_other_mounts |= task.location.mounts.altered
 
-    def _read_log(self, call: FinishedSyscall) -> None:
-        task, syscall = call.task, call.syscall
-        entry = self.log.take_entry(task.tid, syscall.name)
-        found = readings(entry, syscall, call.values) if entry else []
+    def _read_log(self, syscall: FinishedSyscall) -> None:
+        task, spec = syscall.task, syscall.spec
+        entry = self.log.take_entry(task.tid, spec.name)
+        found = readings(entry, spec, syscall.values) if entry else []
         if len(found) > 1:
-            found = [texts for texts in found if self._agrees_with_model(call, texts)]
+            found = [texts for texts in found if self._agrees_with_model(syscall, texts)]
         if len(found) == 1:
-            call.texts = found[0]
+            syscall.texts = found[0]
             self._proofs.add("strace log")
-        if not syscall.kinds or syscall.kinds == ("net.send",):
+        if not spec.kinds or spec.kinds == ("net.send",):
             return
-        if call.texts is None:
-            self.link_lost |= syscall.kinds in _MAKES_LINKS and not call.error
-            self._gap(
-                task, f"gVisor's log of a call to {syscall.name} is unreadable", syscall.kinds
-            )
+        if syscall.texts is None:
+            self.link_lost |= spec.kinds in _MAKES_LINKS and not syscall.error
+            self._gap(task, f"gVisor's log of a call to {spec.name} is unreadable", spec.kinds)
         elif any(
             self.resolver.is_garbled(text) and kind != "v"
-            for kind, text in zip(syscall.logged, call.texts, strict=False)
+            for kind, text in zip(spec.logged, syscall.texts, strict=False)
         ):
-            reason = f"gVisor replaced bytes that are not UTF-8 in a name given to {syscall.name}"
-            self._gap(task, reason, syscall.kinds)
+            reason = f"gVisor replaced bytes that are not UTF-8 in a name given to {spec.name}"
+            self._gap(task, reason, spec.kinds)
 
-    def _agrees_with_model(self, call: FinishedSyscall, texts: list[str]) -> bool:
-        for kind, value, text in zip(call.syscall.logged, call.values, texts, strict=False):
-            known = self.resolver.start_of(call.task, signed(value)).node if kind == "d" else None
+    def _agrees_with_model(self, syscall: FinishedSyscall, texts: list[str]) -> bool:
+        for kind, value, text in zip(syscall.spec.logged, syscall.values, texts, strict=False):
+            known = kind == "d" and self.resolver.start_of(syscall.task, signed(value)).node
             if known and known.path != self.resolver.tree.recorded(text):
                 return False
         return True
@@ -280,12 +274,12 @@ class Decoder:
         lost, self._drops_explained = drops - self._drops_explained, drops
         # An oversized exec is counted as dropped, though the log has it, before it is settled.
         expected = self._execs.drops_expected
-        in_flight = sum(call.kinds == ("process.exec",) for call in self._entered.values())
+        in_flight = sum(spec.kinds == ("process.exec",) for spec in self._entered.values())
         if lost > expected + in_flight + len(self._execs.awaited):
             self.link_lost = True
             self._gap(None, "gVisor dropped messages", EFFECT_KINDS, lost - expected, "gvisor_drop")
         elif lost > expected:
-            self._drops_explained -= lost - expected  # judged when it has
+            self._drops_explained -= lost - expected  # judged once that exec is settled
         self._execs.drops_expected = max(0, expected - lost)
 
     def _adopt(self, tid: int) -> Task:
@@ -298,14 +292,14 @@ class Decoder:
         return task
 
     def _add_own_task(self, pid: int) -> Task:
-        process, fds = self.processes.adopt(pid, housekeeping=True), Descriptors()
-        fds.open = dict.fromkeys(range(3), Nameless())
+        process = self.processes.adopt(pid, housekeeping=True)
+        fds = Descriptors(dict.fromkeys(range(3), Nameless()))
         location = Location(self.resolver.tree.root, self._first_mounts)
         self._tasks[pid] = Task(pid, process, location, fds)
         return self._tasks[pid]
 
     def _link_may_be_unseen(self) -> bool:
-        return self.link_lost or any(c.kinds in _MAKES_LINKS for c in self._entered.values())
+        return self.link_lost or any(s.kinds in _MAKES_LINKS for s in self._entered.values())
 
     def _gap(
         self,
@@ -315,4 +309,4 @@ class Decoder:
         lost: int | None = None,
         code: GapCode = "gvisor_report",
     ) -> None:
-        self.processes.gap(code, reason, kinds, lost, process=task.process if task else None)
+        self.processes.gap(code, reason, kinds, task.process if task else None, lost=lost)

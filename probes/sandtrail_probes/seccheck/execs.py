@@ -1,8 +1,8 @@
 """Execs, in both of the orders in which gVisor reports them.
 
 Before August 2025 it loads the program, reports that, and then returns the true errno. Since then
-the call returns 0 first, and only a program that loads is reported. In both orders that report is
-discarded if its text is not UTF-8, and dropped if it is very large.
+the syscall returns 0 first, and only a program that loads is reported. In both orders that report
+is discarded if its text is not UTF-8, and dropped if it is very large.
 """
 
 import errno
@@ -24,7 +24,6 @@ from sandtrail_probes.syscalls.finished import FinishedSyscall, memfd_name
 UNDECIDED: Final = "gVisor did not report whether an exec worked"
 # All that the later order says of a program that `execveat` found from a descriptor.
 BY_DESCRIPTOR: Final = "/dev/fd/"
-_KINDS: Final = ("process.exec",)
 _LARGE_CHARS: Final = 100_000
 _NOT_UTF8: Final = re.compile(r"\\x[89a-f]|[\ufffd\udc80-\udcff]")  # quoted, garbled, or decoded
 _INTERPRETER: Final = re.compile(rb"#![ \t]*([^ \t\n\0]+)")
@@ -33,11 +32,13 @@ _MAX_INTERPRETERS: Final = 5
 
 @dataclass(slots=True)
 class _Returned:
-    call: FinishedSyscall
+    syscall: FinishedSyscall
     place: Place  # as it was then: the thread may be silent for long
 
 
 class Execs:
+    """Pairs each exec's return with the report of its load, and records the result."""
+
     def __init__(self, processes: ProcessTable, tasks: dict[int, Task], log: StraceLog) -> None:
         self.awaited: dict[int, _Returned] = {}  # by thread: returned 0, and not yet loaded
         self.drops_expected = 0
@@ -47,120 +48,115 @@ class Execs:
         self._binaries: dict[int, str] = {}  # by thread: loaded, and not yet returned
         self.loads_first = False
 
-    def loaded(self, task: Task, message: Message, *, is_in_the_call: bool) -> None:
-        if is_in_the_call:
+    def loaded(self, task: Task, message: Message, *, is_in_the_syscall: bool) -> None:
+        if is_in_the_syscall:
             self.loads_first = True
             self._binaries[task.tid] = decode(message.binary)
         elif returned := self.awaited.pop(task.tid, None):
-            self._record(returned.call, decode(message.binary))
+            self._record(returned.syscall, decode(message.binary))
         else:
-            self._processes.gap("gvisor_report", UNDECIDED, _KINDS, process=task.process)
+            self._undecided(task)
 
-    def returned(self, call: FinishedSyscall) -> None:
-        binary = self._binaries.pop(call.task.tid, None)
-        if call.error or binary is not None or self.loads_first:
-            self._record(call, binary)
+    def returned(self, syscall: FinishedSyscall) -> None:
+        binary = self._binaries.pop(syscall.task.tid, None)
+        if syscall.error or binary is not None or self.loads_first:
+            self._record(syscall, binary)
         else:
-            call.error = UNKNOWN_ERROR  # so that the model gains no file by the lookup
-            self.awaited[call.task.tid] = _Returned(call, _program_of(call))
-            call.error = 0
+            syscall.error = UNKNOWN_ERROR  # so that the model gains no file by the lookup
+            self.awaited[syscall.task.tid] = _Returned(syscall, _program_of(syscall))
+            syscall.error = 0
 
-    def went_on(self, tid: int) -> None:
-        """The thread has done something else, so no report of its program will come."""
+    def settle(self, tid: int) -> None:
+        """Record the thread's exec by the log and the files: no report of a load will come."""
         returned = self.awaited.pop(tid)
-        call, place = returned.call, returned.place
+        syscall, place = returned.syscall, returned.place
         if logged := self._log.take_load_error(tid):
-            call.error = logged
+            syscall.error = logged
         elif _report_can_be_lost(returned):
-            call.error = _error_by_the_files(call, place)
-            if call.error == UNKNOWN_ERROR:
-                call.error = 0  # the likelier
-                self._processes.gap(
-                    "gvisor_report",
-                    UNDECIDED,
-                    _KINDS,
-                    process=call.task.process,
-                    time_ns=call.time_ns,
-                )
+            syscall.error = _error_by_the_files(syscall, place)
+            if syscall.error == UNKNOWN_ERROR:
+                syscall.error = 0  # the likelier
+                self._undecided(syscall.task, syscall.time_ns)
         elif place.node is None:
-            call.error = errno.ENOENT
+            syscall.error = errno.ENOENT
         else:
-            call.error = _error_by_the_files(call, place) or UNKNOWN_ERROR
-        self._record(call, None, place if call.error else None)
+            syscall.error = _error_by_the_files(syscall, place) or UNKNOWN_ERROR
+        self._record(syscall, None, place if syscall.error else None)
 
     def leader_ended(self, pid: int, *, with_its_process: bool) -> None:
-        """An exec by another thread ends the leader, and takes its id."""
+        """Settle the process's execs. An exec by another thread ends the leader too."""
         for tid, returned in list(self.awaited.items()):
             is_over = with_its_process or _report_can_be_lost(returned)
-            if returned.call.task.process.pid == pid and is_over and tid in self.awaited:
-                self.went_on(tid)
+            if returned.syscall.task.process.pid == pid and is_over and tid in self.awaited:
+                self.settle(tid)
 
     def settle_all(self) -> None:
         while self.awaited:
-            self.went_on(next(iter(self.awaited)))
+            self.settle(next(iter(self.awaited)))
+
+    def _undecided(self, task: Task, time_ns: int = 0) -> None:
+        self._processes.gap("gvisor_report", UNDECIDED, ("process.exec",), task.process, time_ns)
 
     def _record(
-        self, call: FinishedSyscall, binary: str | None, place: Place | None = None
+        self, syscall: FinishedSyscall, binary: str | None, place: Place | None = None
     ) -> None:
-        task, index = call.task, call.syscall.logged.index("p")
-        place = place or _program_of(call)
+        task, texts, index = syscall.task, syscall.texts, syscall.spec.logged.index("p")
+        place = place or _program_of(syscall)
         exe = None
-        if binary and not call.error and not binary.startswith(BY_DESCRIPTOR):
-            exe = call.resolver.tree.recorded(binary)
+        if binary and not syscall.error and not binary.startswith(BY_DESCRIPTOR):
+            exe = syscall.resolver.tree.recorded(binary)
             exe = memfd_name(exe) or (exe if exe == place.path else exe.removesuffix(DELETED))
             # The kernel's name for the file is better than the model's.
             if exe.startswith("/") and not task.location.mounts.altered:
                 place.path, place.sure = exe, True
         event = self._processes.exec(
             task.process,
-            call.time_ns,
+            syscall.time_ns,
             exe=exe or place.path,
-            argv=strings_in(call.texts[index + 1]) if call.texts else None,
-            traceparent=variable_in(call.texts[index + 2], "TRACEPARENT") if call.texts else None,
-            error=call.error,
+            argv=strings_in(texts[index + 1]) if texts else None,
+            traceparent=variable_in(texts[index + 2], "TRACEPARENT") if texts else None,
+            error=syscall.error,
         )
         place.describe(event)
         event.cwd = task.location.cwd.path if task.location.cwd else None
-        if event.cwd is None or call.resolver.is_garbled(event.cwd):
+        if event.cwd is None or syscall.resolver.is_garbled(event.cwd):
             event.flag("unresolved")
-        if not call.error:
-            self.drops_expected += binary is None and _is_large(call)
-            self._take_over(task, call.time_ns)
+        if not syscall.error:
+            self.drops_expected += binary is None and _is_large(syscall)
+            self._take_over(task, syscall.time_ns)
 
     def _take_over(self, task: Task, time_ns: int) -> None:
         """Whichever thread calls exec takes over the process's id."""
         for tid, rival in list(self.awaited.items()):
             # Of two threads that load a program at once, either may be the one that runs.
-            if rival.call.task.process is task.process and rival.place.node:
+            if rival.syscall.task.process is task.process and rival.place.node:
                 del self.awaited[tid]
-                self._processes.gap(
-                    "gvisor_report", UNDECIDED, _KINDS, process=task.process, time_ns=time_ns
-                )
+                self._undecided(task, time_ns)
         task.fds = task.fds.copy(for_exec=True)
         self._tasks.pop(task.tid, None)
         task.tid = task.process.pid
         self._tasks[task.tid] = task
 
 
-def _program_of(call: FinishedSyscall) -> Place:
-    index = call.syscall.logged.index("p")
-    return call.place(index, follow=True, flags=call.values[4] if index else 0)
+def _program_of(syscall: FinishedSyscall) -> Place:
+    index = syscall.spec.logged.index("p")
+    return syscall.place(index, follow=True, flags=syscall.values[4] if index else 0)
 
 
-def _is_large(call: FinishedSyscall) -> bool:
-    return sum(map(len, call.texts or ())) > _LARGE_CHARS
+def _is_large(syscall: FinishedSyscall) -> bool:
+    return sum(map(len, syscall.texts or ())) > _LARGE_CHARS
 
 
 def _report_can_be_lost(returned: _Returned) -> bool:
-    call, path = returned.call, returned.place.path or ""
-    if call.texts is None or _is_large(call):
+    syscall, path = returned.syscall, returned.place.path or ""
+    if syscall.texts is None or _is_large(syscall):
         return True
-    return any(map(_NOT_UTF8.search, (path, *call.texts)))
+    return any(map(_NOT_UTF8.search, (path, *syscall.texts)))
 
 
-def _error_by_the_files(call: FinishedSyscall, place: Place) -> int:
-    """gVisor logs why a load failed, unless a file is missing or empty."""
-    resolver, task = call.resolver, call.task
+def _error_by_the_files(syscall: FinishedSyscall, place: Place) -> int:
+    """Work out the errno from the files. gVisor logs none for a missing or empty one."""
+    resolver, task = syscall.resolver, syscall.task
     for _ in range(_MAX_INTERPRETERS):
         if not place.sure:
             break

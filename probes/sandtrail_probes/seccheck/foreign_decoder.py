@@ -1,13 +1,12 @@
 """Decodes one container of a sandbox that something else launched, without its log or files."""
 
 import time
-from collections.abc import Callable
 from typing import Final
 
 from sandtrail.model.events import EFFECT_KINDS, FILE_KINDS, GapCode
 from sandtrail.model.text import decode
 from sandtrail_probes.attribution.process_table import ProcessTable
-from sandtrail_probes.seccheck.decoder import INIT_PID, Decoder
+from sandtrail_probes.seccheck.decoder import INIT_PID, Decoder, by_message_type
 from sandtrail_probes.seccheck.execs import BY_DESCRIPTOR, UNDECIDED
 from sandtrail_probes.seccheck.messages import TYPE_NUMBERS, Message
 from sandtrail_probes.state.file_tree import FileTree
@@ -21,6 +20,8 @@ _TRACEPARENT: Final = b"TRACEPARENT="
 
 
 class ForeignDecoder(Decoder):
+    """Records opens, execs and sockets from typed points alone. The rest is a declared gap."""
+
     def __init__(self, processes: ProcessTable) -> None:
         super().__init__(processes, FileTree(None, lambda path: None))
         self.init_exited = False  # the sandbox's pid 1, if that is in this container
@@ -30,6 +31,9 @@ class ForeignDecoder(Decoder):
         self._loads: dict[int, Message] = {}
         self._awaited = {}
         self._can_report_its_load: set[int] = set()
+        self._by_type |= by_message_type(
+            {"Start": self._start, "Exec": self._exec, "ThreadExit": self._thread_exit}
+        )
         processes.own_events = None
         del self._tasks[INIT_PID], processes.by_pid[INIT_PID]  # it may be another container's
         for reason, kinds in [
@@ -47,15 +51,15 @@ class ForeignDecoder(Decoder):
         """Whether nothing more can come. If its start was not seen, it may have idle processes."""
         return self._has_started and not self.processes.by_pid
 
-    def meet(self, tid: int, *, is_reported: bool) -> None:
-        """Call this before a thread's message. `runsc exec` starts processes without a report."""
+    def add_thread(self, tid: int, *, is_reported: bool) -> None:
+        """Add a thread, if it is new, before its message. `runsc exec` reports no start."""
         if tid not in self._tasks:
             task = self._adopt(tid)
             if not is_reported:
                 reason = "gVisor did not report this process's command, as with `kubectl exec`"
                 self._gap(task, reason, ("process.exec",), 1, "blind_spot")
 
-    def lose(self, code: GapCode, reason: str, lost: int | None = None) -> None:
+    def note_loss(self, code: GapCode, reason: str, lost: int | None = None) -> None:
         self.link_lost = True
         self._gap(None, reason, EFFECT_KINDS, lost, code)
 
@@ -68,21 +72,14 @@ class ForeignDecoder(Decoder):
                 has_ended = message_type == TYPE_NUMBERS["ThreadExit"] and pid == tid
                 is_over = has_ended and waiting not in self._can_report_its_load
             if is_over or waiting == tid:
-                self._went_on(waiting)
+                self._settle_exec(waiting)
 
     def settle(self) -> None:
         for tid in list(self._awaited):
-            self._went_on(tid)
+            self._settle_exec(tid)
 
     def _account_for(self, drops: int) -> None:
         """The count is the whole sandbox's, so `PodDecoder` does this."""
-
-    def _further_handlers(self) -> dict[str, Callable[[Task, Message], None]]:
-        return {
-            "Start": self._start,
-            "Exec": self._exec,
-            "ThreadExit": self._thread_exit,
-        }
 
     def _adopt(self, tid: int) -> Task:
         task = self._add_own_task(tid)
@@ -91,7 +88,7 @@ class ForeignDecoder(Decoder):
 
     def _start(self, task: Task, message: Message) -> None:
         if self._has_started and not message.context.container:
-            self.lose(
+            self.note_loss(
                 "blind_spot",
                 "another container's events are mixed into this record; "
                 "renew runsc's settings with `sandtrail listen --config`",
@@ -117,8 +114,8 @@ class ForeignDecoder(Decoder):
         else:
             self._awaited[task.tid] = message
 
-    def _went_on(self, tid: int) -> None:
-        """No report of a load will come. Only the log would say why."""
+    def _settle_exec(self, tid: int) -> None:
+        """Record an exec whose load will not be reported. Only the log would say why."""
         returned, has_failed = self._awaited.pop(tid), tid in self._can_report_its_load
         if task := self._tasks.get(tid):
             if not has_failed:

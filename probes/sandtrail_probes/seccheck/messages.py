@@ -21,7 +21,7 @@ _SCALARS: Final = {
     "list": _Field.TYPE_BYTES,
 }
 _WHO: Final = "tid:2:int32 pid:4:int32 container:6:bytes"
-_CALL: Final = "context:1:Context exit:2:Exit"
+_SYSCALL: Final = "context:1:Context exit:2:Exit"
 # Message name -> its type number on the wire, and its fields as name:number:type.
 _SCHEMA: Final = {
     "Credentials": (None, "uid:1:uint gid:4:uint"),
@@ -33,18 +33,18 @@ _SCHEMA: Final = {
     "Loaded": (3, "context:1:Context binary:2:bytes argv:3:list env:4:list"),
     "ProcessExit": (4, "context:1:Context status:2:int32"),
     "ThreadExit": (5, "context:1:Context status:2:int32"),
-    "Raw": (6, f"{_CALL} number:4:uint " + " ".join(f"a{n}:{n + 5}:uint" for n in range(6))),
-    "Open": (7, f"{_CALL} fd:4:int folder:5:bytes name:6:bytes flags:7:uint"),
-    "Close": (8, f"{_CALL} fd:4:int"),
-    "Connect": (10, f"{_CALL} fd:4:int address:6:bytes"),
-    "Exec": (11, f"{_CALL} folder:5:bytes name:6:bytes argv:7:list"),
-    "Socket": (12, f"{_CALL} family:4:int32 type:5:int32 protocol:6:int32"),
-    "Pipe": (17, f"{_CALL} flags:4:uint reader:5:int32 writer:6:int32"),
-    "Fcntl": (18, f"{_CALL} fd:4:int32 command:6:int32 argument:7:int"),
-    "Dup": (19, f"{_CALL} fd:4:int32 flags:7:uint"),
-    "Bind": (24, f"{_CALL} fd:4:int32 address:6:bytes"),
-    "Accept": (25, f"{_CALL} fd:4:int32 address:6:bytes flags:7:int32"),
-    "SocketPair": (33, f"{_CALL} type:5:int32 first:7:int32 second:8:int32"),
+    "Raw": (6, f"{_SYSCALL} number:4:uint " + " ".join(f"a{n}:{n + 5}:uint" for n in range(6))),
+    "Open": (7, f"{_SYSCALL} fd:4:int folder:5:bytes name:6:bytes flags:7:uint"),
+    "Close": (8, f"{_SYSCALL} fd:4:int"),
+    "Connect": (10, f"{_SYSCALL} fd:4:int address:6:bytes"),
+    "Exec": (11, f"{_SYSCALL} folder:5:bytes name:6:bytes argv:7:list"),
+    "Socket": (12, f"{_SYSCALL} family:4:int32 type:5:int32 protocol:6:int32"),
+    "Pipe": (17, f"{_SYSCALL} flags:4:uint reader:5:int32 writer:6:int32"),
+    "Fcntl": (18, f"{_SYSCALL} fd:4:int32 command:6:int32 argument:7:int"),
+    "Dup": (19, f"{_SYSCALL} fd:4:int32 flags:7:uint"),
+    "Bind": (24, f"{_SYSCALL} fd:4:int32 address:6:bytes"),
+    "Accept": (25, f"{_SYSCALL} fd:4:int32 address:6:bytes flags:7:int32"),
+    "SocketPair": (33, f"{_SYSCALL} type:5:int32 first:7:int32 second:8:int32"),
 }
 
 Message = Any  # its class is made at run time

@@ -1,4 +1,4 @@
-"""Takes many packets from a socket with one system call, and makes room for more to wait."""
+"""Takes many packets from a socket with one syscall, and makes room for more to wait."""
 
 import contextlib
 import ctypes
@@ -10,14 +10,13 @@ import struct
 from typing import Final
 
 from sandtrail.protocol.peers import pid_of_peer
-from sandtrail_probes.linux import pidfd_open
+from sandtrail_probes.linux import pidfd_getfd, pidfd_open
 from sandtrail_probes.seccheck.messages import MAX_PACKET_BYTES
 
 SLOTS: Final = 128
 _VECTOR: Final = struct.Struct("PN")
 _HEADER: Final = struct.Struct("PIPNPNi4xI4x")  # mmsghdr
 _FLAGS_WORD, _LENGTH_WORD, _WORDS = 12, 14, _HEADER.size // 4
-_PIDFD_GETFD: Final = 438  # on every architecture
 _SO_SNDBUFFORCE: Final = 32
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -38,7 +37,7 @@ class PacketReader:
         self._words = memoryview(self._headers).cast("B").cast("I")
 
     def read(self, fd: int) -> list[bytes]:
-        """An empty packet is the end of the stream."""
+        """Return the waiting packets. An empty one is the end of the stream."""
         count = _libc.recvmmsg(fd, self._headers, SLOTS, socket.MSG_DONTWAIT, None)
         if count < 0:
             return [] if ctypes.get_errno() in (errno.EAGAIN, errno.EINTR) else [b""]
@@ -55,24 +54,20 @@ class PacketReader:
 
 
 def widen_the_senders_buffer(connection: socket.socket, size: int) -> int:
-    """gVisor leaves it at some 280 packets, so each pause of its reader would stall the sandbox.
+    """Enlarge runsc's send buffer: at its 280 packets, each pause of ours stalls the sandbox.
 
-    Call it while runsc waits for the handshake. Returns the size that it got, or 0.
+    Use it while runsc waits for the handshake. Returns the size that it got, or 0.
     """
     with contextlib.suppress(OSError), contextlib.ExitStack() as closing:
         process = pidfd_open(pid := pid_of_peer(connection))
         closing.callback(os.close, process)
         for name in os.listdir(f"/proc/{pid}/fd"):
-            if (fd := _libc.syscall(_PIDFD_GETFD, process, int(name), 0)) < 0:
-                continue
-            closing.callback(os.close, fd)
-            with contextlib.suppress(OSError), _borrowed(fd) as theirs:
+            with contextlib.suppress(OSError):  # closed meanwhile, or no socket
+                closing.callback(os.close, fd := pidfd_getfd(process, int(name)))
+                theirs = socket.fromfd(fd, socket.AF_UNIX, socket.SOCK_SEQPACKET)
+                closing.enter_context(theirs)
                 if theirs.getpeername() == connection.getsockname():
                     option = socket.SO_SNDBUF if os.geteuid() else _SO_SNDBUFFORCE
                     theirs.setsockopt(socket.SOL_SOCKET, option, size // 2)  # the kernel doubles it
                     return theirs.getsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF)
     return 0
-
-
-def _borrowed(fd: int) -> socket.socket:
-    return socket.fromfd(fd, socket.AF_UNIX, socket.SOCK_SEQPACKET)

@@ -13,6 +13,10 @@ from sandtrail_probes.seccheck.messages import CLASSES, HEADER, TYPE_NUMBERS
 from sandtrail_probes.seccheck.strace_log import StraceLog
 
 MAX_CONTAINERS: Final = 64  # at one time
+_TOO_MANY: Final = (
+    f"the sandbox has over {MAX_CONTAINERS} containers; "
+    "the events of the rest are in the record of its first"
+)
 _START, _THREAD_EXIT, _PROCESS_EXIT = (
     TYPE_NUMBERS[name] for name in ("Start", "ThreadExit", "ProcessExit")
 )
@@ -20,7 +24,7 @@ _KNOWN_TYPES: Final = frozenset(TYPE_NUMBERS.values())
 
 
 class PodDecoder:
-    """`begin` is given each new container's id, and returns the decoder for that container.
+    """Routes each packet to its container's decoder, which `begin` makes from the container's id.
 
     The first container stands for the sandbox, and lasts as long as the stream.
     """
@@ -35,7 +39,7 @@ class PodDecoder:
 
     @property
     def init_exited(self) -> bool:
-        """Whether the sandbox's pid 1 has, which ends every container."""
+        """Whether the sandbox's pid 1 has exited, which ends every container."""
         return any(container.init_exited for container in self._containers.values())
 
     def decode(self, packets: Iterable[bytes]) -> None:
@@ -61,7 +65,7 @@ class PodDecoder:
             if drops > self._drops or self._undecodable:
                 self._report_losses(drops)
             if message_type != _PROCESS_EXIT:
-                container.meet(context.tid, is_reported=message_type == _START)
+                container.add_thread(context.tid, is_reported=message_type == _START)
             container.decode([packet])
             if message_type == _PROCESS_EXIT and container.is_over and container is not self._first:
                 del self._containers[context.container]
@@ -77,15 +81,11 @@ class PodDecoder:
         if not self._has_overflowed:
             self._has_overflowed = True
             for container in self._containers.values():
-                container.lose(
-                    "blind_spot",
-                    f"the sandbox has over {MAX_CONTAINERS} containers; "
-                    "the events of the rest are in the record of its first",
-                )
+                container.note_loss("blind_spot", _TOO_MANY)
         return self._first
 
     def _report_losses(self, drops: int) -> None:
-        """A lost message may have been any container's. Only the first counts it."""
+        """Give every container a gap, as a lost message may be any one's. The first counts it."""
         if not self._containers:
             return
         losses: list[tuple[GapCode, str, int]] = [
@@ -95,5 +95,5 @@ class PodDecoder:
         for code, reason, lost in losses:
             if lost > 0:
                 for container in self._containers.values():
-                    container.lose(code, reason, lost if container is self._first else None)
+                    container.note_loss(code, reason, lost if container is self._first else None)
         self._drops, self._undecodable = max(drops, self._drops), 0

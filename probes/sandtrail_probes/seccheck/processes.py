@@ -1,4 +1,4 @@
-"""Forks and exits, and the descriptors that processes hand on."""
+"""Forks and exits, and the descriptors that processes inherit."""
 
 import errno
 import fcntl
@@ -14,6 +14,8 @@ _CLOSE_RANGE_UNSHARE, _CLOSE_RANGE_CLOEXEC = 2, 4
 
 
 class ProcessSyscalls:
+    """Keeps the tasks and their descriptor tables in step with the sandbox."""
+
     def __init__(self, processes: ProcessTable, tasks: dict[int, Task]) -> None:
         self._processes = processes
         self._tasks = tasks
@@ -58,31 +60,25 @@ class ProcessSyscalls:
         if command == fcntl.F_SETFD:
             task.fds.put(message.fd, description, os.O_CLOEXEC * (message.argument & 1))
         elif command in (fcntl.F_DUPFD, fcntl.F_DUPFD_CLOEXEC):
-            task.fds.put(
-                message.exit.result, description, os.O_CLOEXEC * (command != fcntl.F_DUPFD)
-            )
+            flags = os.O_CLOEXEC * (command == fcntl.F_DUPFD_CLOEXEC)
+            task.fds.put(message.exit.result, description, flags)
 
-    def _unreadable(self, call: FinishedSyscall) -> None:
-        if call.error not in (errno.ENOSYS, errno.EPERM):
-            reason = f"gVisor does not report what {call.syscall.name} does"
-            self._processes.gap(
-                "blind_spot",
-                reason,
-                call.syscall.kinds,
-                process=call.task.process,
-                time_ns=call.time_ns,
-            )
+    def _unreadable(self, syscall: FinishedSyscall) -> None:
+        if syscall.error not in (errno.ENOSYS, errno.EPERM):
+            reason = f"gVisor does not report what {syscall.spec.name} does"
+            process, kinds = syscall.task.process, syscall.spec.kinds
+            self._processes.gap("blind_spot", reason, kinds, process, syscall.time_ns)
 
-    def _memfd(self, call: FinishedSyscall) -> None:
-        if not call.error:
-            call.task.fds.put(call.result, Nameless(), os.O_CLOEXEC * (call.values[1] & 1))
+    def _memfd(self, syscall: FinishedSyscall) -> None:
+        if not syscall.error:
+            syscall.task.fds.put(syscall.result, Nameless(), os.O_CLOEXEC * (syscall.values[1] & 1))
 
-    def _close_range(self, call: FinishedSyscall) -> None:
-        if call.error:
+    def _close_range(self, syscall: FinishedSyscall) -> None:
+        if syscall.error:
             return
-        first, last, flags = (value & 0xFFFFFFFF for value in call.values[:3])
+        first, last, flags = (value & 0xFFFFFFFF for value in syscall.values[:3])
         if flags & _CLOSE_RANGE_UNSHARE:
-            call.task.unshare(CLONE_FILES)
-        fds = call.task.fds
+            syscall.task.unshare(CLONE_FILES)
+        fds = syscall.task.fds
         for fd in [fd for fd in fds.open if first <= fd <= last]:
             fds.put(fd, fds.open[fd] if flags & _CLOSE_RANGE_CLOEXEC else None, os.O_CLOEXEC)

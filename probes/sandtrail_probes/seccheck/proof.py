@@ -1,4 +1,4 @@
-"""The preinit's first steps are known, so their record shows whether this runsc can be read."""
+"""Checks that this runsc can be read, by comparing the preinit's events with its known steps."""
 
 from typing import Final
 

@@ -13,7 +13,7 @@ _TYPED: Final = [
 
 
 def logged_names() -> list[str]:
-    return [call.name for call in BY_NUMBER.values() if call.logged]
+    return [spec.name for spec in BY_NUMBER.values() if spec.logged]
 
 
 def trace_session(
@@ -46,20 +46,20 @@ def trace_session(
         *(point(f"syscall/{name}/exit", "time") for name in _TYPED),
         *[point("syscall/connect/enter")] * with_dials,
     ]
-    for number, call in BY_NUMBER.items():
-        if call.name in OPENS:
-            folder = "fd_path" if call.name == "openat" else ""
+    for number, spec in BY_NUMBER.items():
+        if spec.name in OPENS:
+            folder = "fd_path" if spec.name == "openat" else ""
             points.append(point(f"syscall/sysno/{number}/enter"))
-            points.append(point(f"syscall/{call.name}/exit", *place or ["time"], optional=folder))
-        elif call.kinds == ("process.exec",) and not with_log:
+            points.append(point(f"syscall/{spec.name}/exit", *place or ["time"], optional=folder))
+        elif spec.kinds == ("process.exec",) and not with_log:
             points.append(point(f"syscall/sysno/{number}/enter"))
             # It has the same text as the report of a load, so it shows if that can be sent.
-            points.append(point(f"syscall/{call.name}/enter", optional="envv"))
-            folder = "fd_path" if call.name == "execveat" else ""
-            points.append(point(f"syscall/{call.name}/exit", *place, optional=folder))
-        elif with_log or not (call.logged or call.kinds == ("net.send",)):
+            points.append(point(f"syscall/{spec.name}/enter", optional="envv"))
+            folder = "fd_path" if spec.name == "execveat" else ""
+            points.append(point(f"syscall/{spec.name}/exit", *place, optional=folder))
+        elif with_log or not (spec.logged or spec.kinds == ("net.send",)):
             # A raw exit takes its context fields from the enter point.
-            context = ["time", "credentials"] if call.name in ID_COUNTS else ["time"]
+            context = ["time", "credentials"] if spec.name in ID_COUNTS else ["time"]
             points += [point(f"syscall/sysno/{number}/{at}", *context) for at in ("enter", "exit")]
     for number in numbers_to_watch(implemented):
         points += [point(f"syscall/sysno/{number}/{at}", "time") for at in ("enter", "exit")]

@@ -31,6 +31,8 @@ _NAMES_A_DESTINATION: Final = re.compile(r"\{name=0x[0-9a-f]+, namelen=[1-9]")
 
 
 class SocketSyscalls:
+    """Records connects, binds, accepts and sends, and tells connection attribution of them."""
+
     def __init__(self, processes: ProcessTable, resolver: Resolver) -> None:
         self._processes = processes
         self._resolver = resolver
@@ -53,10 +55,11 @@ class SocketSyscalls:
     def connect(self, task: Task, message: Message) -> None:
         error, known = message.exit.errno, _socket_at(task, message.fd)
         address = parse_sockaddr(message.address)
-        dials, event = self._processes.connections, None
+        connections, event = self._processes.connections, None
         if not message.HasField("exit"):
-            if dials and known and address and (known.is_datagram or not known.has_dialled):
-                dials.begin(task.tid, task.process, Destination(known.protocol, *address))
+            is_new = known and (known.is_datagram or not known.has_begun_connect)
+            if connections and known and address and is_new:
+                connections.begin(task.tid, task.process, Destination(known.protocol, *address))
             return
         if known and not error:
             known.connected = address is not None
@@ -64,9 +67,9 @@ class SocketSyscalls:
         if address and error not in (errno.EALREADY, errno.EISCONN):
             event = self._record(task, "net.connect", message.context.time, error, known, address)
             if known:
-                known.has_dialled = not event.error
-        if dials:
-            dials.end(task.tid, event)
+                known.has_begun_connect = not event.error
+        if connections:
+            connections.end(task.tid, event)
 
     def bind(self, task: Task, message: Message) -> None:
         error, known = message.exit.errno, _socket_at(task, message.fd)
@@ -88,42 +91,41 @@ class SocketSyscalls:
         self._record(task, "net.accept", message.context.time, error, listener, peer)
 
     def begin_send(self, task: Task, fd: int) -> None:
-        known, dials = _socket_at(task, signed(fd)), self._processes.connections
-        if dials and known and known.protocol == "udp" and not known.connected:
-            dials.sends_in_flight.add(task.tid)
+        known, connections = _socket_at(task, signed(fd)), self._processes.connections
+        if connections and known and known.protocol == "udp" and not known.connected:
+            connections.sends_in_flight.add(task.tid)
 
-    def _send(self, call: FinishedSyscall) -> None:
-        task, fd = call.task, signed(call.values[0])
-        known = _socket_at(task, fd)
-        if self._processes.connections:
-            self._processes.connections.sends_in_flight.discard(task.tid)
-        if (known and known.protocol is None) or call.error in (errno.EBADF, errno.ENOTSOCK):
+    def _send(self, syscall: FinishedSyscall) -> None:
+        task, fd = syscall.task, signed(syscall.values[0])
+        known, connections = _socket_at(task, fd), self._processes.connections
+        if connections:
+            connections.sends_in_flight.discard(task.tid)
+        if (known and known.protocol is None) or syscall.error in (errno.EBADF, errno.ENOTSOCK):
             return
         address = None
-        if call.syscall.name == "sendto":
-            if not call.values[4]:
+        if syscall.spec.name == "sendto":
+            if not syscall.values[4]:
                 return
-            address = _logged_address(call.text(4) or "")
-        elif call.syscall.name == "sendmsg":
-            if call.texts and not _NAMES_A_DESTINATION.match(call.texts[1]):
+            address = _logged_address(syscall.text(4) or "")
+        elif syscall.spec.name == "sendmsg":
+            if syscall.texts and not _NAMES_A_DESTINATION.match(syscall.texts[1]):
                 return
         elif known and (known.connected or not known.is_datagram):
             return
-        if (dials := self._processes.connections) and known and address and not call.error:
+        if connections and known and address and not syscall.error:
             if known.last_send != (task.process.id, address):
-                dials.note_new_sender(Destination(known.protocol, *address), task.process)
+                connections.note_new_sender(Destination(known.protocol, *address), task.process)
             known.last_send = (task.process.id, address)
-        if not task.process.is_first_send_to((address or fd, known and known.protocol, call.error)):
+        destination = (address or fd, known and known.protocol, syscall.error)
+        if not task.process.is_first_send_to(destination):
             return
-        event = self._record(task, "net.send", call.time_ns, call.error, known, address)
-        if self._processes.connections:
-            self._processes.connections.note(event, task.process, None)
-        if address is None and not call.error:
+        event = self._record(task, "net.send", syscall.time_ns, syscall.error, known, address)
+        if connections:
+            connections.note(event, task.process, None)
+        if address is None and not syscall.error:
             event.flag("unresolved")
-            reason = f"gVisor does not report where {call.syscall.name} sends to"
-            self._processes.gap(
-                "blind_spot", reason, ("net.send",), process=task.process, time_ns=call.time_ns
-            )
+            reason = f"gVisor does not report where {syscall.spec.name} sends to"
+            self._processes.gap("blind_spot", reason, ("net.send",), task.process, syscall.time_ns)
 
     def _record(
         self,

@@ -24,12 +24,14 @@ D = TypeVar("D", bound=Decoder | PodDecoder)
 
 
 class SeccheckSource(Generic[D]):
+    """Reads gVisor's packets in batches, and feeds the decoder the log before each."""
+
     def __init__(self, decoder: D, log_fd: int | None = None) -> None:
         self.decoder = decoder
         self.log_fd = log_fd
         self.connection: socket.socket | None = None
         self.ended = self.is_behind = False
-        self._greeted = False
+        self._has_handshake = False
         self._reader = PacketReader()
 
     def take(self, connection: socket.socket) -> None:
@@ -47,8 +49,8 @@ class SeccheckSource(Generic[D]):
     def read(self) -> int:
         """Decode one batch, and return its size in bytes."""
         packets = self._receive()
-        if packets and not self._greeted and self.connection:
-            self._greeted = True
+        if packets and not self._has_handshake and self.connection:
+            self._has_handshake = True
             del packets[0]
             self.connection.send(HANDSHAKE)
         # Only now: the log must be at least as far on as the packets.

@@ -1,7 +1,7 @@
 """gVisor's strace log: the only source for the paths of deletes, renames and their kin.
 
 It prints names without quotes, so its text alone could be forged by a file or process name. It is
-therefore never believed on its own. A raw point says which thread made which call, with which
+therefore never trusted on its own. A raw point says which thread made which syscall, with which
 pointers and result; the log only supplies the text behind those pointers.
 """
 
@@ -16,7 +16,7 @@ import msgspec
 
 from sandtrail.model.text import decode
 from sandtrail_probes.state.processes import UNKNOWN_ERROR
-from sandtrail_probes.state.syscall_table import AT_FDCWD, Syscall, signed
+from sandtrail_probes.state.syscall_table import AT_FDCWD, SyscallSpec, signed
 
 MAX_RECORD_BYTES: Final = 32 * 1024 * 1024  # an exec of 2 MiB, escaped twice
 MAX_WAITING_CHARS: Final = 128 * 1024 * 1024
@@ -56,6 +56,8 @@ _decode_record = msgspec.json.Decoder(_Record).decode
 
 
 class StraceLog:
+    """Splits the log into records, and queues them by thread until a raw point takes them."""
+
     def __init__(self) -> None:
         self.warnings: deque[str] = deque(maxlen=5)  # gVisor's own, for a failed start
         self._unfinished = bytearray()
@@ -68,16 +70,14 @@ class StraceLog:
         self._waiting_chars = 0
 
     def feed(self, data: bytes) -> None:
-        """Take the next bytes of the log. A record that is lost here shows as a gap later, when
-        its raw point finds nothing."""
+        """Take the log's next bytes. A record lost here is a gap when its raw point comes."""
         self._unfinished += data
         if self._unfinished[-3:].rstrip().endswith(b'"}') or _RECORD_START in data:
             *whole, last = self._unfinished.split(_RECORD_START)
             for piece in whole:
                 self._add(piece)
-            self._unfinished = bytearray(
-                b"" if self._add(last) or not whole else _RECORD_START + last
-            )
+            is_done = self._add(last) or not whole
+            self._unfinished = bytearray(b"" if is_done else _RECORD_START + last)
         if len(self._unfinished) > MAX_RECORD_BYTES:
             self._unfinished.clear()
 
@@ -102,16 +102,16 @@ class StraceLog:
             self._waiting_chars += len(text)
 
     def take_load_error(self, tid: int) -> int:
-        """The errno that the loader has logged since this thread's last call, or 0."""
+        """The errno that the loader has logged since this thread's last syscall, or 0."""
         records = self._by_thread.get(tid)
         if not records or not re.fullmatch(rf"{_FAILURE_MARK}-?\d+", records[0]):
             return 0
         return int((self._take(tid, _FAILURE_MARK) or "")[1:])
 
     def take_entry(self, tid: int, name: str) -> str | None:
-        """The entry record of the call that this thread just finished.
+        """The entry record of the syscall that this thread just finished.
 
-        A thread logs an entry and an exit for each call, in turn. Taking them in pairs is what
+        A thread logs an entry and an exit for each syscall, in turn. Taking them in pairs is what
         keeps a process name that looks like one of them from shifting the rest.
         """
         entry = self._take(tid, f" E {name}(")
@@ -129,15 +129,15 @@ class StraceLog:
         return None
 
 
-def readings(entry: str, call: Syscall, values: Sequence[int]) -> list[list[str]]:
-    """Each way to read an entry record as the texts of the call's arguments, by position.
+def readings(entry: str, spec: SyscallSpec, values: Sequence[int]) -> list[list[str]]:
+    """Each way to read an entry record as the texts of the syscall's arguments, by position.
 
-    There is more than one only if a name imitates the very pointers that the call used.
+    There is more than one only if a name imitates the very pointers that the syscall used.
     """
-    layout = call.logged.rstrip("-")
-    own_tail = len(call.logged) - len(layout)
+    layout = spec.logged.rstrip("-")
+    own_tail = len(spec.logged) - len(layout)
     body = entry.removesuffix(")").rsplit(", ", own_tail)[0]
-    leads, lead = [], f" E {call.name}("
+    leads, lead = [], f" E {spec.name}("
     for kind, value in zip(layout, values, strict=False):
         if kind == "x":
             lead += f"{value:#x}, "

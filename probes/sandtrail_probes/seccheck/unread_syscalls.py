@@ -1,11 +1,11 @@
-"""System calls whose effects Sandtrail cannot read from gVisor. Each one that works is a gap."""
+"""System syscalls whose effects Sandtrail cannot read from gVisor. Each one that works is a gap."""
 
 from collections.abc import Iterable
 from typing import Final
 
 from sandtrail_probes.state.syscall_table import ON_ARM
 
-# Linux's calls up to 6.17. Those that are neither watched nor named below cause no kind of event.
+# Linux's syscalls up to 6.17. Those neither watched nor named below cause no kind of event.
 _CLASSIFIED: Final = frozenset({*range(295 if ON_ARM else 337), *range(424, 470)})
 # The numbers are for x86-64 and for arm64.
 _REFUSED_SO_FAR: Final = {

@@ -33,7 +33,7 @@ def protocol_name(family: int, socket_type: int, protocol: int) -> str | None:
 
 
 def note_connect_in_progress(event: Event) -> None:
-    """Such a connect goes on after its call has returned, so it has not failed yet."""
+    """Clear the error of a connect that goes on after its syscall has returned."""
     if event.kind == "net.connect" and event.error in ("EINPROGRESS", "EINTR"):
         event.error, event.operation = None, "in progress"
 

@@ -20,18 +20,12 @@ class HostEntry(NamedTuple):
 
 
 class Node:
+    """A file, folder or symlink. It keeps its identity when it is renamed."""
+
     __slots__ = (
-        "_path",
-        "announced",
-        "children",
-        "is_lost",
-        "link",
-        "listed",
-        "name",
-        "origin",
-        "parent",
-        "shared",
-    )
+        "announced", "cached_path", "children", "is_lost", "link", "listed", "name", "origin",
+        "parent", "shared",
+    )  # fmt: skip
 
     def __init__(
         self, name: str, parent: "Node | None", *, folder: bool = False, link: str | None = None
@@ -44,21 +38,21 @@ class Node:
         self.origin: str | None = None  # the host folder in which to look up unknown names
         self.shared: bool = parent is not None and parent.shared  # its writes reach the host
         self.listed = True  # every name in it is among `children`
-        self.announced: tuple[str, ...] = ()  # or else, these were looked up before they changed
+        self.announced: tuple[str, ...] = ()  # if not listed: names looked up before a change
         self.is_lost = False  # something outside the sandbox removed it, or moved it
-        self._path = None if parent else "/"
+        self.cached_path = None if parent else "/"
 
     @property
     def path(self) -> str:
-        if self._path is not None:
-            return self._path
+        if self.cached_path is not None:
+            return self.cached_path
         names, node = [], self
-        while node._path is None and node.parent:
+        while node.cached_path is None and node.parent:
             names.append(node.name)
             node = node.parent
-        path = "/".join([(node._path or "").rstrip("/"), *reversed(names)])
+        path = "/".join([(node.cached_path or "").rstrip("/"), *reversed(names)])
         if self.children is not None and len(path) <= 4096:
-            self._path = path
+            self.cached_path = path
         return path
 
     @property
@@ -83,6 +77,8 @@ class Node:
 
 
 class FileTree:
+    """The sandbox's names. An unknown one is looked up on the host, through `inspect`."""
+
     def __init__(self, root_origin: str | None, inspect: Callable[[str], HostEntry | None]) -> None:
         self._inspect = inspect
         self._nodes = 0
@@ -157,11 +153,11 @@ class FileTree:
         moved = [node]
         while moved:
             below = moved.pop()
-            below._path = None
+            below.cached_path = None
             moved += (child for child in (below.children or {}).values() if child)
 
     def lose(self, folder: Node, name: str) -> None:
-        """A process may still stand in it, wherever it is now."""
+        """Remove a name that the host removed or moved. It may still be a working directory."""
         lost = [(folder.children or {}).get(name)]
         while lost:
             if node := lost.pop():

@@ -27,7 +27,7 @@ def inspect(path: str) -> HostEntry | None:
 
 
 def first_bytes(path: str) -> bytes | None:
-    """Of a plain file only: opening a device or a FIFO has effects."""
+    """Read the start of a plain file. None for others: opening a device or FIFO has effects."""
     try:
         fd = os.open(path, os.O_PATH | os.O_NOFOLLOW)
     except (OSError, ValueError):
@@ -59,7 +59,7 @@ class MountLister:
         self._changes: Counter[Node] = Counter()  # in folders that are too large to list at once
 
     def refresh(self, settle: Callable[[], bool]) -> None:
-        """`settle` decodes the waiting events, and says whether no change is still unreported."""
+        """List changed folders. `settle` decodes waiting events; True if none is still due."""
         listed_before, self._listed_at = self._listed_at, {}
         folders, names = deque(node for _, node in self._mounts), 0
         ahead = _NAMES_LISTED_AHEAD if self.is_told_of_changes else MAX_LISTED_NAMES
@@ -87,7 +87,7 @@ class MountLister:
             )
 
     def before_a_change(self, host_path: str) -> bool:
-        """Learns its folder while that is as it was. Returns whether it learned only that name."""
+        """List the path's folder before it changes. True if only that one name was looked up."""
         is_partial = False
         for source, mount in self._mounts:
             if not host_path.startswith(f"{source}/"):
@@ -117,7 +117,7 @@ class MountLister:
         return True
 
     def _list(self, folder: Node, path: str, settle: Callable[[], bool], most: int) -> bool:
-        """Of a folder with over `most` names, it only checks those that the model has."""
+        """Update the model of a folder. Past `most` names, check only those that it has."""
         on_host: dict[str, HostEntry | None] = {}
         children = folder.children or {}
         with os.scandir(path) as entries:

@@ -1,4 +1,4 @@
-"""Resolves a path as spelled to the file that the call reached, on the model of the files."""
+"""Resolves a path as spelled to the file that the syscall reached, on the model of the files."""
 
 import posixpath
 import re
@@ -38,6 +38,8 @@ class Start(NamedTuple):
 
 @dataclass(slots=True)
 class Place:
+    """Where a path led. It is not `sure` if the model may have missed a link or a mount."""
+
     path: str | None
     sure: bool = True
     node: Node | None = None  # None if nothing is there
@@ -53,7 +55,7 @@ class Place:
 
     @property
     def was_free(self) -> bool | None:
-        """Whether the name was unused before the call, or None if the model cannot say."""
+        """Whether the name was unused before the syscall, or None if the model cannot say."""
         if not self.sure or not self.folder:
             return None
         is_known = self.folder.listed or self.name in self.folder.announced
@@ -69,6 +71,8 @@ class _ProcNode(Node):
 
 
 class Resolver:
+    """Walks paths as the kernel does: through symlinks, `..` and the links under /proc."""
+
     def __init__(
         self,
         tree: FileTree,
@@ -116,16 +120,16 @@ class Resolver:
             node = self.tree.workspace or child if child is self.tree.alias else child
         return node
 
-    def believes_the_name_of(self, task: Task, known: object) -> bool:
+    def trusts_kernel_path(self, task: Task, known: object) -> bool:
         """Whether the kernel's path for a descriptor is a path in the model."""
         return not task.location.mounts.altered and bool(known or not self.has_other_mounts)
 
     def start_of(self, task: Task, fd: int, kernel_path: str = "") -> Start:
-        """The kernel's word overrides the model."""
+        """Where a path relative to `fd` starts. `kernel_path`, if given, corrects the model."""
         location = task.location
         known = location.cwd if fd == AT_FDCWD else task.fds.open.get(fd)
         node = known if isinstance(known, Node) else None
-        if not kernel_path.startswith("/") or not self.believes_the_name_of(task, node):
+        if not kernel_path.startswith("/") or not self.trusts_kernel_path(task, node):
             return Start(node, location.by_alias if fd == AT_FDCWD else None)
         path = self.tree.recorded(kernel_path)
         if not node or node.is_lost or node.path not in (path, path.removesuffix(DELETED)):
@@ -164,7 +168,7 @@ class Resolver:
         return place
 
     def describe_address(self, task: Task, address: Address, event: Event) -> None:
-        """A Unix socket's name is a path like any other."""
+        """Put the address in the event, and resolve a Unix socket's path like any other."""
         event.address, event.port = address
         if address.port is None:
             event.protocol = "unix"
@@ -236,7 +240,7 @@ class Resolver:
         return Place(node.path, sure, node, node.parent, node.name, None, by_alias), links
 
     def _proc_child(self, task: Task, folder: Node, name: str, follow: bool) -> Node | None:
-        """None for a link whose target is not known."""
+        """Look a name up under /proc. None for a link whose target is not known."""
         plain = _ProcNode(name, folder, folder=True)
         if folder is self._proc:
             pid = task.process.pid
@@ -260,5 +264,5 @@ class Resolver:
 
 
 def _components(path: str) -> list[str]:
-    """Last first, to be popped."""
+    """The names in a path, last first, to be popped."""
     return [name for name in reversed(path.split("/")) if name and name != "."]

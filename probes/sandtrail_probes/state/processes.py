@@ -11,7 +11,7 @@ from sandtrail.model.tracecontext import TraceContext
 
 MAX_DESTINATIONS: Final = 10_000  # remembered for one process; past it, sends repeat
 RESTART_CODES: Final = range(512, 517)  # the kernel's private forms of EINTR
-UNKNOWN_ERROR: Final = -1  # the call failed, and the kernel did not say why
+UNKNOWN_ERROR: Final = -1  # the syscall failed, and the kernel did not say why
 
 
 def errno_name(number: int) -> str | None:
@@ -56,7 +56,7 @@ class Process:
     ppid: int | None = None
     parent_id: str | None = None
     uid: int | None = None
-    gid: int | None = None  # once a call has shown it
+    gid: int | None = None  # once a syscall has shown it
     exe: str | None = None
     call: Call | None = None
     cause: Cause = Cause()
@@ -82,7 +82,7 @@ class Process:
         self._fields = ()
 
     def lend_to(self, call: Call) -> Callable[[], None]:
-        """Until the result is called, what it does and what it starts is that call's."""
+        """Attribute its events and new children to `call`. Returns a function that ends this."""
         own = {"call": self.call, "cause": self.cause, "is_idle": self.is_idle}
         cause = Cause(call.trace.trace_id, call.trace.span_id, "window")
         self.update(call=call, cause=cause, is_idle=False)

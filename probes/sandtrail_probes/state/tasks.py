@@ -1,8 +1,7 @@
-"""What the kernel knows of a thread and gVisor's reports leave out: its working directory and
-what its descriptors lead to."""
+"""A thread's working directory and descriptors, which gVisor's reports leave out."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Final
 
 from sandtrail_probes.state.addresses import Address
@@ -20,7 +19,7 @@ class Socket:
     protocol: str | None
     is_datagram: bool
     connected: bool = False
-    has_dialled: bool = False
+    has_begun_connect: bool = False
     bound_to: Address | None = None
     last_send: object = None  # its process and destination
 
@@ -32,14 +31,12 @@ class Nameless:
 Description = Node | Socket | Nameless
 
 
+@dataclass(slots=True, eq=False)
 class Descriptors:
-    """A descriptor that is not here came by a way that is not traced, such as over a socket."""
+    """A descriptor table. One that came by an untraced way, such as over a socket, is missing."""
 
-    __slots__ = ("closing_on_exec", "open")
-
-    def __init__(self) -> None:
-        self.open: dict[int, Description] = {}
-        self.closing_on_exec: set[int] = set()
+    open: dict[int, Description] = field(default_factory=dict)
+    closing_on_exec: set[int] = field(default_factory=set)
 
     def put(self, fd: int, description: Description | None, flags: int) -> None:
         if description is None:
@@ -52,11 +49,9 @@ class Descriptors:
             self.closing_on_exec.discard(fd)
 
     def copy(self, *, for_exec: bool = False) -> "Descriptors":
-        copy = Descriptors()
-        closed = self.closing_on_exec if for_exec else ()
-        copy.open = {fd: target for fd, target in self.open.items() if fd not in closed}
-        copy.closing_on_exec = set() if for_exec else set(self.closing_on_exec)
-        return copy
+        if not for_exec:
+            return Descriptors(self.open.copy(), self.closing_on_exec.copy())
+        return Descriptors({fd: d for fd, d in self.open.items() if fd not in self.closing_on_exec})
 
 
 @dataclass(slots=True)

@@ -1,1 +1,1 @@
-"""Turns finished system calls into events, for every source."""
+"""Turns finished syscalls into events, for every source."""

@@ -20,6 +20,8 @@ _RENAME_EXCHANGE: Final = 2
 
 
 class FileSyscalls:
+    """Records each syscall on a file, and applies it to the model if it succeeded."""
+
     def __init__(self, processes: ProcessTable, resolver: Resolver) -> None:
         self._processes = processes
         self._resolver = resolver
@@ -69,9 +71,9 @@ class FileSyscalls:
             event.directory = True
         task.fds.put(fd, node if place.sure else None, flags)
 
-    def _record(self, call: FinishedSyscall, place: Place) -> Event:
-        kind = call.syscall.kinds[0]
-        event = self._processes.record(call.task.process, kind, call.time_ns, call.error)
+    def _record(self, syscall: FinishedSyscall, place: Place) -> Event:
+        process, kind = syscall.task.process, syscall.spec.kinds[0]
+        event = self._processes.record(process, kind, syscall.time_ns, syscall.error)
         place.describe(event)
         return event
 
@@ -82,31 +84,32 @@ class FileSyscalls:
             return None
         return self._tree.add(place.folder, place.name, is_folder=is_folder, link=link)
 
-    def _delete(self, call: FinishedSyscall) -> None:
-        place = call.place(call.syscall.logged.index("p"))
-        event = self._record(call, place)
-        name = call.syscall.name
-        if name == "rmdir" or (name == "unlinkat" and call.values[2] & _AT_REMOVEDIR):
+    def _delete(self, syscall: FinishedSyscall) -> None:
+        place = syscall.place(syscall.spec.logged.index("p"))
+        event = self._record(syscall, place)
+        name = syscall.spec.name
+        if name == "rmdir" or (name == "unlinkat" and syscall.values[2] & _AT_REMOVEDIR):
             event.directory = True
-        if not call.error and place.folder:
+        if not syscall.error and place.folder:
             self._tree.remove(place.folder, place.name)
 
-    def _make(self, call: FinishedSyscall) -> None:
-        place = call.place(call.syscall.logged.index("p"), creates=True)
-        event = self._record(call, place)
+    def _make(self, syscall: FinishedSyscall) -> None:
+        place = syscall.place(syscall.spec.logged.index("p"), creates=True)
+        event = self._record(syscall, place)
         if event.kind == "file.open":
-            event.access, event.created, event.operation = "write", not call.error, "mknod"
-        if not call.error:
+            event.access, event.created, event.operation = "write", not syscall.error, "mknod"
+        if not syscall.error:
             self._add(place, is_folder=event.kind == "file.mkdir")
 
-    def _rename(self, call: FinishedSyscall) -> None:
-        layout = call.syscall.logged
-        old, new = call.place(layout.index("p")), call.place(layout.rindex("p"), creates=True)
-        event = self._record(call, old)
+    def _rename(self, syscall: FinishedSyscall) -> None:
+        layout = syscall.spec.logged
+        old = syscall.place(layout.index("p"))
+        new = syscall.place(layout.rindex("p"), creates=True)
+        event = self._record(syscall, old)
         _set_target(event, new)
-        exchange = call.syscall.name == "renameat2" and call.values[4] & _RENAME_EXCHANGE
+        exchange = syscall.spec.name == "renameat2" and syscall.values[4] & _RENAME_EXCHANGE
         event.operation = "exchange" if exchange else None
-        if call.error:
+        if syscall.error:
             return
         event.created = new.was_free
         if old.node and _is_real_folder(old.node):
@@ -118,47 +121,46 @@ class FileSyscalls:
         elif old.folder:
             self._tree.remove(old.folder, old.name)
 
-    def _link(self, call: FinishedSyscall) -> None:
-        layout = call.syscall.logged
-        flags = call.values[4] if call.syscall.name == "linkat" else 0
-        existing = call.place(
-            layout.index("p"), follow=bool(flags & _AT_SYMLINK_FOLLOW), flags=flags & AT_EMPTY_PATH
-        )
-        new = call.place(layout.rindex("p"), creates=True)
-        _set_target(self._record(call, new), existing)
-        if not call.error:
+    def _link(self, syscall: FinishedSyscall) -> None:
+        layout = syscall.spec.logged
+        flags = syscall.values[4] if syscall.spec.name == "linkat" else 0
+        follow = bool(flags & _AT_SYMLINK_FOLLOW)
+        existing = syscall.place(layout.index("p"), follow=follow, flags=flags & AT_EMPTY_PATH)
+        new = syscall.place(layout.rindex("p"), creates=True)
+        _set_target(self._record(syscall, new), existing)
+        if not syscall.error:
             self._add(new, link=existing.node.link if existing.node else None)
 
-    def _symlink(self, call: FinishedSyscall) -> None:
-        place = call.place(call.syscall.logged.rindex("p"), creates=True)
-        event = self._record(call, place)
-        event.target = call.text(0)
+    def _symlink(self, syscall: FinishedSyscall) -> None:
+        place = syscall.place(syscall.spec.logged.rindex("p"), creates=True)
+        event = self._record(syscall, place)
+        event.target = syscall.text(0)
         if self._resolver.is_garbled(event.target):
             event.flag("unresolved")
-        if not call.error:
+        if not syscall.error:
             self._add(place, link=event.target)
 
-    def _alter(self, call: FinishedSyscall) -> None:
-        name, layout = call.syscall.name, call.syscall.logged
+    def _alter(self, syscall: FinishedSyscall) -> None:
+        name, layout = syscall.spec.name, syscall.spec.logged
         if "p" in layout:
-            flags = call.values[len(layout) - 1] if name in ("fchownat", "fchmodat2") else 0
-            place = call.place(layout.index("p"), follow=name != "lchown", flags=flags)
+            flags = syscall.values[len(layout) - 1] if name in ("fchownat", "fchmodat2") else 0
+            place = syscall.place(layout.index("p"), follow=name != "lchown", flags=flags)
         else:
-            place = call.descriptor_place(0)
-        event = self._record(call, place)
+            place = syscall.descriptor_place(0)
+        event = self._record(syscall, place)
         if event.kind == "file.chmod":
-            event.mode = call.values[layout.index("-")] & 0o7777
+            event.mode = syscall.values[layout.index("-")] & 0o7777
         if place.node and _is_real_folder(place.node):
             event.directory = True
 
-    def _change_folder(self, call: FinishedSyscall) -> None:
-        if not call.error:
-            by_name = call.syscall.name == "chdir"
-            place = call.place(0, follow=True) if by_name else call.descriptor_place(0)
+    def _change_folder(self, syscall: FinishedSyscall) -> None:
+        if not syscall.error:
+            by_name = syscall.spec.name == "chdir"
+            place = syscall.place(0, follow=True) if by_name else syscall.descriptor_place(0)
             # A garbled name taints all below it anyway.
             trusted = place.sure or self._resolver.is_garbled(place.path)
-            call.task.location.cwd = place.node if trusted else None
-            call.task.location.by_alias = place.by_alias
+            syscall.task.location.cwd = place.node if trusted else None
+            syscall.task.location.by_alias = place.by_alias
 
 
 @functools.lru_cache(256)
@@ -170,7 +172,7 @@ def access_of(open_flags: int) -> tuple[str, str | None]:
 
 
 def _is_real_folder(node: Node) -> bool:
-    """Names under /proc are all modelled as folders, whatever they are."""
+    """False for names under /proc, which are all modelled as folders."""
     return node.children is not None and type(node) is Node
 
 

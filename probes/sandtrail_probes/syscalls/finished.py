@@ -1,4 +1,4 @@
-"""A system call that has returned, with the text behind its arguments."""
+"""A syscall that has returned, with the text behind its arguments."""
 
 import errno
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from typing import Final
 
 from sandtrail_probes.state.file_tree import Node
 from sandtrail_probes.state.paths import DELETED, Place, Resolver
-from sandtrail_probes.state.syscall_table import AT_FDCWD, Syscall, signed
+from sandtrail_probes.state.syscall_table import AT_FDCWD, SyscallSpec, signed
 from sandtrail_probes.state.tasks import Task
 
 AT_SYMLINK_NOFOLLOW: Final = 0x100
@@ -15,7 +15,9 @@ AT_EMPTY_PATH: Final = 0x1000
 
 @dataclass(slots=True)
 class FinishedSyscall:
-    syscall: Syscall
+    """One syscall's arguments and result, and the places that its paths lead to."""
+
+    spec: SyscallSpec
     task: Task
     time_ns: int
     values: tuple[int, ...]
@@ -23,7 +25,7 @@ class FinishedSyscall:
     error: int
     resolver: Resolver
     texts: list[str] | None = None  # None if they could not be read
-    uid: int = 0  # with the next, only after a call that sets ids
+    uid: int = 0  # with the next, only after a syscall that sets ids
     gid: int = 0
 
     def text(self, index: int) -> str | None:
@@ -41,7 +43,7 @@ class FinishedSyscall:
         if spelled is None:
             return Place(None, sure=False)
         fd, kernel_path = AT_FDCWD, ""
-        if index and self.syscall.logged[index - 1] in "dx":
+        if index and self.spec.logged[index - 1] in "dx":
             fd, kernel_path = signed(self.values[index - 1]), self.text(index - 1) or ""
             if not spelled and flags & AT_EMPTY_PATH:
                 return self.descriptor_place(index - 1)
@@ -63,7 +65,7 @@ class FinishedSyscall:
         if self.error == errno.EBADF and not kernel_path.startswith("/"):
             return Place(None)
         known = self.task.location.cwd if fd == AT_FDCWD else self.task.fds.open.get(fd)
-        sure = self.resolver.believes_the_name_of(self.task, known)
+        sure = self.resolver.trusts_kernel_path(self.task, known)
         path = self.resolver.tree.recorded(kernel_path)
         if isinstance(known, Node) and known.path in (path, path.removesuffix(DELETED)):
             by_alias = path != kernel_path

@@ -17,6 +17,8 @@ _OPEN_TREE_CLONE: Final = 1
 
 
 class PrivilegeSyscalls:
+    """Records `process.privilege` events, and notes when a task's mounts have changed."""
+
     def __init__(
         self, processes: ProcessTable, confirms_an_attach: Callable[[], bool] = lambda: True
     ) -> None:
@@ -33,51 +35,51 @@ class PrivilegeSyscalls:
             "ptrace": self._ptrace,
         }
 
-    def attempt(self, call: FinishedSyscall, *, is_confirmed: bool = True) -> None:
-        process = call.task.process
-        event = self._processes.record(process, "process.privilege", call.time_ns, call.error)
-        event.operation = call.syscall.name
+    def attempt(self, syscall: FinishedSyscall, *, is_confirmed: bool = True) -> None:
+        process, time_ns = syscall.task.process, syscall.time_ns
+        event = self._processes.record(process, "process.privilege", time_ns, syscall.error)
+        event.operation = syscall.spec.name
         if not is_confirmed:
             event.flag("unconfirmed")
 
-    def _set_id(self, call: FinishedSyscall) -> None:
-        """Programs set the ids they already have all the time; that is no attempt at anything."""
-        name, process = call.syscall.name, call.task.process
-        asked = {signed(value) for value in call.values[: ID_COUNTS[name]]} - {-1}
+    def _set_id(self, syscall: FinishedSyscall) -> None:
+        """Record only a change or a failure: programs often set the ids that they have."""
+        name, process = syscall.spec.name, syscall.task.process
+        asked = {signed(value) for value in syscall.values[: ID_COUNTS[name]]} - {-1}
         if name.endswith("gid"):
-            changes = asked - {call.gid if process.gid is None else process.gid}
-            process.gid = call.gid
+            changes = asked - {syscall.gid if process.gid is None else process.gid}
+            process.gid = syscall.gid
         else:
             changes = asked - {process.uid}
-            process.update(uid=call.uid)
-        if changes or call.error:
-            self.attempt(call)
+            process.update(uid=syscall.uid)
+        if changes or syscall.error:
+            self.attempt(syscall)
 
-    def _clone_failed(self, call: FinishedSyscall) -> None:
-        if errno_name(call.error) in (None, "EINTR", "ENOSYS"):
+    def _clone_failed(self, syscall: FinishedSyscall) -> None:
+        if errno_name(syscall.error) in (None, "EINTR", "ENOSYS"):
             return  # the C library tries clone3 first, and falls back
-        wants_a_namespace = call.syscall.name == "clone" and call.values[0] & CLONE_ANY_NAMESPACE
-        if wants_a_namespace or call.error == errno.EPERM:
-            self.attempt(call)
+        flags = syscall.values[0] if syscall.spec.name == "clone" else 0
+        if flags & CLONE_ANY_NAMESPACE or syscall.error == errno.EPERM:
+            self.attempt(syscall)
         else:
-            self._processes.fork_failed(call.task.process, call.time_ns, call.error)
+            self._processes.fork_failed(syscall.task.process, syscall.time_ns, syscall.error)
 
-    def _remount(self, call: FinishedSyscall) -> None:
-        self.attempt(call)
-        if not call.error:
-            call.task.location.mounts.altered = True
+    def _remount(self, syscall: FinishedSyscall) -> None:
+        self.attempt(syscall)
+        if not syscall.error:
+            syscall.task.location.mounts.altered = True
 
-    def _open_tree(self, call: FinishedSyscall) -> None:
+    def _open_tree(self, syscall: FinishedSyscall) -> None:
         """A clone is a mount of its own, in which the kernel names files from the clone's root."""
-        (self._remount if call.values[2] & _OPEN_TREE_CLONE else self.attempt)(call)
+        (self._remount if syscall.values[2] & _OPEN_TREE_CLONE else self.attempt)(syscall)
 
-    def _unshare(self, call: FinishedSyscall) -> None:
-        if call.values[0] & CLONE_ANY_NAMESPACE:
-            self.attempt(call)
-        if not call.error:
-            call.task.unshare(call.values[0])
+    def _unshare(self, syscall: FinishedSyscall) -> None:
+        if syscall.values[0] & CLONE_ANY_NAMESPACE:
+            self.attempt(syscall)
+        if not syscall.error:
+            syscall.task.unshare(syscall.values[0])
 
-    def _ptrace(self, call: FinishedSyscall) -> None:
-        if call.values[0] in _PTRACE_REQUESTS_THAT_ATTACH:
-            is_known = call.error or call.values[0] == _TRACEME or self._confirms_an_attach()
-            self.attempt(call, is_confirmed=bool(is_known))
+    def _ptrace(self, syscall: FinishedSyscall) -> None:
+        if (request := syscall.values[0]) in _PTRACE_REQUESTS_THAT_ATTACH:
+            is_known = syscall.error or request == _TRACEME or self._confirms_an_attach()
+            self.attempt(syscall, is_confirmed=bool(is_known))

@@ -18,6 +18,8 @@ _WRITE: Final = stat.S_IWUSR | stat.S_IXUSR
 
 
 class Applier:
+    """Writes drafts, then removes, renames and sets modes. `failed` has what went wrong."""
+
     def __init__(self, tree: DraftTree, *, keeps_times: bool) -> None:
         """Without `keeps_times`, a file that comes back is new to `make`, as after a checkout."""
         self._tree, self._host, self._keeps_times = tree, tree.host, keeps_times
@@ -53,9 +55,8 @@ class Applier:
         folder = step.place.parent
         while folder.path and not self._stays_a_folder(folder):
             folder = folder.parent
-        draft = self._drafts[step.place] = folder.child(
-            b".sandtrail-" + os.urandom(6).hex().encode()
-        )
+        name = f".sandtrail-{os.urandom(6).hex()}".encode()
+        draft = self._drafts[step.place] = folder.child(name)
         try:
             existing = node.on_disk if not node.is_a_copy else None
             if existing := existing or self._first_draft.get(node):
@@ -152,7 +153,7 @@ class Applier:
                 os.chmod(f"/proc/self/fd/{fd}", stat.S_IMODE(mode))
 
     def _check(self, step: Step) -> None:
-        """Somebody may have saved it while the preview was being read."""
+        """Refuse a file that somebody has saved since the plan was made."""
         status = self._host.status(step.place)
         stamp = step.found.stamp if step.found else None
         is_rewritten = self._tree.disk_node(step.place) in self._rewritten

@@ -9,17 +9,20 @@ from typing import Final
 from sandtrail.changes.host_tree import Place
 from sandtrail.changes.restore.draft_tree import DraftTree
 
-_COMPANIONS: Final = (b"-wal", b"-journal", b"-shm")
 _MAGIC: Final = b"SQLite format 3\0"
 
 
 def database_of(place: Place) -> Place:
-    """Itself, unless it is named like a database's log."""
+    """The database whose log this is by its name, or else the place itself."""
     return Place(place.root, re.sub(rb"(?<=[^/])-(wal|journal|shm)$", b"", place.path))
 
 
+def _logs_of(database: Place) -> list[Place]:
+    return [Place(database.root, database.path + end) for end in (b"-wal", b"-journal", b"-shm")]
+
+
 def is_shared_memory(tree: DraftTree, place: Place) -> bool:
-    """Even a reader writes to it, and SQLite makes it anew."""
+    """Whether it is a database's -shm file, which even readers write and SQLite remakes."""
     return place.path.endswith(b"-shm") and is_a_database(tree, database_of(place))
 
 
@@ -35,7 +38,7 @@ def is_a_database(tree: DraftTree, place: Place) -> bool:
 
 def keep_databases_sound(tree: DraftTree, since_ns: dict[Place, int]) -> None:
     for database in {database_of(place) for place in since_ns}:
-        files = [database, *(Place(database.root, database.path + end) for end in _COMPANIONS)]
+        files = [database, *_logs_of(database)]
         rewound = [place for place in files if place in since_ns]
         if not any(map(tree.changes, rewound)) or not is_a_database(tree, database):
             continue
@@ -53,6 +56,14 @@ def keep_databases_sound(tree: DraftTree, since_ns: dict[Place, int]) -> None:
         if why:
             for place in list(filter(tree.changes, rewound)):
                 tree.leave(place, why)
+
+
+def remove_stale_logs(tree: DraftTree, rewound: dict[Place, int]) -> None:
+    """Remove logs that were written later, which would be replayed into the older database."""
+    for place in filter(tree.changes, rewound):
+        stale = [log for log in _logs_of(place) if log not in rewound and tree.found(log)]
+        if stale and is_a_database(tree, place):
+            tree.wanted |= dict.fromkeys(stale)
 
 
 def _is_locked(tree: DraftTree, place: Place) -> bool:

@@ -35,6 +35,8 @@ class Node:
 
 
 class DraftTree:
+    """The disk as it was found, overlaid with what a restore wants at each place."""
+
     def __init__(self, host: HostTree, open_saved: OpenSaved) -> None:
         self.host, self.open_saved = host, open_saved
         self.wanted: dict[Place, Node | None] = {}
@@ -62,7 +64,7 @@ class DraftTree:
         return self._found[place]
 
     def leave(self, place: Place, why: str) -> None:
-        """As it is on the disk."""
+        """Give up on a place: it stays as it is on the disk, and the user is told why."""
         self.wanted.pop(place, None)
         self.left.setdefault(place, why)
 
@@ -85,7 +87,7 @@ class DraftTree:
         return self.open_saved(node.version.digest or "") if node.version.is_saved else None
 
     def read(self, node: Node | None) -> bytes | None:
-        """Of a file that is small enough to merge."""
+        """The content of a plain file that is small enough to merge."""
         if not (node and stat.S_ISREG(node.version.mode) and node.version.size <= MAX_BYTES):
             return None
         with self.open(node) or contextlib.nullcontext() as file:

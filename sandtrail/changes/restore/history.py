@@ -28,7 +28,7 @@ class Restore(msgspec.Struct):
 
 
 class History:
-    """Of one sandbox, or of the first in a trace."""
+    """The restores of one sandbox. Those of a trace are kept with its first sandbox."""
 
     def __init__(self, home: Home, contents: Contents, sandbox_id: str) -> None:
         self._home, self._contents, self._folder = home, contents, home.undo_of(sandbox_id)

@@ -7,6 +7,8 @@ from sandtrail.model.changes import Change, Stamp, Version, have_one_content
 
 
 class Lineage:
+    """Links each version to the one that it came from, by their stamps."""
+
     def __init__(self, changes: list[tuple[Place, Change]]) -> None:
         self._retimed: dict[Stamp | None, Stamp | None] = {}  # to the same content's first stamp
         self._first_seen: dict[Stamp | None, Version] = {}
@@ -36,7 +38,7 @@ class Lineage:
             self._came_from.setdefault(key, source)
 
     def key(self, place: Place, version: Version) -> Hashable:
-        """A folder has no stamp, and neither has a file in a record made from listings."""
+        """A version's identity: its stamp, which folders and records from listings lack."""
         if stamp := version.stamp:
             return self._retimed.get(stamp, stamp)
         return place, version.kind, version.digest
@@ -48,12 +50,12 @@ class Lineage:
         return bool(is_stamped) or have_one_content(one, other)
 
     def join(self, place: Place, earlier: Version, later: Version) -> None:
-        """For an edit from outside."""
+        """Note that an edit from outside turned `earlier` into `later`."""
         if (key := self.key(place, later)) != (source := self.key(place, earlier)):
             self._came_from[key] = source
 
     def ancestry(self, place: Place, version: Version) -> Iterator[Hashable]:
-        """Its own key first."""
+        """The version's key, then those of the versions that it came from."""
         key, seen = self.key(place, version), set()
         while key is not None and key not in seen:
             yield key

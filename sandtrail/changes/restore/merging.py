@@ -41,10 +41,9 @@ def _edits(old: list[bytes], new: list[bytes]) -> list[_Edit]:
     old, new = old[head : len(old) - tail], new[head : len(new) - tail]
     if max(len(old), len(new)) > _MAX_COMPARED_LINES:
         return [(head, head + len(old), new)]
+    opcodes = difflib.SequenceMatcher(None, old, new).get_opcodes()
     return [
         (head + start, head + end, new[new_start:new_end])
-        for tag, start, end, new_start, new_end in difflib.SequenceMatcher(
-            None, old, new
-        ).get_opcodes()
+        for tag, start, end, new_start, new_end in opcodes
         if tag != "equal"
     ]

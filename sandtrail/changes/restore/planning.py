@@ -8,12 +8,7 @@ from dataclasses import dataclass
 import msgspec
 
 from sandtrail.changes.host_tree import Place
-from sandtrail.changes.restore.databases import (
-    database_of,
-    is_a_database,
-    is_shared_memory,
-    keep_databases_sound,
-)
+from sandtrail.changes.restore import databases
 from sandtrail.changes.restore.draft_tree import DraftTree, Node
 from sandtrail.changes.restore.repositories import hides_a_packed_ref, keep_repositories_sound
 from sandtrail.changes.restore.rewinding import Rewinder
@@ -57,10 +52,10 @@ def plan(
         _keep_new_files(tree, changes)
     _leave_what_is_lost(tree)
     if not force:
-        keep_databases_sound(tree, since_ns)
+        databases.keep_databases_sound(tree, since_ns)
         keep_repositories_sound(tree, since_ns)
     else:
-        _remove_stale_logs(tree, since_ns)
+        databases.remove_stale_logs(tree, since_ns)
     _make_way_for_folders(tree, changes)
     rewinder.leave_what_cannot_go_back()
     _empty_folders_only(tree)
@@ -75,7 +70,7 @@ def plan(
 def _as_it_counts(tree: DraftTree, place: Place, change: Change) -> Change:
     if not (change.number or change.calls):
         return msgspec.structs.replace(change, doubt="no event says that the sandbox changed it")
-    if is_shared_memory(tree, place):
+    if databases.is_shared_memory(tree, place):
         return msgspec.structs.replace(change, after=tree.found(place), doubt=None)
     return change
 
@@ -92,8 +87,9 @@ def _leave_what_a_later_call_moved(
 
 def _keep_new_files(tree: DraftTree, changes: list[tuple[Place, Change]]) -> None:
     for place, first in dict(reversed(changes)).items():
-        database = database_of(place)
-        is_a_log = database != place and tree.at(database) and is_a_database(tree, database)
+        database = databases.database_of(place)
+        is_named_so = database != place and tree.at(database)
+        is_a_log = is_named_so and databases.is_a_database(tree, database)
         if not (first.before or is_a_log or hides_a_packed_ref(tree, place)):
             tree.wanted.pop(place, None)
             tree.left.pop(place, None)
@@ -108,17 +104,8 @@ def _leave_what_is_lost(tree: DraftTree) -> None:
                     tree.leave(place, node.version.withheld or why)
 
 
-def _remove_stale_logs(tree: DraftTree, rewound: dict[Place, int]) -> None:
-    """A log that was written later would be replayed into the older database."""
-    for place in filter(tree.changes, rewound):
-        logs = [Place(place.root, place.path + end) for end in (b"-wal", b"-journal", b"-shm")]
-        stale = [log for log in logs if log not in rewound and tree.found(log)]
-        if stale and is_a_database(tree, place):
-            tree.wanted |= dict.fromkeys(stale)
-
-
 def _make_way_for_folders(tree: DraftTree, changes: list[tuple[Place, Change]]) -> None:
-    """Each file needs its folders, whoever has removed them."""
+    """Plan the missing folders above each file, whoever has removed them."""
     modes = {place: c.after.mode for place, c in changes if c.after and stat.S_ISDIR(c.after.mode)}
     for place, node in sorted(tree.wanted.items(), key=lambda item: item[0]):
         missing, folder = [], place.parent
@@ -157,7 +144,7 @@ def _empty_folders_only(tree: DraftTree) -> None:
 
 
 def _is_there_already(tree: DraftTree, place: Place, node: Node | None) -> bool:
-    """As when the run changed it, and changed it back."""
+    """Whether the disk has it already, as when the run changed it and changed it back."""
     found = tree.found(place)
     if not (node and found) or node.version.mode != found.mode:
         return False

@@ -18,7 +18,7 @@ _OBJECTS: Final = re.compile(_NOT_A_REF + rb"objects(?:/.*)?")
 _SETTINGS: Final = re.compile(
     _NOT_A_REF + rb"(?:config(?:\.worktree)?|description|(?:hooks|info)(?:/.*)?)"
 )
-_PATIENCE_SECONDS: Final = 60
+_GIT_TIMEOUT_SECONDS: Final = 60
 
 
 def git_dir_of(tree: DraftTree, place: Place) -> Place | None:
@@ -32,7 +32,7 @@ def git_dir_of(tree: DraftTree, place: Place) -> Place | None:
 def is_the_same_index(
     tree: DraftTree, place: Place, node: Node | None, version: Version | None
 ) -> bool:
-    """`git status` writes it again with other times, and an editor runs that all day."""
+    """Whether two git indexes differ only in times, which every `git status` rewrites."""
     if place.name != b"index" or not (version and (git_dir := git_dir_of(tree, place))):
         return False
     one, other = (_entries(git_dir, tree.read(each)) for each in (node, Node(version)))
@@ -53,7 +53,7 @@ def _entries(git_dir: Place, index: bytes | None) -> bytes | None:
                 env=env | {"PATH": os.defpath + ":/usr/local/bin"},
                 cwd="/",
                 stderr=subprocess.DEVNULL,
-                timeout=_PATIENCE_SECONDS,
+                timeout=_GIT_TIMEOUT_SECONDS,
             )
         except (OSError, subprocess.SubprocessError):
             return None
@@ -71,9 +71,8 @@ def keep_repositories_sound(tree: DraftTree, since_ns: dict[Place, int]) -> None
         settings = {place for place in places if _is(_SETTINGS, git_dir, place)} - objects
         head = git_dir.child(b"HEAD")
         is_new = bool(tree.found(head)) and not tree.at(head)
-        has_moved_on = _has_later_work(
-            tree, git_dir, since_ns, min(map(since_ns.__getitem__, places))
-        )
+        first_ns = min(since_ns[place] for place in places)
+        has_moved_on = _has_later_work(tree, git_dir, since_ns, first_ns)
         stuck = [p for p in places if p in tree.left and (is_new or p not in objects | settings)]
         if stuck or (is_new and has_moved_on):
             for place in places:
@@ -116,7 +115,7 @@ def _has_later_work(
 
 
 def hides_a_packed_ref(tree: DraftTree, place: Place) -> bool:
-    """Such a file is new, but what it stands for is not."""
+    """Whether it is a loose ref over a packed one: the file is new, but the ref is not."""
     if not (git_dir := git_dir_of(tree, place)) or b"refs/" not in place.path:
         return False
     name = place.path[len(git_dir.path) :].lstrip(b"/")

@@ -32,6 +32,8 @@ class _Original:
 
 
 class Rewinder:
+    """Works out what each changed place should hold, and puts that into the draft tree."""
+
     def __init__(
         self, tree: DraftTree, changes: list[tuple[Place, Change]], *, force: bool
     ) -> None:
@@ -80,7 +82,7 @@ class Rewinder:
             self._tree.leave(place, change.doubt + _FORCE)
         elif change.doubt:
             return
-        elif left and found and self._holds(place, found, left, by_another_name=True):
+        elif left and found and self._holds(place, found, left, via_link=True):
             self._take_the_mode(place, left, found.version)
             if not self._lineage.is_by_another_name(left, found.version, with_mode=False):
                 self._lineage.join(place, left, found.version)
@@ -88,22 +90,13 @@ class Rewinder:
             self._take_the_edit(place, left, found)
 
     def _holds(
-        self,
-        place: Place,
-        node: Node | None,
-        version: Version | None,
-        *,
-        by_another_name: bool = False,
+        self, place: Place, node: Node | None, version: Version | None, *, via_link: bool = False
     ) -> bool:
         if not (node and version) or node.version.kind != version.kind:
             return not (node or version)
         lineage, own = self._lineage, node.version
-        is_another = own.stamp != version.stamp
-        if (
-            by_another_name
-            and is_another
-            and lineage.is_by_another_name(version, own, with_mode=False)
-        ):
+        may_be_linked = via_link and own.stamp != version.stamp
+        if may_be_linked and lineage.is_by_another_name(version, own, with_mode=False):
             return True
         is_comparable = node.on_disk and version.is_saved
         return (
@@ -116,7 +109,7 @@ class Rewinder:
         return self._holds(place, self._tree.disk_node(place), self._chains[place][-1].before)
 
     def _was_undone(self, place: Place, found: Node | None) -> bool:
-        """In part or whole, by an earlier restore or by hand."""
+        """Whether an earlier restore, or a person, has already undone some or all of it."""
         versions = (change.before for change in self._chains[place] if not change.keeps_content)
         return any(self._holds(place, found, version) for version in versions)
 
@@ -174,7 +167,7 @@ class Rewinder:
             tree.left.setdefault(place, (partly if tree.changes(place) else why) + _FORCE)
 
     def _node_for(self, place: Place, original: _Original) -> Node:
-        """The same file if it is still somewhere, so that a move is moved and a link stays one."""
+        """The node to put back: the same inode if it is still there, to keep moves and links."""
         if original.node:
             return original.node
         content, first = original.content, original.first
@@ -226,7 +219,7 @@ class Rewinder:
                     tree.leave(place, "it cannot go back to where it was moved from")
 
     def copy_what_also_stays(self) -> None:
-        """Under its new name. It had only one, so the two must not be linked."""
+        """Copy a moved file back if it also stays under its new name, so as not to link them."""
         tree = self._tree
         for place, original in self._wanted.items():
             node = tree.wanted.get(place)
