@@ -1,6 +1,7 @@
 """Drives the installed `sandtrail` command as a user would."""
 
 import contextlib
+import fnmatch
 import hashlib
 import json
 import os
@@ -19,6 +20,7 @@ from sandtrail.model.events import Event
 from sandtrail.model.records import SandboxRecord
 from sandtrail.record.journal import JournalWriter, Kind, read_entries
 from sandtrail.sdk.client import Client, running_daemon
+from sandtrail_runner.host.cgroups import cgroup_name
 
 CHECKOUT = Path(__file__).parent.parent
 W = "/workspace"
@@ -291,19 +293,6 @@ class Sandtrail:
 
     def leftovers(self):
         """Whatever sandboxes of this home have left on the host."""
-        homes = {
-            Path(os.fsdecode(variable.partition(b"=")[2]))
-            for _, command, environment in _process_list()
-            for variable in environment
-            if b"sandtrail_runner" in command and variable.startswith(b"SANDTRAIL_HOME=")
-        }
-        others = {mark.name for home in homes - {self.home} for mark in home.glob("live/*/*")}
-        cgroups = [
-            path
-            for tree in Path("/sys/fs/cgroup").iterdir()
-            for path in tree.glob("**/sandtrail-*")
-            if not tree.is_symlink() and path.name.split("-")[1] not in others
-        ]
         mounts = [
             line for line in Path("/proc/mounts").read_text().splitlines() if str(self.home) in line
         ]
@@ -311,9 +300,18 @@ class Sandtrail:
         return [
             *self.processes("sandtrail_runner"),
             *self.runtime_processes(),
-            *cgroups,
+            *self.cgroups(),
             *mounts,
             *live,
+        ]
+
+    def cgroups(self):
+        """Those of this home's sandboxes. Other runs of the suite may have theirs beside them."""
+        pattern = cgroup_name("*", self.home / "live") + "*"
+        return [
+            Path(parent, name)
+            for parent, names, _ in os.walk("/sys/fs/cgroup")  # it passes over those that vanish
+            for name in fnmatch.filter(names, pattern)
         ]
 
     def runtime_processes(self):

@@ -8,11 +8,13 @@ class Capabilities(NamedTuple):
     has_own_root: bool = False  # by default; the others show the host's programs
     takes_probes: bool = False  # commands run on the host's kernel, where a user's probe sees them
     runs_in_system_mode: bool = True
+    snapshots_need_root: bool = False
     link: Literal["veth", "tap"] = "veth"  # to the gateway
 
 
+# A back end `name` is the class `Name` in sandtrail_runner/backends/name.py or name/backend.py.
 BACKENDS: Final = {
-    "gvisor": Capabilities(),
+    "gvisor": Capabilities(snapshots_need_root=True),
     "bubblewrap": Capabilities(takes_probes=True),
     "firecracker": Capabilities(
         works_on_copies=True, has_own_root=True, runs_in_system_mode=False, link="tap"

@@ -1,10 +1,11 @@
 """What the recorder needs from a kind of sandbox."""
 
 import abc
+import importlib
 import socket
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
@@ -52,11 +53,11 @@ class Launch:
     config: Config
     home: Home
     folder: Path
-    layout: Layout
     cgroups: Cgroups
     loop: Loop
     processes: ProcessTable
     note: Callable[[str], None]  # tell the user, and keep it with the record
+    layout: Layout = field(init=False)  # planned once the gateway and the workspace exist
     access: "Access | None" = None
     restoring: "Restoring | None" = None
     guard: Guarding | None = None
@@ -77,8 +78,11 @@ class FrameSink(Protocol):
 
 
 class Backend(abc.ABC):
+    """One kind of sandbox. The attributes say how it differs from the usual."""
+
     runtime: str  # its name and version, for the record
     counts_processes_by_cgroup = False  # and not by RLIMIT_NPROC
+    explains_its_death = False  # its `error_message` is a cause, and not just a line of a log
     start_seconds = 60
     stop_seconds = 10
     report_seconds = 1  # the longest that a call's report may lag behind its packets
@@ -89,7 +93,7 @@ class Backend(abc.ABC):
 
     @abc.abstractmethod
     def start(self) -> socket.socket:
-        """Set the limits, launch the init, and return the line to it."""
+        """Set the limits, launch the init, and return the connection to it."""
 
     @abc.abstractmethod
     def prove_tracing(self) -> None:
@@ -103,7 +107,7 @@ class Backend(abc.ABC):
         """Return when the sandbox is gone and its last event is decoded. May be called again."""
 
     @abc.abstractmethod
-    def complaint(self) -> str:
+    def error_message(self) -> str:
         """After `end`, what the runtime said went wrong."""
 
     def catch_up(self) -> None:
@@ -115,7 +119,7 @@ class Backend(abc.ABC):
         return
 
     def before_a_change(self, host_path: str) -> bool:
-        """The first in its folder. Returns whether it wants to hear of the next one there too."""
+        """Told of the first change in a folder. Returns whether to be told of the next one too."""
         return False
 
     def sync(self, done: Done) -> None:
@@ -123,7 +127,7 @@ class Backend(abc.ABC):
         done(None)
 
     def save(self, saving: "Saving") -> socket.socket | None:
-        """Fill a snapshot, and go on. Returns the new line to the init, if the old one ended."""
+        """Fill a snapshot, and go on. Returns the init's new connection, if the old one ended."""
         raise SandtrailError("only gVisor and Firecracker take snapshots; use one of them")
 
     def line_for_terminal(self, init: Channel, number: int, window: int) -> FrameSink:
@@ -132,3 +136,12 @@ class Backend(abc.ABC):
 
     def memory_kills(self) -> int:
         return self._launch.cgroups.memory_kills()
+
+
+def backend_class(name: str) -> type[Backend]:
+    """Find the class by its name. Only the chosen one is imported, as start-up time counts."""
+    module = importlib.import_module(f"{__package__}.{name}")
+    if hasattr(module, "__path__"):
+        module = importlib.import_module(f"{module.__name__}.backend")
+    found: type[Backend] = getattr(module, name.capitalize())
+    return found

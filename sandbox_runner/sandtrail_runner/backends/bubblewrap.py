@@ -19,8 +19,8 @@ from sandtrail_probes.init_protocol import INIT_CAPABILITIES, INIT_IN_SANDBOX
 from sandtrail_probes.state import host_files
 from sandtrail_probes.state.file_tree import FileTree
 from sandtrail_probes.state.paths import DEVICES
-from sandtrail_runner.backends.backend import Backend, Done, Launch
-from sandtrail_runner.backends.supervisor import Supervisor
+from sandtrail_runner.backends.backend import Done, Launch
+from sandtrail_runner.backends.supervisor import SharedFilesBackend, Supervisor
 from sandtrail_runner.host import private_mounts
 from sandtrail_runner.recording.ebpf import Probing
 from sandtrail_runner.rootfs.host_root import HOSTNAME
@@ -32,7 +32,9 @@ _SHARED_FOLDERS: Final = {"/tmp": "tmp", "/dev/shm": "shm"}
 _EMPTY_FOLDER: Final = "/dev/.hidden"
 
 
-class Bubblewrap(Backend):
+class Bubblewrap(SharedFilesBackend):
+    """Runs bwrap in a cgroup that the probes watch, and pauses it with the cgroup freezer."""
+
     counts_processes_by_cgroup = True  # RLIMIT_NPROC would count the whole host's, and not root's
 
     def __init__(self, launch: Launch) -> None:
@@ -47,15 +49,13 @@ class Bubblewrap(Backend):
         self._program = program
         self.runtime = subprocess.check_output([program, "--version"], text=True).strip()
         self._scratch = launch.folder / "scratch"
-        self._supervisor: Supervisor | None = None
         self._probing: Probing | None = None
-        self._lister: host_files.MountLister | None = None
 
     def start(self) -> socket.socket:
         launch = self._launch
         pids = launch.options.pids and launch.options.pids + 2  # bubblewrap and the init count too
         launch.cgroups.limit(launch.options.memory, launch.options.cpus, pids)
-        self._pausable, braked = launch.cgroups.freezers()
+        self._pausable, throttled = launch.cgroups.freezers()
         options, fds = ["-k"], []
         if launch.options.recorded:
             views = LaunchedViews(
@@ -66,7 +66,7 @@ class Bubblewrap(Backend):
             decoder = Decoder(launch.processes, views, launched=True)
             self._probing = Probing(launch.loop, decoder, self._pausable, 1, launch.options.probes)
             fds = self._probing.source.brake_fds()
-            options.append(f"-b{fds[0]},{fds[1]},{RELEASE_BYTES},{braked}/cgroup.freeze")
+            options.append(f"-b{fds[0]},{fds[1]},{RELEASE_BYTES},{throttled}/cgroup.freeze")
         _prepare_scratch(self._scratch, launch.layout, launch.options.memory)
         command = [self._program, *_arguments(self._scratch, launch.layout)]
         launch.empty_folder = _EMPTY_FOLDER
@@ -74,7 +74,7 @@ class Bubblewrap(Backend):
         command += ["--remount-ro", "/dev"] * bool(launch.options.memory)
         command += [*([] if launch.network_namespace else ["--unshare-net"]), INIT_IN_SANDBOX]
         self._supervisor = Supervisor(command, launch, options, fds, guard=launch.guard)
-        return self._supervisor.line
+        return self._supervisor.connection
 
     def prove_tracing(self) -> None:
         self.catch_up()
@@ -83,18 +83,6 @@ class Bubblewrap(Backend):
                 "the eBPF probes loaded but did not see the sandbox start, so nothing was run; "
                 "use --backend gvisor"
             )
-
-    def refresh_files(self, *, idle: bool) -> None:
-        self.catch_up()
-        if self._lister:
-            self._lister.refresh((lambda: True) if idle else self._settle)
-
-    def before_a_change(self, host_path: str) -> bool:
-        return bool(self._lister and self._lister.before_a_change(host_path))
-
-    def _settle(self) -> bool:
-        self.catch_up()
-        return True  # a probe's report follows the change within the same call, and never waits
 
     def catch_up(self) -> None:
         if self._probing:
@@ -122,9 +110,6 @@ class Bubblewrap(Backend):
         if self._probing:
             self._probing.end()
         private_mounts.unmount(self._scratch)
-
-    def complaint(self) -> str:
-        return self._supervisor.complaint() if self._supervisor else ""
 
 
 def _prepare_scratch(scratch: Path, layout: Layout, memory: int | None) -> None:

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Final, TypeVar
 
@@ -29,7 +30,6 @@ from sandtrail_probes.init_protocol import INIT_PROGRAM
 from sandtrail_probes.state.file_tree import FileTree
 from sandtrail_probes.state.processes import Call
 from sandtrail_probes.state.tasks import Task
-from sandtrail_runner.backends.backend import Launch
 from sandtrail_runner.rootfs.layout import check_places
 
 T = TypeVar("T")
@@ -47,8 +47,7 @@ class _State(msgspec.Struct):
     own: msgspec.Raw  # the back end's
 
 
-def _check_can_be_saved(launch: Launch) -> None:
-    options = launch.options
+def _check_can_be_saved(options: SandboxOptions) -> None:
     if options.caller:
         raise SandtrailError("system mode has no snapshots; use sudo and a SANDTRAIL_HOME")
     if options.network:
@@ -60,7 +59,7 @@ def _check_can_be_saved(launch: Launch) -> None:
     for source in filter(None, (options.image, *(mount.source for mount in options.mounts))):
         if is_within(source, options.workspace):  # the sandbox could swap it for a link
             raise SandtrailError(f"{source} lies in the workspace; for a snapshot, move it out")
-    if options.backend == "gvisor" and os.geteuid():
+    if options.capabilities.snapshots_need_root and os.geteuid():
         raise SandtrailError("runsc restores only as root; start the sandbox with sudo")
     if not options.recorded:
         raise SandtrailError("a snapshot goes on from a record; drop --record none")
@@ -81,60 +80,65 @@ def _hidden_now(options: SandboxOptions) -> list[str]:
     )
 
 
+@dataclass
 class Saving:
     """A snapshot in the making. The back end calls `keep` while the sandbox stands still."""
 
-    def __init__(
-        self, launch: Launch, name: str, folder: Path, calls: int, secrets: dict[str, str]
-    ) -> None:
-        self.folder, self._name = folder, name
-        self._launch, self._calls, self._secrets = launch, calls, secrets
+    home: Home
+    options: SandboxOptions
+    live_folder: Path
+    sandbox: SandboxRecord
+    name: str
+    folder: Path
+    calls: int  # how many the sandbox has started
+    secrets: dict[str, str]
 
     def keep(self, programs: str, model: SavedModel, own: msgspec.Struct) -> None:
-        launch, options = self._launch, msgspec.structs.replace(self._launch.options)
-        if options.is_guarded and options.backend != "firecracker":  # else they are mounts
+        options = msgspec.structs.replace(self.options)
+        if options.is_guarded and not options.capabilities.works_on_copies:  # else they are mounts
             options.hidden = _hidden_now(options)
-        if is_within(str(launch.home.path), options.workspace):
-            options.hidden = [*options.hidden, str(launch.home.path)]
+        if is_within(str(self.home.path), options.workspace):
+            options.hidden = [*options.hidden, str(self.home.path)]
         state = _State(
-            _with_the_init(programs), str(launch.folder), self._calls,
-            [(os.fsencode(value), kind) for value, kind in self._secrets.items()],
+            _with_the_init(programs), str(self.live_folder), self.calls,
+            [(os.fsencode(value), kind) for value, kind in self.secrets.items()],
             list(filter(os.path.isdir, options.hidden)), model,
             msgspec.Raw(msgspec.msgpack.encode(own)),
         )  # fmt: skip
         hidden = (f"--exclude=./{os.path.relpath(p, options.workspace)}" for p in options.hidden)
         archive = ["--create", "--format=posix", "--sparse", "--anchored", "--no-wildcards"]
-        check_places(launch.options)
+        check_places(self.options)
         (self.folder / _STATE).write_bytes(msgspec.msgpack.encode(state))
         (self.folder / snapshots.OPTIONS).write_bytes(msgspec.msgpack.encode(options))
         _tar(self.folder, options.workspace, *archive, *hidden, ".")
 
     def rescue_the_workspace(self) -> Path:
-        home = self._launch.home
-        with home.owner.acting():
-            (folder := home.path / "conflicts" / self._launch.sandbox_id).mkdir(parents=True)
+        with self.home.owner.acting():
+            (folder := self.home.path / "conflicts" / self.sandbox.id).mkdir(parents=True)
         return (self.folder / _ARCHIVE).rename(folder / _ARCHIVE)
 
-    def finish(self, sandbox: SandboxRecord, events: int) -> Snapshot:
+    def finish(self, events: int) -> Snapshot:
+        sandbox = self.sandbox
         used = sum(path.stat().st_blocks * 512 for path in self.folder.rglob("*"))
         snapshot = Snapshot(
-            name=self._name, created_ns=time.time_ns(), sandbox=sandbox.name, sandbox_id=sandbox.id,
+            name=self.name, created_ns=time.time_ns(), sandbox=sandbox.name, sandbox_id=sandbox.id,
             events=events, backend=sandbox.backend, labels=sandbox.labels, bytes=used,
         )  # fmt: skip
         (self.folder / snapshots.MANIFEST).write_bytes(msgspec.json.encode(snapshot))
-        self.folder.rename(self.folder.with_name(self._name))
+        self.folder.rename(self.folder.with_name(self.name))
         return snapshot
 
 
 @contextlib.contextmanager
 def saving(
-    launch: Launch, sandbox: SandboxRecord, name: str, calls: int, secrets: dict[str, str]
-) -> Iterator[Saving]:
-    """Nothing is left of it unless it is finished."""
+    home: Home, options: SandboxOptions, live_folder: Path, sandbox: SandboxRecord, name: str,
+    calls: int, secrets: dict[str, str],
+) -> Iterator[Saving]:  # fmt: skip
+    """Begin a snapshot, whose folder is removed unless `finish` is called."""
     name = name or f"{sandbox.name[:56]}-{os.urandom(3).hex()}"
-    _check_can_be_saved(launch)
-    with _draft_folder(launch.home, name) as folder:
-        yield Saving(launch, name, folder, calls, secrets)
+    _check_can_be_saved(options)
+    with _draft_folder(home, name) as folder:
+        yield Saving(home, options, live_folder, sandbox, name, folder, calls, secrets)
 
 
 @contextlib.contextmanager
@@ -156,6 +160,8 @@ def _draft_folder(home: Home, name: str) -> Iterator[Path]:
 
 
 class Restoring:
+    """A snapshot that a new sandbox starts from."""
+
     def __init__(self, home: Home, options: SandboxOptions, live_folder: Path) -> None:
         """Fills the workspace, and points `options` at the protected paths in it."""
         assert options.snapshot

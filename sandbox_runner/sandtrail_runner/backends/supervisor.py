@@ -13,7 +13,8 @@ from typing import Final
 from sandtrail.model.errors import SandtrailError
 from sandtrail_probes.init_protocol import INIT_PROGRAM
 from sandtrail_probes.linux import pidfd_open
-from sandtrail_runner.backends.backend import Guarding, Launch
+from sandtrail_probes.state.host_files import MountLister
+from sandtrail_runner.backends.backend import Backend, Guarding, Launch
 from sandtrail_runner.rootfs.layout import Layout
 
 SUPERVISOR_PROGRAM: Final = Path(__file__).parents[1] / "bin" / "supervisor"
@@ -22,6 +23,8 @@ _FAILED: Final = 125
 
 
 class Supervisor:
+    """The supervisor's process. Closing its lifeline, a pipe, makes it kill the sandbox."""
+
     def __init__(
         self,
         command: list[str],
@@ -30,17 +33,18 @@ class Supervisor:
         fds: Sequence[int] = (),
         output: int | None = None,
         guard: Guarding | None = None,
+        joins_the_network: bool = True,
     ) -> None:
         """`options` are further ones for the supervisor, and `fds` those that they name."""
         live_folder = launch.folder
         if not (SUPERVISOR_PROGRAM.exists() and INIT_PROGRAM.exists()):
             raise SandtrailError("Sandtrail's helper programs are not built; install it with pip")
         self._log, self._cgroups = live_folder / _LOG_NAME, launch.cgroups
-        self.line, init_end = socket.socketpair()
+        self.connection, init_end = socket.socketpair()
         lifeline, self._lifeline = os.pipe()
         arguments = [f"-l{lifeline}", f"-m{forbidden_bits(launch.layout):o}", *options]
         arguments += (f"-c{folder}" for folder in launch.cgroups.folders)
-        if launch.network_namespace and launch.options.backend != "gvisor":  # runsc joins it itself
+        if launch.network_namespace and joins_the_network:
             arguments.append(f"-n{launch.network_namespace}")
         self._guard = guard
         if guard:
@@ -80,13 +84,36 @@ class Supervisor:
             os.write(self._lifeline, b"k")
         self.end()
 
-    def complaint(self) -> str:
+    def error_message(self) -> str:
         """The runtime's own words on why it failed."""
         from sandtrail_runner.host.user_namespaces import explain  # start-up time counts
 
         with self._log.open(errors="replace") as log:
             lines = [line.strip() for line in log.read(64 * 1024).splitlines() if line.strip()]
         return explain(lines[0][:400], SUPERVISOR_PROGRAM) if lines else ""
+
+
+class SharedFilesBackend(Backend):
+    """A back end whose runtime works on the host's own files, which the host may change too."""
+
+    _supervisor: Supervisor | None = None
+    _lister: MountLister | None = None
+
+    def refresh_files(self, *, idle: bool) -> None:
+        self.catch_up()
+        if self._lister:
+            self._lister.refresh((lambda: True) if idle else self._settle)
+
+    def before_a_change(self, host_path: str) -> bool:
+        return bool(self._lister and self._lister.before_a_change(host_path))
+
+    def error_message(self) -> str:
+        return self._supervisor.error_message() if self._supervisor else ""
+
+    def _settle(self) -> bool:
+        """Catch up, and return whether every change so far has been reported."""
+        self.catch_up()
+        return True
 
 
 def forbidden_bits(layout: Layout) -> int:

@@ -7,6 +7,7 @@ import contextlib
 import os
 import re
 import time
+import zlib
 from pathlib import Path
 from typing import Final, NamedTuple
 
@@ -54,10 +55,17 @@ def hierarchy_of(controller: str | None) -> Hierarchy | None:
     return find_hierarchy(controller, mountinfo, membership)
 
 
+def cgroup_name(sandbox_id: str, live_folders: Path) -> str:
+    """It ends with a tag of the home, which tells whose it is even when that home is gone."""
+    return f"{_PREFIX}{sandbox_id}-{zlib.crc32(bytes(live_folders.resolve())):08x}"
+
+
 class Cgroups:
+    """One sandbox's cgroups, in as many hierarchies as its limits need."""
+
     def __init__(self, sandbox_id: str, live_folder: Path) -> None:
         self.folders: list[Path] = []
-        self._name = _PREFIX + sandbox_id
+        self._name = cgroup_name(sandbox_id, live_folder.parent)
         self._live_folder = live_folder
         self._memory_events: Path | None = None
         self._memory_kills = 0
@@ -80,7 +88,7 @@ class Cgroups:
             ) from error
 
     def freezers(self) -> tuple[Path, Path]:
-        """Two nested version 2 cgroups: one for the user to pause, and one for the supervisor's brake.
+        """Two nested version 2 cgroups: one for the user to pause, and one for backpressure.
 
         Call it after `limit`, whose cgroup on a version 2 host is the outer one.
         """
@@ -89,7 +97,7 @@ class Cgroups:
             raise SandtrailError("no cgroup v2 tree is mounted; mount one, or use --backend gvisor")
         limited = (folder for folder in self.folders if (folder / "cgroup.freeze").exists())
         outer = next(limited, None) or self._make(hierarchy.own / self._name)
-        return outer, self._make(outer / f"{self._name}-brake")
+        return outer, self._make(outer / f"{self._name}-backpressure")
 
     def _make(self, folder: Path) -> Path:
         if folder not in self.folders:
@@ -100,7 +108,7 @@ class Cgroups:
         return folder
 
     def kill(self) -> None:
-        """What a dead supervisor has left, even if it is frozen."""
+        """Kill the processes that a dead supervisor has left, even if they are frozen."""
         for folder in self.folders:
             with contextlib.suppress(OSError):
                 (folder / "cgroup.kill").write_text("1")
@@ -109,6 +117,10 @@ class Cgroups:
                     if time.monotonic() > deadline:
                         return
                     time.sleep(0.005)
+
+    def remove(self) -> None:
+        """It does not read the list in the live folder, since the home may have been deleted."""
+        _remove(self.folders)
 
     def memory_kills(self) -> int:
         with contextlib.suppress(OSError):  # a supervisor that kills the sandbox removes the cgroup
@@ -159,8 +171,13 @@ def _delegating_ancestor(hierarchy: Hierarchy, controllers: list[str]) -> Path:
 
 
 def remove_listed(live_folder: Path) -> None:
+    """Remove the cgroups of a recorder that was killed."""
     with contextlib.suppress(FileNotFoundError):
-        for folder in map(Path, (live_folder / _LIST_NAME).read_text().splitlines()[::-1]):
-            if folder.name.startswith(_PREFIX):
-                with contextlib.suppress(OSError):
-                    folder.rmdir()
+        listed = map(Path, (live_folder / _LIST_NAME).read_text().splitlines())
+        _remove([folder for folder in listed if folder.name.startswith(_PREFIX)])
+
+
+def _remove(folders: list[Path]) -> None:
+    for folder in reversed(folders):
+        with contextlib.suppress(OSError):
+            folder.rmdir()

@@ -84,6 +84,7 @@ class Channel:
         self.on_close: Callback = lambda: None
         self.on_sent: Callback = lambda: None  # a backlog has cleared
         self._loop = loop
+        self._held: list[Frame] | None = None
         self.open(connection)
 
     def open(self, connection: socket.socket) -> None:
@@ -100,6 +101,23 @@ class Channel:
         if not self.closed and is_reading != self._is_reading:
             self._is_reading = is_reading
             self._watch()
+
+    def hold(self) -> None:
+        """Stop reading, and keep the frames that were read already, until `release`."""
+        self._held = []
+        self.set_reading(False)
+
+    def release(self) -> None:
+        held, self._held = self._held or [], None
+        self.set_reading(True)
+        self._deliver(held)
+
+    def _deliver(self, frames: list[Frame]) -> None:
+        for frame in frames:
+            if self._held is not None:
+                self._held.append(frame)
+            elif not self.closed:
+                self.on_frame(frame)
 
     def _watch(self) -> None:
         fd, has_backlog = self._connection.fileno(), bool(self._unsent)
@@ -163,8 +181,6 @@ class Channel:
             return
         except (OSError, FrameError):
             data, frames = b"", []
-        for frame in frames:
-            if not self.closed:
-                self.on_frame(frame)
+        self._deliver(frames)
         if not data:
             self.close()

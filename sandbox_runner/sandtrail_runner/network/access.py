@@ -42,7 +42,7 @@ def start_gateway(
     options: SandboxOptions, folder: Path, tap_owner: int, key: bytes = b""
 ) -> Access:
     assert options.network
-    link = "proxy" if os.geteuid() else "tap" if options.backend == "firecracker" else "veth"
+    link = "proxy" if os.geteuid() else options.capabilities.link
     line, theirs = socket.socketpair()
     with theirs:
         process = subprocess.Popen(

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Final, NamedTuple
 
 from sandtrail.home.config import load_config
-from sandtrail.home.layout import Home, listen_at
+from sandtrail.home.layout import Home, listen_at, public_socket
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.records import SandboxRecord
 from sandtrail.model.rules import RuleSet
@@ -132,6 +132,16 @@ class Recording(abc.ABC):
         listener.setblocking(False)
         self._loop.watch(listener.fileno(), lambda: self._accept(listener, is_switch))
         self._cleanup.callback(self._loop.forget, listener.fileno())
+
+    def _publish(self, peer: Peer, name: str) -> None:
+        """In system mode, listen also where the user who asked can connect."""
+        for known_as in dict.fromkeys((name, self._id)):
+            path = public_socket(peer.system, peer.caller.uid, known_as)
+            path.parent.mkdir(mode=0o711, exist_ok=True)
+            self._listen(path, is_switch=False)
+            self._cleanup.callback(path.unlink, missing_ok=True)
+            path.chmod(0o600)
+            os.chown(path, peer.caller.uid, peer.caller.gid)
 
     @functools.cached_property
     def _meter(self) -> "Meter":

@@ -89,7 +89,7 @@ def plan_layout(
     """The further mounts and variables are Sandtrail's own, and yield to the user's."""
     asked = [Mount(options.workspace, WORKSPACE), *options.mounts]
     _refuse_unsafe(asked, options, home, live_folder)
-    owner, in_a_guest = os.stat(options.workspace), options.backend == "firecracker"
+    owner, in_a_guest = os.stat(options.workspace), options.capabilities.works_on_copies
     if options.caller:
         uid, gid = options.caller.uid, options.caller.gid
     elif in_a_guest:  # where uid 0 would own the kernel's switches in /proc
@@ -262,7 +262,7 @@ def _refuse_unsafe(
 def _covered(options: SandboxOptions) -> tuple[list[str], list[str]]:
     """The hidden and the read-only paths that get a mount. The guard needs none, but a guest is out
     of its reach, and a snapshot restores only with the mounts that it was taken with."""
-    if options.backend == "firecracker" or not options.is_guarded:
+    if options.capabilities.works_on_copies or not options.is_guarded:
         return options.hidden, options.read_only
     whole = {options.workspace, *(mount.source for mount in options.mounts)}
     return [*whole.intersection(options.hidden)], [*whole.intersection(options.read_only)]

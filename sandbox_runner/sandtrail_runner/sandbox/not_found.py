@@ -33,7 +33,7 @@ def explain_not_found(launch: Launch, said: bytes, cwd: str, search_path: str) -
     """`said` is the end of the output of a command that exited with 127."""
     if not (complaint := _COMPLAINT.search(decode(said).rstrip().rpartition("\n")[2])):
         return None
-    if launch.options.backend == "firecracker":  # its files are not the host's
+    if launch.options.capabilities.works_on_copies:
         return None
     name, view = complaint[1], _View(launch, cwd)
     candidates = (

@@ -35,7 +35,7 @@ def test_a_memory_kill_is_known_after_the_supervisor_has_removed_the_cgroup(tmp_
         wait_for((tmp_path / "killed").exists)
     finally:
         supervisor.end()
-        supervisor.line.close()
+        supervisor.connection.close()
     assert not any(folder.exists() for folder in cgroups.folders)
     assert cgroups.memory_kills() == 1
 
@@ -48,7 +48,7 @@ def test_cpu(each_backend):
     ) as process:
 
         def throttled():
-            files = Path("/sys/fs/cgroup").glob("**/sandtrail-*/cpu.stat")
+            files = filter(Path.exists, (cgroup / "cpu.stat" for cgroup in each_backend.cgroups()))
             figures = [dict(map(str.split, file.read_text().splitlines())) for file in files]
             return any(int(figure.get("nr_throttled", 0)) > 20 for figure in figures)
 

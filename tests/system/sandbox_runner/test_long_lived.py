@@ -1,6 +1,17 @@
+import contextlib
 import os
+import shutil
+import signal
 import time
 
+import msgspec
+
+from sandtrail.home.layout import Home
+from sandtrail.model.records import SandboxRecord
+from sandtrail.protocol import control
+from sandtrail.protocol.client import connect_to_recorder
+from sandtrail.protocol.control import STDIN, Message
+from sandtrail.protocol.frames import Frame, FrameReader
 from tests.support import W, assert_one_clear_line, matching, new_trace, span_id, wait_for
 
 
@@ -64,6 +75,40 @@ def test_a_paused_sandbox_dies_with_its_recorder(each_backend):
         wait_for(lambda: each_backend.leftovers() == [each_backend.home / "live" / name])
     each_backend.shell("true")
     each_backend.assert_nothing_left()
+
+
+def test_a_sandbox_whose_home_is_deleted_leaves_no_cgroup(bubblewrap, tmp_path):
+    homeless = bubblewrap.but(home=tmp_path / "home")
+    with homeless.created():
+        assert homeless.cgroups()
+        (recorder,) = homeless.processes("sandtrail_runner")
+        shutil.rmtree(homeless.home)
+        os.kill(recorder, signal.SIGTERM)
+        homeless.assert_nothing_left()
+
+
+def test_requests_wait_for_a_transition_in_order_and_keep_their_input(sandtrail):
+    def frames_from(connection):
+        reader = FrameReader()
+        while data := connection.recv(65536):
+            yield from reader.feed(data)
+
+    typed = Frame(Message.DATA, STDIN, b"typed\n").pack()
+    requests = [control.Pause(), control.Resume(), control.Exec(argv=[b"head", b"-n1"], timeout=60)]
+    with sandtrail.created() as name, contextlib.ExitStack() as stack:
+        (recorder,) = sandtrail.processes("sandtrail_runner")
+        os.kill(recorder, signal.SIGSTOP)  # so that the later two arrive while it pauses
+        answers = []
+        for request in requests:
+            connection = stack.enter_context(connect_to_recorder(Home.open(sandtrail.home), name))
+            connection.sendall(control.request_frame(request).pack() + typed)
+            answers.append(frames_from(connection))
+        os.kill(recorder, signal.SIGCONT)
+        states = [
+            msgspec.msgpack.decode(next(a).payload, type=SandboxRecord).state for a in answers[:2]
+        ]
+        assert states == ["paused", "running"]
+        assert next(f for f in answers[2] if f.type != Message.ACK).payload == b"typed\n"
 
 
 def test_the_idle_timeout_waits_for_commands(sandtrail):

@@ -14,7 +14,7 @@ def test_recording_limits_and_pause(tmp_path, workspace):
         effects = box.run("mkdir d; echo a > d/a; mv d/a b; ln -s b l; cat l; rmdir d").effects
         assert (effects.complete, effects.created) == (True, [f"{W}/b", f"{W}/l"])
         assert box.run(["python3", "-Sc", "b'x' * 300_000_000"]).effects.limits == ["memory"]
-        (cgroup,) = Path("/sys/fs/cgroup").glob(f"**/sandtrail-{box.id}")
+        (cgroup,) = Path("/sys/fs/cgroup").glob(f"**/sandtrail-{box.id}-????????")
         assert (cgroup / "cpu.max").read_text() == "90000 100000\n"
         box.pause()
         assert "frozen 1" in (cgroup / "cgroup.events").read_text()

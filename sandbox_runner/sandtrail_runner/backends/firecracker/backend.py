@@ -63,6 +63,9 @@ class _Saved(msgspec.Struct):
 
 
 class Firecracker(Backend):
+    """Drives the VMM and the guest agent, and relays the init's frames and the probes' records."""
+
+    explains_its_death = True
     start_seconds = stop_seconds = 1800  # copying takes its time, and silence is noticed sooner
     report_seconds = 10
 
@@ -148,7 +151,7 @@ class Firecracker(Backend):
         self.set_paused(False, outcomes.append)
         self._launch.loop.turn_until(lambda: outcomes, BOOT_SECONDS)
         if outcomes != [None]:
-            raise SandtrailError(f"the snapshot's guest does not answer: {self.complaint()}")
+            raise SandtrailError(f"the snapshot's guest does not answer: {self.error_message()}")
 
     def save(self, saving: "Saving") -> None:
         """The workspace comes back first, so that the host's copy is the guest's."""
@@ -244,8 +247,8 @@ class Firecracker(Backend):
             if self._link:
                 self._link.close()
 
-    def complaint(self) -> str:
-        return ": ".join(filter(None, [self._fault, self._vmm.complaint()]))
+    def error_message(self) -> str:
+        return ": ".join(filter(None, [self._fault, self._vmm.error_message()]))
 
     def _take_the_workspace_back(self) -> None:
         while self._awaited:

@@ -24,7 +24,7 @@ _API_SOCKET: Final = "api.sock"
 _API_SECONDS: Final = 30
 _CANNOT_RESUME: Final = ("1.16.0", "1.16.1")  # their vsock stays shut after a pause
 _CONSOLE_BYTES: Final = 16 * 1024  # its end is kept, for the reason of a failure
-_COMPLAINT: Final = re.compile(r"sandtrail-guest: (.*)|(Kernel panic.*)|(.*(?:Error|ERROR).*)")
+_ERROR: Final = re.compile(r"sandtrail-guest: (.*)|(Kernel panic.*)|(.*(?:Error|ERROR).*)")
 
 
 class Programs(NamedTuple):
@@ -136,7 +136,9 @@ class Vmm:
                 said = answer.read(4096).decode(errors="replace")
         except (OSError, http.client.HTTPException) as error:
             self._read_console()
-            cause = self.complaint() or (describe(error) if isinstance(error, OSError) else error)
+            cause = self.error_message() or (
+                describe(error) if isinstance(error, OSError) else error
+            )
             raise SandtrailError(f"Firecracker does not answer ({cause})") from error
         if answer.status >= 300:
             raise SandtrailError(f"Firecracker refused {path}: {said}; try `sandtrail doctor`")
@@ -147,8 +149,8 @@ class Vmm:
         while self._bound:
             private_mounts.unmount(self._bound.pop())
 
-    def complaint(self) -> str:
-        found = _COMPLAINT.findall(self._console.decode(errors="replace"))
+    def error_message(self) -> str:
+        found = _ERROR.findall(self._console.decode(errors="replace"))
         return "".join(found[0]).strip()[:400] if found else ""
 
     def _connect(self) -> Any:

@@ -19,7 +19,7 @@ from sandtrail_probes.seccheck.decoder import Decoder
 from sandtrail_probes.seccheck.packets import widen_the_senders_buffer
 from sandtrail_probes.state import host_files
 from sandtrail_probes.state.file_tree import FileTree
-from sandtrail_runner.backends.backend import Backend, Done, FrameSink, Launch
+from sandtrail_runner.backends.backend import Done, FrameSink, Launch
 from sandtrail_runner.backends.gvisor.host_terminal import HostTerminal
 from sandtrail_runner.backends.gvisor.oci import init_process, oci_spec, read_only_views
 from sandtrail_runner.backends.gvisor.runsc import (
@@ -27,7 +27,7 @@ from sandtrail_runner.backends.gvisor.runsc import (
     find_runsc,
     flags_to_restore_other_mounts,
 )
-from sandtrail_runner.backends.supervisor import Supervisor
+from sandtrail_runner.backends.supervisor import SharedFilesBackend, Supervisor
 from sandtrail_runner.host.loop import Channel
 from sandtrail_runner.rootfs.layout import lister_of, mount_in_model
 
@@ -48,7 +48,9 @@ class _Saved(msgspec.Struct):
     link_lost: bool
 
 
-class Gvisor(Backend):
+class Gvisor(SharedFilesBackend):
+    """Runs runsc, and reads its seccheck stream and strace log."""
+
     def __init__(self, launch: Launch) -> None:
         super().__init__(launch)
         self._runsc = find_runsc(launch.config, launch.home)
@@ -57,9 +59,7 @@ class Gvisor(Backend):
         self.connects_in_order = self._network == "host"  # its own stack shakes hands in parallel
         self._has_room = False
         self._views: dict[str, str] = {}
-        self._supervisor: Supervisor | None = None
         self._source: source.SeccheckSource[Decoder] | None = None
-        self._lister: host_files.MountLister | None = None
 
     def _choose_the_network(self) -> str:
         launch = self._launch
@@ -92,10 +92,10 @@ class Gvisor(Backend):
             launch.restoring.check_programs(self.runtime)
         if launch.options.recorded:
             self._start_tracing()
-        line = self._run(launch.restoring.folder if launch.restoring else None)
+        connection = self._run(launch.restoring.folder if launch.restoring else None)
         if launch.options.memory:
-            self._mind_the_memory()
-        return line
+            self._watch_for_memory_kills()
+        return connection
 
     def _run(self, snapshot: Path | None) -> socket.socket:
         launch = self._launch
@@ -109,10 +109,11 @@ class Gvisor(Backend):
             command += flags_to_restore_other_mounts(self._runsc.path)
         command += ["restore", f"--image-path={snapshot / _IMAGE}"] if snapshot else ["run"]
         command += ["--bundle=.", launch.sandbox_id]
-        self._supervisor = Supervisor(
-            command, launch, [f"-r{path}" for path in self._views], guard=launch.guard
+        views = [f"-r{path}" for path in self._views]
+        self._supervisor = Supervisor(  # runsc joins the network namespace itself
+            command, launch, views, guard=launch.guard, joins_the_network=False
         )
-        return self._supervisor.line
+        return self._supervisor.connection
 
     def save(self, saving: "Saving") -> socket.socket:
         """A checkpoint ends the sandbox, so it goes on as the first copy of its own snapshot."""
@@ -155,15 +156,15 @@ class Gvisor(Backend):
         runsc = self._runsc_verb(verb, *options)
         self._launch.loop.turn_until(lambda: runsc.poll() is not None, _CHECKPOINT_SECONDS)
         runsc.kill()
-        if complaint := _complaint_of(runsc):
-            raise SandtrailError(f"runsc cannot {verb}: {complaint}")
+        if error := _error_of(runsc):
+            raise SandtrailError(f"runsc cannot {verb}: {error}")
 
-    def _mind_the_memory(self) -> None:
+    def _watch_for_memory_kills(self) -> None:
         """If the host kills only one of its helper processes, gVisor hangs."""
         if self._supervisor and self.memory_kills():
             self._supervisor.end()
         else:
-            self._launch.loop.after(_MEMORY_CHECK_SECONDS, self._mind_the_memory)
+            self._launch.loop.after(_MEMORY_CHECK_SECONDS, self._watch_for_memory_kills)
 
     def _base_command(self) -> list[str]:
         """Paths are relative to the live folder: a socket's may be no longer than 108 bytes."""
@@ -248,14 +249,6 @@ class Gvisor(Backend):
                 "nothing was run; use a runsc that docs/supported.md lists as tested"
             )
 
-    def refresh_files(self, *, idle: bool) -> None:
-        self.catch_up()
-        if self._lister:
-            self._lister.refresh((lambda: True) if idle else self._settle)
-
-    def before_a_change(self, host_path: str) -> bool:
-        return bool(self._lister and self._lister.before_a_change(host_path))
-
     def _settle(self) -> bool:
         assert self._source
         self.catch_up()
@@ -285,8 +278,8 @@ class Gvisor(Backend):
             if runsc.poll() is None:
                 self._launch.loop.after(0.005, check)
             else:
-                complaint = _complaint_of(runsc)
-                done(complaint and f"runsc cannot {verb}: {complaint}")
+                error = _error_of(runsc)
+                done(error and f"runsc cannot {verb}: {error}")
 
         check()
 
@@ -306,10 +299,7 @@ class Gvisor(Backend):
             self.catch_up()
             self._source.decoder.finish()
 
-    def complaint(self) -> str:
-        return self._supervisor.complaint() if self._supervisor else ""
 
-
-def _complaint_of(runsc: subprocess.Popen[bytes]) -> str | None:
+def _error_of(runsc: subprocess.Popen[bytes]) -> str | None:
     said = runsc.communicate()[1].decode(errors="replace").partition("\n")[0][:400]
     return (said or "it gave no reason") if runsc.returncode else None
