@@ -46,8 +46,6 @@ from sandtrail_probes.init_protocol import Line
 from sandtrail_probes.seccheck.decoder import Decoder
 from sandtrail_probes.seccheck.foreign_decoder import ForeignDecoder
 from sandtrail_probes.seccheck.pod_decoder import PodDecoder
-from sandtrail_probes.state.file_tree import FileTree
-from sandtrail_probes.state.processes import Call
 from sandtrail_runner.backends.firecracker.archive import ParcelError, read_parcel
 from sandtrail_runner.backends.firecracker.backend import Firecracker
 from sandtrail_runner.backends.firecracker.protocol import ClockOffset, Guest, NumberedStream
@@ -66,8 +64,8 @@ from sandtrail_runner.sandbox.child_requests import child_options, parse_words
 from sandtrail_runner.sandbox.children import Asker
 from sandtrail_runner.sandbox.intake import Intake
 from tests.support import CHECKOUT
+from tests.unit.probes.builders import NEXT, empty_tree, launch_the_waiting, new_call
 
-NEXT = b"\n~~~\n"  # between the parts of an input that has several
 SECRET = "made-up-secret"
 PUBLIC_ADDRESS = "93.184.215.14"  # only ever compared
 TARGETS = {}
@@ -111,23 +109,8 @@ def store(events):
     assert all(0 <= event.time_ns < 2**32 * 10**9 for event in events)  # or no batch would load
 
 
-def new_call():
-    return Call("call", TraceContext("ab" * 16, "cd" * 8), trace_given=False)
-
-
-def launch_the_waiting(processes):
-    """As the recorder does when the init reports a new command."""
-    for process in list(processes.by_pid.values()):
-        if process.ppid == 1:
-            processes.launch(process.pid, new_call(), 0)
-
-
-def empty_tree():
-    return FileTree(None, lambda path: None)
-
-
 class Recorder:
-    """The far end of the gateway's line, or of the init's."""
+    """The far end of the gateway's connection, or of the init's."""
 
     backlog = 0
 

@@ -16,10 +16,11 @@ from pathlib import Path
 from sandtrail_probes import init_protocol
 from sandtrail_probes.seccheck import session
 from sandtrail_probes.seccheck.messages import HANDSHAKE, MAX_PACKET_BYTES
-from tests.fuzz.inputs import CASES
-from tests.fuzz.targets import NEXT
-from tests.support import IN_OWN_MOUNTS
+from tests.support import CHECKOUT, IN_OWN_MOUNTS
+from tests.unit.probes.builders import NEXT
+from tests.unit.probes.seccheck.expected_streams import add_the_programs_that_fail
 
+CASES = CHECKOUT / "tests/fuzz/cases"
 _READ_RECORDS = re.compile(rb'(?m)^\{"msg":"(?:strace|loader)\.go.*\n')
 
 
@@ -31,12 +32,7 @@ def make_root(root):
     for copy in ("bin/two", ".sandtrail/init"):
         shutil.copy(root / "bin/one", root / copy)
     shutil.copy(init_protocol.INIT_PROGRAM.with_name("preinit"), root / ".sandtrail/preinit")
-    texts = {"closed": "", "empty": "", "text": "words", "orphan": "#!/bin/gone\n"}
-    for name, text in (texts | {"script": "#!/bin/two\n"}).items():
-        (root / "bin" / name).write_text(text)
-        (root / "bin" / name).chmod(0o644 if name == "closed" else 0o755)
-    (root / "bin/loop").symlink_to("loop")
-    return root
+    return add_the_programs_that_fail(root)
 
 
 def record(runsc, root, *, with_log):

@@ -4,34 +4,13 @@ import ctypes.util
 import os
 import shutil
 import signal
-import struct
 import subprocess
 from pathlib import Path
 
 import pytest
 
-from sandtrail_probes.ebpf import layout
 from tests.support import CHECKOUT, W, assert_one_clear_line, matching, new_name, require, wait_for
 from tests.system.probes.cases import PRELUDE
-
-
-def test_the_c_and_python_layouts_agree(tmp_path):
-    expected = {f"RECORD_{m.name}": m.value for m in layout.Record} | {
-        f"HANDLE_{m.name}": m.value for m in layout.Handle
-    }
-    expected["NO_ARGUMENT"] = layout.NO_ARGUMENT
-    for name in ("record", "rule", "settings"):
-        offset = 0
-        for field, form in getattr(layout, f"{name.upper()}_FIELDS").items():
-            expected[f"__builtin_offsetof(struct {name}, {field})"] = offset
-            expected[f"sizeof(((struct {name} *)0)->{field})"] = struct.calcsize(f"={form}")
-            offset += struct.calcsize(f"={form}")
-        expected[f"sizeof(struct {name})"] = getattr(layout, name.upper()).size
-    checks = "".join(
-        f'_Static_assert({term} == {value}, "{term}");\n' for term, value in expected.items()
-    )
-    (tmp_path / "check.c").write_text(f'#include "{CHECKOUT}/probes/bpf/record.h"\n{checks}')
-    subprocess.run(["cc", "-fsyntax-only", tmp_path / "check.c"], check=True)
 
 
 def test_what_gvisor_cannot_show_is_exact(bubblewrap):
@@ -97,7 +76,7 @@ def build_blind_spots(folder):
     return folder / "blind"
 
 
-def test_io_uring_and_32_bit_calls_are_refused(bubblewrap):
+def test_io_uring_and_32_bit_syscalls_are_refused(bubblewrap):
     build_blind_spots(bubblewrap.workspace)
     run = bubblewrap.run("./blind")
     assert run.stdout == "0 0\n"

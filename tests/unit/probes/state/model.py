@@ -1,0 +1,64 @@
+"""A file model with one task, which is told of syscalls as a decoder would tell it."""
+
+import os
+
+from sandtrail_probes.attribution.process_table import ProcessTable
+from sandtrail_probes.state import host_files
+from sandtrail_probes.state.file_tree import FileTree
+from sandtrail_probes.state.paths import Resolver
+from sandtrail_probes.state.syscall_table import AT_FDCWD
+from sandtrail_probes.state.tasks import Descriptors, Location, Mounts, Task
+from sandtrail_probes.syscalls.files import FileSyscalls
+from sandtrail_probes.syscalls.finished import FinishedSyscall
+from tests.unit.probes.builders import SYSCALLS, launched
+
+
+class Model:
+    def __init__(self, root=None):
+        self.link_may_be_unseen = False
+        self.processes = ProcessTable("sandbox")
+        self.tree = FileTree(root and str(root), host_files.inspect)
+        location = Location(self.tree.root, Mounts())
+        self.task = Task(2, launched(self.processes), location, Descriptors())
+        self.resolver = Resolver(
+            self.tree, {2: self.task}, lambda: self.link_may_be_unseen, garbles=True
+        )
+        self.files = FileSyscalls(self.processes, self.resolver)
+
+    def syscall(self, name, *arguments, error=0):
+        """Text stands for a path, and a number for itself. Returns the latest event."""
+        values = [0 if isinstance(a, str) else a for a in arguments] + [0] * 5
+        texts = [a if isinstance(a, str) else "" for a in arguments]
+        spec = SYSCALLS[name][1]
+        self.files.handlers[name](
+            FinishedSyscall(spec, self.task, 1, tuple(values), 0, error, self.resolver, texts)
+        )
+        return self.processes.events[-1]
+
+    def open(self, path, flags=os.O_RDONLY, *, fd=3, at=AT_FDCWD, error=0):
+        start = self.resolver.start_of(self.task, at)
+        self.files.open(self.task, 1, start, path, flags, fd, error)
+        return self.processes.events[-1]
+
+    def touch(self, path):
+        return self.open(path, os.O_CREAT | os.O_WRONLY)
+
+    def mkdir(self, path):
+        return self.syscall("mkdirat", AT_FDCWD, path)
+
+    def symlink(self, text, path):
+        return self.syscall("symlinkat", text, AT_FDCWD, path)
+
+    def rename(self, old, new, flags=0, error=0):
+        return self.syscall("renameat2", AT_FDCWD, old, AT_FDCWD, new, flags, error=error)
+
+    def unlink(self, path):
+        return self.syscall("unlinkat", AT_FDCWD, path, 0)
+
+    def chdir(self, path):
+        self.syscall("chdir", path)
+
+    def place(self, path, *, follow=True):
+        """Where it leads, without changing the model."""
+        start = self.resolver.start_of(self.task, AT_FDCWD)
+        return self.resolver.resolve(self.task, start, path, follow=follow, succeeded=False)
