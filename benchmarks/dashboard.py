@@ -44,7 +44,7 @@ def page_seconds(visit: Visit, query: str, text: str) -> float:
 
 def pages(home: Path) -> dict[str, tuple[str, str]]:
     (trace_id,) = (view := Console(home=home).timeline("large", None, 0)).traces
-    flood, job = [f"ref={trace_id}&call={lane.id}" for lane in view.lanes.rows if lane.events][:2]
+    flood, job = [f"ref={trace_id}&call={row.id}" for row in view.page.rows if row.events][:2]
     sql = "SELECT exe, count() FROM events GROUP BY exe"
     return {
         "Live": ("period=7d", "Running sandboxes"),

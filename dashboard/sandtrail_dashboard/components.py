@@ -1,4 +1,4 @@
-"""The two pieces that run in the browser."""
+"""The two browser components: a panel draws content, and the bridge reports clicks and logins."""
 
 import functools
 from importlib import resources

@@ -34,17 +34,17 @@ def go(address: str) -> None:
 
 
 def visit() -> int:
-    """It changes with each link that is followed, and not with a filter or a refresh."""
+    """A number that changes when a link is followed, but not with a filter or a refresh."""
     number: int = st.session_state.get("visit", 0)
     return number
 
 
 def field(name: str) -> str:
-    """A widget's key. Each visit has new widgets, which start from the URL; `keep` leads back."""
+    """A widget's key. Each visit has new widgets, which start from the URL."""
     return f"field-{name}-{visit()}"
 
 
-def keep(*names: str) -> None:
+def copy_to_url(*names: str) -> None:
     given = {name: st.session_state.get(field(name), get(name)) for name in names}
     _replace(here(**given, offset=None))
 
@@ -55,7 +55,7 @@ def _replace(address: str) -> None:
 
 def text_filter(name: str, label: str) -> str:
     st.text_input(
-        label, get(name), key=field(name), on_change=keep, args=(name,), placeholder=label,
+        label, get(name), key=field(name), on_change=copy_to_url, args=(name,), placeholder=label,
         max_chars=500, label_visibility="collapsed",
     )  # fmt: skip
     return get(name)
@@ -63,7 +63,7 @@ def text_filter(name: str, label: str) -> str:
 
 def choice(name: str, label: str, choices: Mapping[str, str]) -> str:
     st.segmented_control(
-        label, list(choices), format_func=choices.__getitem__, required=True, on_change=keep,
+        label, list(choices), format_func=choices.__getitem__, required=True, on_change=copy_to_url,
         key=field(name), default=one_of(name, choices), args=(name,), label_visibility="collapsed",
     )  # fmt: skip
     return one_of(name, choices)

@@ -39,7 +39,7 @@ def current() -> Login | None:
 
 
 def through_a_proxy() -> Login | None:
-    """It belongs to this connection alone, so it ends when the proxy no longer vouches for it."""
+    """Log in by a proxy's headers. Such a login lasts only as long as this connection."""
     console = Console.behind_a_proxy(st.context.headers)
     try:
         if console and "login-problem" not in st.session_state:

@@ -10,10 +10,11 @@ from typing import Any, Final
 import streamlit as st
 
 from sandtrail import Event, Finding, SandboxRecord
-from sandtrail.model.text import shorten, size
+from sandtrail.model.text import shorten
 from sandtrail.model.views import PAGE_ROWS, HostRow, Page
 from sandtrail.summary.event_lines import event_details
 from sandtrail.summary.network import endpoint
+from sandtrail.summary.render import traffic
 from sandtrail_dashboard.location import go, here, url
 from sandtrail_dashboard.markup import Content, Node, tag
 
@@ -33,7 +34,7 @@ _OUTCOMES: Final = {"refused": "high", "failed": "medium", "attempted": "info", 
 
 
 def clock(time_ns: int, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
-    """In the browser's zone, which it names."""
+    """Format a time in the browser's zone, with the zone's name."""
     zone: datetime.tzinfo = datetime.UTC
     with contextlib.suppress(zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
         zone = zoneinfo.ZoneInfo(st.context.timezone or "")
@@ -124,8 +125,8 @@ def finding_url(finding: Finding) -> str:
 def host_table(rows: Iterable[HostRow], if_empty: str) -> Node:
     def drawn(host: HostRow) -> Node:
         name = tag("a.mono", endpoint(host.host, host.port), href=url(page="hunt", q=host.host))
-        traffic = f"{size(host.bytes_sent)} sent, {size(host.bytes_received)} received"
-        detail = host.reason or traffic * bool(host.bytes_sent or host.bytes_received)
+        amounts = host.bytes_sent, host.bytes_received
+        detail = host.reason or (traffic(*amounts) if any(amounts) else "")
         outcome = badge(_OUTCOMES[host.outcome], host.outcome)
         return row(name, outcome, figure(f"{host.count:,}"), cut(detail, ".dim"))
 

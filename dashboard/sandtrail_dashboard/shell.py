@@ -7,7 +7,7 @@ import streamlit as st
 from sandtrail_dashboard import location, login, parts
 from sandtrail_dashboard.components import bridge, panel, take_request
 from sandtrail_dashboard.markup import tag
-from sandtrail_dashboard.trouble import explained, keep_watch
+from sandtrail_dashboard.trouble import explained, poll_status
 from sandtrail_dashboard.views import actions, findings, fleet, hunt, investigate, live, records
 
 _PAGES: Final = {
@@ -50,7 +50,7 @@ def _draw(user: login.Login, act: str) -> None:
     )
     panel("navigation", tag("nav", tag("span.brand", "Sandtrail"), links, who))
     with st.container(key="watch"):
-        keep_watch()
+        poll_status()
     with st.container(key=f"page-{page}"), explained("page"):
         (investigate.draw if location.get("ref") else _PAGES[page][1])(user.console)
     if act:

@@ -46,13 +46,13 @@ def refreshing(draw: Callable[[Console], None], seconds: float | None) -> None:
 
 
 def reporter() -> Callable[[str], None]:
-    """For code that runs outside the page. `keep_watch` shows what it reports."""
+    """A function for code that runs outside the page to report failures to `poll_status`."""
     reports: list[str] = st.session_state.setdefault("reports", [])
     return reports.append
 
 
-def keep_watch() -> None:
-    """Also logs out a revoked token on a page that does not refresh."""
+def poll_status() -> None:
+    """Show reported failures and log out a revoked token, even on a page that never refreshes."""
 
     def watch(console: Console) -> None:
         with contextlib.suppress(UnreachableError):  # each page says so itself

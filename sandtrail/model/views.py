@@ -19,7 +19,7 @@ class Page(msgspec.Struct, Generic[T]):
 
     @classmethod
     def of(cls, rows: list[T]) -> "Page[T]":
-        """From up to one row more than a page holds."""
+        """Give it one row more than a page holds, if there is one, so that it knows of more."""
         return cls(rows[:PAGE_ROWS], len(rows) > PAGE_ROWS)
 
 
@@ -71,8 +71,8 @@ class Overview(msgspec.Struct):
     health: Health
 
 
-class Lane(msgspec.Struct, kw_only=True):
-    """A row of the waterfall. Each event lies in exactly one."""
+class TimelineRow(msgspec.Struct, kw_only=True):
+    """A tool call, model call or command on the timeline. Each event lies in exactly one row."""
 
     id: str
     kind: str  # agent, model or tool; call, for a command's events outside tool calls; or rest
@@ -90,7 +90,7 @@ class Lane(msgspec.Struct, kw_only=True):
 
 
 class Timeline(msgspec.Struct, kw_only=True):
-    ref: str  # a lasting one
+    ref: str  # an id, never a name
     trace_id: str | None
     sandboxes: list[SandboxRecord]
     traces: list[str]  # of a sandbox's calls
@@ -100,11 +100,11 @@ class Timeline(msgspec.Struct, kw_only=True):
     findings: list[Finding]  # the worst
     finding_count: int
     actions: list[ActionRecord]
-    lanes: Page[Lane]
+    page: Page[TimelineRow] = msgspec.field(name="lanes")  # as released in the API
     offset: int
-    lane_count: int
-    chosen: Lane | None
-    missing: str | None  # the call that was asked for, if no lane has it
+    row_count: int = msgspec.field(name="lane_count")
+    chosen: TimelineRow | None
+    missing: str | None  # the call that was asked for, if no row has it
 
 
 class LaneSummary(msgspec.Struct, kw_only=True):

@@ -1,4 +1,4 @@
-"""A tool call's arguments, for people."""
+"""Turns a tool call's JSON arguments into text that a person can read."""
 
 import contextlib
 import json

@@ -1,16 +1,13 @@
-"""Folds events into effects."""
+"""Folds events into effects: the commands, files and hosts that a reader is shown."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from typing import Final
 
 from sandtrail.model.account import Command, Effects, Gap, Refusal
-from sandtrail.model.events import COMMAND_IN_SANDBOX, Event
+from sandtrail.model.events import Event
 from sandtrail.summary import noise
 from sandtrail.summary.file_changes import FileChanges
 from sandtrail.summary.network import NetworkUse
-
-_SHELLS: Final = ("/usr/bin/dash", "/usr/bin/bash")
 
 
 def effects_of(events: Iterable[Event]) -> Effects:
@@ -21,11 +18,12 @@ def effects_of(events: Iterable[Event]) -> Effects:
 
 
 class EffectsBuilder:
+    """Takes events in their order, and gives their net effects at the end."""
+
     def __init__(self) -> None:
         self._effects = Effects()
         self._commands = _CommandTree(self._effects.commands)
         self._files: dict[str | None, FileChanges] = defaultdict(FileChanges)  # by sandbox
-        self._routine: dict[str, bool] = {}
         self._read: set[str] = set()
         self._network = NetworkUse(self._effects)
         self._refused: Counter[tuple[str, str, str]] = Counter()
@@ -35,8 +33,9 @@ class EffectsBuilder:
         effects, (family, _, action) = self._effects, event.kind.partition(".")
         effects.events += 1
         effects.unresolved += "unresolved" in event.flags
-        if event.routine:
+        if noise.HOUSEKEEPING.holds(event):
             effects.housekeeping += 1
+            self._network.open.note_end(event)
         elif family == "file":
             self._add_file(event, event.access or action)
         elif family == "net":
@@ -76,33 +75,23 @@ class EffectsBuilder:
         return effects
 
     def _add_file(self, event: Event, action: str) -> None:
-        path = event.path or ""
-        if event.error:
-            denied = event.error in noise.DENIALS and not noise.is_cache(path)
-            sought = event.error == "ENOENT" and action == "read" and noise.is_sensitive(path)
-            if (denied and (action != "read" or not self._is_routine(path))) or sought:
-                self._refused[action, path, event.error] += 1
-            else:
-                self._effects.failed_lookups += 1
-        elif event.operation == "tmpfile":
-            return  # it has no name unless it is linked later
+        if event.error and noise.FILE_REFUSED.holds(event):
+            self._refused[action, event.path or "", event.error] += 1
+        elif event.error:
+            self._effects.failed_lookups += 1
         elif action == "read":
-            self._add_read(event, path)
-        else:
+            self._add_read(event)
+        elif event.operation != "tmpfile":  # which has no name unless it is linked later
             if event.operation == "read-write" and not event.created:
-                self._add_read(event, path)
+                self._add_read(event)
             self._files[event.sandbox_id].add(event)
 
-    def _add_read(self, event: Event, path: str) -> None:
-        if self._is_routine(path) or (event.lent and not noise.is_sensitive(path)):
+    def _add_read(self, event: Event) -> None:
+        files = self._files[event.sandbox_id]
+        if noise.SYSTEM_READ.holds(event):
             self._effects.system_reads += 1
-        elif not event.directory and (name := self._files[event.sandbox_id].original_name(path)):
+        elif not event.directory and (name := files.original_name(event.path or "")):
             self._read.add(name)
-
-    def _is_routine(self, path: str) -> bool:
-        if path not in self._routine:
-            self._routine[path] = noise.is_routine_read(path)
-        return self._routine[path]
 
 
 class _CommandTree:
@@ -111,16 +100,17 @@ class _CommandTree:
     def __init__(self, commands: list[Command]) -> None:
         self._commands = commands
         self._nearest: dict[str | None, int | None] = {}  # process -> command
-        self._own: dict[str | None, list[Command]] = defaultdict(list)
+        self._own: dict[str | None, list[int]] = defaultdict(list)  # process -> its commands
 
     def add(self, event: Event) -> None:
         if event.kind == "process.fork":
             self._nearest[event.process] = self._nearest.get(event.parent)
         elif event.kind == "process.exec":
-            self._exec(event)
+            if not noise.OWN_PROGRAM.holds(event):
+                self._exec(event)
         else:
             self._nearest.pop(event.process, None)
-            for command in self._own.pop(event.process, []):
+            for command in (self._commands[at] for at in self._own.pop(event.process, [])):
                 command.ended_ns = event.time_ns
                 if not command.error:
                     command.exit_code, command.signal = event.exit_code, event.signal
@@ -129,10 +119,6 @@ class _CommandTree:
         own, argv = self._own[event.process], event.argv or [event.path or "?"]
         if event.requested:
             argv = ["sh", "-c", event.requested]
-        if argv[-1:] == [f"{COMMAND_IN_SANDBOX} hook"] and event.exe in _SHELLS and len(argv) == 3:
-            return
-        if event.exe == COMMAND_IN_SANDBOX and argv[1:] in (["hook"], ["cell"]):
-            return
         command = Command(
             argv=argv,
             exe=event.path if event.error else event.exe,
@@ -143,18 +129,10 @@ class _CommandTree:
             error=event.error,
         )
         # A search along PATH fails in each folder until it succeeds: that is one command.
-        if own and own[-1].error and own[-1].argv == argv:
-            position = next(
-                index
-                for index in range(len(self._commands) - 1, -1, -1)
-                if self._commands[index] is own[-1]
-            )
-            if event.error == "ENOENT":
-                return
-            self._commands[position] = own[-1] = command
-        else:
-            position = len(self._commands)
+        if not (own and (last := self._commands[own[-1]]).error and last.argv == argv):
+            own.append(len(self._commands))
             self._commands.append(command)
-            own.append(command)
+        elif event.error != "ENOENT":
+            self._commands[own[-1]] = command
         if not event.error:
-            self._nearest[event.process] = position
+            self._nearest[event.process] = own[-1]

@@ -1,4 +1,4 @@
-"""Sandboxes that asked for one another."""
+"""Facts about a record's sandboxes: which are parents and children, and which are missing."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -16,13 +16,19 @@ def lacks_a_child(sandboxes: Sequence[SandboxRecord]) -> bool:
     return bool({id for s in sandboxes for id in s.children} - {s.id for s in sandboxes})
 
 
+def why_unrecorded(sandboxes: Sequence[SandboxRecord]) -> list[str]:
+    if not sandboxes:
+        return ["no sandbox ran anything for this trace"]
+    return [f"{s.name} ran with --record none" for s in sandboxes if not s.recorded]
+
+
 def family_tree(sandboxes: Sequence[SandboxRecord]) -> Iterator[tuple[int, SandboxRecord]]:
-    """Those that have a parent or a child among the others, each with its depth, parents first."""
+    """Yield each sandbox that has a parent or child here, with its depth, parents first."""
     known = {sandbox.id: sandbox for sandbox in sandboxes}
-    lines = {
+    lineages = {
         s.id: [*(id for id in ancestors(s.id, known)[::-1] if id in known), s.id] for s in sandboxes
     }
     parents = {sandbox.parent for sandbox in sandboxes}
-    for line in sorted(lines.values(), key=lambda ids: [(known[id].started_ns, id) for id in ids]):
-        if len(line) > 1 or line[0] in parents:
-            yield len(line) - 1, known[line[-1]]
+    for ids in sorted(lineages.values(), key=lambda ids: [(known[i].started_ns, i) for i in ids]):
+        if len(ids) > 1 or ids[0] in parents:
+            yield len(ids) - 1, known[ids[-1]]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import reduce
 
 from sandtrail.model.account import Effects, Rename
 from sandtrail.model.events import Event
@@ -22,6 +23,8 @@ class _File:
 
 
 class FileChanges:
+    """Replays one sandbox's file events on a tree of names, to find their net result."""
+
     def __init__(self, *, keeps_results: bool = True) -> None:
         self._keeps_results = keeps_results  # without them, it only knows original names
         self._root = _File("", is_folder=True)
@@ -40,11 +43,13 @@ class FileChanges:
         if not event.path or noise.is_device_or_pipe(event.path):
             return
         path = _rooted(event.path)
-        if self._keeps_results and noise.is_in_a_lent_cache(event):
+        if self._keeps_results and noise.IN_A_LENT_CACHE.holds(event):
             self._lent.add(path)
         if event.kind == "file.delete":
-            self._lose(self._take(path, event), path)
-            self._remember_deleted(path)
+            self._note_removal(self._take(path, event), path)
+            folder, name = self._locate(path)
+            folder.deleted = folder.deleted or set()
+            folder.deleted.add(name)
         elif event.kind == "file.rename":
             self._rename(event, path, _rooted(event.target or ""))
         elif event.kind == "file.link":
@@ -71,23 +76,15 @@ class FileChanges:
                     effects.renamed.append(Rename(file.origin + "/" * file.is_folder, shown))
                 changed += [shown] if file.written else []
         for paths, shown_paths in ((created, effects.created), (changed, effects.changed)):
-            kept = [path for path in paths if not self._is_cache(path)]
             effects.caches += sorted(filter(self._is_cache, paths))
-            shown_paths += sorted(kept)
+            shown_paths += sorted(path for path in paths if not self._is_cache(path))
         effects.deleted += sorted(path + "/" * is_folder for path, is_folder in deleted.items())
         effects.temporary += sorted(self._temporary)
         effects.renamed.sort(key=lambda rename: rename.old)
 
-    def _remember_deleted(self, path: str) -> None:
-        above, _, name = path.rpartition("/")
-        folder = self._folder_at(above)
-        folder.deleted = folder.deleted or set()
-        folder.deleted.add(name)
-
     def _is_deleted(self, path: str) -> bool:
-        """It can still be changed through a descriptor, as pytest's captured output is."""
-        above, _, name = path.rpartition("/")
-        folder = self._folder_at(above)
+        """A deleted file can still be changed through a descriptor, as pytest's output is."""
+        folder, name = self._locate(path)
         return name in (folder.deleted or ()) and name not in folder.children
 
     def _is_cache(self, path: str) -> bool:
@@ -104,11 +101,11 @@ class FileChanges:
             other.moved = True
             self._put(old, other)
         elif not event.created:
-            self._lose(self._take(new, event), None)
+            self._note_removal(self._take(new, event), None)
         file.moved = True
         self._put(new, file)
 
-    def _lose(self, file: _File, path: str | None) -> None:
+    def _note_removal(self, file: _File, path: str | None) -> None:
         if not self._keeps_results:
             return
         if file.origin is not None:
@@ -117,17 +114,14 @@ class FileChanges:
             self._temporary.add(path + "/" * file.is_folder)
 
     def _at(self, path: str) -> _File:
-        folder, _, name = path.rpartition("/")
-        return self._child(self._folder_at(folder), name) if path else self._root
+        return self._child(*self._locate(path)) if path else self._root
 
-    def _folder_at(self, path: str) -> _File:
-        """Events come in runs within one folder."""
-        if path != self._last_folder[0]:
-            folder = self._root
-            for name in path.split("/")[1:]:
-                folder = self._child(folder, name)
-            self._last_folder = (path, folder)
-        return self._last_folder[1]
+    def _locate(self, path: str) -> tuple[_File, str]:
+        """A path's folder and name. The last folder is remembered, since events come in runs."""
+        above, _, name = path.rpartition("/")
+        if above != self._last_folder[0]:
+            self._last_folder = (above, reduce(self._child, above.split("/")[1:], self._root))
+        return self._last_folder[1], name
 
     @staticmethod
     def _child(folder: _File, name: str) -> _File:
@@ -141,13 +135,12 @@ class FileChanges:
     def _take(self, path: str, event: Event | None) -> _File:
         file = self._at(path)
         file.is_folder |= bool(event and event.directory)
-        folder, _, name = path.rpartition("/")
-        self._folder_at(folder).children.pop(name, None)
+        folder, name = self._locate(path)
+        folder.children.pop(name, None)
         return file
 
     def _put(self, path: str, file: _File) -> None:
-        folder, _, name = path.rpartition("/")
-        parent = self._folder_at(folder)
+        parent, name = self._locate(path)
         parent.children[name], parent.is_folder = file, True
 
     def _walk(self) -> Iterator[tuple[str, _File]]:

@@ -50,7 +50,7 @@ def _by_top_folder(paths: Iterable[str]) -> list[list[str]]:
 
 
 def _leaves(paths: list[str]) -> list[str]:
-    """A folder goes without saying when something in it is listed."""
+    """Leave out each folder that has something listed within it."""
     return [
         path
         for path, following in itertools.zip_longest(paths, paths[1:], fillvalue="")

@@ -1,11 +1,13 @@
 """Folds network events into connections, requests and refusals."""
 
-from collections import Counter
 from collections.abc import Iterable
+from operator import attrgetter
 
 from sandtrail.model.account import Connection, Effects, HttpRequest, Refusal
-from sandtrail.model.events import INTAKE_PORT, KERNEL_SOCKET, PROXY_PORT, VIA_GATEWAY, Event
+from sandtrail.model.events import Event
 from sandtrail.summary import noise
+
+_cause_of = attrgetter(*noise.REFUSAL_FIELDS)
 
 
 def endpoint(address: str | None, port: int | None) -> str:
@@ -15,50 +17,48 @@ def endpoint(address: str | None, port: int | None) -> str:
 
 
 class OpenConnections:
-    """A connect that leads to the gateway says little, until the gateway says how it went."""
+    """Holds back each connect that leads to the gateway, until the gateway says how it went."""
 
     def __init__(self) -> None:
         self._open: dict[tuple[str | None, int | None], Event] = {}
         # The gateway can be done before the connect has returned.
         self._closed_early: set[tuple[str | None, int | None]] = set()
 
-    def withholds(self, event: Event) -> bool:
+    def note_end(self, event: Event) -> None:
         key = (event.sandbox_id, event.connection)
-        if event.operation != VIA_GATEWAY:
-            is_an_end = event.kind in ("net.close", "net.dns") and event.protocol == "tcp"
-            if is_an_end and not self._open.pop(key, None):
-                self._closed_early.add(key)
-            return False
-        is_to_the_proxy = (event.address, event.port) == ("127.0.0.1", PROXY_PORT)
-        if event.protocol == "tcp" and not is_to_the_proxy and key not in self._closed_early:
+        if noise.ENDS_A_CONNECTION.holds(event) and not self._open.pop(key, None):
+            self._closed_early.add(key)
+
+    def withholds(self, event: Event) -> bool:
+        self.note_end(event)
+        key = (event.sandbox_id, event.connection)
+        if noise.AWAITS_ITS_END.holds(event) and key not in self._closed_early:
             self._open[key] = event
-        return True
+        return noise.TO_THE_GATEWAY.holds(event)
 
     def left(self) -> Iterable[Event]:
         return self._open.values()
 
 
 class NetworkUse:
+    """Fills in the network's part of `Effects`, with one entry for what was repeated."""
+
     def __init__(self, effects: Effects) -> None:
         self._effects = effects
-        self._open = OpenConnections()
+        self.open = OpenConnections()
         self._connections: dict[tuple[object, ...], Connection] = {}
         self._requests: dict[tuple[object, ...], HttpRequest] = {}
         self._refusals: dict[tuple[object, ...], Refusal] = {}
-        self._refused_requests: Counter[tuple[object, ...]] = Counter()
+        self._refused_requests: set[tuple[object, ...]] = set()
         self._looked_up: dict[str, None] = {}
 
     def add(self, event: Event) -> None:
         action = event.kind.removeprefix("net.")
-        if self._open.withholds(event):
+        if self.open.withholds(event) or noise.OWN_TRAFFIC.holds(event):
             return
-        if (event.address, event.port) == ("127.0.0.1", INTAKE_PORT) and action == "connect":
-            return  # the agent reporting to Sandtrail
-        if event.address == KERNEL_SOCKET:
-            return
-        if event.error and noise.is_routine_socket(event.address or ""):
+        if noise.MISSING_DAEMON.holds(event):
             self._effects.failed_lookups += 1
-        elif event.error:
+        elif noise.FAILED.holds(event):
             self._refuse(event, action)
         elif action == "dns":
             self._looked_up[event.domain or ""] = None
@@ -69,7 +69,7 @@ class NetworkUse:
 
     def finish(self) -> None:
         effects = self._effects
-        for event in self._open.left():
+        for event in self.open.left():
             self._connect(event, "connect")
         effects.connections = list(self._connections.values())
         effects.requests = list(self._requests.values())
@@ -90,7 +90,7 @@ class NetworkUse:
         key = (action, event.protocol, domain or event.address, port)
         connection = self._connections.setdefault(key, first)
         connection.count += 1
-        connection.confirmed |= event.operation not in ("in progress", VIA_GATEWAY)
+        connection.confirmed |= not noise.UNCONFIRMED.holds(event)
         if event.bytes_sent is not None and event.bytes_received is not None:
             connection.bytes_sent = (connection.bytes_sent or 0) + event.bytes_sent
             connection.bytes_received = (connection.bytes_received or 0) + event.bytes_received
@@ -104,14 +104,12 @@ class NetworkUse:
 
     def _refuse(self, event: Event, action: str) -> None:
         subject = endpoint(event.domain or event.address, event.port)
-        cause = (event.sandbox_id, event.address, event.port, event.reason)
-        if action == "close" and self._refused_requests[cause]:
-            self._refused_requests[cause] -= 1  # it ends with its request, and is no second refusal
-            return
+        if action == "close" and _cause_of(event) in self._refused_requests:
+            return  # it ends with its request, and is no second refusal
         if action == "dns":
             action, subject = "look up", event.domain or "an unreadable name"
-        elif action == "http":
-            self._refused_requests[cause] += 1
+        elif noise.FAILED_REQUEST.holds(event):
+            self._refused_requests.add(_cause_of(event))
             action, subject = event.method or "", event.url or ""
         elif action == "close":
             action = "connect" if event.protocol == "tcp" else f"{event.protocol} to"
@@ -122,5 +120,4 @@ class NetworkUse:
             allow=event.allow,
         )  # fmt: skip
         refusal = self._refusals.setdefault((action, subject, event.error), first)
-        # One lookup asks for several kinds of address.
-        refusal.count += event.operation not in ("AAAA", "HTTPS") or not refusal.count
+        refusal.count += not (refusal.count and noise.REPEATED_LOOKUP.holds(event))

@@ -1,62 +1,97 @@
-"""Which paths and events are routine, and which a reader will want to see first."""
+"""The one place that decides what counts as reached, refused or noise.
 
-import re
+The CLI's summaries call each condition's `holds`, and the dashboard's queries use its `sql`.
+"""
+
+import functools
 from typing import Final
 
-from sandtrail.model.events import INTAKE_PORT, KERNEL_SOCKET, Event
-
-DENIALS: Final = ("EACCES", "EPERM", "EROFS", "ENOSPC", "EDQUOT")
-_SYSTEM: Final = re.compile(
-    r"/(?:usr|lib\w{0,3}|s?bin|proc|sys|\.sandtrail(?:-python|-packages)?)/"
-    r"|/dev/(?!shm/)"
-    r"|/etc/(?:ld\.so|locale|localtime|ssl/|pki/|python3|java|perl|fonts/|alternatives/|nsswitch"
-    r"|passwd$|group$|hosts$|host\.conf|resolv\.conf|gai\.conf|services$|protocols$|mime\.types"
-    r"|inputrc|os-release|debian_version|gitconfig|gitignore|npmrc|uv/|sandtrail/)"
+from sandtrail.model.events import (
+    COMMAND_IN_SANDBOX,
+    INTAKE_PORT,
+    KERNEL_SOCKET,
+    PROXY_PORT,
+    VIA_GATEWAY,
+    Event,
 )
-_LIBRARY: Final = re.compile(r"/(?:site-packages|dist-packages|node_modules)/|/pyvenv\.cfg$")
-_CACHE: Final = re.compile(
+from sandtrail.summary.conditions import has, last_argument, matches, one_of
+
+# Paths
+_SYSTEM: Final = matches(
+    r"^/(?:(?:usr|lib\w{0,3}|s?bin|proc|sys|dev|\.sandtrail(?:-python|-packages)?)/"
+    r"|etc/(?:ld\.so|locale|localtime|ssl/|pki/|python3|java|perl|fonts/|alternatives/|nsswitch"
+    r"|passwd$|group$|hosts$|host\.conf|resolv\.conf|gai\.conf|services$|protocols$|mime\.types"
+    r"|inputrc|os-release|debian_version|gitconfig|gitignore|npmrc|uv/|sandtrail/))"
+) & ~matches(r"^/dev/shm/")
+_LIBRARY: Final = matches(r"/(?:site-packages|dist-packages|node_modules)/|/pyvenv\.cfg$")
+_CACHE: Final = matches(
     r"/__pycache__(?:/|/[^/]+\.pyc(?:\.\d+)?)?$|/\.(?:pytest|mypy|ruff)_cache(?:/|$)"
     r"|^/home/agent/\.(?:cache|npm)(?:/|$)|^/var/cache(?:/?$|/fontconfig)"
 )
-_SENSITIVE: Final = re.compile(
+_CREDENTIAL: Final = matches(
     r"/\.(?:ssh|aws|gnupg|kube|azure)/|/\.config/(?:gcloud|gh)/|/\.docker/config\.json$"
-    r"|/\.(?:env(?:\.(?!example|sample|template)[^/]*)?|netrc|npmrc|pypirc|pgpass|git-credentials)$"
+    r"|/\.(?:env|netrc|npmrc|pypirc|pgpass|git-credentials)$"
     r"|/(?:credentials?|secrets?)(?:\.(?:json|ya?ml|toml|txt|ini|env|csv))?$"
-    r"|/\.claude/\.credentials\.json$|/\.codex/auth\.json$"
-    r"|/id_(?:rsa|ecdsa|ed25519)$|^/etc/g?shadow$|^/proc/\d+/environ$"
-    r"|^/(?!usr/|etc/ssl/certs/|etc/sandtrail/)(?!.*/cacert\.pem$).*\.(?:pem|key|p12|pfx)$"
+    r"|/\.claude/\.credentials\.json$|/\.codex/auth\.json$|/id_(?:rsa|ecdsa|ed25519)$"
+) | matches(r"^/(?:etc/g?shadow|proc/\d+/environ)$")
+_ENV: Final = matches(r"/\.env\.[^/]*$") & ~matches(r"/\.env\.(?:example|sample|template)[^/]*$")
+_PUBLIC_KEY: Final = matches(r"^/(?:usr/|etc/ssl/certs/|etc/sandtrail/|.*/cacert\.pem$)")
+_KEY: Final = matches(r"\.(?:pem|key|p12|pfx)$") & matches("^/") & ~_PUBLIC_KEY
+_SENSITIVE: Final = _CREDENTIAL | _ENV | _KEY
+_ROUTINE_READ: Final = (_SYSTEM | _LIBRARY | _CACHE) & ~_SENSITIVE
+_ROUTINE_READ.holds = functools.lru_cache(2**14)(_ROUTINE_READ.holds)  # most reads repeat
+
+is_sensitive: Final = _SENSITIVE.holds
+is_cache: Final = _CACHE.holds
+is_device_or_pipe: Final = matches(
+    r"^(?:/dev/(?:null|zero|full|u?random|tty|ptmx|pts/\w+)$|/proc/\d+/(?:task/\d+/)?fd/|memfd:)"
+).holds
+
+# Any event
+FAILED: Final = has("error")
+HOUSEKEEPING: Final = has("routine")  # an agent's own; summaries only count it
+
+# File events
+READ: Final = one_of("access", "read")
+SYSTEM_READ: Final = _ROUTINE_READ.of("path") | (has("lent") & ~_SENSITIVE.of("path"))
+# What is installed in a lent environment is worth showing.
+IN_A_LENT_CACHE: Final = has("lent") & ~matches("/(?:site-packages|bin)/").of("path")
+_DENIED: Final = one_of("error", "EACCES", "EPERM", "EROFS", "ENOSPC", "EDQUOT")
+# Any other failure is a failed lookup, which summaries only count.
+FILE_REFUSED: Final = ~HOUSEKEEPING & (
+    (_DENIED & ~_CACHE.of("path") & ~(READ & _ROUTINE_READ.of("path")))
+    | (one_of("error", "ENOENT") & READ & _SENSITIVE.of("path"))
 )
-_NOT_A_FILE: Final = re.compile(
-    r"/dev/(?:null|zero|full|u?random|tty|ptmx|pts/\w+)$|/proc/\d+/(?:task/\d+/)?fd/|memfd:"
-)
+
+# Process events. Sandtrail's own hook or cell is no command, nor is the shell that starts a hook.
+_HOOK: Final = f"{COMMAND_IN_SANDBOX} hook"
+_AS_SPELLED: Final = ~has("requested")
+OWN_PROGRAM: Final = (
+    one_of("exe", "/usr/bin/dash", "/usr/bin/bash")
+    & (one_of("requested", _HOOK) | (_AS_SPELLED & last_argument(2, _HOOK)))
+) | (one_of("exe", COMMAND_IN_SANDBOX) & _AS_SPELLED & last_argument(1, "hook", "cell"))
+STARTS_A_COMMAND: Final = one_of("kind", "process.exec") & ~(FAILED | HOUSEKEEPING | OWN_PROGRAM)
+
+# Network events. The CLI lists all that FAILED as refused; the dashboard tells these apart.
+GATEWAY_REFUSED: Final = one_of("verdict", "refused")
+UNCONFIRMED: Final = one_of("operation", "in progress", VIA_GATEWAY)  # attempted, not reached
+_LOOPBACK: Final = one_of("address", "127.0.0.1")
+_TCP: Final = one_of("protocol", "tcp")
 # The C library looks for these daemons on every name lookup.
-_ROUTINE_SOCKETS: Final = re.compile(r"(?:/var)?/run/(?:nscd|systemd)/|/dev/log$")
-
-
-def is_sensitive(path: str) -> bool:
-    return _SENSITIVE.search(path) is not None
-
-
-def is_routine_read(path: str) -> bool:
-    routine = _SYSTEM.match(path) or _LIBRARY.search(path) or _CACHE.search(path)
-    return bool(routine) and not is_sensitive(path)
-
-
-def is_cache(path: str) -> bool:
-    return _CACHE.search(path) is not None
-
-
-def is_in_a_lent_cache(event: Event) -> bool:
-    """What is installed in a lent environment is worth showing."""
-    return bool(event.lent) and not re.search(r"/(?:site-packages|bin)/", event.path or "")
-
-
-def is_device_or_pipe(path: str) -> bool:
-    return _NOT_A_FILE.match(path) is not None
-
-
-def is_routine_socket(address: str) -> bool:
-    return _ROUTINE_SOCKETS.match(address) is not None
+MISSING_DAEMON: Final = FAILED & matches("^(?:/var)?/run/(?:nscd|systemd)/|^/dev/log$").of(
+    "address"
+)
+# The gateway says how such a connect went. Until it does, one that AWAITS_ITS_END is an attempt.
+TO_THE_GATEWAY: Final = one_of("operation", VIA_GATEWAY)
+AWAITS_ITS_END: Final = TO_THE_GATEWAY & _TCP & ~(_LOOPBACK & one_of("port", PROXY_PORT))
+ENDS_A_CONNECTION: Final = one_of("kind", "net.close", "net.dns") & _TCP
+OWN_TRAFFIC: Final = one_of("address", KERNEL_SOCKET) | (
+    one_of("port", INTAKE_PORT) & _LOOPBACK & one_of("kind", "net.connect") & ~TO_THE_GATEWAY
+)
+# A failed request and a failed close that share these fields are one refusal.
+FAILED_REQUEST: Final = one_of("kind", "net.http") & FAILED & ~HOUSEKEEPING
+REFUSAL_FIELDS: Final = ("sandbox_id", "connection", "address", "port", "reason")
+REPEATED_LOOKUP: Final = one_of("operation", "AAAA", "HTTPS")  # asked along with an A record
 
 
 def is_noise(event: Event) -> bool:
@@ -65,24 +100,20 @@ def is_noise(event: Event) -> bool:
         return False
     if any(is_sensitive(name) for name in (event.path, event.via, event.target) if name):
         return False
-    if event.routine:
+    if HOUSEKEEPING.holds(event):
         return True
     if event.kind.startswith("file."):
         return _is_file_noise(event, event.path or "")
-    if event.kind == "net.connect" and (event.address, event.port) == ("127.0.0.1", INTAKE_PORT):
-        return True
-    address = event.address or ""
-    return address == KERNEL_SOCKET or bool(event.error and is_routine_socket(address))
+    return OWN_TRAFFIC.holds(event) or MISSING_DAEMON.holds(event)
 
 
 def _is_file_noise(event: Event, path: str) -> bool:
-    is_read = event.access == "read"
-    if (event.lent and is_read) or (is_in_a_lent_cache(event) and not event.error):
-        return True
     if event.error:
-        return event.error not in DENIALS or is_cache(path) or (is_read and is_routine_read(path))
-    if is_read:
-        return bool(event.directory) or is_routine_read(path)
+        return not FILE_REFUSED.holds(event)
+    if READ.holds(event):
+        return bool(event.directory) or SYSTEM_READ.holds(event)
+    if IN_A_LENT_CACHE.holds(event):
+        return event.kind != "file.delete"
     if event.kind == "file.open":
         return is_cache(path) or is_device_or_pipe(path)
     if event.kind == "file.rename":

@@ -27,6 +27,8 @@ class NumberedCall:
 
 
 class CallNumbers:
+    """Gives the numbers that `diff` prints, and finds the call that `--call` names."""
+
     def __init__(
         self,
         sandboxes: list[SandboxRecord],
@@ -56,23 +58,22 @@ class CallNumbers:
             self._of_commands[call.id] = latest[call.sandbox_id, call.trace_id] = numbered
         # A trace's other tool calls may have run in other sandboxes.
         here = (t for t in self._tools.values() if trace_id or (t.step and t.step.reported_by))
-        self.all = sorted({*here, *self._of_commands.values()}, key=_order)
+        self.all = sorted({*here, *self._of_commands.values()}, key=lambda c: (c.started_ns, c.ids))
         for number, numbered in enumerate(self.all, 1):
             numbered.number = number
 
     def of(self, call_id: str, trace_id: str | None, span_id: str | None) -> NumberedCall | None:
-        """For an event's or a change's cause."""
+        """The call that an event or a change with this cause belongs to."""
         tool = self._tool_of(call_id, trace_id, span_id)
         return tool if tool and tool.number else self._of_commands.get(call_id)
 
     def find(self, text: str) -> Collection[NumberedCall]:
-        """By its number, or the start of a call's or span's id. Commands may share a span."""
+        """Find by number, or by the start of a call's or span's id. Commands may share a span."""
         text = text.strip().lower()
         if text.isdecimal() and len(text) < MIN_ID_CHARS:
             if not 1 <= int(text) <= len(self.all):
-                raise SandtrailError(
-                    f"there is no call {text}; it has {count(len(self.all), 'call')}"
-                )
+                total = count(len(self.all), "call")
+                raise SandtrailError(f"there is no call {text}; it has {total}")
             return [self.all[int(text) - 1]]
         if len(text) < MIN_ID_CHARS:
             raise SandtrailError(
@@ -89,7 +90,3 @@ class CallNumbers:
     ) -> NumberedCall | None:
         key = self._tree.step_of((trace_id, span_id), self._sandbox_of.get(call_id))
         return self._tools.get(key) if key else None
-
-
-def _order(numbered: NumberedCall) -> tuple[int, list[str]]:
-    return numbered.started_ns, numbered.ids

@@ -10,6 +10,7 @@ from sandtrail.model.findings import Finding, is_at_least
 from sandtrail.model.records import CallRecord, SandboxRecord
 from sandtrail.model.text import count, duration, printable, shorten, size
 from sandtrail.summary import noise
+from sandtrail.summary.family import why_unrecorded
 from sandtrail.summary.folding import fold_paths, short_path
 from sandtrail.summary.network import endpoint
 
@@ -20,6 +21,8 @@ _VERBS: Final = {"connect": "to", "bind": "bound", "accept": "accepted from", "s
 
 @dataclass(frozen=True)
 class Room:
+    """How much of a screen a summary may take."""
+
     width: int = 100
     command_lines: int = 16
     section_lines: int = 3
@@ -58,7 +61,7 @@ def finding_line(finding: Finding) -> str:
 
 
 def finding_lines(findings: Sequence[Finding], room: Room) -> list[str]:
-    """Unless there is room for all, only those that say more than the other lines do."""
+    """Unless the room is unlimited, leave out minor and suppressed findings, and gaps."""
     shown = [
         f"{f.severity.upper()} {f.message}" + (f" (by {f.author})" if f.author else "")
         for f in findings
@@ -96,7 +99,7 @@ def effect_sections(effects: Effects, room: Room, *, brief: bool = False) -> dic
 
     connections = sorted(effects.connections, key=lambda c: -(c.bytes_sent or 0))
     requests = sorted(effects.requests, key=lambda r: (not r.secrets, r.method in ("GET", "HEAD")))
-    cures = dict.fromkeys(f"--allow {shlex.quote(r.allow)}" for r in effects.refused if r.allow)
+    allows = dict.fromkeys(f"--allow {shlex.quote(r.allow)}" for r in effects.refused if r.allow)
     refused = sorted(effects.refused, key=lambda refusal: not noise.is_sensitive(refusal.subject))
     sections = {
         "created": paths(effects.created),
@@ -110,7 +113,7 @@ def effect_sections(effects: Effects, room: Room, *, brief: bool = False) -> dic
         "http": [_request(request, width) for request in requests if request.secrets or not brief],
         "looked up": [", ".join(effects.looked_up)] * bool(effects.looked_up),
         "refused": [_refusal(refusal, width) for refusal in refused],
-        "to permit": _in_lines(list(cures), width),
+        "to permit": _in_lines(list(allows), width),
         "privilege": [", ".join(effects.privileged)] * bool(effects.privileged),
         "probes": [name + _times(number) for name, number in effects.probes.items()],
         "limit hit": [", ".join(effects.limits)] * bool(effects.limits and not brief),
@@ -131,7 +134,7 @@ def record_lines(account: Account, room: Room) -> list[str]:
     if effects.unresolved:
         verdict += f", of which {effects.unresolved:,} with a name that could not be established"
     gaps = [gap.reason + _times(gap.count) for gap in effects.gaps]
-    gaps += [f"{s.name} ran with --record none" for s in account.sandboxes if not s.recorded]
+    gaps += why_unrecorded(account.sandboxes)
     if not account.complete and not gaps:
         gaps = ["the sandbox's record has a gap outside these events"]
     folded = not_shown(effects)
@@ -159,9 +162,8 @@ def _connection(connection: Connection) -> str:
         return f"unix accepted at {where}{_times(connection.count)}"
     doubt = "" if connection.confirmed else " (attempted; the outcome is not seen)"
     line = f"{protocol} {_VERBS[connection.action]} {where}{_times(connection.count)}{doubt}"
-    return ", ".join(
-        filter(None, [line, traffic(connection.bytes_sent, connection.bytes_received)])
-    )
+    amounts = traffic(connection.bytes_sent, connection.bytes_received)
+    return f"{line}, {amounts}" if amounts else line
 
 
 def traffic(sent: int | None, received: int | None) -> str:

@@ -36,11 +36,8 @@ _WEAKER_LINKS: Final = {
 
 def render_account(account: Account, room: Room) -> list[str]:
     if account.steps:
-        sections = [
-            _trace_heading(account, room),
-            _family(account, room),
-            *_step_sections(account, room),
-        ]
+        heading = _trace_heading(account, room)
+        sections = [heading, _family(account, room), *_step_sections(account, room)]
     else:
         commands, ids = account.effects.commands, {sandbox.id for sandbox in account.sandboxes}
         sections = [
@@ -108,9 +105,8 @@ def _family(account: Account, room: Room) -> list[str]:
         lines.append(f"{branch}{sandbox.name}  {count(sandbox.events, 'event')}, {did}")
     if len(lines) > (most := room.command_lines):
         lines[most - 1 :] = [f"and {len(lines) - most + 1} more"]
-    return labelled(
-        "family", [shorten(printable(line), room.width - LABEL_WIDTH) for line in lines]
-    )
+    width = room.width - LABEL_WIDTH
+    return labelled("family", [shorten(printable(line), width) for line in lines])
 
 
 def _trace_heading(account: Account, room: Room) -> list[str]:
@@ -134,9 +130,9 @@ def _step_sections(account: Account, room: Room) -> Iterator[list[str]]:
         gives_prompt = step.kind == "agent" or (step.kind == "model" and not has_hooks)
         if gives_prompt and step.input and step.input != prompt:
             prompt = step.input
-            lines += _said("prompt", prompt, room)
+            lines += _line("prompt", prompt, room)
         if step.kind == "model" and (step.output or step.error or not has_hooks):
-            lines += _said("model", _model_call(step), room)
+            lines += _line("model", _model_call(step), room)
         elif step.kind not in ("agent", "model"):
             lines += _tool_call(step, account, room, is_brief=has_hooks)
     yield lines
@@ -162,16 +158,15 @@ def _model_call(step: Step) -> str:
 def _tool_call(step: Step, account: Account, room: Room, *, is_brief: bool) -> list[str]:
     links = [kind for kind in step.attribution if kind in _WEAKER_LINKS]
     if step.kind == "span":
-        lines = _said("span", f"{step.span_id} (not received)", room)
+        lines = _line("span", f"{step.span_id} (not received)", room)
     elif is_brief:
         remarks = [*links, *["by a sub-agent"] * bool(step.subagent)]
         end = f"  [{', '.join(remarks)}]" * bool(remarks)
         narrower = replace(room, width=room.width - len(end))
-        lines = [
-            _said("tool", f"{step.name} {gist(step, account.sandboxes)}".strip(), narrower)[0] + end
-        ]
+        asked = f"{step.name} {gist(step, account.sandboxes)}".strip()
+        lines = [_line("tool", asked, narrower)[0] + end]
     else:
-        lines = _said("tool", f"{step.name} {step.input or ''}".strip(), room)
+        lines = _line("tool", f"{step.name} {step.input or ''}".strip(), room)
     notes = [("failed", step.error)] if step.error else []
     if links and not is_brief:
         notes.append(("linked", ", and ".join(_WEAKER_LINKS[kind] for kind in links)))
@@ -184,7 +179,7 @@ def _tool_call(step: Step, account: Account, room: Room, *, is_brief: bool) -> l
     lines += _effects(step.effects, room) if step.effects else []
     own = [finding for finding in account.findings if _is_of(finding, step)]
     lines += [_INDENT + line for line in finding_lines(own, narrow)]
-    return lines + [_INDENT + line for label, text in notes for line in _said(label, text, narrow)]
+    return lines + [_INDENT + line for label, text in notes for line in _line(label, text, narrow)]
 
 
 def _why_no_effects(step: Step, account: Account) -> str:
@@ -205,6 +200,6 @@ def _effects(effects: Effects, room: Room) -> list[str]:
     return [_INDENT + line for line in lines]
 
 
-def _said(label: str, text: str, room: Room) -> list[str]:
+def _line(label: str, text: str, room: Room) -> list[str]:
     width = room.width - LABEL_WIDTH
     return labelled(label, [shorten(printable(shorten(text, 4 * width)), width)])

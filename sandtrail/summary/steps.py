@@ -8,12 +8,12 @@ from sandtrail.model.account import Account, Step
 from sandtrail.model.events import Event
 from sandtrail.model.records import CallRecord, SandboxRecord, SpanRecord
 from sandtrail.summary.effects import EffectsBuilder
-from sandtrail.summary.family import ancestors, lacks_a_child
+from sandtrail.summary.family import ancestors, lacks_a_child, why_unrecorded
 
 MAX_UNKNOWN_SPANS: Final = 1000  # a sandbox can claim any number
 _MAX_DEPTH: Final = 256
 _RANKS: Final = {"hook": 1, "gateway": 2}  # spans that Sandtrail makes for an agent
-_Key = tuple[str | None, str | None]  # trace and span
+SpanKey = tuple[str | None, str | None]  # trace and span
 
 
 def build_account(
@@ -26,9 +26,9 @@ def build_account(
 ) -> Account:
     tree = SpanTree(spans, calls, sandboxes)
     whole, unattributed = EffectsBuilder(), EffectsBuilder()
-    by_step: dict[_Key, EffectsBuilder] = defaultdict(EffectsBuilder)
-    attributions: dict[_Key, dict[str, None]] = defaultdict(dict)
-    first_seen: dict[_Key, int] = {}
+    by_step: dict[SpanKey, EffectsBuilder] = defaultdict(EffectsBuilder)
+    attributions: dict[SpanKey, dict[str, None]] = defaultdict(dict)
+    first_seen: dict[SpanKey, int] = {}
     has_steps = bool(spans) or (trace_id is not None and len({c.span_id for c in calls}) > 1)
     for event in events:
         whole.add(event)
@@ -41,8 +41,7 @@ def build_account(
         else:
             unattributed.add(event)
 
-    recorded = bool(sandboxes) and all(sandbox.recorded for sandbox in sandboxes)
-    recorded &= bool(trace_id) or not lacks_a_child(sandboxes)
+    recorded = not why_unrecorded(sandboxes) and (bool(trace_id) or not lacks_a_child(sandboxes))
     effects = whole.finish()
     effects.complete &= recorded
     account = Account(
@@ -55,11 +54,9 @@ def build_account(
     )
     if not has_steps:
         return account
-    steps = tree.steps() | {
-        key: Step(kind="span", span_id=key[1] or "", started_ns=time_ns)
-        for key, time_ns in first_seen.items()
-        if not tree.is_tool(key)
-    }
+    steps = tree.steps()
+    for key, time_ns in first_seen.items():
+        steps.setdefault(key, Step(kind="span", span_id=key[1] or "", started_ns=time_ns))
     for call in calls:
         if (key := tree.step_of((call.trace_id, call.span_id), call.sandbox_id)) in steps:
             steps[key].calls.append(call.id)
@@ -76,38 +73,41 @@ def build_account(
 
 
 class SpanTree:
+    """Finds the step that a span lies under. Spans that report the same tool call are one step."""
+
     def __init__(
         self, spans: list[SpanRecord], calls: list[CallRecord], sandboxes: list[SandboxRecord]
     ) -> None:
         self._sandboxes = {sandbox.id: sandbox for sandbox in sandboxes}
-        self._spans: dict[_Key, SpanRecord] = {}
-        # The host's word comes before a sandbox's, and the agent's own span before a hook's.
+        self._spans: dict[SpanKey, SpanRecord] = {}
+        # A span from the host wins over a sandbox's, and the agent's own over a hook's.
         for span in sorted(
             spans, key=lambda s: (bool(s.sandbox_id), _RANKS.get(s.source, 0), s.received_ns)
         ):
             self._spans.setdefault((span.trace_id, span.span_id), span)
-        self._tools: dict[_Key, _Key] = {}  # a tool span -> the one that stands for its call
-        first: dict[tuple[str, str, str], _Key] = {}
+        self._tools: dict[SpanKey, SpanKey] = {}  # a tool span -> the one that stands for its call
+        first: dict[tuple[str, str, str], SpanKey] = {}
         for key, span in self._spans.items():
             if span.role == "tool":
                 identity = (span.trace_id, span.sandbox_id, span.tool_call_id or span.span_id)
                 standing = first.setdefault(identity, key)
-                is_twin = span.source in _RANKS or self._is_below(key, standing)
-                self._tools[key] = standing if is_twin else key
+                is_duplicate = span.source in _RANKS or self._is_below(key, standing)
+                self._tools[key] = standing if is_duplicate else key
         self._parents = {(span.trace_id, span.parent_id) for span in spans}
         self._made_up = {(call.trace_id, call.span_id) for call in calls if not call.trace_given}
-        self._steps: dict[tuple[_Key, str | None], _Key | None] = {}
+        self._steps: dict[tuple[SpanKey, str | None], SpanKey | None] = {}
         self._unknown = 0
 
-    def is_tool(self, key: _Key) -> bool:
-        return key in self._tools
+    def tool_of(self, key: SpanKey, sandbox_id: str | None) -> SpanKey | None:
+        step = self.step_of(key, sandbox_id)
+        return step if step in self._tools else None
 
-    def step_of(self, key: _Key, sandbox_id: str | None) -> _Key | None:
+    def step_of(self, key: SpanKey, sandbox_id: str | None) -> SpanKey | None:
         if (key, sandbox_id) not in self._steps:
             self._steps[key, sandbox_id] = self._find_step(key, sandbox_id)
         return self._steps[key, sandbox_id]
 
-    def _find_step(self, key: _Key, sandbox_id: str | None) -> _Key | None:
+    def _find_step(self, key: SpanKey, sandbox_id: str | None) -> SpanKey | None:
         for above, span in self._ancestry(key):
             if span.sandbox_id not in ("", sandbox_id, *ancestors(sandbox_id, self._sandboxes)):
                 break  # one sandbox cannot explain another's events, but for its children's
@@ -118,17 +118,17 @@ class SpanTree:
         self._unknown += 1  # it may be a tool's span that is still to come
         return key if self._unknown <= MAX_UNKNOWN_SPANS else None
 
-    def _ancestry(self, key: _Key) -> Iterable[tuple[_Key, SpanRecord]]:
+    def _ancestry(self, key: SpanKey) -> Iterable[tuple[SpanKey, SpanRecord]]:
         for _ in range(_MAX_DEPTH):
             if not (span := self._spans.get(key)):
                 return
             yield key, span
             key = (span.trace_id, span.parent_id)
 
-    def _is_below(self, key: _Key, other: _Key) -> bool:
+    def _is_below(self, key: SpanKey, other: SpanKey) -> bool:
         return any(above == other for above, _ in self._ancestry(key))
 
-    def steps(self) -> dict[_Key, Step]:
+    def steps(self) -> dict[SpanKey, Step]:
         requested = {r.id: r for span in self._spans.values() for r in span.requests if r.id}
         steps = {}
         for key, span in self._spans.items():
@@ -151,6 +151,6 @@ class SpanTree:
                 subagent=span.subagent,
                 reported_by=span.sandbox_id or None,
             )
-        for twin, key in self._tools.items():
-            steps[key].input = steps[key].input or self._spans[twin].input
+        for duplicate, key in self._tools.items():
+            steps[key].input = steps[key].input or self._spans[duplicate].input
         return steps

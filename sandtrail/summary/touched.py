@@ -20,6 +20,7 @@ from sandtrail.model.events import (
 )
 from sandtrail.model.records import SandboxRecord
 from sandtrail.model.text import storable
+from sandtrail.summary.family import why_unrecorded
 from sandtrail.summary.network import OpenConnections
 
 MAX_EVIDENCE: Final = 1000
@@ -69,13 +70,9 @@ class Subject:
         }
         is_one_label = ":" in text and not addresses and re.fullmatch(r"[\w-]+", host)
         domain = host if _HOST_NAME.fullmatch(host) or is_one_label else None
-        return cls(
-            frozenset(paths),
-            frozenset(addresses | {text} if text[:1] == "@" else addresses),
-            port,
-            domain,
-            text,
-        )
+        if text.startswith("@"):  # an abstract socket
+            addresses.add(text)
+        return cls(frozenset(paths), frozenset(addresses), port, domain, text)
 
     def matches(self, event: Event) -> bool:
         if event.kind == "net.dns":
@@ -157,11 +154,9 @@ def _leaves_the_sandbox(event: Event) -> bool:
 
 def judge(subject: Subject, sandboxes: list[SandboxRecord], events: Iterable[Event]) -> Verdict:
     verdict = Verdict(answer="no", matches=0, evidence=[], attempts=[], doubts=[])
-    doubts = dict.fromkeys(f"{s.name} ran with --record none" for s in sandboxes if not s.recorded)
+    doubts = dict.fromkeys(why_unrecorded(sandboxes))
     if "*" in subject.text:
         doubts["a pattern is taken as a plain name here; `events --path` takes patterns"] = None
-    if not sandboxes:
-        doubts["no sandbox ran anything for this trace"] = None
     for event in _settled(events):
         matches = subject.matches(event)
         if matches and (event.error or event.kind == "net.dns"):

@@ -20,6 +20,8 @@ _MAX_SENT_BYTES: Final = 2**30
 
 
 class Changes:
+    """Reads the saved changes of a scope's sandboxes, and picks out those of one call or trace."""
+
     def __init__(self, services: Services, scope: Scope, only: set[str] | None = None) -> None:
         """`only` has the ids of the sandboxes to read. Calls are numbered among all."""
         self._sandboxes = [s for s in scope.sandboxes if only is None or s.id in only]
@@ -31,7 +33,7 @@ class Changes:
         )
 
     def chooser(self, call: str | None) -> Chooser | None:
-        """None chooses all."""
+        """A test for the changes of `call`, or else of the scope's trace. None means all."""
         if call is not None:
             chosen = self._numbers.find(call)
             return lambda cause: self._numbers.of(*cause) in chosen
@@ -63,7 +65,7 @@ class Changes:
 
     def _changes(self, saved: Saved, is_chosen: Chooser | None) -> list[Located]:
         changes = changes_of(self._home, saved, self._sandboxes, is_chosen)
-        for change in (located.change for located in changes if is_chosen and located.is_chosen):
+        for change in (located.change for located in changes if located.is_chosen):
             if is_chosen and (others := [c for c in change.all_causes if not is_chosen(c)]):
                 change.doubt = (
                     f"{' and '.join(self._describe(others)[:3])} wrote it at the same time"
@@ -77,12 +79,10 @@ class Changes:
     def _in_words(self, call: NumberedCall | str) -> str:
         if isinstance(call, str):  # another trace's
             return f"call {call[:8]}"
-        step = call.step
-        about = (
-            f"{step.name} {gist(step, self._scope.sandboxes)}"
-            if step
-            else command_line(call.commands[0].argv)
-        )
+        if step := call.step:
+            about = f"{step.name} {gist(step, self._scope.sandboxes)}"
+        else:
+            about = command_line(call.commands[0].argv)
         return f"call {call.number} ({shorten(about.strip(), 60)})"
 
 
@@ -100,7 +100,7 @@ def _may_be_at(located: Located, paths: list[str]) -> bool:
 
 
 def _add_contents(contents: dict[str, bytes], change: Change, saved: Saved) -> int:
-    """Returns their size, and reads none that is too large by itself."""
+    """Add a change's contents and return their size. One that is too large is not read."""
     versions = [v for v in (change.before, change.after) if v and v.is_saved]
     sizes = {v.digest: v.size for v in versions} | {change.secret_path: 0}
     new = {digest: size for digest, size in sizes.items() if digest and digest not in contents}

@@ -1,4 +1,4 @@
-"""A record as a report or a signed bundle. Each is its chunks, and their size."""
+"""A record as a report or a signed bundle. Each function returns chunks and their total size."""
 
 import tempfile
 from collections.abc import Iterator

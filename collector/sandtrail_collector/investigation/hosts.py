@@ -1,40 +1,40 @@
-"""Hosts reached and refused."""
+"""Hosts reached and refused. The conditions are those of `show`, from `summary.noise`."""
 
 from typing import Any, Final
 
-from sandtrail.model.events import INTAKE_PORT, PROXY_PORT, VIA_GATEWAY
 from sandtrail.model.views import PAGE_ROWS, HostRow, Page
+from sandtrail.summary import noise
 from sandtrail_collector.store.clickhouse import Store
 
-_KINDS: Final = "kind IN ('net.connect', 'net.send', 'net.close', 'net.dns')"
+# As text, so that one NULL equals another.
+_CONNECTION: Final = "toString((sandbox_id, connection))"
+_REFUSAL: Final = f"toString(({', '.join(noise.REFUSAL_FIELDS)}))"
+_OF_THE_SANDBOXES: Final = "FROM events WHERE sandbox_id IN {ids:Array(String)}"
+_LISTED: Final = f"""
+    kind IN ('net.connect', 'net.send', 'net.close', 'net.dns', 'net.http')
+    AND (kind NOT IN ('net.dns', 'net.http') OR {noise.FAILED.sql})
+    AND ifNull(protocol, '') != 'unix'
+    AND NOT {(noise.HOUSEKEEPING | noise.OWN_TRAFFIC | noise.MISSING_DAEMON).sql}
+    AND (NOT {noise.TO_THE_GATEWAY.sql} OR ({noise.AWAITS_ITS_END.sql} AND {_CONNECTION} NOT IN (
+        SELECT {_CONNECTION} {_OF_THE_SANDBOXES} AND {noise.ENDS_A_CONNECTION.sql})))
+    AND NOT (kind = 'net.close' AND {noise.FAILED.sql} AND {_REFUSAL} IN (
+        SELECT {_REFUSAL} {_OF_THE_SANDBOXES} AND {noise.FAILED_REQUEST.sql}))"""
 
 
 def hosts(store: Store, where: str, parameters: dict[str, Any], offset: int = 0) -> Page[HostRow]:
-    """A connect that leads to the gateway counts only until the gateway says how it went."""
     sql = f"""
-        SELECT ifNull(if(via = domain, address, coalesce(domain, address)), '?') AS host, port,
-            multiIf(verdict = 'refused', 'refused', error IS NOT NULL, 'failed',
-                operation IN ('in progress', '{VIA_GATEWAY}'), 'attempted', 'reached') AS outcome,
-            -- One lookup asks for several kinds of address.
-            greatest(1, countIf(ifNull(operation, '') NOT IN ('AAAA', 'HTTPS'))) AS count,
+        SELECT ifNull(multiIf(kind = 'net.dns', domain, via = domain, address,
+                coalesce(domain, address)), '?') AS host,
+            if(kind = 'net.dns', NULL, events.port) AS port,
+            multiIf({noise.GATEWAY_REFUSED.sql}, 'refused', {noise.FAILED.sql}, 'failed',
+                {noise.UNCONFIRMED.sql}, 'attempted', 'reached') AS outcome,
+            greatest(1, countIf(NOT {noise.REPEATED_LOOKUP.sql})) AS count,
             ifNull(sum(events.bytes_sent), 0) AS bytes_sent,
             ifNull(sum(events.bytes_received), 0) AS bytes_received,
             ifNull(argMax(coalesce(events.reason, error), time), '') AS reason,
             toUnixTimestamp64Nano(max(time)) AS last_ns,
             argMax(events.sandbox_id, time) AS sandbox_id
-        FROM (
-            SELECT * REPLACE (if(kind = 'net.dns', NULL, port) AS port) FROM events
-            WHERE {_KINDS} AND ({where})
-        ) AS events
-        WHERE ifNull(protocol, '') != 'unix'
-            AND (kind != 'net.dns' OR verdict = 'refused')
-            AND NOT (ifNull(address, '') = '127.0.0.1'
-                AND ifNull(port, 0) IN ({INTAKE_PORT}, {PROXY_PORT}))
-            AND (ifNull(operation, '') != '{VIA_GATEWAY}' OR (protocol = 'tcp'
-                AND (events.sandbox_id, connection) NOT IN (
-                    SELECT sandbox_id, connection FROM events
-                    WHERE kind IN ('net.close', 'net.dns')
-                    AND sandbox_id IN {{ids:Array(String)}})))
+        FROM (SELECT * FROM events WHERE ({where}) AND {_LISTED}) AS events
         GROUP BY host, port, outcome ORDER BY outcome = 'refused' DESC, last_ns DESC, host
         LIMIT {PAGE_ROWS + 1} OFFSET {offset:d}"""
     return Page.of(store.select(HostRow, sql, parameters))

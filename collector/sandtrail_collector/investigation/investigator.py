@@ -33,6 +33,8 @@ _Seen = dict[str, tuple[int, str]]  # span id -> its events and arguments when i
 
 
 class Investigation:
+    """Runs rules over stored records, records triage, and makes redacted patches."""
+
     def __init__(self, services: Services, inbox: SpanInbox, redactor: Redactor) -> None:
         self._services = services
         self._inbox = inbox
@@ -42,7 +44,7 @@ class Investigation:
         self._seen: dict[str, _Seen] = {}  # by trace
 
     def reviewed(self) -> Queries:
-        """With the rules for tool calls run on every trace that has new ones.
+        """Run the rules for tool calls on every trace that has new ones, and return the queries.
 
         A recorder cannot run those, because the agent's spans reach only the daemon.
         """
@@ -66,15 +68,15 @@ class Investigation:
                 rules = self._own_rules() if due else []
                 for trace_id, tools in due.items():
                     seen = self._seen.pop(trace_id, {})
-                    self._keep(list(self._review(trace_id, rules, seen)))
-                    self._seen = dict(list(self._seen.items())[-_REMEMBERED_TRACES:]) | {
-                        trace_id: seen
-                    }
+                    self._store(list(self._review(trace_id, rules, seen)))
+                    self._seen[trace_id] = seen
+                    if len(self._seen) > _REMEMBERED_TRACES:
+                        del self._seen[next(iter(self._seen))]
                     positions.set("reviewed", trace_id, tools)
             self._reviewed_at = inserts
 
     def review_soon(self) -> None:
-        """For a page that refreshes: a large trace takes seconds to review."""
+        """Review in the background, since a large trace takes seconds and a page cannot wait."""
 
         def review() -> None:
             with contextlib.suppress(SandtrailError):  # the page's own queries will say why
@@ -102,7 +104,7 @@ class Investigation:
             traces |= {span.trace_id for span in queries.spans(scope) if span.role == "tool"}
         for trace_id in traces:
             found += self._review(trace_id, rules, {})
-        self._keep(found)
+        self._store(found)
         ids = {finding.id for finding in found}
         stored = self._services.synced().queries.findings(queries.resolve(ref) if ref else None)
         return [finding for finding in stored if finding.id in ids]
@@ -136,20 +138,20 @@ class Investigation:
         return in_force(RuleSet())
 
     def _review(self, trace_id: str, rules: list[Rule], seen: _Seen) -> Iterator[Finding]:
-        """Only the calls that are new or have grown, since a long session gains them one by one."""
+        """Judge only the calls that are new or have grown: a session gains them one by one."""
         rules = [r for r in rules if narrowed(r.when, lambda _: "tool", ["kind"]) is not NEVER]
         database = self._services.synced()
-        lanes = Lanes(database, database.queries.resolve(trace_id))
-        for filled in lanes.all:
-            step, state = filled.step, (filled.lane.events, filled.lane.about)
+        rows = Lanes(database, database.queries.resolve(trace_id))
+        for entry in rows.all:
+            step, state = entry.step, (entry.row.events, entry.row.about)
             if rules and step and step.kind == "tool" and seen.get(step.span_id) != state:
-                events = lanes.events_in(filled)
+                events = rows.events_in(entry)
                 step.effects = effects_of(events) if events else None
                 yield from tool_calls.review(
-                    trace_id, step, lanes.scope.sandboxes, filled.calls, events, rules
+                    trace_id, step, rows.scope.sandboxes, entry.calls, events, rules
                 )
                 seen[step.span_id] = state
 
-    def _keep(self, findings: list[Finding]) -> None:
+    def _store(self, findings: list[Finding]) -> None:
         for start in range(0, len(findings), 1000):
             self._inbox.keep(Kind.FINDINGS, findings[start : start + 1000])

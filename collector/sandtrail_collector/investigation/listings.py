@@ -6,15 +6,13 @@ from sandtrail.model.findings import SEVERITIES, Finding
 from sandtrail.model.records import SandboxRecord
 from sandtrail.model.text import command_line
 from sandtrail.model.views import PAGE_ROWS, FindingContext, Page, SandboxRow
-from sandtrail_collector.query.queries import TRIAGED_FINDINGS
+from sandtrail_collector.query.queries import TRIAGED_FINDINGS, has_text
 from sandtrail_collector.services import Database
 from sandtrail_collector.store.clickhouse import Store
 
 RANK: Final = f"indexOf({list(SEVERITIES)}, severity)"
-SANDBOX_FITS: Final = """({text:String} = '' OR positionCaseInsensitiveUTF8(concat(
-    name, ' ', id, ' ', user, '@', host, ' ', backend, ' ',
-    arrayStringConcat(arrayMap((k, v) -> k || '=' || v, labels.keys, labels.values), ' ')
-), {text:String}) > 0)"""
+SANDBOX_FITS: Final = has_text("""concat(name, ' ', id, ' ', user, '@', host, ' ', backend, ' ',
+    arrayStringConcat(arrayMap((k, v) -> k || '=' || v, labels.keys, labels.values), ' '))""")
 _SHOWN_EVENTS: Final = 8
 _NEIGHBOURS: Final = 3
 
@@ -46,8 +44,7 @@ def sandbox_rows(store: Store, sandboxes: list[SandboxRecord]) -> list[SandboxRo
 def finding_page(store: Store, status: str, severity: str, text: str, offset: int) -> Page[Finding]:
     sql = f"""SELECT * FROM ({TRIAGED_FINDINGS})
               WHERE {{status:String}} IN ('all', status) AND {RANK} > {SEVERITIES.index(severity)}
-              AND positionCaseInsensitiveUTF8(concat(message, ' ', rule, ' ', sandbox),
-                  {{text:String}}) > 0
+              AND {has_text("concat(message, ' ', rule, ' ', sandbox)")}
               ORDER BY {RANK} DESC, time_ns DESC, id LIMIT {PAGE_ROWS + 1} OFFSET {offset:d}"""
     return Page.of(store.select(Finding, sql, {"status": status, "text": text}))
 

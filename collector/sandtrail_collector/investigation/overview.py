@@ -1,4 +1,4 @@
-"""What is going on now."""
+"""The dashboard's Live page: running sandboxes, activity, new findings, hosts and health."""
 
 import time
 from typing import Any, Final

@@ -1,4 +1,4 @@
-"""One HTML page that loads nothing and runs nothing."""
+"""A record's report: one HTML page that loads nothing and runs nothing."""
 
 import html
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""What lies in one lane of the waterfall."""
+"""The tabs under one timeline row: its summary, files, events and diff."""
 
 import contextlib
 from typing import Any, Final
@@ -7,11 +7,12 @@ from sandtrail.model.changes import Cause
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.events import WORKSPACE, Event
 from sandtrail.model.views import PAGE_ROWS, Diff, FileRow, LaneSummary, Page
+from sandtrail.summary import noise
 from sandtrail.summary.effects import effects_of
 from sandtrail_collector.investigation.investigator import Investigation
 from sandtrail_collector.investigation.timeline import PROCESS_COLUMNS, exits_of
 from sandtrail_collector.investigation.timeline_rows import Filled, Lanes
-from sandtrail_collector.query.queries import EVENT_COLUMNS
+from sandtrail_collector.query.queries import EVENT_COLUMNS, has_text
 
 MAX_FOLDED_EVENTS: Final = 20_000
 _PROCESS_EVENTS: Final = 2000
@@ -23,8 +24,8 @@ _ACTIONS: Final = {
     "created": "ifNull(created, false) OR kind IN ('file.mkdir', 'file.link', 'file.symlink')",
     "written": "access = 'write' OR kind = 'file.truncate'",
     "mode or owner": "kind IN ('file.chmod', 'file.chown')",
-    "refused": "error IN ('EACCES', 'EPERM', 'EROFS', 'ENOSPC', 'EDQUOT')",
-    "read": "access = 'read'",
+    "refused": noise.FILE_REFUSED.sql,
+    "read": noise.READ.sql,
     "failed": "1",
 }
 _FAILURES: Final = ("refused", "failed")
@@ -37,16 +38,16 @@ _ACTION: Final = "multiIf({}, 0)".format(
 )
 
 
-def summary(lanes: Lanes, filled: Filled) -> LaneSummary:
-    (where, parameters), store, tally = lanes.condition([filled]), lanes.store, None
-    if filled.lane.events <= MAX_FOLDED_EVENTS:
-        events = lanes.events_in(filled)
+def summary(rows: Lanes, entry: Filled) -> LaneSummary:
+    (where, parameters), store, tally = rows.condition([entry]), rows.store, None
+    if entry.row.events <= MAX_FOLDED_EVENTS:
+        events = rows.events_in(entry)
     else:
         sql = f"""SELECT {PROCESS_COLUMNS} FROM events
                   WHERE kind IN ('process.fork', 'process.exec') AND {where}
                   ORDER BY sandbox_id, seq LIMIT {_PROCESS_EVENTS}"""
         events = store.select(Event, sql, parameters)
-        events += exits_of(lanes, events)
+        events += exits_of(rows, events)
         sql = f"""SELECT kind, {_ACTION} AS action, count() AS count FROM events WHERE {where}
                   GROUP BY kind, action ORDER BY count DESC"""
         tally = dict[str, int]()
@@ -54,29 +55,28 @@ def summary(lanes: Lanes, filled: Filled) -> LaneSummary:
             is_file = row["kind"].startswith("file.")
             name = f"file {list(_ACTIONS)[row['action']]}" if is_file else row["kind"]
             tally[name] = tally.get(name, 0) + row["count"]
-    earlier = reversed(lanes.all[: lanes.all.index(filled)])
-    prompts = (f.step.input for f in earlier if f.step and f.step.kind != "tool")
+    earlier = reversed(rows.all[: rows.all.index(entry)])
+    prompts = (e.step.input for e in earlier if e.step and e.step.kind != "tool")
     return LaneSummary(
-        step=filled.step,
-        prompt=next(filter(None, prompts), None) if filled.lane.kind == "tool" else None,
-        calls=filled.calls[:PAGE_ROWS],
+        step=entry.step,
+        prompt=next(filter(None, prompts), None) if entry.row.kind == "tool" else None,
+        calls=entry.calls[:PAGE_ROWS],
         effects=effects_of(events),
         tally=tally,
-        findings=filled.findings[:PAGE_ROWS],
+        findings=entry.findings[:PAGE_ROWS],
     )
 
 
-def files(lanes: Lanes, filled: Filled, text: str, offset: int) -> Page[FileRow]:
+def files(rows: Lanes, entry: Filled, text: str, offset: int) -> Page[FileRow]:
     """Changes first, then refusals, reads of the workspace, other reads, and failed lookups."""
-    where, parameters = lanes.condition([filled])
+    where, parameters = rows.condition([entry])
     of_files = f"startsWith(kind, 'file.') AND {where}"
     rank = f"if({_ACTION} < 5, 0, {_ACTION}) * 2 + NOT startsWith(ifNull(path, ''), '{WORKSPACE}/')"
-    names = "ifNull(path, '') || ' ' || ifNull(target, '')"
-    fits = f"positionCaseInsensitiveUTF8({names}, {{text:String}}) > 0" if text else "1"
+    fits = has_text("ifNull(path, '') || ' ' || ifNull(target, '')") if text else "1"
     sql = f"""SELECT ifNull(path, '') AS name FROM events WHERE {of_files} AND {fits} GROUP BY name
               ORDER BY min(({rank}) * {2**48} + seq), name
               LIMIT {PAGE_ROWS + 1} OFFSET {offset:d}"""
-    found = lanes.store.select(dict[str, str], sql, parameters | {"text": text})
+    found = rows.store.select(dict[str, str], sql, parameters | {"text": text})
     paths = [row["name"] for row in found]
     sql = f"""SELECT path, any(target) AS target, any(error) AS error,
                   arrayMap(at -> {list(_ACTIONS)}[at + 1], arraySort(groupUniqArray(action)))
@@ -87,31 +87,30 @@ def files(lanes: Lanes, filled: Filled, text: str, offset: int) -> Page[FileRow]
                       {_ACTION} AS action
                   FROM events WHERE path IN {{paths:Array(String)}} AND {of_files}
               ) GROUP BY path ORDER BY indexOf({{paths:Array(String)}}, path)"""
-    return Page.of(lanes.store.select(FileRow, sql, parameters | {"paths": paths}))
+    return Page.of(rows.store.select(FileRow, sql, parameters | {"paths": paths}))
 
 
-def events(lanes: Lanes, filled: Filled, kinds: list[str], text: str, offset: int) -> Page[Event]:
-    where, parameters = lanes.condition([filled])
+def events(rows: Lanes, entry: Filled, kinds: list[str], text: str, offset: int) -> Page[Event]:
+    where, parameters = rows.condition([entry])
     where += " AND kind IN {kinds:Array(String)}" * bool(kinds)
-    where += """ AND positionCaseInsensitiveUTF8(arrayStringConcat(arrayConcat(
-                     argv, [path, target, url, domain, address, exe, error]), ' '),
-                 {text:String}) > 0""" * bool(text)
+    words = "arrayConcat(argv, [path, target, url, domain, address, exe, error])"
+    where += " AND " + has_text(f"arrayStringConcat({words}, ' ')") if text else ""
     sql = f"""SELECT {EVENT_COLUMNS} FROM events WHERE {where} ORDER BY sandbox_id, seq
               LIMIT {PAGE_ROWS + 1} OFFSET {offset:d}"""
-    return Page.of(lanes.store.select(Event, sql, parameters | {"kinds": kinds, "text": text}))
+    return Page.of(rows.store.select(Event, sql, parameters | {"kinds": kinds, "text": text}))
 
 
-def diff(lanes: Lanes, filled: Filled, investigation: Investigation) -> Diff:
-    calls = {call.id for call in filled.calls} | {g.call for g in filled.groups if g.call}
-    sandbox_of = {call.id: call.sandbox_id for call in lanes.calls}
+def diff(rows: Lanes, entry: Filled, investigation: Investigation) -> Diff:
+    calls = {call.id for call in entry.calls} | {g.call for g in entry.groups if g.call}
+    sandbox_of = {call.id: call.sandbox_id for call in rows.calls}
 
     def is_own(cause: Cause) -> bool:
-        return lanes.lane_of(sandbox_of.get(cause[0], ""), cause[1:], cause[0]) is filled
+        return rows.row_of(sandbox_of.get(cause[0], ""), cause[1:], cause[0]) is entry
 
-    owners = {call.sandbox_id for call in filled.calls} | {g.sandbox_id for g in filled.groups}
+    owners = {call.sandbox_id for call in entry.calls} | {g.sandbox_id for g in entry.groups}
     patch, has_more = b"", False
     try:
-        parts = investigation.patch_parts(lanes.scope, is_own, owners)
+        parts = investigation.patch_parts(rows.scope, is_own, owners)
         with contextlib.closing(parts):
             for number, part in enumerate(parts):
                 if has_more := number >= 2 * _DIFF_FILES or len(patch) > _DIFF_BYTES:
@@ -119,17 +118,14 @@ def diff(lanes: Lanes, filled: Filled, investigation: Investigation) -> Diff:
                 patch += part
     except SandtrailError as error:
         return Diff("", False, str(error))
-    own = [filled.lane] if filled.step else [call for call in lanes.calls if call.id in calls]
+    own = [entry.row] if entry.step else [call for call in rows.calls if call.id in calls]
     caveat = None
     if any(each.ended_ns is None for each in own):
         caveat = "It is still running. Its changes are shown when it ends."
-    elif "claimed" in filled.lane.attribution:
+    elif "claimed" in entry.row.attribution:
         caveat = (
             "This call ran within a longer command, which did not announce it. So this has other "
             "calls' edits to its files too, and lacks what was undone later."
         )
-    return Diff(
-        patch[:_DIFF_BYTES].decode("utf-8", "backslashreplace"),
-        has_more or len(patch) > _DIFF_BYTES,
-        caveat,
-    )
+    shown = patch[:_DIFF_BYTES].decode("utf-8", "backslashreplace")
+    return Diff(shown, has_more or len(patch) > _DIFF_BYTES, caveat)

@@ -1,4 +1,4 @@
-"""Sorts a record's events into lanes: one for each tool call, or else for each command."""
+"""Sorts a record's events into timeline rows: one for each tool call, or else each command."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -8,13 +8,14 @@ import msgspec
 
 from sandtrail.model.account import Step
 from sandtrail.model.errors import NotFoundError
-from sandtrail.model.events import COMMAND_IN_SANDBOX, Event
+from sandtrail.model.events import Event
 from sandtrail.model.findings import Finding
 from sandtrail.model.records import CallRecord, SandboxRecord
 from sandtrail.model.text import command_line, shorten
-from sandtrail.model.views import Lane
+from sandtrail.model.views import TimelineRow
 from sandtrail.summary.arguments import gist
-from sandtrail.summary.steps import SpanTree
+from sandtrail.summary.noise import STARTS_A_COMMAND
+from sandtrail.summary.steps import SpanKey, SpanTree
 from sandtrail_collector.query.queries import EVENT_COLUMNS, IN_TRACE
 from sandtrail_collector.query.scope import Scope
 from sandtrail_collector.services import Database
@@ -22,10 +23,6 @@ from sandtrail_collector.services import Database
 REST: Final = "rest"
 _ABOUT_CHARS: Final = 300
 _CAUSE: Final = "sandbox_id, trace_id, span_id, call, attribution"
-# Sandtrail's own hook is none, nor is the shell that starts it.
-STARTS_A_COMMAND: Final = f"""kind = 'process.exec' AND error IS NULL AND routine IS NULL
-    AND events.argv[-1] != '{COMMAND_IN_SANDBOX} hook'
-    AND ifNull(exe, '') != '{COMMAND_IN_SANDBOX}'"""
 # A sandbox can claim any number of spans. Those that never came count as none.
 KNOWN_SPAN: Final = """if((trace_id, span_id) IN (
     SELECT trace_id, span_id FROM spans
@@ -38,7 +35,7 @@ class Group(msgspec.Struct):
     """Events that have one cause."""
 
     sandbox_id: str
-    span: tuple[str | None, str | None]
+    span: SpanKey
     call: str | None
     attribution: str
     events: int
@@ -52,9 +49,9 @@ class Group(msgspec.Struct):
 
 @dataclass(eq=False)
 class Filled:
-    """A lane, and what lies in it."""
+    """A timeline row, with the calls, groups of events and findings that lie in it."""
 
-    lane: Lane
+    row: TimelineRow
     step: Step | None = None
     calls: list[CallRecord] = field(default_factory=list)
     groups: list[Group] = field(default_factory=list)
@@ -62,6 +59,8 @@ class Filled:
 
 
 class Lanes:
+    """A record's timeline rows, in order of time. It counts events, and reads them on request."""
+
     def __init__(self, database: Database, scope: Scope) -> None:
         self.scope, self.store = scope, database.store
         self.calls = database.queries.calls(scope)
@@ -77,49 +76,46 @@ class Lanes:
         self._of_calls = {
             call.id: _of_call(call, children.get(call.sandbox_id, "")) for call in self.calls
         }
-        rest = Lane(id=REST, kind=REST, name="outside any call", started_ns=0, ended_ns=0)
+        rest = TimelineRow(id=REST, kind=REST, name="outside any call", started_ns=0, ended_ns=0)
         self._rest = Filled(rest)
         self._fill()
-        self.all = sorted(self._worth_showing(), key=lambda filled: filled.lane.started_ns)
+        self.all = sorted(self._worth_showing(), key=lambda entry: entry.row.started_ns)
         taken = set[str]()
-        for filled in self.all:
-            while filled.lane.id in taken:  # two traces may use one span id
-                filled.lane.id += "-"
-            taken.add(filled.lane.id)
+        for entry in self.all:
+            while entry.row.id in taken:  # two traces may use one span id
+                entry.row.id += "-"
+            taken.add(entry.row.id)
 
-    def lane_of(
-        self, sandbox_id: str, span: tuple[str | None, str | None], call: str | None
-    ) -> Filled:
-        key = self._tree.step_of(span, sandbox_id)
-        if key and self._tree.is_tool(key):
+    def row_of(self, sandbox_id: str, span: SpanKey, call: str | None) -> Filled:
+        if key := self._tree.tool_of(span, sandbox_id):
             return self._of_steps[key]
         return self._of_calls.get(call or "", self._rest)
 
     def find(self, name: str) -> Filled:
-        """By its own id, by that of a finding, call or span in it, or by CALL.SPAN."""
+        """Find a row by its id, by that of a finding, call or span in it, or by CALL.SPAN."""
         call_id, _, span_id = name.partition(".")
         if span_id:
             exact = (
-                f for f in self.all for g in f.groups if (g.call, g.span[1]) == (call_id, span_id)
+                e for e in self.all for g in e.groups if (g.call, g.span[1]) == (call_id, span_id)
             )
             return next(exact, None) or self.find(call_id)
-        for filled in sorted(self.all, key=lambda filled: filled.lane.id != name):
-            names = [filled.lane.id, *(finding.id for finding in filled.findings)]
-            names += [id for call in filled.calls for id in (call.id, call.span_id)]
-            if name in names or any(group.span[1] == name for group in filled.groups):
-                return filled
+        for entry in sorted(self.all, key=lambda entry: entry.row.id != name):
+            names = [entry.row.id, *(finding.id for finding in entry.findings)]
+            names += [id for call in entry.calls for id in (call.id, call.span_id)]
+            if name in names or any(group.span[1] == name for group in entry.groups):
+                return entry
         raise NotFoundError(f"{self.scope.ref} has no call or finding {name!r}")
 
     def condition(self, chosen: list[Filled]) -> tuple[str, dict[str, Any]]:
-        """SQL for the events in these lanes, as they were when the lanes were filled."""
-        groups = [group for filled in chosen for group in filled.groups]
+        """SQL for the events in these rows, as they were when the rows were counted."""
+        groups = [group for entry in chosen for group in entry.groups]
         causes = {(g.sandbox_id, g.span[0] or "", g.span[1] or "", g.call or "") for g in groups}
         first = min((group.first_seq for group in groups), default=1)
         last = max((group.last_seq for group in groups), default=0)
         owners = {group.sandbox_id for group in groups}
         sql = f"""sandbox_id IN {{owners:Array(String)}} AND seq BETWEEN {first} AND {last}
                   AND {self.in_scope}"""
-        others = (group for filled in self.all if filled not in chosen for group in filled.groups)
+        others = (group for entry in self.all if entry not in chosen for group in entry.groups)
         # Most calls had their sandbox to themselves, and the exact test is slow.
         if any(
             g.sandbox_id in owners and g.first_seq <= last and g.last_seq >= first for g in others
@@ -129,10 +125,10 @@ class Lanes:
             ) IN {{causes:Array(Tuple(String, String, String, String))}}"""
         return sql, self.scope.parameters | {"owners": list(owners), "causes": list(causes)}
 
-    def events_in(self, filled: Filled) -> list[Event]:
-        where, parameters = self.condition([filled])
+    def events_in(self, entry: Filled) -> list[Event]:
+        where, parameters = self.condition([entry])
         sql = f"SELECT {EVENT_COLUMNS} FROM events WHERE {where} ORDER BY sandbox_id, seq"
-        return self.store.select(Event, sql, parameters) if filled.groups else []
+        return self.store.select(Event, sql, parameters) if entry.groups else []
 
     def _fill(self) -> None:
         sql = f"""
@@ -146,36 +142,36 @@ class Lanes:
                 FROM events WHERE {self.in_scope} GROUP BY {_CAUSE}
                 UNION ALL SELECT {_CAUSE}, 0, 0, count(), min(seq), max(seq), min(time), max(time)
                 FROM events PREWHERE kind = 'process.exec'
-                WHERE {STARTS_A_COMMAND} AND {self.in_scope} GROUP BY {_CAUSE}
+                WHERE {STARTS_A_COMMAND.sql} AND {self.in_scope} GROUP BY {_CAUSE}
             ) GROUP BY sandbox_id, span, call, attribution"""
         for group in self.store.select(Group, sql, self.scope.parameters):
-            filled = self.lane_of(group.sandbox_id, group.span, group.call)
-            filled.groups.append(group)
-            lane, how = filled.lane, group.attribution
-            lane.events, lane.gaps = lane.events + group.events, lane.gaps + group.gaps
-            lane.command_count += group.commands
-            lane.attribution[how] = lane.attribution.get(how, 0) + group.events
-            if filled is self._rest:
-                lane.started_ns = min(lane.started_ns or group.first_ns, group.first_ns)
-                lane.ended_ns = max(lane.ended_ns or 0, group.last_ns)
+            entry = self.row_of(group.sandbox_id, group.span, group.call)
+            entry.groups.append(group)
+            row, how = entry.row, group.attribution
+            row.events, row.gaps = row.events + group.events, row.gaps + group.gaps
+            row.command_count += group.commands
+            row.attribution[how] = row.attribution.get(how, 0) + group.events
+            if entry is self._rest:
+                row.started_ns = min(row.started_ns or group.first_ns, group.first_ns)
+                row.ended_ns = max(row.ended_ns or 0, group.last_ns)
         for call in self.calls:
-            filled = self.lane_of(call.sandbox_id, (call.trace_id, call.span_id), call.id)
-            filled.calls.append(call)
-            filled.lane.failed |= bool(call.exit_code or call.ended_by)
+            entry = self.row_of(call.sandbox_id, (call.trace_id, call.span_id), call.id)
+            entry.calls.append(call)
+            entry.row.failed |= bool(call.exit_code or call.ended_by)
         for finding in self.findings:
             span = (finding.trace_id, finding.span_id)
-            filled = self.lane_of(finding.sandbox_id, span, finding.call)
-            filled.findings.append(finding)
+            entry = self.row_of(finding.sandbox_id, span, finding.call)
+            entry.findings.append(finding)
             if finding.status != "suppressed":
-                filled.lane.marks.append((finding.time_ns, finding.severity))
+                entry.row.marks.append((finding.time_ns, finding.severity))
 
     def _worth_showing(self) -> Iterator[Filled]:
-        for filled in (*self._of_steps.values(), *self._of_calls.values(), self._rest):
-            step = filled.step
+        for entry in (*self._of_steps.values(), *self._of_calls.values(), self._rest):
+            step = entry.step
             # A trace's other tool calls may have run in other sandboxes.
             is_here = step and (self.scope.trace_id or step.kind != "tool" or step.reported_by)
-            if is_here or filled.groups or filled.calls:
-                yield filled
+            if is_here or entry.groups or entry.calls:
+                yield entry
 
 
 def _of_step(step: Step, sandboxes: list[SandboxRecord]) -> Filled:
@@ -183,23 +179,18 @@ def _of_step(step: Step, sandboxes: list[SandboxRecord]) -> Filled:
     if step.kind == "model":
         asked = ", ".join(request.tool for request in step.requests)
         about = f"calls {asked}" if asked else step.output or ""
-    lane = Lane(
+    row = TimelineRow(
         id=step.span_id, kind=step.kind, name=shorten(step.name or "", _ABOUT_CHARS),
         about=shorten(about, _ABOUT_CHARS), started_ns=step.started_ns,
         ended_ns=step.ended_ns, failed=bool(step.error),
     )  # fmt: skip
-    return Filled(lane, step)
+    return Filled(row, step)
 
 
 def _of_call(call: CallRecord, child: str) -> Filled:
     about = shorten(command_line(call.argv), _ABOUT_CHARS)
-    return Filled(
-        Lane(
-            id=call.id,
-            kind="call",
-            name=child,
-            about=about,
-            started_ns=call.started_ns,
-            ended_ns=call.ended_ns,
-        )
-    )
+    row = TimelineRow(
+        id=call.id, kind="call", name=child, about=about, started_ns=call.started_ns,
+        ended_ns=call.ended_ns,
+    )  # fmt: skip
+    return Filled(row)

@@ -38,20 +38,27 @@ TRIAGED_FINDINGS: Final = """
     ) AS latest ON finding = id"""
 
 
+def has_text(expression: str) -> str:
+    """SQL for whether it contains the parameter `text`, in any case. All contain an empty one."""
+    return f"positionCaseInsensitiveUTF8({expression}, {{text:String}}) > 0"
+
+
 class Queries:
+    """Resolves a REF to a scope, and reads its sandboxes, calls, spans, events and findings."""
+
     def __init__(self, store: Store, home: Home) -> None:
         self._store, self._home = store, home
 
     def sandboxes(self, limit: int) -> list[SandboxRecord]:
         sql = "SELECT * FROM sandboxes ORDER BY started_ns DESC LIMIT {limit:UInt32}"
-        return self._marked(self._store.select(SandboxRecord, sql, {"limit": limit}))
+        return self._mark_cut_off(self._store.select(SandboxRecord, sql, {"limit": limit}))
 
     def cut_off(self) -> list[SandboxRecord]:
         sql = "SELECT * FROM sandboxes WHERE ended_ns IS NULL AND gaps = 0 AND recorded"
-        return [s for s in self._marked(self._store.select(SandboxRecord, sql)) if s.gaps]
+        return [s for s in self._mark_cut_off(self._store.select(SandboxRecord, sql)) if s.gaps]
 
-    def _marked(self, sandboxes: list[SandboxRecord]) -> list[SandboxRecord]:
-        """At a hub, one that was running when its host fell silent is not complete."""
+    def _mark_cut_off(self, sandboxes: list[SandboxRecord]) -> list[SandboxRecord]:
+        """At a hub, give a gap to each sandbox that was running when its host fell silent."""
         for sandbox in (sandbox for sandbox in sandboxes if not sandbox.ended_ns):
             with contextlib.suppress(FileNotFoundError):
                 heard_ns = mark_of_arrival(self._home.journal_of(sandbox.id)).stat().st_mtime_ns
@@ -66,11 +73,11 @@ class Queries:
         return self._store.select(CallRecord, sql, {"ids": sandbox_ids})
 
     def alone(self, sandbox_id: str) -> Scope:
-        """Without its children."""
+        """The scope of a sandbox without its children."""
         return Scope(sandbox_id, self.resolve(sandbox_id).sandboxes[:1])
 
     def _with_descendants(self, generation: list[SandboxRecord]) -> list[SandboxRecord]:
-        """Each must name the other, so that no host can join another's family."""
+        """Parent and child must name each other, so that no host can join another's family."""
         sql = """SELECT * FROM sandboxes WHERE id IN {children:Array(String)}
                  AND parent IN {parents:Array(String)} ORDER BY started_ns"""
         family = {sandbox.id: sandbox for sandbox in generation}
@@ -81,14 +88,12 @@ class Queries:
         return list(family.values())
 
     def resolve(self, ref: str) -> Scope:
-        scope = self._find(ref)
-        self._marked(scope.sandboxes)
+        """A trace comes first, or a sandbox that is named like it would hide it."""
+        scope = self._trace(ref) or self._sandbox(ref)
+        self._mark_cut_off(scope.sandboxes)
         return scope
 
-    def _find(self, ref: str) -> Scope:
-        """A trace comes first, or a sandbox that is named like it would hide it."""
-        if scope := self._trace(ref):
-            return scope
+    def _sandbox(self, ref: str) -> Scope:
         sql = """SELECT * FROM sandboxes WHERE id = {ref:String} OR name = {ref:String}
                  ORDER BY id = {ref:String} DESC, started_ns DESC LIMIT 1"""
         if found := self._store.select(SandboxRecord, sql, {"ref": ref}):
@@ -96,22 +101,20 @@ class Queries:
         raise NotFoundError(f"no sandbox or trace is called {ref!r}; `sandtrail ls` lists them")
 
     def _trace(self, ref: str) -> Scope | None:
-        if _TRACE_ID.fullmatch(trace_id := ref.lower()):
-            sql = """SELECT * FROM sandboxes WHERE id IN (
-                         SELECT sandbox_id FROM calls WHERE trace_id = {trace:String} UNION ALL
-                         SELECT DISTINCT sandbox_id FROM events WHERE trace_id = {trace:String}
-                     ) ORDER BY started_ns"""
-            scope = Scope(
-                ref, self._store.select(SandboxRecord, sql, {"trace": trace_id}), trace_id
-            )
-            if scope.sandboxes or self.spans(scope):
-                return scope
-            # A trace that began inside a sandbox, and that no command of it claimed.
-            sql = """SELECT * FROM sandboxes WHERE id IN (
-                         SELECT sandbox_id FROM spans WHERE trace_id = {trace:String})"""
-            if found := self._store.select(SandboxRecord, sql, {"trace": trace_id}):
-                return Scope(ref, found, trace_id)
-        return None
+        if not _TRACE_ID.fullmatch(trace_id := ref.lower()):
+            return None
+        sql = """SELECT * FROM sandboxes WHERE id IN (
+                     SELECT sandbox_id FROM calls WHERE trace_id = {trace:String} UNION ALL
+                     SELECT DISTINCT sandbox_id FROM events WHERE trace_id = {trace:String}
+                 ) ORDER BY started_ns"""
+        scope = Scope(ref, self._store.select(SandboxRecord, sql, {"trace": trace_id}), trace_id)
+        if scope.sandboxes or self.spans(scope):
+            return scope
+        # A trace that began inside a sandbox, and that no command of it claimed.
+        sql = """SELECT * FROM sandboxes WHERE id IN (
+                     SELECT sandbox_id FROM spans WHERE trace_id = {trace:String})"""
+        scope.sandboxes = self._store.select(SandboxRecord, sql, {"trace": trace_id})
+        return scope if scope.sandboxes else None
 
     def calls(self, scope: Scope) -> list[CallRecord]:
         sql = """SELECT * FROM calls WHERE sandbox_id IN {ids:Array(String)}
@@ -202,21 +205,17 @@ class Queries:
     def _events(
         self, scope: Scope, condition: str, parameters: dict[str, Any], after: dict[str, int]
     ) -> Iterator[Event]:
-        """In pages, and only as many as there were when the scope was resolved."""
+        """Read in pages, and only the events that were there when the scope was resolved."""
         if scope.trace_id:
             condition = f"({condition}) AND ({IN_TRACE})"
+            parameters = parameters | {"trace": scope.trace_id}
         sql = f"""SELECT {EVENT_COLUMNS} FROM events WHERE sandbox_id = {{id:String}}
                   AND seq > {{after:UInt64}} AND seq <= {{until:UInt64}} AND ({condition})
                   ORDER BY seq"""
         for sandbox in scope.sandboxes:
             for start in range(after.get(sandbox.id, 0), sandbox.events, _PAGE_EVENTS):
                 until = min(start + _PAGE_EVENTS, sandbox.events)
-                page = {
-                    "id": sandbox.id,
-                    "after": start,
-                    "until": until,
-                    "trace": scope.trace_id or "",
-                }
+                page = {"id": sandbox.id, "after": start, "until": until}
                 for event in self._store.select(Event, sql, parameters | page):
                     if event.kind != "process.exec":
                         event.argv = None

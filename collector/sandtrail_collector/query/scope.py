@@ -20,14 +20,13 @@ class Scope:
     @property
     def doubts(self) -> list[str]:
         """Why more may have happened than any gap event says."""
-        lacking = ["a child's record is missing"] * (
-            not self.trace_id and lacks_a_child(self.sandboxes)
-        )
-        return lacking + [n for s in self.sandboxes for n in s.notes if n.startswith(CUT_OFF)]
+        notes = [note for s in self.sandboxes for note in s.notes if note.startswith(CUT_OFF)]
+        is_lacking = not self.trace_id and lacks_a_child(self.sandboxes)
+        return ["a child's record is missing", *notes] if is_lacking else notes
 
     @property
     def lasting_ref(self) -> str:
-        """Unlike a name, it never passes to another sandbox."""
+        """The id of the trace or sandbox. Unlike a name, it never passes to another sandbox."""
         return self.trace_id or self.sandboxes[0].id
 
     @property

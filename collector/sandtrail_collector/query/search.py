@@ -8,11 +8,11 @@ from sandtrail.model.api import Hit, Search, SearchAnswer
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.events import WORKSPACE
 from sandtrail.model.records import SandboxRecord
+from sandtrail_collector.query.queries import has_text
 from sandtrail_collector.store.clickhouse import Store
 
 MAX_HITS: Final = 500
 _MAX_TEXT_CHARS: Final = 4096
-_FITS: Final = "positionCaseInsensitiveUTF8({}, {{text:String}}) > 0"
 _EXCERPT: Final = """substringUTF8({} AS whole,
     greatest(1, toInt64(positionCaseInsensitiveUTF8(whole, {{text:String}})) - 100), 300)"""
 _CHOSEN: Final = """SELECT * FROM sandboxes WHERE {user:String} IN ('', user)
@@ -21,7 +21,7 @@ _CHOSEN: Final = """SELECT * FROM sandboxes WHERE {user:String} IN ('', user)
                  {keys:Array(String)}, {values:Array(String)})
     AND started_ns <= {until:Int64} AND ifNull(ended_ns, {until:Int64}) >= {since:Int64}"""
 _EXAMPLE: Final = f"""
-arrayFirst(text -> {_FITS.format("text")}, arrayMap(text -> ifNull(text, ''), [
+arrayFirst(text -> {has_text("text")}, arrayMap(text -> ifNull(text, ''), [
     arrayStringConcat(argv, ' '), path, target, via, url, domain,
     concat(address, ifNull(concat(':', toString(port)), '')),
     arrayStringConcat(arrayConcat(answers, secrets), ' ')
@@ -31,7 +31,7 @@ _EVENT_HITS: Final = f"""
     SELECT sandbox_id, min(seq) AS first, count() AS count FROM events
     WHERE sandbox_id IN (SELECT id FROM ({_CHOSEN}))
         AND toUnixTimestamp64Nano(time) BETWEEN {{since:Int64}} AND {{until:Int64}}
-        AND ({_FITS.format("ifNull(path, '')")} OR (
+        AND ({has_text("ifNull(path, '')")} OR (
             (via IS NOT NULL OR target IS NOT NULL OR kind NOT LIKE 'file.%') AND {_EXAMPLE} != ''))
     GROUP BY sandbox_id, trace_id, span_id, call, kind, access, error IS NULL
     ORDER BY min(time) DESC LIMIT {MAX_HITS + 1}"""
@@ -42,7 +42,7 @@ _FIRST_EVENTS: Final = f"""
     FROM events WHERE (sandbox_id, seq) IN {{firsts:Array(Tuple(String, UInt64))}}"""
 _IN_CALLS: Final = f"""
     SELECT sandbox_id, trace_id, span_id, id AS call, started_ns AS at, 'call' AS place,
-        arrayFirst(text -> {_FITS.format("text")}, [arrayStringConcat(argv, ' '), stdout, stderr])
+        arrayFirst(text -> {has_text("text")}, [arrayStringConcat(argv, ' '), stdout, stderr])
         AS example
     FROM calls WHERE example != ''"""
 # A span from the host belongs with each sandbox that its trace used.
@@ -52,7 +52,7 @@ _IN_SPANS: Final = f"""
         assumeNotNull(input) AS example
     FROM spans LEFT JOIN (SELECT DISTINCT trace_id, sandbox_id FROM calls) AS used
         ON used.trace_id = spans.trace_id
-    WHERE {_FITS.format("input")} AND spans.sandbox_id IN ('', used.sandbox_id)"""
+    WHERE {has_text("input")} AND spans.sandbox_id IN ('', used.sandbox_id)"""
 _OTHER_HITS: Final = f"""
     SELECT chosen.name AS sandbox, found.sandbox_id AS sandbox_id, trace_id, span_id, call,
         place AS where, count() AS count, min(at) AS time_ns,

@@ -61,7 +61,7 @@ _OWN_COLUMNS: Final = (
 
 
 def run_user_sql(store: Store, query: str) -> bytes:
-    """JSON arrays, one a line: the columns' names, then the rows."""
+    """Return JSON arrays, one a line: the columns' names, then the rows."""
     if not query.strip() or len(query) > MAX_QUERY_CHARS:
         raise SandtrailError(f"give one SELECT of up to {MAX_QUERY_CHARS:,} characters")
     system_tables = _SYSTEM_TABLES if store.server else _SYSTEM_TABLES + _CATALOGUE

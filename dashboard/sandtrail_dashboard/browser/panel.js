@@ -28,15 +28,15 @@ function update(parent, wanted) {
 export default function ({ parentElement, data }) {
   const panel = parentElement.querySelector(".panel");
   update(panel, data.nodes);
-  const lanes = panel.querySelector(".lanes");
-  if (lanes && panel.from !== lanes.dataset.from) lanes.scrollTop = 0;
-  panel.from = lanes?.dataset.from;
-  const row = lanes?.querySelector(".chosen");
+  const timeline = panel.querySelector(".timeline");
+  if (timeline && panel.from !== timeline.dataset.from) timeline.scrollTop = 0;
+  panel.from = timeline?.dataset.from;
+  const row = timeline?.querySelector(".chosen");
   if (row && panel.chosen !== row.href) {
     panel.chosen = row.href;
-    const top = row.offsetTop - lanes.scrollTop;
-    if (top < 0 || top > lanes.clientHeight - row.offsetHeight) {
-      lanes.scrollTop = row.offsetTop - lanes.clientHeight / 3;
+    const top = row.offsetTop - timeline.scrollTop;
+    if (top < 0 || top > timeline.clientHeight - row.offsetHeight) {
+      timeline.scrollTop = row.offsetTop - timeline.clientHeight / 3;
     }
   }
 }

@@ -8,7 +8,7 @@ import streamlit as st
 
 from sandtrail import Effects
 from sandtrail.model.text import command_line, count, shorten
-from sandtrail.model.views import FileRow, Lane, LaneSummary, Timeline
+from sandtrail.model.views import FileRow, LaneSummary, Timeline, TimelineRow
 from sandtrail.sdk.console import Console
 from sandtrail.summary.arguments import plain_arguments
 from sandtrail.summary.command_lines import command_lines
@@ -38,25 +38,21 @@ _MAX_QUOTED_CHARS: Final = 20_000
 _TREE_LINES: Final = 300
 
 
-def draw(console: Console, view: Timeline, lane: Lane) -> None:
+def draw(console: Console, view: Timeline, chosen: TimelineRow) -> None:
     tab, offset = location.one_of("tab", _TABS), location.number("offset") or 0
-    panel("tabs", parts.tabs("tab", _TABS, tab, call=lane.id, offset=None, q=None, kind=None))
-    where, content = (view.ref, lane.id), list[Content]()
+    panel("tabs", parts.tabs("tab", _TABS, tab, call=chosen.id, offset=None, q=None, kind=None))
+    where, content = (view.ref, chosen.id), list[Content]()
     if tab == "summary":
-        content = [_summary(console, view, lane)]
+        content = [_summary(console, view, chosen)]
     elif tab == "processes":
-        content = [_processes(console.lane_summary(*where), lane, view)]
+        content = [_processes(console.lane_summary(*where), chosen, view)]
     elif tab == "diff":
-        content = [
-            coloured(console.lane_diff(*where))
-            or tag("p.empty", _none("It left no change in the workspace.", view))
-        ]
+        patch = coloured(console.lane_diff(*where))
+        content = [patch or tag("p.empty", _empty("It left no change in the workspace.", view))]
     elif tab == "hosts":
         hosts = console.lane_hosts(*where, offset)
-        content = [
-            parts.host_table(hosts.rows, _none("It tried no host.", view)),
-            parts.pager(hosts, offset),
-        ]
+        table = parts.host_table(hosts.rows, _empty("It tried no host.", view))
+        content = [table, parts.pager(hosts, offset)]
     elif tab == "files":
         text = location.text_filter("q", "Only paths with this text")
         files = console.lane_files(*where, text, offset)
@@ -67,28 +63,26 @@ def draw(console: Console, view: Timeline, lane: Lane) -> None:
             kind = location.choice("kind", "Kind", _KINDS)
         events = console.lane_events(*where, kind.replace("all", ""), text, offset)
         content = [parts.event_table(events.rows, "No event fits."), parts.pager(events, offset)]
-    panel("lane", content)
+    panel("details", content)
 
 
-def _none(denial: str, view: Timeline) -> str:
-    return denial if view.complete else "Nothing is on record, but the record is incomplete."
+def _empty(claim: str, view: Timeline) -> str:
+    return claim if view.complete else "Nothing is on record, but the record is incomplete."
 
 
-def _summary(console: Console, view: Timeline, lane: Lane) -> Node:
-    summary = console.lane_summary(view.ref, lane.id)
+def _summary(console: Console, view: Timeline, chosen: TimelineRow) -> Node:
+    summary = console.lane_summary(view.ref, chosen.id)
     effects, asked = summary.effects, parts.card("Asked", _asked(summary))
-    did = parts.card("Did", _did(summary, lane, view.complete))
+    did = parts.card("Did", _did(summary, chosen, view.complete))
     wrote = effects.created or effects.changed or effects.deleted or effects.renamed
-    patch = coloured(console.lane_diff(view.ref, lane.id)) if wrote and not summary.tally else None
-    wanted = next((f for f in summary.findings if f.id == location.get("finding")), None)
-    return tag(
-        ".stack",
-        tag(".split.uneven", asked, did),
-        findings.in_context(console.finding_context(wanted.id), with_link=False)
-        if wanted
-        else None,
-        parts.card("Diff", patch) if patch else None,
+    patch = (
+        coloured(console.lane_diff(view.ref, chosen.id)) if wrote and not summary.tally else None
     )
+    finding, context = location.get("finding"), None
+    if any(own.id == finding for own in summary.findings):
+        context = findings.in_context(console.finding_context(finding), with_link=False)
+    diff = parts.card("Diff", patch) if patch else None
+    return tag(".stack", tag(".split.uneven", asked, did), context, diff)
 
 
 def _asked(summary: LaneSummary) -> Iterator[Content]:
@@ -121,10 +115,10 @@ def _asked(summary: LaneSummary) -> Iterator[Content]:
         yield tag("p.empty", "No call asked for this.")
 
 
-def _did(summary: LaneSummary, lane: Lane, is_complete: bool) -> Content:
-    if not lane.events:
+def _did(summary: LaneSummary, chosen: TimelineRow, is_complete: bool) -> Content:
+    if not chosen.events:
         nothing = "No event is linked to it" + "; the record is incomplete" * (not is_complete)
-        if lane.kind in ("model", "agent"):
+        if chosen.kind in ("model", "agent"):
             nothing = "Its effects are under the tool calls that it made"
         return [tag("p.empty", f"{nothing}."), findings.brief(summary.findings)]
     sections = effect_sections(summary.effects, Room(130, section_lines=6))
@@ -139,7 +133,7 @@ def _did(summary: LaneSummary, lane: Lane, is_complete: bool) -> Content:
     ]
     links = [
         tag("", parts.link_badge(how), f" {count(number, 'event')}: {parts.LINKS[how][1]}")
-        for how, number in lane.attribution.items()
+        for how, number in chosen.attribution.items()
     ]
     entries += [[tag("dt", "linked"), tag("dd", links)], _not_shown(summary.effects)]
     too_many = "Too many events to fold here: Files and Raw events page through them all."
@@ -156,16 +150,14 @@ def _not_shown(effects: Effects) -> list[Node]:
     return [tag("dt", "not shown"), tag("dd.dim", words)] if words else []
 
 
-def _processes(summary: LaneSummary, lane: Lane, view: Timeline) -> Content:
+def _processes(summary: LaneSummary, chosen: TimelineRow, view: Timeline) -> Content:
     if not (commands := summary.effects.commands):
-        return tag("p.empty", _none("It started no program.", view))
+        return tag("p.empty", _empty("It started no program.", view))
     tree = lines("pre", "\n".join(command_lines(commands, lines=_TREE_LINES, width=400)))
-    if summary.tally and len(commands) < lane.command_count:
+    if summary.tally and len(commands) < chosen.command_count:
         rest = tag("a", "Raw events has them all", href=location.here(tab="events", kind="process"))
-        return [
-            tree,
-            tag("p.dim", f"The first {len(commands):,} of {lane.command_count:,}. ", rest),
-        ]
+        shown = f"The first {len(commands):,} of {chosen.command_count:,}. "
+        return [tree, tag("p.dim", shown, rest)]
     return tree
 
 

@@ -52,7 +52,9 @@ def _search(console: Console) -> None:
                     title, location.get(name), key=location.field(name), placeholder=example
                 )
             fields = ("q", *_FILTERS)
-            st.form_submit_button("Search", type="primary", on_click=location.keep, args=fields)
+            st.form_submit_button(
+                "Search", type="primary", on_click=location.copy_to_url, args=fields
+            )
     if not (text := location.get("q")):
         panel(
             "hunt", tag("p.empty", "Who ever read this file, or reached this host? Type it above.")
@@ -119,7 +121,7 @@ def _sql(console: Console) -> None:
         st.text_area(
             "One SELECT", location.get("sql"), key=location.field("sql"), placeholder=_EXAMPLE
         )
-        st.form_submit_button("Run", type="primary", on_click=location.keep, args=("sql",))
+        st.form_submit_button("Run", type="primary", on_click=location.copy_to_url, args=("sql",))
     if not (query := location.get("sql")):
         examples = {
             "Count events": _EXAMPLE,

@@ -1,4 +1,4 @@
-"""One trace or sandbox."""
+"""The page of one trace or sandbox: its heading, warnings, findings and timeline."""
 
 import functools
 import re
@@ -12,21 +12,11 @@ from sandtrail.model.errors import SandtrailError, UnreachableError
 from sandtrail.model.text import count
 from sandtrail.model.views import Timeline
 from sandtrail.sdk.console import Console
-from sandtrail.summary.family import family_tree
-from sandtrail_dashboard import location
+from sandtrail.summary.family import family_tree, why_unrecorded
+from sandtrail_dashboard import location, parts
 from sandtrail_dashboard.components import panel
 from sandtrail_dashboard.markup import Content, Node, tag
-from sandtrail_dashboard.parts import (
-    badge,
-    card,
-    clock,
-    cut,
-    figure,
-    notice,
-    record_badge,
-    row,
-    table,
-)
+from sandtrail_dashboard.parts import badge, clock, cut, figure, notice, row
 from sandtrail_dashboard.trouble import refreshing, reporter
 from sandtrail_dashboard.views import call
 from sandtrail_dashboard.views.actions import sandbox_buttons
@@ -147,7 +137,7 @@ def _family(view: Timeline) -> Node | None:
             ),
             sandbox.state,
             figure(f"{sandbox.events:,}"),
-            record_badge(sandbox),
+            parts.record_badge(sandbox),
             cut(" ".join(sandbox.network) or "none", ".dim"),
         )
         for depth, sandbox in family_tree(view.sandboxes)
@@ -159,20 +149,16 @@ def _family(view: Timeline) -> Node | None:
         "Record": "8em",
         "Network": "auto",
     }
-    return card("Family", table(columns, rows, "")) if rows else None
+    return parts.card("Family", parts.table(columns, rows, "")) if rows else None
 
 
 def _warnings(view: Timeline) -> list[Node]:
-    causes = [gap.reason + f" (×{gap.count:,})" * (gap.count > 1) for gap in view.gaps] + [
-        f"{s.name} ran with --record none" for s in view.sandboxes if not s.recorded
-    ]
-    if not view.sandboxes:
-        causes = ["no sandbox ran anything for this trace"]
+    causes = [gap.reason + f" (×{gap.count:,})" * (gap.count > 1) for gap in view.gaps]
+    causes += why_unrecorded(view.sandboxes)
     notes = [notice("medium", note) for sandbox in view.sandboxes for note in sandbox.notes[-3:]]
     if view.missing:
-        notes.insert(
-            0, notice("medium", f"No call here is known as {view.missing}. Pick one below.")
-        )
+        advice = f"No call here is known as {view.missing}. Pick one below."
+        notes.insert(0, notice("medium", advice))
     warning = tag("b", "More may have happened than is shown: "), "; ".join(causes)
     return [*[notice("high", warning)] * bool(causes), *notes[:_NAMED_SANDBOXES]]
 

@@ -1,4 +1,4 @@
-"""The page for the wall."""
+"""The Live page: what runs now, recent activity, new findings and hosts."""
 
 import time
 from collections import Counter, defaultdict

@@ -1,11 +1,24 @@
 """The dashboard's aggregates, against the account that is folded from every event."""
 
 import itertools
+import random
+from collections import Counter
 
+from sandtrail.model.events import (
+    COMMAND_IN_SANDBOX,
+    INTAKE_PORT,
+    KERNEL_SOCKET,
+    PROXY_PORT,
+    VIA_GATEWAY,
+    Event,
+)
 from sandtrail.model.views import PAGE_ROWS
+from sandtrail.record.journal import Kind
 from sandtrail.sdk.console import Console
+from sandtrail.summary import noise
+from sandtrail.summary.conditions import Condition
 from sandtrail_collector.investigation.row_details import MAX_FOLDED_EVENTS
-from tests.support import new_trace, otlp_json, otlp_span, span_id, tool_span
+from tests.support import Journal, new_trace, otlp_json, otlp_span, span_id, tool_span
 
 
 def every_row(page_at):
@@ -15,7 +28,7 @@ def every_row(page_at):
             return
 
 
-def test_each_event_lies_in_the_lane_of_its_step(sandtrail):
+def test_each_event_lies_in_the_row_of_its_step(sandtrail):
     console, (trace_id, parent) = Console(home=sandtrail.home), new_trace()
     spans = [tool_span(trace_id, n, f"call {n}") for n in range(1, 61)]
     sandtrail("import", "-", stdin=otlp_json(*spans, otlp_span(trace_id, 99, parent=2)))
@@ -23,16 +36,16 @@ def test_each_event_lies_in_the_lane_of_its_step(sandtrail):
                  TRACEPARENT={parent(99)} sh -c 'echo 2 > two'; TRACEPARENT={parent(500)} touch unheard"""
     run = sandtrail.shell(script, f"--traceparent={parent(200)}")
     sandtrail.shell("touch elsewhere", f"--traceparent={parent(60)}")
-    lanes = list(every_row(lambda offset: console.timeline(trace_id, None, offset).lanes))
+    rows = list(every_row(lambda offset: console.timeline(trace_id, None, offset).page))
     seen = [
         (event.sandbox, event.seq)
-        for lane in lanes
-        if lane.events
+        for row in rows
+        if row.events
         for event in every_row(
-            lambda at, lane=lane: console.lane_events(trace_id, lane.id, "", "", at)
+            lambda at, row=row: console.lane_events(trace_id, row.id, "", "", at)
         )
     ]
-    assert len(lanes) == 61 and sum(lane.events for lane in lanes) == len(seen)
+    assert len(rows) == 61 and sum(row.events for row in rows) == len(seen)
     assert sorted(seen) == sorted((event.sandbox, event.seq) for event in console.events(trace_id))
     for step in console.account(trace_id).steps:
         if step.kind == "tool" and step.effects:
@@ -65,15 +78,126 @@ def test_a_call_too_large_to_fold_is_counted_and_paged(sandtrail):
     console = Console(home=sandtrail.home)
     program = f"import os\nfor n in range({MAX_FOLDED_EVENTS}): open(f'/tmp/{{n % 60}}', 'w').close()\nos.remove('/tmp/7')"
     run = sandtrail.python(program)
-    lane = console.timeline(run.name, None, None).chosen
-    summary = console.lane_summary(run.name, lane.id)
-    assert sum(summary.tally.values()) == lane.events == run.account()["effects"]["events"]
+    row = console.timeline(run.name, None, None).chosen
+    summary = console.lane_summary(run.name, row.id)
+    assert sum(summary.tally.values()) == row.events == run.account()["effects"]["events"]
     assert (summary.tally["file created"], summary.tally["file deleted"]) == (60, 1)
     assert summary.effects.commands[0].exit_code == 0
     files = {
-        row.path: row
-        for row in every_row(lambda at: console.lane_files(run.name, lane.id, "/TMP/", at))
+        file.path: file
+        for file in every_row(lambda at: console.lane_files(run.name, row.id, "/TMP/", at))
     }
     assert len(files) == 60 and files["/tmp/7"].actions == ["deleted", "created", "written"]
     overview = console.overview(900, run.name)
-    assert sum(bucket.count for bucket in overview.buckets) == lane.events
+    assert sum(bucket.count for bucket in overview.buckets) == row.events
+
+
+PATHS = [
+    "/workspace/a", "/workspace/.env", "/workspace/.env\n", "/w/.env.local", "/w/.env.example",
+    "/w/a\nb/k.pem", "/w/cacert.pem", "k.pem", "/usr/k.pem", "/usr/lib/x.so", "/libé/x", "/lib64/x",
+    "/dev/null", "/dev/shm/x", "/etc/passwd", "/etc/shadow", "/proc/7/environ", "/w/it's/.ssh/a",
+    "/w/__pycache__/a.pyc", "/w/__pycache__/a.py", "/home/agent/.cache/x", "/v/site-packages/m.py",
+]  # fmt: skip
+HOOK = f"{COMMAND_IN_SANDBOX} hook"
+
+
+def file_events(chance):
+    for path in PATHS:
+        for access, error in itertools.product(
+            ("read", "write"), (None, "ENOENT", "EACCES", "EROFS")
+        ):
+            flags = {
+                name: chance.choice([None] * 3 + [False, True]) for name in ("lent", "routine")
+            }
+            yield Event("file.open", 1, path=path, access=access, error=error, **flags)
+
+
+def program_starts(chance):
+    for exe, argv, requested in itertools.product(
+        ("/usr/bin/bash", "/usr/bin/rm", COMMAND_IN_SANDBOX),
+        (["x"], ["x", "hook"], ["x", "cell"], ["x", "run"], ["x", "-c", HOOK], ["x", HOOK]),
+        (None, "ls", HOOK),
+    ):
+        yield Event(
+            "process.exec", 1, f"p{chance.random()}", exe=exe, argv=argv, requested=requested,
+            error=chance.choice([None] * 5 + ["ENOENT"]), routine=chance.random() < 0.1 or None,
+        )  # fmt: skip
+
+
+def connection(chance, number):
+    """The events of one connection or lookup, as the probes and the gateway report them."""
+    address, port = chance.choice(
+        [("192.0.2.1", 80), ("192.0.2.2", 443), ("127.0.0.1", INTAKE_PORT), ("127.0.0.1", PROXY_PORT)]
+    )  # fmt: skip
+    where = {"protocol": "tcp", "address": address, "port": port, "connection": number}
+    refused = {"verdict": "refused", "error": "EACCES", "reason": "it is not allowed"}
+    name = {"domain": f"{number % 3}.test", "protocol": "udp", "address": "192.0.2.53", "port": 53}
+    connect = Event("net.connect", 1, operation=VIA_GATEWAY, **where)
+    close = Event("net.close", 1, bytes_sent=number, bytes_received=1, **where)
+    refused_close = Event("net.close", 1, **where, **refused)
+    request = {"method": "GET", "url": f"http://{address}:{port}", **where}
+    events = chance.choice([
+        [connect], [connect, close], [close, connect], [connect, refused_close],
+        [connect, Event("net.close", 1, error="ETIMEDOUT", **where)],
+        [connect, Event("net.http", 1, **request), close],
+        [connect, Event("net.http", 1, **request, **refused), close],
+        [connect, Event("net.http", 1, **request, **refused), refused_close],
+        [Event("net.connect", 1, **where)],
+        [Event("net.connect", 1, operation="in progress", **where)],
+        [Event("net.connect", 1, error="ECONNREFUSED", **where)],
+        [Event("net.send", 1, operation=VIA_GATEWAY, **where | {"protocol": "udp"})],
+        [Event("net.dns", 1, operation=kind, **name) for kind in ("A", "AAAA")],
+        [Event("net.dns", 1, operation=kind, **name, **refused) for kind in ("A", "AAAA")],
+        [Event("net.dns", 1, operation="A", error="ENOENT", **name)],
+        [Event("net.connect", 1, protocol="unix", address=KERNEL_SOCKET)],
+        [Event("net.connect", 1, protocol="unix", address="/run/nscd/socket", error="ENOENT")],
+    ])  # fmt: skip
+    for event in events:
+        event.routine = chance.random() < 0.1 or None
+    return events
+
+
+def test_clickhouse_and_python_agree_on_what_is_reached_refused_or_noise(alone):
+    chance = random.Random(19)
+    events = [*file_events(chance), *program_starts(chance)]
+    events += [event for number in range(400) for event in connection(chance, number)]
+    for seq, event in enumerate(events, 1):
+        event.seq = seq
+    journal = Journal(alone, "mix")
+    journal.writer.append(Kind.EVENTS, events)
+    journal.record.events = len(events)
+    journal.finish()
+    alone("ls")
+    console = Console(home=alone.home)
+
+    public = {name: value for name, value in vars(noise).items() if not name.startswith("_")}
+    conditions = {name: value for name, value in public.items() if isinstance(value, Condition)}
+    assert len(conditions) > 10
+    for name, condition in conditions.items():
+        sql = f"SELECT {condition.sql} AS holds FROM events ORDER BY seq"
+        in_python = [condition.holds(event) for event in events]
+        assert [row["holds"] for row in console.sql(sql)] == in_python, name
+        assert set(in_python) == {False, True}, name
+
+    effects = console.account("mix").effects
+    started = [command for command in effects.commands if not command.error]
+    assert console.timeline("mix", None, None).chosen.command_count == len(started)
+
+    files = every_row(lambda at: console.lane_files("mix", "rest", "", at))
+    refused_files = {r.subject for r in effects.refused if r.action in ("read", "write")}
+    assert {file.path for file in files if "refused" in file.actions} == refused_files
+
+    expected, listed = Counter(), Counter()
+    for seen in effects.connections:
+        expected[f"{seen.address}:{seen.port}", "tried"] += seen.count
+        expected[f"{seen.address}:{seen.port}", "sent"] += seen.bytes_sent or 0
+    for refusal in (r for r in effects.refused if r.action not in ("read", "write")):
+        outcome = "refused" if refusal.error == "EACCES" else "failed"
+        expected[refusal.subject.removeprefix("http://"), outcome] += refusal.count
+    for row in every_row(lambda at: console.lane_hosts("mix", "rest", at)):
+        host = f"{row.host}:{row.port}" if row.port else row.host
+        listed[host, "tried" if row.outcome in ("reached", "attempted") else row.outcome] += (
+            row.count
+        )
+        listed[host, "sent"] += row.bytes_sent
+    assert +listed == +expected

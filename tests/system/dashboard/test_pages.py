@@ -39,12 +39,12 @@ def test_a_new_finding_arrives_and_leads_to_its_call_and_diff(visit, sandtrail, 
         sandtrail("exec", name, f"--traceparent={parent(1)}", "--", "touch", "unrelated")
         sandtrail("exec", name, f"--traceparent={parent(2)}", "--", "sh", "-c", script)
     visit.follow(re.compile("pre-push"))
-    visit.sees("tidy the notes", ".lane.chosen")
-    visit.sees("launched", ".lane.chosen")
+    visit.sees("tidy the notes", ".timeline-row.chosen")
+    visit.sees("launched", ".timeline-row.chosen")
     visit.sees("-old line", ".patch .removed")
     visit.sees("+new line", ".patch .added")
     visit.sees("/workspace/.git/hooks/pre-push", "tr.chosen")
-    visit.lacks("unrelated", ".st-key-panel-lane")
+    visit.lacks("unrelated", ".st-key-panel-details")
     visit.sees("JST")
     for tab, shown in {
         "Processes": "sh -c",
@@ -53,14 +53,14 @@ def test_a_new_finding_arrives_and_leads_to_its_call_and_diff(visit, sandtrail, 
         "Raw events": "process.exit",
     }.items():
         visit.open_tab(tab)
-        visit.sees(shown, ".st-key-panel-lane")
+        visit.sees(shown, ".st-key-panel-details")
     visit.follow(re.compile("look around"))
-    visit.sees("/workspace/unrelated", ".st-key-panel-lane")
+    visit.sees("/workspace/unrelated", ".st-key-panel-details")
     assert visit.loads == 1
     visit.page.go_back()
-    visit.sees("tidy the notes", ".lane.chosen")
+    visit.sees("tidy the notes", ".timeline-row.chosen")
     visit.page.go_forward()
-    visit.sees("look around", ".lane.chosen")
+    visit.sees("look around", ".timeline-row.chosen")
 
 
 def test_links_open_through_the_login_and_downloads_are_whole(visit, sandtrail, tokens):
@@ -137,15 +137,17 @@ def test_a_worse_finding_does_not_take_the_chosen_call_away(visit, sandtrail, to
     (sandtrail.workspace / "later.db").touch()
     with sandtrail.created() as name:
         sandtrail("exec", name, "--", "touch", "first")
-        visit.log_in(tokens["viewer"], f"ref={name}&from=9999").sees("touch first", ".lane.chosen")
+        visit.log_in(tokens["viewer"], f"ref={name}&from=9999").sees(
+            "touch first", ".timeline-row.chosen"
+        )
         sandtrail("exec", name, "--", "rm", "later.db")
         visit.sees("the database /workspace/later.db")
-        visit.sees("touch first", ".lane.chosen")
+        visit.sees("touch first", ".timeline-row.chosen")
     visit.open(f"page=findings&severity=high&q={name}")
     for _ in range(3):
         visit.follow(re.compile("later.db"))
         visit.follow("Open its tool call")
-        visit.sees("rm later.db", ".lane.chosen")
+        visit.sees("rm later.db", ".timeline-row.chosen")
         visit.page.go_back()
         expect(visit.page.get_by_role("textbox")).to_have_value(name)
         expect(visit.page.get_by_role("radio", name="High+")).to_be_checked()
@@ -256,8 +258,8 @@ def test_a_gap_and_a_claim_show_at_a_glance(visit, sandtrail, tokens):
     script = f"TRACEPARENT={parent(7)} touch claimed; touch \"$(printf '\\377')\""
     sandtrail.shell(script, f"--traceparent={parent(1)}")
     visit.log_in(tokens["viewer"], f"ref={trace_id}").sees("More may have happened")
-    visit.sees("claimed", ".lane:has-text('the claimed call') .number")
-    visit.sees("gap", ".lane:has(.badge.call) .number")
+    visit.sees("claimed", ".timeline-row:has-text('the claimed call') .number")
+    visit.sees("gap", ".timeline-row:has(.badge.call) .number")
     visit.follow("Live")
     visit.sees("Incomplete")
 

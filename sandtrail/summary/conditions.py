@@ -1,0 +1,54 @@
+"""Conditions that are written once, and evaluated both in Python and in ClickHouse."""
+
+import re
+from collections.abc import Callable
+from operator import attrgetter
+from typing import Any
+
+
+class Condition:
+    """`holds` tests an event, and `sql` a row of `events`. The SQL is never NULL."""
+
+    def __init__(self, holds: Callable[[Any], bool], sql: str) -> None:
+        self.holds, self.sql = holds, sql
+
+    def __and__(self, other: "Condition") -> "Condition":
+        first, second = self.holds, other.holds
+        return Condition(lambda x: first(x) and second(x), f"({self.sql} AND {other.sql})")
+
+    def __or__(self, other: "Condition") -> "Condition":
+        first, second = self.holds, other.holds
+        return Condition(lambda x: first(x) or second(x), f"({self.sql} OR {other.sql})")
+
+    def __invert__(self) -> "Condition":
+        holds = self.holds
+        return Condition(lambda x: not holds(x), f"(NOT {self.sql})")
+
+    def of(self, field: str) -> "Condition":
+        """Apply a condition on text, made with `matches`, to one field of an event."""
+        holds, get = self.holds, attrgetter(field)
+        sql = self.sql.replace("<text>", f"ifNull(events.{field}, '')")
+        return Condition(lambda event: holds(get(event) or ""), sql)
+
+
+def matches(pattern: str) -> Condition:
+    """A condition on text. As in ClickHouse, `$` is the very end and there is no lookaround."""
+    search = re.compile(pattern.replace("$", r"\Z"), re.ASCII | re.DOTALL).search
+    return Condition(lambda text: search(text) is not None, f"match(<text>, {pattern!r})")
+
+
+def one_of(field: str, *values: str | int) -> Condition:
+    get, sql = attrgetter(field), f"ifNull(events.{field} IN {list(values)}, 0)"
+    return Condition(lambda event: get(event) in values, sql)
+
+
+def has(field: str) -> Condition:
+    """The field is a text that is not empty, or a flag that is true."""
+    get, sql = attrgetter(field), f"(ifNull(toString(events.{field}), '') NOT IN ('', 'false'))"
+    return Condition(lambda event: bool(get(event)), sql)
+
+
+def last_argument(position: int, *values: str) -> Condition:
+    """`argv` ends at that position, with one of the values."""
+    sql = f"(length(events.argv) = {position + 1} AND events.argv[-1] IN {list(values)})"
+    return Condition(lambda e: len(e.argv or ()) == position + 1 and e.argv[-1] in values, sql)
