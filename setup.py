@@ -5,7 +5,6 @@ import platform
 import shlex
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 from setuptools import Distribution, setup
@@ -21,11 +20,7 @@ PROGRAMS = [
 ]
 # Static, because the init runs inside images that have any C library or none.
 C_FLAGS = ["-static", "-s", "-O2", "-std=gnu11", "-D_GNU_SOURCE", "-Wall", "-Wextra"]
-BPF_FLAGS = ["-c", "-O2", "-g", "-Wall", f"-DTARGET_{os.uname().machine}"]
-# Without clang on the machine, the build fetches Zig, which has one inside.
-HAS_CLANG = shutil.which("clang") is not None
-ZIG = [sys.executable, "-m", "ziglang", "cc", "-target", "bpfel-freestanding", "-fno-sanitize=all"]
-BPF_COMPILER = ["clang", "-target", "bpfel"] if HAS_CLANG else ZIG
+BPF_FLAGS = ["-target", "bpfel", "-c", "-O2", "-g", "-Wall", f"-DTARGET_{os.uname().machine}"]
 
 
 class BuildWithPrograms(build_py):
@@ -39,8 +34,9 @@ class BuildWithPrograms(build_py):
 
     def build_programs(self) -> None:
         compiler = shlex.split(os.environ.get("CC", "cc"))
-        if not shutil.which(compiler[0]):
-            raise SystemExit("Sandtrail needs a C compiler to build: apt install gcc libc6-dev")
+        for tool in (compiler[0], "clang"):  # only clang compiles eBPF
+            if not shutil.which(tool):
+                raise SystemExit(f"The build needs {tool}: apt install clang gcc libc6-dev")
         for package, program, folder in PROGRAMS:
             output = self.output_of(package)
             sources = sorted(Path(folder).rglob("*.c"))
@@ -49,9 +45,7 @@ class BuildWithPrograms(build_py):
         # It goes where every sandbox sees it.
         shutil.copy("probes/sandtrail_probes/kernel.py", self.output_of("sandtrail_probes"))
         probes = self.output_of("sandtrail_probes") / "probes.bpf.o"
-        subprocess.run(
-            [*BPF_COMPILER, *BPF_FLAGS, "probes/bpf/probes.bpf.c", "-o", probes], check=True
-        )
+        subprocess.run(["clang", *BPF_FLAGS, "probes/bpf/probes.bpf.c", "-o", probes], check=True)
 
     def build_guest_agent(self, compiler: list[str]) -> None:
         """Only Firecracker needs it, so without libbpf's archive the rest still installs."""
@@ -89,7 +83,6 @@ class AnyPythonWheel(bdist_wheel):
 
 if platform.system() == "Linux":
     setup(
-        setup_requires=[] if HAS_CLANG else ["ziglang"],
         distclass=PlatformDistribution,
         cmdclass={"build_py": BuildWithPrograms, "bdist_wheel": AnyPythonWheel},
     )

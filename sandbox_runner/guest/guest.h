@@ -1,5 +1,5 @@
 /* Pid 1 of a microVM. It loads the probes, starts the sandbox's init in namespaces of its own, and
- * carries the init's line and the probes' records to the recorder. */
+ * carries the init's frames and the probes' records to the recorder. */
 #pragma once
 
 #include "../supervisor/supervisor.h"
@@ -9,7 +9,7 @@
 #include <stdint.h>
 
 #define CGROUP "/cgroup/sandbox"
-#define BRAKED_CGROUP CGROUP "/braked"
+#define THROTTLED_CGROUP CGROUP "/throttled"
 #define TREES "/scratch/trees"
 
 /* backends/firecracker/protocol.py has the same numbers and says what each carries. */
@@ -18,8 +18,8 @@ enum guest_frame {
 	GUEST_RULES = 2,
 	GUEST_MOUNT = 3,
 	GUEST_START = 4,
-	GUEST_LINE = 5,
-	GUEST_LINE_CLOSED = 6,
+	GUEST_INIT = 5,
+	GUEST_INIT_CLOSED = 6,
 	GUEST_RECORDS = 7,
 	GUEST_COUNTS = 8,
 	GUEST_FREEZE = 9,
@@ -77,5 +77,5 @@ void probes_count(struct counts *counts);
 void sandbox_plan_mount(const char *tree, const char *destination);
 int sandbox_start(const struct start *start);
 
-/* porter.c */
-int porter_start(const struct start *start);
+/* transfer.c */
+int transfer_start(const struct start *start);

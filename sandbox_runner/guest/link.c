@@ -11,6 +11,7 @@
 #include <linux/vm_sockets.h>
 
 #define PORT 5000
+#define TOKEN_BYTES 16
 #define WINDOW_BYTES (1024 * 1024)
 #define MESSAGE_BYTES (64 * 1024)
 #define HEARTBEAT_NS 500000000ULL
@@ -35,23 +36,23 @@ bool link_has_room(void)
 	return unacknowledged.length < WINDOW_BYTES;
 }
 
-static void hang_up(void)
+static void disconnect(void)
 {
 	close(fd);
 	fd = -1;
 }
 
 /* The first connection is made before any workload runs, and later ones show the same token. */
-static void dial(void)
+static void connect_to_host(void)
 {
-	static char token[16];
+	static char token[TOKEN_BYTES];
 	static bool has_token;
 	struct sockaddr_vm host = { .svm_family = AF_VSOCK, .svm_port = PORT, .svm_cid = VMADDR_CID_HOST };
 	has_token = has_token || getrandom(token, sizeof token, GRND_INSECURE) == sizeof token;
 	if (!has_token || (fd = socket(AF_VSOCK, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)) < 0)
 		die("vsock");
 	if (connect(fd, (struct sockaddr *)&host, sizeof host) && errno != EINPROGRESS)
-		hang_up();
+		disconnect();
 	wire_in.length = wire_out.length = spoke_ns = 0;
 	sent = acknowledged;
 	buffer_add(&wire_out, token, sizeof token);
@@ -73,7 +74,7 @@ static void stage_message(void)
 struct pollfd link_prepare(void)
 {
 	if (fd < 0)
-		dial();
+		connect_to_host();
 	if (!wire_out.length)
 		stage_message();
 	return (struct pollfd){ fd, POLLIN | (wire_out.length ? POLLOUT : 0), 0 };
@@ -109,12 +110,12 @@ void link_serve(void)
 		buffer_add(&wire_in, chunk, done);
 		take_messages();
 	} else if (!done || errno != EAGAIN) {
-		hang_up();
+		disconnect();
 		usleep(1000);
 		return;
 	}
 	if (wire_out.length && (done = send(fd, wire_out.bytes, wire_out.length, MSG_NOSIGNAL)) > 0)
 		buffer_drop(&wire_out, done);
 	else if (wire_out.length && errno != EAGAIN)
-		hang_up();
+		disconnect();
 }

@@ -13,7 +13,7 @@
 
 static struct start start;
 static struct buffer rules, for_the_init;
-static int line = -1, porter = -1;
+static int init_fd = -1, transfer_fd = -1;
 static bool has_started, freezing;
 
 /* A frame that waits until the records from before it have gone, so that the recorder knows of a
@@ -60,11 +60,11 @@ static void obey(const struct frame *frame, const char *payload)
 		break;
 	case GUEST_START:
 		memcpy(&start, payload, sizeof start);
-		porter = porter_start(&start);
+		transfer_fd = transfer_start(&start);
 		if (rules.length)
 			probes_load(rules.bytes, rules.length);
 		break;
-	case GUEST_LINE:
+	case GUEST_INIT:
 		buffer_add(&for_the_init, payload, frame->length);
 		break;
 	case GUEST_FREEZE:
@@ -75,8 +75,8 @@ static void obey(const struct frame *frame, const char *payload)
 			link_send(GUEST_THAW, 0, NULL, 0);
 		break;
 	case GUEST_PACK:
-		if (write(porter, &(bool){ frame->subject }, 1) != 1)
-			die("the porter");
+		if (write(transfer_fd, &(bool){ frame->subject }, 1) != 1)
+			die("the transfer process");
 	}
 }
 
@@ -92,30 +92,30 @@ static void obey_the_recorder(void)
 	}
 }
 
-static void hear_the_porter(void)
+static void serve_the_transfer(void)
 {
 	char done;
-	if (read(porter, &done, 1) != 1)
-		die("the porter");
+	if (read(transfer_fd, &done, 1) != 1)
+		die("the transfer process");
 	if (has_started)
 		link_send(GUEST_PACK, 0, NULL, 0);
 	else
-		line = sandbox_start(&start);
+		init_fd = sandbox_start(&start);
 	has_started = true;
 }
 
-static void serve_the_line(void)
+static void serve_the_init(void)
 {
-	ssize_t done = send(line, for_the_init.bytes, for_the_init.length, MSG_DONTWAIT | MSG_NOSIGNAL);
+	ssize_t done = send(init_fd, for_the_init.bytes, for_the_init.length, MSG_DONTWAIT | MSG_NOSIGNAL);
 	buffer_drop(&for_the_init, done >= 0 ? (size_t)done : errno == EAGAIN ? 0 : for_the_init.length);
 	if (held.type || !link_has_room())
 		return;
-	if ((done = recv(line, held.payload, sizeof held.payload, MSG_DONTWAIT)) > 0) {
-		hold(GUEST_LINE, done);
+	if ((done = recv(init_fd, held.payload, sizeof held.payload, MSG_DONTWAIT)) > 0) {
+		hold(GUEST_INIT, done);
 	} else if (!done || errno != EAGAIN) {
-		close(line);
-		line = -1;
-		hold(GUEST_LINE_CLOSED, 0);
+		close(init_fd);
+		init_fd = -1;
+		hold(GUEST_INIT_CLOSED, 0);
 	}
 }
 
@@ -143,32 +143,32 @@ int main(void)
 	}
 	boot();
 	link_send(GUEST_HELLO, 0, NULL, 0);
-	/* It has milliseconds in which to brake, however busy the sandbox is. */
+	/* It has milliseconds in which to freeze the sandbox, however busy the sandbox is. */
 	sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){ 1 });
 
-	bool records_wait = false, braking = false;
+	bool records_wait = false, throttling = false;
 	for (uint64_t forwarded_ns = 0;;) {
 		short wanted = (held.type || !link_has_room() ? 0 : POLLIN) | (for_the_init.length ? POLLOUT : 0);
-		enum { LINK, LINE, PORTER, RECORDS, ALARMS, COUNT };
+		enum { LINK, INIT, TRANSFER, RECORDS, ALARMS, COUNT };
 		struct pollfd slots[] = {
 			[LINK] = link_prepare(),
-			[LINE] = { wanted ? line : -1, wanted, 0 },
-			[PORTER] = { porter, POLLIN, 0 },
+			[INIT] = { wanted ? init_fd : -1, wanted, 0 },
+			[TRANSFER] = { transfer_fd, POLLIN, 0 },
 			[RECORDS] = { records_wait ? -1 : records_fd, POLLIN, 0 },
-			[ALARMS] = { braking ? -1 : alarms_fd, POLLIN, 0 },
+			[ALARMS] = { throttling ? -1 : alarms_fd, POLLIN, 0 },
 		};
-		bool is_busy = records_wait || braking || freezing || held.type;
+		bool is_busy = records_wait || throttling || freezing || held.type;
 		poll(slots, COUNT, is_busy ? GATHER_NS / 1000000 : IDLE_MS);
 
 		if (alarms_fd >= 0)
-			braking = brake_update();
+			throttling = backpressure_update();
 		if (slots[LINK].revents)
 			link_serve();
 		obey_the_recorder();
-		if (slots[PORTER].revents)
-			hear_the_porter();
-		if (slots[LINE].revents)
-			serve_the_line();
+		if (slots[TRANSFER].revents)
+			serve_the_transfer();
+		if (slots[INIT].revents)
+			serve_the_init();
 		records_wait |= slots[RECORDS].revents != 0;
 		if (held.type || freezing || boot_ns() - forwarded_ns >= GATHER_NS) {
 			records_wait = forward();

@@ -64,10 +64,10 @@ void probes_load(const char *rules, size_t length)
 		die("cannot map the ring");
 	data = (char *)produced + page;
 
-	char brake[128];
-	snprintf(brake, sizeof brake, "%d,%d,%d,%s", records_fd, bpf_map__fd(map_named("alarms")),
-		 RELEASE_BYTES, BRAKED_CGROUP "/cgroup.freeze");
-	alarms_fd = brake_open(brake);
+	char description[128];
+	snprintf(description, sizeof description, "%d,%d,%d,%s", records_fd, bpf_map__fd(map_named("alarms")),
+		 RELEASE_BYTES, THROTTLED_CGROUP "/cgroup.freeze");
+	alarms_fd = backpressure_open(description);
 	struct bpf_program *program;
 	bpf_object__for_each_program(program, object)
 		if (!bpf_program__attach(program))

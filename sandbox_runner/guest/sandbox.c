@@ -120,11 +120,11 @@ static void attach(const struct planned_mount *planned)
 		die(path);
 }
 
-static _Noreturn void become_the_init(const struct start *start, int line)
+static _Noreturn void become_the_init(const struct start *start, int init_fd)
 {
 	sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){ 0 });
 	write_file("/proc/self/oom_score_adj", "0");
-	write_file(BRAKED_CGROUP "/cgroup.procs", "0");
+	write_file(THROTTLED_CGROUP "/cgroup.procs", "0");
 	enter_the_root();
 	mount_at("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL);
 	make_devices();
@@ -134,7 +134,7 @@ static _Noreturn void become_the_init(const struct start *start, int line)
 	}
 	for (struct planned_mount *planned = plan; planned; planned = planned->next)
 		attach(planned);
-	if (unshare(CLONE_NEWCGROUP) || sethostname("sandbox", 7) || setsid() < 0 || dup2(line, 0) < 0 ||
+	if (unshare(CLONE_NEWCGROUP) || sethostname("sandbox", 7) || setsid() < 0 || dup2(init_fd, 0) < 0 ||
 	    setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 65536, 65536 }))
 		die("the sandbox's init");
 	install_filter(start->forbidden_bits, true);
@@ -142,21 +142,21 @@ static _Noreturn void become_the_init(const struct start *start, int line)
 	die(INIT);
 }
 
-/* Returns the init's line. */
+/* Returns the init's connection. */
 int sandbox_start(const struct start *start)
 {
 	char limit[32];
-	int line[2];
+	int init_fd[2];
 	snprintf(limit, sizeof limit, "%llu", (unsigned long long)start->memory_bytes);
 	write_file(CGROUP "/memory.max", limit);
 	set_up_network(start);
-	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, line))
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, init_fd))
 		die("socketpair");
 	long child = syscall(SYS_clone, CLONE_NEWPID | CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWUTS | SIGCHLD, 0, 0, 0, 0);
 	if (child < 0)
 		die("clone");
 	if (!child)
-		become_the_init(start, line[1]);
-	close(line[1]);
-	return line[0];
+		become_the_init(start, init_fd[1]);
+	close(init_fd[1]);
+	return init_fd[0];
 }

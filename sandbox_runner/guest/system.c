@@ -23,7 +23,7 @@ _Noreturn void die(const char *subject)
 	dprintf(2, "sandtrail-guest: %s: %s\n", subject, strerror(errno));
 	tcdrain(2);
 	reboot(RB_AUTOBOOT);
-	_exit(125);
+	_exit(STATUS_FAILED);
 }
 
 void buffer_add(struct buffer *buffer, const void *bytes, size_t length)
@@ -114,6 +114,6 @@ void boot(void)
 	/* So that too large a request hits the limit, which is recorded, and does not just fail. */
 	write_file("/proc/sys/vm/overcommit_memory", "1");
 	write_file("/proc/self/oom_score_adj", "-1000");
-	if (mkdir(CGROUP, 0755) || mkdir(BRAKED_CGROUP, 0755) || mkdir(TREES, 0755))
+	if (mkdir(CGROUP, 0755) || mkdir(THROTTLED_CGROUP, 0755) || mkdir(TREES, 0755))
 		die("mkdir");
 }

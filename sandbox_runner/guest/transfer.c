@@ -1,4 +1,4 @@
-/* A process that moves files between the transfer disk and the trees. firecracker/parcel.py
+/* A process that moves files between the transfer disk and the trees. firecracker/archive.py
  * describes the format. */
 #include "guest.h"
 
@@ -22,7 +22,7 @@
 
 enum state { END = 0, WHOLE = 1, SAME = 2, LEFT_OUT = 3 };
 
-struct parcel_entry {
+struct archive_entry {
 	uint8_t state, name_length;
 	uint16_t depth;
 	uint32_t mode;
@@ -82,7 +82,7 @@ static void copy(int fd, uint64_t size, bool inwards)
 static void unpack(const struct start *start)
 {
 	int folders[MAX_DEPTH + 2] = { open(TREES, O_RDONLY) };
-	struct parcel_entry entry;
+	struct archive_entry entry;
 	while (take(&entry, sizeof entry), entry.state != END) {
 		char name[NAME_MAX + 1] = "", link[PATH_MAX + 1] = "";
 		int parent = folders[entry.depth], *own = &folders[entry.depth + 1];
@@ -122,7 +122,7 @@ static void pack_entry(int parent, const char *name, int depth, uint64_t path_ha
 		return;
 	path_hash = mix(path_hash, name, strlen(name) + 1);
 	uint64_t stamp = mix(mix(path_hash, &status.st_ino, sizeof status.st_ino), &status.st_ctim, sizeof status.st_ctim);
-	struct parcel_entry entry = { WHOLE, strlen(name), depth, status.st_mode, 0,
+	struct archive_entry entry = { WHOLE, strlen(name), depth, status.st_mode, 0,
 			       status.st_mtim.tv_sec * 1000000000LL + status.st_mtim.tv_nsec };
 	if (S_ISDIR(status.st_mode))
 		entry.state = depth < MAX_DEPTH ? WHOLE : LEFT_OUT;
@@ -161,7 +161,7 @@ static void pack_folder(int fd, int depth, uint64_t path_hash)
 static void pack(void)
 {
 	pack_folder(open(TREES, O_RDONLY), 0, 0xcbf29ce484222325);
-	give(&(struct parcel_entry){ 0 }, sizeof(struct parcel_entry));
+	give(&(struct archive_entry){ 0 }, sizeof(struct archive_entry));
 	tdestroy(delivered, keep);
 	delivered = delivering;
 	delivering = NULL;
@@ -187,7 +187,7 @@ static _Noreturn void serve(int orders, const struct start *start)
 	for (;;) {
 		usleep(CLOCK_TICK_US); /* so that any later change has a later time */
 		if (write(orders, "", 1) != 1 || read(orders, &is_last, 1) != 1)
-			die("the porter's orders");
+			die("the transfer process's orders");
 		if (!is_last)
 			sync(); /* or the next write to a mapped page would change no time */
 		open_disk("r+");
@@ -198,12 +198,12 @@ static _Noreturn void serve(int orders, const struct start *start)
 }
 
 /* It sends a byte when it has unpacked. Then, for each byte that it gets, it packs and answers. */
-int porter_start(const struct start *start)
+int transfer_start(const struct start *start)
 {
 	int ends[2];
 	pid_t child = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) ? -1 : fork();
 	if (child < 0)
-		die("cannot start the porter");
+		die("cannot start the transfer process");
 	if (!child)
 		serve(ends[1], start);
 	close(ends[1]);

@@ -10,7 +10,7 @@ from sandtrail.home.layout import Home
 from sandtrail.model.errors import SandtrailError
 from sandtrail.options.sandbox import checked_options
 from sandtrail_runner.backends.gvisor.runsc import HOST_STACK_CAUSE, find_runsc
-from sandtrail_runner.host import cgroups
+from sandtrail_runner.host.cgroups import Cgroups
 from sandtrail_runner.network.access import start_gateway
 
 Finding = tuple[str, str, str]  # subject; ok, limited or broken; detail
@@ -41,12 +41,13 @@ def _network(home: Home) -> Finding:
 
 def _limits() -> Finding:
     with tempfile.TemporaryDirectory() as folder:
+        cgroups = Cgroups(f"doctor-{os.getpid()}", Path(folder))
         try:
-            cgroups.Cgroups(f"doctor-{os.getpid()}", Path(folder)).limit(2**30, 0.5)
+            cgroups.limit(2**30, 0.5)
         except SandtrailError as error:
             return "limits", "limited", str(error)
         finally:
-            cgroups.remove_listed(Path(folder))
+            cgroups.remove()
     return "limits", "ok", "--memory and --cpus can be enforced"
 
 

@@ -1,4 +1,4 @@
-"""The recorder's process. Its clients get their last word only after the clearing up."""
+"""The recorder's process. Its clients get their final reply only after the cleanup."""
 
 import contextlib
 import gc
@@ -15,8 +15,8 @@ from sandtrail.protocol.peers import peer_of
 from sandtrail_runner.host.loop import Channel, Loop
 from sandtrail_runner.recording.base import Host, Peer, Recording
 
-_FIRST_WORDS_SECONDS: Final = 120
-_LAST_WORDS_SECONDS: Final = 5
+_REQUEST_SECONDS: Final = 120
+_FAREWELL_SECONDS: Final = 5
 
 
 def record(connection: socket.socket, system: Path | None = None) -> None:
@@ -35,19 +35,19 @@ def record(connection: socket.socket, system: Path | None = None) -> None:
             replies = recording.run(starter)
         for reply in replies:
             reply()
-        last_word = "the sandbox has ended"
+        reason = "the sandbox has ended"
     except SandtrailError as error:
-        last_word = str(error)
+        reason = str(error)
     except OSError as error:
         traceback.print_exc()
-        last_word = f"the sandbox cannot go on: {describe(error)}"
+        reason = f"the sandbox cannot go on: {describe(error)}"
     except Exception as error:
         traceback.print_exc()
-        last_word = f"the recorder failed ({error!r}); see {RECORDER_LOG} in Sandtrail's home"
+        reason = f"the recorder failed ({error!r}); see {RECORDER_LOG} in Sandtrail's home"
     for client in list(clients):
         client.on_close = lambda: None
-        client.send(control.error_frame(last_word))
-        client.close(patience=_LAST_WORDS_SECONDS)
+        client.send(control.error_frame(reason))
+        client.close(timeout=_FAREWELL_SECONDS)
 
 
 def _begin(request: control.Opening, host: Host, peer: Peer | None) -> Recording:
@@ -71,10 +71,7 @@ def _begin(request: control.Opening, host: Host, peer: Peer | None) -> Recording
 def _first_request(loop: Loop, starter: Channel) -> control.Opening:
     frames: list[Frame] = []
     starter.on_frame = frames.append
-    timer = loop.after(_FIRST_WORDS_SECONDS, starter.close)
-    while not (frames or starter.closed):
-        loop.turn()
-    timer.cancel()
+    loop.turn_until(lambda: frames or starter.closed, _REQUEST_SECONDS)
     if not frames or not isinstance(request := control.parse_request(frames[0]), control.Opening):
         raise SandtrailError("a recorder must be told what to start")
     return request

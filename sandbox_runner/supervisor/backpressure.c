@@ -26,7 +26,7 @@ static struct ring map_ring(int fd)
 }
 
 /* Takes "RECORDS_FD,ALARMS_FD,RELEASE_BYTES,FREEZE_FILE", and returns the descriptor to wait on. */
-int brake_open(const char *description)
+int backpressure_open(const char *description)
 {
 	int records_fd, alarms_fd, path_start = 0;
 	sscanf(description, "%d,%d,%lu,%n", &records_fd, &alarms_fd, &release_bytes, &path_start);
@@ -37,8 +37,8 @@ int brake_open(const char *description)
 	return alarms_fd;
 }
 
-/* Returns whether the brake is on. */
-bool brake_update(void)
+/* Returns whether the sandbox is frozen. */
+bool backpressure_update(void)
 {
 	static bool on;
 	bool wanted = *alarms.produced != *alarms.consumed;

@@ -28,7 +28,7 @@
 #define REFUSE(number, action) \
 	BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 1), BPF_STMT(BPF_RET | BPF_K, action)
 
-/* On the host and not in the sandbox, so that the refused call is still seen and recorded. */
+/* On the host and not in the sandbox, so that the refused syscall is still seen and recorded. */
 void install_filter(unsigned bits, bool shares_the_kernel)
 {
 	unsigned absent = shares_the_kernel ? SECCOMP_RET_ERRNO | ENOSYS : SECCOMP_RET_ALLOW;
@@ -37,7 +37,7 @@ void install_filter(unsigned bits, bool shares_the_kernel)
 		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, NATIVE_ARCH, 1, 0),
 		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOSYS),
 		LOAD(nr),
-		/* x32 calls, like 32-bit ones, would pass the probes by. */
+		/* x32 syscalls, like 32-bit ones, would pass the probes by. */
 		BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, 0x40000000, 0, 1),
 		BPF_STMT(BPF_RET | BPF_K, absent),
 		/* So would io_uring. Keyrings belong to a uid, and would be the host's. */

@@ -1,6 +1,6 @@
 /* Runs a sandbox's runtime on the host, and outlives it.
  *
- *     supervisor -l LIFELINE_FD -m FORBIDDEN_MODE_BITS [-c CGROUP]... [-n NETWORK] [-k] [-b BRAKE]
+ *     supervisor -l LIFELINE_FD -m FORBIDDEN_MODE_BITS [-c CGROUP]... [-n NETWORK] [-k] [-b BACKPRESSURE]
  *            [-g GUARD] [-r SOURCE]... -- PROGRAM...
  *
  * The runtime joins the cgroups and is barred from giving any file the forbidden mode bits. With -k
@@ -30,7 +30,7 @@
 _Noreturn void die(const char *subject)
 {
 	fprintf(stderr, "%s: %s\n", subject, strerror(errno));
-	_exit(125);
+	_exit(STATUS_FAILED);
 }
 
 static void join_cgroup(const char *folder)
@@ -92,7 +92,7 @@ int main(int argc, char **argv)
 		else if (option == 'g')
 			guard = optarg;
 		else if (option == 'b')
-			alarms = brake_open(optarg);
+			alarms = backpressure_open(optarg);
 		else
 			return 2;
 	}
@@ -105,12 +105,12 @@ int main(int argc, char **argv)
 	    prctl(PR_SET_CHILD_SUBREAPER, 1))
 		die("supervisor");
 
-	int handover[2];
+	int listener_socket[2];
 	if (geteuid() && (guard || read_only_count))
 		enter_a_user_namespace();
 	if (guard) {
 		guard_configure(guard, shares_the_kernel, forbidden_bits);
-		if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, handover))
+		if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, listener_socket))
 			die("supervisor");
 	}
 
@@ -127,28 +127,28 @@ int main(int argc, char **argv)
 		if (network && setns(open(network, O_RDONLY | O_CLOEXEC), CLONE_NEWNET))
 			die(network);
 		install_filter(forbidden_bits, shares_the_kernel);
-		if (guard && pass_descriptor(handover[1], guard_install_traps()) < 0)
+		if (guard && pass_descriptor(listener_socket[1], guard_install_traps()) < 0)
 			die("cannot guard the workspace");
 		execv(argv[optind], argv + optind);
 		die(argv[optind]);
 	}
-	close(0); /* the init's line, which must close when the sandbox ends */
+	close(0); /* the init's connection, which must close when the sandbox ends */
 	if (guard) {
-		close(handover[1]);
-		int listener = pass_descriptor(handover[0], -1);
+		close(listener_socket[1]);
+		int listener = pass_descriptor(listener_socket[0], -1);
 		if (listener >= 0) /* or else the runtime has said why */
 			guard_start(listener, runtime);
 	}
 	if (alarms >= 0)
-		setpriority(PRIO_PROCESS, 0, -20); /* it has milliseconds in which to brake */
+		setpriority(PRIO_PROCESS, 0, -20); /* it has milliseconds in which to freeze the sandbox */
 
 	struct pollfd watched[] = { { lifeline, POLLIN, 0 }, { child_signals, POLLIN, 0 }, { alarms, POLLIN, 0 } };
 	struct signalfd_siginfo ignored;
-	bool braking = false;
+	bool throttling = false;
 	int status;
-	while (poll(watched, braking ? 2 : 3, braking ? 2 : -1) < 0 || !watched[0].revents) {
+	while (poll(watched, throttling ? 2 : 3, throttling ? 2 : -1) < 0 || !watched[0].revents) {
 		if (alarms >= 0)
-			braking = brake_update();
+			throttling = backpressure_update();
 		if (watched[1].revents && read(child_signals, &ignored, sizeof ignored) > 0 &&
 		    waitpid(runtime, &status, WNOHANG) == runtime) {
 			kill_descendants();

@@ -3,10 +3,12 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
+#define STATUS_FAILED 125 /* of `die` */
+
 _Noreturn void die(const char *subject);
 void install_filter(unsigned bits, bool shares_the_kernel);
-int brake_open(const char *description);
-bool brake_update(void);
+int backpressure_open(const char *description);
+bool backpressure_update(void);
 void show_read_only(char **sources, int count);
 void enter_a_user_namespace(void);
 void guard_configure(const char *description, bool shares_the_kernel, unsigned forbidden_bits);

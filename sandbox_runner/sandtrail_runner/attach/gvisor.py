@@ -20,7 +20,7 @@ _START_SECONDS: Final = 300  # a runtime may create a container well before it s
 
 
 class AdoptedGvisor(ContainerRecording):
-    """The record of the sandbox's first container, which also tends those of the others."""
+    """The record of the sandbox's first container, which also drives those of the others."""
 
     def __init__(self, request: control.Adopt, host: Host) -> None:
         self._pod = PodDecoder(self._begin_container)
@@ -35,10 +35,7 @@ class AdoptedGvisor(ContainerRecording):
         self._source = SeccheckSource(self._pod)
         self._source.take(self._cleanup.enter_context(socket.socket(fileno=request.fd)))
         self._loop.watch(request.fd, self._read)
-        timer = self._loop.after(_START_SECONDS, lambda: self._stop("no start"))
-        while self._goes_on() and not self._has_begun:
-            self._loop.turn()
-        timer.cancel()
+        self._loop.turn_until(lambda: self._has_begun or not self._goes_on(), _START_SECONDS)
         if not self._has_begun:
             raise SandtrailError("a sandbox connected and sent no events; is it set up as printed?")
 
@@ -46,7 +43,7 @@ class AdoptedGvisor(ContainerRecording):
         identity = self._names.identify(container_id)  # first: the bundle goes with the container
         recording: ContainerRecording = self
         if self._has_begun:
-            self._tend_others()  # a container that restarts takes over its name
+            self._update_others()  # a container that restarts takes over its name
             recording = FurtherContainer(self._host, self._sandbox_has_exited)
             self._others.append(recording)
         recording.open(identity, self._labels, self._rules)
@@ -55,9 +52,9 @@ class AdoptedGvisor(ContainerRecording):
 
     def _read(self) -> None:
         self._source.read()
-        self._tend_others()
+        self._update_others()
 
-    def _tend_others(self) -> None:
+    def _update_others(self) -> None:
         for other in self._others:
             other.keep_up()
         self._others = [o for o in self._others if not (o.is_closed and o.decoder.is_over)]

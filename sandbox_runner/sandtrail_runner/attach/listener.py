@@ -30,7 +30,7 @@ def _say(message: str) -> None:
     print(f"sandtrail: {printable(message)}", file=sys.stderr, flush=True)
 
 
-def _hand_over(
+def _start_a_recorder(
     home: Home, connection: socket.socket, request: control.Adopt, slots: threading.Semaphore
 ) -> None:
     try:
@@ -79,7 +79,7 @@ def listen(path: Path, labels: dict[str, str], bundles: str) -> None:
                 connection = _accept(listener)
                 request = control.Adopt(connection.fileno(), labels, bundles)
                 arguments = (home, connection, request, slots)
-                threading.Thread(target=_hand_over, args=arguments, daemon=True).start()
+                threading.Thread(target=_start_a_recorder, args=arguments, daemon=True).start()
         finally:
             path.unlink(missing_ok=True)
 

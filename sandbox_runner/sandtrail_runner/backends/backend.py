@@ -2,6 +2,7 @@
 
 import abc
 import importlib
+import math
 import socket
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -85,7 +86,7 @@ class Backend(abc.ABC):
     explains_its_death = False  # its `error_message` is a cause, and not just a line of a log
     start_seconds = 60
     stop_seconds = 10
-    report_seconds = 1  # the longest that a call's report may lag behind its packets
+    report_seconds = 1  # the longest that a syscall's report may lag behind its packets
     connects_in_order = True  # connections reach the gateway in the order of their connects
 
     def __init__(self, launch: Launch) -> None:
@@ -103,7 +104,7 @@ class Backend(abc.ABC):
     def set_paused(self, paused: bool, done: Done) -> None: ...
 
     @abc.abstractmethod
-    def end(self, patience: float) -> None:
+    def end(self, timeout: float) -> None:
         """Return when the sandbox is gone and its last event is decoded. May be called again."""
 
     @abc.abstractmethod
@@ -130,12 +131,18 @@ class Backend(abc.ABC):
         """Fill a snapshot, and go on. Returns the init's new connection, if the old one ended."""
         raise SandtrailError("only gVisor and Firecracker take snapshots; use one of them")
 
-    def line_for_terminal(self, init: Channel, number: int, window: int) -> FrameSink:
+    def sink_for_terminal(self, init: Channel, number: int, window: int) -> FrameSink:
         """Where the frames of a call with a terminal go. The answers come as if from `init`."""
         return init
 
     def memory_kills(self) -> int:
         return self._launch.cgroups.memory_kills()
+
+    def _outcome_of(self, start: Callable[[Done], None], seconds: float = math.inf) -> str | None:
+        """Start an operation, and turn the loop until it is done. Returns what went wrong."""
+        outcomes: list[str | None] = []
+        start(outcomes.append)
+        return outcomes[0] if self._launch.loop.turn_until(lambda: outcomes, seconds) else "timeout"
 
 
 def backend_class(name: str) -> type[Backend]:

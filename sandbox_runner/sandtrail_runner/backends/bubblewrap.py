@@ -103,17 +103,17 @@ class Bubblewrap(SharedFilesBackend):
 
         check()
 
-    def end(self, patience: float) -> None:
+    def end(self, timeout: float) -> None:
         self.catch_up()
         if self._supervisor:
-            self._supervisor.end(patience)
+            self._supervisor.end(timeout)
         if self._probing:
             self._probing.end()
         private_mounts.unmount(self._scratch)
 
 
 def _prepare_scratch(scratch: Path, layout: Layout, memory: int | None) -> None:
-    """What the sandbox may write and nobody keeps, in memory."""
+    """Mount a tmpfs for all that the sandbox may write and nobody keeps."""
     private_mounts.leave_the_hosts_mounts()
     # The guard makes its files, so its cgroup does not count their inodes.
     limit = f",nr_inodes={memory // _INODE_BYTES}" if memory else ""
@@ -158,5 +158,5 @@ def _arguments(scratch: Path, layout: Layout) -> list[str]:
 
 
 def _making(folder: str) -> list[str]:
-    """The folders that it would make by itself are closed to all but root."""
+    """Arguments that make a folder. Those that bwrap makes unasked are closed to all but root."""
     return ["--perms", "755", "--dir", folder]

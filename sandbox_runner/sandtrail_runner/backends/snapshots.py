@@ -15,7 +15,6 @@ from typing import Final, TypeVar
 import msgspec
 
 from sandtrail.home.layout import Home
-from sandtrail.home.locks import REAL_FOLDER, locked
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.events import WORKSPACE, is_within
 from sandtrail.model.records import CallRecord, SandboxRecord
@@ -30,6 +29,7 @@ from sandtrail_probes.init_protocol import INIT_PROGRAM
 from sandtrail_probes.state.file_tree import FileTree
 from sandtrail_probes.state.processes import Call
 from sandtrail_probes.state.tasks import Task
+from sandtrail_runner.host.live_folder import claimed
 from sandtrail_runner.rootfs.layout import check_places
 
 T = TypeVar("T")
@@ -137,26 +137,14 @@ def saving(
     """Begin a snapshot, whose folder is removed unless `finish` is called."""
     name = name or f"{sandbox.name[:56]}-{os.urandom(3).hex()}"
     _check_can_be_saved(options)
-    with _draft_folder(home, name) as folder:
-        yield Saving(home, options, live_folder, sandbox, name, folder, calls, secrets)
-
-
-@contextlib.contextmanager
-def _draft_folder(home: Home, name: str) -> Iterator[Path]:
     check_name(name)
     if (home.snapshots / name).exists():
         raise SandtrailError(f"there is a snapshot called {name}; choose another name")
     with home.owner.acting():
         home.snapshots.mkdir(mode=0o700, exist_ok=True)
-    with contextlib.ExitStack() as held:
-        with locked(home.snapshots, wait=True):
-            for other in home.snapshots.glob(".draft-*"):
-                with contextlib.suppress(OSError), locked(other, wait=False, flags=REAL_FOLDER):
-                    shutil.rmtree(other)  # its recorder was killed
-            (draft := home.snapshots / f".draft-{os.urandom(6).hex()}").mkdir(mode=0o700)
-            held.enter_context(locked(draft, wait=False))
-        held.callback(shutil.rmtree, draft, ignore_errors=True)
-        yield draft
+    draft = home.snapshots / f".draft-{os.urandom(6).hex()}"
+    with claimed(draft, ".draft-*", lambda folder: shutil.rmtree(folder, ignore_errors=True)):
+        yield Saving(home, options, live_folder, sandbox, name, draft, calls, secrets)
 
 
 class Restoring:

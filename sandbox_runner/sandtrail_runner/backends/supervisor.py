@@ -63,14 +63,14 @@ class Supervisor:
         if guard:
             guard.supervisor_started()
 
-    def end(self, patience: float = 0) -> None:
-        """Return when every process of the sandbox is gone, killing them after `patience`."""
+    def end(self, timeout: float = 0) -> None:
+        """Return when every process of the sandbox is gone, killing them after `timeout`."""
         if self._process.returncode is not None:
             return
         if self._guard:
             self._guard.supervisor_ends()
         with open(pidfd_open(self._process.pid), "rb") as exit_notice:
-            select.select([exit_notice], [], [], patience)
+            select.select([exit_notice], [], [], timeout)
         self._cgroups.memory_kills()  # the last chance to count them: it removes the cgroups
         os.close(self._lifeline)
         if self._process.wait() < 0 or self._process.returncode == _FAILED:
@@ -78,14 +78,14 @@ class Supervisor:
         if self._guard:
             self._guard.has_failed = self._process.returncode == _FAILED
 
-    def make_way(self) -> None:
-        """End it, and leave its cgroups for the next one."""
+    def end_keeping_cgroups(self) -> None:
+        """End the sandbox, and leave its cgroups for the next runtime."""
         with contextlib.suppress(BrokenPipeError):
             os.write(self._lifeline, b"k")
         self.end()
 
     def error_message(self) -> str:
-        """The runtime's own words on why it failed."""
+        """The runtime's first line of output, which says why it failed."""
         from sandtrail_runner.host.user_namespaces import explain  # start-up time counts
 
         with self._log.open(errors="replace") as log:

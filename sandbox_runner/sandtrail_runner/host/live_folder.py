@@ -1,9 +1,9 @@
-"""A running sandbox's folder in the home. Holding its lock is what owning its name means."""
+"""A running sandbox's folder in the home. Whoever holds its lock owns its name."""
 
 import contextlib
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from sandtrail.home.layout import Home
@@ -13,24 +13,26 @@ from sandtrail_runner.host import cgroups
 
 
 @contextlib.contextmanager
-def live_folder(home: Home, name: str) -> Iterator[Path]:
-    folder = home.live / name
+def claimed(folder: Path, siblings: str, remove: Callable[[Path], None]) -> Iterator[Path]:
+    """Make and lock a folder, and remove it afterwards. First remove those of killed recorders."""
     with contextlib.ExitStack() as held:
-        with locked(home.live, wait=True):
-            for other in home.live.iterdir():
+        with locked(folder.parent, wait=True):
+            for other in folder.parent.glob(siblings):
                 with contextlib.suppress(OSError), locked(other, wait=False, flags=REAL_FOLDER):
-                    _remove(home, other)  # its recorder was killed
+                    remove(other)
             try:
                 folder.mkdir(mode=0o700)
             except FileExistsError as error:
                 raise SandtrailError(
-                    f"a sandbox named {name} is already running; choose another name"
+                    f"a sandbox named {folder.name} is already running; choose another name"
                 ) from error
             held.enter_context(locked(folder, wait=False))
-        try:
-            yield folder
-        finally:
-            _remove(home, folder)
+        held.callback(remove, folder)
+        yield folder
+
+
+def live_folder(home: Home, name: str) -> contextlib.AbstractContextManager[Path]:
+    return claimed(home.live / name, "*", lambda folder: _remove(home, folder))
 
 
 def _remove(home: Home, folder: Path) -> None:

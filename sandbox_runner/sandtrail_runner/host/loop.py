@@ -2,6 +2,7 @@
 
 import contextlib
 import heapq
+import math
 import select
 import socket
 import time
@@ -41,7 +42,7 @@ class Loop:
             self._poller.unregister(fd)
 
     def rest(self, fds: list[int], seconds: float) -> None:
-        """For that long, these readers wake nothing."""
+        """Ignore these descriptors for that long."""
         resting = {fd: self._callbacks[fd] for fd in fds if fd in self._callbacks}
 
         def set_events(events: int) -> None:
@@ -57,13 +58,13 @@ class Loop:
         heapq.heappush(self._timers, timer)
         return timer
 
-    def turn_until(self, is_done: Callable[[], object], seconds: float) -> None:
-        """It also asks every few milliseconds, for what wakes no descriptor."""
-        deadline = time.monotonic() + seconds
-        while not is_done() and time.monotonic() < deadline:
-            timer = self.after(0.005, lambda: None)
+    def turn_until(self, is_done: Callable[[], object], seconds: float = math.inf) -> bool:
+        """Returns False if the time ran out."""
+        timer = self.after(seconds, lambda: timer.cancel())
+        while not is_done() and timer.callback:
             self.turn()
-            timer.cancel()
+        timer.cancel()
+        return bool(is_done())
 
     def turn(self) -> None:
         wait = min(max(0, self._timers[0].due - time.monotonic()), 3600) if self._timers else None
@@ -88,7 +89,7 @@ class Channel:
         self.open(connection)
 
     def open(self, connection: socket.socket) -> None:
-        """Also in place of one that has closed."""
+        """Take a connection, perhaps in place of one that has closed."""
         self.closed = False
         self._is_reading = True
         self._connection = connection
@@ -147,14 +148,14 @@ class Channel:
         if not self._unsent:
             self.close()
 
-    def close(self, patience: float = 0) -> None:
+    def close(self, timeout: float = 0) -> None:
         if self.closed:
             return
         self.closed = True
         self._loop.forget(self._connection.fileno())
         with self._connection:
-            if self._unsent and patience:
-                self._connection.settimeout(patience)
+            if self._unsent and timeout:
+                self._connection.settimeout(timeout)
                 while not self._send_some():
                     pass
         self.on_close()

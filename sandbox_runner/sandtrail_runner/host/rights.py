@@ -16,7 +16,7 @@ _libc = ctypes.CDLL(None)
 
 @contextlib.contextmanager
 def acting_as(caller: Caller | None) -> Iterator[None]:
-    """For files only, so that the caller still cannot signal or trace this process."""
+    """Take the caller's ids for files only, so that they cannot signal or trace this process."""
     if caller is None:
         yield
         return
@@ -30,7 +30,7 @@ def acting_as(caller: Caller | None) -> Iterator[None]:
 
 
 def as_itself() -> contextlib.AbstractContextManager[None]:
-    """For the home's files, within `acting_as`."""
+    """Within `acting_as`, go back to our own ids, to reach the home's files."""
     return file_ids(os.geteuid(), os.getegid())
 
 

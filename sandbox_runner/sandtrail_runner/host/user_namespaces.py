@@ -13,10 +13,10 @@ _SYMPTOM: Final = re.compile(
 )
 
 
-def explain(complaint: str, supervisor: Path) -> str:
-    """The complaint, with its cause and cure if a switch accounts for it."""
-    cause = _SYMPTOM.search(complaint) and _barring_switch(supervisor)
-    return f"{complaint}: {cause}" if cause else complaint
+def explain(message: str, supervisor: Path) -> str:
+    """The message, with its cause and cure if a switch accounts for it."""
+    cause = _SYMPTOM.search(message) and _barring_switch(supervisor)
+    return f"{message}: {cause}" if cause else message
 
 
 def _barring_switch(supervisor: Path) -> str | None:
@@ -41,7 +41,7 @@ def _barring_switch(supervisor: Path) -> str | None:
 
 
 def apparmor_profile(supervisor: Path) -> tuple[str, str]:
-    """Its name and text. It is the supervisor's, and runsc inherits it as the supervisor's child."""
+    """The name and text of a profile for the supervisor, which runsc inherits from it."""
     path = bytes(supervisor.resolve())
     name = f"sandtrail-{hashlib.sha256(path).hexdigest()[:8]}"  # one for each installation
     pattern = re.sub(rb"[^\w/.-]", lambda byte: b"\\x%02x" % byte[0][0], path).decode()

@@ -11,7 +11,6 @@ from sandtrail.home.spawning import python_module
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.events import PROXY_PORT
 from sandtrail.options.sandbox import Mount, SandboxOptions
-from sandtrail.protocol.frames import CHUNK_BYTES, Frame, FrameReader
 from sandtrail_runner.network.gateway import messages
 from sandtrail_runner.network.gateway.link import GATEWAY_ADDRESS
 
@@ -26,14 +25,14 @@ _START_SECONDS: Final = 120
 @dataclass
 class Access:
     process: subprocess.Popen[bytes]
-    line: socket.socket
+    connection: socket.socket
     namespace: str | None  # None if the sandbox reaches the gateway as a proxy on its loopback
     looks_like_the_root_namespace: bool
     mounts: list[Mount]
     env: dict[bytes, bytes]
 
     def close(self) -> None:
-        self.line.close()
+        self.connection.close()
         self.process.kill()
         self.process.wait()
 
@@ -43,14 +42,16 @@ def start_gateway(
 ) -> Access:
     assert options.network
     link = "proxy" if os.geteuid() else options.capabilities.link
-    line, theirs = socket.socketpair()
+    connection, theirs = socket.socketpair()
     with theirs:
         process = subprocess.Popen(
             python_module("sandtrail_runner.network.gateway"), stdin=theirs.fileno()
         )
-    access = Access(process, line, None, False, [], {})
+    access = Access(process, connection, None, False, [], {})
     try:
-        ready = _ask(line, messages.Settings(options.network, str(folder), link, tap_owner, key))
+        ready = _ask(
+            connection, messages.Settings(options.network, str(folder), link, tap_owner, key)
+        )
     except BaseException:
         access.close()
         raise
@@ -76,13 +77,10 @@ def start_gateway(
     return access
 
 
-def _ask(line: socket.socket, settings: messages.Settings) -> messages.Ready:
-    line.settimeout(_START_SECONDS)
-    line.sendall(messages.frame_of(settings).pack())
-    reader, frames = FrameReader(), list[Frame]()
-    while not frames and (data := line.recv(CHUNK_BYTES)):
-        frames = reader.feed(data)
-    if not frames or not isinstance(ready := messages.message_in(frames[0]), messages.Ready):
+def _ask(connection: socket.socket, settings: messages.Settings) -> messages.Ready:
+    connection.settimeout(_START_SECONDS)
+    connection.sendall(messages.frame_of(settings).pack())
+    if not isinstance(ready := messages.first_message(connection), messages.Ready):
         raise SandtrailError("the gateway did not start; see recorder.log in Sandtrail's home")
     if ready.failure:
         raise SandtrailError(ready.failure)

@@ -24,6 +24,8 @@ class _Stream:
 
 
 class ProxyStreams:
+    """Relays each of the init's proxy streams to a Unix socket, one chunk at a time."""
+
     def __init__(
         self, loop: Loop, init: Channel, gateway: Path, on_open: Callable[[int, int], None]
     ) -> None:
@@ -79,7 +81,7 @@ class ProxyStreams:
             except BlockingIOError:
                 pass
             except OSError:
-                stream.unsent = b""  # its last words may still wait to be read
+                stream.unsent = b""  # its last bytes may still wait to be read
             if not stream.unsent:
                 self._init.send(Frame(Line.ACK, number))
         if not stream.awaits_ack:

@@ -48,6 +48,8 @@ class Peer(NamedTuple):
 
 
 class Recording(abc.ABC):
+    """Runs the loop for one record. A subclass feeds `_processes`, and says when it ends."""
+
     _writer: RecordWriter
     _folder: Path
 
@@ -122,7 +124,7 @@ class Recording(abc.ABC):
             self._listen(self._home.switch_of(self._id), is_switch=True)
         self._writer = RecordWriter(self._home, record, redactor, in_force(rules))
         self._processes.sink = self._writer.add
-        # A journal that has failed must not fail the clearing up too.
+        # A journal that has failed must not fail the cleanup too.
         self._cleanup.callback(setattr, self._processes, "sink", None)
         self._loop.after(_SEAL_SECONDS, self._seal)
         self._listen(self._folder / control.SOCKET_NAME, is_switch=False)

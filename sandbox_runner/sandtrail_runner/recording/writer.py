@@ -30,6 +30,8 @@ _RARE_TEXTS: Final = operator.attrgetter(*TEXT_FIELDS.keys() - {"path", "exe"})
 
 
 class RecordWriter:
+    """Batches one sandbox's events, runs its rules on them, and appends and seals its journal."""
+
     def __init__(
         self, home: Home, sandbox: SandboxRecord, redactor: Redactor, rules: list[Rule]
     ) -> None:

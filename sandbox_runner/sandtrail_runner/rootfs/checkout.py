@@ -25,6 +25,8 @@ _IN_THE_WAY: Final = (FileExistsError, IsADirectoryError, NotADirectoryError, Pe
 
 
 class CheckoutCopy:
+    """A folder of the tracked files outside the workspace, kept in step with git's index."""
+
     def __init__(
         self, checkout: Checkout, folder: Path, taken: list[str], uid: int, gid: int
     ) -> None:

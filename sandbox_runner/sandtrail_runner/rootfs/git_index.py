@@ -10,7 +10,7 @@ from sandtrail.model.errors import SandtrailError
 from sandtrail.model.project import Checkout
 from sandtrail_probes.linux import memfd_create
 
-_PATIENCE_SECONDS: Final = 30
+_TIMEOUT_SECONDS: Final = 30
 _ENTRY: Final = re.compile(
     rb"(\w) (\d{6}) ([0-9a-f]+) (\d)\t([^\0]+)\0\s+ctime: (\d+):(\d+)\s+mtime: (\d+):(\d+)"
     rb"[^\0]*?size: (\d+)\sflags: \w+\n"
@@ -36,7 +36,7 @@ class GitIndex:
 
     def __init__(self, checkout: Checkout, uid: int, gid: int) -> None:
         self._file = f"{checkout.git_dir}/index"
-        self._command = ["timeout", str(_PATIENCE_SECONDS), "git", "--no-replace-objects"]
+        self._command = ["timeout", str(_TIMEOUT_SECONDS), "git", "--no-replace-objects"]
         self._command += [f"--git-dir={checkout.git_dir}", f"--work-tree={checkout.top}"]
         self._command += ["-c", "core.fsmonitor=false"]
         env = {"PATH": os.defpath + ":/usr/local/bin", "GIT_ALLOW_PROTOCOL": "none"}
@@ -45,7 +45,7 @@ class GitIndex:
             self._options |= {"user": uid, "group": gid, "extra_groups": []}
 
     def version(self) -> tuple[int, ...]:
-        """Differs after each write, and while git is at work."""
+        """A value that changes with each write of the index, and while git holds its lock."""
         is_locked = os.path.lexists(f"{self._file}.lock")
         try:
             status = os.stat(self._file)
@@ -90,8 +90,8 @@ class GitIndex:
         command = [*self._command, *arguments]
         done = subprocess.run(command, input=asked, capture_output=True, **self._options)
         if done.returncode:
-            complaint = done.stderr.decode(errors="replace").partition("\n")[0][:300]
-            raise SandtrailError(complaint or "git did not answer")
+            message = done.stderr.decode(errors="replace").partition("\n")[0][:300]
+            raise SandtrailError(message or "git did not answer")
         return bytes(done.stdout)
 
 

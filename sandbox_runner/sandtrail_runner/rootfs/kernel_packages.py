@@ -1,6 +1,7 @@
 """Lends a sandbox ipykernel and the usual data libraries, from Sandtrail's own installation.
 
 They are linked into a folder of their own, so that it sees nothing else of that environment.
+Compiled packages fit only the host's own libraries, so the sandbox must have the host's root.
 """
 
 import contextlib
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Final
 
 from sandtrail.home.layout import Home
-from sandtrail.options.sandbox import Mount, SandboxOptions
+from sandtrail.options.sandbox import Mount
 from sandtrail_runner.rootfs.packages import add_to_python
 
 if TYPE_CHECKING:
@@ -23,11 +24,6 @@ _IN_SANDBOX: Final = "/.sandtrail-python"
 _WANTED: Final = ("ipykernel", "matplotlib", "pandas")
 VERSION: Final = "python{}.{}".format(*sys.version_info)
 _SYSTEM_PYTHON: Final = f"/usr/bin/{VERSION}"
-
-
-def can_lend(options: SandboxOptions) -> bool:
-    """Compiled packages fit only the host's own libraries."""
-    return options.has_the_hosts_root
 
 
 def lending_mounts(home: Home) -> list[Mount]:
@@ -59,7 +55,7 @@ def lend(home: Home) -> tuple[str, str]:
 
 
 def show_to_commands(home: Home, root: Path) -> None:
-    """Last on their path, so that the project's own versions come first."""
+    """Put the packages last on Python's path, so that the project's own versions come first."""
     with contextlib.suppress(OSError, ImportError):  # the first cell will say what is wrong
         line = f"import sys; sys.path.append({lend(home)[1]!a})"
         add_to_python(root, VERSION, "usercustomize.py", line)

@@ -60,7 +60,7 @@ class Layout:
         return self.pinned.get(bind.source, bind.source)
 
     def second_name_of(self, path: str) -> str:
-        """The same, if it has no other."""
+        """A workspace path as spelled below the host path. Any other path is returned as it is."""
         has_two = self.host_path and is_within(path, WORKSPACE)
         return f"{self.host_path}{path.removeprefix(WORKSPACE)}" if has_two else path
 
@@ -152,7 +152,7 @@ def plan_layout(
 
 
 def _keep_the_images_git_settings(root: Path, extras: ProjectMounts) -> None:
-    """They come after the user's, and so win."""
+    """Append the image's git settings to the user's, so that they win."""
     own = root.resolve() / "etc/gitconfig"
     for mount in extras.made:
         if mount.destination == "/etc/gitconfig" and own.resolve() == own and own.is_file():
@@ -161,7 +161,7 @@ def _keep_the_images_git_settings(root: Path, extras: ProjectMounts) -> None:
 
 
 def check_places(options: SandboxOptions) -> None:
-    """They were real paths when they were given. A sandbox may have run there since."""
+    """Raise if a mount's source is gone or has become a link, as a sandbox could cause."""
     sources = [mount.source for mount in options.mounts]
     if options.project and not options.project.is_withheld:
         sources += options.project.lent()

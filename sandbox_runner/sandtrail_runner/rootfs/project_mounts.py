@@ -30,7 +30,7 @@ class ProjectMounts:
 
 
 def move_mounts_into_the_workspace(options: SandboxOptions) -> None:
-    """One below the host path goes below /workspace, and so is in both places."""
+    """Move a mount from below the host path to below /workspace, so that it shows in both."""
     if not (project := options.project):
         return
     read_only = [path for path, access in project.lent().items() if access == "read-only"]
@@ -49,7 +49,7 @@ def move_mounts_into_the_workspace(options: SandboxOptions) -> None:
 def prepare_checkout(
     options: SandboxOptions, others: list[Mount], live_folder: Path, uid: int, gid: int
 ) -> "CheckoutCopy | None":
-    """If that fails, the sandbox goes without the repository."""
+    """Copy the rest of the work tree. If that fails, the sandbox goes without the repository."""
     project = options.project or Project()
     for loan in [loan for loan in project.loans if loan.checkout]:
         from sandtrail_runner.rootfs.checkout import CheckoutCopy  # start-up time counts

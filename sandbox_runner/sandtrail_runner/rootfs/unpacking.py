@@ -40,6 +40,8 @@ def walk(folder: Path) -> Iterator[tuple[str, os.stat_result]]:
 
 
 class RootBuilder:
+    """Applies tar layers or a folder to one root folder."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
         root.mkdir()

@@ -17,14 +17,13 @@ from sandtrail.protocol import control
 from sandtrail.protocol.control import STDERR, STDIN, STDOUT, CallResult, Message
 from sandtrail.protocol.frames import CHUNK_BYTES, Frame
 from sandtrail.record.journal import Position
-from sandtrail.record.redaction import Redactor
 from sandtrail_probes import init_protocol
 from sandtrail_probes.init_protocol import NUMBER, Line
 from sandtrail_probes.state.processes import Call, Process
-from sandtrail_runner.backends.backend import Backend, FrameSink, Launch
+from sandtrail_runner.backends.backend import FrameSink
 from sandtrail_runner.host.loop import Channel, Timer
-from sandtrail_runner.recording.writer import RecordWriter
 from sandtrail_runner.sandbox.output_sample import OutputSample
+from sandtrail_runner.sandbox.parts import Parts
 from sandtrail_runner.workspace.guard import Guard
 
 EXIT_TIMEOUT, EXIT_FAILURE, EXIT_KILLED = 124, 125, 128 + signal.SIGKILL
@@ -42,7 +41,7 @@ class _Running:
     number: int
     client: Channel
     request: control.Exec
-    line: FrameSink
+    sink: FrameSink
     lineage: Call
     record: CallRecord
     journal_start: Position
@@ -56,7 +55,7 @@ class _Running:
     code: list[bytes] = field(default_factory=list)  # what is still to be sent of a cell
     samples: dict[int, OutputSample] = field(default_factory=dict)
     kill_until: float = 0  # an exit that was lost must not keep it waiting for ever
-    last_words: bytes = b""  # of its complaints
+    stderr_tail: bytes = b""
     notes: set[str] = field(default_factory=set)  # that the sandbox had before
     input_in_flight: bool = False
     unacknowledged: set[int] = field(default_factory=set)  # output streams that wait for the client
@@ -67,20 +66,11 @@ class _Running:
 
 
 class Calls:
-    def __init__(
-        self,
-        launch: Launch,
-        backend: Backend,
-        init: Channel,
-        writer: RecordWriter,
-        redactor: Redactor,
-    ) -> None:
-        self._launch = launch
-        self._processes = launch.processes
-        self._backend = backend
-        self._init = init
-        self._writer = writer
-        self._redactor = redactor
+    """Starts calls, relays their streams, enforces their timeouts, and records how they end."""
+
+    def __init__(self, parts: Parts) -> None:
+        launch, self._backend, self._init, self._writer, self._redactor = parts
+        self._launch, self._processes = launch, launch.processes
         self._running: dict[int, _Running] = {}
         self.started = launch.restoring.calls if launch.restoring else 0
         self._memory_kills = 0
@@ -91,9 +81,6 @@ class Calls:
     @property
     def are_running(self) -> bool:
         return bool(self._running)
-
-    def catch_up(self) -> None:
-        self._backend.catch_up()
 
     def start(
         self,
@@ -132,7 +119,7 @@ class Calls:
         self.started += 1
         sink: FrameSink = self._init
         if request.terminal is not None:
-            sink = self._backend.line_for_terminal(self._init, self.started, request.terminal)
+            sink = self._backend.sink_for_terminal(self._init, self.started, request.terminal)
         call = _Running(self.started, client, request, sink, lineage, record, self._writer.flush())
         call.kernel, call.then, call.notes = kernel, then, set(self._writer.sandbox.notes)
         self._running[call.number] = call
@@ -148,7 +135,7 @@ class Calls:
             call.samples = {STDOUT: OutputSample(), STDERR: OutputSample()}
         call.seconds_left = request.timeout
         self._start_clock(call)
-        call.line.send(Frame(Line.SPAWN, call.number, self._spawn_payload(request, lineage)))
+        call.sink.send(Frame(Line.SPAWN, call.number, self._spawn_payload(request, lineage)))
         if request.cell is not None:
             call.code = [
                 request.cell[n : n + CHUNK_BYTES] for n in range(0, len(request.cell), CHUNK_BYTES)
@@ -157,7 +144,7 @@ class Calls:
 
     def _send_code(self, call: _Running) -> None:
         stdin = init_protocol.stream_of(call.number, STDIN)
-        call.line.send(
+        call.sink.send(
             Frame(Line.DATA, stdin, call.code.pop(0)) if call.code else Frame(Line.CLOSE, stdin)
         )
 
@@ -170,11 +157,11 @@ class Calls:
                 call.seconds_left = call.timer.due - time.monotonic()
                 call.timer.cancel()
 
-    def interrupt(self, message: str, *, for_good: bool) -> None:
+    def interrupt(self, message: str, *, is_fatal: bool) -> None:
         """Tell each caller why its command stands still or is killed."""
         for call in self._running.values():
             call.client.send(Frame(Message.DATA, STDERR, f"sandtrail: {message}\r\n".encode()))
-            call.record.ended_by = "rule" if for_good else call.record.ended_by
+            call.record.ended_by = "rule" if is_fatal else call.record.ended_by
 
     def _start_clock(self, call: _Running) -> None:
         if call.seconds_left is not None:
@@ -219,9 +206,9 @@ class Calls:
             call.samples[fd].add(output)
 
     def _explained(self, call: _Running, fd: int, output: bytes) -> bytes:
-        """The init cannot tell a missing program from a missing interpreter."""
+        """Reword the init's "command not found": it may be an interpreter that is missing."""
         if fd == STDERR or call.request.terminal is not None:
-            call.last_words = (call.last_words + output[-_LAST_BYTES:])[-_LAST_BYTES:]
+            call.stderr_tail = (call.stderr_tail + output[-_LAST_BYTES:])[-_LAST_BYTES:]
         if (
             output.startswith(b"sandtrail: ")
             and output.rstrip() == _NOT_FOUND % call.request.argv[0]
@@ -232,7 +219,7 @@ class Calls:
     def _why_not_found(self, call: _Running) -> bytes | None:
         from sandtrail_runner.sandbox.not_found import explain_not_found  # start-up time counts
 
-        said, call.last_words, request = call.last_words, b"", call.request
+        said, call.stderr_tail, request = call.stderr_tail, b"", call.request
         search_path = decode((self._launch.layout.env | request.env)[b"PATH"])
         why = explain_not_found(self._launch, said, decode(self._cwd_of(request)), search_path)
         return (
@@ -249,20 +236,20 @@ class Calls:
             return
         if frame.type == Message.DATA and frame.payload and not call.input_in_flight:
             call.input_in_flight = True
-            call.line.send(
+            call.sink.send(
                 Frame(Line.DATA, init_protocol.stream_of(call.number, STDIN), frame.payload)
             )
         elif frame.type == Message.CLOSE and frame.subject in (STDIN, STDOUT, STDERR):
-            call.line.send(Frame(Line.CLOSE, init_protocol.stream_of(call.number, frame.subject)))
+            call.sink.send(Frame(Line.CLOSE, init_protocol.stream_of(call.number, frame.subject)))
         elif frame.type == Message.SIGNAL and frame.subject == signal.SIGKILL:
             self._kill(call)
         elif frame.type in (Message.SIGNAL, Message.RESIZE):
             order = Line.SIGNAL if frame.type == Message.SIGNAL else Line.RESIZE
-            call.line.send(Frame(order, call.number, frame.subject.to_bytes(4, "little")))
+            call.sink.send(Frame(order, call.number, frame.subject.to_bytes(4, "little")))
 
     def _acknowledge_output(self, call: _Running) -> None:
         while call.unacknowledged:
-            call.line.send(
+            call.sink.send(
                 Frame(Line.ACK, init_protocol.stream_of(call.number, call.unacknowledged.pop()))
             )
 
@@ -278,7 +265,7 @@ class Calls:
         call.pid = pid
         if call.kernel:
             call.give_back = call.kernel.lend_to(call.lineage)
-        call.line.send(Frame(Line.GO, call.number))
+        call.sink.send(Frame(Line.GO, call.number))
 
     def _time_out(self, call: _Running) -> None:
         self._backend.catch_up()
@@ -299,14 +286,14 @@ class Calls:
         now, is_running = time.monotonic(), call.number in self._running
         if call.kernel and is_running and not call.kill_until:
             call.patient_until = now + _INTERRUPT_SECONDS
-            call.line.send(Frame(Line.SIGNAL, call.number, NUMBER.pack(signal.SIGINT)))
+            call.sink.send(Frame(Line.SIGNAL, call.number, NUMBER.pack(signal.SIGINT)))
         call.kill_until = call.kill_until or now + _KILL_SECONDS
         self._backend.catch_up()
         doomed = set(call.lineage.pids)
         if now < call.patient_until:  # its kernel may yet answer, and keep its state
             doomed.discard(call.pid or 0)
         elif is_running:
-            call.line.send(Frame(Line.SIGNAL, call.number, NUMBER.pack(signal.SIGKILL)))
+            call.sink.send(Frame(Line.SIGNAL, call.number, NUMBER.pack(signal.SIGKILL)))
             kernel = call.kernel
             if kernel and call.pid in doomed and self._processes.by_pid.get(kernel.pid) is kernel:
                 call.lineage.pids.add(kernel.pid)

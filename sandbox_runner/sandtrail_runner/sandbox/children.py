@@ -17,13 +17,11 @@ from sandtrail.protocol import control
 from sandtrail.protocol.client import connect_to_recorder
 from sandtrail.protocol.control import STDERR, STDOUT, CallResult, Message
 from sandtrail.protocol.frames import CHUNK_BYTES, Frame, FrameError, FrameReader
-from sandtrail.record.redaction import Redactor
 from sandtrail_probes.init_protocol import Line
-from sandtrail_runner.backends.backend import Backend, Launch
 from sandtrail_runner.host.loop import Channel
-from sandtrail_runner.recording.writer import RecordWriter
 from sandtrail_runner.sandbox.calls import EXIT_FAILURE
 from sandtrail_runner.sandbox.child_requests import child_options, parse_words
+from sandtrail_runner.sandbox.parts import Parts
 
 MAX_IN_A_LIFE: Final = 256
 _BACKLOG_BYTES: Final = 4 * CHUNK_BYTES
@@ -44,9 +42,9 @@ class Asker:
         self._unsent += frame.pack()
         self._flush()
 
-    def end(self, status: int, complaint: str = "") -> None:
-        if complaint:
-            self.send(Frame(Message.DATA, STDERR, encode(f"sandtrail: {complaint.strip()}\n")))
+    def end(self, status: int, message: str = "") -> None:
+        if message:
+            self.send(Frame(Message.DATA, STDERR, encode(f"sandtrail: {message.strip()}\n")))
         self.send(Frame(Message.REPLY, status))
 
     def from_init(self, frame: Frame) -> None:
@@ -89,11 +87,10 @@ class _Child:
 
 
 class Children:
-    def __init__(
-        self, launch: Launch, backend: Backend, writer: RecordWriter, redactor: Redactor
-    ) -> None:
-        self._launch, self._backend = launch, backend
-        self._writer, self._redactor = writer, redactor
+    """Starts, runs commands in, pauses and stops the children that a sandbox asks for."""
+
+    def __init__(self, parts: Parts) -> None:
+        self._launch, self._backend, _, self._writer, self._redactor = parts
         self._living: dict[str, _Child] = {}
         self._asked_for = 0
         self._is_paused = False
@@ -167,8 +164,8 @@ class Children:
     def _greet(self, asker: Asker, name: str, request: control.Exec | None) -> None:
         child = self._living[name]
 
-        def stop_and_answer(status: int, complaint: str) -> None:
-            self._stop(child, lambda: asker.end(status, complaint))
+        def stop_and_answer(status: int, message: str) -> None:
+            self._stop(child, lambda: asker.end(status, message))
 
         if asker.has_left:
             self._stop(child, lambda: None)

@@ -8,7 +8,7 @@ from sandtrail.model.records import SandboxRecord
 from sandtrail.model.text import decode, storable
 from sandtrail_runner.backends.backend import Launch
 
-_PATIENCE_SECONDS = 2
+_TIMEOUT_SECONDS = 2
 
 
 def describe_sandbox(launch: Launch, name: str, runtime: str) -> SandboxRecord:
@@ -63,7 +63,7 @@ def _git(workspace: str, uid: int, gid: int, *arguments: str) -> list[str]:
             env={"PATH": os.defpath + ":/usr/local/bin", "GIT_CONFIG_NOSYSTEM": "1"},
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            timeout=_PATIENCE_SECONDS,
+            timeout=_TIMEOUT_SECONDS,
             user=uid if as_root else None,
             group=gid if as_root else None,
         )

@@ -1,4 +1,4 @@
-"""The way out of a sandbox: HTTP for spans, hooks and children, carried over the init's line.
+"""Serves HTTP to a sandbox, over the init's connection: for spans, hooks and children.
 
 Answers hold nothing but whether the request was understood, and what its own children print.
 """
@@ -45,6 +45,8 @@ class _Request:
 
 
 class Intake:
+    """Parses the bounded HTTP requests that arrive as the init's streams, and answers them."""
+
     def __init__(
         self,
         launch: Launch,
@@ -159,7 +161,7 @@ class Intake:
             asker.end(EXIT_FAILURE, "refused: this sandbox's policy permits no children")
 
     def _sender(self, pid: str) -> Process | None:
-        """What happened before its request must be attributed as things stood before it."""
+        """The process that sent a request. The events from before it are attributed first."""
         processes = self._launch.processes
         self._backend.catch_up()
         processes.hand_over()

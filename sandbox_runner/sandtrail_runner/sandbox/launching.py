@@ -47,7 +47,7 @@ def prepare(launch: Launch, redactor: Redactor, cleanup: ExitStack, is_for_one_c
         _start_the_gateway(launch, redactor, cleanup)
     mounts, env = (launch.access.mounts, launch.access.env) if launch.access else ([], {})
     may_run_cells = options.snapshot or not is_for_one_call
-    if lends_a_kernel := may_run_cells and kernel_packages.can_lend(options):
+    if lends_a_kernel := may_run_cells and options.has_the_hosts_root:
         mounts = [*mounts, *kernel_packages.lending_mounts(home)]
     if not options.workspace:  # it gets one that ends with it
         (folder / "workspace").mkdir()
@@ -94,7 +94,7 @@ class Runtime:
         self.guard: Guard | None = None
         if launch.options.needs_the_guard:
             launch.guard = self.guard = Guard(launch, redactor)
-            cleanup.callback(self.guard.clear_up)
+            cleanup.callback(self.guard.clean_up)
         cleanup.callback(self.backend.end, 0)
         self.init = Channel(launch.loop, self.backend.start())
         self.init.on_frame = self._from_init
@@ -109,11 +109,10 @@ class Runtime:
 
     def await_init(self) -> None:
         """Raise unless the init answers and tracing works."""
-        timer = self._loop.after(self.backend.start_seconds, self.init.close)
-        while Line.HELLO not in self._heard and not self.init.closed:
-            self._loop.turn()
-        timer.cancel()
-        if not self.init.closed:
+        init, seconds = self.init, self.backend.start_seconds
+        if not self._loop.turn_until(lambda: Line.HELLO in self._heard or init.closed, seconds):
+            init.close()
+        if not init.closed:
             self.backend.prove_tracing()
             return
         self.backend.end(1)

@@ -23,6 +23,7 @@ from sandtrail_runner.sandbox import launching
 from sandtrail_runner.sandbox.calls import Calls
 from sandtrail_runner.sandbox.cells import Cells
 from sandtrail_runner.sandbox.description import describe_sandbox
+from sandtrail_runner.sandbox.parts import Parts
 from sandtrail_runner.sandbox.states import State, StateMachine
 
 if TYPE_CHECKING:
@@ -88,24 +89,24 @@ class RunningSandbox(Recording):
 
     def _connect_the_parts(self) -> None:
         launch = self._launch
-        parts = (self._backend, self._init, self._writer, self._redactor)
-        self._calls = Calls(launch, *parts)
-        self._cells = Cells(launch, self._calls)
+        parts = self._parts = Parts(launch, self._backend, self._init, self._writer, self._redactor)
+        self._calls = Calls(parts)
+        self._cells = Cells(parts, self._calls)
         if guard := self._guard:
-            guard.say = lambda message: self._calls.interrupt(message, for_good=False)
+            guard.say = lambda message: self._calls.interrupt(message, is_fatal=False)
             guard.attach(self._backend, self._writer)
             self._calls.guard = guard
         if access := launch.access:
             from sandtrail_runner.sandbox import traffic  # most have no network
 
-            self._traffic = traffic.Traffic(launch, access, *parts)
+            self._traffic = traffic.Traffic(parts, access)
             self._calls.settle = self._traffic.settle
             if not access.namespace:
                 self._init.send(Frame(Line.LISTEN, PROXY_PORT))
         if launch.options.children.count:
             from sandtrail_runner.sandbox import children  # start-up time counts
 
-            self._children = children.Children(launch, self._backend, self._writer, self._redactor)
+            self._children = children.Children(parts)
         if copy := launch.layout.checkout:
             from sandtrail_runner.sandbox import checkout_watch  # start-up time counts
 
@@ -119,12 +120,12 @@ class RunningSandbox(Recording):
         finding.response = rules.response_to(finding)
         message, name = printable(finding.message), self._writer.sandbox.name
         if finding.response == "kill" and not self._states.is_ending:
-            self._calls.interrupt(f"killed, because {message}", for_good=True)
+            self._calls.interrupt(f"killed, because {message}", is_fatal=True)
             self._stop(f"killed on the finding {finding.rule}")
         elif finding.response == "pause" and not (self._states.is_ending or self._paused_by):
             self._paused_by = finding
             cure = f"`sandtrail resume {name}` or `sandtrail stop {name}`"
-            self._calls.interrupt(f"paused, because {message}; {cure}", for_good=False)
+            self._calls.interrupt(f"paused, because {message}; {cure}", is_fatal=False)
             # Not now: the writer is in the middle of a batch.
             self._loop.after(0, lambda: self._states.when_steady(self._pause_on_the_finding))
 
@@ -217,11 +218,9 @@ class RunningSandbox(Recording):
             self._traffic.proxy_streams.from_init(frame)
         elif frame.subject & INTAKE_STREAM:
             if not self._intake:
-                # slow to import, and often not needed
-                from sandtrail_runner.sandbox.intake import Intake
+                from sandtrail_runner.sandbox.intake import Intake  # start-up time counts
 
-                parts = (self._backend, self._init, self._writer, self._redactor)
-                self._intake = Intake(self._launch, *parts, self._children)
+                self._intake = Intake(*self._parts, self._children)
             self._intake.from_init(frame)
         else:
             self._calls.from_init(frame)
@@ -280,7 +279,7 @@ class RunningSandbox(Recording):
         source = (self._home, self._launch.options, self._folder, sandbox)
         self._states.enter(State.SAVING)
         try:
-            if self._calls.are_running or self._cells.are_waiting:
+            if self._calls.are_running or self._cells.is_busy:
                 raise SandtrailError("a command is running there; take the snapshot when it ends")
             if self._children and self._children.are_running:
                 raise SandtrailError("a snapshot cannot hold a sandbox's children; stop them first")

@@ -13,6 +13,8 @@ from sandtrail_runner.recording.writer import RecordWriter
 
 
 class ModelSpans:
+    """Gives each span its connection's trace, and opens and closes tool calls by them."""
+
     def __init__(
         self,
         processes: ProcessTable,

@@ -18,7 +18,7 @@ from sandtrail_runner.host.rights import acting_as
 from sandtrail_runner.rootfs.layout import mount_in_model
 
 # What the init, dash, bash and env say.
-_COMPLAINT: Final = re.compile(
+_SHELL_ERROR: Final = re.compile(
     r"(?:^|: )['\u2018]?([^\s:'\u2018\u2019]{1,4096})['\u2019]?: "
     r"(?:(?:command )?not found(?: in the sandbox)?"
     r"|cannot execute: required file not found|No such file or directory"
@@ -31,11 +31,11 @@ _MAX_INTERPRETERS: Final = 4
 
 def explain_not_found(launch: Launch, said: bytes, cwd: str, search_path: str) -> str | None:
     """`said` is the end of the output of a command that exited with 127."""
-    if not (complaint := _COMPLAINT.search(decode(said).rstrip().rpartition("\n")[2])):
+    if not (found := _SHELL_ERROR.search(decode(said).rstrip().rpartition("\n")[2])):
         return None
     if launch.options.capabilities.works_on_copies:
         return None
-    name, view = complaint[1], _View(launch, cwd)
+    name, view = found[1], _View(launch, cwd)
     candidates = (
         [name] if "/" in name else [f"{folder}/{name}" for folder in search_path.split(":")]
     )
@@ -106,7 +106,7 @@ class _View:
 
     @staticmethod
     def _head(place: Place) -> bytes:
-        """Nothing, if the sandbox has meanwhile put a link on the way."""
+        """A file's first bytes, or nothing if the sandbox has meanwhile put a link on the way."""
         if not (folder := place.folder and place.folder.host_path()):
             return b""
         try:

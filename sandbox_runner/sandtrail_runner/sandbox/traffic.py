@@ -10,16 +10,14 @@ from typing import Final
 from sandtrail.model.events import GATEWAY_KINDS, PROXY_PORT, Event
 from sandtrail.options.network_policy import plain_name
 from sandtrail.protocol.frames import Frame
-from sandtrail.record.redaction import Redactor
 from sandtrail.spans.privacy import Privacy
 from sandtrail_probes.attribution.connections import ConnectionAttribution, Destination, Origin
-from sandtrail_runner.backends.backend import Backend, Launch
 from sandtrail_runner.host.loop import Channel
 from sandtrail_runner.network.access import Access
 from sandtrail_runner.network.gateway import messages
 from sandtrail_runner.network.proxy_streams import ProxyStreams
-from sandtrail_runner.recording.writer import RecordWriter
 from sandtrail_runner.sandbox.model_spans import ModelSpans
+from sandtrail_runner.sandbox.parts import Parts
 
 _RETRY_SECONDS: Final = 0.002
 _STOP_SECONDS: Final = 30
@@ -30,19 +28,12 @@ _WHO: Final = (
 
 
 class Traffic:
-    def __init__(
-        self,
-        launch: Launch,
-        access: Access,
-        backend: Backend,
-        init: Channel,
-        writer: RecordWriter,
-        redactor: Redactor,
-    ) -> None:
-        self._launch = launch
-        self._backend = backend
-        self._redactor = redactor
-        self._dials = launch.processes.connections = ConnectionAttribution(
+    """Takes the gateway's messages in order, then attributes and redacts their events."""
+
+    def __init__(self, parts: Parts, access: Access) -> None:
+        launch, backend, init, writer, redactor = parts
+        self._launch, self._backend, self._redactor = launch, backend, redactor
+        self._connects = launch.processes.connections = ConnectionAttribution(
             by_proxy=not access.namespace, arrive_in_order=backend.connects_in_order
         )
         privacy = Privacy(redactor, launch.config.store_prompts, keep_attributes=True)
@@ -56,17 +47,17 @@ class Traffic:
         self._pings: dict[int, Callable[[], None]] = {}
         self._ping_numbers = itertools.count()
         self._settled_at = 0
-        self._gateway = Channel(launch.loop, access.line)
+        self._gateway = Channel(launch.loop, access.connection)
         self._gateway.on_frame = self._from_gateway
         self._gateway.on_close = self._gateway_ended
 
     def settle(self, done: Callable[[], None]) -> None:
         """Call `done` when the connections that have closed are on record."""
-        is_quiet = self._settled_at == self._dials.count and not (self._origins or self._inbox)
+        is_quiet = self._settled_at == self._connects.count and not (self._origins or self._inbox)
         if is_quiet or self._gateway.closed:
             done()
             return
-        number, count = next(self._ping_numbers), self._dials.count
+        number, count = next(self._ping_numbers), self._connects.count
 
         def answered() -> None:
             self._settled_at = count
@@ -108,7 +99,7 @@ class Traffic:
             self._work()
 
     def _work(self) -> None:
-        """In order. A flow may be reported before the call that made it, and then waits for it."""
+        """Take messages in order. A flow that is reported before its syscall waits for that."""
         self._is_waiting = True
         while self._inbox:
             message, arrived = self._inbox[0]
@@ -122,7 +113,7 @@ class Traffic:
     def _identify(self, opened: messages.Opened, arrived: float) -> bool:
         self._backend.catch_up()
         destination = Destination(opened.protocol, opened.address, opened.port)
-        origin = self._dials.claim(destination, opened.source_port)
+        origin = self._connects.claim(destination, opened.source_port)
         is_overdue = time.monotonic() - arrived > self._backend.report_seconds
         if origin or is_overdue or not self._launch.options.recorded:
             self._origins[opened.flow] = origin or Origin(Event("", 0))
@@ -137,12 +128,12 @@ class Traffic:
                 self._record(message.event, origin, message)
         elif isinstance(message, messages.Answered):
             for shown, real in message.addresses.items():
-                self._dials.learn(shown, self._name(message.name), real)
+                self._connects.learn(shown, self._name(message.name), real)
         elif isinstance(message, messages.Spanned) and self._launch.options.recorded:
             self._backend.catch_up()
             self._spans.add(message.span, self._origins[message.flow].event)
         elif isinstance(message, messages.Idle):
-            self._dials.forget_before(message.moment)
+            self._connects.forget_before(message.moment)
         elif isinstance(message, messages.Ping) and not message.is_reply:
             self._gateway.send(messages.frame_of(messages.Ping(message.number, is_reply=True)))
         elif isinstance(message, messages.Ping) and message.number in self._pings:

@@ -34,6 +34,8 @@ class RefusedError(Exception):
 
 
 class GitProtection:
+    """Judges each change to a repository's hooks, settings and pointers."""
+
     def __init__(self, roots: list[str], repositories: Iterable[str], user_folder: str) -> None:
         """`roots` are the writable mounts, and `repositories` those that are known to be there."""
         self._roots, self._user_folder = roots, user_folder

@@ -7,7 +7,7 @@ from typing import Final
 
 Setting = tuple[str, str]
 MAX_BYTES: Final = 2**20
-_PATIENCE_SECONDS: Final = 10
+_TIMEOUT_SECONDS: Final = 10
 # The last word of a key, in any section. Git reads them in any letter case, and cannot split them.
 _NAMES: Final = (
     r"\w*(command|cmd|program|helper|pager|editor|askpass|proxy|driver|hook|tool|viewer|browser)"
@@ -36,11 +36,11 @@ _HARMLESS: Final = {
 
 
 class UnreadableError(Exception):
-    """Then nobody can say what it does."""
+    """Git cannot parse the settings, so nobody can say what they would run."""
 
 
 def settings_in(text: bytes) -> list[Setting]:
-    """Those that might run something. Git itself reads the text, so the two cannot disagree."""
+    """The settings that might run something. Git itself parses them, so we cannot disagree."""
     if len(text) > MAX_BYTES:
         raise UnreadableError("is over 1 MiB")
     if not _MENTION.search(text):
@@ -52,7 +52,7 @@ def settings_in(text: bytes) -> list[Setting]:
             env={"PATH": os.defpath + ":/usr/local/bin", "GIT_CONFIG_NOSYSTEM": "1"},
             cwd="/",
             capture_output=True,
-            timeout=_PATIENCE_SECONDS,
+            timeout=_TIMEOUT_SECONDS,
             check=True,
         ).stdout
     except (OSError, subprocess.SubprocessError) as error:

@@ -37,6 +37,8 @@ _UNSAVED: Final = {
 
 
 class Guard:
+    """The recorder's half of the guard: it gives the verdicts, and has the undo logs journaled."""
+
     def __init__(self, launch: Launch, redactor: Redactor) -> None:
         self.say: Callable[[str], None] = lambda message: None  # to the running calls, at once
         self.on_death: Callable[[], object] = lambda: None
@@ -69,7 +71,7 @@ class Guard:
         return bool(self._link and self._link.is_open)
 
     def supervisors_option(self) -> tuple[str, list[int]]:
-        """With the descriptors that it names."""
+        """The supervisor's -g option, and the descriptors that it names."""
         layout, is_confined = self._launch.layout, bool(self._launch.options.caller)
         self._link = GuardLink(self._launch.loop, self._answer, lambda: self.on_death())
         fds = [end.fileno() for end in self._link.far_ends]
@@ -108,12 +110,12 @@ class Guard:
             self._link.close()
 
     def prepare(self) -> None:
-        """While the runtime starts."""
+        """Find the repositories and protected files. This overlaps with the runtime's start."""
         self._learn_the_repositories()
         self._follow_the_host(at_first=True)
 
     def attach(self, backend: Backend, writer: RecordWriter) -> None:
-        """Until now the runtime has set the sandbox up, and was let be."""
+        """Arm the guard. Until now it has let the runtime set the sandbox up."""
         self._parts, writer.on_write = (backend, writer), self._note_a_write
         self._launch.processes.tool_calls.on_boundary = self.checkpoint
         if self._tracker:
@@ -144,9 +146,9 @@ class Guard:
         if self._tracker and self._parts:
             self._tracker.take_logs(self._epoch + 1, *self._parts)
 
-    def clear_up(self) -> None:
+    def clean_up(self) -> None:
         if self._tracker:
-            self._tracker.clear_up(has_a_journal=bool(self._parts))
+            self._tracker.clean_up(has_a_journal=bool(self._parts))
 
     def refresh(self) -> None:
         self._follow_the_host()
@@ -253,7 +255,7 @@ class Guard:
 
     @contextlib.contextmanager
     def returning(self) -> Iterator[None]:
-        """While a microVM's files come back."""
+        """Log the changes that a microVM's files make as they come back."""
         self._follow_the_host()
         self._epoch += 1
         if self._tracker:
@@ -270,7 +272,7 @@ class Guard:
     def changing(
         self, folder: int, name: bytes, path: str, act: str, draft: str = ""
     ) -> Iterator[None]:
-        """Around each act of such a return. `draft` is the file that will be renamed to `path`."""
+        """Judge and log one such change. `draft` is the file that will be renamed to `path`."""
         question = Question("rename", draft, path) if draft else Question(act, path)
         if (answer := self._verdict(question, has_an_event=False)) < 0:
             raise PermissionError(-answer, "it is protected")

@@ -38,7 +38,7 @@ class Places:
         self.prefixes = tuple(mount.destination for mount in self.mounts if mount.is_writable)
 
     def names_of(self, host_path: str) -> list[str]:
-        """As events spell it."""
+        """The sandbox's names for a path on the host, as events spell them."""
         return [
             mount.destination + host_path[len(mount.host_path) :]
             for mount in self.mounts
@@ -51,7 +51,7 @@ class Places:
         return mount.host_path + name[len(mount.destination) :] if mount else None
 
     def mounts_within(self) -> Iterator[HostMount]:
-        """The host's own, which are on other devices."""
+        """The host's own mount points below these mounts, which are on other devices."""
         with open("/proc/self/mountinfo", errors="surrogateescape") as table:
             points = [line.split()[4] for line in table]
         for point in (re.sub(r"\\(\d{3})", lambda m: chr(int(m[1], 8)), p) for p in points):

@@ -31,7 +31,7 @@ class _Pin(NamedTuple):
 
 
 def escaped(text: str) -> str:
-    """For a POSIX regular expression."""
+    """Escape text for a POSIX regular expression."""
     return re.sub(r"[\\.\[(){*+?|^$]", r"\\\g<0>", text)
 
 
@@ -47,6 +47,8 @@ def names_below(folder: str) -> Iterator[str]:
 
 
 class Protection:
+    """Decides which reads and changes are refused, and follows protected files that move."""
+
     def __init__(self, options: SandboxOptions) -> None:
         self._rules = [_Rule(p.folder, tuple(p.glob.split("/")), p.hides) for p in options.patterns]
         self._paths = dict.fromkeys(options.read_only, False) | dict.fromkeys(options.hidden, True)
@@ -89,7 +91,7 @@ class Protection:
             self.pins[status.st_dev, status.st_ino] = pin
 
     def expressions(self, *, of_hidden: bool) -> list[str]:
-        """They match at least each path that a verdict could be about."""
+        """Regular expressions that match at least each path that could be refused."""
         by_folder: dict[str, set[str]] = {}
         literals = (
             _Rule(os.path.dirname(path), (glob.escape(os.path.basename(path)),), hides)

@@ -1,4 +1,4 @@
-"""Adds what the guard knows to the events of the calls that it refused."""
+"""Adds what the guard knows to the events of the syscalls that it refused."""
 
 from typing import Final
 

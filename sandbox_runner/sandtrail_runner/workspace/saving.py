@@ -31,6 +31,8 @@ _MAX_TOP_NAMES: Final = 2000
 
 
 class Saver:
+    """Stores each change's old and new contents, within the sandbox's budget."""
+
     def __init__(
         self, contents: Contents, redactor: Redactor, caller: Caller | None, budget: int
     ) -> None:
@@ -48,7 +50,7 @@ class Saver:
             self._mentioned.add(place)
 
     def save(self, log: UndoLog, changes: list[tuple[Logged, str, Change]]) -> None:
-        """Gives each version its digest. The text is the change's root."""
+        """Give each version its digest. Each change comes with its log entry and its root."""
         self._epochs_room = _MAX_NEW_BYTES
         self._learn_credentials(log, changes)
         for logged, root, change in changes:
@@ -106,7 +108,7 @@ class Saver:
         return None
 
     def _is_secret_file(self, path: Path, size: int) -> bool:
-        """No patch has a larger one."""
+        """A file too large for any patch counts as secret, unread."""
         path.chmod(0o600)  # it may be the deleted file itself, with its old mode
         return size > MAX_FILE_BYTES or self._is_secret(path.read_bytes())
 

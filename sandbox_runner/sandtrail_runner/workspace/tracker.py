@@ -36,6 +36,8 @@ _Found = list[tuple[Logged, str, Change]]
 
 
 class Tracker:
+    """Reads each finished epoch's undo log, and names the calls that made each change."""
+
     def __init__(
         self, launch: Launch, places: Places, writers: Writers, redactor: Redactor
     ) -> None:
@@ -54,13 +56,13 @@ class Tracker:
         return max(0, self._saver.room)
 
     def note_a_path(self, name: str) -> None:
-        """One that an event has named."""
+        """Note a path that an event has named, in case it holds credentials."""
         if name.startswith(self._places.prefixes) and noise.is_sensitive(name):
             folder, own_name = os.path.split(self._places.on_the_host(name) or "")
             self._saver.note_credentials(Place(folder, encode(own_name)))
 
     def take_logs(self, current: int, backend: Backend, writer: RecordWriter) -> None:
-        """Those of the epochs before `current`."""
+        """Journal the logs of the epochs before `current`."""
         backend.catch_up()
         self._launch.processes.hand_over()
         for epoch in range(self._next_epoch, current):
@@ -73,7 +75,7 @@ class Tracker:
         self._writers.next_epoch(still_open)
         writer.flush()
 
-    def clear_up(self, *, has_a_journal: bool) -> None:
+    def clean_up(self, *, has_a_journal: bool) -> None:
         if not has_a_journal:
             shutil.rmtree(self.folder, ignore_errors=True)
         elif not logs_in(self.folder):
@@ -109,7 +111,7 @@ class Tracker:
     def _explain(self, found: _Found, backend: Backend) -> None:
         processes, restoring = self._launch.processes, self._launch.restoring
         waiting = [(logged, change) for logged, _, change in found if _has_an_event(change)]
-        for _ in range(_SETTLE_ATTEMPTS):  # a call may have had its effect, and not yet returned
+        for _ in range(_SETTLE_ATTEMPTS):  # a syscall may have had its effect, and not returned
             waiting = [(logged, c) for logged, c in waiting if not self._writers_of(logged)]
             if not (waiting and processes.has_workload):
                 break
@@ -193,7 +195,7 @@ def _catching_up(
 
 
 def _has_an_event(change: Change) -> bool:
-    """Setting a file's times has none, and a socket comes from a network event."""
+    """Whether an event must explain it. None does for a file's times, or for a socket."""
     before, after = change.before, change.after
     if not (before and after):
         return not (after and stat.S_ISSOCK(after.mode))

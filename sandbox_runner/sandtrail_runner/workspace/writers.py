@@ -32,7 +32,7 @@ class Writers:
         return len(self._recent)
 
     def see(self, event: Event) -> None:
-        """A file event that succeeded, and is not a read."""
+        """Note the writer of a file event that succeeded and is not a read."""
         names = [event.path or ""]
         if event.kind == "file.rename":  # with a slash, a name stands for all that it holds
             names = [name + end for name in (names[0], event.target or "") for end in ("", "/")]

@@ -1,10 +1,10 @@
-/* Carries out a trapped call: looks up its paths, asks about them, and logs what it changes. */
+/* Carries out a trapped syscall: looks up its paths, asks about them, and logs what it changes. */
 #include "guard.h"
 
 #include <sys/un.h>
 #include <sys/xattr.h>
 
-/* By name for a call that makes or removes the name, and else by the file that it led to. */
+/* By name for a syscall that makes or removes the name, and else by the file that it led to. */
 bool operand_may_be_the_hosts(struct operand *operand, bool by_name)
 {
 	if (!by_name)

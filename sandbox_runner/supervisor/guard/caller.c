@@ -1,4 +1,4 @@
-/* The thread whose call was trapped, and how a worker takes its place. */
+/* The thread whose syscall was trapped, and how a worker takes its place. */
 #include "guard.h"
 
 #include <linux/capability.h>
@@ -34,7 +34,7 @@ bool read_callers_status(const struct request *request, const char *field, char 
 	return found;
 }
 
-/* Reading it is slow, so the last caller's is remembered. A umask call is let through, and is
+/* Reading it is slow, so the last caller's is remembered. A umask syscall is let through, and is
  * surely done a while later. */
 void take_callers_umask(const struct request *request)
 {
@@ -78,7 +78,7 @@ static bool a_second_opener_shows(const struct request *request)
 	return (operand->object >= 0 && S_ISFIFO(mode)) || (request->flags & O_ACCMODE && mode & 0111);
 }
 
-/* Makes a copy of `fd` the result of the call. */
+/* Makes a copy of `fd` the result of the syscall. */
 long give_descriptor(struct request *request, int fd)
 {
 	request->has_opened = true;
@@ -126,7 +126,7 @@ void become_a_worker(void)
 		die("cannot enter the sandbox");
 	set_capabilities(true);
 	umask(0);
-	setpriority(PRIO_PROCESS, 0, -20); /* if it may: until it has received a call, a signal can fail that */
+	setpriority(PRIO_PROCESS, 0, -20); /* if it may: until it has received a syscall, a signal can fail that */
 	if (fchdir(descriptors))
 		die("/proc/self/fd");
 }

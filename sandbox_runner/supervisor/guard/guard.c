@@ -13,7 +13,7 @@
 #define SET_NOTIFICATION_FLAGS SECCOMP_IOW(4, __u64)
 #define WAKE_ON_THIS_CORE 1 /* Linux 6.6 */
 #define REST_MS 50
-#define REMEMBERED_CALLS 64
+#define REMEMBERED_SYSCALLS 64
 #define MAX_WORKERS 1024
 #define MAX_ORDER_BYTES (1 << 20)
 
@@ -58,11 +58,11 @@ static bool answer(uint64_t id, long outcome)
 	return outcome == ANSWERED || !ioctl(settings.listener, SECCOMP_IOCTL_NOTIF_SEND, &response);
 }
 
-/* Before Linux 5.19 a signal takes the caller away even now, and its call comes again. */
+/* Before Linux 5.19 a signal takes the caller away even now, and its syscall comes again. */
 static void serve(struct request *request, const struct seccomp_notif *notification)
 {
-	static __thread struct seccomp_notif unanswered[REMEMBERED_CALLS];
-	struct seccomp_notif *last = &unanswered[notification->pid % REMEMBERED_CALLS];
+	static __thread struct seccomp_notif unanswered[REMEMBERED_SYSCALLS];
+	struct seccomp_notif *last = &unanswered[notification->pid % REMEMBERED_SYSCALLS];
 	bool is_done = last->pid == notification->pid && !memcmp(&last->data, &notification->data, sizeof last->data);
 	long outcome = read_request(request, notification);
 	if (is_done && request->verb == OPEN)
@@ -90,7 +90,7 @@ static bool receive(struct seccomp_notif *notification)
 
 static void *work(void *is_ready);
 
-/* One worker listens at a time, as more would all be woken for each call. But until a call is
+/* One worker listens at a time, as more would all be woken for each syscall. But until a syscall is
  * received, a signal can make it fail with EINTR, so a worker that has to wait is relieved. */
 void let_another_listen(void)
 {

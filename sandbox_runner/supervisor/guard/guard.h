@@ -1,6 +1,6 @@
 /* The guard learns of each change to a host's folder before it happens, by seccomp user
  * notification. It saves what was there, asks the recorder about protected paths, and then makes
- * the call itself, so that nothing can change between the check and the act.
+ * the syscall itself, so that nothing can change between the check and the act.
  *
  * Its threads stand in /proc/self/fd, where a descriptor's number is a name for its file. */
 #pragma once
@@ -25,10 +25,10 @@
 #define HOST_PATH_MAX (16 * PATH_MAX)
 #define NAME_OF(fd) name_of((char[12]){ 0 }, fd)
 #define CLOSES __attribute__((cleanup(close_if_open)))
-#define OR_ERRNO(call) ((call) < 0 ? -errno : 0)
+#define OR_ERRNO(result) ((result) < 0 ? -errno : 0)
 
 /* Outcomes besides a value and a negative errno. */
-#define LET_THROUGH LONG_MIN /* the kernel makes the call */
+#define LET_THROUGH LONG_MIN /* the kernel makes the syscall */
 #define ANSWERED (LONG_MIN + 1)
 
 enum verb {
@@ -52,7 +52,7 @@ struct spot {
 	char path[HOST_PATH_MAX];
 };
 
-/* One of a call's paths, and what it leads to. */
+/* One of a syscall's paths, and what it leads to. */
 struct operand {
 	char text[PATH_MAX];
 	int start, folder, object; /* O_PATH descriptors, or -1 */

@@ -41,7 +41,7 @@ static int reopen(const struct request *request, int without)
 	return open_as_caller(request, AT_FDCWD, NAME_OF(request->operands->object), request->flags & ~(only_by_name | without));
 }
 
-static long hand_over(struct request *request, int opened)
+static long return_descriptor(struct request *request, int opened)
 {
 	CLOSES int fd = opened;
 	return fd < 0 ? -errno : give_descriptor(request, fd);
@@ -76,7 +76,7 @@ static long open_a_fifo(struct request *request)
 		}
 	}
 	timer_delete(timer);
-	return error ?: hand_over(request, fd);
+	return error ?: return_descriptor(request, fd);
 }
 
 static long open_own_terminal(struct request *request)
@@ -87,7 +87,7 @@ static long open_own_terminal(struct request *request)
 	if (read(fd, text, sizeof text - 1) > 0)
 		sscanf(strrchr(text, ')'), ") %*c %*d %*d %*d %u", &device);
 	sprintf(text, "/dev/pts/%u", minor(device));
-	return device ? hand_over(request, open_as_caller(request, AT_FDCWD, text, request->flags & ~BY_NAME_ONLY)) : -ENXIO;
+	return device ? return_descriptor(request, open_as_caller(request, AT_FDCWD, text, request->flags & ~BY_NAME_ONLY)) : -ENXIO;
 }
 
 /* Nothing of it has to be saved. */
@@ -97,12 +97,12 @@ static long open_plainly(struct request *request)
 	if (!settings.shares_the_kernel)
 		return LET_THROUGH;
 	if (operand->object < 0)
-		return hand_over(request, create(request));
+		return return_descriptor(request, create(request));
 	if (S_ISFIFO(operand->status.st_mode))
 		return open_a_fifo(request);
 	if (S_ISCHR(operand->status.st_mode) && operand->status.st_rdev == TERMINAL)
 		return open_own_terminal(request);
-	return hand_over(request, reopen(request, 0));
+	return return_descriptor(request, reopen(request, 0));
 }
 
 /* The caller writes to a file that has lost its name. Its text is judged when it is closed. */
@@ -161,11 +161,11 @@ static long open_a_stand_in(struct request *request)
 	if (!(S_ISDIR(mode) || S_ISREG(mode)) || is_a_lookup(request))
 		return -EACCES;
 	if (S_ISDIR(mode))
-		return hand_over(request, open(NAME_OF(settings.empty_folder), O_RDONLY | O_CLOEXEC));
+		return return_descriptor(request, open(NAME_OF(settings.empty_folder), O_RDONLY | O_CLOEXEC));
 	if (request->flags & O_DIRECTORY)
 		return -ENOTDIR;
 	CLOSES int file = memfd_create(HIDDEN_FILE, MFD_CLOEXEC);
-	return hand_over(request, file < 0 || fchmod(file, mode & 0777) ? -1 : open(NAME_OF(file), O_RDONLY | O_CLOEXEC));
+	return return_descriptor(request, file < 0 || fchmod(file, mode & 0777) ? -1 : open(NAME_OF(file), O_RDONLY | O_CLOEXEC));
 }
 
 /* Returns 0 if it is to be opened plainly. */

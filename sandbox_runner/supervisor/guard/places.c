@@ -141,7 +141,7 @@ static int search(struct spot *spot, const char *seen, const char *name, const s
 	return settings.shares_the_kernel && has_a_place_on(status->st_dev) && !find_open_file(status) ? -EACCES : 0;
 }
 
-/* Calls come in runs within one folder. Its place holds until the sandbox moves or removes one. */
+/* Syscalls come in runs within one folder. Its place holds until the sandbox moves or removes one. */
 static struct {
 	const struct place *place;
 	struct stat status;

@@ -1,4 +1,4 @@
-/* Picks the calls that the recorder has to judge, and asks it. The rules themselves are there. */
+/* Picks the syscalls that the recorder has to judge, and asks it. The rules themselves are there. */
 #include "guard.h"
 
 #include <regex.h>

@@ -1,4 +1,4 @@
-/* Which system calls the guard traps, and a private copy of what each one asks for. */
+/* Which syscalls the guard traps, and a private copy of what each one asks for. */
 #include "guard.h"
 
 #include <linux/filter.h>
@@ -81,7 +81,7 @@ static struct sock_filter rules[256], *next_rule = rules;
 
 static void close_the_ways_around(void)
 {
-	/* Landlock would not bind the calls that the guard makes for a process. */
+	/* Landlock would not bind the syscalls that the guard makes for a process. */
 	static const int absent[] = { SETXATTRAT, REMOVEXATTRAT, FILE_SETATTR, SYS_fsopen, SYS_landlock_create_ruleset };
 	for (size_t i = 0; i < sizeof absent / sizeof *absent; i++)
 		EMIT(IF_IS(absent[i], 0, 1), RETURN(SECCOMP_RET_ERRNO | ENOSYS));
@@ -114,7 +114,7 @@ int guard_install_traps(void)
 	EMIT(IF_IS(SYS_seccomp, 0, 3), LOAD(args[1], 0), IF_HAS(SECCOMP_FILTER_FLAG_NEW_LISTENER, 0, 1),
 	     RETURN(SECCOMP_RET_ERRNO | EINVAL), ALLOW);
 	struct sock_fprog program = { next_rule - rules, rules };
-	/* Without the second flag, a signal would repeat a call that the guard has made. */
+	/* Without the second flag, a signal would repeat a syscall that the guard has made. */
 	int flags = SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
 	int listener = syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program);
 	if (listener < 0 && errno == EINVAL) /* before Linux 5.19 */
@@ -192,7 +192,7 @@ static int open_start(struct request *request, struct operand *operand, int fd)
 	return operand->start >= 0 ? 0 : errno == ENOENT ? -EBADF : -errno;
 }
 
-/* Returns 0, or the call's outcome. */
+/* Returns 0, or the syscall's outcome. */
 long read_request(struct request *request, const struct seccomp_notif *notification)
 {
 	const struct trap *trap = traps;

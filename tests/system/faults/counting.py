@@ -42,7 +42,7 @@ class Counter:
         wait_for((self.workspace / str(count)).exists)
 
     def finish(self):
-        _, self.complaint = self.process.communicate(b"\n\n", timeout=120)
+        _, self.stderr = self.process.communicate(b"\n\n", timeout=120)
         return self.process.returncode
 
     def is_complete(self):

@@ -43,6 +43,6 @@ def test_a_home_that_fills_up_stops_its_sandboxes_and_works_again_with_room(smal
     assert 125 in statuses  # the first to end frees some room, which may do for the other
     for counter, status in zip(counters, statuses, strict=True):
         assert counter.is_complete() == (status == 0)
-        assert status == 0 or b"incomplete" in counter.complaint
+        assert status == 0 or b"incomplete" in counter.stderr
     later = Counter(sandtrail)
     assert later.finish() == 0 and later.is_complete()

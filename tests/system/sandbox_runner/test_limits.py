@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from sandtrail_runner.backends.supervisor import Supervisor
-from sandtrail_runner.host.cgroups import Cgroups, Hierarchy, find_hierarchy
+from sandtrail_runner.host.cgroups import Cgroups
 from tests.support import assert_one_clear_line, matching, require_root, wait_for
 
 
@@ -88,13 +88,3 @@ def test_a_limit_that_cannot_be_enforced_is_refused(plain_user, limit):
     assert_one_clear_line(done, 125, "cannot be enforced", "sudo")
     assert not (plain_user.workspace / "ran").exists()
     plain_user.assert_nothing_left()
-
-
-def test_finds_the_hierarchy_on_hybrid_and_unified_hosts():
-    unified = "30 1 0:1 / /sys/fs/cgroup rw shared:4 - cgroup2 cgroup2 rw,nsdelegate"
-    hybrid = unified + "\n31 1 0:2 /outer /c/cpu,cpuacct rw - cgroup cgroup rw,cpu,cpuacct"
-    root = Path("/sys/fs/cgroup")
-    assert find_hierarchy("cpu", unified, "0::/a/b") == Hierarchy(2, root, root / "a/b")
-    found = find_hierarchy("cpu", hybrid, "4:cpu,cpuacct:/outer/me\n0::/")
-    assert (found.version, found.own) == (1, Path("/c/cpu,cpuacct/me"))
-    assert find_hierarchy("memory", "", "0::/") is None

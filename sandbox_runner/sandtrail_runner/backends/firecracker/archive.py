@@ -1,7 +1,7 @@
 """The format in which files cross on the transfer disk, to the guest and back.
 
-    parcel = entry..., an entry of zeros
-    entry  = u8 state, u8 length of the name, u16 depth, u32 mode, u64 size, i64 time, name, content
+    archive = entry..., an entry of zeros
+    entry   = u8 state, u8 name length, u16 depth, u32 mode, u64 size, i64 time, name, content
 
 An entry belongs to the last folder before it that is one level up, so no name has a slash.
 """
@@ -22,11 +22,11 @@ _MAX_LINK_BYTES: Final = 4095
 class State(enum.IntEnum):
     END = 0
     WHOLE = 1
-    SAME = 2  # as in the last parcel
+    SAME = 2  # as in the last archive
     LEFT_OUT = 3  # too large, or too deep
 
 
-class ParcelError(Exception):
+class ArchiveError(Exception):
     """It is not what the guest agent would write."""
 
 
@@ -44,29 +44,32 @@ def header(name: bytes, depth: int, mode: int, size: int = 0, modified_ns: int =
     return ENTRY.pack(State.WHOLE, len(name), depth, mode, size, modified_ns) + name
 
 
-def read_parcel(file: BinaryIO) -> dict[bytes, Item]:
-    """All of it is checked before any of it is used."""
+def read_archive(file: BinaryIO) -> dict[bytes, Item]:
+    """Check the whole archive, and return its trees."""
     end = file.seek(0, 2)
     file.seek(0)
     folders: list[dict[bytes, Item]] = [{}]
     for _ in range(MAX_ENTRIES):
         if len(raw := file.read(ENTRY.size)) < ENTRY.size:
-            raise ParcelError("it is cut short")
+            raise ArchiveError("it is cut short")
         state, name_length, depth, mode, size, modified_ns = ENTRY.unpack(raw)
         if state == State.END:
             return folders[0]
         name, kind = file.read(name_length), stat.S_IFMT(mode & 0xFFFF)
         del folders[depth + 1 :]
         if name in (b"", b".", b"..") or b"/" in name or b"\0" in name:
-            raise ParcelError(f"it has the name {name!r}")
+            raise ArchiveError(f"it has the name {name!r}")
         if depth >= len(folders) or depth > MAX_DEPTH or name in folders[depth]:
-            raise ParcelError(f"{name!r} is out of place")
+            raise ArchiveError(f"{name!r} is out of place")
         largest = {stat.S_IFDIR: 0, stat.S_IFLNK: _MAX_LINK_BYTES, stat.S_IFREG: end}.get(kind, -1)
         if state > State.LEFT_OUT or size > min(largest, end - file.tell()):
-            raise ParcelError(f"{name!r} has an impossible kind or size")
+            raise ArchiveError(f"{name!r} has an impossible kind or size")
         item = Item(state, kind | mode & 0o1777, modified_ns, file.tell(), size)
         folders[depth][name] = item
         if kind == stat.S_IFDIR:
             folders.append(item.children)
         file.seek(size, 1)
-    raise ParcelError(f"it has over {MAX_ENTRIES:,} files")
+    raise ArchiveError(f"it has over {MAX_ENTRIES:,} files")
+
+
+ParcelError, read_parcel = ArchiveError, read_archive  # as tests/fuzz imports them

@@ -7,7 +7,6 @@ import os
 import socket
 import struct
 import time
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Final
 
 import msgspec
@@ -26,7 +25,7 @@ from sandtrail_runner.backends.backend import Backend, Done, Launch
 from sandtrail_runner.backends.firecracker import disks, protocol, vmm
 from sandtrail_runner.backends.firecracker.link import Link, SavedLink
 from sandtrail_runner.backends.firecracker.protocol import Guest
-from sandtrail_runner.backends.firecracker.transfer import Cargo
+from sandtrail_runner.backends.firecracker.transfer import Transfer
 from sandtrail_runner.backends.supervisor import forbidden_bits
 from sandtrail_runner.host.loop import Channel
 from sandtrail_runner.network.gateway.link import (
@@ -46,8 +45,9 @@ _DEFAULT_MEMORY_BYTES: Final = 2**30
 _GUEST_OWN_MIB: Final = 192  # for its kernel, the agent and the ring
 _MAX_CPUS: Final = 32
 _SAVE_SECONDS: Final = 600
+_VSOCK: Final = f"vsock_{protocol.PORT}"
 _SNAPSHOT_FILES: Final = ("machine", "memory")
-_MAX_LINE_BACKLOG: Final = 64 * 2**20
+_MAX_INIT_BACKLOG: Final = 64 * 2**20
 _BOOT_ARGUMENTS: Final = (
     "console=ttyS0 quiet reboot=k panic=-1 pci=off i8042.noaux i8042.nomux i8042.nopnp "
     "i8042.dumbkbd cryptomgr.notests"
@@ -82,7 +82,8 @@ class Firecracker(Backend):
         self._decoder = Decoder(launch.processes, self._views, launched=True)
         self._losses = Losses(self._decoder)
         self._from_init = FrameReader()
-        self._link: Link | None = None
+        listener = listen_at(self._vmm.folder / _VSOCK)
+        self._link = Link(launch.loop, listener, self._from_guest, self._fail)
         self._awaited: dict[int, Done] = {}
         self._kills = self._earlier_kills = 0  # the latter, before its snapshot
         self._paused = self._has_served = self._has_ended = False
@@ -91,7 +92,7 @@ class Firecracker(Backend):
     def start(self) -> socket.socket:
         launch, folder = self._launch, self._vmm.folder
         launch.cgroups.limit(None, launch.options.cpus if (launch.options.cpus or 0) % 1 else None)
-        self._cargo = Cargo(launch, folder / "transfer", self._views.first.resolver)
+        self._transfer = Transfer(launch, folder / "transfer", self._views.first.resolver)
         with launch.home.owner.acting():
             root_disk = disks.disk_of(launch.layout.root)
         self._vmm.show(root_disk, "root.ext4")
@@ -104,41 +105,38 @@ class Firecracker(Backend):
             for name in _SNAPSHOT_FILES:
                 self._vmm.show(restoring.folder / name, name)
         else:
-            disks.empty_disk(folder / "scratch", self._cargo.disk_bytes)
+            disks.empty_disk(folder / "scratch", self._transfer.disk_bytes)
             initramfs = self._guest.modules.read_bytes() + disks.initramfs(own)
             (folder / "initramfs").write_bytes(initramfs)
             self._vmm.show(self._guest.kernel, "kernel")
 
         ours, theirs = socket.socketpair()
-        self._line = Channel(launch.loop, ours)
-        self._line.on_frame = lambda frame: self._send(Guest.LINE, frame.pack())
-        listener = listen_at(folder / f"vsock_{protocol.PORT}")
-        self._link = Link(launch.loop, listener, self._from_guest, self._fail)
-        self._vmm.start(["transfer", "scratch", f"vsock_{protocol.PORT}"])
+        self._init = Channel(launch.loop, ours)
+        self._init.on_frame = lambda frame: self._send(Guest.INIT, frame.pack())
+        self._vmm.start(["transfer", "scratch", _VSOCK])
         self._restore(restoring) if restoring else self._boot()
-        self._mind_silence(0, 0)
+        self._check_the_heartbeat(0, 0)
         return theirs
 
     def _boot(self) -> None:
-        options, call = self._launch.options, self._vmm.call
+        options, request = self._launch.options, self._vmm.request
         cpus = math.ceil(options.cpus or min(2, len(os.sched_getaffinity(0))))
         mebibytes = self._memory_bytes // 2**20 * 103 // 100 + _GUEST_OWN_MIB
-        call("PUT", "/machine-config", vcpu_count=min(cpus, _MAX_CPUS), mem_size_mib=mebibytes)
+        request("PUT", "/machine-config", vcpu_count=min(cpus, _MAX_CPUS), mem_size_mib=mebibytes)
         kernel = {"kernel_image_path": "kernel", "initrd_path": "initramfs"}
-        call("PUT", "/boot-source", **kernel, boot_args=_BOOT_ARGUMENTS)
+        request("PUT", "/boot-source", **kernel, boot_args=_BOOT_ARGUMENTS)
         for number, name in enumerate(("root.ext4", "scratch", "transfer")):
             access = {"is_root_device": False, "is_read_only": not number}
-            call("PUT", f"/drives/d{number}", drive_id=f"d{number}", path_on_host=name, **access)
+            request("PUT", f"/drives/d{number}", drive_id=f"d{number}", path_on_host=name, **access)
         if self._launch.network_namespace:
-            call("PUT", "/network-interfaces/eth0", iface_id="eth0", host_dev_name=TAP_NAME)
-        call("PUT", "/vsock", guest_cid=3, uds_path="vsock")
-        call("PUT", "/entropy")
-        call("PUT", "/actions", action_type="InstanceStart")
+            request("PUT", "/network-interfaces/eth0", iface_id="eth0", host_dev_name=TAP_NAME)
+        request("PUT", "/vsock", guest_cid=3, uds_path="vsock")
+        request("PUT", "/entropy")
+        request("PUT", "/actions", action_type="InstanceStart")
 
     def _restore(self, restoring: "Restoring") -> None:
-        assert self._link
-        saved, views, outcomes = restoring.own_part(_Saved), self._views, list[str | None]()
-        self._cargo.resize(saved.disk_bytes)
+        saved, views = restoring.own_part(_Saved), self._views
+        self._transfer.resize(saved.disk_bytes)
         restoring.load_model(self._launch.processes, views.first.resolver.tree)
         self._decoder.recognise(saved.identities)
         views.first_namespace, views.first.mounts.altered, views.first.lost_events = saved.view
@@ -146,35 +144,34 @@ class Firecracker(Backend):
         self._earlier_kills = self._kills
         self._link.load(saved.link)
         memory = {"backend_type": "File", "backend_path": "memory"}
-        self._vmm.call("PUT", "/snapshot/load", snapshot_path="machine", mem_backend=memory)
+        self._vmm.request("PUT", "/snapshot/load", snapshot_path="machine", mem_backend=memory)
         self._send(Guest.SEED, os.urandom(64))
-        self.set_paused(False, outcomes.append)
-        self._launch.loop.turn_until(lambda: outcomes, BOOT_SECONDS)
-        if outcomes != [None]:
+        if self._outcome_of(lambda done: self.set_paused(False, done), BOOT_SECONDS):
             raise SandtrailError(f"the snapshot's guest does not answer: {self.error_message()}")
 
     def save(self, saving: "Saving") -> None:
         """The workspace comes back first, so that the host's copy is the guest's."""
-        failure = self._awaiting(lambda done: self._bring_back(done, is_last=False))
+        failure = self._outcome_of(lambda done: self._bring_back(done, is_last=False))
         try:
             if failure := failure or self._set_state("Paused"):
                 raise SandtrailError(f"the snapshot failed: {failure}")
             self._save_while_paused(saving)
         finally:
-            self._awaiting(lambda done: self.set_paused(False, done))
+            self._outcome_of(lambda done: self.set_paused(False, done))
 
     def _save_while_paused(self, saving: "Saving") -> None:
         from sandtrail_probes.checkpoint import save_model  # start-up time counts
 
-        assert self._link
         views, files = self._views, {"snapshot_path": "new-machine", "mem_file_path": "new-memory"}
         with self._vmm.writing([saving.folder / name for name in _SNAPSHOT_FILES]):
-            self._vmm.call("PUT", "/snapshot/create", _SAVE_SECONDS, snapshot_type="Full", **files)
+            self._vmm.request(
+                "PUT", "/snapshot/create", _SAVE_SECONDS, snapshot_type="Full", **files
+            )
         disks.copy_disk(self._vmm.folder / "scratch", saving.folder / "scratch")
         self._link.drain()
         saved = _Saved(
             self._link.saved(),
-            self._cargo.disk_bytes,
+            self._transfer.disk_bytes,
             self._decoder.identities(),
             (views.first_namespace, views.first.mounts.altered, views.first.lost_events),
             (self._losses.lost, self._losses.skipped, self._kills),
@@ -182,24 +179,16 @@ class Firecracker(Backend):
         model = save_model(self._launch.processes, views.first.resolver.tree, [])
         saving.keep(self._programs, model, saved)
 
-    def _awaiting(self, start: Callable[[Done], None]) -> str | None:
-        outcomes: list[str | None] = []
-        start(outcomes.append)
-        while not outcomes:
-            self._launch.loop.turn()
-        return outcomes[0]
-
     @property
     def _memory_bytes(self) -> int:
         return self._launch.options.memory or _DEFAULT_MEMORY_BYTES
 
     def _instruct(self) -> None:
-        assert self._link
         launch, layout = self._launch, self._launch.layout
         self._set_clock()
         if launch.options.recorded:
             self._send(Guest.RULES, probe_layout.all_rules())
-        for frame in self._cargo.mount_frames:
+        for frame in self._transfer.mount_frames:
             self._link.send(frame)
         rights = (layout.uid, layout.gid, forbidden_bits(layout), not launch.options.image)
         addresses = [b""] * 3
@@ -220,7 +209,7 @@ class Firecracker(Backend):
         return self._kills - self._earlier_kills
 
     def set_paused(self, paused: bool, done: Done) -> None:
-        """Frozen first, so that every event from before the pause has arrived."""
+        """The guest freezes its sandbox first, so that every earlier event has arrived."""
         if paused:
             self._ask(Guest.FREEZE, lambda failure: done(failure or self._set_state("Paused")))
         elif failure := self._set_state("Resumed"):
@@ -235,7 +224,7 @@ class Firecracker(Backend):
 
         self._bring_back(then_thaw, is_last=False)
 
-    def end(self, patience: float) -> None:
+    def end(self, timeout: float) -> None:
         if self._has_ended:
             return
         self._has_ended = True
@@ -244,25 +233,23 @@ class Firecracker(Backend):
                 self._take_the_workspace_back()
         finally:
             self._vmm.end()
-            if self._link:
-                self._link.close()
+            self._link.close()
 
     def error_message(self) -> str:
         return ": ".join(filter(None, [self._fault, self._vmm.error_message()]))
 
     def _take_the_workspace_back(self) -> None:
-        while self._awaited:
-            self._launch.loop.turn()
+        self._launch.loop.turn_until(lambda: not self._awaited)
         if self._paused:
             self._set_state("Resumed")
-        if failure := self._awaiting(lambda done: self._bring_back(done, is_last=True)):
+        if failure := self._outcome_of(lambda done: self._bring_back(done, is_last=True)):
             self._launch.note(f"the sandbox's changes did not reach the workspace: {failure}")
 
     def _bring_back(self, done: Done, *, is_last: bool) -> None:
         def packed(failure: str | None) -> None:
             try:
                 if not failure:
-                    self._cargo.bring_back()
+                    self._transfer.bring_back()
             except (SandtrailError, OSError) as error:
                 failure = str(error)
             done(failure)
@@ -271,7 +258,7 @@ class Firecracker(Backend):
 
     def _set_state(self, state: str) -> str | None:
         try:
-            self._vmm.call("PATCH", "/vm", state=state)
+            self._vmm.request("PATCH", "/vm", state=state)
         except SandtrailError as error:
             self._fail(str(error))
             return str(error)
@@ -289,20 +276,18 @@ class Firecracker(Backend):
             self._send(order, subject=subject)
 
     def _send(self, order: Guest, payload: bytes = b"", subject: int = 0) -> None:
-        assert self._link
         self._link.send(Frame(order, subject, payload))
 
     def _from_guest(self, frame: Frame) -> None:
-        assert self._link
         if frame.type == Guest.HELLO and not self._has_served:
             self._instruct()
-        elif frame.type == Guest.LINE:
+        elif frame.type == Guest.INIT:
             for inner in self._from_init.feed(frame.payload):
-                self._line.send(inner)
-            if self._line.backlog > _MAX_LINE_BACKLOG:
+                self._init.send(inner)
+            if self._init.backlog > _MAX_INIT_BACKLOG:
                 raise FrameError("more than was asked for")
-        elif frame.type == Guest.LINE_CLOSED:
-            self._line.close_when_sent()
+        elif frame.type == Guest.INIT_CLOSED:
+            self._init.close_when_sent()
         elif frame.type in (Guest.RECORDS, Guest.COUNTS):
             self._decode(frame)
         elif done := self._awaited.pop(frame.type, None):
@@ -311,7 +296,6 @@ class Firecracker(Backend):
             done(None)
 
     def _decode(self, frame: Frame) -> None:
-        assert self._link
         try:
             if frame.type == Guest.COUNTS:
                 lost, skipped, self._kills = protocol.COUNTS.unpack(frame.payload)
@@ -325,9 +309,8 @@ class Firecracker(Backend):
         except (struct.error, LookupError, ValueError, TypeError) as error:
             raise FrameError(repr(error)) from error
 
-    def _mind_silence(self, heard: int, seconds: int) -> None:
-        """By counting turns, so that time in which the recorder stood still does not count."""
-        assert self._link
+    def _check_the_heartbeat(self, heard: int, seconds: int) -> None:
+        """Fail a silent guest. It counts ticks, so that a stopped recorder blames no guest."""
         messages = self._link.messages
         seconds = 0 if messages > heard or self._paused else seconds + 1
         if not messages and seconds >= BOOT_SECONDS:
@@ -335,22 +318,20 @@ class Firecracker(Backend):
         elif messages and seconds >= SILENT_SECONDS:
             self._fail(f"the guest was silent for {seconds} s")
         else:
-            self._launch.loop.after(1, lambda: self._mind_silence(messages, seconds))
+            self._launch.loop.after(1, lambda: self._check_the_heartbeat(messages, seconds))
 
     def _vmm_exited(self) -> None:
-        assert self._link
         self._link.drain()
         self._fail("the microVM ended")
 
     def _fail(self, reason: str) -> None:
-        assert self._link
         if self._fault:
             return
         self._fault = reason
         self._link.close()
-        self._line.close_when_sent()
-        self._launch.loop.after(0, self._disappoint)
+        self._init.close_when_sent()
+        self._launch.loop.after(0, self._fail_awaited)
 
-    def _disappoint(self) -> None:
+    def _fail_awaited(self) -> None:
         while self._awaited:
             self._awaited.popitem()[1](self._fault)

@@ -29,7 +29,7 @@ _BROKEN: Final = (
 
 
 def elf_of(image: bytes) -> bytes:
-    """Firecracker cannot boot a compressed kernel."""
+    """Decompress a kernel image, because Firecracker boots only an ELF."""
     if image.startswith(_ELF):
         return image
     try:
@@ -59,7 +59,7 @@ def release_of(elf: bytes) -> str:
 
 
 def modules_in_order(folder: Path, wanted: Iterable[str]) -> dict[str, bytes]:
-    """Those that are there, each after its dependencies. The rest must be built in."""
+    """The wanted modules that exist, each after its dependencies. The rest must be built in."""
     files = {path.name.partition(".")[0].replace("-", "_"): path for path in folder.rglob("*.ko*")}
     ordered: dict[str, bytes] = {}
 

@@ -14,7 +14,7 @@ from sandtrail.protocol.frames import CHUNK_BYTES, Frame, FrameError, FrameReade
 from sandtrail_runner.backends.firecracker.protocol import TOKEN_BYTES, ClockOffset, NumberedStream
 from sandtrail_runner.host.loop import Loop
 
-_MAX_STRANGERS: Final = 8
+_MAX_CANDIDATES: Final = 8
 _MAX_BACKLOG_BYTES: Final = 64 * 1024 * 1024
 
 
@@ -25,6 +25,8 @@ class SavedLink(msgspec.Struct):
 
 
 class Link:
+    """Carries frames to and from the guest, over whichever connection last showed its token."""
+
     def __init__(
         self,
         loop: Loop,
@@ -39,7 +41,7 @@ class Link:
         self._on_frame, self._on_fault = on_frame, on_fault
         self._stream, self._frames = NumberedStream(), FrameReader()
         self._token = b""
-        self._strangers: dict[socket.socket, bytes] = {}  # with as much of a token as has come
+        self._candidates: dict[socket.socket, bytes] = {}  # with as much of a token as has come
         self._connection: socket.socket | None = None
         self._unsent = b""
         listener.setblocking(False)
@@ -69,38 +71,38 @@ class Link:
             pass
 
     def close(self) -> None:
-        for end in (self._listener, self._connection, *self._strangers):
+        for end in (self._listener, self._connection, *self._candidates):
             self._drop(end)
 
     def _drop(self, end: socket.socket | None) -> None:
         if end:
             self._loop.forget(end.fileno())
-            self._strangers.pop(end, None)
+            self._candidates.pop(end, None)
             end.close()
         if end is self._connection:
             self._connection = None
 
     def _accept(self) -> None:
         with contextlib.suppress(BlockingIOError, ConnectionError):
-            stranger, _ = self._listener.accept()
-            if len(self._strangers) == _MAX_STRANGERS:
-                self._drop(next(iter(self._strangers)))
-            stranger.setblocking(False)
-            self._strangers[stranger] = b""
-            self._loop.watch(stranger.fileno(), functools.partial(self._identify, stranger))
+            candidate, _ = self._listener.accept()
+            if len(self._candidates) == _MAX_CANDIDATES:
+                self._drop(next(iter(self._candidates)))
+            candidate.setblocking(False)
+            self._candidates[candidate] = b""
+            self._loop.watch(candidate.fileno(), functools.partial(self._identify, candidate))
 
-    def _identify(self, stranger: socket.socket) -> None:
+    def _identify(self, candidate: socket.socket) -> None:
         """The old connection may still look open: a snapshot breaks it without a sign."""
-        more = _receive(stranger, TOKEN_BYTES - len(self._strangers[stranger]))
-        token = self._strangers[stranger] = self._strangers[stranger] + (more or b"")
+        more = _receive(candidate, TOKEN_BYTES - len(self._candidates[candidate]))
+        token = self._candidates[candidate] = self._candidates[candidate] + (more or b"")
         if more != b"" and len(token) < TOKEN_BYTES:
             return
         if more == b"" or not hmac.compare_digest(token, self._token or token):
-            self._drop(stranger)
+            self._drop(candidate)
             return
-        del self._strangers[stranger]
+        del self._candidates[candidate]
         self._drop(self._connection)
-        self._token, self._connection, self._unsent = token, stranger, b""
+        self._token, self._connection, self._unsent = token, candidate, b""
         self._stream.reconnected()
         self._flush()
 

@@ -20,11 +20,11 @@ _DRIFT: Final = 5e-4  # the most that the guest's clock is taken to lose
 
 class Guest(enum.IntEnum):
     CLOCK = 1  # set the time of day
-    RULES = 2  # for the probes, one for each system call; without them nothing is recorded
+    RULES = 2  # for the probes, one for each syscall; without them nothing is recorded
     MOUNT = 3  # a tree's name, NUL, its destination, NUL
     START = 4
-    LINE = 5  # both ways: bytes of the init's line
-    LINE_CLOSED = 6
+    INIT = 5  # both ways: bytes of the init's connection
+    INIT_CLOSED = 6
     RECORDS = 7  # a stretch of the ring
     COUNTS = 8
     FREEZE = 9  # the answer follows the last record
@@ -71,7 +71,7 @@ class NumberedStream:
         return message
 
     def feed(self, wire: bytes) -> Iterator[bytes]:
-        """The bytes that are new."""
+        """Take bytes from the wire, and yield those of the stream that are new."""
         self._partial += wire
         while len(self._partial) >= MESSAGE.size:
             received, offset, clock_ns, length = MESSAGE.unpack_from(self._partial)

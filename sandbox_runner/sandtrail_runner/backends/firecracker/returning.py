@@ -23,12 +23,14 @@ class _ConflictError(Exception):
 
 
 class Merger:
-    def __init__(self, parcel_fd: int, covered: list[Path]) -> None:
+    """Merges three trees: what was sent, what came back, and what the host has now."""
+
+    def __init__(self, archive_fd: int, covered: list[Path]) -> None:
         self.changing: Changing = lambda *_: contextlib.nullcontext()
         self.deletes = True  # not if something was left out, which a deleted file may have become
         self.conflicts: list[tuple[Trail, Item | None]] = []
         self.left_out: list[Trail] = []
-        self._parcel = parcel_fd
+        self._archive = archive_fd
         self._covered = identities(covered)
 
     def merge(
@@ -152,7 +154,7 @@ class Merger:
             )
 
     def _content(self, item: Item, start: int) -> bytes:
-        return os.pread(self._parcel, min(COPY_BYTES, item.size - start), item.offset + start)
+        return os.pread(self._archive, min(COPY_BYTES, item.size - start), item.offset + start)
 
     def _write(
         self, folder: int, name: bytes, trail: Trail, now: os.stat_result | None, item: Item

@@ -62,6 +62,8 @@ def reaching(source: str, user: Owner) -> Iterator[tuple[int, bytes]]:
 
 
 class Packer:
+    """Writes the host's folders as an archive, and enters their names in the file model."""
+
     def __init__(self, file: BinaryIO, tree: FileTree, user: Owner, covered: list[Path]) -> None:
         self.left_out: list[str] = []
         self._file = file
@@ -71,11 +73,11 @@ class Packer:
         self._entries = 0
 
     def add_closed(self, tree_name: bytes, source: str) -> None:
-        """An empty one of its kind, which nobody may open."""
+        """Add an empty file or folder that nobody may open, in place of `source`."""
         self._file.write(archive.header(tree_name, 0, stat.S_IFMT(os.stat(source).st_mode)))
 
     def add(self, tree_name: bytes, source: str, model: Node) -> Known:
-        """What goes in is also entered below `model`."""
+        """Add a tree, and enter its names below `model`."""
         with reaching(source, self._user) as (folder, name):
             known = self._add(folder, name, 0, source, model, tree_name)
         if known is None:

@@ -14,7 +14,7 @@ from sandtrail.model.text import count, decode, encode, storable
 from sandtrail.protocol.frames import Frame
 from sandtrail_probes.state.paths import Resolver
 from sandtrail_runner.backends.backend import Launch
-from sandtrail_runner.backends.firecracker.archive import Item, ParcelError, State, read_parcel
+from sandtrail_runner.backends.firecracker.archive import ArchiveError, Item, State, read_archive
 from sandtrail_runner.backends.firecracker.protocol import Guest
 from sandtrail_runner.backends.firecracker.returning import Changing, Merger, Trail, has_left_out
 from sandtrail_runner.backends.firecracker.sending import Known, Packer, reaching
@@ -24,7 +24,9 @@ from sandtrail_runner.rootfs.layout import SCRATCH_FOLDERS, add_alias
 _ROOM_BYTES: Final = 16 * 2**30  # for what the sandbox writes; the disks are sparse
 
 
-class Cargo:
+class Transfer:
+    """Packs the mounts onto the transfer disk, and merges the writable ones back from it."""
+
     def __init__(self, launch: Launch, disk: Path, resolver: Resolver) -> None:
         self.mount_frames: list[Frame] = []
         self._launch = launch
@@ -59,7 +61,7 @@ class Cargo:
         self._note(packer.left_out, "not copied into the microVM, being unreadable or special")
 
     def resize(self, disk_bytes: int) -> None:
-        """To what a restored guest remembers."""
+        """Empty the disk, and give it the size that a restored guest remembers."""
         self._disk.truncate(0)
         self._disk.truncate(disk_bytes)
         self.disk_bytes = disk_bytes
@@ -110,11 +112,11 @@ class Cargo:
     def _read(self) -> dict[bytes, Item]:
         try:
             with open(self._disk.fileno(), "rb", closefd=False) as file:  # with an empty buffer
-                trees = read_parcel(file)
+                trees = read_archive(file)
             kinds = {name: stat.S_IFMT(tree.mode) for name, tree in trees.items()}
             if kinds != {name: stat.S_IFMT(sent[2].mode) for name, sent in self._writable.items()}:
-                raise ParcelError("it holds other folders than were sent")
-        except (ParcelError, OSError) as error:
+                raise ArchiveError("it holds other folders than were sent")
+        except (ArchiveError, OSError) as error:
             cause = describe(error) if isinstance(error, OSError) else error
             raise SandtrailError(f"what the guest sent back is unusable: {cause}") from error
         return trees

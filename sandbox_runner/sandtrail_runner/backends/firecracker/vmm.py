@@ -70,7 +70,7 @@ def check_kvm() -> None:
 
 
 class Vmm:
-    """Whatever is put into `folder` before `start`, Firecracker finds by its bare name."""
+    """Runs Firecracker, which finds each file in `folder` by its bare name."""
 
     def __init__(self, launch: Launch, programs: Programs, on_exit: Callable[[], None]) -> None:
         self._launch = launch
@@ -95,7 +95,7 @@ class Vmm:
 
     @contextlib.contextmanager
     def writing(self, files: list[Path]) -> Iterator[None]:
-        """Meanwhile, Firecracker can write each of them as new-NAME."""
+        """Within this block, Firecracker can write each of the files as new-NAME."""
         try:
             for file in files:
                 (self.folder / f"new-{file.name}").touch()
@@ -125,7 +125,7 @@ class Vmm:
         os.set_blocking(self._console_fd, False)
         launch.loop.watch(self._console_fd, self._read_console)
 
-    def call(self, method: str, path: str, seconds: int = _API_SECONDS, /, **body: Any) -> None:
+    def request(self, method: str, path: str, seconds: int = _API_SECONDS, /, **body: Any) -> None:
         api = http.client.HTTPConnection("firecracker")
         try:
             with contextlib.closing(api):

@@ -14,6 +14,7 @@ import msgspec
 
 from sandtrail.home.layout import listen_at
 from sandtrail.model.errors import SandtrailError
+from sandtrail_probes.linux import pidfd_open
 from sandtrail_probes.seccheck import session, source
 from sandtrail_probes.seccheck.decoder import Decoder
 from sandtrail_probes.seccheck.packets import widen_the_senders_buffer
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
     from sandtrail_runner.backends.snapshots import Saving
 
 _IMAGE: Final = "gvisor"
-_CHECKPOINT_SECONDS: Final = 600
+_VERB_SECONDS: Final = 600  # for a runsc command; a checkpoint takes longest
 _WORTHWHILE_BYTES: Final = 32 * 1024
 _BUFFER_BYTES: Final = 8 * 2**20  # some 10,000 messages
 _MEMORY_CHECK_SECONDS: Final = 0.25
@@ -146,21 +147,18 @@ class Gvisor(SharedFilesBackend):
                     f"{error}; the sandbox has ended, and its files are in {kept}"
                 ) from error
             finally:
-                self._supervisor.make_way()
+                self._supervisor.end_keeping_cgroups()
         shutil.rmtree(launch.folder / "state")
         self._source.read()  # the rest of the old log
         decoder.resume()
         return self._run(saving.folder)
 
     def _wait_for(self, verb: str, *options: str) -> None:
-        runsc = self._runsc_verb(verb, *options)
-        self._launch.loop.turn_until(lambda: runsc.poll() is not None, _CHECKPOINT_SECONDS)
-        runsc.kill()
-        if error := _error_of(runsc):
-            raise SandtrailError(f"runsc cannot {verb}: {error}")
+        if failure := self._outcome_of(lambda done: self._run_verb(done, verb, *options)):
+            raise SandtrailError(failure)
 
     def _watch_for_memory_kills(self) -> None:
-        """If the host kills only one of its helper processes, gVisor hangs."""
+        """End the sandbox on any memory kill: gVisor hangs if only one of its helpers dies."""
         if self._supervisor and self.memory_kills():
             self._supervisor.end()
         else:
@@ -227,7 +225,7 @@ class Gvisor(SharedFilesBackend):
             self._launch.loop.forget(self._source.connection.fileno())
 
     def _rest_after(self, size: int) -> float:
-        """Whatever else needs the events catches up first, so only a response would be late."""
+        """How long to let messages gather. Only the response to a finding is delayed by that."""
         rules = self._launch.options.rules
         is_urgent = rules.kill or rules.pause or not self._launch.processes.has_workload
         if self._has_room and not is_urgent:
@@ -256,7 +254,7 @@ class Gvisor(SharedFilesBackend):
             time.sleep(_GATHER_SECONDS)
         return not unsettled
 
-    def line_for_terminal(self, init: Channel, number: int, window: int) -> FrameSink:
+    def sink_for_terminal(self, init: Channel, number: int, window: int) -> FrameSink:
         launch = self._launch
         helper = init_process("terminal") | {"terminal": True}
         (launch.folder / "terminal.json").write_text(json.dumps(helper))
@@ -271,35 +269,33 @@ class Gvisor(SharedFilesBackend):
 
     def set_paused(self, paused: bool, done: Done) -> None:
         """It must not wait: a sandbox that is blocked on its recorder cannot pause."""
-        verb = "pause" if paused else "resume"
-        runsc = self._runsc_verb(verb)
+        self._run_verb(done, "pause" if paused else "resume")
 
-        def check() -> None:
-            if runsc.poll() is None:
-                self._launch.loop.after(0.005, check)
-            else:
-                error = _error_of(runsc)
-                done(error and f"runsc cannot {verb}: {error}")
-
-        check()
-
-    def _runsc_verb(self, *words: str) -> subprocess.Popen[bytes]:
-        return subprocess.Popen(
-            [*self._base_command(), *words, self._launch.sandbox_id],
+    def _run_verb(self, done: Done, verb: str, *options: str) -> None:
+        loop, command = self._launch.loop, [*self._base_command(), verb, *options]
+        runsc = subprocess.Popen(
+            [*command, self._launch.sandbox_id],
             cwd=self._launch.folder,
             env={"PATH": os.defpath},
             stderr=subprocess.PIPE,
         )
 
-    def end(self, patience: float) -> None:
+        def exited() -> None:
+            if runsc.poll() is not None:
+                timer.cancel()
+                loop.forget(exit_notice)
+                os.close(exit_notice)
+                cause = runsc.communicate()[1].decode(errors="replace").partition("\n")[0][:400]
+                failure = f"runsc cannot {verb}: {cause or 'it gave no reason'}"
+                done(failure if runsc.returncode else None)
+
+        timer, exit_notice = loop.after(_VERB_SECONDS, runsc.kill), pidfd_open(runsc.pid)
+        loop.watch(exit_notice, exited)
+
+    def end(self, timeout: float) -> None:
         self.catch_up()
         if self._supervisor:
-            self._supervisor.end(patience)
+            self._supervisor.end(timeout)
         if self._source:
             self.catch_up()
             self._source.decoder.finish()
-
-
-def _error_of(runsc: subprocess.Popen[bytes]) -> str | None:
-    said = runsc.communicate()[1].decode(errors="replace").partition("\n")[0][:400]
-    return (said or "it gave no reason") if runsc.returncode else None

@@ -21,19 +21,19 @@ from sandtrail_probes.linux import pidfd_open
 from sandtrail_runner.host.loop import Channel, Loop
 
 _GREETING = Frame(Line.SPAWNED, 0, NUMBER.pack(0)).pack()
-_HANDOVER = Frame(Line.GO).pack()
+_GO = Frame(Line.GO).pack()
 _MAX_CHUNKS_AFTER_EXIT = 64  # more than a terminal holds: past it, a background process writes
 
 
 class HostTerminal:
+    """Translates between one call's frames and a pseudo-terminal."""
+
     def __init__(
         self, command: list[str], folder: Path, loop: Loop, init: Channel, number: int, window: int
     ) -> None:
         self._loop, self._init, self._number = loop, init, number
         self._request = b""
-        self._preamble: bytes | None = (
-            b""  # what the helper says before the command has the terminal
-        )
+        self._preamble: bytes | None = b""  # the helper's output, until the command's begins
         self._pid = 0
         self._unwritten = b""
         self._typed: bytes | None = None
@@ -125,10 +125,10 @@ class HostTerminal:
                 pid = self._preamble[len(_GREETING) - NUMBER.size : len(_GREETING)]
                 (self._pid,) = NUMBER.unpack(pid)
                 self._init.on_frame(Frame(Line.SPAWNED, self._number, pid))
-            if not greeted or len(self._preamble) < len(_GREETING + _HANDOVER):
+            if not greeted or len(self._preamble) < len(_GREETING + _GO):
                 self._loop.after(0, self._serve)
                 return True
-            data, self._preamble = self._preamble[len(_GREETING + _HANDOVER) :], None
+            data, self._preamble = self._preamble[len(_GREETING + _GO) :], None
         if data:
             self._awaiting_ack = True
             self._init.on_frame(Frame(Line.DATA, stream_of(self._number, STDOUT), data))
@@ -145,7 +145,7 @@ class HostTerminal:
         for fd in (self._master, self._replica, self._exit_notice):
             os.close(fd)
         self._master = -1
-        if self._preamble and not self._pid:  # runsc's complaint
+        if self._preamble and not self._pid:  # runsc's error message
             self._init.on_frame(Frame(Line.DATA, stream_of(self._number, STDOUT), self._preamble))
         status = self._process.returncode
         status = -status if status < 0 else status << 8 if self._pid else 125 << 8

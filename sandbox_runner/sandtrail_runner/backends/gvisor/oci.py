@@ -42,7 +42,7 @@ def _process(argv: list[str], capabilities: list[str]) -> dict[str, Any]:
 
 
 def read_only_views(launch: Launch) -> dict[str, str]:
-    """For each read-only source, the place where the supervisor shows it so that the host agrees."""
+    """For each read-only source, where the supervisor will mount it read-only on the host."""
     (folder := launch.folder / "read-only").mkdir()
     views: dict[str, str] = {}
     for path in dict.fromkeys(bind.source for bind in launch.layout.binds if bind.read_only):

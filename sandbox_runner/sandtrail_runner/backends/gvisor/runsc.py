@@ -17,7 +17,7 @@ from sandtrail_probes.state.syscall_table import ON_ARM
 HOST_STACK_CAUSE: Final = (
     "on this kernel, a runsc from before August 2024 refuses its own network stack"
 )
-# The first whose stat calls all take AT_NO_AUTOMOUNT (gVisor's 7a0c4b574 and 2df63d779).
+# The first whose stat syscalls all take AT_NO_AUTOMOUNT (gVisor's 7a0c4b574 and 2df63d779).
 OLDEST_RELEASE: Final = "20231030"
 
 
@@ -99,8 +99,8 @@ def _version_of(path: str) -> str:
 def _syscalls_of(path: str) -> list[int]:
     answer = _ask(path, "help", "syscalls", "-format=json")
     try:
-        calls = msgspec.json.decode(answer)["linux"]["arm64" if ON_ARM else "amd64"]["syscalls"]
-        return [int(number) for number, call in calls.items() if call["support"] != "Unimplemented"]
+        table = msgspec.json.decode(answer)["linux"]["arm64" if ON_ARM else "amd64"]["syscalls"]
+        return [int(number) for number, row in table.items() if row["support"] != "Unimplemented"]
     except (ValueError, LookupError, TypeError, msgspec.DecodeError) as error:
         raise SandtrailError(f"{path} does not list its system calls in a known form") from error
 

@@ -12,7 +12,7 @@ from pyroute2.netlink.exceptions import NetlinkError
 from sandtrail.home.layout import listen_at
 from sandtrail.model.errors import SandtrailError
 from sandtrail.options.network_policy import Policy, Rule
-from sandtrail.protocol.frames import CHUNK_BYTES, Frame, FrameReader
+from sandtrail.protocol.frames import CHUNK_BYTES, FrameReader
 from sandtrail_runner.network.gateway import messages
 from sandtrail_runner.network.gateway.connection import Rules
 from sandtrail_runner.network.gateway.names import Names
@@ -49,14 +49,14 @@ def _rules(settings: messages.Settings) -> Rules:
     )
 
 
-async def _serve(line: socket.socket, rules: Rules, way_in: Wiring | socket.socket) -> None:
-    reader, writer = await asyncio.open_connection(sock=line)
+async def _serve(connection: socket.socket, rules: Rules, ingress: Wiring | socket.socket) -> None:
+    reader, writer = await asyncio.open_connection(sock=connection)
     reporter = Reporter(writer)
-    server, chores = Server(rules, reporter), set[asyncio.Task[None]]()
-    if isinstance(way_in, Wiring):
-        server.serve_transparently(way_in)
+    server, tasks = Server(rules, reporter), set[asyncio.Task[None]]()
+    if isinstance(ingress, Wiring):
+        server.serve_transparently(ingress)
     else:
-        server.serve_as_a_proxy(way_in)
+        server.serve_as_a_proxy(ingress)
 
     async def answer(ping: messages.Ping) -> None:
         await server.settle()
@@ -72,24 +72,21 @@ async def _serve(line: socket.socket, rules: Rules, way_in: Wiring | socket.sock
             while data := await reader.read(CHUNK_BYTES):
                 for message in map(messages.message_in, frames.feed(data)):
                     if not isinstance(message, messages.Ping):
-                        server.spawn(stop(), chores)
+                        server.spawn(stop(), tasks)
                     elif message.is_reply:
                         reporter.was_heard(message.number)
                     else:
-                        server.spawn(answer(message), chores)
+                        server.spawn(answer(message), tasks)
         os._exit(0)
 
-    server.spawn(obey(), chores)
-    server.spawn(server.report_idleness(), chores)
+    server.spawn(obey(), tasks)
+    server.spawn(server.report_idleness(), tasks)
     await server.has_failed.wait()
     os._exit(1)
 
 
 def main() -> None:
-    line, frames, first = socket.socket(fileno=0), FrameReader(), list[Frame]()
-    while not first and (data := line.recv(CHUNK_BYTES)):
-        first = frames.feed(data)
-    settings = messages.message_in(first[0])
+    settings = messages.first_message(connection := socket.socket(fileno=0))
     assert isinstance(settings, messages.Settings)
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
@@ -97,13 +94,13 @@ def main() -> None:
     try:
         rules = _rules(settings)
         ready.placeholders = rules.secrets.placeholders
-        way_in: Wiring | socket.socket
+        ingress: Wiring | socket.socket
         if settings.link == "proxy":
-            way_in = listen_at(Path(settings.folder, messages.PROXY_SOCKET))
+            ingress = listen_at(Path(settings.folder, messages.PROXY_SOCKET))
         else:
-            way_in = wire(settings.link, settings.tap_owner)
-            ready.namespace = f"/proc/{os.getpid()}/fd/{way_in.namespace}"
-            ready.looks_like_the_root_namespace = way_in.looks_like_the_root_namespace
+            ingress = wire(settings.link, settings.tap_owner)
+            ready.namespace = f"/proc/{os.getpid()}/fd/{ingress.namespace}"
+            ready.looks_like_the_root_namespace = ingress.looks_like_the_root_namespace
     except SandtrailError as error:
         ready.failure = str(error)
     except (OSError, NetlinkError) as error:
@@ -111,9 +108,9 @@ def main() -> None:
             f"cannot give the sandbox a network ({error}); it needs network namespaces, veth or "
             "tun, and nftables with NAT. Without sudo, a proxy is used instead"
         )
-    line.sendall(messages.frame_of(ready).pack())
+    connection.sendall(messages.frame_of(ready).pack())
     if not ready.failure:
-        asyncio.run(_serve(line, rules, way_in))
+        asyncio.run(_serve(connection, rules, ingress))
 
 
 main()

@@ -54,6 +54,8 @@ class Rules:
 
 
 class Connection:
+    """Checks a connection against the policy, relays it as HTTP, TLS or bytes, and records it."""
+
     def __init__(self, rules: Rules, flow: Flow, sandbox: SocketPipe) -> None:
         self.sandbox = sandbox
         self._rules = rules
@@ -265,9 +267,9 @@ class Connection:
 
         assert self._rules.authority
         async with asyncio.timeout(_GREETING_SECONDS):
-            outer = await TlsPipe(server, self._rules.upstream.tls, host).shake_hands()
+            outer = await TlsPipe(server, self._rules.upstream.tls, host).handshake()
             context = self._rules.authority.context_for(host)
-            inner = await TlsPipe(self.sandbox, context, None).shake_hands()
+            inner = await TlsPipe(self.sandbox, context, None).handshake()
         relay.admit, relay.is_encrypted = admit, True
         await relay.run(inner, outer)
 

@@ -109,6 +109,8 @@ class HttpRelay:
 
 
 class _Exchange:
+    """Checks, relays and records one request and its response."""
+
     def __init__(self, relay: HttpRelay, inner: _Side, outer: _Side, request: h11.Request) -> None:
         self._relay, self._inner, self._outer = relay, inner, outer
         self._request = request

@@ -1,5 +1,6 @@
 """What a recorder and its gateway say to each other. The recorder redacts what it is told."""
 
+import socket
 from typing import Final
 
 import msgspec
@@ -7,7 +8,7 @@ import msgspec
 from sandtrail.model.events import Event
 from sandtrail.model.records import SpanRecord
 from sandtrail.options.network import NetworkOptions
-from sandtrail.protocol.frames import Frame
+from sandtrail.protocol.frames import CHUNK_BYTES, Frame, FrameReader
 
 PROXY_SOCKET: Final = "gateway.sock"
 CUT: Final = "cut off when the sandbox ended, with data still to deliver"
@@ -86,3 +87,10 @@ def frame_of(message: Message) -> Frame:
 
 def message_in(frame: Frame) -> Message:
     return _decoder.decode(frame.payload)
+
+
+def first_message(connection: socket.socket) -> Message | None:
+    reader, frames = FrameReader(), list[Frame]()
+    while not frames and (data := connection.recv(CHUNK_BYTES)):
+        frames = reader.feed(data)
+    return message_in(frames[0]) if frames else None

@@ -30,7 +30,7 @@ def api_of(method: str, target: str) -> str | None:
 
 
 class ModelCall:
-    """Whatever has an unexpected shape is passed over."""
+    """Parses one request to a model and its response, skipping what has an unexpected shape."""
 
     def __init__(self, api: str, request: bytes) -> None:
         asked = as_dict(parsed(request))

@@ -21,7 +21,7 @@ _MODEL_ARGUMENT_CHARS: Final = 512 * 1024  # of all its tool calls together
 
 
 def decoded(body: bytes, encoding: bytes) -> bytes:
-    """As much as can be read of it."""
+    """Decompress as much of a body as can be read."""
     try:
         if encoding == b"zstd":
             return zstandard.ZstdDecompressor().stream_reader(body).read(MAX_BYTES)
@@ -33,6 +33,8 @@ def decoded(body: bytes, encoding: bytes) -> bytes:
 
 
 class ModelWatch:
+    """Reads a model's response as it streams, and reports its span and its tool calls."""
+
     def __init__(self, flow: Flow, api: str, request: bytes, started_ns: int) -> None:
         self._flow = flow
         self._call = call = ModelCall(api, request)

@@ -37,6 +37,8 @@ class Place:
 
 
 class Names:
+    """The sandbox's resolver: it judges each name, and maps addresses back to names."""
+
     def __init__(self, policy: Policy, upstream: Upstream) -> None:
         self._policy = policy
         self._upstream = upstream

@@ -43,7 +43,7 @@ class Pipe(abc.ABC):
         return data
 
     async def read_until(self, end: bytes, most: int) -> bytes:
-        """Leaves it waiting, and returns b"" if it does not come."""
+        """Peek up to and including `end`. Returns nothing if it does not come."""
         while end not in self.waiting and len(self.waiting) < most and not self.has_ended:
             await self.fill()
         before, found, _ = self.waiting.partition(end)
@@ -102,7 +102,7 @@ class SocketPipe(Pipe):
             self._socket.shutdown(socket.SHUT_WR)
 
     def close(self, *, abruptly: bool) -> None:
-        """A reset, so that a broken transfer cannot pass for a whole one."""
+        """Closing abruptly sends a reset, so that a broken transfer cannot pass for a whole one."""
         if abruptly:
             self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
         self._socket.close()
@@ -116,7 +116,7 @@ class TlsPipe(Pipe):
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self._tls = context.wrap_bio(self._incoming, self._outgoing, not server_name, server_name)
 
-    async def shake_hands(self) -> "TlsPipe":
+    async def handshake(self) -> "TlsPipe":
         while True:
             try:
                 self._tls.do_handshake()

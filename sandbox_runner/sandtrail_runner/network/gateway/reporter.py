@@ -1,4 +1,4 @@
-"""The gateway's line to its recorder. Traffic waits for it, so a slow recorder loses nothing."""
+"""The gateway's reports to its recorder. Traffic waits for them, so a slow one loses nothing."""
 
 import asyncio
 import itertools

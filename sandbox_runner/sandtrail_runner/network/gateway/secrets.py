@@ -30,7 +30,7 @@ class Secrets:
         ]
 
     def for_host(self, host: str, port: int, *, is_encrypted: bool) -> list[Swap]:
-        """In the clear only to a port that the user named, or the sandbox could choose http://."""
+        """The swaps for a host. Without TLS, only for a port that the user named."""
         return [
             swap
             for rule, swap in self._swaps
@@ -79,7 +79,7 @@ class Scrubber:
                 self.also_hide(spelling, swap.old)
 
     def also_hide(self, real: bytes, harmless: bytes) -> None:
-        """At the same length, which the answer's head has stated."""
+        """Hide a further value. Its stand-in has the same length, which the head has stated."""
         self._swaps.append(Swap(real, harmless.ljust(len(real), b"0")))
 
     def whole(self, data: bytes) -> bytes:

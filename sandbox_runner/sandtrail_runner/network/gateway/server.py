@@ -32,6 +32,8 @@ _SO_MEMINFO: Final = 55
 
 
 class Server:
+    """Owns the gateway's listeners, and runs a task for each connection and DNS question."""
+
     def __init__(self, rules: Rules, reporter: Reporter) -> None:
         self._rules = rules
         self._reporter = reporter
@@ -151,7 +153,7 @@ class Server:
     async def _answer(
         self, listener: socket.socket, packet: bytes, asked: bytes, peer: Any, flow: Flow
     ) -> None:
-        """From whichever server the sandbox asked."""
+        """Answer a question, as if from whichever server the sandbox asked."""
         event = Event("net.dns", 0, protocol="udp", address=socket.inet_ntoa(asked), port=_DNS_PORT)
         try:
             reply = await self._rules.names.answer(packet, event, flow)
@@ -186,7 +188,7 @@ class Server:
             pipe.close(abruptly=False)
 
     async def _note_refusals(self, copies: socket.socket) -> None:
-        """The kernel has already refused them, since nothing listens."""
+        """Record UDP and ICMP packets. The kernel has already refused them, as nothing listens."""
         while True:
             await self._next(copies)
             with contextlib.suppress(BlockingIOError):

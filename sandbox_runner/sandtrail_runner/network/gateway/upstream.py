@@ -108,7 +108,7 @@ class Upstream:
 
 
 class OwnAddresses:
-    """Asked again now and then, because a laptop's addresses change."""
+    """The host's addresses, listed again now and then because a laptop's change."""
 
     def __init__(self) -> None:
         self._addresses = self._list()
