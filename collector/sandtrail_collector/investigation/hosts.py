@@ -6,19 +6,18 @@ from sandtrail.model.views import PAGE_ROWS, HostRow, Page
 from sandtrail.summary import noise
 from sandtrail_collector.store.clickhouse import Store
 
-# As text, so that one NULL equals another.
-_CONNECTION: Final = "toString((sandbox_id, connection))"
-_REFUSAL: Final = f"toString(({', '.join(noise.REFUSAL_FIELDS)}))"
-_OF_THE_SANDBOXES: Final = "FROM events WHERE sandbox_id IN {ids:Array(String)}"
-_LISTED: Final = f"""
-    kind IN ('net.connect', 'net.send', 'net.close', 'net.dns', 'net.http')
-    AND (kind NOT IN ('net.dns', 'net.http') OR {noise.FAILED.sql})
+_CONNECTION: Final = "(sandbox_id, ifNull(connection, 0))"
+_REFUSAL: Final = f"toString(({', '.join(noise.REFUSAL_FIELDS)}))"  # as text, NULL equals NULL
+_FROM: Final = """FROM events
+    PREWHERE kind IN ('net.connect', 'net.send', 'net.close', 'net.dns', 'net.http')
+    WHERE sandbox_id IN {ids:Array(String)}"""
+_LISTED: Final = f"""(kind NOT IN ('net.dns', 'net.http') OR {noise.FAILED.sql})
     AND ifNull(protocol, '') != 'unix'
     AND NOT {(noise.HOUSEKEEPING | noise.OWN_TRAFFIC | noise.MISSING_DAEMON).sql}
     AND (NOT {noise.TO_THE_GATEWAY.sql} OR ({noise.AWAITS_ITS_END.sql} AND {_CONNECTION} NOT IN (
-        SELECT {_CONNECTION} {_OF_THE_SANDBOXES} AND {noise.ENDS_A_CONNECTION.sql})))
+        SELECT {_CONNECTION} {_FROM} AND {noise.ENDS_A_CONNECTION.sql})))
     AND NOT (kind = 'net.close' AND {noise.FAILED.sql} AND {_REFUSAL} IN (
-        SELECT {_REFUSAL} {_OF_THE_SANDBOXES} AND {noise.FAILED_REQUEST.sql}))"""
+        SELECT {_REFUSAL} {_FROM} AND {noise.FAILED_REQUEST.sql}))"""
 
 
 def hosts(store: Store, where: str, parameters: dict[str, Any], offset: int = 0) -> Page[HostRow]:
@@ -34,7 +33,7 @@ def hosts(store: Store, where: str, parameters: dict[str, Any], offset: int = 0)
             ifNull(argMax(coalesce(events.reason, error), time), '') AS reason,
             toUnixTimestamp64Nano(max(time)) AS last_ns,
             argMax(events.sandbox_id, time) AS sandbox_id
-        FROM (SELECT * FROM events WHERE ({where}) AND {_LISTED}) AS events
+        FROM (SELECT * {_FROM} AND ({where}) AND {_LISTED}) AS events
         GROUP BY host, port, outcome ORDER BY outcome = 'refused' DESC, last_ns DESC, host
         LIMIT {PAGE_ROWS + 1} OFFSET {offset:d}"""
     return Page.of(store.select(HostRow, sql, parameters))
