@@ -44,6 +44,8 @@ class Database:
 
 
 class Services:
+    """Owns the database: keeps it in step with the journals, and prunes and rebuilds it."""
+
     def __init__(self, home: Home, config: Config) -> None:
         self.home = home
         self._config = config

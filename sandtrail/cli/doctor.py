@@ -94,7 +94,7 @@ def _attempt(subject: str, check: Callable[[], str]) -> Finding:
 
 
 def _record_a_command(backend: str, config: Config, real_home: Home) -> str:
-    """In a home of its own, so that it leaves no record."""
+    """Record a test command in a scratch home, so that it leaves no record."""
     with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryDirectory() as workspace:
         owner = Owner.current()
         os.chown(scratch, owner.uid, owner.gid)

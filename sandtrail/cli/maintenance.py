@@ -82,7 +82,7 @@ def hold(arguments: argparse.Namespace) -> int:
 
 
 def _client_with_these_settings() -> Client:
-    """A daemon that started with others would rebuild another database, or prune by old limits."""
+    """A client, unless the daemon has other settings: it would rebuild or prune by those."""
     home = Home.open()
     config = load_config(home.config)
     has_wishes = config.clickhouse_url or config.keep_days or config.keep_size is not None

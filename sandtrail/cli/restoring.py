@@ -116,7 +116,7 @@ def _opener(contents: dict[str, bytes]) -> OpenSaved:
 
 
 def _paths_on_the_host(path: str, sandbox: SandboxRecord) -> list[str]:
-    """It may be spelled as on the host or as in the sandbox."""
+    """The host's paths for one that is spelled as on the host or as in the sandbox."""
     if not os.path.isabs(path):
         roots = (sandbox.workspace, *sandbox.mounts.values())
         is_inside = any(is_within(os.getcwd(), root) for root in roots)

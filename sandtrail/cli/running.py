@@ -173,7 +173,7 @@ def _order(name: str, request: control.Request) -> int:
 
 
 def wake_daemon(home: Home) -> None:
-    """Last, so that it takes no time from the command. The record does not depend on it."""
+    """Start the daemon, after the command so as not to slow it. The record does not need it."""
     with contextlib.suppress(OSError, SandtrailError):
         if not daemon_control.start_unless_running(home):
             output.warn_of_conflict(home)

@@ -83,7 +83,7 @@ def _send_input(link: Link, input_wanted: queue.SimpleQueue[bool]) -> None:
 
 @contextlib.contextmanager
 def _forwarding_signals(link: Link, on_terminal: bool) -> Iterator[None]:
-    """A thread sends them: Python runs no handler for a signal that comes just before a read."""
+    """Forward signals from a thread, as Python runs no handler for one just before a read."""
     numbers = {*_FORWARDED, *([signal.SIGWINCH] if on_terminal else [])}
     if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # nohup
         numbers.remove(signal.SIGHUP)

@@ -25,6 +25,8 @@ Severity = Literal["info", "low", "medium", "high", "critical"]
 
 
 class Config(msgspec.Struct, kw_only=True):
+    """The settings of a home and its daemon. The manual's reference describes each."""
+
     version: int = VERSION
     url: str | None = None
     token: str | None = None
@@ -78,7 +80,7 @@ class Config(msgspec.Struct, kw_only=True):
         return bool(self.exports or self.webhook or self.hub or self.feed)
 
     def daemon_digest(self) -> str:
-        """Stands for the settings that a daemon reads once, as it starts."""
+        """A hash of the settings that a daemon reads once, as it starts."""
         own = {k: v for k, v in msgspec.structs.asdict(self).items() if k not in _NOT_THE_DAEMONS}
         return hashlib.sha256(msgspec.json.encode(own, order="sorted")).hexdigest()
 

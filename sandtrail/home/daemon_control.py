@@ -26,12 +26,12 @@ def take_lock(home: Home) -> int | None:
 
 
 def note_settings(lock: int, config: Config) -> None:
-    """Leave word in the lock file of the settings that the new daemon will have."""
+    """Write a hash of the new daemon's settings into the lock file."""
     os.pwrite(lock, config.daemon_digest().encode(), 0)
 
 
 def settings_conflict(home: Home, config: Config) -> str | None:
-    """A warning if a daemon runs, and not as this process would have it."""
+    """A warning if a daemon runs with other settings than this process has."""
     if home.system:
         return None
     if (lock := take_lock(home)) is not None:

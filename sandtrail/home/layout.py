@@ -65,6 +65,8 @@ class Owner:
 
 
 class Home:
+    """Where each kind of state lies in the home."""
+
     def __init__(self, path: Path, owner: Owner) -> None:
         self.system: Path | None = None  # the sockets of the service that records in its place
         self.path = path
@@ -178,7 +180,7 @@ def _system_folder() -> Path | None:
 
 
 def public_socket(system: Path, uid: int, name_or_id: str) -> Path:
-    """By which a local user reaches the recorder of one of their sandboxes, without the daemon."""
+    """The socket by which a local user reaches their sandbox's recorder, without the daemon."""
     return system / "sandboxes" / str(uid) / name_or_id
 
 

@@ -11,7 +11,7 @@ DEFAULT_PORT: Final = 8501
 
 
 def dashboard_url(home: Home, config: Config) -> str:
-    """As configured, or else where it was last started."""
+    """The dashboard's address: as configured, or else where it was last started."""
     url = config.dashboard_url
     with contextlib.suppress(OSError):
         url = url or home.dashboard_address.read_text().strip()

@@ -44,7 +44,7 @@ class SettingsFile:
             raise SandtrailError(f"{path} is not valid TOML: {error}") from error
 
     def error(self, word: str, problem: str) -> SandtrailError:
-        """At the first line that has `word` as a key, or else at all."""
+        """An error that points at the first line with `word` as a key, or else anywhere."""
         plain = re.sub(r"(?m)^[ \t]*#.*", "", self._text)
         exact = re.escape(word)
         found = re.search(rf"(?<![\w-]){exact}[\"']?[ \t]*[=\].]", plain, re.IGNORECASE)
@@ -53,7 +53,7 @@ class SettingsFile:
         return SandtrailError(f"{self.path}{line}: {problem}")
 
     def keys_of(self, table: dict[str, Any], known: Collection[str]) -> dict[str, Any]:
-        """With its keys in their plain form: lower case, and _ for -."""
+        """The table with its keys in lower case, and _ for -. Unknown keys are errors."""
         folded: dict[str, Any] = {}
         for key, value in table.items():
             if (plain := key.lower().replace("-", "_")) not in known:

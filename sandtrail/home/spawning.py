@@ -60,7 +60,7 @@ def start_detached(
 
 
 def start_recorder(home: Home, handed_on: Sequence[int] = ()) -> socket.socket:
-    """The line on which it waits to be told what to start."""
+    """Start a recorder, and return the connection on which it waits for its request."""
     if os.uname().sysname != "Linux":
         raise SandtrailError("sandboxes need Linux; use a Linux machine's REST API")
     if home.system:
@@ -78,7 +78,7 @@ def start_recorder(home: Home, handed_on: Sequence[int] = ()) -> socket.socket:
 
 
 def give_a_recorder_a_head_start() -> None:
-    """It then loads its code while this process loads its own. Unused, it ends with this one."""
+    """Start a recorder early, so that it loads its code while this process loads its own."""
     with contextlib.suppress(SandtrailError, OSError):  # asking for it will say what is wrong
         if not (home := Home.open()).system:
             _waiting[home.path] = start_recorder(home)

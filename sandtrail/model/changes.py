@@ -48,7 +48,7 @@ class Version(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 
     @property
     def stamp(self) -> Stamp | None:
-        """Stands for its content, wherever the file has moved."""
+        """Identifies the file's content, wherever the file has moved."""
         is_known = self.inode and self.has_content
         return (self.inode, self.size, self.modified_ns) if is_known else None
 
@@ -80,7 +80,7 @@ class Change(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
 
     @property
     def name(self) -> str:
-        """As it is shown."""
+        """The path as it is shown to a person."""
         return f"{self.mount}/{self.path}".rstrip("/") if self.mount else self.path or "."
 
     @property

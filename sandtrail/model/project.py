@@ -31,7 +31,7 @@ class Loan(msgspec.Struct):
     checkout: Checkout | None = None
 
     def close(self) -> None:
-        """No write in the sandbox reaches the host any more."""
+        """Make it read-only, so that no write in the sandbox reaches the host."""
         self.paths |= {path: "read-only" for path, a in self.paths.items() if a == "writable"}
 
 

@@ -5,7 +5,7 @@ import msgspec
 
 
 class SandboxRecord(msgspec.Struct, kw_only=True):
-    """Whose sandbox it was, how it was set up, and how it ended."""
+    """A sandbox's record: whose it was, how it was set up, and how it ended."""
 
     id: str
     name: str

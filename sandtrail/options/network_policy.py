@@ -41,6 +41,8 @@ def as_address(text: str) -> IPv4Address | None:
 
 @dataclass(frozen=True)
 class Rule:
+    """Hosts to let through: a name, *.name, an address or a range, with or without a port."""
+
     name: str | None = None  # or a pattern, if it starts with "*."
     network: IPv4Network | None = None
     port: int | None = None
@@ -75,7 +77,7 @@ class Rule:
         return f"{self.name or self.network}" + f":{self.port}" * bool(self.port)
 
     def overlap(self, other: "Rule") -> "Rule | None":
-        """What both let through."""
+        """The rule for what both rules let through."""
         if self.port and other.port and self.port != other.port:
             return None
         for wide, narrow in ((self, other), (other, self)):

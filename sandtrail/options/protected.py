@@ -63,7 +63,7 @@ def protected_in(
 
 
 def _split(path: str, folder: str) -> tuple[str, str]:
-    """Into a plain start and a pattern. A name that exists is plain, whatever is in it."""
+    """Split into a plain start and a pattern. A name that exists is plain, whatever it holds."""
     start, rest = path, ""
     while not os.path.lexists(start) and glob.has_magic(start.removeprefix(folder)):
         start, name = os.path.split(start)
@@ -81,7 +81,7 @@ def _inside(folder: str, path: str) -> str:
 
 
 def _names_a_repository_elsewhere(workspace: str, pattern: str) -> bool:
-    """It is then protected as it is lent."""
+    """Whether it names a `.git` outside the workspace, which is protected as it is lent."""
     is_here = not pattern.startswith("..") and os.path.lexists(f"{workspace}/{pattern}")
     if is_here or glob.has_magic(pattern) or not names_git([pattern]):
         return False

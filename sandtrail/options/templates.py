@@ -26,7 +26,7 @@ class Template(msgspec.Struct):
     warm_kernel: bool = True
 
     def filled_in(self, given: dict[str, Any]) -> dict[str, Any]:
-        """What the caller gives comes first."""
+        """The given options, with the template's where the caller gave none."""
         own = {"backend": self.backend, "image": self.image, "policy": self.policy}
         own |= msgspec.structs.asdict(self.limits)
         return given | {k: v for k, v in own.items() if v is not None and given.get(k) is None}

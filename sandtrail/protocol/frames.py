@@ -1,4 +1,4 @@
-"""The framing on a client's line to a recorder, and on a recorder's line to its init."""
+"""The framing between a client and a recorder, and between a recorder and its init."""
 
 import struct
 from typing import Final, NamedTuple

@@ -73,6 +73,8 @@ class _Output:
 
 
 class Exchange:
+    """The frames of one call, from its request to its result. The caller does the I/O."""
+
     def __init__(self, command: Command, options: RunOptions, *, keep_output: bool = True) -> None:
         if unknown := options.keys() - RunOptions.__annotations__.keys():
             raise TypeError(f"run() takes no argument {min(unknown)!r}")

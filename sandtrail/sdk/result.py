@@ -53,7 +53,7 @@ class CodeError:
 
 
 class _Message(msgspec.Struct):
-    """As the kernel sent it, and so not to be believed."""
+    """A cell's answer as the Jupyter kernel sent it. It comes from the sandbox, so it may lie."""
 
     kind: str
     data: dict[str, Any] = {}

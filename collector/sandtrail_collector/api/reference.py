@@ -16,7 +16,7 @@ _PAGE: Final = """<!doctype html>
 
 
 def reference_routes(document: Callable[[], dict[str, Any]]) -> APIRouter:
-    """Open, because a browser has no token until it is typed into this page."""
+    """These need no token, because a browser has none until it is typed into this page."""
     routes = APIRouter(include_in_schema=False)
 
     @routes.get("/docs")

@@ -32,7 +32,7 @@ class LocalProtocol(H11Protocol):
 
 
 class SystemSockets:
-    """A connection to the second is handed to a new recorder, which needs no daemon."""
+    """The API's socket, and one whose connections each go to a new recorder."""
 
     def __init__(self, home: Home, folder: Path, most: int) -> None:
         for made, mode in ((folder, 0o755), (folder / "sandboxes", 0o711)):

@@ -28,7 +28,7 @@ class Launcher:
         self._starting: set[object] = set()
 
     def launch(self, asked: Create, caller: Identity, *, detached: bool) -> Handle:
-        """Unless detached, it ends with the daemon."""
+        """Start a sandbox, or take a ready one. Unless detached, it ends with the daemon."""
         options = options_for(asked, caller, self._home, self._config)
         plain = Create(
             template=asked.template, labels=asked.labels, idle_timeout=asked.idle_timeout
@@ -44,7 +44,7 @@ class Launcher:
         return handle
 
     def reach(self, ref: str, caller: Identity) -> Handle:
-        """Another's sandbox may have mounts and keys that this caller could not ask for."""
+        """The caller's own sandbox. Another's may have mounts and keys that are not the caller's."""
         sandbox = ask(self._home, ref, control.Describe())
         if caller.role != "administrator" and sandbox.labels.get(CALLER_LABEL) != caller.name:
             raise AccessError(f"refused: {caller.name} did not create {sandbox.name}")

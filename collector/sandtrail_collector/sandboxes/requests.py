@@ -86,7 +86,7 @@ def options_for(asked: Create, caller: Identity, home: Home, config: Config) -> 
 
 
 def template_options(template: str, home: Home) -> SandboxOptions:
-    """With a workspace that ends with the sandbox."""
+    """A template's options, with a workspace that ends with the sandbox."""
     limits = _limits_of(template, home)
     options = sandbox_options(home, template=template, workspace=_empty_folder(home), **limits)
     options.workspace = ""
@@ -94,7 +94,7 @@ def template_options(template: str, home: Home) -> SandboxOptions:
 
 
 def _limits_of(name: str, home: Home) -> dict[str, Any]:
-    """The template's, or else its policy's, or else the defaults."""
+    """The limits of the template, or else of its policy or the system's, or else the defaults."""
     template = load_template(name, home)
     policies = [template.policy and load_policy(Path(template.policy)), system_policy(home)]
     sources = [template.limits, *(policy.limits for policy in policies if policy)]

@@ -97,7 +97,7 @@ class Piece(msgspec.Struct, omit_defaults=True):
 
 
 def answer_of(result: Result, sandbox_id: str) -> RunAnswer:
-    """It reads the call's effects from the journal."""
+    """A result as the API gives it, with the call's effects from the journal."""
     kind = CodeAnswer if isinstance(result, CodeResult) else RunAnswer
     fields = {name: getattr(result, name, sandbox_id) for name in kind.__struct_fields__}
     return msgspec.convert(fields, kind, from_attributes=True)

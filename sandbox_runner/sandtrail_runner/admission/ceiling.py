@@ -57,7 +57,7 @@ def under_the_ceiling(options: SandboxOptions, policy: PolicyFile, home: Home) -
 
 
 def _check_habits(agent: Agent, home: Home) -> None:
-    """What a preset calls routine is not judged by the rules."""
+    """Refuse a caller's own preset that calls things routine, as the rules skip those."""
     with contextlib.suppress(SandtrailError):
         if load_preset(agent.name, home)[1].habits == agent.habits:
             return
@@ -67,7 +67,7 @@ def _check_habits(agent: Agent, home: Home) -> None:
 
 
 def _withdraw_what_is_not_permitted(project: Project, policy: PolicyFile) -> None:
-    """Nobody asked for these, so they are no reason to refuse the sandbox."""
+    """Drop the loans that the policy forbids. Nobody asked for them, so they are no error."""
     files = policy.files
     for loan in list(project.loans):
         if files.read_only or files.hidden:  # the patterns may be meant for its hooks
@@ -103,7 +103,7 @@ def _with_the_rules(asked: RuleSet, policy: Rules) -> RuleSet:
 def _protect(
     options: SandboxOptions, paths: list[str], patterns: list[str], *, hides: bool
 ) -> None:
-    """In the workspace and in each mount."""
+    """Protect the policy's patterns in the workspace and in each mount."""
     sources = (mount.source for mount in options.mounts)
     for folder in filter(os.path.isdir, (options.workspace, *sources)):
         found = protected_in(folder, patterns, hides=hides)

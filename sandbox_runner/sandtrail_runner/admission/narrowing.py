@@ -23,7 +23,7 @@ def narrowed_limit(
 def narrowed_network(
     asked: NetworkOptions | None, most: NetworkOptions | None, whose: str
 ) -> NetworkOptions | None:
-    """What is inspected in the wider one stays so, or asking would be a way to be seen less."""
+    """Refuse a wider network. Hosts that `most` inspects stay inspected, so none is hidden."""
     if asked is None:
         return None
     if most is None or (asked.is_open and not most.is_open):

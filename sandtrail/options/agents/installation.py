@@ -77,13 +77,13 @@ def _head(path: Path) -> str:
 
 
 def _interpreter_of(path: Path) -> str | None:
-    """A path, or a name that `env` looks up."""
+    """The interpreter in a script's first line: a path, or a name that `env` looks up."""
     line = re.match(r"#![ \t]*(?:/\S*/env[ \t]+(?:-\S+[ \t]+)*)?(\S+)", _head(path))
     return line[1] if line else None
 
 
 def _launched_by(script: Path) -> Path | None:
-    """What a shell script hands over to, as those of pnpm do."""
+    """The program that a wrapper script runs with `exec`, as pnpm's do."""
     if os.path.basename(_interpreter_of(script) or "") not in _SHELLS:
         return None
     for line in reversed(re.findall(r'(?m)^\s*exec (.*)"\$@"', _head(script))):

@@ -43,7 +43,7 @@ class Preset(msgspec.Struct, kw_only=True):
 
 
 def load_preset(name_or_file: str, home: Home) -> tuple[str, Preset]:
-    """Its name, and what it says. The user's own come before the built-in ones."""
+    """A preset's name and content. The user's own come before the built-in ones."""
     known = {
         path.stem.lower(): path
         for folder in (Path(__file__).parent, home.presets)

@@ -92,7 +92,7 @@ def _add_provider(options: SandboxOptions, preset: Preset) -> list[str]:
 
 
 def _other_provider(options: SandboxOptions, variable: str) -> str | None:
-    """The host and port in the variable, which it passes on. The user's key is meant for them."""
+    """Pass on a base URL's variable, and return its host and port, where the key will go."""
     if not (text := decode(options.env.get(variable.encode(), b"")) or os.environ.get(variable)):
         return None
     try:

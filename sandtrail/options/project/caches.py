@@ -185,7 +185,7 @@ def _lend_mavens(lender: Lender) -> None:
 
 
 def _toml(path: str) -> dict[str, Any]:
-    """Broken settings are for the tool itself to complain of, outside."""
+    """Read a tool's settings. If they are broken, the tool itself reports that."""
     if not (text := read_text(path)):
         return {}
     import tomllib  # start-up time counts

@@ -11,7 +11,7 @@ from sandtrail.options.project.git import add_git
 from sandtrail.options.project.installations import interpreter_of
 from sandtrail.options.project.lender import Lender
 from sandtrail.options.project.places import is_plain, obstacle_to_the_host_path
-from sandtrail.options.project.scan import survey
+from sandtrail.options.project.scan import scan_workspace
 from sandtrail.options.project.toolchains import lend_toolchains
 from sandtrail.options.sandbox import SandboxOptions
 
@@ -31,7 +31,7 @@ def add_project(
         else:
             project.host_path = workspace
     lender = Lender(options, home, project.host_path, lends=lends)
-    found = survey(workspace)
+    found = scan_workspace(workspace)
     project.repositories = found.repositories
     is_hidden = workspace in options.hidden
     add_git(

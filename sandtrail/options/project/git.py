@@ -76,7 +76,7 @@ def _say_what_hiding_leaves(project: Project, lender: Lender, home: Home) -> Non
 
 
 def _name_missing_objects(project: Project, lender: Lender, repository: str) -> None:
-    """They are not lent, because a sandbox could name any repository there."""
+    """Warn of a repository's alternates. They are not lent, as a sandbox could name any."""
     objects = named_in(f"{repository}/objects/info/alternates", f"{repository}/objects")
     if objects and not lender.is_shown(objects) and len(project.notes) < 3:
         project.notes.append(
@@ -162,7 +162,7 @@ def _common_dir_of(git_dir: str) -> str:
 
 
 def _settings(home: Home, workspace: str) -> dict[str, str]:
-    """The user's own. A repository's are in the sandbox already, and a sandbox may write them."""
+    """The user's own git settings. A repository's are in the sandbox, which may write them."""
     listed = _git(home, workspace, "config", "--null", "--show-scope", "--get-regexp", _PASSED_ON)
     words = (listed or "").split("\0")
     pairs = (
@@ -178,7 +178,7 @@ def _settings(home: Home, workspace: str) -> dict[str, str]:
 
 
 def _excludes(home: Home, chosen: str | None) -> str:
-    """Or `git add .` would commit what the user ignores everywhere."""
+    """The user's global ignore patterns, without which `git add .` would commit too much."""
     config = os.environ.get("XDG_CONFIG_HOME") or f"{home.owner.folder}/.config"
     path = chosen or f"{config}/git/ignore"
     path = f"{home.owner.folder}{path[1:]}" if path.startswith("~/") else path
@@ -196,7 +196,7 @@ def _setting(key: str, value: str) -> str:
 
 
 def _git(home: Home, folder: str, *arguments: str) -> str | None:
-    """Only for commands that run nothing that a repository's settings name."""
+    """Run git on the host. Only for commands that run no program from a repository's settings."""
     if not (git := shutil.which("git", path=os.defpath + ":/usr/local/bin")):
         return None
     try:

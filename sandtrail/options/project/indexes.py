@@ -17,7 +17,7 @@ def without_login(url: object) -> str | None:
 
 
 def holds_a_token(url: object) -> bool:
-    """In its query or its path. Tools then write it into their caches, unlike a login."""
+    """Whether an address may hold a token in its query or path, which tools then cache."""
     parts = _parts(url)
     return bool(parts and (parts.query or parts.fragment or _is_unwordlike(parts.path)))
 

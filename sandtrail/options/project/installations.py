@@ -68,7 +68,7 @@ def _manager_of(path: str) -> str | None:
 
 
 def _lend_venv(lender: Lender, prefix: str) -> bool:
-    """One that lies outside the workspace. It takes packages, as it does outside."""
+    """Lend a virtual environment that lies outside the workspace, so that it takes packages."""
     name = _manager_of(prefix) or "venv"
     access: Access = "read-only" if name in ("uv", "pipx") else "layered"
     if not (lend_interpreter(lender, prefix) and lender.lend(name, f"{prefix}/bin", access)):

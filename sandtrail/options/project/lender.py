@@ -21,6 +21,8 @@ _MAX_SYMLINKS: Final = 40
 
 
 class Lender:
+    """Decides which of the host's paths a sandbox is lent, and collects them in loans."""
+
     def __init__(
         self, options: SandboxOptions, home: Home, host_path: str | None, *, lends: bool
     ) -> None:
@@ -43,7 +45,7 @@ class Lender:
         return self._loans.setdefault(name, Loan(name))
 
     def loans(self) -> list[Loan]:
-        """Without what a wider path, lent later, has made needless."""
+        """The loans, without the paths that a wider one has made needless."""
         loans = [loan for loan in self._loans.values() if loan.paths or loan.env or loan.links]
         lent = [path for loan in loans for path in loan.paths]
         linked: set[str] = set()
@@ -74,7 +76,7 @@ class Lender:
         return any(is_within(real_path, place) for place in self._shown)
 
     def is_free(self, place: str) -> bool:
-        """Whether something of Sandtrail's making can go there."""
+        """Whether Sandtrail can put a link or file of its own at that path."""
         return is_plain(place) and not (self.is_shown(place) or obstacle_to(place, self.options))
 
     def lend(
@@ -95,7 +97,7 @@ class Lender:
         return True
 
     def lend_the_way(self, name: str, path: str) -> None:
-        """The links that lead to it."""
+        """Lend the symlinks that lead to a path."""
         if found := self._follow(path):
             self.loan(name).links |= found[1]
 

@@ -12,13 +12,13 @@ _MAX_NAMES: Final = 1000  # in one folder
 _NOT_ENTERED: Final = ("node_modules", "__pycache__", "target")
 
 
-class Survey(NamedTuple):
+class Scan(NamedTuple):
     venvs: list[str]
     repositories: list[str]  # Git folders, whatever their names
 
 
-def survey(workspace: str) -> Survey:
-    found, pending = Survey([], []), deque([(workspace, 0)])
+def scan_workspace(workspace: str) -> Scan:
+    found, pending = Scan([], []), deque([(workspace, 0)])
     for _ in range(MAX_FOLDERS):
         if not pending:
             break
@@ -40,7 +40,7 @@ def is_a_repository(folder: str) -> bool:
 
 
 def folders_in(folder: str) -> list[str]:
-    """No links, which a sandbox may have planted."""
+    """A folder's subfolders, without links, which a sandbox may have planted."""
     with contextlib.suppress(OSError), os.scandir(folder) as entries:
         return sorted(
             entry.path

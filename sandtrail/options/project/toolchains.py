@@ -68,7 +68,7 @@ def tool_folder(lender: Lender, variable: str, default: str) -> str:
 
 
 def read_text(path: str) -> str:
-    """Empty if there is no such file."""
+    """A small file's text, which is empty if there is no such file."""
     try:
         with open(path, encoding="utf-8-sig", errors="replace") as file:
             return file.read(_MAX_SETTINGS_CHARS)
@@ -81,7 +81,7 @@ def is_named(lender: Lender, *files: str) -> bool:
 
 
 def _lend_folder(lender: Lender, folder: str) -> bool:
-    """One of the PATH's. Returns whether the sandbox has it."""
+    """Lend one folder of the PATH. Returns whether the sandbox has it."""
     if not (real := lender.real(folder)):
         return False
     prefix, name = os.path.split(real)
