@@ -20,6 +20,8 @@ _DESCRIPTIVE: Final = (".kind", ".type", ".name", "_name", "model", ".id", "_id"
 
 @dataclass
 class Privacy:
+    """Applies the user's settings to each span before it is stored."""
+
     redactor: Redactor
     store_prompts: bool
     keep_attributes: bool  # they are needed only to pass the span on

@@ -155,7 +155,7 @@ def _made_inputs():
     return {
         "frames": [Frame(6, 1, b"data").pack() + Frame(7).pack()],
         "vsock_stream": [MESSAGE.pack(4, 0, 9, 3) + b"abc" + NEXT + MESSAGE.pack(9, 1, 10, 4) + b"bcde"],
-        "parcel": [header(b"w", 0, stat.S_IFDIR) + header(b"f", 1, 0o100755, 3) + b"abc" + header(b"l", 1, stat.S_IFLNK, 1) + b"f" + bytes(24)],
+        "archive": [header(b"w", 0, stat.S_IFDIR) + header(b"f", 1, 0o100755, 3) + b"abc" + header(b"l", 1, stat.S_IFLNK, 1) + b"f" + bytes(24)],
         "dns": [b"id" + DNSRecord.question("a.example", kind).pack()[2:] for kind in ("A", "TXT")],
         "greeting": [_client_hello(), b"GET / HTTP/1.1\r\n", b"PRI * HTTP/2.0\r\n"],
         "proxy_request": [

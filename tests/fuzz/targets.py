@@ -46,7 +46,7 @@ from sandtrail_probes.init_protocol import Line
 from sandtrail_probes.seccheck.decoder import Decoder
 from sandtrail_probes.seccheck.foreign_decoder import ForeignDecoder
 from sandtrail_probes.seccheck.pod_decoder import PodDecoder
-from sandtrail_runner.backends.firecracker.archive import ParcelError, read_parcel
+from sandtrail_runner.backends.firecracker.archive import ArchiveError, read_archive
 from sandtrail_runner.backends.firecracker.backend import Firecracker
 from sandtrail_runner.backends.firecracker.protocol import ClockOffset, Guest, NumberedStream
 from sandtrail_runner.host.loop import Loop
@@ -154,9 +154,9 @@ def vsock_stream(data):
 
 
 @target
-def parcel(data):
-    with contextlib.suppress(ParcelError):
-        folders = [read_parcel(io.BytesIO(data))]
+def archive(data):
+    with contextlib.suppress(ArchiveError):
+        folders = [read_archive(io.BytesIO(data))]
         for folder in folders:
             for name, item in folder.items():
                 assert b"/" not in name and name not in (b"", b".", b"..")

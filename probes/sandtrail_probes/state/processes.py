@@ -51,6 +51,8 @@ class Cause:
 
 @dataclass(eq=False, slots=True)
 class Process:
+    """One process. Change it through `update`, because its events' fields are cached."""
+
     id: str
     pid: int
     ppid: int | None = None

@@ -8,10 +8,10 @@ PRELUDE = """
 import ctypes, fcntl, os, socket, subprocess, sys, threading
 libc = ctypes.CDLL(None, use_errno=True)
 def touch(name): open(name, 'w').close()
-def failing(call, *arguments):
-    try: call(*arguments)
+def failing(function, *arguments):
+    try: function(*arguments)
     except OSError: return
-    sys.exit(f'{call} did not fail')
+    sys.exit(f'{function} did not fail')
 """
 
 
@@ -44,7 +44,7 @@ LONG_FOLDER = W + ("/" + "f" * 250) * 14
 
 CASES = [
     Case(
-        "every-file-call",
+        "every-file-syscall",
         """
 os.mkdir('d'); touch('d/a'); os.chmod('d/a', 0o640); os.chown('d/a', -1, -1)
 os.truncate('d/a', 3); os.link('d/a', 'd/hard'); os.symlink('../x', 'd/soft')
@@ -68,7 +68,7 @@ os.rmdir('d')
         ],
     ),
     Case(
-        "calls-on-descriptors-follow-a-rename",
+        "syscalls-on-descriptors-follow-a-rename",
         """
 fd = os.open('a', os.O_CREAT | os.O_RDWR); os.rename('a', 'b')
 os.fchmod(fd, 0o600); os.ftruncate(fd, 1); os.fchown(fd, -1, -1)
@@ -197,7 +197,7 @@ for name in {ODD_NAMES!r}:
         ],
     ),
     Case(
-        "a-folder-named-after-the-pointer-of-the-call",
+        "a-folder-named-after-the-pointer-of-the-syscall",
         """
 name = ctypes.create_string_buffer(b'real'); folder = f'decoy, {ctypes.addressof(name):#x} x'
 os.mkdir(folder); touch(folder + '/real')

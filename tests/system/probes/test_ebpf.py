@@ -65,14 +65,14 @@ int main(void) {
 
 
 def build_blind_spots(folder):
-    require(os.uname().machine == "x86_64", "needs x86-64 for a 32-bit call")
+    require(os.uname().machine == "x86_64", "needs x86-64 for a 32-bit syscall")
     subprocess.run(
         ["cc", "-static", "-xc", "-", "-o", folder / "blind"],
         input=BLIND_SPOTS.encode(),
         check=True,
     )
     works = subprocess.run([folder / "blind"], capture_output=True).stdout
-    require(works == b"1 1\n", "needs a kernel with io_uring and 32-bit calls")
+    require(works == b"1 1\n", "needs a kernel with io_uring and 32-bit syscalls")
     return folder / "blind"
 
 
@@ -136,8 +136,8 @@ def test_a_stopped_recorder_freezes_a_flood_and_loses_nothing(bubblewrap):
         finally:
             (bubblewrap.workspace / "go").touch()
         try:
-            brake = Path((bubblewrap.home / "live" / name / "cgroups").read_text().split()[-1])
-            wait_for(lambda: "frozen 1" in (brake / "cgroup.events").read_text())
+            cgroup = Path((bubblewrap.home / "live" / name / "cgroups").read_text().split()[-1])
+            wait_for(lambda: "frozen 1" in (cgroup / "cgroup.events").read_text())
         finally:
             os.kill(recorder, signal.SIGCONT)
         assert run.wait() == 0
