@@ -58,7 +58,7 @@ def checked(part: Part, before: Progress) -> Progress:
                     "it was rewritten, or is sealed with another key than the host's"
                 )
             after.is_closed = items[0].is_final
-        _check_whose(entry.kind, items, part.id, after)
+        _check_content(entry.kind, items, part.id, after)
         after.offset, after.link = entry.end.offset, entry.end.link
     if not (is_sealed or part.is_last):
         raise SandtrailError("it does not end in a seal")
@@ -67,7 +67,7 @@ def checked(part: Part, before: Progress) -> Progress:
 
 
 def _items(entry: Entry) -> list[Any]:
-    """Its lines go to the database as they are, so it must read them as this check does."""
+    """Decode strictly: ClickHouse gets the same bytes, and must not read them differently."""
     if not (struct := _STRUCTS.get(entry.kind)):
         raise SandtrailError(f"a sandbox's journal holds no {entry.kind.name.lower()}")
     try:
@@ -87,7 +87,7 @@ def _items(entry: Entry) -> list[Any]:
     return items
 
 
-def _check_whose(kind: Kind, items: list[Any], sandbox_id: str, progress: Progress) -> None:
+def _check_content(kind: Kind, items: list[Any], sandbox_id: str, progress: Progress) -> None:
     if kind == Kind.SANDBOX and items[0].host.lower() != progress.host.lower():
         raise SandtrailError(f"it is a record of the host {items[0].host[:100]!r}")
     if kind == Kind.EVENTS:

@@ -1,7 +1,6 @@
 """Takes hosts' deliveries, passes orders on to them, and notices their silence."""
 
 import contextlib
-import functools
 import hashlib
 import logging
 import os
@@ -26,24 +25,26 @@ from sandtrail.record.seals import Seal, Signer
 from sandtrail.rules.engine import finding_id
 from sandtrail_collector.hub import messages
 from sandtrail_collector.hub.messages import Delivery, Order, Outcome, Receipt
-from sandtrail_collector.hub.registry import Known, Registry
-from sandtrail_collector.hub.storage import RefusedError, Shelves
+from sandtrail_collector.hub.registry import HostState, Registry
+from sandtrail_collector.hub.storage import JournalStorage, RefusedError
 from sandtrail_collector.ingest.span_inbox import SpanInbox
 from sandtrail_collector.store.tokens import Tokens
 
 _PICK_UP_SECONDS: Final = 10
-_OBEY_SECONDS: Final = 120
+_EXECUTE_SECONDS: Final = 120
 _MAX_FINDINGS_A_HOST: Final = 100  # of refusals, until the hub restarts
 
 log = logging.getLogger(__name__)
 
 
 class Hub:
-    """Any daemon is one, from the first delivery on."""
+    """Checks who delivers, stores their journals, and queues orders. Every daemon has one."""
 
     def __init__(self, home: Home, config: Config, inbox: SpanInbox, tokens: Tokens) -> None:
         self.refusals = 0
         self._home, self._inbox, self._tokens = home, inbox, tokens
+        self._registry = Registry(home.fleet)
+        self._storage = JournalStorage(home, self._registry, inbox)
         self._silence_ns = int(config.silence_seconds * 1e9)
         self._key, self._started_ns = Signer(home).public_key, time.time_ns()
         self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
@@ -53,10 +54,6 @@ class Hub:
         self._closing = threading.Event()
         self._watcher = threading.Thread(target=self._watch, name="silence")
         self._watcher.start()
-
-    @functools.cached_property
-    def _registry(self) -> Registry:
-        return Registry(self._home.fleet)
 
     def close(self) -> None:
         self._closing.set()
@@ -77,15 +74,15 @@ class Hub:
 
     def receive(self, name: str, body: bytes, seal: str) -> Receipt:
         """`name` is the token's, which is the only host that it may speak for."""
-        delivery, key = _opened(body, seal)
+        delivery, key = _verified(body, seal)
         try:
             with self._locks[name.lower()]:
-                return self._take(name, delivery, key)
+                return self._accept(name, delivery, key)
         except (OSError, sqlite3.Error) as error:
             cause = describe(error) if isinstance(error, OSError) else error
             raise UnreachableError(f"the hub cannot store that ({cause})") from error
 
-    def _take(self, name: str, delivery: Delivery, key: str) -> Receipt:
+    def _accept(self, name: str, delivery: Delivery, key: str) -> Receipt:
         created_ns = next((t.created_ns for t in self._tokens.listed() if t.name == name), 0)
         before = self._registry.host(name)
         reason = None
@@ -103,18 +100,17 @@ class Hub:
             lag_seconds=delivery.lag_seconds, waiting_bytes=delivery.waiting_bytes,
             refusal=before.host.refusal if before and delivery.waiting_bytes else None,
         )  # fmt: skip
-        receipt, shelves = Receipt(self._key), Shelves(self._home, self._registry, self._inbox)
+        receipt = Receipt(self._key)
         for part in delivery.parts:
             try:
-                progress = shelves.take(part, name, key)
+                progress = self._storage.append(part, name, key)
                 receipt.offsets[part.id] = progress.offset
                 receipt.closed += [part.id] * progress.is_closed
             except RefusedError as error:
-                receipt.refusals[part.id] = host.refusal = (
-                    f"the journal {part.id} of {name}: {error}"
-                )
+                host.refusal = f"the journal {part.id} of {name}: {error}"
+                receipt.refusals[part.id] = host.refusal
                 self._refuse(name, host.refusal)
-        self._registry.keep_host(Known(host, created_ns))
+        self._registry.set_host(HostState(host, created_ns))
         receipt.closed_in_all = self._registry.closed_by(key)
         for outcome in delivery.outcomes:
             if waiting := self._outcomes.get((name.lower(), outcome.order)):
@@ -149,7 +145,7 @@ class Hub:
                 f"{host} is not reporting, so nothing was done; see `sandtrail hosts`"
             )
         with contextlib.suppress(queue.Empty):
-            return answers.get(timeout=_OBEY_SECONDS)
+            return answers.get(timeout=_EXECUTE_SECONDS)
         raise SandtrailError(
             f"{host} took the order and has not said how it went; look at its state"
         )
@@ -159,11 +155,11 @@ class Hub:
         raised = self._raised[host.lower()]
         if reason not in raised and len(raised) < _MAX_FINDINGS_A_HOST:
             raised.add(reason)
-            self._raise("delivery-refused", "high", host, f"refused: {reason}")
+            self._raise_finding("delivery-refused", host, f"refused: {reason}")
 
-    def _raise(self, rule: str, severity: str, host: str, message: str) -> None:
+    def _raise_finding(self, rule: str, host: str, message: str) -> None:
         finding = Finding(
-            id=finding_id(host, rule, message), rule=rule, severity=severity, message=message,
+            id=finding_id(host, rule, message), rule=rule, severity="high", message=message,
             time_ns=time.time_ns(), sandbox=host, sandbox_id="",
         )  # fmt: skip
         self._inbox.keep(Kind.FINDINGS, [finding])
@@ -171,30 +167,27 @@ class Hub:
     def _watch(self) -> None:
         while not self._closing.wait(1):
             try:
-                # A hub that has been down has not heard anyone.
+                # After a restart, give the hosts time to report.
                 if time.time_ns() - self._started_ns > self._silence_ns:
                     for host in self.hosts():
                         if host.state == "silent":
-                            self._note_silence(host)
+                            self._report_silence(host)
             except (SandtrailError, OSError, sqlite3.Error) as error:
                 log.warning("cannot look for silent hosts: %s", error)
 
-    def _note_silence(self, host: HostRecord) -> None:
+    def _report_silence(self, host: HostRecord) -> None:
         with self._locks[host.name.lower()]:
             known = self._registry.host(host.name)
-            if (
-                known
-                and known.host.last_seen_ns == host.last_seen_ns
-                and not known.silence_is_noted
-            ):
+            is_still_silent = known and known.host.last_seen_ns == host.last_seen_ns
+            if known and is_still_silent and not known.silence_is_noted:
                 since = plain_time(host.last_seen_ns)
                 message = f"the host {host.name} has been silent since {since} UTC"
-                self._raise("host-silent", "high", host.name, message)
+                self._raise_finding("host-silent", host.name, message)
                 known.silence_is_noted = True
-                self._registry.keep_host(known)
+                self._registry.set_host(known)
 
 
-def _opened(body: bytes, seal_text: str) -> tuple[Delivery, str]:
+def _verified(body: bytes, seal_text: str) -> tuple[Delivery, str]:
     try:
         seal = msgspec.json.decode(seal_text, type=Seal)
         if not seal.is_genuine(messages.PURPOSE, hashlib.sha256(body).digest()):

@@ -1,4 +1,4 @@
-"""What a host and its hub say to each other, in MessagePack. The host always asks."""
+"""The hub protocol, in MessagePack: a host posts a Delivery, and gets a Receipt."""
 
 import re
 from typing import Annotated, Final, Literal
@@ -19,14 +19,14 @@ _Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 
 
 class Part(msgspec.Struct):
-    """Whole entries of one journal. A sandbox's end in a seal, unless its recorder has died."""
+    """Whole entries of one journal. A sandbox's part ends in a seal, unless its recorder died."""
 
     id: Annotated[str, msgspec.Meta(pattern=JOURNAL_ID.pattern)]
     is_of_a_sandbox: bool  # or else of the host's spans and actions
     offset: _Count
     entries: bytes
-    is_all: bool  # that there is now
-    is_last: bool
+    is_all: bool  # it reaches the journal's present end
+    is_last: bool  # and the journal will not grow
 
 
 class Order(msgspec.Struct):
@@ -42,7 +42,7 @@ class Outcome(msgspec.Struct):
 
 
 class Delivery(msgspec.Struct):
-    """One without parts is a heartbeat."""
+    """A delivery without parts is a heartbeat."""
 
     format: int
     version: Annotated[str, msgspec.Meta(max_length=64)]
@@ -57,6 +57,6 @@ class Receipt(msgspec.Struct):
     hub: str  # its key. A new hub has none of what was sent before
     offsets: dict[str, int] = {}  # how far it holds each journal, on disk
     closed: list[str] = []
-    closed_in_all: int = 0  # fewer than the host knows of, and the hub is from a backup
+    closed_in_all: int = 0  # if the host knows of more, the hub was restored from a backup
     refusals: dict[str, str] = {}
     orders: list[Order] = []

@@ -1,14 +1,13 @@
-"""The hub's hosts, and whose each journal is."""
+"""The hub's SQLite file: its hosts, and each journal's owner and progress."""
 
-import threading
 from pathlib import Path
-from typing import Any, Final
+from typing import Final
 
 import msgspec
 
 from sandtrail.model.api import HostRecord
 from sandtrail_collector.hub.checking import Progress
-from sandtrail_collector.store.state_files import open_state
+from sandtrail_collector.store.state_files import StateFile
 
 VERSION: Final = 1
 _SCHEMA: Final = """
@@ -23,7 +22,7 @@ _SCHEMA: Final = """
 """
 
 
-class Known(msgspec.Struct):
+class HostState(msgspec.Struct):
     host: HostRecord
     token_created_ns: int  # a new token lets a host that was set up anew bring a new key
     silence_is_noted: bool = False
@@ -31,36 +30,33 @@ class Known(msgspec.Struct):
 
 class Registry:
     def __init__(self, path: Path) -> None:
-        self._lock = threading.Lock()
-        self._database = open_state(path, VERSION, _SCHEMA, for_any_thread=True)
+        self._file = StateFile(path, VERSION, _SCHEMA)
 
-    def hosts(self) -> list[Known]:
-        rows = self._run("SELECT known FROM hosts ORDER BY name")
-        return [msgspec.json.decode(row[0], type=Known) for row in rows]
+    def hosts(self) -> list[HostState]:
+        rows = self._file.read("SELECT known FROM hosts ORDER BY name")
+        return [msgspec.json.decode(row[0], type=HostState) for row in rows]
 
-    def host(self, name: str) -> Known | None:
-        rows = self._run("SELECT known FROM hosts WHERE name = ?", name)
-        return msgspec.json.decode(rows[0][0], type=Known) if rows else None
+    def host(self, name: str) -> HostState | None:
+        rows = self._file.read("SELECT known FROM hosts WHERE name = ?", name)
+        return msgspec.json.decode(rows[0][0], type=HostState) if rows else None
 
-    def keep_host(self, known: Known) -> None:
-        self._run("REPLACE INTO hosts VALUES (?, ?)", known.host.name, msgspec.json.encode(known))
+    def set_host(self, state: HostState) -> None:
+        row = (state.host.name, msgspec.json.encode(state))
+        self._file.write("REPLACE INTO hosts VALUES (?, ?)", row)
 
     def sandboxes_of(self, host: str) -> int:
         sql = "SELECT count(*) FROM journals WHERE host = ? AND is_of_a_sandbox"
-        return int(self._run(sql, host)[0][0])
+        return int(self._file.read(sql, host)[0][0])
 
     def closed_by(self, key: str) -> int:
-        return int(self._run("SELECT count(*) FROM journals WHERE closed_by = ?", key)[0][0])
+        sql = "SELECT count(*) FROM journals WHERE closed_by = ?"
+        return int(self._file.read(sql, key)[0][0])
 
     def progress(self, journal_id: str) -> Progress | None:
-        rows = self._run("SELECT progress FROM journals WHERE id = ?", journal_id)
+        rows = self._file.read("SELECT progress FROM journals WHERE id = ?", journal_id)
         return msgspec.json.decode(rows[0][0], type=Progress) if rows else None
 
-    def keep_progress(self, journal_id: str, is_of_a_sandbox: bool, progress: Progress) -> None:
+    def set_progress(self, journal_id: str, is_of_a_sandbox: bool, progress: Progress) -> None:
         closed_by = progress.key if progress.is_closed else None
         row = (journal_id, progress.host, is_of_a_sandbox, closed_by, msgspec.json.encode(progress))
-        self._run("REPLACE INTO journals VALUES (?, ?, ?, ?, ?)", *row)
-
-    def _run(self, sql: str, *values: object) -> list[Any]:
-        with self._lock:
-            return self._database.execute(sql, values).fetchall()
+        self._file.write("REPLACE INTO journals VALUES (?, ?, ?, ?, ?)", row)

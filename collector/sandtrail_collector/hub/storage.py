@@ -21,19 +21,21 @@ class RefusedError(SandtrailError):
     """The part is at fault, and not the hub."""
 
 
-class Shelves:
+class JournalStorage:
+    """Appends to the hub's copy of a sandbox's journal, and journals hosts' spans as its own."""
+
     def __init__(self, home: Home, registry: Registry, inbox: SpanInbox) -> None:
         self._home, self._registry, self._inbox = home, registry, inbox
 
-    def take(self, part: Part, host: str, key: str) -> Progress:
+    def append(self, part: Part, host: str, key: str) -> Progress:
         """A part from any other offset than the hub's changes nothing, so a repeat is harmless."""
         path, known = self._home.journal_of(part.id), self._registry.progress(part.id)
         if (known.host.lower(), known.key) != (host.lower(), key) if known else path.exists():
             raise RefusedError("that journal is another host's")
         before = after = known or Progress(host, key)
         if part.offset == before.offset and not before.is_closed and (part.entries or part.is_last):
-            keep = self._keep_a_sandbox if part.is_of_a_sandbox else self._keep_spans
-            self._registry.keep_progress(part.id, part.is_of_a_sandbox, after := keep(part, before))
+            store = self._store_sandbox if part.is_of_a_sandbox else self._store_spans
+            self._registry.set_progress(part.id, part.is_of_a_sandbox, after := store(part, before))
         with contextlib.suppress(FileNotFoundError):
             if after.is_closed:
                 journal.mark_of_arrival(path).unlink()
@@ -41,7 +43,7 @@ class Shelves:
                 os.utime(journal.mark_of_arrival(path))
         return after
 
-    def _keep_a_sandbox(self, part: Part, before: Progress) -> Progress:
+    def _store_sandbox(self, part: Part, before: Progress) -> Progress:
         try:
             after = checked(part, before)
         except SandtrailError as error:
@@ -54,15 +56,15 @@ class Shelves:
                 file.flush()
                 os.fdatasync(file)
         elif part.entries:
-            self._registry.keep_progress(part.id, True, before)
+            self._registry.set_progress(part.id, True, before)
             self._home.key_of_imported(part.id).write_text(before.key)
             journal.mark_of_arrival(path).touch()
             journal.create_from(path, part.entries)
         return after
 
-    def _keep_spans(self, part: Part, before: Progress) -> Progress:
-        """Journaled anew, under the host's name and the hub's time, so that they replace nothing.
-        Its triage stays behind: a host must not be able to suppress a finding at the hub."""
+    def _store_spans(self, part: Part, before: Progress) -> Progress:
+        """Journal them again, under the host's name and the hub's time, so they replace nothing.
+        Triage is dropped: a host must not be able to suppress a finding at the hub."""
         after = msgspec.structs.replace(before, is_closed=part.is_last)
         spans, actions = list[SpanRecord](), list[ActionRecord]()
         try:

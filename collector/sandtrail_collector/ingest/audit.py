@@ -1,4 +1,4 @@
-"""Keeps who did what through the API."""
+"""Journals who did what through the API."""
 
 import time
 

@@ -16,13 +16,13 @@ from sandtrail.home.locks import sync_folder
 from sandtrail.model.records import ActionRecord
 from sandtrail.record import journal
 from sandtrail.record.journal import JournalDamagedError, JournalWriter, Kind
-from sandtrail_collector.ingest.holders import Holders
+from sandtrail_collector.ingest.claims import Claims
 from sandtrail_collector.ingest.names import path_of
 from sandtrail_collector.store.clickhouse import Store
 
 _NAMES: Final = "{names:Array(String)}"
-# Without a row in one of these, nothing else of a journal reads as a record.
-_VOUCHERS: Final = {"sandboxes": f"id IN {_NAMES}", "span_journals": f"journal IN {_NAMES}"}
+# Deleted first: without a row in one of these, readers ignore a journal's other rows.
+_COMMITS: Final = {"sandboxes": f"id IN {_NAMES}", "span_journals": f"journal IN {_NAMES}"}
 _DETAILS: Final = {
     "calls": f"sandbox_id IN {_NAMES}",
     "findings": f"if(journal = '', sandbox_id, journal) IN {_NAMES}",
@@ -34,13 +34,13 @@ _DETAILS: Final = {
 
 
 def delete_rows(store: Store, names: Collection[str]) -> None:
-    for table, condition in (_VOUCHERS | _DETAILS).items():
+    for table, condition in (_COMMITS | _DETAILS).items():
         store.delete(table, condition, names)
 
 
 class Removal:
-    def __init__(self, store: Store, home: Home, holders: Holders) -> None:
-        self._store, self._home, self._holders = store, home, holders
+    def __init__(self, store: Store, home: Home, claims: Claims) -> None:
+        self._store, self._home, self._claims = store, home, claims
         self._intent = home.path / f"pruning{journal.SUFFIX}"
         self._lock = threading.Lock()
 
@@ -57,11 +57,11 @@ class Removal:
             if not (names := self._intended()):
                 self._intent.unlink()  # the power failed in `begin`, so nothing was removed
                 return
-            self._holders.give_up(names)
-            unheld = names - self._holders.held_elsewhere(names)
-            self._store.pruned |= unheld
-            for table, condition in _VOUCHERS.items():
-                self._store.delete(table, condition, unheld)
+            self._claims.release(names)
+            unclaimed = names - self._claims.claimed_elsewhere(names)
+            self._store.pruned |= unclaimed
+            for table, condition in _COMMITS.items():
+                self._store.delete(table, condition, unclaimed)
             # The files come next, because deleting rows takes room before it gives any.
             for name in names:
                 path_of(self._home, name).unlink(missing_ok=True)
@@ -71,7 +71,7 @@ class Removal:
             for folder in (self._home.journals, self._home.span_journals):
                 sync_folder(folder)
             for table, condition in _DETAILS.items():
-                self._store.delete(table, condition, unheld)
+                self._store.delete(table, condition, unclaimed)
             self._intent.rename(self._home.new_span_journal())
 
     def _intended(self) -> set[str]:

@@ -1,6 +1,7 @@
-"""Rows on their way from journals to the database."""
+"""Queues rows from journals, and inserts them into the database."""
 
 import functools
+import itertools
 import re
 from collections import Counter
 from dataclasses import dataclass, field, replace
@@ -18,9 +19,13 @@ _INSERT_BYTES: Final = 32 * 1024 * 1024
 _SPLITS_A_JOURNAL: Final = 100  # after which refused entries are not searched for their good rows
 
 
+def json_row(row: msgspec.Struct) -> bytes:
+    return msgspec.json.encode(row) + b"\n"
+
+
 @dataclass
 class Counters:
-    """Since the daemon started."""
+    """Totals since the daemon started, for `/metrics`."""
 
     inserts: int = 0  # so that others can tell when something is new
     events_loaded: int = 0
@@ -46,7 +51,7 @@ class _Rows:
     common: dict[str, Any]
     first_seq: int = 0  # of events
     time_ns: int = 0
-    has_gaps: bool = True  # may have
+    may_have_gaps: bool = True
 
     @functools.cached_property
     def count(self) -> int:
@@ -63,19 +68,21 @@ class _Rows:
         return [first, replace(self, lines=rest, first_seq=self.first_seq + half)]
 
     def as_gaps(self, reason: str) -> "_Rows":
-        """One for each event, so that the numbers stay without holes."""
+        """A gap in place of each event, so that the numbers stay without holes."""
         stand_in = gap("database", reason, EFFECT_KINDS, 1, self.time_ns)
         gaps = [
             msgspec.structs.replace(stand_in, seq=seq)
             for seq in range(self.first_seq, self.first_seq + self.count)
         ]
-        return replace(self, lines=msgspec.json.Encoder().encode_lines(gaps), has_gaps=True)
+        return replace(self, lines=msgspec.json.Encoder().encode_lines(gaps), may_have_gaps=True)
 
 
 class RowQueue:
+    """Batches rows into large inserts, and isolates the rows that ClickHouse refuses."""
+
     def __init__(self, store: Store, counters: Counters) -> None:
-        self._store = store
-        self._counters = counters
+        self.oldest_ns: int | None = None  # of the events queued since the ingester reset this
+        self._store, self._counters = store, counters
         self._rows: dict[str, list[_Rows]] = {}
         self._bytes = 0
         self._refusals: list[Refusal] = []
@@ -89,6 +96,7 @@ class RowQueue:
     ) -> None:
         rows = _Rows(origin["sandbox_id"], lines, origin, numbers.start, time_ns, bool(gaps))
         rows.count = len(numbers)
+        self.oldest_ns = min(self.oldest_ns or 2**63, time_ns)
         self._add("events", rows)
 
     def insert(self) -> list[Refusal]:
@@ -108,9 +116,9 @@ class RowQueue:
     def _flush(self) -> None:
         queued, self._rows, self._bytes = self._rows, {}, 0
         for table, batch in queued.items():
-            self._sift(table, batch)
+            self._insert_bisecting(table, batch)
 
-    def _sift(self, table: str, batch: list[_Rows]) -> None:
+    def _insert_bisecting(self, table: str, batch: list[_Rows]) -> None:
         """Insert in order, halving what is refused until the rows at fault are alone."""
         try:
             self._insert(table, batch)
@@ -122,8 +130,8 @@ class RowQueue:
             self._splits[rows.journal] += 1
             batch = rows.halves()
         if half := len(batch) // 2:
-            self._sift(table, batch[:half])
-            self._sift(table, batch[half:])
+            self._insert_bisecting(table, batch[:half])
+            self._insert_bisecting(table, batch[half:])
             return
         if table == "events":
             self._insert(table, [rows.as_gaps(f"{REFUSED_EVENT} ({reason})")])
@@ -142,9 +150,8 @@ class RowQueue:
         self._counters.inserts += 1
         if table == "events":
             self._counters.events_loaded += sum(rows.count for rows in batch)
-            for line in (
-                line for rows in batch if rows.has_gaps for line in _GAP.findall(rows.lines)
-            ):
+            gaps = (_GAP.findall(rows.lines) for rows in batch if rows.may_have_gaps)
+            for line in itertools.chain.from_iterable(gaps):
                 event = msgspec.json.decode(line, type=Event)
                 self._counters.gaps[code := event.code or UNCODED] += 1
                 self._counters.lost_events[code] += max(0, event.lost or 0)

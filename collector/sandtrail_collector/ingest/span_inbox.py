@@ -25,6 +25,8 @@ _JOURNAL_SECONDS: Final = 3600
 
 
 class SpanInbox:
+    """Appends to a span journal, which it replaces every hour. Spans are redacted first."""
+
     def __init__(self, home: Home, config: Config) -> None:
         self._home = home
         redactor = Redactor(home.fingerprint_key(), config.redact)
@@ -69,7 +71,7 @@ class SpanInbox:
                 raise SandtrailError(f"cannot store {kind.name.lower()}: {cause}") from error
 
     def sync(self) -> None:
-        """Return when what was kept is on disk."""
+        """Return when all that was appended is on disk."""
         with self._lock:
             if self._journal:
                 self._journal.sync()

@@ -10,7 +10,7 @@ from sandtrail.home.layout import Home
 from sandtrail.model.errors import SandtrailError
 from sandtrail.record import journal
 from sandtrail.record.journal import Kind, Position
-from sandtrail_collector.ingest.rows import RowQueue
+from sandtrail_collector.ingest.rows import RowQueue, json_row
 from sandtrail_collector.store.clickhouse import DatabaseError, Store
 
 _LOADED: Final = (Kind.SPANS, Kind.FINDINGS, Kind.TRIAGE, Kind.ACTIONS)
@@ -37,17 +37,16 @@ class SpanLoader:
         self._advanced: set[str] = set()
 
     def load(self, names: Iterable[str]) -> dict[str, str]:
-        """Returns those that cannot be read to their end, and why."""
+        """Queue the new rows. Return the journals that cannot be read to their end, and why."""
         failures = {name: self._load(name) for name in sorted(set(names) - self._closed)}
         return {name: failure for name, failure in failures.items() if failure}
 
-    def vouch(self, but_for: Collection[str]) -> None:
-        """Once their rows are stored. The others are read again, and so named, at each start."""
+    def commit(self, but_for: Collection[str]) -> None:
+        """Queue the new positions. Those left out are reread, and so reported, at each start."""
         for name in self._advanced.difference(but_for):
             position = self._positions[name]
             row = _Loaded(name, position.offset, position.link.hex(), name in self._closed)
-            line = msgspec.json.encode(row) + b"\n"
-            self._rows.add("span_journals", name, line, {"is_named_in_rows": True})
+            self._rows.add("span_journals", name, json_row(row), {"is_named_in_rows": True})
         self._advanced.clear()
 
     def _load(self, name: str) -> str | None:

@@ -59,7 +59,7 @@ class _Sandbox(msgspec.Struct):
 
 @dataclass(eq=False)
 class _Unit:
-    """Journals that go together, because an answer from only some of them would be short."""
+    """Journals that are removed together: an answer from only some would be incomplete."""
 
     journals: list[str] = field(default_factory=list)  # those that this home has
     ended_ns: int = 0
@@ -69,6 +69,8 @@ class _Unit:
 
 
 class Retention:
+    """Groups journals into units, spares those that are still needed, and removes the rest."""
+
     def __init__(
         self, home: Home, config: Config, needed_by: Sequence[Callable[[Path], bool]]
     ) -> None:
@@ -84,7 +86,7 @@ class Retention:
         sql = f"SELECT {', '.join(_Sandbox.__struct_fields__)} FROM sandboxes"
         sandboxes = {sandbox.id: sandbox for sandbox in store.select(_Sandbox, sql)}
         units = self._units(store, ingester, sandboxes, references)
-        self._weigh(store, units, references)
+        self._measure(store, units, references)
         pruned = self._choose(units, sandboxes, dry_run)
         if not dry_run:
             if pruned.removed:
@@ -100,17 +102,17 @@ class Retention:
         sandboxes: Mapping[str, _Sandbox],
         references: Mapping[str, References],
     ) -> list[_Unit]:
-        """Oldest first, and a span journal after all the records that it speaks of."""
+        """Oldest first. A span journal comes after all the records that it refers to."""
         # From the journals too, in case the database has lost a hold.
         journaled = [action for found in references.values() for action in found.hold_actions]
         held = {hold.subject for hold in holds.in_force(journaled + holds.stored_actions(store))}
-        shared = ingester.holders.held_elsewhere(references)
+        shared = ingester.claims.claimed_elsewhere(references)
         own_records = [name for name in references if not is_span_journal(name)]
         unit_of: dict[str, _Unit] = {}
         for members in _connected([*sandboxes, *own_records], _links(store, sandboxes)):
             unit = _Unit(sorted(name for name in members if name in references))
             known = [sandboxes[name] for name in members if name in sandboxes]
-            unit.ended_ns = max(map(self._aged_from, known), default=0)
+            unit.ended_ns = max(map(self._age_start, known), default=0)
             unit.is_shared = any(s.id in shared or s.id not in references for s in known)
             if not held.isdisjoint(members):
                 unit.spared = "on hold"
@@ -147,8 +149,8 @@ class Retention:
             unit.spared = self._why_in_use([name])
         return unit
 
-    def _aged_from(self, sandbox: _Sandbox) -> int:
-        """An old record that was imported today is wanted today."""
+    def _age_start(self, sandbox: _Sandbox) -> int:
+        """A record's age counts from its end, or from its import if that is later."""
         key = self._home.key_of_imported(sandbox.id)
         imported_ns = key.stat().st_mtime_ns if key.exists() else 0
         return max(sandbox.ended_ns or sandbox.started_ns, imported_ns)
@@ -161,11 +163,8 @@ class Retention:
             return "not yet sent on"
         return None
 
-    def _weigh(
-        self,
-        store: Store,
-        units: list[_Unit],
-        references: Mapping[str, References],
+    def _measure(
+        self, store: Store, units: list[_Unit], references: Mapping[str, References]
     ) -> None:
         """A saved content counts for the last unit to need it, as only that one frees it."""
         in_tables = _table_shares(store)
@@ -219,9 +218,14 @@ class Retention:
 
 
 def _links(store: Store, sandboxes: Mapping[str, _Sandbox]) -> list[tuple[str, str]]:
-    """Between parents and children, and between sandboxes and their traces."""
+    """The pairs that belong together: parent and child, and sandbox and trace."""
     traces = [(row["sandbox_id"], row["trace"]) for row in store.select(dict[str, str], _TRACES)]
-    family = [(s.id, kin) for s in sandboxes.values() for kin in (s.parent, *s.children) if kin]
+    family = [
+        (s.id, relative)
+        for s in sandboxes.values()
+        for relative in (s.parent, *s.children)
+        if relative
+    ]
     return family + traces
 
 
@@ -255,7 +259,7 @@ def _table_shares(store: Store) -> Counter[str]:
 def _actions(removed: Sequence[PrunedJournal], caller: Identity) -> list[ActionRecord]:
     actions = []
     # Actions are told apart by their time.
-    for time_ns, gone in enumerate(removed, time.time_ns()):
-        detail = f"{gone.name or 'spans'}, of {rfc3339(gone.ended_ns)}, by {gone.limit}"
-        actions.append(ActionRecord(time_ns, caller.name, caller.role, PRUNE, gone.id, detail))
+    for time_ns, item in enumerate(removed, time.time_ns()):
+        detail = f"{item.name or 'spans'}, of {rfc3339(item.ended_ns)}, by {item.limit}"
+        actions.append(ActionRecord(time_ns, caller.name, caller.role, PRUNE, item.id, detail))
     return actions

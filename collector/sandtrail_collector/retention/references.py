@@ -52,7 +52,7 @@ class References:
 
 
 def digests_of_restores(home: Home, sandbox_id: str) -> set[bytes]:
-    """What its restores replaced. `*` stands for all sandboxes."""
+    """The contents that a sandbox's restores replaced. `*` stands for all sandboxes."""
     found = set[bytes]()
     for path in home.undo_of(sandbox_id).parent.glob(f"{sandbox_id}/*{RESTORE_SUFFIX}"):
         with contextlib.suppress(FileNotFoundError):  # it has just been undone

@@ -57,7 +57,7 @@ _BAD_ROW_CODES: Final = (
     6, 25, 26, 27, 38, 41, 53, 69, 70, 72, 117, 130, 131, 321, 349, 407, 467, 469,
 )  # fmt: skip
 # Another daemon's DDL or quorum insert is under way, or this replica is catching up.
-_WAIT_CODES: Final = (57, 82, 253, 286, 289, 473, 517)
+_RETRY_CODES: Final = (57, 82, 253, 286, 289, 473, 517)
 _ATTEMPTS: Final = 20
 _NAMES_A_QUERY: Final = 3000  # a server takes 128 KiB in one parameter
 
@@ -73,24 +73,26 @@ class RowsRefusedError(DatabaseError):
 @dataclass
 class _Pool:
     idle: list[Client] = field(default_factory=list)
-    lent: int = 0
+    in_use: int = 0
     is_closed: bool = False
     changed: threading.Condition = field(default_factory=threading.Condition)
 
 
 class Store:
+    """Runs queries, inserts and migrations over a pool of clients. Any thread may use it."""
+
     def __init__(self, folder: Path, server: Server | None = None) -> None:
         self.server = server
         self.database = server.database if server else DATABASE
         self.pruned: set[str] = set()  # sandboxes that a request under way may have resolved
         self._folder = folder
-        self._filters: dict[str, Any] = {}
+        self.filter_settings: dict[str, Any] = {}
         self._pool = _Pool()
         self._plain_types: dict[str, dict[str, tuple[str, str]]] = {}  # with their defaults
         if not server:
             # The engine would take a ? in the home's path for the start of its options.
             os.chdir(folder.parent)
-        with self._explained():
+        with self._as_database_error():
             self._anchor = self._connect(None, {})  # the engine lives as long as one client does
         try:
             self.migrate()
@@ -103,33 +105,30 @@ class Store:
         tables = {f"{self.database}.{table}": sql for table, sql in conditions.items()}
         pairs = (f"{_quoted(table)}: {_quoted(sql)}" for table, sql in tables.items())
         narrow = copy.copy(self)
-        narrow._filters = {
+        narrow.filter_settings = {
             "additional_table_filters": "{" + ", ".join(pairs) + "}",
             "optimize_use_projections": 0,
         }
         return narrow
 
-    def connect(self, **settings: Any) -> Client:
-        return self._connect(self.database, _SETTINGS | settings)
-
     @contextlib.contextmanager
     def client(self, *, reusable: bool = True) -> Iterator[Client]:
-        """A client serves one thread at a time."""
+        """Borrow a client from the pool: each serves one thread at a time."""
         pool = self._pool
         with pool.changed:
             if pool.is_closed:  # what has taken its place may be half loaded
                 raise DatabaseError("the database was closed or rebuilt meanwhile; ask again")
-            pool.lent += 1
+            pool.in_use += 1
             client = pool.idle.pop() if reusable and pool.idle else None
         try:
-            client = client or self.connect()
+            client = client or self._connect(self.database, _SETTINGS)
             yield client
         finally:
             if client and not reusable:
                 client.close()
             with pool.changed:
                 pool.idle += [client] if client and reusable else []
-                pool.lent -= 1
+                pool.in_use -= 1
                 pool.changed.notify_all()
 
     def command(self, sql: str, parameters: Mapping[str, Any] | None = None) -> None:
@@ -139,14 +138,20 @@ class Store:
         self, row_type: type[T], sql: str, parameters: Mapping[str, Any] | None = None
     ) -> list[T]:
         given = dict(parameters or {})
-        lines = self._run(lambda c: c.raw_query(sql, given, self._filters, fmt="JSONEachRow"))
+        lines = self._run(
+            lambda c: c.raw_query(sql, given, self.filter_settings, fmt="JSONEachRow")
+        )
         if self.pruned and not self.pruned.isdisjoint([given.get("id"), *given.get("ids", ())]):
             raise DatabaseError("a record was pruned while it was being read; ask again")
         return msgspec.json.Decoder(row_type).decode_lines(lines)
 
     def select_read_only(self, sql: str, limits: Mapping[str, Any], fmt: str) -> bytes:
         """The embedded engine never leaves read-only mode, so its client serves only once."""
-        settings = {**limits, **self._filters, "readonly": 1}  # last: it bars further settings
+        settings = {
+            **limits,
+            **self.filter_settings,
+            "readonly": 1,
+        }  # last: it bars further settings
         with self.client(reusable=bool(self.server)) as client:
             return client.raw_query(sql, settings=settings, fmt=fmt)
 
@@ -164,7 +169,7 @@ class Store:
         def insert(client: Client) -> None:
             try:
                 if columns and not self.server:
-                    self._insert_plainly(client, table, pieces, columns)
+                    self._insert_from_file(client, table, pieces, columns)
                 else:
                     client.raw_insert(table, columns, b"".join(pieces), settings, fmt="JSONEachRow")
             except ClickHouseError as error:
@@ -174,7 +179,7 @@ class Store:
 
         self._run(insert)
 
-    def _insert_plainly(
+    def _insert_from_file(
         self, client: Client, table: str, pieces: list[bytes], columns: Sequence[str]
     ) -> None:
         """Parsing into LowCardinality columns takes four times as long as converting afterwards."""
@@ -212,12 +217,12 @@ class Store:
                 self.command(sql, {"names": batch})
 
     def migrate(self, *, from_the_start: bool = False) -> None:
-        """From the start, it also makes tables again that were dropped."""
-        with self._explained():
+        """Apply the missing migrations, or all of them, which recreates dropped tables."""
+        with self._as_database_error():
             exists = self._anchor.command(f"EXISTS DATABASE {self.database}")
             if not exists:  # asked first, as a server's user may have no right to create one
                 sql = schema.adapted(f"CREATE DATABASE IF NOT EXISTS {self.database}", self.server)
-                _patiently(lambda: self._anchor.command(sql or ""))
+                _with_retries(lambda: self._anchor.command(sql or ""))
         if not self.select(dict[str, int], "EXISTS TABLE migrations")[0]["result"]:
             self._define(schema.LEDGER)
         rows = self.select(dict[str, int], "SELECT max(number) AS latest FROM migrations")
@@ -235,7 +240,7 @@ class Store:
         pool = self._pool
         with pool.changed:
             pool.is_closed = True
-            pool.changed.wait_for(lambda: not pool.lent)
+            pool.changed.wait_for(lambda: not pool.in_use)
             while pool.idle:
                 pool.idle.pop().close()
         self._anchor.close()
@@ -256,18 +261,16 @@ class Store:
     def _connect(self, database: str | None, settings: dict[str, Any]) -> Client:
         if self.server:
             return self.server.connect(database, settings)
-        path = f"file:{self._folder.name}"
-        chosen: dict[str, Any] = {"database": database} if database else {}
-        return clickhouse_connect.get_client(
-            interface="chdb", path=path, settings=settings, **chosen
-        )
+        options: dict[str, Any] = {"path": f"file:{self._folder.name}", "settings": settings}
+        options |= {"database": database} if database else {}
+        return clickhouse_connect.get_client(interface="chdb", **options)
 
     def _run(self, work: Callable[[Client], T]) -> T:
-        with self._explained(), self.client() as client:
-            return _patiently(lambda: work(client))
+        with self._as_database_error(), self.client() as client:
+            return _with_retries(lambda: work(client))
 
     @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _as_database_error(self) -> Iterator[None]:
         try:
             yield
         except (ClickHouseError, OSError) as error:
@@ -301,12 +304,12 @@ def in_batches(names: Collection[str]) -> Iterator[list[str]]:
         yield batch
 
 
-def _patiently(work: Callable[[], T]) -> T:
+def _with_retries(work: Callable[[], T]) -> T:
     for attempt in range(1, _ATTEMPTS):
         try:
             return work()
         except ClickHouseError as error:
-            if _code_of(error) not in _WAIT_CODES:
+            if _code_of(error) not in _RETRY_CODES:
                 raise
         time.sleep(random.uniform(0, 0.1 * attempt))
     return work()
@@ -317,7 +320,7 @@ def _code_of(error: ClickHouseError) -> int | None:
 
 
 def _refusal(error: ClickHouseError) -> str:
-    """Without the rows that ClickHouse quotes, which may be another record's."""
+    """The error's name and column, without the quoted rows, which may be another record's."""
     key = re.search(r"while reading the value of key (\w{1,40})\)", str(error))
     name = getattr(error, "name", None) or f"error {_code_of(error)}"
     return f"{name} in {key[1]}" if key else name

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Final
 
-from sandtrail_collector.store.state_files import open_state
+from sandtrail_collector.store.state_files import StateFile
 
 VERSION: Final = 1
 _SCHEMA: Final = """
@@ -17,29 +17,29 @@ _SCHEMA: Final = """
 
 
 class Positions:
-    def __init__(self, path: Path) -> None:
-        self._database = open_state(path, VERSION, _SCHEMA)
+    """A number for each kind and subject, in SQLite. `prefix` is put before every kind."""
+
+    def __init__(self, path: Path, prefix: str = "") -> None:
+        self._file, self._prefix = StateFile(path, VERSION, _SCHEMA), prefix
 
     def of(self, kind: str) -> dict[str, int]:
         sql = "SELECT subject, position FROM positions WHERE kind = ?"
-        return dict(self._database.execute(sql, [kind]))
+        return dict(self._file.read(sql, self._prefix + kind))
 
     def get(self, kind: str, subject: str) -> int | None:
         sql = "SELECT position FROM positions WHERE kind = ? AND subject = ?"
-        row = self._database.execute(sql, [kind, subject]).fetchone()
-        return row[0] if row else None
+        rows = self._file.read(sql, self._prefix + kind, subject)
+        return rows[0][0] if rows else None
 
     def set_together(self, positions: Mapping[tuple[str, str], int]) -> None:
-        with self._database:
-            self._database.execute("BEGIN IMMEDIATE")
-            for (kind, subject), position in positions.items():
-                self.set(kind, subject, position)
+        rows = ((self._prefix + kind, subject, n) for (kind, subject), n in positions.items())
+        self._file.write("REPLACE INTO positions VALUES (?, ?, ?)", *rows)
 
     def set(self, kind: str, subject: str, position: int = 1) -> None:
-        self._database.execute("REPLACE INTO positions VALUES (?, ?, ?)", [kind, subject, position])
+        self.set_together({(kind, subject): position})
 
     def forget(self, kind: str) -> None:
-        self._database.execute("DELETE FROM positions WHERE kind = ?", [kind])
+        self._file.write("DELETE FROM positions WHERE kind = ?", [self._prefix + kind])
 
     def close(self) -> None:
-        self._database.close()
+        self._file.close()

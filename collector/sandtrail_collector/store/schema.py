@@ -22,7 +22,7 @@ def migrations() -> dict[int, list[str]]:
 
 
 def adapted(statement: str, server: Server | None) -> str | None:
-    """None if a server does without it."""
+    """The statement as a server or cluster needs it, or None to skip it there."""
     if server is None:
         return statement
     if "ADD PROJECTION" in statement:  # it would count the rows that are yet to be replaced

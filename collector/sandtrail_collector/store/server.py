@@ -26,6 +26,8 @@ _ON_REPLICAS: Final = {
 
 @dataclass(frozen=True)
 class Server:
+    """A parsed `clickhouse_url`. Its text form never holds the password."""
+
     scheme: str
     host: str
     port: int
@@ -81,7 +83,7 @@ class Server:
         )
 
     def without_password(self, text: str) -> str:
-        """A proxy's error page may repeat it."""
+        """Mask the password, which a proxy's error page may repeat."""
         for form in filter(None, (self.password, urllib.parse.quote(self.password, safe=""))):
             text = text.replace(form, "[password]")
         return text

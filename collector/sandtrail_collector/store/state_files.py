@@ -1,17 +1,43 @@
 """SQLite files, for what must outlast ClickHouse, which may be deleted and rebuilt."""
 
 import sqlite3
+import threading
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from sandtrail.model.errors import SandtrailError
 
 
-def open_state(
-    path: Path, version: int, schema: str, *, for_any_thread: bool = False
-) -> sqlite3.Connection:
-    """`schema` is run each time. Statements commit at once, unless a transaction is begun."""
-    database = sqlite3.connect(path, isolation_level=None, check_same_thread=not for_any_thread)
-    if database.execute("PRAGMA user_version").fetchone()[0] > version:
-        raise SandtrailError(f"a later Sandtrail wrote {path}; upgrade this one")
-    database.executescript(f"{schema} PRAGMA user_version = {version};")
-    return database
+class StateFile:
+    """Any thread may use it. It is opened, and `schema` is run, at the first use."""
+
+    def __init__(self, path: Path, version: int, schema: str) -> None:
+        self._path, self._version, self._schema = path, version, schema
+        self._lock = threading.Lock()
+        self._database: sqlite3.Connection | None = None
+
+    def read(self, sql: str, *values: object) -> list[Any]:
+        with self._lock:
+            return self._opened().execute(sql, values).fetchall()
+
+    def write(self, sql: str, *rows: Sequence[object]) -> int:
+        """Run it for each row in one transaction, and return how many rows that changed."""
+        with self._lock, self._opened() as database:
+            return database.executemany(sql, rows).rowcount
+
+    def close(self) -> None:
+        with self._lock:
+            if self._database:
+                self._database.close()
+
+    def _opened(self) -> sqlite3.Connection:
+        if not self._database:
+            database = sqlite3.connect(
+                self._path, isolation_level="IMMEDIATE", check_same_thread=False
+            )
+            if database.execute("PRAGMA user_version").fetchone()[0] > self._version:
+                raise SandtrailError(f"a later Sandtrail wrote {self._path}; upgrade this one")
+            database.executescript(f"{self._schema} PRAGMA user_version = {self._version};")
+            self._database = database
+        return self._database

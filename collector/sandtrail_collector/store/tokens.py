@@ -4,14 +4,13 @@ import hmac
 import re
 import secrets
 import sqlite3
-import threading
 import time
 from typing import Final
 
 from sandtrail.home.layout import Home
 from sandtrail.model.api import ROLES, Identity, TokenRecord
 from sandtrail.model.errors import NotFoundError, SandtrailError
-from sandtrail_collector.store.state_files import open_state
+from sandtrail_collector.store.state_files import StateFile
 
 VERSION: Final = 1
 _SCHEMA: Final = """
@@ -26,8 +25,8 @@ _NAME: Final = re.compile(r"[A-Za-z0-9][\w.@-]{0,63}", re.ASCII)
 class Tokens:
     def __init__(self, home: Home) -> None:
         self._key = home.secret("tokens.key")
-        self._lock = threading.Lock()
-        self._database = open_state(home.tokens, VERSION, _SCHEMA, for_any_thread=True)
+        self._file = StateFile(home.tokens, VERSION, _SCHEMA)
+        self.listed()  # so that a file that cannot be used stops the daemon's start
 
     def create(self, name: str, role: str, secret: str | None) -> str:
         if not _NAME.fullmatch(name):
@@ -37,8 +36,7 @@ class Tokens:
         secret = secret or f"sandtrail_{secrets.token_hex(24)}"
         row = (name, role, self._hash(secret.encode()), time.time_ns())
         try:
-            with self._lock:
-                self._database.execute("INSERT INTO tokens VALUES (?, ?, ?, ?)", row)
+            self._file.write("INSERT INTO tokens VALUES (?, ?, ?, ?)", row)
         except sqlite3.IntegrityError as error:
             raise SandtrailError(
                 f"{name} has a token already; `sandtrail token revoke {name}` first"
@@ -46,23 +44,19 @@ class Tokens:
         return secret
 
     def revoke(self, name: str) -> None:
-        with self._lock:
-            if not self._database.execute("DELETE FROM tokens WHERE name = ?", [name]).rowcount:
-                raise NotFoundError(f"no token is named {name!r}; `sandtrail token ls` lists them")
+        if not self._file.write("DELETE FROM tokens WHERE name = ?", [name]):
+            raise NotFoundError(f"no token is named {name!r}; `sandtrail token ls` lists them")
 
     def listed(self) -> list[TokenRecord]:
-        with self._lock:
-            rows = self._database.execute("SELECT name, role, created_ns FROM tokens ORDER BY name")
-            return [TokenRecord(*row) for row in rows]
+        rows = self._file.read("SELECT name, role, created_ns FROM tokens ORDER BY name")
+        return [TokenRecord(*row) for row in rows]
 
     def holder_of(self, secret: bytes) -> Identity | None:
-        sql = "SELECT name, role FROM tokens WHERE hash = ?"
-        with self._lock:
-            row = self._database.execute(sql, [self._hash(secret)]).fetchone()
-        return Identity(*row) if row else None
+        rows = self._file.read("SELECT name, role FROM tokens WHERE hash = ?", self._hash(secret))
+        return Identity(*rows[0]) if rows else None
 
     def close(self) -> None:
-        self._database.close()
+        self._file.close()
 
     def _hash(self, secret: bytes) -> bytes:
         return hmac.digest(self._key, secret, "sha256")

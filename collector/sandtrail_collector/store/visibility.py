@@ -11,7 +11,7 @@ _user: ContextVar[str | None] = ContextVar("user", default=None)
 
 @contextlib.contextmanager
 def seeing_as(user: str | None) -> Iterator[None]:
-    """None sees all."""
+    """Restrict this context's queries to that user's rows. None lifts the restriction."""
     before = _user.set(user)
     try:
         yield
@@ -24,7 +24,7 @@ def restricted_user() -> str | None:
 
 
 def visible_part(store: Store, user: str, host: str) -> Store:
-    """A table that is not named here shows no rows."""
+    """The store as that user sees it. A table that is not named here shows no rows."""
     name, here = (f"unhex('{text.encode().hex()}')" for text in (user, host))
     own = f"user = {name} AND host = {here}"
     of_own = f"sandbox_id IN (SELECT id FROM {store.database}.sandboxes WHERE {own})"

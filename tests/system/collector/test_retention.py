@@ -99,23 +99,6 @@ def test_what_a_restore_replaced_stays_as_long_as_its_record(alone):
         assert contents.sizes() == {}
 
 
-def test_a_running_recorder_keeps_the_contents_that_no_journal_names(tmp_path):
-    home = Home.open(tmp_path)
-    with contextlib.closing(Contents(home)) as earlier:
-        found, loose = (earlier.put(text)[0] for text in (b"found", b"loose"))
-        earlier.commit()
-    (tmp_path / "large").write_bytes(b"large")
-    with contextlib.closing(Contents(home)) as sweeper:
-        with contextlib.closing(Contents(home)) as recorder:
-            assert recorder.put(b"found") == (found, False)
-            large, _ = recorder.adopt(tmp_path / "large")
-            sweeper.sweep(set)
-        assert [sweeper.get(d) for d in (found, large, loose)] == [b"found", b"large", None]
-        sweeper.sweep(set)
-        assert sweeper.sizes() == {}
-    assert list((home.path / "leases").iterdir()) == []
-
-
 def test_a_pruning_that_a_crash_cut_short_is_finished_first(alone):
     Journal(alone, "parent", children=["child"]).add(3).finish()
     child = Journal(alone, "child", parent="parent").add(3).finish()

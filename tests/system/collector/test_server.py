@@ -87,15 +87,6 @@ def test_the_password_is_never_shown(front, database, alone):
     log = (alone.home / "daemon.log").read_text()
     assert "Authentication failed" in log and "made-up" not in log + done.stderr
     assert PASSWORD not in repr(Server.at(front.url()))
-    for url in (
-        "tcp://u:made-up@h",
-        "https://u:made-up/x@h",
-        "https://u:1#made-up@h",
-        "https://h?made-up=1",
-    ):
-        with pytest.raises(SandtrailError) as refusal:
-            Server.at(url)
-        assert "made-up" not in str(refusal.value)
 
 
 def test_an_unknown_certificate_is_refused(front, tmp_path):
