@@ -1,25 +1,12 @@
-"""The parts that send records elsewhere, as far as the configuration asks for them."""
+"""Starts the senders that the configuration asks for, and sums up how they are doing."""
 
 import contextlib
-from typing import Protocol
 
 from sandtrail.home.config import Config
 from sandtrail.home.layout import Home
 from sandtrail_collector.investigation.investigator import Investigation
-from sandtrail_collector.query.queries import Queries
-from sandtrail_collector.services import Services
-from sandtrail_collector.sinks.feed.feed import Feed
-from sandtrail_collector.sinks.forwarder import Forwarder
-from sandtrail_collector.sinks.lag import Lag
-from sandtrail_collector.sinks.webhook import Webhook
-
-
-class Sender(Protocol):
-    lag: Lag
-    failures: int
-    problem: str | None
-
-    def close(self) -> None: ...
+from sandtrail_collector.services import Database, Services
+from sandtrail_collector.sinks.runner import Sender
 
 
 class Senders:
@@ -33,26 +20,34 @@ class Senders:
     ) -> None:
         self.by_name: dict[str, Sender] = {}
 
-        def add(name: str, sender: Sender) -> None:
+        def start(name: str, sender: Sender) -> None:
             self.by_name[name] = sender
+            sender.start()
             cleanup.callback(sender.close)
 
-        def reviewed() -> Queries:
+        def database() -> Database:
             investigation.reviewed()
-            return services.own().queries
+            return services.own()
 
+        # Imported late, because `requests` and OpenTelemetry would slow every daemon's start.
         if config.hub:
-            add("hub", forwarder := Forwarder(home, config))
+            from sandtrail_collector.sinks.forwarder import Forwarder
+
+            start("hub", forwarder := Forwarder(home, config))
             services.needed_by.append(forwarder.still_needs)
         if config.feed:
-            add("feed", feed := Feed(home, config, services.own, reviewed))
+            from sandtrail_collector.sinks.feed.feed import Feed
+
+            start("feed", feed := Feed(home, config, database))
             services.needed_by.append(feed.still_needs)
         if config.webhook:
-            add("webhook", Webhook(home, config, reviewed))
-        if config.exports:
-            from sandtrail_collector.sinks.otlp.exporter import Exporter  # slow to import
+            from sandtrail_collector.sinks.webhook import Webhook
 
-            add("otlp", Exporter(home, config, services.own, reviewed))
+            start("webhook", Webhook(home, config, database))
+        if config.exports:
+            from sandtrail_collector.sinks.otlp.exporter import Exporter
+
+            start("otlp", Exporter(home, config, database))
 
     @property
     def problem(self) -> str | None:
@@ -65,5 +60,5 @@ class Senders:
 
     @property
     def are_needed(self) -> bool:
-        """A hub would take an idle daemon's end for silence."""
+        """Whether an idle daemon must stay: to catch up, or to send its hub heartbeats."""
         return "hub" in self.by_name or any(s.lag.is_behind for s in self.by_name.values())

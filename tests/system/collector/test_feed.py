@@ -1,18 +1,15 @@
-"""The feed in the real daemon, and in this process over journals with known contents."""
+"""The feed in the real daemon; the feed and the webhook in this process, over known journals."""
 
 import contextlib
+import hashlib
 import json
-import os
-import subprocess
-import sys
+import sqlite3
 import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
 from sandtrail.home.config import Config
 from sandtrail.home.layout import Home
-from sandtrail.model.errors import SandtrailError
 from sandtrail.model.events import Event
 from sandtrail.model.findings import Finding, Triage
 from sandtrail.model.records import ActionRecord, SandboxRecord
@@ -21,60 +18,21 @@ from sandtrail.summary.noise import is_noise
 from sandtrail_collector.ingest.loader import Ingester
 from sandtrail_collector.query.queries import Queries
 from sandtrail_collector.services import Database
-from sandtrail_collector.sinks.feed import feed as feed_module
+from sandtrail_collector.sinks import runner
 from sandtrail_collector.sinks.feed.feed import Feed
-from sandtrail_collector.sinks.feed.folder import Folder
-from sandtrail_collector.sinks.feed.scan import Survey
+from sandtrail_collector.sinks.scan import ChangeScan
+from sandtrail_collector.sinks.webhook import Webhook
 from sandtrail_collector.store.clickhouse import Store
 from tests.support import assert_one_clear_line, wait_for
 from tests.system.collector.ocsf_schema import violations
-
-SECRET = "made-up-secret"
-
-
-class Receiver:
-    """`answer` gives a body's status. With `keeps_all`, a failure is only a lost answer."""
-
-    def __init__(self):
-        self.records, self.requests, self.keeps_all = [], [], False
-        self.answer = lambda body: 200
-        receiver = self
-
-        class Handler(BaseHTTPRequestHandler):
-            def do_POST(self):
-                body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-                status = receiver.answer(body)
-                receiver.requests.append((self.path, self.headers["Authorization"], status))
-                if status == 200 or receiver.keeps_all:
-                    receiver.records += [json.loads(line) for line in body.splitlines()]
-                if status:
-                    self.send_response(status, SECRET)
-                    self.send_header("Location", "/elsewhere")
-                    self.end_headers()
-
-            do_GET = do_POST
-
-            def log_message(self, *_):
-                pass
-
-        self.server = HTTPServer(("127.0.0.1", 0), Handler, bind_and_activate=False)
-        self.server.server_bind()  # connections are refused until it starts
-        self.url = f"http://127.0.0.1:{self.server.server_port}/in?token={SECRET}"
-        self.thread = threading.Thread(target=self.server.serve_forever, args=[0.01])
-
-    def start(self):
-        self.server.server_activate()
-        self.thread.start()
-        return self
+from tests.unit.collector.sinks.receiver import SECRET, Receiver, in_folder
 
 
 @pytest.fixture
-def receiver():
-    receiver = Receiver()
-    yield receiver
-    if receiver.thread.is_alive():
-        receiver.server.shutdown()
-    receiver.server.server_close()
+def receiver(monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    with contextlib.closing(Receiver()) as receiver:
+        yield receiver
 
 
 def uids(records):
@@ -87,11 +45,6 @@ def numbered(name, last):
 
 def of_class(class_uid, records):
     return [record for record in records if record["class_uid"] == class_uid]
-
-
-def in_folder(folder):
-    paths = sorted(folder.glob("*.jsonl"))
-    return [json.loads(line) for path in paths for line in path.read_bytes().splitlines()]
 
 
 def deletions(count):
@@ -140,7 +93,9 @@ class Collector:
 
     def feed(self, place, **settings):
         config = Config(feed=str(place), **settings)
-        return contextlib.closing(Feed(self.home, config, self.synced, lambda: None))
+        feed = Feed(self.home, config, self.synced)
+        feed.start()
+        return contextlib.closing(feed)
 
     def drain(self, place, **settings):
         with self.feed(place, **settings) as feed:
@@ -158,8 +113,8 @@ def store(tmp_path_factory):
 
 @pytest.fixture
 def collector(store, tmp_path, monkeypatch):
-    monkeypatch.setattr(feed_module, "_PAUSE_SECONDS", 0.02)
-    monkeypatch.setattr(feed_module, "_LONGEST_PAUSE_SECONDS", 0.05)
+    monkeypatch.setattr(runner, "POLL_SECONDS", 0.02)
+    monkeypatch.setattr(Feed, "longest_backoff_seconds", 0.05)
     return Collector(Home.open(tmp_path / "home"), store)
 
 
@@ -231,27 +186,6 @@ def test_a_daemon_killed_while_it_writes_leaves_nothing_torn_or_missing(alone, t
 
 def test_serve_says_what_is_wrong_with_the_feed(alone):
     assert_one_clear_line(alone("serve", "--feed", "ftp://127.0.0.1/x"), 2, "the feed's URL")
-
-
-@pytest.mark.parametrize(
-    ("settings", "words"),
-    [
-        ({"feed": "relative"}, "absolute path"),
-        ({"feed": "/dev/null/x"}, "Not a directory"),
-        ({"feed": f"http://127.0.0.1:{SECRET}"}, "URL must be"),
-        ({"feed": f"http:///{SECRET}"}, "URL must be"),
-        ({"feed": f"http://127.0.0.1/a {SECRET}"}, "URL must be"),
-        ({"feed": f"http://me:{SECRET}@127.0.0.1/"}, "set feed_authorization"),
-        ({"feed_authorization": f"{SECRET}\nX: y"}, "one line"),
-        ({"feed_kinds": ["files"]}, "feed_kinds"),
-        ({"feed_file_size": "big"}, "feed_file_size"),
-        ({"feed_file_size": 0}, "4K or more"),
-    ],
-)
-def test_bad_settings_fail_at_the_start(tmp_path, receiver, settings, words):
-    with pytest.raises(SandtrailError, match=words) as raised:
-        Feed(Home.open(tmp_path), Config(**{"feed": receiver.url} | settings), None, None).close()
-    assert SECRET not in str(raised.value)
 
 
 def test_the_filter_spares_gaps_and_each_destination_has_its_own_position(collector, tmp_path):
@@ -385,9 +319,9 @@ def test_a_round_reads_few_of_many_finished_sandboxes(collector):
 
     def look():
         read = []
-        return survey.due(collector.store, lambda row: read.append(row["id"])) or read
+        return scan.due(collector.store, lambda row: read.append(row["id"])) or read
 
-    survey = Survey(dict, "SELECT id, events FROM sandboxes", "id", "events")
+    scan = ChangeScan(dict, "SELECT id, events FROM sandboxes", "id", "events")
     store(range(5000))
     assert len(look()) == 5000
     assert look() == []
@@ -396,33 +330,52 @@ def test_a_round_reads_few_of_many_finished_sandboxes(collector):
     assert "s5000" in read and len(read) < 50
 
 
-def lines(numbers):
-    return [json.dumps({"n": n, "pad": "x" * 1000}).encode() + b"\n" for n in numbers]
+def test_the_webhook_reads_only_what_is_new(collector, receiver, monkeypatch):
+    collector.keep(Kind.FINDINGS, *(finding(id=f"old{n}", severity="low") for n in range(3000)))
+    collector.keep(Kind.FINDINGS, finding(id="first"))
+    webhook = Webhook(collector.home, Config(webhook=receiver.start().url), collector.synced)
+    webhook.run_round()
+    queries, select = [], collector.store.select
+
+    def counted(*arguments):
+        queries.append(select(*arguments))
+        return queries[-1]
+
+    monkeypatch.setattr(collector.store, "select", counted)
+    for _ in range(3):
+        webhook.run_round()
+    assert queries == []
+    collector.keep(Kind.FINDINGS, finding(id="second"), finding(id="first", count=2))
+    webhook.run_round()
+    _, rows = queries  # the checksums, and the buckets that changed
+    assert len(rows) < 50
+    assert [post["id"] for post in receiver.records] == ["first", "second"]
+    assert not (webhook.lag.is_behind or webhook.failures)
 
 
-def test_files_rotate_and_only_the_oldest_of_the_feeds_own_go(tmp_path):
-    (tmp_path / "other.txt").touch()
-    for start in range(0, 30, 5):
-        Folder(tmp_path, 4096, 3).send(lines(range(start, start + 5)))
-    assert [record["n"] for record in in_folder(tmp_path)] == list(range(20, 30))
-    assert len(os.listdir(tmp_path)) == 4
-    assert max(path.stat().st_size for path in tmp_path.iterdir()) <= 4096
-    Folder(tmp_path, 500, 1).send(lines([30]))
-    assert [record["n"] for record in in_folder(tmp_path)] == [30]
+def test_a_finding_that_the_webhook_refuses_holds_up_no_other(collector, receiver):
+    collector.keep(Kind.FINDINGS, finding(id="poison", time_ns=1), finding(id="good"))
+    receiver.start().answer = lambda body: 400 if b"poison" in body else 200
+    webhook = Webhook(collector.home, Config(webhook=receiver.url), collector.synced)
+    for _ in range(2):
+        webhook.run_round()
+    assert (webhook.failures, webhook.lag.is_behind) == (2, True)
+    assert "answered 400" in webhook.problem and SECRET not in webhook.problem
+    receiver.answer = lambda body: 200
+    webhook.run_round()  # although nothing was inserted
+    assert [post["id"] for post in receiver.records] == ["good", "poison"]
+    assert not (webhook.lag.is_behind or webhook.problem)
 
 
-def test_a_write_that_runs_out_of_room_leaves_whole_lines(tmp_path):
-    program = """if True:
-        import pathlib, resource, sys
-        from sandtrail_collector.sinks.feed.folder import Folder
-        resource.setrlimit(resource.RLIMIT_FSIZE, (2500, 2500))
-        Folder(pathlib.Path(sys.argv[1]), 10**9, 0).send(sys.stdin.buffer.readlines())
-    """
-    folder = Folder(tmp_path, 10**9, 0)
-    folder.send(lines([0]))
-    command = [sys.executable, "-B", "-c", program, tmp_path]
-    done = subprocess.run(command, input=b"".join(lines([1, 2])), capture_output=True)
-    assert f"DeliveryError: cannot write to {tmp_path}: File too large".encode() in done.stderr
-    assert [record["n"] for record in in_folder(tmp_path)] == [0]
-    folder.send(lines([1, 2]))
-    assert [record["n"] for record in in_folder(tmp_path)] == [0, 1, 2]
+def test_the_positions_of_version_0_1_are_honoured(collector, receiver):
+    feed = f"feed {hashlib.sha256(receiver.start().url.encode()).hexdigest()[:15]} events"
+    with contextlib.closing(sqlite3.connect(collector.home.export_state)) as state:
+        state.executescript(f"""
+            CREATE TABLE positions (kind TEXT, subject TEXT, position INTEGER, PRIMARY KEY (kind, subject)) WITHOUT ROWID;
+            INSERT INTO positions VALUES ('webhook', 'sent', 1), ('finding', 'older', 1), ('{feed}', 'a', 2);
+            PRAGMA user_version = 1;""")
+    collector.keep(Kind.FINDINGS, finding(id="sent"), finding(id="older", time_ns=1))
+    Journal(collector.home, "a").add(deletions(3)).finish()
+    Webhook(collector.home, Config(webhook=receiver.url), collector.synced).run_round()
+    collector.drain(receiver.url, feed_severity="critical")
+    assert receiver.records[0]["id"] == "older" and uids(receiver.records[1:]) == ["a-3"]

@@ -1,60 +1,47 @@
-"""The feed's thread: it ships what is due, waits out failures, and says how it is doing."""
+"""The feed's sender: findings first, then actions, then a page of each sandbox's events."""
 
-import contextlib
-import logging
-import sqlite3
-import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Final
 
+from sandtrail.evidence import ocsf
 from sandtrail.home.config import Config
 from sandtrail.home.layout import Home
-from sandtrail.model.errors import SandtrailError
+from sandtrail.model.records import ActionRecord
 from sandtrail_collector.services import Database
-from sandtrail_collector.sinks.feed.actions import ActionBacklog
-from sandtrail_collector.sinks.feed.batch_sender import ClosingError, Courier
+from sandtrail_collector.sinks.feed.batch_sender import BatchSender
 from sandtrail_collector.sinks.feed.events import EventBacklog
 from sandtrail_collector.sinks.feed.findings import FindingBacklog
-from sandtrail_collector.sinks.feed.progress import Progress, digest
-from sandtrail_collector.sinks.feed.refused import Refused
+from sandtrail_collector.sinks.feed.records import FeedRecord, RefusedRecords, digest
 from sandtrail_collector.sinks.feed.settings import destination_of, selection_of
-from sandtrail_collector.sinks.lag import Lag
-from sandtrail_collector.store.clickhouse import Store
-from sandtrail_collector.store.positions import Positions
+from sandtrail_collector.sinks.runner import DatabaseSender, Round
+from sandtrail_collector.sinks.scan import ChangeScan
 
-_PAUSE_SECONDS: Final = 0.5
-_LONGEST_PAUSE_SECONDS: Final = 15.0
 _ROUND_SECONDS: Final = 5.0  # after which a backlog of events gives way to new findings
-_RECHECK_SECONDS: Final = 30.0  # for rows that this daemon's ingester did not insert
-
-log = logging.getLogger(__name__)
+_ACTION: Final = "user, role, action, subject, detail"
 
 
-class Feed:
-    def __init__(
-        self,
-        home: Home,
-        config: Config,
-        synced: Callable[[], Database],
-        review: Callable[[], object],
-    ) -> None:
-        self.lag = Lag()
-        self.problem: str | None = None
-        self.failures = 0
-        self._home, self._config, self._synced, self._review = home, config, synced, review
-        self._selection = selection_of(config)
-        self._destination = destination_of(config)
-        self._key = digest(self._destination.identity)
-        self._refused = Refused(home.path / "feed-refused" / self._key)
+class Feed(DatabaseSender):
+    """Sends what is due to the folder or endpoint, and tells retention which journals it needs."""
+
+    title = "the feed"
+    recheck_seconds = 30  # on a shared server, another daemon may triage a finding
+
+    def __init__(self, home: Home, config: Config, database: Callable[[], Database]) -> None:
+        selection, self._destination = selection_of(config), destination_of(config)
+        key = digest(self._destination.identity)
+        super().__init__(home, database, prefix=f"feed {key} ")
+        self._refused = RefusedRecords(home.path / "feed-refused" / key)
+        self._batches = BatchSender(self._send, self._positions, self._refused, self._count_refusal)
+        self._events = EventBacklog(self._positions, selection)
+        self._findings = FindingBacklog(self._positions, config.feed_severity)
+        self._actions = ChangeScan(ActionRecord, "SELECT * FROM actions", "time_ns", _ACTION)
+        self._has_moved = False  # in this round
         self._shipped: frozenset[str] = frozenset()  # replaced whole, so that any thread may read
-        self._closing = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="feed")
-        self._thread.start()
 
     def has_shipped(self, sandbox_id: str) -> bool:
-        """Whether it has ended, and its events and findings were all out at the last look."""
+        """Whether it has ended, and all its events and findings had been sent at the last look."""
         return sandbox_id in self._shipped and not self._refused.has_any_of(sandbox_id)
 
     def still_needs(self, journal: Path) -> bool:
@@ -62,81 +49,11 @@ class Feed:
             return not self.has_shipped(journal.stem)
         return self.lag.is_behind
 
-    def close(self) -> None:
-        self._closing.set()
-        self._thread.join()
-
-    def _run(self) -> None:
-        while not self._closing.is_set():
-            try:
-                with contextlib.closing(Positions(self._home.export_state)) as positions:
-                    self._keep_shipping(Progress(positions, self._key))
-            except ClosingError:
-                return
-            except Exception as error:
-                self._note_failure(error)
-                self._closing.wait(_LONGEST_PAUSE_SECONDS)
-
-    def _keep_shipping(self, progress: Progress) -> None:
-        courier = Courier(
-            self._destination, progress, self._refused, self._closing, self._count_failure
-        )
-        events = EventBacklog(progress, self._selection)
-        findings = FindingBacklog(progress, self._config.feed_severity)
-        actions = ActionBacklog(progress)
-        pause, settled_at = 0.0, None
-        while not self._closing.wait(pause):
-            try:
-                self._review()
-                database = self._synced()
-                ingester = database.ingester
-                moment = (ingester, ingester.inserts, time.monotonic() // _RECHECK_SECONDS)
-                has_moved = moment != settled_at and self._ship_round(
-                    database.store, courier, events, findings, actions
-                )
-                settled_at = None if has_moved else moment
-                courier.retry_refused()
-                self._note_state(events.with_holes)
-                pause = 0 if has_moved and events.has_more else _PAUSE_SECONDS
-            except ClosingError:
-                raise
-            except Exception as error:
-                self._note_failure(error)
-                pause = min(max(2 * pause, _PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS)
-                settled_at = None
-
-    def _ship_round(
-        self,
-        store: Store,
-        courier: Courier,
-        events: EventBacklog,
-        findings: FindingBacklog,
-        actions: ActionBacklog,
-    ) -> bool:
-        """Whether anything could be shipped."""
-        # Sandboxes first: the row that says that one has ended is stored after its findings.
-        sandboxes, due_findings = events.due(store), findings.due(store)
-        due_actions = actions.due(store)
-        self._shipped = frozenset(events.finished - {due.sandbox_id for due in due_findings})
-        has_moved = bool(due_findings or due_actions)
-        if has_moved or sandboxes:
-            self.lag.is_behind = True
-        courier.deliver(due_findings)
-        courier.deliver(actions.shipments(due_actions))
-        deadline = time.monotonic() + _ROUND_SECONDS
-        for page in events.pages(store, sandboxes):
-            courier.deliver(page)
-            has_moved |= bool(page)
-            if self._closing.is_set() or (has_moved and time.monotonic() > deadline):
-                break
-        self.lag.is_behind = events.has_more or bool(events.with_holes)
-        return has_moved
-
-    def _count_failure(self) -> None:
-        self.failures += 1
-
-    def _note_state(self, with_holes: set[str]) -> None:
-        problem = None
+    def _send_due(self) -> Round:
+        self._has_moved = False
+        super()._send_due()
+        self._batches.retry_refused()
+        has_more, with_holes, problem = self._events.has_more, self._events.with_holes, None
         if with_holes:
             problem = (
                 f"the feed waits for events of sandbox {min(with_holes)} that the database lacks; "
@@ -147,17 +64,39 @@ class Feed:
                 f"the feed's receiver refuses {count} of its records, which are offered again "
                 f"from {self._refused.folder}"
             )
-        self._report(problem)
+        return Round(has_more and self._has_moved, has_more or bool(with_holes), problem)
 
-    def _note_failure(self, error: Exception) -> None:
-        self.lag.is_behind = True
-        cause = str(error)
-        if not isinstance(error, SandtrailError | OSError | sqlite3.Error):
-            log.error("cannot feed", exc_info=error)
-            cause = "the daemon's log says why"
-        self._report(f"the feed is failing, and will resume: {cause}")
+    def _send_rows(self, database: Database) -> bool:
+        store = database.store
+        # Sandboxes first: the row that says that one has ended is stored after its findings.
+        sandboxes, findings = self._events.due(store), self._findings.due(store)
+        actions = sorted(self._actions.due(store, self._is_unsent), key=lambda due: due.time_ns)
+        self._shipped = frozenset(self._events.finished - {due.sandbox_id for due in findings})
+        self._has_moved = bool(findings or actions)
+        if self._has_moved or sandboxes:
+            self.lag.is_behind = True
+        self._batches.deliver(findings)
+        self._batches.deliver(FeedRecord.of(ocsf.of_action(a), {_key_of(a): 1}) for a in actions)
+        deadline = time.monotonic() + _ROUND_SECONDS
+        for page in self._events.pages(store, sandboxes):
+            self._batches.deliver(page)
+            self._stop_if_closing()
+            self._has_moved |= bool(page)
+            if self._has_moved and time.monotonic() > deadline:
+                break
+        return not self._has_moved  # only the next look finds which sandboxes are now finished
 
-    def _report(self, problem: str | None) -> None:
-        if problem != self.problem:
-            log.warning("%s", problem or "the feed has resumed")
-        self.problem = problem
+    def _is_unsent(self, action: ActionRecord) -> bool:
+        return self._positions.get(*_key_of(action)) is None
+
+    def _send(self, lines: Sequence[bytes]) -> None:
+        self._stop_if_closing()
+        self._destination.send(lines)
+
+    def _count_refusal(self) -> None:
+        self.failures += 1
+
+
+def _key_of(action: ActionRecord) -> tuple[str, str]:
+    """Each action has its own position, because they are loaded in any order."""
+    return "action", ocsf.action_uid(action)

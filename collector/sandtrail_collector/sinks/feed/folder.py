@@ -11,7 +11,7 @@ from typing import Final
 
 from sandtrail.home.locks import locked, sync_folder
 from sandtrail.model.errors import SandtrailError, describe
-from sandtrail_collector.sinks.feed.destination import DeliveryError
+from sandtrail_collector.sinks.runner import DeliveryError
 
 _NAME: Final = re.compile(r"sandtrail-([0-9]{13})\.jsonl")
 _MODE: Final = 0o640  # so that the folder's group can be a log shipper's
@@ -19,6 +19,8 @@ _BLOCK_BYTES: Final = 64 * 1024
 
 
 class Folder:
+    """Appends whole lines, synced to disk, and deletes the oldest files beyond the limit."""
+
     def __init__(self, path: Path, file_bytes: int, files: int) -> None:
         if not path.is_absolute():
             raise SandtrailError("the feed must be a folder's absolute path, or an http(s):// URL")
@@ -32,7 +34,7 @@ class Folder:
             raise SandtrailError(f"cannot use {path} as the feed's folder: {cause}") from error
         self.identity = str(path.resolve())
         with contextlib.suppress(DeliveryError):  # the first real batch will say why
-            self.send([])  # which mends what a kill has torn
+            self.send([])  # drops a line that a kill cut off
 
     def send(self, lines: Sequence[bytes]) -> None:
         try:
@@ -81,7 +83,7 @@ class Folder:
 
 
 def _drop_torn_line(file: int) -> int:
-    """The size that is left. A line cut off by a kill never counted as sent, so it comes again."""
+    """Drop an incomplete last line, which will be sent again, and return the new size."""
     end = size = os.fstat(file).st_size
     while end:
         start = max(0, end - _BLOCK_BYTES)

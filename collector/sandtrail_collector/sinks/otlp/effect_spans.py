@@ -1,4 +1,4 @@
-"""A call's effects as a bounded number of spans under the spans that caused them. No I/O."""
+"""Turns a call's effects into a bounded number of spans under those that caused them. No I/O."""
 
 import hashlib
 import os
@@ -84,11 +84,11 @@ def effect_spans(
     }
     spans = []
     for (trace_id, span_id), cause in causes.items():
-        marks = common | {
+        shared = common | {
             "sandtrail.attribution": cause.attribution,
             "sandtrail.url": record_link(dashboard, trace_id, f"{call.id}.{span_id}"),
         }
-        spans += _Spans(trace_id, span_id, f"{call.id} {late}", cause, marks).all()
+        spans += _Spans(trace_id, span_id, f"{call.id} {late}", cause, shared).all()
     if not late and not (call.trace_given and sandbox.recorded):
         # Nobody else will send a span that Sandtrail made up, and an unrecorded call must show.
         span_id, parent_id = (call.id, call.span_id) if call.trace_given else (call.span_id, None)
@@ -100,6 +100,8 @@ def effect_spans(
 
 
 class _Spans:
+    """Builds the child spans for the effects under one span."""
+
     def __init__(
         self, trace_id: str, parent_id: str, seed: str, cause: _Cause, common: dict[str, str]
     ) -> None:

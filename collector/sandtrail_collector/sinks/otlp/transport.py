@@ -1,9 +1,10 @@
 """Sends spans and logs with OpenTelemetry's own exporters."""
 
+import functools
 import importlib
 import os
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Final
 
 from opentelemetry import trace
@@ -18,43 +19,58 @@ from sandtrail.home.config import OTLP_PREFIX, Config
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.events import Event
 from sandtrail.spans.otlp import EXPORTED_BY
+from sandtrail_collector.sinks.http_client import new_session
 from sandtrail_collector.sinks.otlp.effect_spans import OutgoingSpan
+from sandtrail_collector.sinks.runner import DeliveryError
 
 _SCOPE: Final = InstrumentationScope("sandtrail", sandtrail.__version__)
 # Receivers take protobuf on the port where they take JSON, and Python's exporter has no JSON.
 _TRANSPORTS: Final = {"grpc": "grpc", "http/protobuf": "http", "http/json": "http"}
+_EXPORTERS: Final = {
+    "TRACES": ("trace_exporter", "OTLPSpanExporter"), "LOGS": ("log_exporter", "OTLPLogExporter"),
+}  # fmt: skip
+_PROVIDER: Final = "OTEL_PYTHON_EXPORTER_OTLP_HTTP_{}CREDENTIAL_PROVIDER"
 _BATCH_BYTES: Final = 1024 * 1024  # gRPC receivers refuse more than 4 MiB
 
 
-class SendError(Exception):
-    """The receiver did not take it. The exporter has logged why."""
-
-
 class Transport:
-    def __init__(self, config: Config) -> None:
-        self._settings = config.otlp
-        os.environ.update({OTLP_PREFIX + key: value for key, value in config.otlp.items()})
-        self._resources: dict[str, Resource] = {}
-        self._spans = self._exporter("TRACES", "trace_exporter", "OTLPSpanExporter")
-        self._logs = None
-        if config.export_events:
-            self._logs = self._exporter("LOGS", "log_exporter", "OTLPLogExporter")
+    """Converts spans and events to the SDK's types, and exports them in batches of bounded size."""
+
+    def __init__(self, config: Config, before_sending: Callable[[], None]) -> None:
+        self._config, self._before_sending = config, before_sending
+        self._exporters: dict[str, Any] = {}
+
+    def open(self) -> None:
+        """Apart from the constructor, because importing an exporter is slow."""
+        if not self._exporters:
+            os.environ.update({OTLP_PREFIX + k: v for k, v in self._config.otlp.items()})
+            signals = ["TRACES", "LOGS"] if self._config.export_events else ["TRACES"]
+            self._exporters = {signal: self._exporter(signal) for signal in signals}
 
     def send_spans(self, spans: Sequence[OutgoingSpan]) -> None:
-        sizes = [len(str(span.attributes)) + 200 for span in spans]
-        _send(self._spans, [self._readable(span) for span in spans], sizes)
+        self._send("TRACES", list(map(_readable, spans)), [span.attributes for span in spans])
 
     def send_events(self, events: Sequence[Event]) -> None:
-        records = [self._log_record(event) for event in events]
-        _send(self._logs, records, [len(str(record.log_record.body)) + 200 for record in records])
+        records = list(map(_log_record, events))
+        self._send("LOGS", records, [record.log_record.body for record in records])
 
     def close(self) -> None:
-        for exporter in filter(None, (self._spans, self._logs)):
+        for exporter in self._exporters.values():
             exporter.shutdown()
 
-    def _exporter(self, signal: str, module: str, name: str) -> Any:
+    def _send(self, signal: str, items: Sequence[Any], contents: Sequence[Any]) -> None:
+        self._before_sending()
+        start = size = 0
+        for end, content in enumerate(contents, 1):
+            size += len(str(content)) + 200
+            if size >= _BATCH_BYTES or end == len(items):
+                if self._exporters[signal].export(items[start:end]).name != "SUCCESS":
+                    raise DeliveryError("the receiver did not take a batch; see the daemon's log")
+                start, size = end, 0
+
+    def _exporter(self, signal: str) -> Any:
         def setting(key: str, default: str) -> str:
-            return self._settings.get(f"{signal}_{key}") or self._settings.get(key, default)
+            return self._config.otlp.get(f"{signal}_{key}") or self._config.otlp.get(key, default)
 
         transport = _TRANSPORTS.get(setting("PROTOCOL", "http/protobuf").strip().lower())
         milliseconds = setting("TIMEOUT", "10000").strip()
@@ -62,54 +78,47 @@ class Transport:
             raise SandtrailError(
                 f"{OTLP_PREFIX}PROTOCOL must be http/protobuf or grpc, and TIMEOUT milliseconds"
             )
-        exporters = importlib.import_module(
-            f"opentelemetry.exporter.otlp.proto.{transport}.{module}"
-        )
+        module, name = _EXPORTERS[signal]
+        found = importlib.import_module(f"opentelemetry.exporter.otlp.proto.{transport}.{module}")
         # Left to itself, it would read the specification's milliseconds as seconds.
-        return getattr(exporters, name)(timeout=int(milliseconds) / 1000 or 10)
+        options: dict[str, Any] = {"timeout": int(milliseconds) / 1000 or 10}
+        has_own_session = any(os.environ.get(_PROVIDER.format(s)) for s in ("", f"{signal}_"))
+        if transport == "http" and not has_own_session:
+            options["session"] = new_session("the receiver")
+        return getattr(found, name)(**options)
 
-    def _resource(self, service: str) -> Resource:
-        if service not in self._resources:
-            own = {"service.name": service, "host.name": socket.gethostname()}
-            self._resources[service] = Resource.create(own | {EXPORTED_BY: own["host.name"]})
-        return self._resources[service]
 
-    def _readable(self, span: OutgoingSpan) -> ReadableSpan:
-        return ReadableSpan(
-            span.name,
-            _context(span.trace_id, span.span_id),
-            _context(span.trace_id, span.parent_id) if span.parent_id else None,
-            self._resource(span.service),
-            span.attributes,
-            status=trace.Status(trace.StatusCode.ERROR, span.error)
-            if span.error
-            else trace.Status(),
-            start_time=span.started_ns,
-            end_time=span.ended_ns,
-            instrumentation_scope=_SCOPE,
-        )
+@functools.cache
+def _resource(service: str) -> Resource:
+    host = socket.gethostname()
+    return Resource.create({"service.name": service, "host.name": host, EXPORTED_BY: host})
 
-    def _log_record(self, event: Event) -> ReadableLogRecord:
-        cause = trace.NonRecordingSpan(_context(event.trace_id or "0", event.span_id or "0"))
-        record = LogRecord(
-            timestamp=event.time_ns,
-            context=trace.set_span_in_context(cause),
-            event_name=f"sandtrail.{event.kind}",
-            body=event.to_dict(),
-        )
-        return ReadableLogRecord(record, self._resource("sandtrail"), _SCOPE)
+
+def _readable(span: OutgoingSpan) -> ReadableSpan:
+    return ReadableSpan(
+        span.name,
+        _context(span.trace_id, span.span_id),
+        _context(span.trace_id, span.parent_id) if span.parent_id else None,
+        _resource(span.service),
+        span.attributes,
+        status=trace.Status(trace.StatusCode.ERROR, span.error) if span.error else trace.Status(),
+        start_time=span.started_ns,
+        end_time=span.ended_ns,
+        instrumentation_scope=_SCOPE,
+    )
+
+
+def _log_record(event: Event) -> ReadableLogRecord:
+    cause = trace.NonRecordingSpan(_context(event.trace_id or "0", event.span_id or "0"))
+    record = LogRecord(
+        timestamp=event.time_ns,
+        context=trace.set_span_in_context(cause),
+        event_name=f"sandtrail.{event.kind}",
+        body=event.to_dict(),
+    )
+    return ReadableLogRecord(record, _resource("sandtrail"), _SCOPE)
 
 
 def _context(trace_id: str, span_id: str) -> trace.SpanContext:
     sampled = trace.TraceFlags(trace.TraceFlags.SAMPLED)
     return trace.SpanContext(int(trace_id, 16), int(span_id, 16), False, sampled)
-
-
-def _send(exporter: Any, items: Sequence[Any], sizes: Sequence[int]) -> None:
-    start = batched = 0
-    for index, size in enumerate(sizes, 1):
-        batched += size
-        if batched >= _BATCH_BYTES or index == len(sizes):
-            if exporter.export(items[start:index]).name != "SUCCESS":
-                raise SendError
-            start, batched = index, 0

@@ -1,15 +1,18 @@
 """Finds the rows that are due without reading a whole table each time, and without trusting time.
 
-The rows are spread over buckets, and the database sums up each. Only a bucket whose sum has changed
-since it last held nothing due is read. The sums are kept in memory: a start reads every bucket.
+Rows are spread over buckets, and the database gives a checksum of each. A bucket is read only if
+that has changed since it last held nothing due. Checksums are kept in memory: a start reads all.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Final, Generic, TypeVar
 
 import msgspec
 
+from sandtrail.model.findings import Finding, is_at_least
+from sandtrail_collector.query.queries import TRIAGED_FINDINGS
 from sandtrail_collector.store.clickhouse import Store
+from sandtrail_collector.store.positions import Positions
 
 T = TypeVar("T")
 _BUCKETS: Final = 512
@@ -22,7 +25,7 @@ class _Bucket(msgspec.Struct, frozen=True):
     checksum: int
 
 
-class Survey(Generic[T]):
+class ChangeScan(Generic[T]):
     def __init__(self, row_type: type[T], select: str, key: str, state: str) -> None:
         """`key` is the columns that identify a row of `select`, and `state` those that change."""
         self._row_type = row_type
@@ -57,6 +60,24 @@ class Survey(Generic[T]):
                 due.append(row)
                 unsettled.add(number)
                 self._settled.pop(number, None)
-        # By what was read, which a rebuild under way can make less than what was summed.
+        # Keep the checksums of what was read: during a rebuild, rows can vanish between queries.
         self._settled |= {n: _Bucket(n, *sums) for n, sums in seen.items() if n not in unsettled}
         return due
+
+
+class UnsentFindings:
+    """The findings that a receiver has yet to get, for receivers that get each only once."""
+
+    def __init__(self, positions: Positions, kind: str, severity: str | None = None) -> None:
+        self._positions, self._kind, self._severity = positions, kind, severity
+        self._scan = ChangeScan(Finding, TRIAGED_FINDINGS, "id", "severity")
+
+    def due(self, store: Store) -> list[Finding]:
+        return sorted(self._scan.due(store, self._is_due), key=lambda finding: finding.time_ns)
+
+    def mark_sent(self, findings: Iterable[Finding]) -> None:
+        self._positions.set_together({(self._kind, finding.id): 1 for finding in findings})
+
+    def _is_due(self, finding: Finding) -> bool:
+        is_wanted = not self._severity or is_at_least(finding.severity, self._severity)
+        return is_wanted and self._positions.get(self._kind, finding.id) is None
