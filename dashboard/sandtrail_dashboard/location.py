@@ -1,7 +1,8 @@
 """The URL holds the whole view, so that it can be pasted to a colleague."""
 
+import functools
 import urllib.parse
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import streamlit as st
@@ -35,8 +36,7 @@ def go(address: str) -> None:
 
 def visit() -> int:
     """A number that changes when a link is followed, but not with a filter or a refresh."""
-    number: int = st.session_state.get("visit", 0)
-    return number
+    return int(st.session_state.get("visit", 0))
 
 
 def field(name: str) -> str:
@@ -44,9 +44,16 @@ def field(name: str) -> str:
     return f"field-{name}-{visit()}"
 
 
-def copy_to_url(*names: str) -> None:
-    given = {name: st.session_state.get(field(name), get(name)) for name in names}
-    _replace(here(**given, offset=None))
+def url_updater(*names: str) -> Callable[[], None]:
+    """A widget's callback, which copies these fields into the URL."""
+    return functools.partial(_copy_to_url, names, visit())
+
+
+def _copy_to_url(names: tuple[str, ...], drawn_in: int) -> None:
+    # A refresh that crosses a click calls the last visit's callbacks, with the last visit's URL.
+    if drawn_in == visit():
+        given = {name: st.session_state.get(field(name), get(name)) for name in names}
+        _replace(here(**given, offset=None))
 
 
 def _replace(address: str) -> None:
@@ -55,7 +62,7 @@ def _replace(address: str) -> None:
 
 def text_filter(name: str, label: str) -> str:
     st.text_input(
-        label, get(name), key=field(name), on_change=copy_to_url, args=(name,), placeholder=label,
+        label, get(name), key=field(name), on_change=url_updater(name), placeholder=label,
         max_chars=500, label_visibility="collapsed",
     )  # fmt: skip
     return get(name)
@@ -63,7 +70,7 @@ def text_filter(name: str, label: str) -> str:
 
 def choice(name: str, label: str, choices: Mapping[str, str]) -> str:
     st.segmented_control(
-        label, list(choices), format_func=choices.__getitem__, required=True, on_change=copy_to_url,
-        key=field(name), default=one_of(name, choices), args=(name,), label_visibility="collapsed",
+        label, list(choices), format_func=choices.__getitem__, required=True, key=field(name),
+        default=one_of(name, choices), on_change=url_updater(name), label_visibility="collapsed",
     )  # fmt: skip
     return one_of(name, choices)

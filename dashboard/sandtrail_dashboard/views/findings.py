@@ -52,15 +52,8 @@ def _queue(console: Console) -> None:
         for finding in page.rows
     )
     if_empty = "No finding fits. New ones appear here by themselves; try All, or a wider filter."
-    panel(
-        "findings",
-        tag(
-            ".stack",
-            _opened(console, opened),
-            parts.table(_COLUMNS, rows, if_empty),
-            parts.pager(page, offset),
-        ),
-    )
+    table = parts.table(_COLUMNS, rows, if_empty)
+    panel("findings", tag(".stack", _opened(console, opened), table, parts.pager(page, offset)))
 
 
 def _opened(console: Console, finding_id: str) -> Node:

@@ -51,14 +51,11 @@ def _search(console: Console) -> None:
                 st.text_input(
                     title, location.get(name), key=location.field(name), placeholder=example
                 )
-            fields = ("q", *_FILTERS)
-            st.form_submit_button(
-                "Search", type="primary", on_click=location.copy_to_url, args=fields
-            )
+            update = location.url_updater("q", *_FILTERS)
+            st.form_submit_button("Search", type="primary", on_click=update)
     if not (text := location.get("q")):
-        panel(
-            "hunt", tag("p.empty", "Who ever read this file, or reached this host? Type it above.")
-        )
+        advice = "Who ever read this file, or reached this host? Type it above."
+        panel("hunt", tag("p.empty", advice))
         return
     since, until = (moment(location.get(n) or None, n.title()) for n in ("since", "until"))
     with st.spinner("Searching every record…"):
@@ -121,7 +118,7 @@ def _sql(console: Console) -> None:
         st.text_area(
             "One SELECT", location.get("sql"), key=location.field("sql"), placeholder=_EXAMPLE
         )
-        st.form_submit_button("Run", type="primary", on_click=location.copy_to_url, args=("sql",))
+        st.form_submit_button("Run", type="primary", on_click=location.url_updater("sql"))
     if not (query := location.get("sql")):
         examples = {
             "Count events": _EXAMPLE,

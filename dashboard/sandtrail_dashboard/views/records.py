@@ -30,9 +30,8 @@ def _listing(console: Console) -> None:
     if_empty = "Nothing is recorded yet. Run `sandtrail demo`, and it appears here."
     if text:
         if_empty = "No sandbox fits. Hunt looks inside the records."
-    panel(
-        "records", parts.table(_COLUMNS, map(_row, page.rows), if_empty), parts.pager(page, offset)
-    )
+    table = parts.table(_COLUMNS, map(_row, page.rows), if_empty)
+    panel("records", table, parts.pager(page, offset))
 
 
 def _row(entry: SandboxRow) -> Node:
