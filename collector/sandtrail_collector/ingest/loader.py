@@ -52,7 +52,7 @@ class Ingester:
         self._loading: dict[str, SandboxLoader] = {}
         self._done: set[str] = set()
         self._claimed: set[str] = set()
-        self._left_to_others: set[str] = set()
+        self._own: set[str] = set()  # those of them that no other home loads
         self._spans: SpanLoader | None = None  # None until the store's state is known
 
     @property
@@ -61,9 +61,7 @@ class Ingester:
 
     def is_own(self, name: str) -> bool:
         """Whether this daemon is the one that loads that sandbox or span journal."""
-        return not self._store.server or (
-            name in self._claimed and name not in self._left_to_others
-        )
+        return not self._store.server or name in self._own
 
     @property
     def has_running_sandboxes(self) -> bool:
@@ -86,7 +84,7 @@ class Ingester:
                 sync_folder(self._home.journals)
             self._claim(names - self._claimed)
             span_journals = set(filter(is_span_journal, names))
-            due = names - span_journals - self._done - self._left_to_others
+            due = (names & self._own) - span_journals - self._done
             advanced = [sandbox_id for sandbox_id in sorted(due) if self._load(sandbox_id)]
             self._note_unreadable(spans.load(span_journals))
             self._insert()
@@ -126,7 +124,7 @@ class Ingester:
         self._removal.finish()
         self._rows = RowQueue(self._store, self.counters)
         self._loading, self.unreadable = {}, {}
-        self._claimed, self._left_to_others = set(), set()
+        self._claimed, self._own = set(), set()
         self.claims.recount()
         self._claim(journal_names(self._home))
         own = self.claims.own_journals("sandbox_id")
@@ -140,7 +138,7 @@ class Ingester:
             for row in self._store.select(dict[str, Any], sql)
             if row["events"] == getattr(stored.get(row["sandbox_id"]), "rows", 0)
         }
-        begun = (stored.keys() & self._claimed) - self._done - self._left_to_others
+        begun = (stored.keys() & self._own) - self._done
         # The database has lost a part of these, as it can when the power fails.
         holed = {name for name in begun if stored[name].rows != stored[name].last_seq}
         self._store.delete("events", "sandbox_id IN {names:Array(String)}", holed)
@@ -151,7 +149,7 @@ class Ingester:
         # After a power failure, a journal may no longer even say whose it is.
         sql = "SELECT * FROM sandboxes WHERE ended_ns IS NULL"
         for sandbox in self._store.select(SandboxRecord, sql):
-            if sandbox.id in self._claimed and sandbox.id not in self._left_to_others:
+            if sandbox.id in self._own:
                 self._loader_of(sandbox.id).sandbox = sandbox
         self._count_refused_events()
         return SpanLoader(self._store, self._rows, self._home)
@@ -185,7 +183,7 @@ class Ingester:
     def _claim(self, names: set[str]) -> None:
         delete_rows(self._store, self.claims.superseded(names))
         self.claims.claim(names)
-        self._left_to_others |= self.claims.loaded_elsewhere(names)
+        self._own |= names - self.claims.loaded_elsewhere(names)
         self._claimed |= names
         self._store.pruned -= names  # imported again
 

@@ -27,8 +27,7 @@ class _Loaded(msgspec.Struct):
 
 class SpanLoader:
     def __init__(self, store: Store, rows: RowQueue, home: Home) -> None:
-        self._rows = rows
-        self._folder = home.span_journals
+        self._rows, self._folder = rows, home.span_journals
         loaded = store.select(_Loaded, "SELECT * FROM span_journals WHERE is_named_in_rows")
         self._closed = {row.journal for row in loaded if row.closed}
         self._positions = {

@@ -12,6 +12,7 @@ import msgspec
 
 from sandtrail.evidence import ocsf
 from sandtrail.model.events import Event
+from sandtrail.model.text import json_line
 from sandtrail_collector.ingest.sandbox_loader import ENDED
 from sandtrail_collector.query.queries import EVENT_COLUMNS
 from sandtrail_collector.sinks.feed.records import FeedRecord
@@ -113,4 +114,4 @@ class EventBacklog:
             is_number_taken = seq <= (sent or 0) if is_closing else seq == closed_at
             if is_number_taken:
                 record["metadata"]["uid"] += "-rebuilt"  # or it would pass for a repeat
-            yield FeedRecord.of(record, offsets, sandbox.id)
+            yield FeedRecord(offsets, json_line(record), sandbox.id)

@@ -9,6 +9,7 @@ from sandtrail.evidence import ocsf
 from sandtrail.home.config import Config
 from sandtrail.home.layout import Home
 from sandtrail.model.records import ActionRecord
+from sandtrail.model.text import json_line
 from sandtrail_collector.services import Database
 from sandtrail_collector.sinks.feed.batch_sender import BatchSender
 from sandtrail_collector.sinks.feed.events import EventBacklog
@@ -76,7 +77,9 @@ class Feed(DatabaseSender):
         if self._has_moved or sandboxes:
             self.lag.is_behind = True
         self._batches.deliver(findings)
-        self._batches.deliver(FeedRecord.of(ocsf.of_action(a), {_key_of(a): 1}) for a in actions)
+        self._batches.deliver(
+            FeedRecord({_key_of(a): 1}, json_line(ocsf.of_action(a))) for a in actions
+        )
         deadline = time.monotonic() + _ROUND_SECONDS
         for page in self._events.pages(store, sandboxes):
             self._batches.deliver(page)

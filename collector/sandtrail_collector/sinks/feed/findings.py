@@ -4,6 +4,7 @@ import msgspec
 
 from sandtrail.evidence import ocsf
 from sandtrail.model.findings import Finding, is_at_least
+from sandtrail.model.text import json_line
 from sandtrail_collector.query.queries import TRIAGED_FINDINGS
 from sandtrail_collector.sinks.feed.records import FeedRecord, digest
 from sandtrail_collector.sinks.scan import ChangeScan
@@ -60,4 +61,6 @@ class FindingBacklog:
         )
         latest = (int(stored.state, 16), stored.growth, stored.triaged_ns)
         keys = ((kind, stored.id) for kind in (_STATE, _GROWTH, _TRIAGED))
-        return FeedRecord.of(record, dict(zip(keys, latest, strict=True)), stored.sandbox_id)
+        return FeedRecord(
+            dict(zip(keys, latest, strict=True)), json_line(record), stored.sandbox_id
+        )

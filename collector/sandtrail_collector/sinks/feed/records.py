@@ -4,12 +4,8 @@ import hashlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from sandtrail.home.locks import sync_folder
-from sandtrail.model.text import json_line
-
-Offsets = dict[tuple[str, str], int]  # (kind, subject) -> position
 
 
 def digest(text: str | bytes) -> str:
@@ -21,13 +17,9 @@ def digest(text: str | bytes) -> str:
 class FeedRecord:
     """A JSON line, and the positions to store once it has arrived. A filtered event has no line."""
 
-    offsets: Offsets
+    offsets: dict[tuple[str, str], int]  # (kind, subject) -> position
     line: bytes = b""
     sandbox_id: str = ""
-
-    @classmethod
-    def of(cls, record: dict[str, Any], offsets: Offsets, sandbox_id: str = "") -> "FeedRecord":
-        return cls(offsets, json_line(record), sandbox_id)
 
 
 class RefusedRecords:
