@@ -1,7 +1,6 @@
 """Drives the installed `sandtrail` command as a user would."""
 
 import contextlib
-import fnmatch
 import hashlib
 import json
 import os
@@ -229,7 +228,7 @@ class Sandtrail:
     def start(self, *arguments, **options):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         as_user = {"user": self.user, "group": self.user, "extra_groups": []} if self.user else {}
-        return subprocess.Popen(
+        return _Process(
             [*self.program, *map(os.fspath, arguments)],
             cwd=self.workspace,
             env=self.environment,
@@ -308,24 +307,43 @@ class Sandtrail:
     def cgroups(self):
         """Those of this home's sandboxes. Other runs of the suite may have theirs beside them."""
         pattern = cgroup_name("*", self.home / "live") + "*"
-        return [
-            Path(parent, name)
-            for parent, names, _ in os.walk("/sys/fs/cgroup")  # it passes over those that vanish
-            for name in fnmatch.filter(names, pattern)
-        ]
+        return [path for path in _cgroups() - _EARLIER_CGROUPS if path.match(pattern)]
 
     def runtime_processes(self):
         marker = f"{self.home}/live/".encode()
         return [pid for pid, command, _ in _process_list() if any(marker in w for w in command)]
 
 
+def _cgroups():
+    walk = os.walk("/sys/fs/cgroup")  # it passes over those that vanish meanwhile
+    return {Path(parent, name) for parent, names, _ in walk for name in names}
+
+
+def _start_time(process):
+    return int((process / "stat").read_bytes().rpartition(b")")[2].split()[19])
+
+
+# An earlier run may have had a home at the same path. What it left is not this run's.
+_EARLIER_CGROUPS = _cgroups()
+_RUN_BEGAN = _start_time(Path("/proc/self"))
+
+
 def _process_list():
     for folder in Path("/proc").glob("[0-9]*"):
         try:
+            if _start_time(folder) < _RUN_BEGAN:
+                continue
             command, environment = ((folder / n).read_bytes() for n in ("cmdline", "environ"))
         except OSError:
             continue
         yield int(folder.name), command.split(b"\0"), environment.split(b"\0")
+
+
+class _Process(subprocess.Popen):
+    def __exit__(self, failure, *more):
+        if failure:  # or a failed test would wait for an endless command
+            self.kill()
+        super().__exit__(failure, *more)
 
 
 def assert_one_clear_line(done, status, *words):

@@ -71,7 +71,7 @@ if sys.argv[2] == "bubblewrap":  # gVisor does not follow a folder that is deepe
 
 
 @pytest.mark.parametrize("hiding", [[], ["--hide=absent"]])
-def test_calls_come_out_as_they_do_without_the_guard(each_backend, hiding):
+def test_syscalls_come_out_as_they_do_without_the_guard(each_backend, hiding):
     def outcomes(folder, *options):
         (each_backend.workspace / folder).mkdir()
         command = ["/usr/bin/python3", "-S", "-c", CALLS, folder, each_backend.backend]

@@ -260,7 +260,7 @@ def test_a_snapshot_is_restored_with_its_processes_and_recorded(tmp_path):
     assert (tmp_path / "copy/moved").read_text() == "kept\n" and not (
         tmp_path / "copy/kept"
     ).exists()
-    assert copy._record.origin == origin.box.id
+    assert copy._handle.start().origin == origin.box.id
     for box in (origin.box, copy):
         events = journal_events(origin.home, box.id)
         assert matching(events, kind="gap") == []
