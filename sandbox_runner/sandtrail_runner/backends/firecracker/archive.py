@@ -70,6 +70,3 @@ def read_archive(file: BinaryIO) -> dict[bytes, Item]:
             folders.append(item.children)
         file.seek(size, 1)
     raise ArchiveError(f"it has over {MAX_ENTRIES:,} files")
-
-
-ParcelError, read_parcel = ArchiveError, read_archive  # as tests/fuzz imports them
