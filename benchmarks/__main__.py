@@ -1,4 +1,4 @@
-"""`python -m benchmarks [NAME...]` prints the figures of docs/performance.md. It needs root."""
+"""`python -m benchmarks [NAME...]` prints the manual's performance figures. It needs root."""
 
 import subprocess
 import sys

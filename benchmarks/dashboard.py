@@ -13,7 +13,6 @@ from pathlib import Path
 
 from benchmarks import history
 from sandtrail import Client, Sandbox
-from sandtrail.sdk.console import Console
 from tests.support import Sandtrail
 from tests.system.dashboard.browser import Visit, chromium, running_dashboard
 
@@ -43,7 +42,7 @@ def page_seconds(visit: Visit, query: str, text: str) -> float:
 
 
 def pages(home: Path) -> dict[str, tuple[str, str]]:
-    (trace_id,) = (view := Console(home=home).timeline("large", None, 0)).traces
+    (trace_id,) = (view := Client(home=home).timeline("large", None, 0)).traces
     flood, job = [f"ref={trace_id}&call={row.id}" for row in view.page.rows if row.events][:2]
     sql = "SELECT exe, count() FROM events GROUP BY exe"
     return {

@@ -1,5 +1,5 @@
 # A daemon that hosts send their records to, its ClickHouse server, and the dashboard.
-# docs/deploy.md says what to put in .env and tls/ beside this file.
+# docs/how-to/deploy.md says what to put in .env and tls/ beside this file.
 name: sandtrail
 
 x-sandtrail: &sandtrail

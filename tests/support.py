@@ -18,7 +18,8 @@ from sandtrail.home.layout import Home
 from sandtrail.model.events import Event
 from sandtrail.model.records import SandboxRecord
 from sandtrail.record.journal import JournalWriter, Kind, read_entries
-from sandtrail.sdk.client import Client, running_daemon
+from sandtrail.sdk.client import Client
+from sandtrail.sdk.transport import running_daemon
 from sandtrail_runner.host.cgroups import cgroup_name
 
 CHECKOUT = Path(__file__).parent.parent

@@ -77,7 +77,7 @@ class Services:
         database = self._whole()
         if not database.store.server:
             return database
-        own = database.ingester.holders.own_journals
+        own = database.ingester.claims.own_journals
         columns = {
             "sandboxes": "id",
             "spans": "journal",
@@ -193,7 +193,7 @@ def _explained() -> Iterator[None]:
 
 def _census(database: Database, home: Home) -> Reindexed:
     """Counted in the tables, so that it says what is really there."""
-    own = database.ingester.holders.own_journals
+    own = database.ingester.claims.own_journals
     sql = f"""SELECT
         (SELECT count() FROM sandboxes WHERE {own("id")}) AS sandboxes,
         (SELECT count() FROM sandboxes WHERE {own("id")} AND gaps > 0) AS incomplete,

@@ -9,7 +9,7 @@ import streamlit as st
 
 from sandtrail.model.api import Identity
 from sandtrail.model.errors import SandtrailError
-from sandtrail.sdk.console import Console
+from sandtrail.sdk.client import Client
 from sandtrail_dashboard.components import panel
 from sandtrail_dashboard.markup import tag
 from sandtrail_dashboard.parts import notice, prose
@@ -19,7 +19,7 @@ _IDLE_SECONDS: Final = 12 * 3600
 
 @dataclass
 class Login:
-    console: Console
+    client: Client
     identity: Identity
     last_used: float
     is_by_proxy: bool = False
@@ -40,10 +40,10 @@ def current() -> Login | None:
 
 def through_a_proxy() -> Login | None:
     """Log in by a proxy's headers. Such a login lasts only as long as this connection."""
-    console = Console.behind_a_proxy(st.context.headers)
+    client = Client.behind_a_proxy(st.context.headers)
     try:
-        if console and "login-problem" not in st.session_state:
-            st.session_state["by-proxy"] = Login(console, console.identity(), time.time(), True)
+        if client and "login-problem" not in st.session_state:
+            st.session_state["by-proxy"] = Login(client, client.identity(), time.time(), True)
     except SandtrailError as error:
         st.session_state["login-problem"] = str(error)
     return current()
@@ -73,12 +73,12 @@ def _begin() -> None:
     try:
         if not token:
             raise SandtrailError("paste a token first")
-        console = Console(token=token)
-        identity = console.identity()
+        client = Client(token=token)
+        identity = client.identity()
         if identity.role == "ingest":
             raise SandtrailError("that token may only send spans; ask for a viewer's")
     except SandtrailError as error:
         st.session_state["login-problem"] = str(error)
         return
     st.session_state["login"] = key = secrets.token_urlsafe(32)
-    _logins[key] = Login(console, identity, time.time())
+    _logins[key] = Login(client, identity, time.time())

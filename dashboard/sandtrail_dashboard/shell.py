@@ -52,6 +52,6 @@ def _draw(user: login.Login, act: str) -> None:
     with st.container(key="watch"):
         poll_status()
     with st.container(key=f"page-{page}"), explained("page"):
-        (investigate.draw if location.get("ref") else _PAGES[page][1])(user.console)
+        (investigate.draw if location.get("ref") else _PAGES[page][1])(user.client)
     if act:
-        actions.confirm(user.console, act)
+        actions.confirm(user.client, act)

@@ -7,7 +7,7 @@ from typing import Final
 import streamlit as st
 
 from sandtrail.model.errors import NotFoundError, SandtrailError, TokenError, UnreachableError
-from sandtrail.sdk.console import Console
+from sandtrail.sdk.client import Client
 from sandtrail_dashboard import login
 from sandtrail_dashboard.components import panel
 from sandtrail_dashboard.location import url
@@ -32,7 +32,7 @@ def explained(key: str) -> Iterator[None]:
         panel(f"trouble-{key}", _words_for(error))
 
 
-def refreshing(draw: Callable[[Console], None], seconds: float | None) -> None:
+def refreshing(draw: Callable[[Client], None], seconds: float | None) -> None:
     """Draws now, and again after each so many seconds, also while the daemon is down."""
 
     @st.fragment(run_every=seconds)
@@ -40,7 +40,7 @@ def refreshing(draw: Callable[[Console], None], seconds: float | None) -> None:
         if not (user := login.current()):
             st.rerun()
         with explained(draw.__name__):
-            draw(user.console)
+            draw(user.client)
 
     again()
 
@@ -54,9 +54,9 @@ def reporter() -> Callable[[str], None]:
 def poll_status() -> None:
     """Show reported failures and log out a revoked token, even on a page that never refreshes."""
 
-    def watch(console: Console) -> None:
+    def watch(client: Client) -> None:
         with contextlib.suppress(UnreachableError):  # each page says so itself
-            console.identity()
+            client.identity()
         if reports := st.session_state.get("reports"):
             panel("reports", notice("high", reports[-1]))
 

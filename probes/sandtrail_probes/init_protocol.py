@@ -22,7 +22,7 @@ NUMBER: Final = struct.Struct("<i")
 _SPAWN: Final = struct.Struct("<7I")
 
 
-class Line(enum.IntEnum):
+class InitFrame(enum.IntEnum):
     """Frame types. The subject is a call's number unless stated."""
 
     HELLO = 1  # from the init: it is ready. To it: prove tracing again, and answer

@@ -92,10 +92,3 @@ ADDRESS: Final = (
     argument("--tls-cert FILE", "the certificate and its chain"),
     argument("--tls-key FILE"),
 )
-
-
-def build_parser() -> Any:
-    import importlib
-    import types
-
-    return types.SimpleNamespace(parse_args=importlib.import_module("sandtrail.cli.commands").parse)

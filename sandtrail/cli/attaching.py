@@ -6,13 +6,7 @@ import os
 from typing import Final
 
 from sandtrail.cli import output
-from sandtrail.cli.arguments import (
-    argument,
-    one_of,
-    repeated,
-    switch,
-    takes,
-)
+from sandtrail.cli.arguments import argument, one_of, repeated, switch, takes
 from sandtrail.cli.running import wake_daemon
 from sandtrail.cli.sandbox_flags import flags_of, given_in, labels_in
 from sandtrail.home.layout import Home

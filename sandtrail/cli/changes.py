@@ -4,13 +4,7 @@ import argparse
 import sys
 
 from sandtrail.cli import output
-from sandtrail.cli.arguments import (
-    CALL,
-    JSON,
-    REF,
-    argument,
-    takes,
-)
+from sandtrail.cli.arguments import CALL, JSON, REF, argument, takes
 from sandtrail.cli.reading import new_client
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.text import decode, printable

@@ -8,11 +8,7 @@ import time
 from collections.abc import Iterator
 
 from sandtrail.cli import output
-from sandtrail.cli.arguments import (
-    ADDRESS,
-    argument,
-    takes,
-)
+from sandtrail.cli.arguments import ADDRESS, argument, takes
 from sandtrail.home.config import Config, load_config
 from sandtrail.home.layout import Home
 from sandtrail.home.links import DEFAULT_PORT

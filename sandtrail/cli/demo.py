@@ -13,10 +13,7 @@ from pathlib import Path
 from typing import Final
 
 from sandtrail.cli import output
-from sandtrail.cli.arguments import (
-    argument,
-    takes,
-)
+from sandtrail.cli.arguments import argument, takes
 from sandtrail.home.spawning import python_module
 from sandtrail.model.errors import SandtrailError
 

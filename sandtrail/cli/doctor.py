@@ -10,10 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Final
 
 from sandtrail.cli import output
-from sandtrail.cli.arguments import (
-    JSON,
-    takes,
-)
+from sandtrail.cli.arguments import JSON, takes
 from sandtrail.home.config import Config, load_config
 from sandtrail.home.daemon_control import settings_conflict
 from sandtrail.home.layout import Home, Owner

@@ -11,14 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from sandtrail.cli import output
-from sandtrail.cli.arguments import (
-    JSON,
-    KEY,
-    REF,
-    argument,
-    choice,
-    takes,
-)
+from sandtrail.cli.arguments import JSON, KEY, REF, argument, choice, takes
 from sandtrail.cli.reading import new_client
 from sandtrail.evidence import bundle, ocsf, verification
 from sandtrail.evidence.verification import Result, summary

@@ -8,13 +8,7 @@ import urllib.request
 from typing import Any, Final
 
 from sandtrail.cli import explanation, output
-from sandtrail.cli.arguments import (
-    JSON,
-    REF,
-    argument,
-    switch,
-    takes,
-)
+from sandtrail.cli.arguments import JSON, REF, argument, switch, takes
 from sandtrail.cli.reading import new_client
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.text import count, printable

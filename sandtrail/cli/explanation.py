@@ -8,7 +8,7 @@ from typing import Any, Final
 import msgspec
 
 from sandtrail.model.errors import SandtrailError
-from sandtrail.model.events import VIA_GATEWAY, Event
+from sandtrail.model.events import Event
 from sandtrail.model.text import shorten
 from sandtrail.summary import noise
 from sandtrail.summary.event_lines import event_line
@@ -50,7 +50,7 @@ def citable(
 def _is_noise(event: Event) -> bool:
     is_a_step = event.kind in ("process.fork", "process.exit")
     says_nothing = is_a_step and not (event.exit_code or event.signal)
-    return says_nothing or event.operation == VIA_GATEWAY or noise.is_noise(event)
+    return says_nothing or noise.TO_THE_GATEWAY.holds(event) or noise.is_noise(event)
 
 
 def checked_statements(answer: str, lines: dict[int, str]) -> list[Statement]:

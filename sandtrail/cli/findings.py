@@ -5,15 +5,7 @@ import sys
 from pathlib import Path
 
 from sandtrail.cli import output
-from sandtrail.cli.arguments import (
-    JSON,
-    OPTIONAL_REF,
-    argument,
-    choice,
-    repeated,
-    switch,
-    takes,
-)
+from sandtrail.cli.arguments import JSON, OPTIONAL_REF, argument, choice, repeated, switch, takes
 from sandtrail.cli.reading import new_client
 from sandtrail.cli.sandbox_flags import labels_in
 from sandtrail.home.layout import Home

@@ -4,10 +4,7 @@ import argparse
 import sys
 
 from sandtrail.cli import output
-from sandtrail.cli.arguments import (
-    JSON,
-    takes,
-)
+from sandtrail.cli.arguments import JSON, takes
 from sandtrail.model.events import plain_time
 from sandtrail.model.text import size
 from sandtrail.sdk.client import Client

@@ -4,11 +4,7 @@ import argparse
 import json
 import os
 
-from sandtrail.cli.arguments import (
-    argument,
-    switch,
-    takes,
-)
+from sandtrail.cli.arguments import argument, switch, takes
 from sandtrail.home.layout import Home
 from sandtrail.home.spawning import child_environment, python_module
 from sandtrail.model.errors import SandtrailError

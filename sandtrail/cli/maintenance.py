@@ -4,13 +4,7 @@ import argparse
 from collections import Counter
 
 from sandtrail.cli import output
-from sandtrail.cli.arguments import (
-    JSON,
-    OPTIONAL_REF,
-    argument,
-    switch,
-    takes,
-)
+from sandtrail.cli.arguments import JSON, OPTIONAL_REF, argument, switch, takes
 from sandtrail.home.config import load_config
 from sandtrail.home.layout import Home
 from sandtrail.model.errors import SandtrailError

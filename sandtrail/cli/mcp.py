@@ -4,10 +4,7 @@ import argparse
 
 from sandtrail import AsyncSandbox
 from sandtrail.cli import output
-from sandtrail.cli.arguments import (
-    switch,
-    takes,
-)
+from sandtrail.cli.arguments import switch, takes
 from sandtrail.cli.sandbox_flags import SANDBOX_FLAGS, options_in
 from sandtrail.home.layout import Home
 from sandtrail.mcp.servers import investigating_server, sandbox_server

@@ -7,14 +7,7 @@ from typing import Any, Final
 import msgspec
 
 from sandtrail.cli import output
-from sandtrail.cli.arguments import (
-    JSON,
-    REF,
-    argument,
-    repeated,
-    switch,
-    takes,
-)
+from sandtrail.cli.arguments import JSON, REF, argument, repeated, switch, takes
 from sandtrail.home.layout import Home
 from sandtrail.model.events import plain_time, rfc3339
 from sandtrail.model.records import CallRecord, SandboxRecord

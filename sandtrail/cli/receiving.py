@@ -14,11 +14,7 @@ from pathlib import Path
 from typing import Any, Final
 
 from sandtrail.cli import output
-from sandtrail.cli.arguments import (
-    KEY,
-    argument,
-    takes,
-)
+from sandtrail.cli.arguments import KEY, argument, takes
 from sandtrail.home.config import load_config
 from sandtrail.home.layout import Home
 from sandtrail.model.errors import SandtrailError
@@ -34,10 +30,7 @@ MAX_IMPORT_BYTES: Final = 256 * 1024 * 1024
 _NEXT_VALUE: Final = re.compile(r"[^\s\ufeff]")
 _HOOK_SECONDS: Final = 2
 _SPANS_A_REQUEST: Final = 200
-_SETTINGS_FILES: Final = {
-    "claude": ".claude/settings.json",
-    "codex": ".codex/hooks.json",
-}
+_SETTINGS_FILES: Final = {"claude": ".claude/settings.json", "codex": ".codex/hooks.json"}
 
 
 @takes(

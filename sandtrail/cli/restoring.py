@@ -20,13 +20,7 @@ from sandtrail.changes.restore.history import History
 from sandtrail.changes.restore.planning import Step, plan
 from sandtrail.changes.selection import Saved
 from sandtrail.cli import output
-from sandtrail.cli.arguments import (
-    CALL,
-    OPTIONAL_PATH,
-    REF,
-    switch,
-    takes,
-)
+from sandtrail.cli.arguments import CALL, OPTIONAL_PATH, REF, switch, takes
 from sandtrail.home.layout import Home
 from sandtrail.model.changes import Change, Located
 from sandtrail.model.errors import NotFoundError, SandtrailError, describe
@@ -158,9 +152,8 @@ def _apply(
         history.begin(tree, steps)
     except (OSError, sqlite3.Error) as error:
         if not arguments.force:
-            cause = describe(error) if isinstance(error, OSError) else error
             raise SandtrailError(
-                f"cannot save what would be replaced ({cause}), so nothing was restored; "
+                f"cannot save what would be replaced ({describe(error)}), so nothing was restored; "
                 "--force goes ahead without that"
             ) from error
         applier.apply(steps)

@@ -7,16 +7,7 @@ import os
 import sys
 
 from sandtrail.cli import output, stdio
-from sandtrail.cli.arguments import (
-    COMMAND,
-    NAME,
-    argument,
-    choice,
-    group,
-    repeated,
-    switch,
-    takes,
-)
+from sandtrail.cli.arguments import COMMAND, NAME, argument, choice, group, repeated, switch, takes
 from sandtrail.cli.sandbox_flags import SANDBOX_FLAGS, options_in, variables_in
 from sandtrail.home import daemon_control
 from sandtrail.home.config import load_config
@@ -26,13 +17,13 @@ from sandtrail.model.findings import SEVERITIES, is_at_least
 from sandtrail.model.records import SandboxRecord, lent_in_words
 from sandtrail.model.text import count, printable
 from sandtrail.model.tracecontext import FORM, TraceContext
-from sandtrail.options.checks import DEFAULT_IDLE_SECONDS
-from sandtrail.options.sandbox import (
-    SandboxOptions,
+from sandtrail.options.checks import (
+    DEFAULT_IDLE_SECONDS,
     checked_command,
     checked_env,
     checked_seconds,
 )
+from sandtrail.options.sandbox import SandboxOptions
 from sandtrail.protocol import control
 from sandtrail.protocol.client import Link, ask, start_sandbox
 from sandtrail.protocol.control import CallResult

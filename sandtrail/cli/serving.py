@@ -6,12 +6,7 @@ import time
 from pathlib import Path
 
 from sandtrail.cli import output
-from sandtrail.cli.arguments import (
-    ADDRESS,
-    argument,
-    switch,
-    takes,
-)
+from sandtrail.cli.arguments import ADDRESS, argument, switch, takes
 from sandtrail.home import daemon_control
 from sandtrail.home.config import load_config
 from sandtrail.home.layout import SYSTEM_HOME, SYSTEM_RUN, Home

@@ -10,9 +10,7 @@ from typing import Final
 import msgspec
 
 from sandtrail.cli import output
-from sandtrail.cli.arguments import (
-    takes,
-)
+from sandtrail.cli.arguments import takes
 from sandtrail.cli.doctor import examine_sandboxes, try_backend
 from sandtrail.cli.installing import debian, upstream
 from sandtrail.home.config import Config, load_config
@@ -87,8 +85,7 @@ def _fetch(folder: Path) -> None:
             output.say(f"downloading runsc from {url or upstream.RELEASE_URL}")
             upstream.fetch_runsc(url or upstream.RELEASE_URL, folder)
     except (SandtrailError, OSError) as error:
-        cause = describe(error) if isinstance(error, OSError) else error
         raise SandtrailError(
-            f"cannot get runsc ({cause}); try again, or install gVisor yourself and point "
-            "SANDTRAIL_RUNSC at it"
+            f"cannot get runsc ({describe(error)}); try again, or install gVisor yourself and "
+            "point SANDTRAIL_RUNSC at it"
         ) from error

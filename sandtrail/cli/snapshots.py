@@ -3,12 +3,7 @@
 import argparse
 
 from sandtrail.cli import output
-from sandtrail.cli.arguments import (
-    JSON,
-    NAME,
-    argument,
-    takes,
-)
+from sandtrail.cli.arguments import JSON, NAME, argument, takes
 from sandtrail.home.layout import Home
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.events import plain_time

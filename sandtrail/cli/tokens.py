@@ -3,12 +3,7 @@
 import argparse
 
 from sandtrail.cli import output
-from sandtrail.cli.arguments import (
-    JSON,
-    argument,
-    choice,
-    takes,
-)
+from sandtrail.cli.arguments import JSON, argument, choice, takes
 from sandtrail.model.api import ROLES
 from sandtrail.model.events import plain_time
 from sandtrail.sdk.client import Client

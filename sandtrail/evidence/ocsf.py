@@ -8,10 +8,11 @@ from typing import Any, Final
 import msgspec
 
 from sandtrail.model import VERSION
-from sandtrail.model.events import VIA_GATEWAY, Event, rfc3339
+from sandtrail.model.events import Event, rfc3339
 from sandtrail.model.findings import SEVERITIES, Finding
 from sandtrail.model.records import ActionRecord
 from sandtrail.model.text import command_line
+from sandtrail.summary import noise
 
 SCHEMA_VERSION: Final = "1.8.0"
 _BASE, _FILE, _PROCESS, _FINDING, _NETWORK, _HTTP, _DNS = 0, 1001, 1007, 2004, 4001, 4002, 4003
@@ -44,7 +45,7 @@ def of_event(event: Event) -> dict[str, Any]:
     if event.access == "write":
         activity = 1 if event.created else 3
     elif class_uid == _NETWORK and event.error:
-        activity = 5 if event.verdict == "refused" else 4
+        activity = 5 if noise.GATEWAY_REFUSED.holds(event) else 4
     elif event.method in _METHODS:
         activity = _METHODS.index(event.method) + 1
     is_anonymous = event.pid is None and event.process is None
@@ -126,7 +127,7 @@ def of_refusal(uid: str, time_ms: int, reason: str) -> dict[str, Any]:
 def _status(event: Event) -> int:
     if event.error:
         return _FAILURE
-    is_undecided = event.operation in ("in progress", VIA_GATEWAY)
+    is_undecided = noise.UNCONFIRMED.holds(event)
     return _UNKNOWN if is_undecided or event.kind in ("gap", "sandbox.limit") else _SUCCESS
 
 

@@ -3,8 +3,8 @@
 import msgspec
 
 
-class Habits(msgspec.Struct):
-    """What the agent does for itself. docs/agents.md describes each."""
+class Housekeeping(msgspec.Struct):
+    """What the agent does for itself. docs/how-to/agents.md describes each."""
 
     programs: list[str] = []
     hosts: list[str] = []
@@ -27,5 +27,5 @@ class Agent(msgspec.Struct, kw_only=True):
     subcommands: list[str]
     files: dict[str, str]  # to make in the sandbox
     providers: list[str]
-    habits: Habits
+    habits: Housekeeping
     shares: list[str]  # in words, for the user

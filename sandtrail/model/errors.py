@@ -25,7 +25,9 @@ class BusyError(SandtrailError):
     """There is no room for another sandbox now."""
 
 
-def describe(error: OSError) -> str:
-    """An operating system error without Python's decoration."""
+def describe(error: BaseException) -> str:
+    """An error's message. An operating system's comes without Python's decoration."""
+    if not isinstance(error, OSError):
+        return str(error)
     reason = error.strerror or str(error)
     return f"{error.filename}: {reason}" if error.filename else reason

@@ -49,7 +49,7 @@ def recorded_path(path: str, host_path: str | None) -> str:
 
 
 class Event(msgspec.Struct, omit_defaults=True, gc=False):
-    """One thing that happened in a sandbox. docs/events.md describes each field."""
+    """One thing that happened in a sandbox. docs/reference/events.md describes each field."""
 
     kind: Plain
     time_ns: int

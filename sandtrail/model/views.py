@@ -107,7 +107,7 @@ class Timeline(msgspec.Struct, kw_only=True):
     missing: str | None  # the call that was asked for, if no row has it
 
 
-class LaneSummary(msgspec.Struct, kw_only=True):
+class RowSummary(msgspec.Struct, kw_only=True):
     step: Step | None
     prompt: str | None  # the latest before a tool call
     calls: list[CallRecord]

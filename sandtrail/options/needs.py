@@ -29,7 +29,7 @@ class Needs:
     def of(cls, events: Iterable[Event]) -> "Needs":
         needs, looked_up = cls(), set()
         for event in events:
-            if event.verdict == "refused":
+            if noise.GATEWAY_REFUSED.holds(event):
                 needs.refused_hosts.add(event.allow or event.domain or event.address or "?")
             elif event.kind == "net.close":
                 needs.add_connection(event)

@@ -147,8 +147,7 @@ class Policy:
         if not (is_name(claim) or as_address(claim)):
             return Refusal("that is no host's name")
         return self.judge(address, port, claim) and Refusal(
-            "that name is not allowed",
-            f"{claim}:{port}" if is_name(claim) else None,
+            "that name is not allowed", f"{claim}:{port}" if is_name(claim) else None
         )
 
 

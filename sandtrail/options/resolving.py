@@ -8,9 +8,10 @@ from sandtrail.home.layout import Home
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.project import Access
 from sandtrail.model.rules import RuleSet
+from sandtrail.options.checks import NAME, listed
 from sandtrail.options.declaration import OPTIONS
 from sandtrail.options.protected import names_git
-from sandtrail.options.sandbox import NAME, SandboxOptions, checked_options, listed
+from sandtrail.options.sandbox import SandboxOptions, checked_options
 
 
 def sandbox_options(home: Home, **given: Any) -> SandboxOptions:

@@ -9,23 +9,7 @@ from sandtrail.model.backends import BACKENDS, Capabilities
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.project import Project
 from sandtrail.model.rules import RuleSet
-from sandtrail.options.checks import DEFAULT_IDLE_SECONDS as DEFAULT_IDLE_SECONDS
-from sandtrail.options.checks import MAX_COMMAND_BYTES as MAX_COMMAND_BYTES
-from sandtrail.options.checks import MAX_LABEL_CHARS as MAX_LABEL_CHARS
-from sandtrail.options.checks import MAX_LABELS as MAX_LABELS
-from sandtrail.options.checks import NAME as NAME
-from sandtrail.options.checks import RESERVED_FOLDERS as RESERVED_FOLDERS
-from sandtrail.options.checks import Mount as Mount
-from sandtrail.options.checks import StrPath as StrPath
-from sandtrail.options.checks import check_name as check_name
-from sandtrail.options.checks import checked_command as checked_command
-from sandtrail.options.checks import checked_destination as checked_destination
-from sandtrail.options.checks import checked_env as checked_env
-from sandtrail.options.checks import checked_labels as checked_labels
-from sandtrail.options.checks import checked_seconds as checked_seconds
-from sandtrail.options.checks import listed as listed
-from sandtrail.options.checks import parse_mount as parse_mount
-from sandtrail.options.checks import parse_size as parse_size
+from sandtrail.options.checks import Mount
 from sandtrail.options.declaration import OPTIONS
 from sandtrail.options.network import NetworkOptions, checked_network
 from sandtrail.options.protected import Pattern, protected_in

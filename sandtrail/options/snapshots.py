@@ -11,8 +11,9 @@ import msgspec
 from sandtrail.home.layout import Home
 from sandtrail.model.errors import NotFoundError, SandtrailError
 from sandtrail.model.text import has_undecodable_bytes
+from sandtrail.options.checks import NAME, StrPath, check_name, checked_labels
 from sandtrail.options.resolving import named_workspace
-from sandtrail.options.sandbox import NAME, SandboxOptions, StrPath, check_name, checked_labels
+from sandtrail.options.sandbox import SandboxOptions
 
 VERSION: Final = 1
 MANIFEST: Final = "snapshot.json"

@@ -14,7 +14,7 @@ from sandtrail.home.layout import Home, connect_to, public_socket
 from sandtrail.home.spawning import RECORDER_LOG, start_recorder
 from sandtrail.model.errors import NotFoundError, SandtrailError
 from sandtrail.model.records import SandboxRecord
-from sandtrail.options.sandbox import NAME
+from sandtrail.options.checks import NAME
 from sandtrail.protocol import control
 from sandtrail.protocol.control import Message
 from sandtrail.protocol.frames import CHUNK_BYTES, Frame, FrameReader

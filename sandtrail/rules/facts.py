@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Final
 
-from sandtrail.model.events import VIA_GATEWAY, Event, recorded_path
+from sandtrail.model.events import Event, recorded_path
 from sandtrail.summary import noise
 from sandtrail.summary.file_changes import FileChanges
 
@@ -99,7 +99,7 @@ def _is_outbound(event: Event, _: History) -> bool:
     if event.kind not in ("net.connect", "net.send") or event.protocol == "unix":
         return False
     is_local = re.match(r"127\.|0\.0\.0\.0$|::1?$", event.address or "")
-    return not is_local and event.operation != VIA_GATEWAY
+    return not is_local and not noise.TO_THE_GATEWAY.holds(event)
 
 
 Fact = Callable[[Event, History], Any]

@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Awaitable, Callable
 from typing import Self, Unpack
 
-from sandtrail.options.sandbox import StrPath
+from sandtrail.options.checks import StrPath
 from sandtrail.protocol import control
 from sandtrail.protocol.frames import CHUNK_BYTES
 from sandtrail.sdk.base import BaseSandbox

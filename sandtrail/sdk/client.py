@@ -21,7 +21,6 @@ from sandtrail.model.views import Page
 from sandtrail.options.checks import StrPath
 from sandtrail.protocol.control import CallResult
 from sandtrail.sdk.transport import Transport, route
-from sandtrail.sdk.transport import running_daemon as running_daemon
 from sandtrail.summary.touched import Verdict
 
 _FOLLOW_SECONDS: Final = 0.25
@@ -136,12 +135,6 @@ class Client:
             if answer.length:
                 raise self._http.broke_off()
 
-    def _request(self, method: str, target: str) -> Any:
-        return self._http.request(method, target)
-
-    def _send_spans(self, request: bytes, content_type: str) -> bytes:
-        return self.send_spans(request, content_type)
-
     def verify(self, ref: str, key: str | None) -> list[api.Check]:
         return self._http.get(list[api.Check], "verify", ref=ref, key=key)
 
@@ -227,21 +220,21 @@ class Client:
     def timeline(self, ref: str, call: str | None, offset: int | None) -> views.Timeline:
         return self._http.get(views.Timeline, "views/timeline", ref=ref, call=call, offset=offset)
 
-    def lane_summary(self, ref: str, call: str) -> views.LaneSummary:
-        return self._http.get(views.LaneSummary, "views/summary", ref=ref, call=call)
+    def row_summary(self, ref: str, call: str) -> views.RowSummary:
+        return self._http.get(views.RowSummary, "views/summary", ref=ref, call=call)
 
-    def lane_files(self, ref: str, call: str, text: str, offset: int) -> Page[views.FileRow]:
+    def row_files(self, ref: str, call: str, text: str, offset: int) -> Page[views.FileRow]:
         wanted = {"ref": ref, "call": call, "text": text}
         return self._http.get(Page[views.FileRow], "views/files", offset=offset, **wanted)
 
-    def lane_hosts(self, ref: str, call: str, offset: int) -> Page[views.HostRow]:
+    def row_hosts(self, ref: str, call: str, offset: int) -> Page[views.HostRow]:
         return self._http.get(Page[views.HostRow], "views/hosts", ref=ref, call=call, offset=offset)
 
-    def lane_events(self, ref: str, call: str, kind: str, text: str, offset: int) -> Page[Event]:
+    def row_events(self, ref: str, call: str, kind: str, text: str, offset: int) -> Page[Event]:
         wanted = {"ref": ref, "call": call, "kind": kind, "text": text}
         return self._http.get(Page[Event], "views/events", offset=offset, **wanted)
 
-    def lane_diff(self, ref: str, call: str) -> views.Diff:
+    def row_diff(self, ref: str, call: str) -> views.Diff:
         return self._http.get(views.Diff, "views/diff", ref=ref, call=call)
 
 

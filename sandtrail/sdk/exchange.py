@@ -11,7 +11,7 @@ from sandtrail.home.layout import Home
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.events import COMMAND_IN_SANDBOX
 from sandtrail.model.text import encode
-from sandtrail.options.sandbox import StrPath, checked_command, checked_env, checked_seconds
+from sandtrail.options.checks import StrPath, checked_command, checked_env, checked_seconds
 from sandtrail.protocol import control
 from sandtrail.protocol.client import frames_in, raise_if_error
 from sandtrail.protocol.control import RESULTS, STDERR, STDIN, STDOUT, CallResult, Message

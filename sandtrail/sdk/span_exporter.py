@@ -7,7 +7,7 @@ from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.trace import ReadableSpan, export
 
 from sandtrail.model.errors import SandtrailError
-from sandtrail.options.sandbox import StrPath
+from sandtrail.options.checks import StrPath
 from sandtrail.sdk.client import Client
 
 log = logging.getLogger(__name__)

@@ -20,15 +20,16 @@ from dnslib import DNSRecord
 
 from sandtrail.home.layout import Home
 from sandtrail.model.account import Step
-from sandtrail.model.agent import Agent, Habits
+from sandtrail.model.agent import Agent, Housekeeping
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.events import Event
 from sandtrail.model.records import SandboxRecord
 from sandtrail.model.text import decode, encode
 from sandtrail.model.tracecontext import TraceContext
+from sandtrail.options.checks import Mount
 from sandtrail.options.network import NetworkOptions, Secret
 from sandtrail.options.network_policy import Policy, Rule
-from sandtrail.options.sandbox import Children, Mount, checked_options
+from sandtrail.options.sandbox import Children, checked_options
 from sandtrail.protocol.frames import CHUNK_BYTES, MAX_PAYLOAD_BYTES, Frame, FrameError, FrameReader
 from sandtrail.record.redaction import Redactor
 from sandtrail.rules.files import default_rules
@@ -42,7 +43,7 @@ from sandtrail_probes.attribution.tool_calls import ToolCall
 from sandtrail_probes.ebpf import decoder as ebpf
 from sandtrail_probes.ebpf.source import Losses
 from sandtrail_probes.ebpf.views import LaunchedViews
-from sandtrail_probes.init_protocol import Line
+from sandtrail_probes.init_protocol import InitFrame
 from sandtrail_probes.seccheck.decoder import Decoder
 from sandtrail_probes.seccheck.foreign_decoder import ForeignDecoder
 from sandtrail_probes.seccheck.pod_decoder import PodDecoder
@@ -328,9 +329,9 @@ def _ask_the_intake(pieces):
     backend = SimpleNamespace(catch_up=lambda: None)
     served = Intake(launch, backend, init, writer(), redactor(), None)
     for piece in pieces:
-        served.from_init(Frame(Line.DATA, 1, piece))
+        served.from_init(Frame(InitFrame.DATA, 1, piece))
     served.finish()
-    return [frame.payload for frame in init.frames if frame.type == Line.DATA]
+    return [frame.payload for frame in init.frames if frame.type == InitFrame.DATA]
 
 
 @target
@@ -405,7 +406,7 @@ def _agent(name):
     return Agent(
         name=name, program=name, links={name: f"/opt/{name}"}, runtime=None, installation=[],
         subcommands=[], files={}, providers=[], shares=[],
-        habits=msgspec.convert(preset["habits"], Habits),
+        habits=msgspec.convert(preset["habits"], Housekeeping),
     )  # fmt: skip
 
 

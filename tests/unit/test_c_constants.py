@@ -47,7 +47,7 @@ def placed(name, forms):
 # For each C file, expressions and the values that Python takes them to have.
 SHARED = {
     "probes/init/init.h": {
-        **members(init_protocol.Line, "FRAME_"),
+        **members(init_protocol.InitFrame, "FRAME_"),
         **fields("frame_header", frames._HEADER, "type subject length"),
         **fields("spawn_request", init_protocol._SPAWN, "flags window uid gid max_processes argc envc"),
         "CHUNK_BYTES": frames.CHUNK_BYTES,

@@ -12,11 +12,7 @@ from sandtrail.model.changes import Originals
 from sandtrail.model.errors import NotFoundError
 from sandtrail.protocol.control import CallResult
 from sandtrail.sdk.call_account import account_of_call
-from sandtrail_collector.api.access import (
-    ADMINISTRATORS,
-    READERS,
-    USERS,
-)
+from sandtrail_collector.api.access import ADMINISTRATORS, READERS, USERS
 from sandtrail_collector.api.routing import BYTES, Routes
 from sandtrail_collector.investigation.changes import Changes
 from sandtrail_collector.query.event_filter import EventFilter

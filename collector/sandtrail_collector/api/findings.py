@@ -2,12 +2,7 @@
 
 from sandtrail import Finding
 from sandtrail.model import api
-from sandtrail_collector.api.access import (
-    OPERATORS,
-    READERS,
-    USERS,
-    Caller,
-)
+from sandtrail_collector.api.access import OPERATORS, READERS, USERS, Caller
 from sandtrail_collector.api.routing import Routes
 from sandtrail_collector.ingest.audit import Audit
 from sandtrail_collector.investigation.investigator import Investigation

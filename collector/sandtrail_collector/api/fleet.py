@@ -7,10 +7,7 @@ import msgspec
 from fastapi import Header, Request, Response
 
 from sandtrail.model.api import HostRecord
-from sandtrail_collector.api.access import (
-    READERS,
-    Caller,
-)
+from sandtrail_collector.api.access import READERS, Caller
 from sandtrail_collector.api.routing import Routes, body_of
 from sandtrail_collector.hub import messages
 from sandtrail_collector.hub.hub import Hub

@@ -9,12 +9,7 @@ from sandtrail.model.maintenance import (
     ReindexRequest,
 )
 from sandtrail.model.text import count
-from sandtrail_collector.api.access import (
-    ADMINISTRATORS,
-    OPERATORS,
-    READERS,
-    Caller,
-)
+from sandtrail_collector.api.access import ADMINISTRATORS, OPERATORS, READERS, Caller
 from sandtrail_collector.api.routing import Routes
 from sandtrail_collector.ingest.audit import Audit
 from sandtrail_collector.services import Services

@@ -14,9 +14,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from sandtrail.model.events import GapCode
-from sandtrail_collector.api.access import (
-    READERS,
-)
+from sandtrail_collector.api.access import READERS
 from sandtrail_collector.api.routing import Routes
 from sandtrail_collector.hub.hub import Hub
 from sandtrail_collector.ingest.rows import UNCODED

@@ -5,13 +5,7 @@ from typing import Literal
 from sandtrail import SandboxRecord
 from sandtrail.model import api
 from sandtrail.model.errors import SandtrailError
-from sandtrail_collector.api.access import (
-    ADMINISTRATORS,
-    EVERYONE,
-    OPERATORS,
-    USERS,
-    Caller,
-)
+from sandtrail_collector.api.access import ADMINISTRATORS, EVERYONE, OPERATORS, USERS, Caller
 from sandtrail_collector.api.routing import Routes
 from sandtrail_collector.hub.hub import Hub
 from sandtrail_collector.ingest.audit import Audit

@@ -7,10 +7,7 @@ from fastapi import Request, Response
 
 from sandtrail.spans import otlp
 from sandtrail.spans.hooks import MAX_HOOK_BYTES
-from sandtrail_collector.api.access import (
-    OPERATORS,
-    USERS,
-)
+from sandtrail_collector.api.access import OPERATORS, USERS
 from sandtrail_collector.api.routing import Routes, body_of
 from sandtrail_collector.ingest.span_inbox import MAX_BODY_BYTES, SpanInbox
 

@@ -13,11 +13,7 @@ from sandtrail.home.links import record_link
 from sandtrail.model import api
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.events import Event
-from sandtrail_collector.api.access import (
-    READERS,
-    USERS,
-    Caller,
-)
+from sandtrail_collector.api.access import READERS, USERS, Caller
 from sandtrail_collector.api.routing import BYTES, JSON_LINES, Routes
 from sandtrail_collector.ingest.audit import Audit
 from sandtrail_collector.investigation import downloads

@@ -12,10 +12,7 @@ from sandtrail import AsyncSandbox, Result, SandboxRecord
 from sandtrail.model.errors import NotFoundError, SandtrailError, describe
 from sandtrail.sdk.ambient import traceparent_for
 from sandtrail.sdk.exchange import MAX_FILE_BYTES, CodeOptions
-from sandtrail_collector.api.access import (
-    OPERATORS,
-    Caller,
-)
+from sandtrail_collector.api.access import OPERATORS, Caller
 from sandtrail_collector.api.routing import BYTES, JSON_LINES, Routes, body_of
 from sandtrail_collector.api.streaming import Listener, pieces
 from sandtrail_collector.ingest.audit import Audit

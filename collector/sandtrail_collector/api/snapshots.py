@@ -5,10 +5,7 @@ import contextlib
 from sandtrail.home.layout import Home
 from sandtrail.model.errors import SandtrailError
 from sandtrail.options.snapshots import Snapshot, load_snapshot, remove_snapshot, snapshot_names
-from sandtrail_collector.api.access import (
-    OPERATORS,
-    Caller,
-)
+from sandtrail_collector.api.access import OPERATORS, Caller
 from sandtrail_collector.api.routing import Routes
 from sandtrail_collector.ingest.audit import Audit
 from sandtrail_collector.sandboxes.launcher import Launcher

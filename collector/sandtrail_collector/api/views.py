@@ -12,23 +12,20 @@ from sandtrail.model.views import (
     FileRow,
     FindingContext,
     HostRow,
-    LaneSummary,
     Overview,
     Page,
+    RowSummary,
     SandboxRow,
     Timeline,
 )
-from sandtrail_collector.api.access import (
-    READERS,
-    USERS,
-)
+from sandtrail_collector.api.access import READERS, USERS
 from sandtrail_collector.api.routing import Routes
 from sandtrail_collector.investigation import listings, row_details
 from sandtrail_collector.investigation.hosts import hosts
 from sandtrail_collector.investigation.investigator import Investigation
 from sandtrail_collector.investigation.overview import overview
 from sandtrail_collector.investigation.timeline import timeline
-from sandtrail_collector.investigation.timeline_rows import Filled, Lanes
+from sandtrail_collector.investigation.timeline_rows import TimelineEntry, TimelineRows
 from sandtrail_collector.query.event_filter import expand_kinds
 from sandtrail_collector.services import Database, Services
 
@@ -46,13 +43,13 @@ def view_routes(
         investigation.review_soon()
         return synced
 
-    def lanes_of(ref: str) -> Lanes:
+    def rows_of(ref: str) -> TimelineRows:
         scope = services.resolve(ref)[1]
-        return Lanes(database(), scope)
+        return TimelineRows(database(), scope)
 
-    def lane_of(ref: str, call: str) -> tuple[Lanes, Filled]:
-        lanes = lanes_of(ref)
-        return lanes, lanes.find(call)
+    def row_of(ref: str, call: str) -> tuple[TimelineRows, TimelineEntry]:
+        rows = rows_of(ref)
+        return rows, rows.find(call)
 
     @routes.get("/overview", USERS + READERS)
     def show_overview(
@@ -79,30 +76,30 @@ def view_routes(
 
     @routes.get("/timeline", USERS + READERS)
     def show_timeline(ref: str, call: str | None = None, offset: _Offset | None = None) -> Timeline:
-        return timeline(lanes_of(ref), call, offset)
+        return timeline(rows_of(ref), call, offset)
 
     @routes.get("/summary", USERS + READERS)
-    def show_summary(ref: str, call: str) -> LaneSummary:
-        return row_details.summary(*lane_of(ref, call))
+    def show_summary(ref: str, call: str) -> RowSummary:
+        return row_details.summary(*row_of(ref, call))
 
     @routes.get("/files", USERS + READERS)
     def list_files(ref: str, call: str, text: _Text = "", offset: _Offset = 0) -> Page[FileRow]:
-        return row_details.files(*lane_of(ref, call), text, offset)
+        return row_details.files(*row_of(ref, call), text, offset)
 
     @routes.get("/hosts", USERS + READERS)
     def list_hosts(ref: str, call: str, offset: _Offset = 0) -> Page[HostRow]:
-        lanes, filled = lane_of(ref, call)
-        return hosts(lanes.store, *lanes.condition([filled]), offset)
+        rows, entry = row_of(ref, call)
+        return hosts(rows.store, *rows.condition([entry]), offset)
 
     @routes.get("/events", USERS + READERS)
     def list_events(
         ref: str, call: str, kind: str = "", text: _Text = "", offset: _Offset = 0
     ) -> Page[Event]:
         kinds = expand_kinds([kind] if kind else [])
-        return row_details.events(*lane_of(ref, call), kinds, text, offset)
+        return row_details.events(*row_of(ref, call), kinds, text, offset)
 
     @routes.get("/diff", USERS + READERS)
     def show_diff(ref: str, call: str) -> Diff:
-        return row_details.diff(*lane_of(ref, call), investigation)
+        return row_details.diff(*row_of(ref, call), investigation)
 
     return routes

@@ -79,8 +79,7 @@ class Hub:
             with self._locks[name.lower()]:
                 return self._accept(name, delivery, key)
         except (OSError, sqlite3.Error) as error:
-            cause = describe(error) if isinstance(error, OSError) else error
-            raise UnreachableError(f"the hub cannot store that ({cause})") from error
+            raise UnreachableError(f"the hub cannot store that ({describe(error)})") from error
 
     def _accept(self, name: str, delivery: Delivery, key: str) -> Receipt:
         created_ns = next((t.created_ns for t in self._tokens.listed() if t.name == name), 0)

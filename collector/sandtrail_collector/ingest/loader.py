@@ -43,7 +43,7 @@ class Ingester:
     def __init__(self, store: Store, home: Home, counters: Counters | None = None) -> None:
         self.unreadable: dict[str, str] = {}  # a journal's name -> why it cannot be loaded
         self.counters = counters or Counters()
-        self.claims = self.holders = Claims(store, home)
+        self.claims = Claims(store, home)
         self._lag = (0.0, 0)  # when events were last loaded, and how old the oldest was
         self._store, self._home = store, home
         self._lock = threading.Lock()

@@ -18,7 +18,7 @@ from sandtrail.rules.files import check_received, in_force, load_rules
 from sandtrail.summary.effects import effects_of
 from sandtrail_collector.ingest.span_inbox import SpanInbox
 from sandtrail_collector.investigation.changes import Changes, Chooser
-from sandtrail_collector.investigation.timeline_rows import Lanes
+from sandtrail_collector.investigation.timeline_rows import TimelineRows
 from sandtrail_collector.query.event_filter import EventFilter
 from sandtrail_collector.query.queries import Queries
 from sandtrail_collector.query.scope import Scope
@@ -141,7 +141,7 @@ class Investigation:
         """Judge only the calls that are new or have grown: a session gains them one by one."""
         rules = [r for r in rules if narrowed(r.when, lambda _: "tool", ["kind"]) is not NEVER]
         database = self._services.synced()
-        rows = Lanes(database, database.queries.resolve(trace_id))
+        rows = TimelineRows(database, database.queries.resolve(trace_id))
         for entry in rows.all:
             step, state = entry.step, (entry.row.events, entry.row.about)
             if rules and step and step.kind == "tool" and seen.get(step.span_id) != state:

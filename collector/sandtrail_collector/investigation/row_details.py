@@ -6,12 +6,12 @@ from typing import Any, Final
 from sandtrail.model.changes import Cause
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.events import WORKSPACE, Event
-from sandtrail.model.views import PAGE_ROWS, Diff, FileRow, LaneSummary, Page
+from sandtrail.model.views import PAGE_ROWS, Diff, FileRow, Page, RowSummary
 from sandtrail.summary import noise
 from sandtrail.summary.effects import effects_of
 from sandtrail_collector.investigation.investigator import Investigation
 from sandtrail_collector.investigation.timeline import PROCESS_COLUMNS, exits_of
-from sandtrail_collector.investigation.timeline_rows import Filled, Lanes
+from sandtrail_collector.investigation.timeline_rows import TimelineEntry, TimelineRows
 from sandtrail_collector.query.queries import EVENT_COLUMNS, has_text
 
 MAX_FOLDED_EVENTS: Final = 20_000
@@ -38,7 +38,7 @@ _ACTION: Final = "multiIf({}, 0)".format(
 )
 
 
-def summary(rows: Lanes, entry: Filled) -> LaneSummary:
+def summary(rows: TimelineRows, entry: TimelineEntry) -> RowSummary:
     (where, parameters), store, tally = rows.condition([entry]), rows.store, None
     if entry.row.events <= MAX_FOLDED_EVENTS:
         events = rows.events_in(entry)
@@ -57,7 +57,7 @@ def summary(rows: Lanes, entry: Filled) -> LaneSummary:
             tally[name] = tally.get(name, 0) + row["count"]
     earlier = reversed(rows.all[: rows.all.index(entry)])
     prompts = (e.step.input for e in earlier if e.step and e.step.kind != "tool")
-    return LaneSummary(
+    return RowSummary(
         step=entry.step,
         prompt=next(filter(None, prompts), None) if entry.row.kind == "tool" else None,
         calls=entry.calls[:PAGE_ROWS],
@@ -67,7 +67,7 @@ def summary(rows: Lanes, entry: Filled) -> LaneSummary:
     )
 
 
-def files(rows: Lanes, entry: Filled, text: str, offset: int) -> Page[FileRow]:
+def files(rows: TimelineRows, entry: TimelineEntry, text: str, offset: int) -> Page[FileRow]:
     """Changes first, then refusals, reads of the workspace, other reads, and failed lookups."""
     where, parameters = rows.condition([entry])
     of_files = f"startsWith(kind, 'file.') AND {where}"
@@ -90,7 +90,9 @@ def files(rows: Lanes, entry: Filled, text: str, offset: int) -> Page[FileRow]:
     return Page.of(rows.store.select(FileRow, sql, parameters | {"paths": paths}))
 
 
-def events(rows: Lanes, entry: Filled, kinds: list[str], text: str, offset: int) -> Page[Event]:
+def events(
+    rows: TimelineRows, entry: TimelineEntry, kinds: list[str], text: str, offset: int
+) -> Page[Event]:
     where, parameters = rows.condition([entry])
     where += " AND kind IN {kinds:Array(String)}" * bool(kinds)
     words = "arrayConcat(argv, [path, target, url, domain, address, exe, error])"
@@ -100,7 +102,7 @@ def events(rows: Lanes, entry: Filled, kinds: list[str], text: str, offset: int)
     return Page.of(rows.store.select(Event, sql, parameters | {"kinds": kinds, "text": text}))
 
 
-def diff(rows: Lanes, entry: Filled, investigation: Investigation) -> Diff:
+def diff(rows: TimelineRows, entry: TimelineEntry, investigation: Investigation) -> Diff:
     calls = {call.id for call in entry.calls} | {g.call for g in entry.groups if g.call}
     sandbox_of = {call.id: call.sandbox_id for call in rows.calls}
 

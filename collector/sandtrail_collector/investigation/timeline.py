@@ -11,7 +11,7 @@ from sandtrail.model.views import PAGE_ROWS, Page, Timeline
 from sandtrail.summary.effects import effects_of
 from sandtrail.summary.family import why_unrecorded
 from sandtrail.summary.noise import STARTS_A_COMMAND
-from sandtrail_collector.investigation.timeline_rows import KNOWN_SPAN, Filled, Lanes
+from sandtrail_collector.investigation.timeline_rows import KNOWN_SPAN, TimelineEntry, TimelineRows
 
 _COMMANDS_IN_A_ROW: Final = 3
 _LISTED: Final = 6
@@ -20,7 +20,7 @@ PROCESS_COLUMNS: Final = """kind, toUnixTimestamp64Nano(time) AS time_ns, seq, s
     arrayMap(word -> leftUTF8(word, 2000), arraySlice(events.argv, 1, 100)) AS argv"""
 
 
-def timeline(rows: Lanes, name: str | None, offset: int | None) -> Timeline:
+def timeline(rows: TimelineRows, name: str | None, offset: int | None) -> Timeline:
     """`name` chooses a row, by default the most important. `offset` defaults to that row's page."""
     scope, store = rows.scope, rows.store
     try:
@@ -60,7 +60,7 @@ def timeline(rows: Lanes, name: str | None, offset: int | None) -> Timeline:
     )
 
 
-def _most_important(rows: Lanes) -> Filled | None:
+def _most_important(rows: TimelineRows) -> TimelineEntry | None:
     for finding in rows.findings:
         span = (finding.trace_id, finding.span_id)
         entry = rows.row_of(finding.sandbox_id, span, finding.call)
@@ -69,7 +69,7 @@ def _most_important(rows: Lanes) -> Filled | None:
     return min(rows.all, key=lambda e: (not e.row.events, e.row.kind != "tool"), default=None)
 
 
-def _add_commands(rows: Lanes, page: list[Filled]) -> None:
+def _add_commands(rows: TimelineRows, page: list[TimelineEntry]) -> None:
     where, parameters = rows.condition(page)
     sql = f"""SELECT {PROCESS_COLUMNS} FROM events PREWHERE kind = 'process.exec'
               WHERE {STARTS_A_COMMAND.sql} AND {where} ORDER BY sandbox_id, seq
@@ -86,7 +86,7 @@ def _add_commands(rows: Lanes, page: list[Filled]) -> None:
         entry.row.commands = effects_of(own).commands
 
 
-def exits_of(rows: Lanes, events: list[Event]) -> list[Event]:
+def exits_of(rows: TimelineRows, events: list[Event]) -> list[Event]:
     sql = f"""SELECT {PROCESS_COLUMNS} FROM events WHERE kind = 'process.exit'
               AND sandbox_id IN {{ids:Array(String)}} AND process IN {{processes:Array(String)}}"""
     processes = list({event.process for event in events if event.process})

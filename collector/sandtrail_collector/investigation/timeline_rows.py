@@ -48,7 +48,7 @@ class Group(msgspec.Struct):
 
 
 @dataclass(eq=False)
-class Filled:
+class TimelineEntry:
     """A timeline row, with the calls, groups of events and findings that lie in it."""
 
     row: TimelineRow
@@ -58,7 +58,7 @@ class Filled:
     findings: list[Finding] = field(default_factory=list)
 
 
-class Lanes:
+class TimelineRows:
     """A record's timeline rows, in order of time. It counts events, and reads them on request."""
 
     def __init__(self, database: Database, scope: Scope) -> None:
@@ -77,7 +77,7 @@ class Lanes:
             call.id: _of_call(call, children.get(call.sandbox_id, "")) for call in self.calls
         }
         rest = TimelineRow(id=REST, kind=REST, name="outside any call", started_ns=0, ended_ns=0)
-        self._rest = Filled(rest)
+        self._rest = TimelineEntry(rest)
         self._fill()
         self.all = sorted(self._worth_showing(), key=lambda entry: entry.row.started_ns)
         taken = set[str]()
@@ -86,12 +86,12 @@ class Lanes:
                 entry.row.id += "-"
             taken.add(entry.row.id)
 
-    def row_of(self, sandbox_id: str, span: SpanKey, call: str | None) -> Filled:
+    def row_of(self, sandbox_id: str, span: SpanKey, call: str | None) -> TimelineEntry:
         if key := self._tree.tool_of(span, sandbox_id):
             return self._of_steps[key]
         return self._of_calls.get(call or "", self._rest)
 
-    def find(self, name: str) -> Filled:
+    def find(self, name: str) -> TimelineEntry:
         """Find a row by its id, by that of a finding, call or span in it, or by CALL.SPAN."""
         call_id, _, span_id = name.partition(".")
         if span_id:
@@ -106,7 +106,7 @@ class Lanes:
                 return entry
         raise NotFoundError(f"{self.scope.ref} has no call or finding {name!r}")
 
-    def condition(self, chosen: list[Filled]) -> tuple[str, dict[str, Any]]:
+    def condition(self, chosen: list[TimelineEntry]) -> tuple[str, dict[str, Any]]:
         """SQL for the events in these rows, as they were when the rows were counted."""
         groups = [group for entry in chosen for group in entry.groups]
         causes = {(g.sandbox_id, g.span[0] or "", g.span[1] or "", g.call or "") for g in groups}
@@ -125,7 +125,7 @@ class Lanes:
             ) IN {{causes:Array(Tuple(String, String, String, String))}}"""
         return sql, self.scope.parameters | {"owners": list(owners), "causes": list(causes)}
 
-    def events_in(self, entry: Filled) -> list[Event]:
+    def events_in(self, entry: TimelineEntry) -> list[Event]:
         where, parameters = self.condition([entry])
         sql = f"SELECT {EVENT_COLUMNS} FROM events WHERE {where} ORDER BY sandbox_id, seq"
         return self.store.select(Event, sql, parameters) if entry.groups else []
@@ -165,7 +165,7 @@ class Lanes:
             if finding.status != "suppressed":
                 entry.row.marks.append((finding.time_ns, finding.severity))
 
-    def _worth_showing(self) -> Iterator[Filled]:
+    def _worth_showing(self) -> Iterator[TimelineEntry]:
         for entry in (*self._of_steps.values(), *self._of_calls.values(), self._rest):
             step = entry.step
             # A trace's other tool calls may have run in other sandboxes.
@@ -174,7 +174,7 @@ class Lanes:
                 yield entry
 
 
-def _of_step(step: Step, sandboxes: list[SandboxRecord]) -> Filled:
+def _of_step(step: Step, sandboxes: list[SandboxRecord]) -> TimelineEntry:
     about = gist(step, sandboxes)
     if step.kind == "model":
         asked = ", ".join(request.tool for request in step.requests)
@@ -184,13 +184,13 @@ def _of_step(step: Step, sandboxes: list[SandboxRecord]) -> Filled:
         about=shorten(about, _ABOUT_CHARS), started_ns=step.started_ns,
         ended_ns=step.ended_ns, failed=bool(step.error),
     )  # fmt: skip
-    return Filled(row, step)
+    return TimelineEntry(row, step)
 
 
-def _of_call(call: CallRecord, child: str) -> Filled:
+def _of_call(call: CallRecord, child: str) -> TimelineEntry:
     about = shorten(command_line(call.argv), _ABOUT_CHARS)
     row = TimelineRow(
         id=call.id, kind="call", name=child, about=about, started_ns=call.started_ns,
         ended_ns=call.ended_ns,
     )  # fmt: skip
-    return Filled(row)
+    return TimelineEntry(row)

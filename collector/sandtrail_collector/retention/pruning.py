@@ -16,7 +16,7 @@ from sandtrail.model.api import Identity
 from sandtrail.model.events import rfc3339
 from sandtrail.model.maintenance import Pruned, PrunedJournal
 from sandtrail.model.records import ActionRecord
-from sandtrail.options.sandbox import parse_size
+from sandtrail.options.checks import parse_size
 from sandtrail.record import journal
 from sandtrail.record.contents import Contents
 from sandtrail_collector.ingest.loader import Ingester

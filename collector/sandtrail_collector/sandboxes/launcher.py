@@ -44,7 +44,7 @@ class Launcher:
         return handle
 
     def reach(self, ref: str, caller: Identity) -> Handle:
-        """The caller's own sandbox. Another's may have mounts and keys that are not the caller's."""
+        """The caller's own sandbox. Another's may have mounts and keys that are not theirs."""
         sandbox = ask(self._home, ref, control.Describe())
         if caller.role != "administrator" and sandbox.labels.get(CALLER_LABEL) != caller.name:
             raise AccessError(f"refused: {caller.name} did not create {sandbox.name}")

@@ -5,7 +5,7 @@ from typing import Final
 import streamlit as st
 
 from sandtrail import Finding, SandboxRecord
-from sandtrail.sdk.console import Console
+from sandtrail.sdk.client import Client
 from sandtrail_dashboard.components import panel
 from sandtrail_dashboard.markup import Node, tag
 from sandtrail_dashboard.trouble import explained
@@ -34,16 +34,16 @@ def triage_buttons(finding: Finding) -> list[Node]:
     ]
 
 
-def confirm(console: Console, act: str) -> None:
+def confirm(client: Client, act: str) -> None:
     """`act` is the value of one of those buttons."""
     verb, subject, words = [*act.split(" ", 2), "", ""][:3]
     if verb in _ORDERS:
-        st.dialog(f"{verb.title()} this sandbox?")(_order)(console, verb, subject, words)
+        st.dialog(f"{verb.title()} this sandbox?")(_order)(client, verb, subject, words)
     elif verb in _TRIAGE:
-        st.dialog(f"{verb.title()} this finding?")(_triage)(console, verb, subject, words)
+        st.dialog(f"{verb.title()} this finding?")(_triage)(client, verb, subject, words)
 
 
-def _order(console: Console, verb: str, sandbox_id: str, name: str) -> None:
+def _order(client: Client, verb: str, sandbox_id: str, name: str) -> None:
     panel("dialog", tag("h2.wrap", name), tag("p", _ORDERS[verb]))
     with st.container(horizontal=True):
         is_confirmed = st.button(f"Yes, {verb} it", type="primary")
@@ -51,16 +51,16 @@ def _order(console: Console, verb: str, sandbox_id: str, name: str) -> None:
             st.rerun()
     if is_confirmed:
         with explained("dialog"):
-            console.order(sandbox_id, verb)
+            client.order(sandbox_id, verb)
             st.rerun()
 
 
-def _triage(console: Console, verb: str, finding_id: str, message: str) -> None:
+def _triage(client: Client, verb: str, finding_id: str, message: str) -> None:
     panel("dialog", tag("p.wrap", message))
     with st.form("triage", border=False):
         reason = st.text_input("Reason" + " (optional)" * (verb != "suppress"), max_chars=2000)
         is_confirmed = st.form_submit_button(f"Yes, {verb} it", type="primary")
     if is_confirmed:
         with explained("dialog"):
-            console.triage(finding_id, _TRIAGE[verb], reason or None)
+            client.triage(finding_id, _TRIAGE[verb], reason or None)
             st.rerun()

@@ -8,8 +8,8 @@ import streamlit as st
 
 from sandtrail import Effects
 from sandtrail.model.text import command_line, count, shorten
-from sandtrail.model.views import FileRow, LaneSummary, Timeline, TimelineRow
-from sandtrail.sdk.console import Console
+from sandtrail.model.views import FileRow, RowSummary, Timeline, TimelineRow
+from sandtrail.sdk.client import Client
 from sandtrail.summary.arguments import plain_arguments
 from sandtrail.summary.command_lines import command_lines
 from sandtrail.summary.render import Room, effect_sections, not_shown
@@ -38,30 +38,30 @@ _MAX_QUOTED_CHARS: Final = 20_000
 _TREE_LINES: Final = 300
 
 
-def draw(console: Console, view: Timeline, chosen: TimelineRow) -> None:
+def draw(client: Client, view: Timeline, chosen: TimelineRow) -> None:
     tab, offset = location.one_of("tab", _TABS), location.number("offset") or 0
     panel("tabs", parts.tabs("tab", _TABS, tab, call=chosen.id, offset=None, q=None, kind=None))
     where, content = (view.ref, chosen.id), list[Content]()
     if tab == "summary":
-        content = [_summary(console, view, chosen)]
+        content = [_summary(client, view, chosen)]
     elif tab == "processes":
-        content = [_processes(console.lane_summary(*where), chosen, view)]
+        content = [_processes(client.row_summary(*where), chosen, view)]
     elif tab == "diff":
-        patch = coloured(console.lane_diff(*where))
+        patch = coloured(client.row_diff(*where))
         content = [patch or tag("p.empty", _empty("It left no change in the workspace.", view))]
     elif tab == "hosts":
-        hosts = console.lane_hosts(*where, offset)
+        hosts = client.row_hosts(*where, offset)
         table = parts.host_table(hosts.rows, _empty("It tried no host.", view))
         content = [table, parts.pager(hosts, offset)]
     elif tab == "files":
         text = location.text_filter("q", "Only paths with this text")
-        files = console.lane_files(*where, text, offset)
+        files = client.row_files(*where, text, offset)
         content = [_files(files.rows), parts.pager(files, offset)]
     else:
         with st.container(horizontal=True):
             text = location.text_filter("q", "Only events with this text")
             kind = location.choice("kind", "Kind", _KINDS)
-        events = console.lane_events(*where, kind.replace("all", ""), text, offset)
+        events = client.row_events(*where, kind.replace("all", ""), text, offset)
         content = [parts.event_table(events.rows, "No event fits."), parts.pager(events, offset)]
     panel("details", content)
 
@@ -70,22 +70,20 @@ def _empty(claim: str, view: Timeline) -> str:
     return claim if view.complete else "Nothing is on record, but the record is incomplete."
 
 
-def _summary(console: Console, view: Timeline, chosen: TimelineRow) -> Node:
-    summary = console.lane_summary(view.ref, chosen.id)
+def _summary(client: Client, view: Timeline, chosen: TimelineRow) -> Node:
+    summary = client.row_summary(view.ref, chosen.id)
     effects, asked = summary.effects, parts.card("Asked", _asked(summary))
     did = parts.card("Did", _did(summary, chosen, view.complete))
     wrote = effects.created or effects.changed or effects.deleted or effects.renamed
-    patch = (
-        coloured(console.lane_diff(view.ref, chosen.id)) if wrote and not summary.tally else None
-    )
+    patch = coloured(client.row_diff(view.ref, chosen.id)) if wrote and not summary.tally else None
     finding, context = location.get("finding"), None
     if any(own.id == finding for own in summary.findings):
-        context = findings.in_context(console.finding_context(finding), with_link=False)
+        context = findings.in_context(client.finding_context(finding), with_link=False)
     diff = parts.card("Diff", patch) if patch else None
     return tag(".stack", tag(".split.uneven", asked, did), context, diff)
 
 
-def _asked(summary: LaneSummary) -> Iterator[Content]:
+def _asked(summary: RowSummary) -> Iterator[Content]:
     def quoted(title: str, text: str | None) -> Content:
         return text and [tag("h3", title), lines("pre.quote", shorten(text, _MAX_QUOTED_CHARS))]
 
@@ -115,7 +113,7 @@ def _asked(summary: LaneSummary) -> Iterator[Content]:
         yield tag("p.empty", "No call asked for this.")
 
 
-def _did(summary: LaneSummary, chosen: TimelineRow, is_complete: bool) -> Content:
+def _did(summary: RowSummary, chosen: TimelineRow, is_complete: bool) -> Content:
     if not chosen.events:
         nothing = "No event is linked to it" + "; the record is incomplete" * (not is_complete)
         if chosen.kind in ("model", "agent"):
@@ -150,7 +148,7 @@ def _not_shown(effects: Effects) -> list[Node]:
     return [tag("dt", "not shown"), tag("dd.dim", words)] if words else []
 
 
-def _processes(summary: LaneSummary, chosen: TimelineRow, view: Timeline) -> Content:
+def _processes(summary: RowSummary, chosen: TimelineRow, view: Timeline) -> Content:
     if not (commands := summary.effects.commands):
         return tag("p.empty", _empty("It started no program.", view))
     tree = lines("pre", "\n".join(command_lines(commands, lines=_TREE_LINES, width=400)))

@@ -7,7 +7,7 @@ import streamlit as st
 from sandtrail import Finding, NotFoundError
 from sandtrail.model.findings import SEVERITIES
 from sandtrail.model.views import FindingContext
-from sandtrail.sdk.console import Console
+from sandtrail.sdk.client import Client
 from sandtrail_dashboard import location, parts
 from sandtrail_dashboard.components import panel
 from sandtrail_dashboard.markup import Content, Node, tag
@@ -26,7 +26,7 @@ _COLUMNS: Final = {
 }  # fmt: skip
 
 
-def draw(_: Console) -> None:
+def draw(_: Client) -> None:
     with st.container(horizontal=True):
         location.text_filter("q", "Only findings with this text, rule or sandbox")
         location.choice("severity", "Severity", _FROM)
@@ -34,10 +34,10 @@ def draw(_: Console) -> None:
     refreshing(_queue, 1)
 
 
-def _queue(console: Console) -> None:
+def _queue(client: Client) -> None:
     opened, offset = location.get("finding"), location.number("offset") or 0
     wanted = location.one_of("status", _STATUSES), location.one_of("severity", _FROM)
-    page = console.finding_page(*wanted, location.get("q"), offset)
+    page = client.finding_page(*wanted, location.get("q"), offset)
     rows = (
         row(
             badge(finding.severity),
@@ -53,14 +53,14 @@ def _queue(console: Console) -> None:
     )
     if_empty = "No finding fits. New ones appear here by themselves; try All, or a wider filter."
     table = parts.table(_COLUMNS, rows, if_empty)
-    panel("findings", tag(".stack", _opened(console, opened), table, parts.pager(page, offset)))
+    panel("findings", tag(".stack", _opened(client, opened), table, parts.pager(page, offset)))
 
 
-def _opened(console: Console, finding_id: str) -> Node:
+def _opened(client: Client, finding_id: str) -> Node:
     if not finding_id:
         return tag("")
     try:
-        return in_context(console.finding_context(finding_id), with_link=True)
+        return in_context(client.finding_context(finding_id), with_link=True)
     except NotFoundError as error:
         return parts.notice("medium", str(error))
 

@@ -5,7 +5,7 @@ from typing import Final
 
 from sandtrail.model.api import HostRecord
 from sandtrail.model.text import duration, size
-from sandtrail.sdk.console import Console
+from sandtrail.sdk.client import Client
 from sandtrail_dashboard import location, parts
 from sandtrail_dashboard.components import panel
 from sandtrail_dashboard.markup import Node, tag
@@ -19,12 +19,12 @@ _COLUMNS: Final = {
 }  # fmt: skip
 
 
-def draw(_: Console) -> None:
+def draw(_: Client) -> None:
     refreshing(_hosts, 2)
 
 
-def _hosts(console: Console) -> None:
-    hosts = sorted(console.hosts(), key=lambda host: list(_TONES).index(host.state))
+def _hosts(client: Client) -> None:
+    hosts = sorted(client.hosts(), key=lambda host: list(_TONES).index(host.state))
     if_empty = "No host has reported. `sandtrail token create HOST --role ingest` lets one."
     panel("hosts", parts.table(_COLUMNS, map(_row, hosts), if_empty))
 

@@ -11,7 +11,7 @@ from sandtrail.model.events import rfc3339
 from sandtrail.model.text import count, shorten
 from sandtrail.model.times import moment
 from sandtrail.model.views import PAGE_ROWS, Page
-from sandtrail.sdk.console import Console
+from sandtrail.sdk.client import Client
 from sandtrail_dashboard import location, parts
 from sandtrail_dashboard.components import panel
 from sandtrail_dashboard.markup import Node, tag
@@ -34,13 +34,13 @@ _IN_CSV: Final = (
 _EXAMPLE: Final = "SELECT sandbox, kind, count() AS events FROM events GROUP BY ALL ORDER BY 3 DESC"
 
 
-def draw(console: Console) -> None:
+def draw(client: Client) -> None:
     mode = location.one_of("mode", _MODES)
     panel("modes", parts.tabs("mode", _MODES, mode, **dict.fromkeys([*_FILTERS, "offset"])))
-    {"search": _search, "secret": _secret, "sql": _sql}[mode](console)
+    {"search": _search, "secret": _secret, "sql": _sql}[mode](client)
 
 
-def _search(console: Console) -> None:
+def _search(client: Client) -> None:
     with st.form("search", border=False):
         label = "A path, host, command or prompt"
         st.text_input(
@@ -59,7 +59,7 @@ def _search(console: Console) -> None:
         return
     since, until = (moment(location.get(n) or None, n.title()) for n in ("since", "until"))
     with st.spinner("Searching every record…"):
-        answer = console.search(Search(text, since, until, location.get("user"), _labels()))
+        answer = client.search(Search(text, since, until, location.get("user"), _labels()))
     page, offset = _page_of(answer.hits)
     unsure = [
         [tag("a", sandbox.name, href=location.url(ref=sandbox.id)), " "]
@@ -103,17 +103,17 @@ def _hit(hit: Hit) -> Node:
     )
 
 
-def _secret(console: Console) -> None:
+def _secret(client: Client) -> None:
     with st.form("secret", border=False, clear_on_submit=True):
         secret = st.text_input("The secret", type="password", autocomplete="off")
         is_asked = st.form_submit_button("Search", type="primary")
     panel("hunt", tag("p.dim", "Only its fingerprint is searched for, and goes into the address."))
     if is_asked and secret.strip():
-        location.go(location.here(mode=None, q=console.fingerprint(secret)))
+        location.go(location.here(mode=None, q=client.fingerprint(secret)))
         st.rerun()
 
 
-def _sql(console: Console) -> None:
+def _sql(client: Client) -> None:
     with st.form("sql", border=False):
         st.text_area(
             "One SELECT", location.get("sql"), key=location.field("sql"), placeholder=_EXAMPLE
@@ -129,7 +129,7 @@ def _sql(console: Console) -> None:
         panel("hunt", tag(".row", tag("span.dim", "It can only read. To begin:"), links))
         return
     with st.spinner("Running the query…"):
-        columns, *rows = console.table(query)
+        columns, *rows = client.table(query)
     page, offset = _page_of(rows)
     body = (
         row(*(shorten(cell_text(v), parts.MAX_CELL_CHARS) for v in values)) for values in page.rows

@@ -1,6 +1,7 @@
 """The page of one trace or sandbox: its heading, warnings, findings and timeline."""
 
 import functools
+import io
 import re
 import time
 from collections.abc import Callable
@@ -11,7 +12,7 @@ import streamlit as st
 from sandtrail.model.errors import SandtrailError, UnreachableError
 from sandtrail.model.text import count
 from sandtrail.model.views import Timeline
-from sandtrail.sdk.console import Console
+from sandtrail.sdk.client import Client
 from sandtrail.summary.family import family_tree, why_unrecorded
 from sandtrail_dashboard import location, parts
 from sandtrail_dashboard.components import panel
@@ -38,15 +39,15 @@ _DONE: Final = {
 }
 
 
-def draw(console: Console) -> None:
+def draw(client: Client) -> None:
     try:
-        first = [_timeline(console)]
+        first = [_timeline(client)]
         is_changing = _may_change(first[0])
     except UnreachableError:
         first, is_changing = [], True
 
-    def record(console: Console) -> None:
-        _draw(console, first.pop() if first else _timeline(console))
+    def record(client: Client) -> None:
+        _draw(client, first.pop() if first else _timeline(client))
 
     refreshing(record, _REFRESH_SECONDS if is_changing else None)
 
@@ -57,23 +58,23 @@ def _may_change(view: Timeline) -> bool:
     return any(now - (s.ended_ns or now) < _SETTLING_SECONDS * 10**9 for s in view.sandboxes)
 
 
-def _timeline(console: Console) -> Timeline:
+def _timeline(client: Client) -> Timeline:
     """A refresh keeps the call that was chosen first, even if a worse finding comes."""
     visit, first_choice = st.session_state.get("first-choice", (None, None))
     asked = location.get("call") or location.get("finding")
     call = asked or (first_choice if visit == location.visit() else None)
-    view = console.timeline(location.get("ref").strip(), call, location.number("from"))
+    view = client.timeline(location.get("ref").strip(), call, location.number("from"))
     st.session_state["first-choice"] = (location.visit(), view.chosen and view.chosen.id)
     return view
 
 
-def _draw(console: Console, view: Timeline) -> None:
+def _draw(client: Client, view: Timeline) -> None:
     with st.container(horizontal=True):
         panel("heading", _heading(view))
         for label, (form, suffix, about) in _DOWNLOADS.items():
             st.download_button(
                 label,
-                functools.partial(_download, console, view.ref, form, reporter()),
+                functools.partial(_download, client, view.ref, form, reporter()),
                 f"sandtrail-{re.sub(r'[^0-9a-f]', '', view.ref)}.{suffix}",
                 "application/octet-stream",
                 help=about,
@@ -81,13 +82,14 @@ def _draw(console: Console, view: Timeline) -> None:
             )
     panel("record", tag(".stack", _warnings(view), _family(view), _findings(view), waterfall(view)))
     if view.chosen:
-        call.draw(console, view, view.chosen)
+        call.draw(client, view, view.chosen)
 
 
-def _download(console: Console, ref: str, form: str, report: Callable[[str], None]) -> bytes:
+def _download(client: Client, ref: str, form: str, report: Callable[[str], None]) -> bytes:
     """Streamlit calls it outside the page, and would say only that it failed."""
     try:
-        return console.download(ref, form)
+        client.export(ref, form, file := io.BytesIO())
+        return file.getvalue()
     except SandtrailError as error:
         report(f"The download failed: {error}")
         raise

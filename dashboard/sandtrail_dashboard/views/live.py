@@ -9,7 +9,7 @@ import streamlit as st
 from sandtrail.model.findings import SEVERITIES
 from sandtrail.model.text import count, duration, shorten, size
 from sandtrail.model.views import Overview, SandboxRow
-from sandtrail.sdk.console import Console
+from sandtrail.sdk.client import Client
 from sandtrail_dashboard import location, parts
 from sandtrail_dashboard.components import panel
 from sandtrail_dashboard.markup import Content, Node, tag
@@ -25,16 +25,16 @@ _HOSTS: Final = 8
 _SLOW_SECONDS: Final = 10
 
 
-def draw(_: Console) -> None:
+def draw(_: Client) -> None:
     with st.container(horizontal=True):
         location.text_filter("q", "Only sandboxes with this name, user or label")
         location.choice("period", "Period", _PERIOD_NAMES)
     refreshing(_overview, _REFRESH_SECONDS)
 
 
-def _overview(console: Console) -> None:
+def _overview(client: Client) -> None:
     period = location.one_of("period", _PERIOD_NAMES)
-    view = console.overview(_PERIODS[period], location.get("q"))
+    view = client.overview(_PERIODS[period], location.get("q"))
     none_lately = f"None in the last {_PERIOD_NAMES[period]}."
     hosts = parts.host_table(view.hosts.rows[:_HOSTS], none_lately)
     more = len(view.hosts.rows) > _HOSTS

@@ -3,7 +3,7 @@
 import re
 
 from sandtrail.model.views import SandboxRow
-from sandtrail.sdk.console import Console
+from sandtrail.sdk.client import Client
 from sandtrail_dashboard import location, parts
 from sandtrail_dashboard.components import panel
 from sandtrail_dashboard.markup import Node, tag
@@ -16,17 +16,17 @@ _COLUMNS = {
 }  # fmt: skip
 
 
-def draw(_: Console) -> None:
+def draw(_: Client) -> None:
     location.text_filter("q", "A sandbox's name, user or label, or a trace id")
     refreshing(_listing, 3)
 
 
-def _listing(console: Console) -> None:
+def _listing(client: Client) -> None:
     text, offset = location.get("q").strip(), location.number("offset") or 0
     if re.fullmatch(r"[0-9a-fA-F]{32}", text):
         panel("records", tag("a", f"Open the trace {text}", href=location.url(ref=text)))
         return
-    page = console.sandbox_page(text, offset)
+    page = client.sandbox_page(text, offset)
     if_empty = "Nothing is recorded yet. Run `sandtrail demo`, and it appears here."
     if text:
         if_empty = "No sandbox fits. Hunt looks inside the records."

@@ -35,7 +35,7 @@ class ProcessTable:
     def has_workload(self) -> bool:
         return any(not (p.housekeeping or p.is_idle) for p in self.by_pid.values())
 
-    def hand_over(self) -> None:
+    def flush(self) -> None:
         if self.sink and self.events:
             self.sink(self.take_events())
 

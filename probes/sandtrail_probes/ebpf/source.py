@@ -72,7 +72,7 @@ class EbpfSource:
         self._losses = Losses(decoder)
         probes.attach()
 
-    def brake_fds(self) -> list[int]:
+    def backpressure_fds(self) -> list[int]:
         return [self.fd, self._probes.map_fd("alarms")]
 
     def shared_maps(self) -> dict[str, int]:
@@ -95,7 +95,7 @@ class EbpfSource:
     def catch_up(self) -> None:
         target = self._produced[0]
         while self.read() and self._consumed[0] < target:
-            self.decoder.processes.hand_over()  # as events, a full ring takes five times its size
+            self.decoder.processes.flush()  # as events, a full ring takes five times its size
 
     def end(self) -> None:
         self._probes.detach()

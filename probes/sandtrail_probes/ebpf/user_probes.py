@@ -138,8 +138,7 @@ class UserProbe:
             )
             answer = self._start({"text": text, "outputs": outputs, "maps": shared_maps})
         except (SandtrailError, OSError) as error:
-            cause = describe(error) if isinstance(error, OSError) else error
-            raise SandtrailError(f"cannot use the probe {self.name}: {cause}") from error
+            raise SandtrailError(f"cannot use the probe {self.name}: {describe(error)}") from error
         self.outputs = [ProbeOutput(f"{self.name}:{name}", answer[name]) for name in outputs]
         self.exit_notice = pidfd_open(self._host.pid)
 

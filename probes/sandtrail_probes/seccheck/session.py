@@ -20,7 +20,7 @@ def trace_session(
     endpoint: str,
     *,
     with_log: bool = True,
-    with_dials: bool = False,
+    with_connect_entries: bool = False,
     implemented: Iterable[int] = (),
 ) -> dict[str, Any]:
     """The content of `--pod-init-config`.
@@ -44,7 +44,7 @@ def trace_session(
         point("sentry/exit_notify_parent", "time", "group_id"),
         point("syscall/close/enter"),
         *(point(f"syscall/{name}/exit", "time") for name in _TYPED),
-        *[point("syscall/connect/enter")] * with_dials,
+        *[point("syscall/connect/enter")] * with_connect_entries,
     ]
     for number, spec in BY_NUMBER.items():
         if spec.name in OPENS:

@@ -5,17 +5,18 @@ import os
 from pathlib import Path
 
 from sandtrail.home.layout import Home
-from sandtrail.model.agent import Agent, Habits
+from sandtrail.model.agent import Agent, Housekeeping
 from sandtrail.model.errors import AccessError, SandtrailError
 from sandtrail.model.events import is_within
 from sandtrail.model.project import Project
 from sandtrail.model.rules import RuleSet
 from sandtrail.options.agents.preset import load_preset
+from sandtrail.options.checks import Mount
 from sandtrail.options.declaration import LIMITS, OPTIONS
 from sandtrail.options.network import checked_network
 from sandtrail.options.policy import PolicyFile, Rules, digest_of
 from sandtrail.options.protected import protected_in
-from sandtrail.options.sandbox import Mount, SandboxOptions
+from sandtrail.options.sandbox import SandboxOptions
 from sandtrail.rules.files import default_rules, load_rules
 from sandtrail_runner.admission.narrowing import narrowed_limit, narrowed_network
 from sandtrail_runner.host.rights import acting_as
@@ -25,7 +26,7 @@ _WHOSE = "the system policy's"
 
 def under_the_ceiling(options: SandboxOptions, policy: PolicyFile, home: Home) -> None:
     options.policy, options.policy_digest = str(home.config), digest_of(home.config)
-    if options.agent and options.agent.habits != Habits():
+    if options.agent and options.agent.habits != Housekeeping():
         _check_habits(options.agent, home)
     responds = policy.rules.pause or policy.rules.kill
     if (policy.require_record or responds) and (not options.recorded or options.redact):

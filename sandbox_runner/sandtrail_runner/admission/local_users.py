@@ -11,18 +11,13 @@ from sandtrail.model.agent import Agent
 from sandtrail.model.errors import AccessError, BusyError, SandtrailError
 from sandtrail.model.events import is_within
 from sandtrail.model.text import decode
-from sandtrail.options.checks import check_own_labels, checked_env
+from sandtrail.options.checks import check_name, check_own_labels, checked_destination, checked_env
 from sandtrail.options.declaration import OPTIONS
 from sandtrail.options.network import NetworkOptions
 from sandtrail.options.network_policy import MAX_RULES, Rule
 from sandtrail.options.policy import MAX_CHILDREN, MAX_DEPTH, system_policy
 from sandtrail.options.protected import MAX_PATTERN_CHARS, MAX_PROTECTED
-from sandtrail.options.sandbox import (
-    Caller,
-    SandboxOptions,
-    check_name,
-    checked_destination,
-)
+from sandtrail.options.sandbox import Caller, SandboxOptions
 from sandtrail.rules.files import check_received
 from sandtrail_runner.admission.ceiling import under_the_ceiling
 from sandtrail_runner.admission.project_checks import check_project

@@ -5,13 +5,14 @@ import os
 from sandtrail.model.errors import AccessError, SandtrailError
 from sandtrail.model.events import is_within
 from sandtrail.model.project import MAX_LENT_PATHS, Project
+from sandtrail.options.checks import checked_env
 from sandtrail.options.project.places import (
     SYSTEM_FOLDERS,
     is_plain,
     obstacle_to,
     obstacle_to_the_host_path,
 )
-from sandtrail.options.sandbox import SandboxOptions, checked_env
+from sandtrail.options.sandbox import SandboxOptions
 from sandtrail_runner.host.rights import acting_as
 
 

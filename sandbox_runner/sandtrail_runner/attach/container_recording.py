@@ -6,7 +6,7 @@ from collections.abc import Callable
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.events import EFFECT_KINDS
 from sandtrail.model.rules import RuleSet
-from sandtrail.options.sandbox import NAME
+from sandtrail.options.checks import NAME
 from sandtrail.protocol import control
 from sandtrail.record.redaction import Redactor
 from sandtrail_probes.seccheck.foreign_decoder import ForeignDecoder

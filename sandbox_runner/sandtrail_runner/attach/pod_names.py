@@ -9,7 +9,7 @@ from typing import Final, NamedTuple
 import msgspec
 
 from sandtrail.model.text import storable
-from sandtrail.options.sandbox import NAME
+from sandtrail.options.checks import NAME
 
 PAUSE: Final = "POD"  # Kubernetes allows no capitals in the name of a real container
 _ID: Final = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.+-]{0,254}")  # one part of a path, and never ".."

@@ -11,7 +11,7 @@ from typing import Final
 
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.events import HOME_IN_SANDBOX
-from sandtrail.options.sandbox import Mount
+from sandtrail.options.checks import Mount
 from sandtrail_probes.ebpf.decoder import Decoder
 from sandtrail_probes.ebpf.source import RELEASE_BYTES
 from sandtrail_probes.ebpf.views import LaunchedViews
@@ -65,7 +65,7 @@ class Bubblewrap(SharedFilesBackend):
             self._lister.is_told_of_changes = bool(launch.guard)
             decoder = Decoder(launch.processes, views, launched=True)
             self._probing = Probing(launch.loop, decoder, self._pausable, 1, launch.options.probes)
-            fds = self._probing.source.brake_fds()
+            fds = self._probing.source.backpressure_fds()
             options.append(f"-b{fds[0]},{fds[1]},{RELEASE_BYTES},{throttled}/cgroup.freeze")
         _prepare_scratch(self._scratch, launch.layout, launch.options.memory)
         command = [self._program, *_arguments(self._scratch, launch.layout)]

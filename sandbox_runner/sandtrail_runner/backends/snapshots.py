@@ -4,6 +4,7 @@ import contextlib
 import glob
 import hashlib
 import os
+import re
 import shutil
 import subprocess
 import time
@@ -21,7 +22,8 @@ from sandtrail.model.records import CallRecord, SandboxRecord
 from sandtrail.model.text import has_undecodable_bytes
 from sandtrail.model.tracecontext import TraceContext
 from sandtrail.options import snapshots
-from sandtrail.options.sandbox import SandboxOptions, check_name
+from sandtrail.options.checks import check_name
+from sandtrail.options.sandbox import SandboxOptions
 from sandtrail.options.snapshots import Snapshot
 from sandtrail_probes.attribution.process_table import ProcessTable
 from sandtrail_probes.checkpoint import SavedModel, load_model
@@ -170,7 +172,9 @@ class Restoring:
         self._unpack(options)
 
     def check_programs(self, programs: str) -> None:
-        if self._state.programs != _with_the_init(programs):
+        # The first snapshots of microVMs also name their guest agent, which does not matter.
+        saved = re.sub(r"(; \d+) [0-9a-f]{64}", r"\1", self._state.programs)
+        if saved != _with_the_init(programs):
             raise SandtrailError(
                 f"the snapshot {self.snapshot.name} was taken with another runtime, root or "
                 f"Sandtrail ({self._state.programs.partition(';')[0]}); take a new one, or find "

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from sandtrail.model.errors import AccessError
-from sandtrail.options.sandbox import Caller, Mount
+from sandtrail.options.checks import Mount
+from sandtrail.options.sandbox import Caller
 from sandtrail_runner.host import private_mounts
 
 _libc = ctypes.CDLL(None)

@@ -10,7 +10,8 @@ from typing import Final
 from sandtrail.home.spawning import python_module
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.events import PROXY_PORT
-from sandtrail.options.sandbox import Mount, SandboxOptions
+from sandtrail.options.checks import Mount
+from sandtrail.options.sandbox import SandboxOptions
 from sandtrail_runner.network.gateway import messages
 from sandtrail_runner.network.gateway.link import GATEWAY_ADDRESS
 

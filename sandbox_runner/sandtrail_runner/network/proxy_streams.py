@@ -8,7 +8,7 @@ from pathlib import Path
 
 from sandtrail.home.layout import socket_address
 from sandtrail.protocol.frames import CHUNK_BYTES, Frame
-from sandtrail_probes.init_protocol import NUMBER, Line
+from sandtrail_probes.init_protocol import NUMBER, InitFrame
 from sandtrail_runner.host.loop import Channel, Loop
 
 _MAX_STREAMS = 1024
@@ -38,14 +38,14 @@ class ProxyStreams:
 
     def from_init(self, frame: Frame) -> None:
         number, stream = frame.subject, self._streams.get(frame.subject)
-        if frame.type == Line.ACCEPTED and not stream and len(frame.payload) == NUMBER.size:
+        if frame.type == InitFrame.ACCEPTED and not stream and len(frame.payload) == NUMBER.size:
             self._open(number, *NUMBER.unpack(frame.payload))
         elif not stream:
             return
-        elif frame.type == Line.DATA and not stream.unsent:
+        elif frame.type == InitFrame.DATA and not stream.unsent:
             stream.unsent = frame.payload
             self._serve(number)
-        elif frame.type == Line.ACK:
+        elif frame.type == InitFrame.ACK:
             stream.awaits_ack = False
             self._serve(number)
         else:
@@ -83,14 +83,14 @@ class ProxyStreams:
             except OSError:
                 stream.unsent = b""  # its last bytes may still wait to be read
             if not stream.unsent:
-                self._init.send(Frame(Line.ACK, number))
+                self._init.send(Frame(InitFrame.ACK, number))
         if not stream.awaits_ack:
             try:
                 if not (
                     data := connection.recv(max(CHUNK_BYTES, _BUDGET_BYTES // len(self._streams)))
                 ):
                     raise ConnectionResetError
-                self._init.send(Frame(Line.DATA, number, data))
+                self._init.send(Frame(InitFrame.DATA, number, data))
                 stream.awaits_ack = True
             except BlockingIOError:
                 pass
@@ -106,4 +106,4 @@ class ProxyStreams:
     def _close(self, number: int) -> None:
         with self._streams.pop(number).connection as connection:
             self._loop.forget(connection.fileno())
-        self._init.send(Frame(Line.CLOSE, number))
+        self._init.send(Frame(InitFrame.CLOSE, number))

@@ -72,7 +72,7 @@ class Recording(abc.ABC):
         return self._finish()
 
     def _write_events(self) -> None:
-        self._processes.hand_over()
+        self._processes.flush()
         if self._writer.has_unwritten_events and not self._flush_timer:
             self._flush_timer = self._loop.after(_FLUSH_SECONDS, self._flush)
 
@@ -155,7 +155,7 @@ class Recording(abc.ABC):
         raise SandtrailError("this sandbox's processes on the host are not known")
 
     def _close_record(self, reason: str) -> Replies:
-        self._processes.hand_over()
+        self._processes.flush()
         self._writer.finish(reason)
         stopped = control.reply_frame(self._writer.sandbox)
         return [functools.partial(client.send, stopped) for client in self._stoppers]

@@ -7,7 +7,7 @@ from typing import Final
 from sandtrail.home.layout import Home
 from sandtrail.model.agent import Agent
 from sandtrail.model.events import HOME_IN_SANDBOX
-from sandtrail.options.sandbox import Mount
+from sandtrail.options.checks import Mount
 
 PROGRAMS: Final = "/etc/sandtrail/bin"
 

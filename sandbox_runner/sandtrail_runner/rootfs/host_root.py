@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Final
 
 from sandtrail.model.events import HOME_IN_SANDBOX
-from sandtrail.options.sandbox import Mount
+from sandtrail.options.checks import Mount
 
 HOSTNAME: Final = "sandbox"
 

@@ -17,7 +17,7 @@ import zstandard
 from sandtrail.home.layout import Home
 from sandtrail.model.errors import SandtrailError, describe
 from sandtrail.model.text import encode
-from sandtrail.options.sandbox import Mount
+from sandtrail.options.checks import Mount
 from sandtrail_runner.rootfs.tar_stream import open_tar
 from sandtrail_runner.rootfs.unpacking import ImageError, RootBuilder, walk
 

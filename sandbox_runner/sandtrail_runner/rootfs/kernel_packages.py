@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Final
 
 from sandtrail.home.layout import Home
-from sandtrail.options.sandbox import Mount
+from sandtrail.options.checks import Mount
 from sandtrail_runner.rootfs.packages import add_to_python
 
 if TYPE_CHECKING:

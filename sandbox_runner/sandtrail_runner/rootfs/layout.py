@@ -20,7 +20,8 @@ from sandtrail.model.events import (
 )
 from sandtrail.model.project import Project
 from sandtrail.model.text import encode
-from sandtrail.options.sandbox import Mount, SandboxOptions
+from sandtrail.options.checks import Mount
+from sandtrail.options.sandbox import SandboxOptions
 from sandtrail_probes.init_protocol import INIT_PROGRAM
 from sandtrail_probes.state.host_files import MountLister
 from sandtrail_probes.state.paths import Resolver

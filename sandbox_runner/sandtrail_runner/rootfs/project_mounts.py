@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Final
 from sandtrail.model.errors import SandtrailError, describe
 from sandtrail.model.events import is_within, recorded_path
 from sandtrail.model.project import Loan, Project
+from sandtrail.options.checks import Mount
 from sandtrail.options.project.places import is_at_its_own_path
-from sandtrail.options.sandbox import Mount, SandboxOptions
+from sandtrail.options.sandbox import SandboxOptions
 
 if TYPE_CHECKING:
     from sandtrail_runner.rootfs.checkout import CheckoutCopy
@@ -61,7 +62,7 @@ def prepare_checkout(
             if not project.is_withheld:
                 return CheckoutCopy(loan.checkout, folder, taken, uid, gid)
         except (SandtrailError, OSError) as error:
-            cause = describe(error) if isinstance(error, OSError) else error
+            cause = describe(error)
             if options.snapshot:
                 raise SandtrailError(f"the snapshot needs the repository {top}: {cause}") from error
             project.notes.append(f"git will not find {top} ({cause}); use --workspace {top}")

@@ -18,7 +18,7 @@ from sandtrail.protocol.control import STDERR, STDIN, STDOUT, CallResult, Messag
 from sandtrail.protocol.frames import CHUNK_BYTES, Frame
 from sandtrail.record.journal import Position
 from sandtrail_probes import init_protocol
-from sandtrail_probes.init_protocol import NUMBER, Line
+from sandtrail_probes.init_protocol import NUMBER, InitFrame
 from sandtrail_probes.state.processes import Call, Process
 from sandtrail_runner.backends.backend import FrameSink
 from sandtrail_runner.host.loop import Channel, Timer
@@ -96,7 +96,7 @@ class Calls:
             return
         has_workload = self._processes.has_workload
         self._backend.refresh_files(idle=not (has_workload or self._running))
-        self._processes.hand_over()
+        self._processes.flush()
         self._redactor.learn({decode(name): decode(value) for name, value in request.env.items()})
         if self._launch.options.parent:
             self._redactor.known_values.update((decode(v), k) for v, k in request.parents_secrets)
@@ -135,7 +135,7 @@ class Calls:
             call.samples = {STDOUT: OutputSample(), STDERR: OutputSample()}
         call.seconds_left = request.timeout
         self._start_clock(call)
-        call.sink.send(Frame(Line.SPAWN, call.number, self._spawn_payload(request, lineage)))
+        call.sink.send(Frame(InitFrame.SPAWN, call.number, self._spawn_payload(request, lineage)))
         if request.cell is not None:
             call.code = [
                 request.cell[n : n + CHUNK_BYTES] for n in range(0, len(request.cell), CHUNK_BYTES)
@@ -145,7 +145,9 @@ class Calls:
     def _send_code(self, call: _Running) -> None:
         stdin = init_protocol.stream_of(call.number, STDIN)
         call.sink.send(
-            Frame(Line.DATA, stdin, call.code.pop(0)) if call.code else Frame(Line.CLOSE, stdin)
+            Frame(InitFrame.DATA, stdin, call.code.pop(0))
+            if call.code
+            else Frame(InitFrame.CLOSE, stdin)
         )
 
     def set_paused(self, paused: bool) -> None:
@@ -181,24 +183,28 @@ class Calls:
         )
 
     def from_init(self, frame: Frame) -> None:
-        of_a_stream = frame.type in (Line.DATA, Line.ACK, Line.CLOSE)
+        of_a_stream = frame.type in (InitFrame.DATA, InitFrame.ACK, InitFrame.CLOSE)
         number, fd = init_protocol.call_and_fd(frame.subject) if of_a_stream else (frame.subject, 0)
         if not (call := self._running.get(number)):
             return
-        if frame.type == Line.SPAWNED and len(frame.payload) == NUMBER.size:
+        if frame.type == InitFrame.SPAWNED and len(frame.payload) == NUMBER.size:
             self._release(call, *NUMBER.unpack(frame.payload))
-        elif frame.type == Line.EXITED and len(frame.payload) == NUMBER.size:
+        elif frame.type == InitFrame.EXITED and len(frame.payload) == NUMBER.size:
             self._exited(call, *NUMBER.unpack(frame.payload))
-        elif frame.type == Line.DATA and fd != STDIN and fd not in call.unacknowledged:
+        elif frame.type == InitFrame.DATA and fd != STDIN and fd not in call.unacknowledged:
             self._pass_on(call, fd, self._explained(call, fd, frame.payload[:CHUNK_BYTES]))
             call.unacknowledged.add(fd)
             if call.client.closed or not call.client.backlog:
                 self._acknowledge_output(call)
-        elif frame.type == Line.ACK and fd == STDIN and call.kernel:
+        elif frame.type == InitFrame.ACK and fd == STDIN and call.kernel:
             self._send_code(call)
-        elif frame.type in (Line.ACK, Line.CLOSE) and fd == STDIN and call.input_in_flight:
+        elif (
+            frame.type in (InitFrame.ACK, InitFrame.CLOSE) and fd == STDIN and call.input_in_flight
+        ):
             call.input_in_flight = False
-            call.client.send(Frame(Message.ACK if frame.type == Line.ACK else Message.CLOSE, STDIN))
+            call.client.send(
+                Frame(Message.ACK if frame.type == InitFrame.ACK else Message.CLOSE, STDIN)
+            )
 
     def _pass_on(self, call: _Running, fd: int, output: bytes) -> None:
         call.client.send(Frame(Message.DATA, fd, output))
@@ -237,20 +243,24 @@ class Calls:
         if frame.type == Message.DATA and frame.payload and not call.input_in_flight:
             call.input_in_flight = True
             call.sink.send(
-                Frame(Line.DATA, init_protocol.stream_of(call.number, STDIN), frame.payload)
+                Frame(InitFrame.DATA, init_protocol.stream_of(call.number, STDIN), frame.payload)
             )
         elif frame.type == Message.CLOSE and frame.subject in (STDIN, STDOUT, STDERR):
-            call.sink.send(Frame(Line.CLOSE, init_protocol.stream_of(call.number, frame.subject)))
+            call.sink.send(
+                Frame(InitFrame.CLOSE, init_protocol.stream_of(call.number, frame.subject))
+            )
         elif frame.type == Message.SIGNAL and frame.subject == signal.SIGKILL:
             self._kill(call)
         elif frame.type in (Message.SIGNAL, Message.RESIZE):
-            order = Line.SIGNAL if frame.type == Message.SIGNAL else Line.RESIZE
+            order = InitFrame.SIGNAL if frame.type == Message.SIGNAL else InitFrame.RESIZE
             call.sink.send(Frame(order, call.number, frame.subject.to_bytes(4, "little")))
 
     def _acknowledge_output(self, call: _Running) -> None:
         while call.unacknowledged:
             call.sink.send(
-                Frame(Line.ACK, init_protocol.stream_of(call.number, call.unacknowledged.pop()))
+                Frame(
+                    InitFrame.ACK, init_protocol.stream_of(call.number, call.unacknowledged.pop())
+                )
             )
 
     def _release(self, call: _Running, pid: int) -> None:
@@ -265,7 +275,7 @@ class Calls:
         call.pid = pid
         if call.kernel:
             call.give_back = call.kernel.lend_to(call.lineage)
-        call.sink.send(Frame(Line.GO, call.number))
+        call.sink.send(Frame(InitFrame.GO, call.number))
 
     def _time_out(self, call: _Running) -> None:
         self._backend.catch_up()
@@ -286,20 +296,20 @@ class Calls:
         now, is_running = time.monotonic(), call.number in self._running
         if call.kernel and is_running and not call.kill_until:
             call.patient_until = now + _INTERRUPT_SECONDS
-            call.sink.send(Frame(Line.SIGNAL, call.number, NUMBER.pack(signal.SIGINT)))
+            call.sink.send(Frame(InitFrame.SIGNAL, call.number, NUMBER.pack(signal.SIGINT)))
         call.kill_until = call.kill_until or now + _KILL_SECONDS
         self._backend.catch_up()
         doomed = set(call.lineage.pids)
         if now < call.patient_until:  # its kernel may yet answer, and keep its state
             doomed.discard(call.pid or 0)
         elif is_running:
-            call.sink.send(Frame(Line.SIGNAL, call.number, NUMBER.pack(signal.SIGKILL)))
+            call.sink.send(Frame(InitFrame.SIGNAL, call.number, NUMBER.pack(signal.SIGKILL)))
             kernel = call.kernel
             if kernel and call.pid in doomed and self._processes.by_pid.get(kernel.pid) is kernel:
                 call.lineage.pids.add(kernel.pid)
                 doomed.add(kernel.pid)
         for pid in doomed:
-            self._init.send(Frame(Line.KILL, pid))
+            self._init.send(Frame(InitFrame.KILL, pid))
         if call.is_dying and not self._init.closed:
             self._launch.loop.after(_KILL_AGAIN_SECONDS, lambda: self._kill(call))
 
@@ -366,7 +376,7 @@ class Calls:
         if call.timer:
             call.timer.cancel()
         call.record.ended_ns, call.record.exit_code = time.time_ns(), exit_code
-        self._processes.hand_over()
+        self._processes.flush()
         call.record.last_seq = self._writer.sandbox.events
         if call.samples:
             texts = (call.samples[fd].text(self._redactor) for fd in (STDOUT, STDERR))

@@ -22,10 +22,9 @@ class CheckoutWatch:
                 self._copy.follow()
         except (SandtrailError, OSError) as error:
             self._has_failed, top = True, self._copy.top
-            cause = describe(error) if isinstance(error, OSError) else error
             self._launch.note(
-                f"the sandbox's copy of {top} stopped following git ({cause}), so check what it "
-                f"committed outside the workspace; next time, use --workspace {top}"
+                f"the sandbox's copy of {top} stopped following git ({describe(error)}), so check "
+                f"what it committed outside the workspace; next time, use --workspace {top}"
             )
 
     def finish(self) -> None:

@@ -13,9 +13,10 @@ import msgspec
 from sandtrail.model.errors import AccessError, SandtrailError
 from sandtrail.model.events import is_within, recorded_path
 from sandtrail.model.project import Project
+from sandtrail.options.checks import Mount, checked_env
 from sandtrail.options.declaration import LIMITS, OPTIONS
 from sandtrail.options.network import NetworkOptions, checked_network
-from sandtrail.options.sandbox import Children, Mount, SandboxOptions, checked_env
+from sandtrail.options.sandbox import Children, SandboxOptions
 from sandtrail_runner.admission.narrowing import narrowed_limit, narrowed_network
 
 USAGE = """\

@@ -12,12 +12,12 @@ from sandtrail.home.spawning import start_recorder
 from sandtrail.model.errors import AccessError, SandtrailError
 from sandtrail.model.records import SandboxRecord
 from sandtrail.model.text import decode, encode
-from sandtrail.options.sandbox import checked_command, checked_seconds
+from sandtrail.options.checks import checked_command, checked_seconds
 from sandtrail.protocol import control
 from sandtrail.protocol.client import connect_to_recorder
 from sandtrail.protocol.control import STDERR, STDOUT, CallResult, Message
 from sandtrail.protocol.frames import CHUNK_BYTES, Frame, FrameError, FrameReader
-from sandtrail_probes.init_protocol import Line
+from sandtrail_probes.init_protocol import InitFrame
 from sandtrail_runner.host.loop import Channel
 from sandtrail_runner.sandbox.calls import EXIT_FAILURE
 from sandtrail_runner.sandbox.child_requests import child_options, parse_words
@@ -48,12 +48,12 @@ class Asker:
         self.send(Frame(Message.REPLY, status))
 
     def from_init(self, frame: Frame) -> None:
-        if frame.type == Line.ACK:
+        if frame.type == InitFrame.ACK:
             self._is_in_flight = False
             self._flush()
-        elif frame.type != Line.DATA or not self._pass_on(frame.payload):
+        elif frame.type != InitFrame.DATA or not self._pass_on(frame.payload):
             self.has_left = True
-            self._init.send(Frame(Line.CLOSE, self._stream))
+            self._init.send(Frame(InitFrame.CLOSE, self._stream))
             if self.call:
                 self.call.close()  # which kills its command
             self.on_leaving()
@@ -67,12 +67,12 @@ class Asker:
                     self.call.send(frame)
         except FrameError:
             return False
-        self._init.send(Frame(Line.ACK, self._stream))
+        self._init.send(Frame(InitFrame.ACK, self._stream))
         return True
 
     def _flush(self) -> None:
         if self._unsent and not (self._is_in_flight or self.has_left):
-            self._init.send(Frame(Line.DATA, self._stream, bytes(self._unsent[:CHUNK_BYTES])))
+            self._init.send(Frame(InitFrame.DATA, self._stream, bytes(self._unsent[:CHUNK_BYTES])))
             del self._unsent[:CHUNK_BYTES]
             self._is_in_flight = True
         if self.call:

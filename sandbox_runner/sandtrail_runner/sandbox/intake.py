@@ -17,7 +17,7 @@ from sandtrail.record.redaction import Redactor
 from sandtrail.spans import hooks, otlp
 from sandtrail.spans.privacy import Privacy
 from sandtrail_probes.attribution.tool_calls import MAX_OPEN, ToolCall, absolute
-from sandtrail_probes.init_protocol import Line
+from sandtrail_probes.init_protocol import InitFrame
 from sandtrail_probes.state.processes import Call, Process
 from sandtrail_runner.backends.backend import Backend, Launch
 from sandtrail_runner.host.loop import Channel, Timer
@@ -75,7 +75,7 @@ class Intake:
                 del self._askers[stream]
             return
         # The answer is written, or the client has gone. To h11, no bytes mean the same.
-        if frame.type != Line.DATA or not frame.payload:
+        if frame.type != InitFrame.DATA or not frame.payload:
             self._close(stream)
             return
         if request is None:
@@ -87,14 +87,14 @@ class Intake:
         if request.answered:
             return
         if (answer := self._advance(stream, request, frame.payload)) is None:
-            self._init.send(Frame(Line.ACK, stream))
+            self._init.send(Frame(InitFrame.ACK, stream))
             return
         request.answered, request.body = True, bytearray()
         head = (
             f"HTTP/1.1 {answer.status} \r\nContent-Type: {answer.content_type}\r\n"
             f"Content-Length: {len(answer.body)}\r\nConnection: close\r\n\r\n"
         )
-        self._init.send(Frame(Line.DATA, stream, head.encode() + answer.body))
+        self._init.send(Frame(InitFrame.DATA, stream, head.encode() + answer.body))
 
     def finish(self) -> None:
         for span in self._unfinished.values():
@@ -104,7 +104,7 @@ class Intake:
     def _close(self, stream: int) -> None:
         if request := self._requests.pop(stream, None):
             request.timer.cancel()
-        self._init.send(Frame(Line.CLOSE, stream))
+        self._init.send(Frame(InitFrame.CLOSE, stream))
 
     def _advance(self, stream: int, request: _Request, data: bytes) -> otlp.Answer | None:
         request.http.receive_data(data)
@@ -164,7 +164,7 @@ class Intake:
         """The process that sent a request. The events from before it are attributed first."""
         processes = self._launch.processes
         self._backend.catch_up()
-        processes.hand_over()
+        processes.flush()
         return processes.by_pid.get(int(pid[:10])) if pid.isdecimal() else None
 
     def _store(self, spans: list[SpanRecord]) -> None:

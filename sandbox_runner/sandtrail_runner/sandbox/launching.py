@@ -8,11 +8,12 @@ from contextlib import ExitStack
 from sandtrail.home.config import Config
 from sandtrail.home.layout import Home
 from sandtrail.model.errors import SandtrailError
-from sandtrail.options.sandbox import SandboxOptions, checked_seconds
+from sandtrail.options.checks import checked_seconds
+from sandtrail.options.sandbox import SandboxOptions
 from sandtrail.protocol import control
 from sandtrail.protocol.frames import Frame
 from sandtrail.record.redaction import Redactor
-from sandtrail_probes.init_protocol import Line
+from sandtrail_probes.init_protocol import InitFrame
 from sandtrail_runner.backends.backend import Launch, backend_class, own_uid
 from sandtrail_runner.host.loop import Channel
 from sandtrail_runner.recording.base import Peer
@@ -101,16 +102,18 @@ class Runtime:
         self.on_frame: Callable[[Frame], None] = lambda frame: None  # all but HELLO and BYE
         self._heard: set[int] = set()
         if launch.restoring:
-            self.init.send(Frame(Line.HELLO))
+            self.init.send(Frame(InitFrame.HELLO))
 
     @property
     def ended_in_order(self) -> bool:
-        return Line.BYE in self._heard
+        return InitFrame.BYE in self._heard
 
     def await_init(self) -> None:
         """Raise unless the init answers and tracing works."""
         init, seconds = self.init, self.backend.start_seconds
-        if not self._loop.turn_until(lambda: Line.HELLO in self._heard or init.closed, seconds):
+        if not self._loop.turn_until(
+            lambda: InitFrame.HELLO in self._heard or init.closed, seconds
+        ):
             init.close()
         if not init.closed:
             self.backend.prove_tracing()
@@ -125,8 +128,8 @@ class Runtime:
         """Go on with the new connection to the init that a snapshot has left."""
         self.init.close()
         self.init.open(connection)
-        self._heard.discard(Line.HELLO)
-        self.init.send(Frame(Line.HELLO))
+        self._heard.discard(InitFrame.HELLO)
+        self.init.send(Frame(InitFrame.HELLO))
         try:
             self.await_init()
         except SandtrailError:
@@ -134,9 +137,9 @@ class Runtime:
             raise
 
     def _from_init(self, frame: Frame) -> None:
-        if frame.type in (Line.HELLO, Line.BYE):
+        if frame.type in (InitFrame.HELLO, InitFrame.BYE):
             self._heard.add(frame.type)
         else:
             self.on_frame(frame)
-        if frame.type == Line.BYE:
+        if frame.type == InitFrame.BYE:
             self.init.close()

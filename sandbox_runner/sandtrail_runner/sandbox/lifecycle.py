@@ -14,7 +14,7 @@ from sandtrail.protocol import control
 from sandtrail.protocol.frames import Frame
 from sandtrail.record.redaction import Redactor
 from sandtrail.rules.files import default_rules
-from sandtrail_probes.init_protocol import INTAKE_STREAM, PROXY_STREAM, Line
+from sandtrail_probes.init_protocol import INTAKE_STREAM, PROXY_STREAM, InitFrame
 from sandtrail_runner.backends.backend import Launch
 from sandtrail_runner.host.cgroups import Cgroups
 from sandtrail_runner.host.loop import Channel, Timer
@@ -102,7 +102,7 @@ class RunningSandbox(Recording):
             self._traffic = traffic.Traffic(parts, access)
             self._calls.settle = self._traffic.settle
             if not access.namespace:
-                self._init.send(Frame(Line.LISTEN, PROXY_PORT))
+                self._init.send(Frame(InitFrame.LISTEN, PROXY_PORT))
         if launch.options.children.count:
             from sandtrail_runner.sandbox import children  # start-up time counts
 
@@ -113,7 +113,7 @@ class RunningSandbox(Recording):
             self._checkout = checkout_watch.CheckoutWatch(launch, copy)
         self._runtime.on_frame = self._from_init
         if launch.options.intake and not launch.restoring:
-            self._init.send(Frame(Line.LISTEN, INTAKE_PORT))
+            self._init.send(Frame(InitFrame.LISTEN, INTAKE_PORT))
 
     def _respond(self, finding: Finding) -> None:
         rules = self._launch.options.rules
@@ -285,7 +285,7 @@ class RunningSandbox(Recording):
                 raise SandtrailError("a snapshot cannot hold a sandbox's children; stop them first")
             with saving(*source, name, self._calls.started, secrets) as draft:
                 connection = self._backend.save(draft)
-                self._processes.hand_over()
+                self._processes.flush()
                 events = sandbox.events
                 if connection:
                     self._runtime.reconnect(connection)
@@ -314,7 +314,7 @@ class RunningSandbox(Recording):
         def done(failure: str | None) -> None:
             if not failure:
                 self._backend.catch_up()
-                self._processes.hand_over()
+                self._processes.flush()
                 if self._guard:
                     self._guard.checkpoint()
                 self._writer.write_state("paused" if paused else "running")
@@ -343,7 +343,7 @@ class RunningSandbox(Recording):
         elif not self._states.is_ending:
             self._stop_reason = reason
             self._states.enter(State.STOPPING)
-            self._init.send(Frame(Line.SHUTDOWN))
+            self._init.send(Frame(InitFrame.SHUTDOWN))
             if before is State.PAUSED:  # or the init could not obey
                 self._set_paused(False)
             self._loop.after(self._backend.stop_seconds, self._init.close)

@@ -56,7 +56,7 @@ class ModelSpans:
         self._open[span.tool_call_id] = span
         asked = Hook.of_arguments(span.input)
         # What happened before must be attributed as things stood before.
-        self._processes.hand_over()
+        self._processes.flush()
         host_path = self._writer.sandbox.host_path
         files = [absolute(path, asked.folder, host_path) for path in asked.files]
         self._processes.tool_calls.begin(
@@ -69,7 +69,7 @@ class ModelSpans:
     def _end(self, key: str | None, time_ns: int) -> None:
         span = self._open.pop(key)
         span.ended_ns = max(time_ns, span.started_ns)
-        self._processes.hand_over()
+        self._processes.flush()
         self._processes.tool_calls.end(span.span_id)
         self._store(span)
 

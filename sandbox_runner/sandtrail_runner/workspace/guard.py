@@ -231,7 +231,7 @@ class Guard:
             self._note_a_refusal(question, errno.EACCES, reason)
             return
         self._parts[0].catch_up()
-        self._launch.processes.hand_over()
+        self._launch.processes.flush()
         event = Event("file.open", time.time_ns(), path=name, access="write", error="EACCES")
         explain(event, reason)
         for (event.call, event.trace_id, event.span_id), event.exe in self._writers.of(asked)[-1:]:

@@ -18,7 +18,7 @@ from sandtrail.model.changes import Change, Version
 from sandtrail.model.errors import describe
 from sandtrail.model.events import FILE_KINDS
 from sandtrail.model.text import decode, encode, has_undecodable_bytes, storable
-from sandtrail.options.sandbox import parse_size
+from sandtrail.options.checks import parse_size
 from sandtrail.record.contents import Contents
 from sandtrail.record.redaction import Redactor
 from sandtrail.record.undo_log import ROOTS, WHY_NOT_SAVED, Content, Logged, UndoLog, logs_in
@@ -64,7 +64,7 @@ class Tracker:
     def take_logs(self, current: int, backend: Backend, writer: RecordWriter) -> None:
         """Journal the logs of the epochs before `current`."""
         backend.catch_up()
-        self._launch.processes.hand_over()
+        self._launch.processes.flush()
         for epoch in range(self._next_epoch, current):
             if (path := self.folder / f"{epoch}.log").exists():
                 self._take(path, backend, writer)
@@ -91,9 +91,8 @@ class Tracker:
                     self._saver.save(log, found)
                 is_saved = True
             except (sqlite3.Error, OSError) as error:
-                cause = describe(error) if isinstance(error, OSError) else error
                 self._launch.note(
-                    f"some changes are kept for `restore`, but not for `diff`: {cause}"
+                    f"some changes are kept for `restore`, but not for `diff`: {describe(error)}"
                 )
                 is_saved = False
         self._explain(found, backend)
@@ -117,7 +116,7 @@ class Tracker:
                 break
             time.sleep(_SETTLE_SECONDS)
             backend.catch_up()
-            processes.hand_over()
+            processes.flush()
         unexplained = []
         for logged, _, change in found:
             writers = self._writers_of(logged)
@@ -136,7 +135,7 @@ class Tracker:
         if unexplained:
             reason = f"no event explains the change to {_and_more(unexplained)}"
             processes.gap("unexplained_change", reason, FILE_KINDS)
-            processes.hand_over()
+            processes.flush()
 
     def _writers_of(self, logged: Logged) -> list[Writer]:
         return self._writers.of(decode(logged.host_path), was_open=logged.was_open)

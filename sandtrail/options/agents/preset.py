@@ -9,9 +9,9 @@ import msgspec
 from sandtrail.home.config import check_pattern
 from sandtrail.home.layout import Home
 from sandtrail.home.settings_file import SettingsFile, suggestion
-from sandtrail.model.agent import Habits
+from sandtrail.model.agent import Housekeeping
 from sandtrail.model.errors import SandtrailError
-from sandtrail.options.sandbox import NAME
+from sandtrail.options.checks import NAME
 
 VERSION: Final = 1
 
@@ -39,7 +39,7 @@ class Preset(msgspec.Struct, kw_only=True):
     provider: Provider = msgspec.field(default_factory=Provider)
     env: dict[str, str] = {}
     files: dict[str, str] = {}
-    habits: Habits = msgspec.field(default_factory=Habits)
+    habits: Housekeeping = msgspec.field(default_factory=Housekeeping)
 
 
 def load_preset(name_or_file: str, home: Home) -> tuple[str, Preset]:

@@ -12,10 +12,11 @@ from sandtrail.model.events import is_within
 from sandtrail.model.text import decode
 from sandtrail.options.agents.installation import find_installation
 from sandtrail.options.agents.preset import Preset, load_preset
+from sandtrail.options.checks import Mount, checked_env
 from sandtrail.options.network import NetworkOptions, secret_from
 from sandtrail.options.network_policy import HOST_ALIAS, Rule
 from sandtrail.options.project.places import obstacle_to_the_host_path
-from sandtrail.options.sandbox import Mount, SandboxOptions, checked_env
+from sandtrail.options.sandbox import SandboxOptions
 
 
 def add_agent(options: SandboxOptions, asked: str, home: Home, *, is_offline: bool) -> None:

@@ -5,7 +5,8 @@ from typing import Final
 
 from sandtrail.model.events import HOME_IN_SANDBOX, PACKAGES_IN_SANDBOX, WORKSPACE, is_within
 from sandtrail.model.text import has_undecodable_bytes
-from sandtrail.options.sandbox import RESERVED_FOLDERS, Mount, SandboxOptions
+from sandtrail.options.checks import RESERVED_FOLDERS, Mount
+from sandtrail.options.sandbox import SandboxOptions
 
 # The default root has these from the host already.
 SYSTEM_FOLDERS: Final = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")

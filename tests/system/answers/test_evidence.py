@@ -77,7 +77,7 @@ def test_verify_finds_each_kind_of_tampering(run, alone):
         ("events UPDATE path = '/x' WHERE seq = 3", "at event 3"),
     ]:
         alone("down")
-        program = "import pathlib, sys; from sandtrail_collector.database.store import Store; Store(pathlib.Path(sys.argv[1])).command(sys.argv[2])"
+        program = "import pathlib, sys; from sandtrail_collector.store.clickhouse import Store; Store(pathlib.Path(sys.argv[1])).command(sys.argv[2])"
         statement = f"ALTER TABLE {edit} SETTINGS mutations_sync = 1"
         subprocess.run(
             [sys.executable, "-c", program, alone.home / "database", statement], check=True

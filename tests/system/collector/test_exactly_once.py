@@ -86,7 +86,7 @@ def test_reindex_gives_the_same_answers_without_the_database_folder(alone):
     )
     client = Client(home=alone.home)
     alone("ls")
-    client._send_spans(otlp_json(tool_span(trace_id, 1, "cat .env")), "application/json")
+    client.send_spans(otlp_json(tool_span(trace_id, 1, "cat .env")), "application/json")
     client.triage(client.findings(run.name)[0].id, "suppressed", "a fixture")
     assert alone("hold", run.name, "--reason", "case 7").returncode == 0
 

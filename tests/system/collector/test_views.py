@@ -14,7 +14,7 @@ from sandtrail.model.events import (
 )
 from sandtrail.model.views import PAGE_ROWS
 from sandtrail.record.journal import Kind
-from sandtrail.sdk.console import Console
+from sandtrail.sdk.client import Client
 from sandtrail.summary import noise
 from sandtrail.summary.conditions import Condition
 from sandtrail_collector.investigation.row_details import MAX_FOLDED_EVENTS
@@ -29,7 +29,7 @@ def every_row(page_at):
 
 
 def test_each_event_lies_in_the_row_of_its_step(sandtrail):
-    console, (trace_id, parent) = Console(home=sandtrail.home), new_trace()
+    console, (trace_id, parent) = Client(home=sandtrail.home), new_trace()
     spans = [tool_span(trace_id, n, f"call {n}") for n in range(1, 61)]
     sandtrail("import", "-", stdin=otlp_json(*spans, otlp_span(trace_id, 99, parent=2)))
     script = f"""touch own; TRACEPARENT={parent(1)} sh -c 'echo 1 > one; mkdir d; echo 1 > d/f; mv d e'
@@ -41,23 +41,21 @@ def test_each_event_lies_in_the_row_of_its_step(sandtrail):
         (event.sandbox, event.seq)
         for row in rows
         if row.events
-        for event in every_row(
-            lambda at, row=row: console.lane_events(trace_id, row.id, "", "", at)
-        )
+        for event in every_row(lambda at, row=row: console.row_events(trace_id, row.id, "", "", at))
     ]
     assert len(rows) == 61 and sum(row.events for row in rows) == len(seen)
     assert sorted(seen) == sorted((event.sandbox, event.seq) for event in console.events(trace_id))
     for step in console.account(trace_id).steps:
         if step.kind == "tool" and step.effects:
-            assert console.lane_summary(trace_id, step.span_id).effects == step.effects
+            assert console.row_summary(trace_id, step.span_id).effects == step.effects
     assert console.timeline(trace_id, span_id(60), None).offset == PAGE_ROWS
     assert console.timeline(run.name, span_id(99), None).chosen.id == span_id(2)
-    patch = console.lane_diff(trace_id, span_id(1)).patch
+    patch = console.row_diff(trace_id, span_id(1)).patch
     assert "b/one" in patch and "b/e/f" in patch and "b/two" not in patch and "b/own" not in patch
 
 
 def test_a_diff_says_what_it_cannot_show(sandtrail):
-    console, (trace_id, parent) = Console(home=sandtrail.home), new_trace()
+    console, (trace_id, parent) = Client(home=sandtrail.home), new_trace()
     sandtrail(
         "import",
         "-",
@@ -66,26 +64,26 @@ def test_a_diff_says_what_it_cannot_show(sandtrail):
     script = f"TRACEPARENT={parent(1)} touch brief; TRACEPARENT={parent(2)} rm brief; touch kept"
     run = sandtrail.shell(script, f"--traceparent={parent(9)}")
     other = sandtrail.shell("touch unseen", "--no-diff", f"--traceparent={parent(9)}")
-    undone = console.lane_diff(trace_id, span_id(1))
+    undone = console.row_diff(trace_id, span_id(1))
     assert undone.patch == "" and "undone later" in undone.caveat
     own, others = (f"{done.account()['calls'][0]['id']}.{span_id(9)}" for done in (run, other))
-    assert "b/kept" in console.lane_diff(trace_id, own).patch
-    assert "kept no changes" in console.lane_diff(trace_id, others).caveat
+    assert "b/kept" in console.row_diff(trace_id, own).patch
+    assert "kept no changes" in console.row_diff(trace_id, others).caveat
     assert f"# {other.name} kept no changes" in sandtrail("diff", trace_id).stdout
 
 
 def test_a_call_too_large_to_fold_is_counted_and_paged(sandtrail):
-    console = Console(home=sandtrail.home)
+    console = Client(home=sandtrail.home)
     program = f"import os\nfor n in range({MAX_FOLDED_EVENTS}): open(f'/tmp/{{n % 60}}', 'w').close()\nos.remove('/tmp/7')"
     run = sandtrail.python(program)
     row = console.timeline(run.name, None, None).chosen
-    summary = console.lane_summary(run.name, row.id)
+    summary = console.row_summary(run.name, row.id)
     assert sum(summary.tally.values()) == row.events == run.account()["effects"]["events"]
     assert (summary.tally["file created"], summary.tally["file deleted"]) == (60, 1)
     assert summary.effects.commands[0].exit_code == 0
     files = {
         file.path: file
-        for file in every_row(lambda at: console.lane_files(run.name, row.id, "/TMP/", at))
+        for file in every_row(lambda at: console.row_files(run.name, row.id, "/TMP/", at))
     }
     assert len(files) == 60 and files["/tmp/7"].actions == ["deleted", "created", "written"]
     overview = console.overview(900, run.name)
@@ -168,7 +166,7 @@ def test_clickhouse_and_python_agree_on_what_is_reached_refused_or_noise(alone):
     journal.record.events = len(events)
     journal.finish()
     alone("ls")
-    console = Console(home=alone.home)
+    console = Client(home=alone.home)
 
     public = {name: value for name, value in vars(noise).items() if not name.startswith("_")}
     conditions = {name: value for name, value in public.items() if isinstance(value, Condition)}
@@ -183,7 +181,7 @@ def test_clickhouse_and_python_agree_on_what_is_reached_refused_or_noise(alone):
     started = [command for command in effects.commands if not command.error]
     assert console.timeline("mix", None, None).chosen.command_count == len(started)
 
-    files = every_row(lambda at: console.lane_files("mix", "rest", "", at))
+    files = every_row(lambda at: console.row_files("mix", "rest", "", at))
     refused_files = {r.subject for r in effects.refused if r.action in ("read", "write")}
     assert {file.path for file in files if "refused" in file.actions} == refused_files
 
@@ -194,7 +192,7 @@ def test_clickhouse_and_python_agree_on_what_is_reached_refused_or_noise(alone):
     for refusal in (r for r in effects.refused if r.action not in ("read", "write")):
         outcome = "refused" if refusal.error == "EACCES" else "failed"
         expected[refusal.subject.removeprefix("http://"), outcome] += refusal.count
-    for row in every_row(lambda at: console.lane_hosts("mix", "rest", at)):
+    for row in every_row(lambda at: console.row_hosts("mix", "rest", at)):
         host = f"{row.host}:{row.port}" if row.port else row.host
         listed[host, "tried" if row.outcome in ("reached", "attempted") else row.outcome] += (
             row.count

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from sandtrail.cli.arguments import build_parser
+from sandtrail.cli.commands import parse as parse_command
 from tests.support import require
 from tests.system.deploy.tools import DEPLOY, cluster_tool, run
 
@@ -43,7 +43,7 @@ def test_the_compose_file():
     assert "ports" not in services["clickhouse"]
     assert "made-up" not in json.dumps(services["dashboard"])
     for service in (daemon, services["dashboard"]):
-        asked, (port,) = build_parser().parse_args(service["command"]), service["ports"]
+        asked, (port,) = parse_command(service["command"]), service["ports"]
         assert (port["host_ip"], port["target"]) == ("127.0.0.1", asked.port)
         assert {asked.tls_cert, asked.tls_key} == {s["target"] for s in service["secrets"]}
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sandtrail.options.sandbox import NAME
+from sandtrail.options.checks import NAME
 from sandtrail_probes.attribution.process_table import ProcessTable
 from sandtrail_probes.seccheck.foreign_decoder import ForeignDecoder
 from sandtrail_probes.seccheck.messages import CLASSES, HEADER, TYPE_NUMBERS

@@ -18,7 +18,7 @@ def run(*command, stdin="", **options):
 
 
 def make_certificate(folder, names):
-    """Self-signed, as docs/deploy.md makes it."""
+    """Self-signed, as docs/how-to/deploy.md makes it."""
     certificate, key = folder / "certificate.pem", folder / "key.pem"
     request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-noenc", "-subj", "/CN=sandtrail"]
     files = ["-keyout", key, "-out", certificate]

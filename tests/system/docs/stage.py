@@ -11,7 +11,7 @@ import sys
 import threading
 from pathlib import Path
 
-from sandtrail.cli.arguments import build_parser
+from sandtrail.cli.commands import parse as parse_command
 from sandtrail.home.config import load_config
 from sandtrail.home.layout import Home
 from sandtrail.options.agents.preset import load_preset
@@ -113,7 +113,7 @@ class Stage:
     def _json(self, text):
         for server in json.loads(text)["mcpServers"].values():
             assert server["command"] == "sandtrail"
-            assert build_parser().parse_args(server["args"]).subcommand == "mcp"
+            assert parse_command(server["args"]).subcommand == "mcp"
 
     def _toml(self, text):
         """Its first line names its file, which decides the loader. Later blocks find it there."""

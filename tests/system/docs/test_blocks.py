@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from sandtrail.cli.arguments import build_parser
+from sandtrail.cli.commands import parse as parse_command
 from tests.system.docs.stage import Stage, assert_shows
 from tests.unit.docs.pages import BLOCKS, blocks_of
 
@@ -104,7 +104,7 @@ def test_what_is_not_run_is_well_formed(block):
     assert block.language == "sh"
     assert subprocess.run(["bash", "-n"], input=block.text, text=True).returncode == 0
     for command in re.findall(r"(?m)(?:^|sudo |&& |-- )sandtrail (.*)", block.text):
-        assert build_parser().parse_args(shlex.split(command, comments=True)).handler
+        assert parse_command(shlex.split(command, comments=True)).handler
 
 
 def test_each_exception_names_one_block():

@@ -37,7 +37,7 @@ def test_configuration_keys():
 def test_metrics(reader):
     client = Client(home=reader.home)
     client.sandboxes()  # some are there only once the database is open
-    with client._request("GET", "/metrics") as answer:
+    with client._http.request("GET", "/metrics") as answer:
         served = re.findall(r"# TYPE sandtrail_(\w+)", answer.read().decode())
     assert first_column("reference/metrics.md", "Names") == sorted(served)
 

@@ -8,7 +8,7 @@ from typing import Final
 from sandtrail.home.config import Config
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.events import ALL_KINDS, Event
-from sandtrail.options.sandbox import parse_size
+from sandtrail.options.checks import parse_size
 from sandtrail.summary import noise
 from sandtrail_collector.query.event_filter import expand_kinds
 from sandtrail_collector.sinks.feed.endpoint import Endpoint

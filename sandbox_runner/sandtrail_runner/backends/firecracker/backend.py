@@ -1,6 +1,5 @@
 """Boots a microVM, and makes it look to the recorder like any other sandbox."""
 
-import hashlib
 import ipaddress
 import math
 import os
@@ -97,8 +96,9 @@ class Firecracker(Backend):
             root_disk = disks.disk_of(launch.layout.root)
         self._vmm.show(root_disk, "root.ext4")
         own = {"init": AGENT_PROGRAM.read_bytes(), "probes.bpf.o": PROBES_OBJECT.read_bytes()}
-        digest = hashlib.sha256(b"".join(own.values())).hexdigest()
-        self._programs = f"{self.runtime}; {root_disk.stat().st_mtime_ns} {digest}"
+        # A snapshot's memory has its own agent and probes, so it outlasts an upgrade of ours. A
+        # change to their protocol needs a new version of the snapshot format.
+        self._programs = f"{self.runtime}; {root_disk.stat().st_mtime_ns}"
         if restoring := launch.restoring:
             restoring.check_programs(self._programs)
             disks.copy_disk(restoring.folder / "scratch", folder / "scratch")

@@ -117,8 +117,9 @@ class Transfer:
             if kinds != {name: stat.S_IFMT(sent[2].mode) for name, sent in self._writable.items()}:
                 raise ArchiveError("it holds other folders than were sent")
         except (ArchiveError, OSError) as error:
-            cause = describe(error) if isinstance(error, OSError) else error
-            raise SandtrailError(f"what the guest sent back is unusable: {cause}") from error
+            raise SandtrailError(
+                f"what the guest sent back is unusable: {describe(error)}"
+            ) from error
         return trees
 
     def _plan(self, kind: str, destination: str) -> bytes:

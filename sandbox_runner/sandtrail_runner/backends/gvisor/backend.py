@@ -186,7 +186,9 @@ class Gvisor(SharedFilesBackend):
         self._source = source.SeccheckSource(decoder, log_fd)
         launch.loop.watch(log_fd, self._read)
         wanted = session.trace_session(
-            source.SOCKET_NAME, with_dials=bool(launch.access), implemented=self._runsc.syscalls
+            source.SOCKET_NAME,
+            with_connect_entries=bool(launch.access),
+            implemented=self._runsc.syscalls,
         )
         (launch.folder / "trace.json").write_text(json.dumps(wanted))
 
@@ -244,7 +246,7 @@ class Gvisor(SharedFilesBackend):
         if self._source and (fault := self._source.decoder.take_proof()):
             raise SandtrailError(
                 f"{self.runtime} started without working tracing ({fault}), so "
-                "nothing was run; use a runsc that docs/supported.md lists as tested"
+                "nothing was run; use a runsc that docs/reference/supported.md lists as tested"
             )
 
     def _settle(self) -> bool:

@@ -16,12 +16,12 @@ from pathlib import Path
 
 from sandtrail.protocol.control import STDIN, STDOUT
 from sandtrail.protocol.frames import CHUNK_BYTES, Frame
-from sandtrail_probes.init_protocol import NUMBER, Line, call_and_fd, stream_of
+from sandtrail_probes.init_protocol import NUMBER, InitFrame, call_and_fd, stream_of
 from sandtrail_probes.linux import pidfd_open
 from sandtrail_runner.host.loop import Channel, Loop
 
-_GREETING = Frame(Line.SPAWNED, 0, NUMBER.pack(0)).pack()
-_GO = Frame(Line.GO).pack()
+_GREETING = Frame(InitFrame.SPAWNED, 0, NUMBER.pack(0)).pack()
+_GO = Frame(InitFrame.GO).pack()
 _MAX_CHUNKS_AFTER_EXIT = 64  # more than a terminal holds: past it, a background process writes
 
 
@@ -60,25 +60,25 @@ class HostTerminal:
     def send(self, frame: Frame) -> None:
         if self._master < 0:
             return
-        if frame.type == Line.SPAWN:
+        if frame.type == InitFrame.SPAWN:
             self._request = frame.pack()
-        elif frame.type == Line.GO:
+        elif frame.type == InitFrame.GO:
             self._unwritten = self._request
-        elif frame.type == Line.DATA:
+        elif frame.type == InitFrame.DATA:
             self._typed = frame.payload
-        elif frame.type == Line.ACK:
+        elif frame.type == InitFrame.ACK:
             self._awaiting_ack = False
-        elif frame.type == Line.RESIZE:
+        elif frame.type == InitFrame.RESIZE:
             self._resize(int.from_bytes(frame.payload, "little"))
-        elif frame.type == Line.SIGNAL:
+        elif frame.type == InitFrame.SIGNAL:
             self._signal(*NUMBER.unpack(frame.payload))
-        elif frame.type == Line.CLOSE and call_and_fd(frame.subject)[1] == STDOUT:
+        elif frame.type == InitFrame.CLOSE and call_and_fd(frame.subject)[1] == STDOUT:
             self._signal(signal.SIGHUP)
         self._loop.after(0, self._serve)
 
     def _signal(self, number: int) -> None:
         if self._pid and number == signal.SIGKILL:
-            self._init.send(Frame(Line.KILL, self._pid))
+            self._init.send(Frame(InitFrame.KILL, self._pid))
         elif number in signal.valid_signals():
             self._process.send_signal(number)  # runsc passes it to the foreground group
 
@@ -111,7 +111,7 @@ class HostTerminal:
         elif self._typed and self._preamble is None:
             self._typed = self._typed[os.write(self._master, self._typed) :]
             if not self._typed:
-                self._init.on_frame(Frame(Line.ACK, stream_of(self._number, STDIN)))
+                self._init.on_frame(Frame(InitFrame.ACK, stream_of(self._number, STDIN)))
 
     def _read(self) -> bool:
         try:
@@ -124,14 +124,14 @@ class HostTerminal:
             if greeted and not self._pid and len(self._preamble) >= len(_GREETING):
                 pid = self._preamble[len(_GREETING) - NUMBER.size : len(_GREETING)]
                 (self._pid,) = NUMBER.unpack(pid)
-                self._init.on_frame(Frame(Line.SPAWNED, self._number, pid))
+                self._init.on_frame(Frame(InitFrame.SPAWNED, self._number, pid))
             if not greeted or len(self._preamble) < len(_GREETING + _GO):
                 self._loop.after(0, self._serve)
                 return True
             data, self._preamble = self._preamble[len(_GREETING + _GO) :], None
         if data:
             self._awaiting_ack = True
-            self._init.on_frame(Frame(Line.DATA, stream_of(self._number, STDOUT), data))
+            self._init.on_frame(Frame(InitFrame.DATA, stream_of(self._number, STDOUT), data))
         return True
 
     def _watch(self) -> None:
@@ -146,7 +146,9 @@ class HostTerminal:
             os.close(fd)
         self._master = -1
         if self._preamble and not self._pid:  # runsc's error message
-            self._init.on_frame(Frame(Line.DATA, stream_of(self._number, STDOUT), self._preamble))
+            self._init.on_frame(
+                Frame(InitFrame.DATA, stream_of(self._number, STDOUT), self._preamble)
+            )
         status = self._process.returncode
         status = -status if status < 0 else status << 8 if self._pid else 125 << 8
-        self._init.on_frame(Frame(Line.EXITED, self._number, NUMBER.pack(status)))
+        self._init.on_frame(Frame(InitFrame.EXITED, self._number, NUMBER.pack(status)))

@@ -3,8 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sandtrail.model.errors import AccessError, SandtrailError
+from sandtrail.options.checks import Mount
 from sandtrail.options.network import NetworkOptions, Secret
-from sandtrail.options.sandbox import Children, Mount, checked_options
+from sandtrail.options.sandbox import Children, checked_options
 from sandtrail_runner.admission.narrowing import narrowed_network
 from sandtrail_runner.sandbox.child_requests import child_options, parse_words
 
