@@ -7,20 +7,24 @@ import msgspec
 
 from sandtrail.home.config import Config
 from sandtrail.home.layout import Home
-from sandtrail.model.agent import Agent
 from sandtrail.model.errors import AccessError, BusyError, SandtrailError
 from sandtrail.model.events import is_within
+from sandtrail.model.project import MAX_LENT_PATHS, Project
 from sandtrail.model.text import decode
 from sandtrail.options.checks import check_name, check_own_labels, checked_destination, checked_env
 from sandtrail.options.declaration import OPTIONS
-from sandtrail.options.network import NetworkOptions
 from sandtrail.options.network_policy import MAX_RULES, Rule
 from sandtrail.options.policy import MAX_CHILDREN, MAX_DEPTH, system_policy
+from sandtrail.options.project.places import (
+    SYSTEM_FOLDERS,
+    is_plain,
+    obstacle_to,
+    obstacle_to_the_host_path,
+)
 from sandtrail.options.protected import MAX_PATTERN_CHARS, MAX_PROTECTED
 from sandtrail.options.sandbox import Caller, SandboxOptions
 from sandtrail.rules.files import check_received
 from sandtrail_runner.admission.ceiling import under_the_ceiling
-from sandtrail_runner.admission.project_checks import check_project
 from sandtrail_runner.host.rights import acting_as
 
 _KERNELS_OWN: Final = ("/proc", "/sys", "/dev")  # where a file's mode does not say who may read it
@@ -43,7 +47,7 @@ def admitted(asked: SandboxOptions, caller: Caller, home: Home, config: Config) 
         raise AccessError("refused: in system mode an image must be one that `mountable` lists")
     options.caller = caller
     if options.project:
-        check_project(options.project, options)
+        _check_project(options.project, options)
     if policy := system_policy(home):
         under_the_ceiling(options, policy, home)
     elif asked.policy:
@@ -97,10 +101,17 @@ def _check_the_rest(asked: SandboxOptions) -> None:
         raise SandtrailError("that is too many children")
     for rule in asked.rules.rules:
         check_received(rule)
-    if asked.network:
-        _check_network(asked.network)
-    if asked.agent:
-        _check_agent(asked.agent)
+    if network := asked.network:
+        hosts = [*network.allow, *network.inspect, *(secret.host for secret in network.secrets)]
+        if len(hosts) > MAX_RULES:
+            raise SandtrailError(f"a sandbox takes up to {MAX_RULES} hosts")
+        for host in hosts:
+            Rule.parse(host)
+    if agent := asked.agent:
+        for name in (agent.name, *agent.links):
+            check_name(name)
+        for place in agent.files:
+            _check_destination(place)
 
 
 def _check_destination(destination: str) -> None:
@@ -108,16 +119,53 @@ def _check_destination(destination: str) -> None:
         raise SandtrailError(f"{destination[:200]!r} is no plain absolute path")
 
 
-def _check_network(network: NetworkOptions) -> None:
-    hosts = [*network.allow, *network.inspect, *(secret.host for secret in network.secrets)]
-    if len(hosts) > MAX_RULES:
-        raise SandtrailError(f"a sandbox takes up to {MAX_RULES} hosts")
-    for host in hosts:
-        Rule.parse(host)
+def _check_project(project: Project, options: SandboxOptions) -> None:
+    """The runtime makes its places as root. Pinning checks that the caller may read them."""
+    lent, loans = [path for loan in project.loans for path in loan.paths], project.loans
+    links = [place for loan in loans for place in loan.links]
+    files = [*project.files, *(place for loan in loans for place in loan.files)]
+    folders = [folder for loan in loans for folder in loan.folders]
+    hidden = [path for loan in loans for path in loan.hidden]
+    checkouts = [loan.checkout for loan in loans if loan.checkout]
+    places = [*lent, *links, *files, *folders, *(checkout.top for checkout in checkouts)]
+    covers = [*hidden, *project.guarded]
+    others = [*project.search_path, *project.unlent_path, *(c.git_dir for c in checkouts)]
+    if len(places + covers + others) > 10 * MAX_LENT_PATHS or len(checkouts) > 1:
+        raise SandtrailError("that is too much to lend; use --no-lend")
+    texts = (text for loan in loans for text in loan.links.values())
+    if not all(map(is_plain, places + covers + others)) or not all(map(str.isprintable, texts)):
+        raise SandtrailError("what is lent must have plain absolute paths")
+    for env in (project.env, *(loan.env for loan in loans)):
+        checked_env(env)
+    _check_the_host_path(project, options)
+
+    # Below one of these, a link of the caller's could lead root anywhere.
+    theirs = [*lent, *links, *files, *(mount.destination for mount in options.mounts)]
+    theirs += [*SYSTEM_FOLDERS, *filter(None, [project.host_path])]
+    for place in (*places, *filter(None, [project.host_path])):
+        around = (other for other in theirs if other != place and is_within(place, other))
+        obstacle = obstacle_to(place, options) or next(around, None)
+        if obstacle and not (place == project.host_path and obstacle in SYSTEM_FOLDERS):
+            raise AccessError(f"refused: {place} cannot be lent beside {obstacle}; use --no-lend")
+    if len(set(lent + links + files + folders)) != len(lent + links + files + [*set(folders)]):
+        raise AccessError("refused: two things are lent at one path; use --no-lend")
+    with acting_as(options.caller):
+        for path in covers:
+            is_there = os.path.realpath(path) == path and os.path.exists(path)
+            if not (is_there and any(is_within(path, folder) for folder in lent)):
+                raise AccessError(f"refused: {path} is not within what is lent")
+    for loan in loans:
+        if loan.checkout and not (
+            project.host_path
+            and project.host_path.startswith(f"{loan.checkout.top}/")
+            and any(is_within(loan.checkout.git_dir, path) for path in loan.paths)
+        ):
+            raise AccessError("refused: that repository is not the workspace's")
 
 
-def _check_agent(agent: Agent) -> None:
-    for name in (agent.name, *agent.links):
-        check_name(name)
-    for place in agent.files:
-        _check_destination(place)
+def _check_the_host_path(project: Project, options: SandboxOptions) -> None:
+    is_the_workspaces = project.host_path == options.workspace
+    if project.host_path and (not is_the_workspaces or obstacle_to_the_host_path(options)):
+        raise AccessError("refused: the workspace cannot be at that path")
+    project.source, project.is_withheld = options.workspace, False
+    project.notes = project.notes[:10]

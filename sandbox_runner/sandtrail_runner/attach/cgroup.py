@@ -37,16 +37,14 @@ class AttachedCgroup(Recording):
         self._identity = self._cgroup.stat().st_ino
         self._claim(options.name or f"attached-{self._id[:6]}")
         decoder = Decoder(self._processes, AttachedViews(self._processes), launched=False)
-        depths = [process.pid_depth for process in running.processes_in(self._cgroup)]
-        self._probing = Probing(
-            self._loop, decoder, self._cgroup, min(depths, default=0), options.probes
-        )
+        depth = min((each.pid_depth for each in running.processes_in(self._cgroup)), default=0)
+        self._probing = Probing(self._loop, decoder, self._cgroup, depth, options.probes)
         self._cleanup.callback(self._probing.end)
         record = self._describe_other(
             "ebpf", f"cgroup {storable(str(self._cgroup))}", options.labels
         )
         # Listed after the probes are live, so that no process falls between the two.
-        decoder.add_running(running.processes_in(self._cgroup), min(depths, default=0))
+        decoder.add_running(running.processes_in(self._cgroup), depth)
         patterns = [*self._config.redact, *options.redact]
         self._open_record(record, Redactor(self._home.fingerprint_key(), patterns), options.rules)
         self._check_on_the_cgroup()

@@ -91,5 +91,5 @@ if __name__ == "__main__":
         else:
             listen(Path(sys.argv[1]), json.loads(sys.argv[2]), sys.argv[3])
     except (SandtrailError, OSError) as failure:
-        _say(describe(failure) if isinstance(failure, OSError) else str(failure))
+        _say(describe(failure))
         sys.exit(2)

@@ -1,6 +1,5 @@
 """Which Kubernetes container an id stands for, by the annotations in its OCI bundle."""
 
-import contextlib
 import hashlib
 import os
 import re
@@ -10,6 +9,7 @@ import msgspec
 
 from sandtrail.model.text import storable
 from sandtrail.options.checks import NAME
+from sandtrail_runner.host.rights import opened
 
 PAUSE: Final = "POD"  # Kubernetes allows no capitals in the name of a real container
 _ID: Final = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.+-]{0,254}")  # one part of a path, and never ".."
@@ -74,12 +74,10 @@ class PodNames:
     def _annotations(self, container_id: str) -> dict[str, str]:
         if not _ID.fullmatch(container_id):
             raise ValueError("its id is no folder's name")
-        with contextlib.ExitStack() as opened:
-            fd = os.open(self._bundles, os.O_PATH | os.O_DIRECTORY)
-            opened.callback(os.close, fd)
-            for name in (container_id, "config.json"):
-                fd = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=fd)
-                opened.callback(os.close, fd)
+        with (
+            opened(f"{self._bundles}/{container_id}", flags=os.O_RDONLY) as bundle,
+            opened("config.json", bundle, os.O_RDONLY) as fd,
+        ):
             text = os.read(fd, _MAX_SPEC_BYTES)
         try:
             annotations = msgspec.json.decode(text, type=_Spec).annotations

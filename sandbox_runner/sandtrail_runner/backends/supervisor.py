@@ -18,7 +18,6 @@ from sandtrail_runner.backends.backend import Backend, Guarding, Launch
 from sandtrail_runner.rootfs.layout import Layout
 
 SUPERVISOR_PROGRAM: Final = Path(__file__).parents[1] / "bin" / "supervisor"
-_LOG_NAME: Final = "runtime.log"
 _FAILED: Final = 125
 
 
@@ -36,10 +35,9 @@ class Supervisor:
         joins_the_network: bool = True,
     ) -> None:
         """`options` are further ones for the supervisor, and `fds` those that they name."""
-        live_folder = launch.folder
         if not (SUPERVISOR_PROGRAM.exists() and INIT_PROGRAM.exists()):
             raise SandtrailError("Sandtrail's helper programs are not built; install it with pip")
-        self._log, self._cgroups = live_folder / _LOG_NAME, launch.cgroups
+        self._log, self._cgroups = launch.folder / "runtime.log", launch.cgroups
         self.connection, init_end = socket.socketpair()
         lifeline, self._lifeline = os.pipe()
         arguments = [f"-l{lifeline}", f"-m{forbidden_bits(launch.layout):o}", *options]
@@ -53,7 +51,7 @@ class Supervisor:
         with init_end, self._log.open("wb") as log, open(lifeline, "rb"):
             self._process = subprocess.Popen(
                 [str(SUPERVISOR_PROGRAM), *arguments, "--", *command],
-                cwd=live_folder,
+                cwd=launch.folder,
                 env={"PATH": os.defpath},
                 stdin=init_end.fileno(),
                 stdout=output or log,

@@ -1,4 +1,4 @@
-"""Lets root reach files with only a caller's rights, as the kernel judges them."""
+"""Reaches files safely: through no link, and with only a caller's rights even for root."""
 
 import contextlib
 import ctypes
@@ -45,6 +45,18 @@ def file_ids(uid: int, gid: int) -> Iterator[None]:
     finally:
         _libc.setfsuid(own_uid)
         _libc.setfsgid(own_gid)
+
+
+@contextlib.contextmanager
+def opened(
+    name: bytes | str, folder: int | None = None, flags: int = os.O_DIRECTORY
+) -> Iterator[int]:
+    """A descriptor for `name` in `folder`. It must be no link, and a FIFO does not block."""
+    fd = os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600, dir_fd=folder)
+    try:
+        yield fd
+    finally:
+        os.close(fd)
 
 
 def _is_readable(fd: int) -> bool:

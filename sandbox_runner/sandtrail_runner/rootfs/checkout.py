@@ -15,7 +15,7 @@ from typing import Final
 from sandtrail.home.locks import REAL_FOLDER
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.project import Checkout
-from sandtrail_runner.host.rights import file_ids
+from sandtrail_runner.host.rights import file_ids, opened
 from sandtrail_runner.rootfs.git_index import PROGRAM, SUBMODULE, SYMLINK, Entry, GitIndex
 
 MAX_FILES: Final = 100_000
@@ -74,7 +74,7 @@ class CheckoutCopy:
                 f"it tracks over {MAX_FILES:,} files or 1 GiB outside the workspace"
             )
         contents = self._index.contents([*files.values()])
-        with _opened(bytes(self._folder)) as root, file_ids(*self._owner):
+        with opened(bytes(self._folder)) as root, file_ids(*self._owner):
             for path in [*(self._entries.keys() - entries), *new]:
                 content = next(contents) if path in files else b""
                 if is_in_use and self._index.version() != self._version:
@@ -120,9 +120,9 @@ class CheckoutCopy:
         # A filter made it, such as LFS. A sandbox cannot know the times of an untracked file.
         with (
             contextlib.suppress(OSError),
-            _opened(os.fsencode(self.top)) as top,
+            opened(self.top) as top,
             _folder_of(top, path) as (folder, name),
-            _opened(name, folder, os.O_PATH | os.O_NOFOLLOW) as held,
+            opened(name, folder, os.O_PATH) as held,
         ):
             status = os.fstat(held)
             is_the_tracked_one = entry.fits(status) and status.st_ctime_ns == entry.changed_ns
@@ -167,12 +167,3 @@ def _folder_of(root: int, path: bytes, *, making: bool = False) -> Iterator[tupl
         yield folder, name
     finally:
         os.close(folder)
-
-
-@contextlib.contextmanager
-def _opened(name: bytes, folder: int | None = None, flags: int = REAL_FOLDER) -> Iterator[int]:
-    fd = os.open(name, flags, dir_fd=folder)
-    try:
-        yield fd
-    finally:
-        os.close(fd)

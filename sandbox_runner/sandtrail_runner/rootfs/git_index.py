@@ -77,12 +77,9 @@ class GitIndex:
             asked.write(_blobs(entries))
             asked.seek(0)
             command = [*self._command, "cat-file", "--batch=%(objectsize)", "--buffer"]
-            options: dict[str, Any] = self._options | {
-                "stdout": subprocess.PIPE,
-                "stderr": subprocess.DEVNULL,
-            }
+            pipes: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
             git: subprocess.Popen[bytes]
-            with subprocess.Popen(command, stdin=asked, **options) as git:
+            with subprocess.Popen(command, stdin=asked, **pipes, **self._options) as git:
                 assert git.stdout
                 yield from (_next_blob(git.stdout) for _ in entries)
 

@@ -1,6 +1,5 @@
 """Where the built guest is kept, and what it holds."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
 
@@ -12,26 +11,13 @@ AGENT_PROGRAM: Final = Path(__file__).parents[1] / "bin" / "guest"
 _VERSION: Final = 1
 
 
-@dataclass
 class GuestFiles:
-    folder: Path
-
-    @classmethod
-    def of(cls, config: Config, home: Home) -> "GuestFiles":
-        folder = Path(config.guest).expanduser() if config.guest else home.cache / "guest"
-        return cls(folder / f"v{_VERSION}")
-
-    @property
-    def kernel(self) -> Path:
-        return self.folder / "kernel/vmlinux"
-
-    @property
-    def modules(self) -> Path:
-        return self.kernel.with_name("modules.cpio")
-
-    @property
-    def root(self) -> Path:
-        return self.folder / "default/root"
+    def __init__(self, config: Config, home: Home) -> None:
+        versions = Path(config.guest).expanduser() if config.guest else home.cache / "guest"
+        self.folder = versions / f"v{_VERSION}"
+        self.kernel = self.folder / "kernel/vmlinux"
+        self.modules = self.folder / "kernel/modules.cpio"
+        self.root = self.folder / "default/root"
 
     def release(self) -> str:
         """Raises unless a microVM can be booted."""

@@ -60,17 +60,10 @@ def build_host_root(
 def write_etc(folder: Path, uid: int, gid: int, shell: str = "/bin/sh") -> list[Mount]:
     """Returns the mounts that put these files into another root."""
     folder.mkdir(exist_ok=True)
-    files = _generated_etc(uid, gid, shell)
-    for name, text in files.items():
-        (folder / name).write_text(text)
-    return [Mount(str(folder / name), f"/etc/{name}", read_only=True) for name in files]
-
-
-def _generated_etc(uid: int, gid: int, shell: str) -> dict[str, str]:
     users = {0: ("root", 0, "/root"), 65534: ("nobody", 65534, "/nonexistent")}
     users[uid] = ("agent" if uid else "root", gid, HOME_IN_SANDBOX)
     groups = {gid: "agent", 0: "root", 65534: "nogroup"}
-    return {
+    files = {
         "passwd": "".join(
             f"{name}:x:{number}:{group}::{folder}:{shell}\n"
             for number, (name, group, folder) in users.items()
@@ -80,3 +73,6 @@ def _generated_etc(uid: int, gid: int, shell: str) -> dict[str, str]:
         "hosts": f"127.0.0.1 localhost {HOSTNAME}\n::1 localhost\n",
         "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
     }
+    for name, text in files.items():
+        (folder / name).write_text(text)
+    return [Mount(str(folder / name), f"/etc/{name}", read_only=True) for name in files]

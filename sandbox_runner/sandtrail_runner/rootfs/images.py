@@ -1,7 +1,11 @@
 """Turns `--image` into a root folder in the cache."""
 
+import bz2
+import contextlib
 import fcntl
+import gzip
 import hashlib
+import io
 import json
 import lzma
 import os
@@ -9,8 +13,9 @@ import shutil
 import tarfile
 import tempfile
 import zlib
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, Final
+from typing import IO, Any, Final, cast
 
 import zstandard
 
@@ -18,16 +23,25 @@ from sandtrail.home.layout import Home
 from sandtrail.model.errors import SandtrailError, describe
 from sandtrail.model.text import encode
 from sandtrail.options.checks import Mount
-from sandtrail_runner.rootfs.tar_stream import open_tar
 from sandtrail_runner.rootfs.unpacking import ImageError, RootBuilder, walk
 
 _CACHE_VERSION: Final = 1
 _MAX_MANIFEST_BYTES: Final = 4 * 1024 * 1024
-_ARCHITECTURES: Final = {"x86_64": "amd64", "aarch64": "arm64"}
+_MACHINE: Final = os.uname().machine
+_ARCHITECTURE: Final = {"x86_64": "amd64", "aarch64": "arm64"}.get(_MACHINE, _MACHINE)
 _BROKEN: Final = (
     tarfile.TarError, zlib.error, lzma.LZMAError, zstandard.ZstdError, EOFError, ValueError,
     LookupError, TypeError, AttributeError, RecursionError, OverflowError,
 )  # fmt: skip
+_DECOMPRESSORS: Final[dict[bytes, Callable[[IO[bytes]], Any]]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ\0": lzma.open,
+    b"\x28\xb5\x2f\xfd": lambda file: zstandard.ZstdDecompressor().stream_reader(
+        file, read_across_frames=True
+    ),
+}
+_DAMAGED: Final = "it is cut short, damaged, or no tar archive"
 
 
 def image_root(
@@ -91,7 +105,7 @@ def _unpack(image: Path, builder: RootBuilder, scratch: Path) -> list[str]:
         return []
     if not image.is_file():
         raise ImageError("it is not a file or folder")
-    with open_tar(image) as archive:
+    with _open_tar(image) as archive:
         builder.apply(archive, whiteouts=False)
     if not _is_layered(builder.root):
         return []
@@ -116,10 +130,10 @@ def _apply_layers(folder: Path, builder: RootBuilder) -> list[str]:
         manifest = _oci_manifest(folder)
         config, layers = _blob(manifest["config"]), map(_blob, manifest["layers"])
     settings = _read_json(folder, config)
-    if settings.get("architecture", _architecture()) != _architecture():
-        raise ImageError(f"it is for {settings['architecture']}, not {_architecture()}")
+    if settings.get("architecture", _ARCHITECTURE) != _ARCHITECTURE:
+        raise ImageError(f"it is for {settings['architecture']}, not {_ARCHITECTURE}")
     for layer in layers:
-        with open_tar(_member(folder, layer)) as archive:
+        with _open_tar(_member(folder, layer)) as archive:
             builder.apply(archive, whiteouts=True)
     return [str(variable) for variable in (settings.get("config") or {}).get("Env") or []]
 
@@ -132,16 +146,12 @@ def _oci_manifest(folder: Path) -> Any:
         fitting = [
             entry
             for entry in document["manifests"]
-            if entry.get("platform", {}).get("architecture") in (None, _architecture())
+            if entry.get("platform", {}).get("architecture") in (None, _ARCHITECTURE)
         ]
         if len(fitting) != 1:
-            raise ImageError(f"it holds {len(fitting)} images for {_architecture()}, not one")
+            raise ImageError(f"it holds {len(fitting)} images for {_ARCHITECTURE}, not one")
         document = _read_json(folder, _blob(fitting[0]))
     raise ImageError("its indexes nest too deeply")
-
-
-def _architecture() -> str:
-    return _ARCHITECTURES.get(os.uname().machine, os.uname().machine)
 
 
 def _blob(descriptor: Any) -> str:
@@ -162,3 +172,39 @@ def _member(folder: Path, name: str) -> Path:
 def _read_json(folder: Path, name: str) -> Any:
     with _member(folder, name).open("rb") as file:
         return json.loads(file.read(_MAX_MANIFEST_BYTES))
+
+
+class _Watched(io.BufferedIOBase):
+    """Keeps the last read: tarfile takes a bad header for the archive's end, and says nothing."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self.last_read = b""
+        self._stream = stream
+
+    def read(self, size: int | None = -1) -> bytes:
+        self.last_read = self._stream.read(-1 if size is None else size)
+        return self.last_read
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        return self._stream.seek(offset, whence)
+
+    def tell(self) -> int:
+        return self._stream.tell()
+
+
+@contextlib.contextmanager
+def _open_tar(path: Path) -> Iterator[tarfile.TarFile]:
+    """The caller reads every member, in order. A cut or damaged archive is an error."""
+    with path.open("rb") as file:
+        magic = file.peek(6)
+        decompress = next((d for m, d in _DECOMPRESSORS.items() if magic.startswith(m)), None)
+        stream = _Watched(decompress(file) if decompress else file)
+        try:
+            with tarfile.open(fileobj=cast("IO[bytes]", stream), mode="r:") as archive:
+                yield archive
+            if stream.last_read != bytes(tarfile.BLOCKSIZE):
+                raise ImageError(_DAMAGED)
+            while decompress and stream.read(2**20):  # the checksum comes last
+                pass
+        except (tarfile.ReadError, gzip.BadGzipFile, EOFError) as error:
+            raise ImageError(_DAMAGED) from error

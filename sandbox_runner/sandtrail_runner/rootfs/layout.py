@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Final
 
@@ -50,12 +50,12 @@ class Layout:
     uid: int
     gid: int
     env: dict[bytes, bytes]
-    host_path: str | None = None  # all of /workspace is there too
-    layers: list[str] = field(default_factory=list)  # read-only binds that take passing writes
-    links: dict[str, str] = field(default_factory=dict)
-    folders: list[str] = field(default_factory=list)  # that anyone may write
-    checkout: "CheckoutCopy | None" = None
-    pinned: dict[str, str] = field(default_factory=dict)  # a bind's source -> what it stands for
+    host_path: str | None  # all of /workspace is there too
+    layers: list[str]  # read-only binds that take passing writes
+    links: dict[str, str]
+    folders: list[str]  # that anyone may write
+    checkout: "CheckoutCopy | None"
+    pinned: dict[str, str]  # a bind's source -> what it stands for
 
     def on_the_host(self, bind: Mount) -> str:
         return self.pinned.get(bind.source, bind.source)
@@ -115,7 +115,7 @@ def plan_layout(
         env |= image_env
         _keep_the_images_git_settings(root, extras)
     elif in_a_guest:
-        root = GuestFiles.of(config, home).default_root()
+        root = GuestFiles(config, home).default_root()
         system = write_etc(live_folder / "etc", uid, gid)
     else:
         root = live_folder / "root"

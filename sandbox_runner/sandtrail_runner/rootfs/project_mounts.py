@@ -101,11 +101,10 @@ def project_mounts(options: SandboxOptions, live_folder: Path) -> ProjectMounts:
             place: text for place, text in found.links.items() if not place.startswith(top)
         }
         found.folders = [folder for folder in found.folders if not folder.startswith(top)]
-    is_default_root = options.has_the_hosts_root
     for number, (place, text) in enumerate(files.items()):
         if options.agent and place in options.agent.files:
             continue
-        if is_default_root and place in _OF_THE_ROOT:
+        if options.has_the_hosts_root and place in _OF_THE_ROOT:
             found.root_files[place] = text
         else:
             (file := live_folder / f"project-file-{number}").write_text(text)

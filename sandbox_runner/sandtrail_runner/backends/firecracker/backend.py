@@ -70,7 +70,7 @@ class Firecracker(Backend):
 
     def __init__(self, launch: Launch) -> None:
         super().__init__(launch)
-        self._guest = GuestFiles.of(launch.config, launch.home)
+        self._guest = GuestFiles(launch.config, launch.home)
         programs, release = vmm.find_programs(launch.config), self._guest.release()
         vmm.check_kvm()
         self.runtime = f"Firecracker {programs.version}, Linux {release}"
@@ -80,6 +80,7 @@ class Firecracker(Backend):
         )
         self._decoder = Decoder(launch.processes, self._views, launched=True)
         self._losses = Losses(self._decoder)
+        self._memory_bytes = launch.options.memory or _DEFAULT_MEMORY_BYTES
         self._from_init = FrameReader()
         listener = listen_at(self._vmm.folder / _VSOCK)
         self._link = Link(launch.loop, listener, self._from_guest, self._fail)
@@ -178,10 +179,6 @@ class Firecracker(Backend):
         )
         model = save_model(self._launch.processes, views.first.resolver.tree, [])
         saving.keep(self._programs, model, saved)
-
-    @property
-    def _memory_bytes(self) -> int:
-        return self._launch.options.memory or _DEFAULT_MEMORY_BYTES
 
     def _instruct(self) -> None:
         launch, layout = self._launch, self._launch.layout

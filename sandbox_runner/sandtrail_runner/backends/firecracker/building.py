@@ -89,7 +89,7 @@ def build(given: str | None, modules: str | None, image: str | None, rebuild: bo
     if os.uname().machine != "x86_64":
         raise SandtrailError("the microVM's guest is for x86-64 only; use another back end")
     home = Home.open()
-    guest = GuestFiles.of(load_config(home.config), home)
+    guest = GuestFiles(load_config(home.config), home)
     if home.owner.behind_sudo:  # for good, so that apt and mke2fs run as the user too
         os.setgid(home.owner.gid)
         os.setuid(home.owner.uid)
@@ -110,5 +110,5 @@ if __name__ == "__main__":
     try:
         build(*json.loads(sys.argv[1]))
     except (SandtrailError, ImageError, OSError) as failure:
-        _say(describe(failure) if isinstance(failure, OSError) else str(failure))
+        _say(describe(failure))
         sys.exit(2)

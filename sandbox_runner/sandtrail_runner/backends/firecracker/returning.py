@@ -11,7 +11,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from sandtrail_runner.backends.firecracker.archive import COPY_BYTES, Item, State
-from sandtrail_runner.backends.firecracker.sending import Known, identities, opened, stamp_of
+from sandtrail_runner.backends.firecracker.sending import Known, identities, stamp_of
+from sandtrail_runner.host.rights import opened
 
 Trail = tuple[bytes, ...]
 # Around each act: the folder, name and trail, the act, and the draft that will take the name.
@@ -75,7 +76,7 @@ class Merger:
         for trail, item in self.conflicts:
             try:
                 if item:
-                    with opened(bytes(destination), None) as folder:
+                    with opened(bytes(destination)) as folder:
                         self._keep(folder, trail, item)
             except (OSError, ValueError):
                 failed.append(trail)
@@ -87,8 +88,11 @@ class Merger:
             with contextlib.suppress(FileExistsError):
                 os.mkdir(name, 0o700, dir_fd=folder)
             with opened(name, folder) as inner:
-                for below, child in [(rest, item)] if rest else _listed(item):
-                    self._keep(inner, tuple(below), child)
+                if rest:
+                    self._keep(inner, tuple(rest), item)
+                else:
+                    for below, child in item.children.items():
+                        self._keep(inner, (below,), child)
         elif item.state == State.WHOLE:
             self._write(folder, name, trail, None, item)
 
@@ -112,8 +116,7 @@ class Merger:
         before = known.children if known else {}
         merged = Known(new.mode)
         with opened(name, folder) as inner:
-            mode = os.fstat(inner).st_mode
-            wanted = mode
+            wanted = mode = os.fstat(inner).st_mode
             if not now or (known and known.mode & 0o1777 != new.mode & 0o1777):
                 wanted = new.mode | mode & stat.S_ISGID
             if is_closed := mode & 0o700 != 0o700:
@@ -188,10 +191,6 @@ class Merger:
 
 def has_left_out(item: Item) -> bool:
     return item.state == State.LEFT_OUT or any(map(has_left_out, item.children.values()))
-
-
-def _listed(folder: Item) -> list[tuple[list[bytes], Item]]:
-    return [([name], child) for name, child in folder.children.items()]
 
 
 def _status(folder: int, name: bytes) -> os.stat_result | None:

@@ -13,6 +13,7 @@ from sandtrail.model.errors import SandtrailError
 from sandtrail.model.text import decode
 from sandtrail_probes.state.file_tree import FileTree, Node
 from sandtrail_runner.backends.firecracker import archive
+from sandtrail_runner.host.rights import opened
 
 MAX_BYTES: Final = 32 * 2**30
 
@@ -41,15 +42,6 @@ def identities(paths: Iterable[Path]) -> set[tuple[int, int]]:
 
 
 @contextlib.contextmanager
-def opened(name: bytes, folder: int | None, flags: int = os.O_DIRECTORY) -> Iterator[int]:
-    fd = os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600, dir_fd=folder)
-    try:
-        yield fd
-    finally:
-        os.close(fd)
-
-
-@contextlib.contextmanager
 def reaching(source: str, user: Owner) -> Iterator[tuple[int, bytes]]:
     """A mount's source as a folder and a name in it. Within a folder, root has `user`'s rights."""
     path = os.fsencode(source)
@@ -72,10 +64,6 @@ class Packer:
         self._covered = identities(covered)
         self._entries = 0
 
-    def add_closed(self, tree_name: bytes, source: str) -> None:
-        """Add an empty file or folder that nobody may open, in place of `source`."""
-        self._file.write(archive.header(tree_name, 0, stat.S_IFMT(os.stat(source).st_mode)))
-
     def add(self, tree_name: bytes, source: str, model: Node) -> Known:
         """Add a tree, and enter its names below `model`."""
         with reaching(source, self._user) as (folder, name):
@@ -88,7 +76,7 @@ class Packer:
         return known
 
     def add_empty(self, tree_name: bytes, mode: int) -> None:
-        self._file.write(archive.header(tree_name, 0, stat.S_IFDIR | mode))
+        self._file.write(archive.header(tree_name, 0, mode))
 
     def finish(self) -> int:
         self._file.write(bytes(archive.ENTRY.size))

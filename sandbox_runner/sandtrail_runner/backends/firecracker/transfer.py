@@ -38,7 +38,8 @@ class Transfer:
         self._disk = disk.open("x+b")
         packer = Packer(self._disk, resolver.tree, self._user, self._covered)
         for folder in SCRATCH_FOLDERS:
-            packer.add_empty(self._plan("s", folder), 0o1777 if folder == "/tmp" else 0o700)
+            mode = 0o1777 if folder == "/tmp" else 0o700
+            packer.add_empty(self._plan("s", folder), stat.S_IFDIR | mode)
             resolver.tree.mount(resolver.folder_at(folder), None, shared=False)
         names, closed = {}, _tracked_and_hidden(launch, self._user)
         for mount in launch.layout.binds:
@@ -46,8 +47,8 @@ class Transfer:
             model = resolver.mount_point(mount.destination)
             if os.path.isdir(mount.source):
                 resolver.tree.mount(model, None, shared=False)
-            if mount.destination in closed:
-                packer.add_closed(name, mount.source)
+            if mount.destination in closed:  # it gets a stand-in that nobody may open
+                packer.add_empty(name, stat.S_IFMT(os.stat(mount.source).st_mode))
                 continue
             known = packer.add(name, mount.source, model)
             if not mount.read_only:
@@ -130,8 +131,7 @@ class Transfer:
     def _note(self, paths: list[str], what: str) -> None:
         if paths:
             more = f" and {count(len(paths) - 5, 'other')}" if len(paths) > 5 else ""
-            named = ", ".join(paths[:5])
-            self._launch.note(storable(f"{named}{more}: {what}"))
+            self._launch.note(storable(f"{', '.join(paths[:5])}{more}: {what}"))
 
 
 def _tracked_and_hidden(launch: Launch, user: Owner) -> set[str]:

@@ -136,7 +136,7 @@ class Vmm:
                 said = answer.read(4096).decode(errors="replace")
         except (OSError, http.client.HTTPException) as error:
             self._read_console()
-            cause = self.error_message() or (describe(error))
+            cause = self.error_message() or describe(error)
             raise SandtrailError(f"Firecracker does not answer ({cause})") from error
         if answer.status >= 300:
             raise SandtrailError(f"Firecracker refused {path}: {said}; try `sandtrail doctor`")

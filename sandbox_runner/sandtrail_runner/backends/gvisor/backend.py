@@ -22,7 +22,7 @@ from sandtrail_probes.state import host_files
 from sandtrail_probes.state.file_tree import FileTree
 from sandtrail_runner.backends.backend import Done, FrameSink, Launch
 from sandtrail_runner.backends.gvisor.host_terminal import HostTerminal
-from sandtrail_runner.backends.gvisor.oci import init_process, oci_spec, read_only_views
+from sandtrail_runner.backends.gvisor.oci import oci_spec, read_only_views, terminal_process
 from sandtrail_runner.backends.gvisor.runsc import (
     HOST_STACK_CAUSE,
     find_runsc,
@@ -217,10 +217,11 @@ class Gvisor(SharedFilesBackend):
 
     def _read(self) -> None:
         """Waking the recorder costs the sandbox more than a message does, so some gather first."""
-        assert self._source
+        assert self._source and self._source.log_fd is not None
         was_behind, size = self._source.is_behind, self._source.read()
         if not self._source.is_behind and (seconds := self._rest_after(size)):
-            self._launch.loop.rest(self._source_fds(), seconds)
+            fds = [self._source.connection.fileno()] if self._source.connection else []
+            self._launch.loop.rest([self._source.log_fd, *fds], seconds)
         # One full batch may have gathered during a rest.
         self._launch.processes.times_behind += was_behind and self._source.is_behind
         if self._source.ended and self._source.connection:
@@ -235,11 +236,6 @@ class Gvisor(SharedFilesBackend):
         if size >= _WORTHWHILE_BYTES:
             return 0
         return _URGENT_GATHER_SECONDS if self._has_room else _GATHER_SECONDS
-
-    def _source_fds(self) -> list[int]:
-        assert self._source and self._source.log_fd is not None
-        connection = self._source.connection
-        return [self._source.log_fd, *([connection.fileno()] if connection else [])]
 
     def prove_tracing(self) -> None:
         self.catch_up()
@@ -258,8 +254,7 @@ class Gvisor(SharedFilesBackend):
 
     def sink_for_terminal(self, init: Channel, number: int, window: int) -> FrameSink:
         launch = self._launch
-        helper = init_process("terminal") | {"terminal": True}
-        (launch.folder / "terminal.json").write_text(json.dumps(helper))
+        (launch.folder / "terminal.json").write_text(json.dumps(terminal_process()))
         if self._source:
             self._source.decoder.helpers_expected += 1
         command = [*self._base_command(), "exec", "--process=terminal.json", launch.sandbox_id]

@@ -15,11 +15,11 @@ from sandtrail_runner.rootfs.host_root import HOSTNAME
 from sandtrail_runner.rootfs.layout import SCRATCH_FOLDERS, Layout
 
 
-def init_process(*arguments: str) -> dict[str, Any]:
-    return _process([INIT_IN_SANDBOX, *arguments], INIT_CAPABILITIES)
+def terminal_process() -> dict[str, Any]:
+    return _process([INIT_IN_SANDBOX, "terminal"], INIT_CAPABILITIES) | {"terminal": True}
 
 
-def preinit_process(layout: Layout) -> dict[str, Any]:
+def _preinit_process(layout: Layout) -> dict[str, Any]:
     """Two binds in the specification would be two file systems, with a cache and locks each."""
     steps = [
         *(["layer", path] for path in layout.layers),
@@ -80,7 +80,7 @@ def oci_spec(
         "hostname": HOSTNAME,
         "root": {"path": str(layout.root), "readonly": False},
         "mounts": mounts,
-        "process": preinit_process(layout),
+        "process": _preinit_process(layout),
         "linux": {
             "namespaces": [
                 *({"type": kind} for kind in ("pid", "mount", "ipc", "uts")),

@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import subprocess
-from typing import Final
+from typing import ClassVar, Final
 
 import msgspec
 
@@ -25,11 +25,7 @@ class Runsc(msgspec.Struct):
     path: str
     version: str
     syscalls: list[int]  # the numbers of those that it implements
-
-    @property
-    def platform(self) -> str:
-        """Not kvm: it needs /dev/kvm, and in a virtual machine it is the slowest."""
-        return "systrap"
+    platform: ClassVar[str] = "systrap"  # kvm needs /dev/kvm, and is slowest in a virtual machine
 
     @property
     def knows_namespaces(self) -> bool:
