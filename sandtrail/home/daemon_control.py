@@ -1,4 +1,4 @@
-"""Starts and stops the home's daemon.
+"""Starts the home's daemon, and tells whether it runs with other settings.
 
 Whoever takes the lock hands it down to the daemon that it starts, so there is never a second one.
 """

@@ -20,6 +20,7 @@ def sandbox_options(home: Home, **given: Any) -> SandboxOptions:
         from sandtrail.options.templates import load_template  # start-up time counts
 
         given = load_template(template, home).filled_in(given)
+    given["backend"] = given.get("backend") or None  # an empty one means the default too
     if isinstance(workspace := given.get("workspace"), str) and workspace.startswith("@"):
         given["workspace"] = named_workspace(home, workspace[1:])
     for name, option in OPTIONS.items():

@@ -1,4 +1,4 @@
-"""System syscalls whose effects Sandtrail cannot read from gVisor. Each one that works is a gap."""
+"""Syscalls whose effects Sandtrail cannot read from gVisor. Each one that works is a gap."""
 
 from collections.abc import Iterable
 from typing import Final

@@ -8,6 +8,7 @@ import pytest
 from sandtrail.cli.commands import parse
 from sandtrail.cli.sandbox_flags import given_in
 from sandtrail.home.layout import Home
+from sandtrail.model.errors import SandtrailError
 from sandtrail.options.declaration import OPTIONS
 from sandtrail.options.policy import load_policy
 from sandtrail.options.resolving import sandbox_options
@@ -94,3 +95,14 @@ def test_lists_add_to_a_policys_and_limits_replace_its_limits(tmp_path):
 def test_the_reference_is_up_to_date():
     script = runpy.run_path(str(CHECKOUT / "scripts/options_reference.py"))
     assert script["PAGE"].read_text() == script["page"](), "run scripts/options_reference.py"
+
+
+def test_an_empty_back_end_is_the_default(tmp_path):
+    options = sandbox_options(Home.open(tmp_path / "home"), workspace="/usr", backend="")
+    assert options.backend == OPTIONS["backend"].default
+
+
+def test_a_policy_of_another_version_is_refused(tmp_path):
+    (path := tmp_path / "policy.toml").write_text("version = 2\n")
+    with pytest.raises(SandtrailError, match="has format version 2"):
+        load_policy(path)
