@@ -10,7 +10,7 @@ from sandtrail.cli.arguments import argument, one_of, repeated, switch, takes
 from sandtrail.cli.running import wake_daemon
 from sandtrail.cli.sandbox_flags import flags_of, given_in, labels_in
 from sandtrail.home.layout import Home
-from sandtrail.home.spawning import child_environment, python_module
+from sandtrail.home.spawning import become
 from sandtrail.model.backends import BACKENDS
 from sandtrail.model.errors import SandtrailError
 from sandtrail.options.checks import checked_labels
@@ -83,7 +83,4 @@ def listen(arguments: argparse.Namespace) -> int:
     if arguments.config:
         words = ["--config", path]
         output.say_lines(_SETTINGS.splitlines())
-    command = python_module("sandtrail_runner.attach.listener", *words)
-    environment = child_environment(home)
-    os.chdir("/")
-    os.execve(command[0], command, environment)
+    become(home, "sandtrail_runner.attach.listener", *words)

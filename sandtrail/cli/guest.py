@@ -6,7 +6,7 @@ import os
 
 from sandtrail.cli.arguments import argument, switch, takes
 from sandtrail.home.layout import Home
-from sandtrail.home.spawning import child_environment, python_module
+from sandtrail.home.spawning import become
 from sandtrail.model.errors import SandtrailError
 
 
@@ -22,7 +22,4 @@ def guest(arguments: argparse.Namespace) -> int:
     given = (arguments.kernel, arguments.modules, arguments.image)
     paths = [path and os.path.realpath(path, strict=True) for path in given]
     options = json.dumps([*paths, arguments.rebuild])
-    command = python_module("sandtrail_runner.backends.firecracker.building", options)
-    environment = child_environment(Home.open())
-    os.chdir("/")
-    os.execve(command[0], command, environment)
+    become(Home.open(), "sandtrail_runner.backends.firecracker.building", options)

@@ -53,13 +53,14 @@ def print_list(
     if_empty: str,
     *,
     as_json: bool,
+    width: int | None = None,
 ) -> int:
     """One JSON object a line, or else a table."""
     if as_json:
         for item in items:
             print_json(item)
     elif items:
-        print_table([heading, *map(row, items)])
+        print_table([heading, *map(row, items)], width)
     else:
         say(if_empty)
     return 0

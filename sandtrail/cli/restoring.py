@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import io
 import os
 import re
@@ -64,7 +65,7 @@ def restore(arguments: argparse.Namespace) -> int:
             found = client.originals(arguments.ref, detail, arguments.call, wanted)
             changes, missing = found.changes, found.missing
             if home.system:
-                open_saved = _opener(found.contents)
+                open_saved = functools.partial(_open_sent, found.contents)
             else:
                 saved.read_logs_of(sandboxes)
         tree = DraftTree(HostTree(unlocks=True), open_saved)
@@ -102,11 +103,8 @@ def _bring_up_to_date(home: Home, sandboxes: list[SandboxRecord]) -> None:
                 ask(home, sandbox.id, control.Sync())
 
 
-def _opener(contents: dict[str, bytes]) -> OpenSaved:
-    def open_saved(digest: str) -> BinaryIO | None:
-        return io.BytesIO(contents[digest]) if digest in contents else None
-
-    return open_saved
+def _open_sent(contents: dict[str, bytes], digest: str) -> BinaryIO | None:
+    return io.BytesIO(contents[digest]) if digest in contents else None
 
 
 def _paths_on_the_host(path: str, sandbox: SandboxRecord) -> list[str]:

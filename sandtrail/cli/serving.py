@@ -11,7 +11,7 @@ from sandtrail.home import daemon_control
 from sandtrail.home.config import load_config
 from sandtrail.home.layout import SYSTEM_HOME, SYSTEM_RUN, Home
 from sandtrail.home.listening import Address
-from sandtrail.home.spawning import child_environment, python_module
+from sandtrail.home.spawning import become
 from sandtrail.model.errors import SandtrailError
 from sandtrail.options.policy import system_policy
 from sandtrail.sdk.client import Client
@@ -47,13 +47,11 @@ def serve(arguments: argparse.Namespace) -> int:
     lock, _ = _take_over(home, also_from_foreground=False)
     daemon_control.note_settings(lock, load_config(home.config))
     os.set_inheritable(lock, True)
-    command, environment = python_module("sandtrail_collector", *options), child_environment(home)
     if home.owner.behind_sudo:
         os.setgroups([])
         os.setgid(home.owner.gid)
         os.setuid(home.owner.uid)
-    os.chdir("/")
-    os.execve(command[0], command, environment)
+    become(home, "sandtrail_collector", *options)
 
 
 def _become_the_system() -> Path:

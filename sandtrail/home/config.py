@@ -86,7 +86,12 @@ class Config(msgspec.Struct, kw_only=True):
 
 
 def load_config(path: Path) -> Config:
-    settings = _read(path) if path.exists() else {}
+    settings: dict[str, Any] = {}
+    if path.exists():  # most homes have no file, and start-up time counts
+        from sandtrail.home.settings_file import SettingsFile
+
+        file = SettingsFile(path)
+        settings = file.keys_of(file.table, Config.__struct_fields__)
     for key in _VARIABLES:
         if value := os.environ.get(f"SANDTRAIL_{key.upper()}"):
             settings[key] = value
@@ -113,11 +118,3 @@ def check_pattern(pattern: str, source: str) -> None:
         re.compile(pattern)
     except (re.error, RecursionError, OverflowError) as error:
         raise SandtrailError(f"{source}: {pattern!r} is no regular expression: {error}") from error
-
-
-def _read(path: Path) -> dict[str, Any]:
-    # most homes have no file, and start-up counts
-    from sandtrail.home.settings_file import SettingsFile
-
-    file = SettingsFile(path)
-    return file.keys_of(file.table, Config.__struct_fields__)

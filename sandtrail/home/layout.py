@@ -119,14 +119,8 @@ class Home:
             raise PermissionError("it belongs to another user")
         if status.st_mode & 0o077:
             self.path.chmod(0o700)
-        for folder in (
-            self.journals,
-            self.span_journals,
-            self.seals,
-            self.live,
-            self.switches,
-            self.cache,
-        ):
+        evidence = (self.journals, self.span_journals, self.seals)
+        for folder in (*evidence, self.live, self.switches, self.cache):
             folder.mkdir(mode=0o700, exist_ok=True)
 
     def journal_of(self, sandbox_id: str) -> Path:

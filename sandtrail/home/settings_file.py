@@ -63,16 +63,16 @@ class SettingsFile:
             folded[plain] = value
         return folded
 
-    def convert(self, table: dict[str, Any], struct: type[T]) -> T:
+    def convert(self, table: dict[str, Any], struct: type[T], version: int | None = None) -> T:
+        """With `version`, a table that states another is refused."""
         try:
-            return msgspec.convert(self._folded(table, struct), struct)
+            converted = msgspec.convert(self._folded(table, struct), struct)
         except msgspec.ValidationError as error:
             key = re.search(r"(\w+)(?:\[[\d.]+\])?`$", str(error))
             raise self.error(key[1] if key else "\0", str(error).replace("$.", "")) from error
-
-    def check_version(self, version: int, current: int) -> None:
-        if version != current:
-            raise SandtrailError(f"{self.path} has format version {version}; upgrade Sandtrail")
+        if version and (stated := getattr(converted, "version", version)) != version:
+            raise SandtrailError(f"{self.path} has format version {stated}; upgrade Sandtrail")
+        return converted
 
     def _folded(self, table: dict[str, Any], struct: Any) -> dict[str, Any]:
         types = {field.name: field.type for field in msgspec.structs.fields(struct)}

@@ -8,7 +8,7 @@ import sys
 import threading
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, Final, NoReturn
 
 from sandtrail.home.layout import LAUNCH_SOCKET, Home, connect_to_the_system
 from sandtrail.model.errors import SandtrailError
@@ -37,6 +37,12 @@ def child_environment(home: Home) -> dict[str, str]:
         if (value := environment.get(name)) and ("/" in value or name == "SANDTRAIL_GUEST"):
             environment[name] = os.path.abspath(value)
     return environment
+
+
+def become(home: Home, module: str, *arguments: str) -> NoReturn:
+    command, environment = python_module(module, *arguments), child_environment(home)
+    os.chdir("/")
+    os.execve(command[0], command, environment)
 
 
 def start_detached(

@@ -53,10 +53,9 @@ class Needs:
         if event.kind == "process.exec" or event.access == "read":
             self.read.add(path)
         elif not noise.is_device_or_pipe(path):
-            self.written |= {
-                path,
-                *([event.target] if event.target and event.kind != "file.symlink" else []),
-            }
+            self.written.add(path)
+            if event.target and event.kind != "file.symlink":
+                self.written.add(event.target)
 
     def places_written(self) -> set[str]:
         """Folders, two levels deep in the workspace. Names in /tmp are random, so it is one."""

@@ -89,8 +89,7 @@ def system_policy(home: Home) -> PolicyFile | None:
 
 
 def _policy_in(file: SettingsFile, table: dict[str, Any]) -> PolicyFile:
-    policy, path = file.convert(table, PolicyFile), file.path
-    file.check_version(policy.version, VERSION)
+    policy, path = file.convert(table, PolicyFile, VERSION), file.path
     if not 0 <= policy.children.count <= MAX_CHILDREN:
         raise file.error("count", f"count takes a number from 0 to {MAX_CHILDREN}")
     if not 1 <= policy.children.depth <= MAX_DEPTH:

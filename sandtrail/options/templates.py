@@ -46,8 +46,7 @@ def load_template(name: str, home: Home) -> Template:
             f"no template is called {name!r}; {suggestion(name, [*{DEFAULT, *known}])}"
         )
     file = SettingsFile(path)
-    template = file.convert(file.table, Template)
-    file.check_version(template.version, VERSION)
+    template = file.convert(file.table, Template, VERSION)
     if not 0 <= template.warm <= MAX_WARM:
         raise file.error("warm", f"warm takes a number from 0 to {MAX_WARM}")
     template.image, template.policy = (

@@ -102,7 +102,11 @@ class Contents:
 
     def _name(self, plain: bytes, is_secret: bool) -> bytes:
         digest = self._keyed(plain) if is_secret else plain
-        self._rely_on(digest)  # first, so that a sweep either spares it or has already taken it
+        try:  # first, so that a sweep either spares it or has already taken it
+            self._lease = self._lease or Lease(self._home)
+            self._lease.add(digest)
+        except OSError as error:  # must not be taken for a fault of the file being saved
+            raise sqlite3.OperationalError(f"cannot write a lease: {error}") from error
         return digest
 
     def _keyed(self, plain: bytes) -> bytes:
@@ -141,13 +145,6 @@ class Contents:
         self._database.close()
         if self._lease:
             self._lease.close()
-
-    def _rely_on(self, digests: bytes) -> None:
-        try:
-            self._lease = self._lease or Lease(self._home)
-            self._lease.add(digests)
-        except OSError as error:  # must not be taken for a fault of the file being saved
-            raise sqlite3.OperationalError(f"cannot write a lease: {error}") from error
 
 
 def digests_in(encoded: bytes) -> set[bytes]:

@@ -22,7 +22,7 @@ class Lease:
             folder = _folder_of(home)
             # During a sweep, an ended lease may be all that speaks for a new journal.
             with contextlib.suppress(BlockingIOError), locked(folder, wait=False):
-                _remove(_ended(folder))
+                _remove_ended(folder)
             draft = folder / f"{os.urandom(10).hex()}.draft"  # it must never be found unlocked
             draft.touch(mode=0o600)
             self._file = draft.open("ab")
@@ -50,7 +50,7 @@ def sweeping(home: Home) -> Iterator[Callable[[], set[bytes]]]:
         }
 
     with locked(folder, wait=True):
-        _remove(_ended(folder))
+        _remove_ended(folder)
         yield leased
 
 
@@ -60,12 +60,7 @@ def _folder_of(home: Home) -> Path:
     return folder
 
 
-def _ended(folder: Path) -> Iterator[Path]:
+def _remove_ended(folder: Path) -> None:
     for path in folder.glob("*.lease"):
         with contextlib.suppress(BlockingIOError), locked(path, wait=False, flags=0):
-            yield path
-
-
-def _remove(paths: Iterator[Path]) -> None:
-    for path in paths:
-        path.unlink()
+            path.unlink()

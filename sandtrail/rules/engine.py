@@ -22,6 +22,7 @@ _MAX_OUTCOMES: Final = 1000
 # The facts that follow from an event's shape, and those that an open's path and program add.
 _OF_THE_SHAPE: Final = {"kind", "access", "error", "created", "operation", "failed", "reads"}
 _OF_THE_OPEN: Final = {"path", "written", "credential", "exe", "program"}
+_Earlier = tuple[int, dict[str, Any]]  # an event's seq, and its facts to quote
 
 
 def finding_id(*identity: object) -> str:
@@ -44,7 +45,7 @@ class _RuleState:
 
     def __init__(self, rule: Rule) -> None:
         self.rule = rule
-        self.earlier: dict[object, tuple[int, dict[str, Any]]] = {}  # seq, and the facts to quote
+        self.earlier: dict[object, _Earlier] = {}
         self.found: dict[tuple[object, ...], Finding] = {}
         self.raised = 0
 
@@ -156,11 +157,7 @@ class Engine:
                 state.earlier[link] = event.seq, quoted
 
     def _count(
-        self,
-        state: _RuleState,
-        event: Event,
-        facts: Facts,
-        earlier: tuple[int, dict[str, Any]] | None,
+        self, state: _RuleState, event: Event, facts: Facts, earlier: _Earlier | None
     ) -> None:
         rule, sandbox = state.rule, self._sandbox
         key: tuple[object, ...] = (event.call, event.span_id, rule.per and str(facts(rule.per)))

@@ -104,8 +104,7 @@ def _is_sound(check: Check, depth: int) -> bool:
 
 def _read_toml(path: Path) -> list[Rule]:
     file = SettingsFile(path)
-    content = file.convert(file.table, _File)
-    file.check_version(content.version, VERSION)
+    content = file.convert(file.table, _File, VERSION)
     rules = [_rule(file, file.convert(table, _Written)) for table in content.rule]
     if not rules:
         raise SandtrailError(f"{path} has no rule; begin each with [[rule]]")

@@ -55,8 +55,7 @@ def load_preset(name_or_file: str, home: Home) -> tuple[str, Preset]:
             f"no agent is called {name_or_file!r}; {suggestion(name_or_file, known)}"
         )
     file = SettingsFile(path)
-    preset = file.convert(file.table, Preset)
-    file.check_version(preset.version, VERSION)
+    preset = file.convert(file.table, Preset, VERSION)
     _check(preset, file)
     return path.stem.lower(), preset
 

@@ -14,9 +14,9 @@ import re
 from typing import Any, Final
 
 from sandtrail.options.project.indexes import holds_a_token, without_login
-from sandtrail.options.project.installations import lend_installation
+from sandtrail.options.project.installations import lend_installation, read_text
 from sandtrail.options.project.lender import Lender
-from sandtrail.options.project.toolchains import is_named, read_text, tool_folder
+from sandtrail.options.project.toolchains import is_named, tool_folder
 
 NPM_SETTINGS: Final = "/etc/npmrc"
 _UV_INDEXES: Final = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_INDEX", "UV_EXTRA_INDEX_URL")

@@ -60,13 +60,9 @@ def add_git(
 
 def _say_what_hiding_leaves(project: Project, lender: Lender, home: Home) -> None:
     workspace, paths = lender.options.workspace, lender.options.hidden
-    is_whole = workspace in paths or f"{workspace}/.git" in paths
-    listed = (
-        _git(home, workspace, "--literal-pathspecs", "ls-files", "-z", "--", *paths)
-        if paths
-        else None
-    )
-    if listed and not is_whole:
+    if not paths or workspace in paths or f"{workspace}/.git" in paths:
+        return
+    if listed := _git(home, workspace, "--literal-pathspecs", "ls-files", "-z", "--", *paths):
         first, *others = listed.split("\0")[:-1]
         more = f" (and {len(others):,} more)" * bool(others)
         project.notes.append(

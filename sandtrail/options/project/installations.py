@@ -38,7 +38,7 @@ _KINDS: Final = (
 )
 # Where an installer keeps a folder for each version or tool.
 _MANAGERS: Final = ("pyenv", "uv", "pipx", "nvm", "fnm", "volta", "asdf", "mise", "sdkman")
-_MAX_CONFIG_CHARS: Final = 64 * 1024
+_MAX_SETTINGS_CHARS: Final = 2**20
 
 
 def lend_installation(lender: Lender, prefix: str) -> bool:
@@ -79,15 +79,20 @@ def _lend_venv(lender: Lender, prefix: str) -> bool:
     return True
 
 
+def read_text(path: str) -> str:
+    """A small file's text, which is empty if there is no such file."""
+    try:
+        with open(path, encoding="utf-8-sig", errors="replace") as file:
+            return file.read(_MAX_SETTINGS_CHARS)
+    except OSError:
+        return ""
+
+
 def interpreter_of(venv: str) -> str | None:
     """The path by which a virtual environment names the Python that it was made from."""
     if os.path.islink(python := f"{venv}/bin/python3"):
         return python
-    try:  # made with --copies
-        with open(f"{venv}/pyvenv.cfg", encoding="utf-8-sig", errors="replace") as config:
-            lines = config.read(_MAX_CONFIG_CHARS).splitlines()
-    except OSError:
-        return None
+    lines = read_text(f"{venv}/pyvenv.cfg").splitlines()  # it was made with --copies
     pairs = (line.partition("=") for line in lines)
     return next((f"{v.strip()}/python3" for k, _, v in pairs if k.strip().lower() == "home"), None)
 

@@ -34,8 +34,7 @@ class Lender:
         self._state_folder = str(home.path)
         self._private = [os.path.realpath(self.user_folder), self._state_folder]
         own = [mount for mount in options.mounts if is_at_its_own_path(mount)]
-        has_the_hosts_root = options.has_the_hosts_root
-        self._shown = [*SYSTEM_FOLDERS * has_the_hosts_root, *filter(None, [host_path])]
+        self._shown = [*SYSTEM_FOLDERS * options.has_the_hosts_root, *filter(None, [host_path])]
         self._shown += (mount.source for mount in own)
         self._writable = [options.workspace, *(m.source for m in options.mounts if not m.read_only)]
         self._followed: dict[str, tuple[str, dict[str, str]] | None] = {}

@@ -9,6 +9,7 @@ from sandtrail.options.project.installations import (
     lend_installation,
     lend_interpreter,
     lend_program,
+    read_text,
 )
 from sandtrail.options.project.lender import Lender
 
@@ -47,7 +48,6 @@ _PROGRAM_FOLDERS: Final = {
     "go/bin": "go",
 }  # fmt: skip
 _MAX_PROGRAMS: Final = 2000
-_MAX_SETTINGS_CHARS: Final = 2**20
 
 
 def lend_toolchains(lender: Lender, search_path: list[str], venvs: list[str]) -> list[str]:
@@ -65,15 +65,6 @@ def lend_toolchains(lender: Lender, search_path: list[str], venvs: list[str]) ->
 
 def tool_folder(lender: Lender, variable: str, default: str) -> str:
     return os.path.normpath(os.environ.get(variable) or f"{lender.user_folder}/{default}")
-
-
-def read_text(path: str) -> str:
-    """A small file's text, which is empty if there is no such file."""
-    try:
-        with open(path, encoding="utf-8-sig", errors="replace") as file:
-            return file.read(_MAX_SETTINGS_CHARS)
-    except OSError:
-        return ""
 
 
 def is_named(lender: Lender, *files: str) -> bool:
