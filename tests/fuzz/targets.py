@@ -64,6 +64,7 @@ from sandtrail_runner.recording.writer import RecordWriter
 from sandtrail_runner.sandbox.child_requests import child_options, parse_words
 from sandtrail_runner.sandbox.children import Asker
 from sandtrail_runner.sandbox.intake import Intake
+from sandtrail_runner.sandbox.parts import Parts
 from tests.support import CHECKOUT
 from tests.unit.probes.builders import NEXT, empty_tree, launch_the_waiting, new_call
 
@@ -327,7 +328,7 @@ def _ask_the_intake(pieces):
     launch = SimpleNamespace(loop=Loop(), processes=processes, config=config, sandbox_id="s")
     launch.layout = SimpleNamespace(host_path="/home/ada/project")
     backend = SimpleNamespace(catch_up=lambda: None)
-    served = Intake(launch, backend, init, writer(), redactor(), None)
+    served = Intake(Parts(launch, backend, init, writer(), redactor()), None)
     for piece in pieces:
         served.from_init(Frame(InitFrame.DATA, 1, piece))
     served.finish()

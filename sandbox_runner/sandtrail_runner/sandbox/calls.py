@@ -34,6 +34,7 @@ _LAST_BYTES: Final = 8192
 _KILL_SECONDS: Final = 30
 _INTERRUPT_SECONDS: Final = 5
 _KILL_AGAIN_SECONDS: Final = 0.01
+_INPUT_ANSWERS: Final[dict[int, int]] = {InitFrame.ACK: Message.ACK, InitFrame.CLOSE: Message.CLOSE}
 
 
 @dataclass
@@ -63,6 +64,9 @@ class _Running:
     @property
     def is_dying(self) -> bool:
         return bool(self.lineage.pids) and time.monotonic() < self.kill_until
+
+    def send_on_stream(self, kind: int, fd: int, payload: bytes = b"") -> None:
+        self.sink.send(Frame(kind, init_protocol.stream_of(self.number, fd), payload))
 
 
 class Calls:
@@ -104,12 +108,11 @@ class Calls:
         lineage = Call(os.urandom(8).hex(), given or TraceContext.new(), given is not None)
         if self.guard:
             self.guard.before_a_call((lineage.id, *lineage.trace[:2]), is_a_cell=bool(kernel))
+        argv = request.argv if request.cell is None else [b"cell", request.cell]
         record = CallRecord(
             id=lineage.id,
             sandbox_id=self._launch.sandbox_id,
-            argv=self._writer.stored_argv(
-                request.argv if request.cell is None else [b"cell", request.cell]
-            ),
+            argv=self._writer.stored_argv(argv),
             trace_id=lineage.trace.trace_id,
             span_id=lineage.trace.span_id,
             trace_given=lineage.trace_given,
@@ -127,28 +130,21 @@ class Calls:
         client.on_frame = lambda frame: self._from_client(call, frame)
         client.on_sent = lambda: self._acknowledge_output(call)
         client.on_close = lambda: self._abandon(call)
-        if (
-            request.keep_output
-            and self._launch.config.store_output
-            and self._launch.options.recorded
-        ):
+        may_store_output = self._launch.config.store_output and self._launch.options.recorded
+        if request.keep_output and may_store_output:
             call.samples = {STDOUT: OutputSample(), STDERR: OutputSample()}
         call.seconds_left = request.timeout
         self._start_clock(call)
         call.sink.send(Frame(InitFrame.SPAWN, call.number, self._spawn_payload(request, lineage)))
-        if request.cell is not None:
-            call.code = [
-                request.cell[n : n + CHUNK_BYTES] for n in range(0, len(request.cell), CHUNK_BYTES)
-            ]
+        if (cell := request.cell) is not None:
+            call.code = [cell[n : n + CHUNK_BYTES] for n in range(0, len(cell), CHUNK_BYTES)]
             self._send_code(call)
 
     def _send_code(self, call: _Running) -> None:
-        stdin = init_protocol.stream_of(call.number, STDIN)
-        call.sink.send(
-            Frame(InitFrame.DATA, stdin, call.code.pop(0))
-            if call.code
-            else Frame(InitFrame.CLOSE, stdin)
-        )
+        if call.code:
+            call.send_on_stream(InitFrame.DATA, STDIN, call.code.pop(0))
+        else:
+            call.send_on_stream(InitFrame.CLOSE, STDIN)
 
     def set_paused(self, paused: bool) -> None:
         """A timeout does not run while the sandbox is paused."""
@@ -198,13 +194,9 @@ class Calls:
                 self._acknowledge_output(call)
         elif frame.type == InitFrame.ACK and fd == STDIN and call.kernel:
             self._send_code(call)
-        elif (
-            frame.type in (InitFrame.ACK, InitFrame.CLOSE) and fd == STDIN and call.input_in_flight
-        ):
+        elif frame.type in _INPUT_ANSWERS and fd == STDIN and call.input_in_flight:
             call.input_in_flight = False
-            call.client.send(
-                Frame(Message.ACK if frame.type == InitFrame.ACK else Message.CLOSE, STDIN)
-            )
+            call.client.send(Frame(_INPUT_ANSWERS[frame.type], STDIN))
 
     def _pass_on(self, call: _Running, fd: int, output: bytes) -> None:
         call.client.send(Frame(Message.DATA, fd, output))
@@ -215,10 +207,8 @@ class Calls:
         """Reword the init's "command not found": it may be an interpreter that is missing."""
         if fd == STDERR or call.request.terminal is not None:
             call.stderr_tail = (call.stderr_tail + output[-_LAST_BYTES:])[-_LAST_BYTES:]
-        if (
-            output.startswith(b"sandtrail: ")
-            and output.rstrip() == _NOT_FOUND % call.request.argv[0]
-        ):
+        is_sandtrails = output.startswith(b"sandtrail: ")
+        if is_sandtrails and output.rstrip() == _NOT_FOUND % call.request.argv[0]:
             return self._why_not_found(call) or output
         return output
 
@@ -228,11 +218,8 @@ class Calls:
         said, call.stderr_tail, request = call.stderr_tail, b"", call.request
         search_path = decode((self._launch.layout.env | request.env)[b"PATH"])
         why = explain_not_found(self._launch, said, decode(self._cwd_of(request)), search_path)
-        return (
-            encode(f"sandtrail: {why}" + ("\n" if request.terminal is None else "\r\n"))
-            if why
-            else None
-        )
+        newline = "\n" if request.terminal is None else "\r\n"
+        return encode(f"sandtrail: {why}{newline}") if why else None
 
     def _cwd_of(self, request: control.Exec) -> bytes:
         return os.path.join(encode(self._launch.layout.host_path or WORKSPACE), request.cwd)
@@ -242,13 +229,9 @@ class Calls:
             return
         if frame.type == Message.DATA and frame.payload and not call.input_in_flight:
             call.input_in_flight = True
-            call.sink.send(
-                Frame(InitFrame.DATA, init_protocol.stream_of(call.number, STDIN), frame.payload)
-            )
+            call.send_on_stream(InitFrame.DATA, STDIN, frame.payload)
         elif frame.type == Message.CLOSE and frame.subject in (STDIN, STDOUT, STDERR):
-            call.sink.send(
-                Frame(InitFrame.CLOSE, init_protocol.stream_of(call.number, frame.subject))
-            )
+            call.send_on_stream(InitFrame.CLOSE, frame.subject)
         elif frame.type == Message.SIGNAL and frame.subject == signal.SIGKILL:
             self._kill(call)
         elif frame.type in (Message.SIGNAL, Message.RESIZE):
@@ -257,11 +240,7 @@ class Calls:
 
     def _acknowledge_output(self, call: _Running) -> None:
         while call.unacknowledged:
-            call.sink.send(
-                Frame(
-                    InitFrame.ACK, init_protocol.stream_of(call.number, call.unacknowledged.pop())
-                )
-            )
+            call.send_on_stream(InitFrame.ACK, call.unacknowledged.pop())
 
     def _release(self, call: _Running, pid: int) -> None:
         if pid <= 0:

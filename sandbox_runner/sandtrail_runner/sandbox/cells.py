@@ -60,12 +60,11 @@ class Cells:
     def _start_a_kernel(self) -> None:
         """Start it as a call with its own trace, so that no caller is charged with its start."""
         launch, stderr = self._launch, bytearray()
+        if not launch.options.recorded:
+            self._fail("cells need the record to find their kernel; drop --record none")
+            return
+        lent: list[str] = []
         try:
-            lent: list[str] = []
-            if not launch.options.recorded:
-                raise SandtrailError(
-                    "cells need the record to find their kernel; drop --record none"
-                )
             if launch.options.has_the_hosts_root:
                 lent = [kernel_packages.VERSION, *kernel_packages.lend(launch.home)]
         except (SandtrailError, OSError, ImportError) as error:
@@ -104,8 +103,7 @@ class Cells:
         self._next()
 
     def _fail(self, reason: str) -> None:
-        while self._waiting:
-            self._waiting.popleft()[0].send(
-                control.error_frame(f"the kernel did not start: {reason}")
-            )
+        for client, _ in self._waiting:
+            client.send(control.error_frame(f"the kernel did not start: {reason}"))
+        self._waiting.clear()
         self.is_busy = False

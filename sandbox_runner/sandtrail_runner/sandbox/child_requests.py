@@ -97,9 +97,8 @@ def child_options(asked: argparse.Namespace, parent: SandboxOptions, room: int) 
 
 def _choose_the_workspace(child: SandboxOptions, choice: str | None) -> None:
     works_on_copies = child.capabilities.works_on_copies
-    if works_on_copies and (
-        choice not in (None, "empty") or not all(m.read_only for m in child.mounts)
-    ):
+    shares_writes = choice not in (None, "empty") or not all(m.read_only for m in child.mounts)
+    if works_on_copies and shares_writes:
         raise SandtrailError("a microVM works on copies, so its child can share only :ro mounts")
     if works_on_copies or choice == "empty":
         child.workspace = ""

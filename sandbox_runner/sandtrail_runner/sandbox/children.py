@@ -121,12 +121,11 @@ class Children:
 
     def finish(self) -> None:
         """Return when their records are closed."""
-        self._launch.loop.turn_until(
-            lambda: all(c.id for c in self._living.values()), _STOP_SECONDS
-        )
-        for child in list(self._living.values()):
+        loop, living = self._launch.loop, self._living
+        loop.turn_until(lambda: all(child.id for child in living.values()), _STOP_SECONDS)
+        for child in list(living.values()):
             self._stop(child, lambda: None, "its parent ended")
-        self._launch.loop.turn_until(lambda: not self._living, _STOP_SECONDS)
+        loop.turn_until(lambda: not living, _STOP_SECONDS)
 
     def _start(self, asker: Asker, asked: argparse.Namespace, request: control.Exec | None) -> None:
         launch, parent = self._launch, self._writer.sandbox
@@ -200,9 +199,8 @@ class Children:
             self._backend.refresh_files(idle=False)  # before the asker can use what it changed
             end(*outcome)
 
-        request.parents_secrets = [
-            (encode(v), kind) for v, kind in self._redactor.known_values.items()
-        ]
+        secrets = self._redactor.known_values
+        request.parents_secrets = [(encode(value), kind) for value, kind in secrets.items()]
         if not (opened := self._connect(child, request)):
             end(*outcome)
             return
@@ -225,17 +223,13 @@ class Children:
 
     def _connect(self, child: _Child, request: control.Request) -> Channel | None:
         with contextlib.suppress(SandtrailError):
-            channel = Channel(
-                self._launch.loop, connect_to_recorder(self._launch.home, child.id or "")
-            )
+            connection = connect_to_recorder(self._launch.home, child.id or "")
+            channel = Channel(self._launch.loop, connection)
             channel.send(control.request_frame(request))
             return channel
         return None
 
 
 def _exec_request(asked: argparse.Namespace, traceparent: str) -> control.Exec:
-    return control.Exec(
-        argv=checked_command(asked.command),
-        timeout=checked_seconds(asked.timeout, "--timeout"),
-        traceparent=traceparent,
-    )
+    argv, timeout = checked_command(asked.command), checked_seconds(asked.timeout, "--timeout")
+    return control.Exec(argv=argv, timeout=timeout, traceparent=traceparent)

@@ -13,17 +13,15 @@ import h11
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.records import SpanRecord
 from sandtrail.protocol.frames import Frame
-from sandtrail.record.redaction import Redactor
 from sandtrail.spans import hooks, otlp
 from sandtrail.spans.privacy import Privacy
 from sandtrail_probes.attribution.tool_calls import MAX_OPEN, ToolCall, absolute
 from sandtrail_probes.init_protocol import InitFrame
 from sandtrail_probes.state.processes import Call, Process
-from sandtrail_runner.backends.backend import Backend, Launch
-from sandtrail_runner.host.loop import Channel, Timer
-from sandtrail_runner.recording.writer import RecordWriter
+from sandtrail_runner.host.loop import Timer
 from sandtrail_runner.sandbox.calls import EXIT_FAILURE
 from sandtrail_runner.sandbox.children import Asker, Children
+from sandtrail_runner.sandbox.parts import Parts
 
 MAX_BODY_BYTES: Final = 8 * 1024 * 1024
 MAX_SPANS: Final = 1_000_000  # in a sandbox's life
@@ -47,22 +45,11 @@ class _Request:
 class Intake:
     """Parses the bounded HTTP requests that arrive as the init's streams, and answers them."""
 
-    def __init__(
-        self,
-        launch: Launch,
-        backend: Backend,
-        init: Channel,
-        writer: RecordWriter,
-        redactor: Redactor,
-        children: Children | None,
-    ) -> None:
+    def __init__(self, parts: Parts, children: Children | None) -> None:
+        self._launch, self._backend, self._init, self._writer, redactor = parts
+        self._privacy = Privacy(redactor, parts.launch.config.store_prompts, keep_attributes=True)
         self._children = children
         self._askers: dict[int, Asker] = {}
-        self._launch = launch
-        self._backend = backend
-        self._init = init
-        self._writer = writer
-        self._privacy = Privacy(redactor, launch.config.store_prompts, keep_attributes=True)
         self._requests: dict[int, _Request] = {}
         self._unfinished: dict[str, SpanRecord] = {}  # tools whose second hook is still to come
         self._spans = 0
@@ -137,13 +124,12 @@ class Intake:
         path, _, query = request.head.target.decode("latin-1").partition("?")
         if request.head.method != b"POST" or path not in ("/v1/traces", "/hook"):
             raise otlp.OtlpError(404, "POST spans to /v1/traces, or a hook's JSON to /hook")
+        body = bytes(request.body)
         if path == "/hook":
-            self._take_hook(bytes(request.body), dict(urllib.parse.parse_qsl(query)).get("pid", ""))
+            self._take_hook(body, dict(urllib.parse.parse_qsl(query)).get("pid", ""))
             return otlp.Answer(200, otlp.JSON, b"")
         kind, encoding = request.header(b"content-type"), request.header(b"content-encoding")
-        received = otlp.read_request(
-            bytes(request.body), kind, encoding, MAX_BODY_BYTES, self._privacy
-        )
+        received = otlp.read_request(body, kind, encoding, MAX_BODY_BYTES, self._privacy)
         self._store(received.spans)
         return otlp.accepted(received.rejected, kind)
 

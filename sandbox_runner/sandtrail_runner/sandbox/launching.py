@@ -110,10 +110,8 @@ class Runtime:
 
     def await_init(self) -> None:
         """Raise unless the init answers and tracing works."""
-        init, seconds = self.init, self.backend.start_seconds
-        if not self._loop.turn_until(
-            lambda: InitFrame.HELLO in self._heard or init.closed, seconds
-        ):
+        init, heard, seconds = self.init, self._heard, self.backend.start_seconds
+        if not self._loop.turn_until(lambda: InitFrame.HELLO in heard or init.closed, seconds):
             init.close()
         if not init.closed:
             self.backend.prove_tracing()

@@ -126,11 +126,12 @@ class RunningSandbox(Recording):
             self._paused_by = finding
             cure = f"`sandtrail resume {name}` or `sandtrail stop {name}`"
             self._calls.interrupt(f"paused, because {message}; {cure}", is_fatal=False)
-            # Not now: the writer is in the middle of a batch.
-            self._loop.after(0, lambda: self._states.when_steady(self._pause_on_the_finding))
+            pause = functools.partial(self._pause_on, finding)
+            self._loop.after(0, lambda: self._states.when_steady(pause))  # not amid a batch
 
-    def _pause_on_the_finding(self) -> None:
-        if self._paused_by and not self._states.is_ending:
+    def _pause_on(self, finding: Finding) -> None:
+        if not self._states.is_ending:
+            self._paused_by = finding  # again, as a resume from before it may have been waiting
             self._set_paused(True)
 
     def _note(self, text: str) -> None:
@@ -161,9 +162,8 @@ class RunningSandbox(Recording):
             self._backend.refresh_files(idle=False)
             if self._guard:
                 self._guard.refresh()
-        self._loop.after(
-            max(_REFRESH_SECONDS, 30 * (time.monotonic() - started)), self._refresh_files
-        )
+        delay = max(_REFRESH_SECONDS, 30 * (time.monotonic() - started))
+        self._loop.after(delay, self._refresh_files)
 
     def _host_pids(self) -> list[int]:
         from sandtrail_runner.host.usage import own_descendants  # only a dashboard asks
@@ -220,7 +220,7 @@ class RunningSandbox(Recording):
             if not self._intake:
                 from sandtrail_runner.sandbox.intake import Intake  # start-up time counts
 
-                self._intake = Intake(*self._parts, self._children)
+                self._intake = Intake(self._parts, self._children)
             self._intake.from_init(frame)
         else:
             self._calls.from_init(frame)

@@ -7,25 +7,19 @@ from sandtrail.model.events import Event
 from sandtrail.model.records import SpanRecord
 from sandtrail.spans.hooks import Hook
 from sandtrail.spans.privacy import Privacy
-from sandtrail_probes.attribution.process_table import ProcessTable
 from sandtrail_probes.attribution.tool_calls import MAX_OPEN, ToolCall, absolute
-from sandtrail_runner.recording.writer import RecordWriter
+from sandtrail_runner.sandbox.parts import Parts
 
 
 class ModelSpans:
     """Gives each span its connection's trace, and opens and closes tool calls by them."""
 
-    def __init__(
-        self,
-        processes: ProcessTable,
-        writer: RecordWriter,
-        privacy: Privacy,
-        dispatchers: list[str],
-    ) -> None:
-        self._dispatchers = dispatchers  # tools that only call others, which hooks then report
-        self._processes = processes
-        self._writer = writer
-        self._privacy = privacy
+    def __init__(self, parts: Parts) -> None:
+        launch, agent = parts.launch, parts.launch.options.agent
+        self._processes, self._writer = launch.processes, parts.writer
+        self._privacy = Privacy(parts.redactor, launch.config.store_prompts, keep_attributes=True)
+        # Tools that only call others, which hooks then report.
+        self._dispatchers = agent.habits.dispatchers if agent else []
         self._open: dict[str | None, SpanRecord] = {}  # tool calls, by the model's id for them
 
     def add(self, span: SpanRecord, origin: Event) -> None:

@@ -33,12 +33,11 @@ def explain_not_found(launch: Launch, said: bytes, cwd: str, search_path: str) -
     """`said` is the end of the output of a command that exited with 127."""
     if not (found := _SHELL_ERROR.search(decode(said).rstrip().rpartition("\n")[2])):
         return None
-    if launch.options.capabilities.works_on_copies:
+    if launch.options.capabilities.works_on_copies:  # its files are not the host's
         return None
     name, view = found[1], _View(launch, cwd)
-    candidates = (
-        [name] if "/" in name else [f"{folder}/{name}" for folder in search_path.split(":")]
-    )
+    folders = search_path.split(":")
+    candidates = [name] if "/" in name else [f"{folder}/{name}" for folder in folders]
     path = next((path for path in candidates if view.find(path, follow=False).node), None)
     why = view.what_is_missing(path) if path else _why_it_is_not_there(launch, name)
     return why and printable(f"{name} {why}")
@@ -80,9 +79,8 @@ class _View:
         for step in range(_MAX_INTERPRETERS):
             place = self.find(path, follow=True)
             if not place.node:
-                return self._lacking(
-                    place.path or path, "needs the interpreter" if step else "links to"
-                )
+                relation = "needs the interpreter" if step else "links to"
+                return self._lacking(place.path or path, relation)
             head = self._head(place)
             if not (named := _SCRIPT.match(head) or _LOADER.match(head)):
                 return None
@@ -109,17 +107,15 @@ class _View:
         """A file's first bytes, or nothing if the sandbox has meanwhile put a link on the way."""
         if not (folder := place.folder and place.folder.host_path()):
             return b""
+        path = f"{folder}/{place.name}"
         try:
-            fd = os.open(
-                path := f"{folder}/{place.name}", os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW
-            )
+            fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
         except OSError:
             return b""
         try:
             is_that_file = os.readlink(f"/proc/self/fd/{fd}") == path
             mode = os.fstat(fd).st_mode
-            return (
-                os.read(fd, 4096) if is_that_file and stat.S_ISREG(mode) and mode & 0o111 else b""
-            )
+            is_a_program = stat.S_ISREG(mode) and mode & 0o111
+            return os.read(fd, 4096) if is_that_file and is_a_program else b""
         finally:
             os.close(fd)

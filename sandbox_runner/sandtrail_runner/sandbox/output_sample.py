@@ -28,9 +28,8 @@ class OutputSample:
             head, tail = whole[:KEPT_CHARS], whole[-KEPT_CHARS:]
         else:
             # A secret that the cut went through is not recognised, so stay well away from the cut.
-            head, tail = (
-                redactor.text(e.decode(errors="replace")) for e in (self._head, self._tail)
-            )
+            head = redactor.text(self._head.decode(errors="replace"))
+            tail = redactor.text(self._tail.decode(errors="replace"))
             head = head[: min(KEPT_CHARS, len(head) // 3)]
             tail = tail[len(tail) - min(KEPT_CHARS, len(tail) // 3) :]
         return f"{head}\n[… cut from {self._total:,} bytes …]\n{tail}"

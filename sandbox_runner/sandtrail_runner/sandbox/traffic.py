@@ -10,7 +10,6 @@ from typing import Final
 from sandtrail.model.events import GATEWAY_KINDS, PROXY_PORT, Event
 from sandtrail.options.network_policy import plain_name
 from sandtrail.protocol.frames import Frame
-from sandtrail.spans.privacy import Privacy
 from sandtrail_probes.attribution.connections import ConnectionAttribution, Destination, Origin
 from sandtrail_runner.host.loop import Channel
 from sandtrail_runner.network.access import Access
@@ -31,14 +30,12 @@ class Traffic:
     """Takes the gateway's messages in order, then attributes and redacts their events."""
 
     def __init__(self, parts: Parts, access: Access) -> None:
-        launch, backend, init, writer, redactor = parts
-        self._launch, self._backend, self._redactor = launch, backend, redactor
+        launch, self._backend, init, _, self._redactor = parts
+        self._launch = launch
         self._connects = launch.processes.connections = ConnectionAttribution(
-            by_proxy=not access.namespace, arrive_in_order=backend.connects_in_order
+            by_proxy=not access.namespace, arrive_in_order=self._backend.connects_in_order
         )
-        privacy = Privacy(redactor, launch.config.store_prompts, keep_attributes=True)
-        dispatchers = launch.options.agent.habits.dispatchers if launch.options.agent else []
-        self._spans = ModelSpans(launch.processes, writer, privacy, dispatchers)
+        self._spans = ModelSpans(parts)
         socket_path = launch.folder / messages.PROXY_SOCKET
         self.proxy_streams = ProxyStreams(launch.loop, init, socket_path, self._proxy_opened)
         self._origins: dict[int, Origin] = {}
