@@ -12,6 +12,7 @@ from sandtrail.model.errors import SandtrailError
 from sandtrail.model.events import PROXY_PORT
 from sandtrail.options.checks import Mount
 from sandtrail.options.sandbox import SandboxOptions
+from sandtrail_runner.network import gateway
 from sandtrail_runner.network.gateway import messages
 from sandtrail_runner.network.gateway.link import GATEWAY_ADDRESS
 
@@ -45,14 +46,11 @@ def start_gateway(
     link = "proxy" if os.geteuid() else options.capabilities.link
     connection, theirs = socket.socketpair()
     with theirs:
-        process = subprocess.Popen(
-            python_module("sandtrail_runner.network.gateway"), stdin=theirs.fileno()
-        )
+        process = subprocess.Popen(python_module(gateway.__name__), stdin=theirs.fileno())
     access = Access(process, connection, None, False, [], {})
+    settings = messages.Settings(options.network, str(folder), link, tap_owner, key)
     try:
-        ready = _ask(
-            connection, messages.Settings(options.network, str(folder), link, tap_owner, key)
-        )
+        ready = _ask(connection, settings)
     except BaseException:
         access.close()
         raise

@@ -86,9 +86,8 @@ class ProxyStreams:
                 self._init.send(Frame(InitFrame.ACK, number))
         if not stream.awaits_ack:
             try:
-                if not (
-                    data := connection.recv(max(CHUNK_BYTES, _BUDGET_BYTES // len(self._streams)))
-                ):
+                most = max(CHUNK_BYTES, _BUDGET_BYTES // len(self._streams))
+                if not (data := connection.recv(most)):
                     raise ConnectionResetError
                 self._init.send(Frame(InitFrame.DATA, number, data))
                 stream.awaits_ack = True

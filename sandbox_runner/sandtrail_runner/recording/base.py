@@ -91,10 +91,8 @@ class Recording(abc.ABC):
         if isinstance(request, control.Describe):
             client.send(control.reply_frame(sandbox))
         else:
-            refusal = (
-                f"Sandtrail did not launch {sandbox.name}; it can only record it, or stop that"
-            )
-            client.send(control.error_frame(refusal))
+            why = f"Sandtrail did not launch {sandbox.name}; it can only record it, or stop that"
+            client.send(control.error_frame(why))
 
     def _claim(self, name: str) -> Path:
         self._folder = self._cleanup.enter_context(live_folder(self._home, name))
@@ -116,9 +114,8 @@ class Recording(abc.ABC):
 
     def _open_record(self, record: SandboxRecord, redactor: Redactor, rules: RuleSet) -> None:
         if left_out := rules.unsupported:
-            more = f", and {len(left_out) - 3} more that `sandtrail scan` names" * (
-                len(left_out) > 3
-            )
+            rest = left_out[3:]
+            more = f", and {len(rest)} more that `sandtrail scan` names" if rest else ""
             record.notes.append(f"rules that are not supported: {'; '.join(left_out[:3])}{more}")
         with self._home.owner.acting():
             self._listen(self._home.switch_of(self._id), is_switch=True)

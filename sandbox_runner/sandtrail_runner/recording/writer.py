@@ -53,9 +53,8 @@ class RecordWriter:
         sandbox.repository = sandbox.repository and redactor.text(sandbox.repository)
         with home.owner.acting():
             self._journal = JournalWriter(self._path, Kind.SANDBOX, [sandbox])
-            self._last_seal = os.open(
-                home.last_seal_of(sandbox.id), os.O_WRONLY | os.O_CREAT, 0o600
-            )
+            last_seal = home.last_seal_of(sandbox.id)
+            self._last_seal = os.open(last_seal, os.O_WRONLY | os.O_CREAT, 0o600)
         self._sealed = Position()
         self.seal()
 

@@ -67,9 +67,7 @@ class GitProtection:
         self._settings |= self._writable(files)
 
     def _writable(self, paths: Iterable[str]) -> set[str]:
-        spellings = (
-            spell(path) for path in paths for spell in (os.path.normpath, os.path.realpath)
-        )
+        spellings = {s for path in paths for s in (os.path.normpath(path), os.path.realpath(path))}
         return {path for path in spellings if any(is_within(path, root) for root in self._roots)}
 
     def expressions(self) -> list[str]:
@@ -134,11 +132,8 @@ class GitProtection:
             raise RefusedError(path, "a link on the way to git's hooks or settings")
         if (is_link and name == ".git") or (not is_folder and self._is_a_fixed_pointer(path)):
             raise RefusedError(path, "a pointer to another repository")
-        if (
-            name in map(str.lower, _MARKS)
-            and not _is_a_repository(folder)
-            and _is_a_repository(folder, name)
-        ):
+        is_a_mark = name in map(str.lower, _MARKS)
+        if is_a_mark and not _is_a_repository(folder) and _is_a_repository(folder, name):
             self._audit(question, folder, folder)
         if source and status and is_folder and self._former_names.get(status.st_ino) != path:
             if name == ".git":
@@ -149,12 +144,8 @@ class GitProtection:
         """Of a folder that is put where hooks or settings are looked for."""
         for named in {path, *(p for p in self._hooks | self._settings if is_within(p, path))}:
             old = source + named[len(path) :]
-            between = (
-                source + folder[len(path) :]
-                for folder in self._folders_to(named)
-                if is_within(folder, path)
-            )
-            if any(map(os.path.islink, between)):
+            between = (folder for folder in self._folders_to(named) if is_within(folder, path))
+            if any(os.path.islink(source + folder[len(path) :]) for folder in between):
                 raise RefusedError(named, "a link on the way to git's hooks or settings")
             if self._is_a_hook(named):
                 self._check_hooks(old, named)
@@ -246,9 +237,8 @@ def _is_a_repository(folder: str, arriving: str = "") -> bool:
     def all_of(*marks: str) -> bool:
         return all(m.lower() == arriving or os.path.lexists(f"{folder}/{m}") for m in marks)
 
-    return (
-        folder.lower().endswith("/.git") or all_of("commondir", "HEAD") or all_of("objects", "refs")
-    )
+    is_named_so = folder.lower().endswith("/.git")
+    return is_named_so or all_of("commondir", "HEAD") or all_of("objects", "refs")
 
 
 def _is_a_worktrees(folder: str) -> bool:

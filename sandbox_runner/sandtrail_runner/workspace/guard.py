@@ -21,7 +21,7 @@ from sandtrail_runner.recording.writer import RecordWriter
 from sandtrail_runner.workspace.git_protection import GitProtection, RefusedError
 from sandtrail_runner.workspace.guard_link import GuardLink, Question
 from sandtrail_runner.workspace.places import Places
-from sandtrail_runner.workspace.protection import Protection
+from sandtrail_runner.workspace.protection import Protection, status_of
 from sandtrail_runner.workspace.refusals import ALLOW_GIT, Refusals, explain
 from sandtrail_runner.workspace.tracker import Tracker
 from sandtrail_runner.workspace.writers import Writers
@@ -72,17 +72,11 @@ class Guard:
 
     def supervisors_option(self) -> tuple[str, list[int]]:
         """The supervisor's -g option, and the descriptors that it names."""
-        layout, is_confined = self._launch.layout, bool(self._launch.options.caller)
+        layout, options = self._launch.layout, self._launch.options
         self._link = GuardLink(self._launch.loop, self._answer, lambda: self.on_death())
         fds = [end.fileno() for end in self._link.far_ends]
-        numbers = (
-            *fds,
-            layout.uid,
-            layout.gid,
-            self._protection.is_needed,
-            self._launch.options.hides,
-            is_confined,
-        )
+        switches = (self._protection.is_needed, options.hides, bool(options.caller))
+        numbers = (*fds, layout.uid, layout.gid, *switches)
         return "-g" + ",".join(f"{number:d}" for number in numbers), fds
 
     def supervisor_started(self) -> None:
@@ -111,15 +105,20 @@ class Guard:
 
     def prepare(self) -> None:
         """Find the repositories and protected files. This overlaps with the runtime's start."""
-        self._learn_the_repositories()
+        options = self._launch.options
+        if not (self._git or options.allow_git_hooks):
+            user_folder = os.path.realpath((options.caller or self._launch.home.owner).folder)
+            known = options.project.repositories if options.project else []
+            with acting_as(options.caller):
+                self._git = GitProtection(self._places.roots, known, user_folder)
         self._follow_the_host(at_first=True)
 
     def attach(self, backend: Backend, writer: RecordWriter) -> None:
         """Arm the guard. Until now it has let the runtime set the sandbox up."""
-        self._parts, writer.on_write = (backend, writer), self._note_a_write
+        self._parts = backend, writer
         self._launch.processes.tool_calls.on_boundary = self.checkpoint
         if self._tracker:
-            writer.on_new_path = self._tracker.note_a_path
+            writer.on_write, writer.on_new_path = self._writers.see, self._tracker.note_a_path
         if self._is_armed:
             self.checkpoint()
         elif self._link:
@@ -160,18 +159,6 @@ class Guard:
         self._epoch += 1
         self._link.order("epoch", self._epoch, self._tracker.room)
 
-    def _note_a_write(self, event: Event) -> None:
-        if self._tracker:
-            self._writers.see(event)
-
-    def _learn_the_repositories(self) -> None:
-        options = self._launch.options
-        if not (self._git or options.allow_git_hooks):
-            user_folder = os.path.realpath((options.caller or self._launch.home.owner).folder)
-            known = options.project.repositories if options.project else []
-            with acting_as(options.caller):
-                self._git = GitProtection(self._places.roots, known, user_folder)
-
     def _follow_the_host(self, *, at_first: bool = False) -> None:
         known = set() if at_first else set(self._protection.pins)
         with acting_as(self._launch.options.caller):
@@ -183,10 +170,8 @@ class Guard:
             self._link.order("pin", *identity)
         changes = self._protection.expressions(of_hidden=False)
         changes += self._git.expressions() if self._git else []
-        for word, found in (
-            ("changes", changes),
-            ("reads", self._protection.expressions(of_hidden=True)),
-        ):
+        reads = self._protection.expressions(of_hidden=True)
+        for word, found in (("changes", changes), ("reads", reads)):
             if found:
                 self._link.order(word, "|".join(found))
 
@@ -276,12 +261,10 @@ class Guard:
         question = Question("rename", draft, path) if draft else Question(act, path)
         if (answer := self._verdict(question, has_an_event=False)) < 0:
             raise PermissionError(-answer, "it is protected")
-        if not (
-            self._log and any(f"{path}/".startswith(f"{root}/") for root in self._places.roots)
-        ):
+        if not (self._log and any(f"{path}/".startswith(f"{r}/") for r in self._places.roots)):
             yield
             return
-        status = _status(folder, name)
+        status = status_of(name, folder)
         with _content(folder, name, status) or contextlib.nullcontext() as source, as_itself():
             number, content = self._log.before(encode(path), status, source)
         if content in WHY_NOT_SAVED:
@@ -289,13 +272,7 @@ class Guard:
         try:
             yield
         finally:
-            self._log.after(number, _status(folder, name))
-
-
-def _status(folder: int, name: bytes) -> os.stat_result | None:
-    with contextlib.suppress(FileNotFoundError):
-        return os.lstat(name, dir_fd=folder)
-    return None
+            self._log.after(number, status_of(name, folder))
 
 
 def _content(folder: int, name: bytes, status: os.stat_result | None) -> BinaryIO | None:

@@ -30,9 +30,8 @@ class Places:
             top = "/" + bind.destination.split("/")[1]
             destination = links.get(top, top) + bind.destination[len(top) :]
             is_the_users = is_writable and host_path in users
-            self.mounts.append(
-                HostMount(bind.source, host_path, destination, is_writable, is_the_users)
-            )
+            mount = HostMount(bind.source, host_path, destination, is_writable, is_the_users)
+            self.mounts.append(mount)
         self.mounts.sort(key=lambda mount: (not mount.is_the_users, not mount.is_writable))
         self.roots = list(dict.fromkeys(m.host_path for m in self.mounts if m.is_the_users))
         self.prefixes = tuple(mount.destination for mount in self.mounts if mount.is_writable)

@@ -35,9 +35,9 @@ def escaped(text: str) -> str:
     return re.sub(r"[\\.\[(){*+?|^$]", r"\\\g<0>", text)
 
 
-def status_of(path: str) -> os.stat_result | None:
+def status_of(path: str | bytes, folder: int | None = None) -> os.stat_result | None:
     try:
-        return os.lstat(path)
+        return os.lstat(path, dir_fd=folder)
     except (FileNotFoundError, NotADirectoryError):
         return None
 
@@ -56,9 +56,8 @@ class Protection:
         self._named = set(self._paths) | {
             f"{p.folder}/{p.glob}" for p in options.patterns if not glob.has_magic(p.glob)
         }
-        self._folders = tuple(
-            {f"{folder}/" for folder in (options.workspace, *(p.folder for p in options.patterns))}
-        )
+        folders = {options.workspace, *(p.folder for p in options.patterns)}
+        self._folders = tuple(f"{folder}/" for folder in folders)
         self._paths = {p: hides for p, hides in self._paths.items() if self._by_rules(p) != hides}
         # An editor's backup is the old file under a new name. Open, it keeps its inode's number.
         self.pins: dict[tuple[int, int], _Pin] = {}

@@ -60,10 +60,8 @@ class Saver:
                 digest, is_new = self._contents.adopt(file, is_secret=is_secret)
                 change.before = with_digest(change.before, digest, holds_secret=is_secret)
                 self.room -= change.before.size * is_new
-            elif logged.before:
-                change.before = self._saved(
-                    logged.before.version, log.inline(logged.before), is_sensitive
-                )
+            elif old := logged.before:
+                change.before = self._saved(old.version, log.inline(old), is_sensitive)
             if (side := logged.after) and not (change.keeps_content or change.doubt):
                 change.after = self._after(log, side, Place(root, change.raw_path), is_sensitive)
             self.hide_a_secret_name(change)
@@ -113,11 +111,10 @@ class Saver:
         return size > MAX_FILE_BYTES or self._is_secret(path.read_bytes())
 
     def _is_secret(self, content: bytes) -> bool:
-        redactor, known = self._redactor, self._credentials
-        if any(
-            c in content if len(c) >= _MIN_SOUGHT_BYTES else c == content.strip() for c in known
-        ):
-            return True
+        redactor = self._redactor
+        for known in self._credentials:
+            if known in content if len(known) >= _MIN_SOUGHT_BYTES else known == content.strip():
+                return True
         if self._lines and not self._lines.isdisjoint(map(bytes.strip, content.splitlines())):
             return True
         return redactor.has_own_secrets and redactor.holds_own_secret(decode(content))

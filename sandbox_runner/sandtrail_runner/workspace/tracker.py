@@ -144,23 +144,17 @@ class Tracker:
         for content in (Content.OVER_BUDGET, Content.UNREADABLE, Content.NO_SPACE):
             lost = [c.name for old, _, c in found if old.before and old.before.content == content]
             if lost:
-                self._launch.note(
-                    f"`restore` cannot bring back {_and_more(lost)}: {WHY_NOT_SAVED[content]}"
-                )
+                why = WHY_NOT_SAVED[content]
+                self._launch.note(f"`restore` cannot bring back {_and_more(lost)}: {why}")
 
     def _of_other_names(self, found: _Found) -> list[Change]:
         """A file with hard links has changed under all of its names."""
         shared: dict[tuple[str, int], list[Change]] = defaultdict(list)
         for _, root, change in found:
             before, after = change.before, change.after
-            if (
-                before
-                and after
-                and before.inode == after.inode
-                and before.stamp
-                and before.links > 1
-            ):
-                shared[root, after.inode].append(change)
+            is_in_place = before and after and before.inode == after.inode
+            if before and is_in_place and before.stamp and before.links > 1:
+                shared[root, before.inode].append(change)
         last = {Place(root, change.raw_path): change for _, root, change in found}
         others, tree = [], HostTree()
         for root in {root for root, _ in shared}:
@@ -168,10 +162,8 @@ class Tracker:
                 names = [(p, n) for p, n in tree.walk(Place(root, b"")) if (root, n) in shared]
                 now = {place: tree.status(place) for place, _ in names}
             for place, inode in names:
-                status, own = now[place], last.get(place)
-                if status and (
-                    other := _catching_up(place, Version.of(status), own, shared[root, inode])
-                ):
+                status, own, changes = now[place], last.get(place), shared[root, inode]
+                if status and (other := _catching_up(place, Version.of(status), own, changes)):
                     self._saver.hide_a_secret_name(other)
                     others.append(other)
         return others
@@ -199,11 +191,8 @@ def _has_an_event(change: Change) -> bool:
     if not (before and after):
         return not (after and stat.S_ISSOCK(after.mode))
     differs = before.digest and after.digest and before.digest != after.digest
-    return bool(differs) or _outline(before) != _outline(after)
-
-
-def _outline(version: Version) -> tuple[int, ...]:
-    return version.mode, version.inode, version.size
+    outlines = {(version.mode, version.inode, version.size) for version in (before, after)}
+    return bool(differs) or len(outlines) > 1
 
 
 def _and_more(names: list[str]) -> str:

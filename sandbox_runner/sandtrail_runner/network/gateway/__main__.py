@@ -25,9 +25,8 @@ from sandtrail_runner.network.gateway.wiring import Wiring, wire
 
 def _rules(settings: messages.Settings) -> Rules:
     options, upstream, authority = settings.options, Upstream(), None
-    inspected = [
-        Rule.parse(host) for host in (*options.inspect, *(s.host for s in options.secrets))
-    ]
+    hosts = (*options.inspect, *(secret.host for secret in options.secrets))
+    inspected = [Rule.parse(host) for host in hosts]
     policy = Policy([*map(Rule.parse, options.allow), *inspected], options.is_open)
     bundle = upstream.authorities
     if inspected:
@@ -37,16 +36,8 @@ def _rules(settings: messages.Settings) -> Rules:
         bundle += b"\n" + authority.certificate
     Path(settings.folder, messages.BUNDLE_NAME).write_bytes(bundle)
     secrets, names = Secrets(options.secrets, settings.placeholder_key), Names(policy, upstream)
-    return Rules(
-        policy,
-        inspected,
-        secrets,
-        authority,
-        upstream,
-        names,
-        OwnAddresses(),
-        options.declines_model_sockets,
-    )
+    own, declines = OwnAddresses(), options.declines_model_sockets
+    return Rules(policy, inspected, secrets, authority, upstream, names, own, declines)
 
 
 async def _serve(connection: socket.socket, rules: Rules, ingress: Wiring | socket.socket) -> None:

@@ -36,13 +36,12 @@ class Authority:
 
     def _server_context(self, host: str) -> ssl.SSLContext:
         address = as_address(host)
+        name = x509.IPAddress(address) if address else x509.DNSName(host)
         certificate = self._issue(
             _named(host[:64]),
             self._server_key,
             x509.BasicConstraints(ca=False, path_length=None),
-            x509.SubjectAlternativeName(
-                [x509.IPAddress(address) if address else x509.DNSName(host)]
-            ),
+            x509.SubjectAlternativeName([name]),
             x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]),
         )
         key = self._server_key.private_bytes(

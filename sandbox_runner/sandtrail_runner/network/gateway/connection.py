@@ -14,16 +14,9 @@ import h11
 from sandtrail.model.events import VIA_GATEWAY, Event, gap
 from sandtrail.options.network_policy import Policy, Refusal, Rule, as_address, is_name, plain_name
 from sandtrail_probes.state.processes import errno_name
-from sandtrail_runner.network.gateway import greeting, pipes
+from sandtrail_runner.network.gateway import greeting, http_relay, pipes
 from sandtrail_runner.network.gateway.greeting import Greeting
-from sandtrail_runner.network.gateway.http_relay import (
-    HttpRelay,
-    RefusedError,
-    Site,
-    host_and_port,
-    refusal_page,
-    split_target,
-)
+from sandtrail_runner.network.gateway.http_relay import HttpRelay, RefusedError, Site
 from sandtrail_runner.network.gateway.messages import CUT
 from sandtrail_runner.network.gateway.names import Names, Place
 from sandtrail_runner.network.gateway.pipes import SocketPipe, TlsPipe
@@ -111,7 +104,7 @@ class Connection:
     async def _tell(self, status: int, words: str, allow: str | None = None) -> bool:
         if self._awaits_an_answer:
             with contextlib.suppress(OSError):
-                await self.sandbox.write(refusal_page(status, words, allow))
+                await self.sandbox.write(http_relay.refusal_page(status, words, allow))
         return self._awaits_an_answer
 
     def _aim(self, place: Place, port: int) -> None:
@@ -125,13 +118,13 @@ class Connection:
             head = await sandbox.read_until(b"\r\n\r\n", greeting.MAX_BYTES)
         method, target, *_ = [*head.split(b" ", 2), b""]
         is_tunnel = method == b"CONNECT"
-        if not (authority := target if is_tunnel else split_target(target)[0]):
+        if not (authority := target if is_tunnel else http_relay.split_target(target)[0]):
             raise RefusedError(Refusal("it is no request to an HTTP proxy"))
         if target[:6].lower() == b"https:":
             raise RefusedError(
                 Refusal("an https:// URL needs CONNECT, or it would go in the clear")
             )
-        host, port = host_and_port(authority)
+        host, port = http_relay.host_and_port(authority)
         port = (port or 80) & 0xFFFF
         self._aim(Place(address := as_address(host), [] if address else [host]), port)
         if not address:
@@ -145,12 +138,8 @@ class Connection:
         lookup = Event("net.dns", 0, domain=name, operation="A")
         found = await self._rules.names.look_up(name, lookup)
         if lookup.verdict == "refused":
-            raise RefusedError(
-                Refusal(
-                    lookup.reason or "",
-                    f"{name}:{self._port}" if lookup.allow == name else lookup.allow,
-                )
-            )
+            allow = f"{name}:{self._port}" if lookup.allow == name else lookup.allow
+            raise RefusedError(Refusal(lookup.reason or "", allow))
         self._flow.record(lookup)
         if not found:
             raise OSError(errno.EHOSTUNREACH, lookup.reason)
@@ -222,10 +211,9 @@ class Connection:
             is_short = len(sandbox.waiting) < _SHORT_GREETING_BYTES and sandbox.waiting[0] != 0x16
             if sandbox.has_ended:
                 return Greeting("other")
+            seconds = _SHORT_GREETING_SECONDS if is_short else _GREETING_SECONDS
             try:
-                async with asyncio.timeout(
-                    _SHORT_GREETING_SECONDS if is_short else _GREETING_SECONDS
-                ):
+                async with asyncio.timeout(seconds):
                     await sandbox.fill()
             except TimeoutError:
                 return Greeting("other" if is_short else "broken")
@@ -252,9 +240,9 @@ class Connection:
     def _admit(self, claim: str) -> Site:
         self._check_claim(claim)
         self._has_carried = True
-        if claim not in (*self._place.names, self._event.address):
-            return Site([], self._is_inspected(claim))
-        swaps = self._rules.secrets.for_host(claim, self._port, is_encrypted=False)
+        swaps = []
+        if claim in (*self._place.names, self._event.address):
+            swaps = self._rules.secrets.for_host(claim, self._port, is_encrypted=False)
         return Site(swaps, self._is_inspected(claim))
 
     async def _inspect(self, host: str, server: SocketPipe, relay: HttpRelay) -> None:

@@ -176,10 +176,9 @@ class _Exchange:
         if self._api or site.swaps:  # or the answer could not be read as it passes
             own[b"Accept-Encoding"] = b"identity"
         if relay.through:
-            judged = relay.connection  # and not the Host, by which the proxy would go elsewhere
-            target = (
-                f"http://{relay.destination}:{judged.port}".removesuffix(":80").encode() + target
-            )
+            # What was judged, and not the Host, by which the proxy would go elsewhere.
+            judged = f"http://{relay.destination}:{relay.connection.port}".removesuffix(":80")
+            target = judged.encode() + target
             if relay.through.authorization:
                 own[b"Proxy-Authorization"] = relay.through.authorization
         dropped = {b"proxy-authorization", b"proxy-connection", *(name.lower() for name in own)}
@@ -274,6 +273,5 @@ class _Exchange:
         if max(len(body), event.bytes_sent or 0) > SEARCHED_BYTES:
             event.flag("truncated")
         head = b"\n".join(name + b": " + value for name, value in self._headers)
-        flow.record(
-            event, head=head.decode("latin-1"), body=body[:SEARCHED_BYTES].decode("latin-1")
-        )
+        searched = body[:SEARCHED_BYTES]
+        flow.record(event, head=head.decode("latin-1"), body=searched.decode("latin-1"))

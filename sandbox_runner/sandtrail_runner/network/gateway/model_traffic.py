@@ -24,9 +24,8 @@ class ToolResult:
 
 def api_of(method: str, target: str) -> str | None:
     path = target.partition("?")[0].rstrip("/")
-    return next(
-        (api for end, api in _APIS.items() if path.endswith(end) and method == "POST"), None
-    )
+    apis = (api for end, api in _APIS.items() if path.endswith(end))
+    return next(apis, None) if method == "POST" else None
 
 
 class ModelCall:
@@ -40,11 +39,10 @@ class ModelCall:
         self.is_understood = "model" in asked or isinstance(messages, list)
         self.is_for_something_else = bool(asked) and not self.is_understood
         self.model = as_text(asked.get("model"))
-        self.results = _results(dicts_in(messages))
-        prompts = (
-            words_in(m.get("content")) for m in dicts_in(messages) if m.get("role") == "user"
-        )
-        self.prompt = next(filter(None, reversed(list(prompts))), None)
+        messages = dicts_in(messages)
+        self.results = _results(messages)
+        prompts = [words_in(m.get("content")) for m in messages if m.get("role") == "user"]
+        self.prompt = next(filter(None, reversed(prompts)), None)
         self.requests: list[ToolRequest] = []
         self.input_tokens: int | None = None
         self.output_tokens: int | None = None

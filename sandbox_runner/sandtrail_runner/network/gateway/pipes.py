@@ -26,6 +26,12 @@ async def readable(connection: socket.socket) -> None:
         loop.remove_reader(fd)
 
 
+def has_event(connection: socket.socket, event: int = select.POLLIN) -> bool:
+    poller = select.poll()
+    poller.register(connection, event)
+    return bool(poller.poll(0))
+
+
 class Pipe(abc.ABC):
     def __init__(self) -> None:
         self.waiting = b""
@@ -71,9 +77,7 @@ class SocketPipe(Pipe):
 
     @property
     def peer_has_hung_up(self) -> bool:
-        poller = select.poll()
-        poller.register(self._socket, select.POLLRDHUP)
-        return bool(poller.poll(0))
+        return has_event(self._socket, select.POLLRDHUP)
 
     @property
     def undelivered(self) -> int:

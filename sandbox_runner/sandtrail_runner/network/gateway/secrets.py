@@ -2,6 +2,7 @@
 
 import base64
 import binascii
+import contextlib
 import hashlib
 import urllib.parse
 from dataclasses import dataclass
@@ -30,7 +31,7 @@ class Secrets:
         ]
 
     def for_host(self, host: str, port: int, *, is_encrypted: bool) -> list[Swap]:
-        """The swaps for a host. Without TLS, only for a port that the user named."""
+        """Without TLS, only for a port that the user named, or the sandbox could choose http://."""
         return [
             swap
             for rule, swap in self._swaps
@@ -47,11 +48,8 @@ def _placeholder(secret: Secret, key: bytes) -> str:
 
 def filled_in(value: bytes, swaps: list[Swap]) -> bytes:
     if swaps and value[:6].lower() == b"basic ":
-        try:
+        with contextlib.suppress(binascii.Error):
             login = base64.b64decode(value[6:], validate=True)
-        except binascii.Error:
-            pass
-        else:
             return value[:6] + base64.b64encode(_replaced(login, swaps))
     return _replaced(value, swaps)
 

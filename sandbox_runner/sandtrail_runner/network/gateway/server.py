@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import select
 import socket
 import struct
 import time
@@ -15,7 +14,7 @@ from sandtrail.model.events import Event, gap
 from sandtrail.options.network_policy import Refusal
 from sandtrail_runner.network.gateway import messages
 from sandtrail_runner.network.gateway.connection import Connection, Rules
-from sandtrail_runner.network.gateway.pipes import SocketPipe, readable
+from sandtrail_runner.network.gateway.pipes import SocketPipe, has_event, readable
 from sandtrail_runner.network.gateway.reporter import Flow, Reporter, refuse
 from sandtrail_runner.network.gateway.wiring import IP_PKTINFO, Wiring
 
@@ -49,8 +48,8 @@ class Server:
 
     def serve_transparently(self, wiring: Wiring) -> None:
         self._listeners = [wiring.tcp, wiring.dns, *wiring.refused]
-        for service in (self._accept(wiring.tcp), self._hear_questions(wiring.dns)):
-            self.spawn(service, self._services)
+        self.spawn(self._accept(wiring.tcp), self._services)
+        self.spawn(self._hear_questions(wiring.dns), self._services)
         for copies in wiring.refused:
             self.spawn(self._note_refusals(copies), self._services)
 
@@ -75,7 +74,7 @@ class Server:
         deadline = time.monotonic() + _CLOSING_SECONDS
         await asyncio.sleep(0.001)
         while time.monotonic() < deadline and (
-            any(map(_has_waiting, self._listeners))
+            any(map(has_event, self._listeners))
             or any(connection.sandbox.peer_has_hung_up for connection in self._connections)
         ):
             await asyncio.sleep(0.002)
@@ -84,7 +83,7 @@ class Server:
         while True:
             moment = time.monotonic()
             await asyncio.sleep(1)
-            if not any(map(_has_waiting, self._listeners)):
+            if not any(map(has_event, self._listeners)):
                 self._reporter.say(messages.Idle(moment))
             await self._reporter.keep_pace()
 
@@ -220,9 +219,3 @@ class Server:
         event.domain = next(iter(self._rules.names.place_of(IPv4Address(address)).names), None)
         refuse(event, Refusal("only TCP and DNS are carried"))
         self._reporter.open(*key).record(event, is_last=True)
-
-
-def _has_waiting(listener: socket.socket) -> bool:
-    poller = select.poll()
-    poller.register(listener, select.POLLIN)
-    return bool(poller.poll(0))

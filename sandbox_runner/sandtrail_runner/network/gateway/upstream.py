@@ -55,14 +55,13 @@ class Upstream:
             if scheme in ("http", "https")
         }
         files = [ssl.get_default_verify_paths().cafile, *map(os.environ.get, _TRUST_VARIABLES)]
-        paths = dict.fromkeys(Path(file) for file in files if file and os.path.isfile(file))
-        self.authorities = b"\n".join(path.read_bytes() for path in paths)
-        self._authority_files = list(paths)
+        self._bundles = dict.fromkeys(Path(file) for file in files if file and os.path.isfile(file))
+        self.authorities = b"\n".join(path.read_bytes() for path in self._bundles)
 
     @functools.cached_property
     def tls(self) -> ssl.SSLContext:
         context = ssl.create_default_context()
-        for file in self._authority_files:
+        for file in self._bundles:
             context.load_verify_locations(file)
         context.set_alpn_protocols(["http/1.1"])
         return context
@@ -108,7 +107,7 @@ class Upstream:
 
 
 class OwnAddresses:
-    """The host's addresses, listed again now and then because a laptop's change."""
+    """The host's addresses, listed again now and then, since a laptop moves between networks."""
 
     def __init__(self) -> None:
         self._addresses = self._list()
