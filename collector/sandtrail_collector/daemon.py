@@ -1,6 +1,5 @@
 """The daemon's process: its lock, its sockets, and when it ends."""
 
-import contextlib
 import logging
 import os
 import shutil
@@ -9,8 +8,9 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
-from typing import Any, Final, Protocol, TypeVar
+from typing import Any, Final
 
 import uvicorn
 from fastapi import FastAPI
@@ -22,7 +22,8 @@ from sandtrail.home.listening import Address
 from sandtrail.model.api import DaemonInfo
 from sandtrail.record.redaction import Redactor
 from sandtrail.record.seals import Signer
-from sandtrail_collector.api.app import Daemon, build_app
+from sandtrail_collector.api.app import build_app
+from sandtrail_collector.api.parts import Daemon
 from sandtrail_collector.api.system_sockets import LocalProtocol, SystemSockets
 from sandtrail_collector.hub.hub import Hub
 from sandtrail_collector.ingest.span_inbox import SpanInbox
@@ -37,13 +38,6 @@ IDLE_SECONDS: Final = 15 * 60  # after which a daemon that was started on demand
 _WATCH_SECONDS: Final = 1.0
 
 log = logging.getLogger(__name__)
-
-
-class _Closable(Protocol):
-    def close(self) -> None: ...
-
-
-_Part = TypeVar("_Part", bound=_Closable)
 
 
 def serve(home: Home, *, on_demand: bool, tcp: Address | None, system: Path | None = None) -> None:
@@ -72,18 +66,15 @@ def serve(home: Home, *, on_demand: bool, tcp: Address | None, system: Path | No
         has_rested = time.monotonic() - services.last_used > IDLE_SECONDS
         return on_demand and has_rested and not senders.are_needed
 
-    with contextlib.ExitStack() as parts:
-
-        def kept(part: _Part) -> _Part:
-            parts.callback(part.close)
-            return part
-
-        services, inbox = kept(Services(home, config)), kept(SpanInbox(home, config))
+    with ExitStack() as parts:
+        services = parts.enter_context(closing(Services(home, config)))
+        inbox = parts.enter_context(closing(SpanInbox(home, config)))
         redactor = Redactor(home.fingerprint_key(), config.redact)
-        investigation = kept(Investigation(services, inbox, redactor))
-        senders = Senders(home, config, services, investigation, parts)
-        tokens, pools = kept(Tokens(home)), kept(Pools(home))
-        hub = kept(Hub(home, config, inbox, tokens))
+        investigation = parts.enter_context(closing(Investigation(services, inbox, redactor)))
+        senders = Senders(config, services, investigation, parts)
+        tokens = parts.enter_context(closing(Tokens(home)))
+        pools = parts.enter_context(closing(Pools(home)))
+        hub = parts.enter_context(closing(Hub(home, config, inbox, tokens)))
         if not on_demand:  # or it would never be idle, and never end
             pools.start()
         serving = (services, inbox, investigation, tokens, Launcher(home, config, pools), hub)
@@ -93,7 +84,7 @@ def serve(home: Home, *, on_demand: bool, tcp: Address | None, system: Path | No
         if tcp and port:
             servers[_server(app, ssl_certfile=tcp.certificate, ssl_keyfile=tcp.key)] = port
         if system:
-            public = kept(SystemSockets(home, system, config.max_sandboxes))
+            public = parts.enter_context(closing(SystemSockets(home, system, config.max_sandboxes)))
             servers[_server(app, http=LocalProtocol)] = public.api
         threads = [threading.Thread(target=s.run, args=([at],)) for s, at in servers.items()]
         for number in (signal.SIGINT, signal.SIGTERM):
@@ -125,7 +116,7 @@ def _server(app: FastAPI, **options: Any) -> uvicorn.Server:
 
 def _watch(home: Home, is_idle: Callable[[], bool], shut_down: Callable[[], None]) -> None:
     """End when nobody needs the daemon, or when its home has been deleted."""
-    with contextlib.suppress(OSError):
+    with suppress(OSError):
         identity = home.daemon_socket.stat().st_ino
         while home.daemon_socket.stat().st_ino == identity and not is_idle():
             time.sleep(_WATCH_SECONDS)

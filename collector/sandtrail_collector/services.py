@@ -12,7 +12,6 @@ from typing import Final
 
 from sandtrail.home.config import Config
 from sandtrail.home.layout import Home
-from sandtrail.home.links import dashboard_url
 from sandtrail.model.api import Identity
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.maintenance import Hold, HoldRequest, Pruned, Reindexed
@@ -78,13 +77,8 @@ class Services:
         if not database.store.server:
             return database
         own = database.ingester.claims.own_journals
-        columns = {
-            "sandboxes": "id",
-            "spans": "journal",
-            "findings": "journal",
-            "actions": "journal",
-        }
-        store = database.store.filtered({table: own(column) for table, column in columns.items()})
+        by_journal = dict.fromkeys(("spans", "findings", "actions"), own("journal"))
+        store = database.store.filtered({"sandboxes": own("id"), **by_journal})
         return Database(store, database.ingester, Queries(store, self.home))
 
     def resolve(self, ref: str) -> tuple[Queries, Scope]:
@@ -98,9 +92,6 @@ class Services:
         """As it is now, without waiting for the database."""
         database = self._database
         return database.ingester if database else None
-
-    def dashboard_url(self) -> str:
-        return dashboard_url(self.home, self._config)
 
     def reindex(self) -> Reindexed:
         """Requests wait meanwhile, and those under way fail: none sees half a record."""

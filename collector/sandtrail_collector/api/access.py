@@ -7,7 +7,7 @@ from typing import Annotated, Any, Final
 from fastapi import Depends, Request
 
 from sandtrail.home.config import Config
-from sandtrail.model.api import ROLES, Identity
+from sandtrail.model.api import Identity
 from sandtrail.model.errors import AccessError, TokenError
 from sandtrail.protocol.peers import name_of
 from sandtrail_collector.api.system_sockets import LOCAL_USER
@@ -21,7 +21,6 @@ OPERATORS: Final = ("operator", *ADMINISTRATORS)
 READERS: Final = ("viewer", *OPERATORS)
 # In system mode every local user has this role, and sees only the rows of their own runs.
 USERS: Final = ("user",)
-EVERYONE: Final = (*USERS, *ROLES)
 
 
 class Authenticator:

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from typing import Final
 
 from fastapi import FastAPI, Request, Response
@@ -10,97 +9,55 @@ from fastapi.exceptions import RequestValidationError
 from starlette.requests import ClientDisconnect
 
 import sandtrail
-from sandtrail.home.config import Config
-from sandtrail.model.api import DaemonInfo
-from sandtrail.model.errors import (
-    AccessError,
-    BusyError,
-    NotFoundError,
-    SandtrailError,
-    TokenError,
-    UnreachableError,
-)
-from sandtrail_collector.api.access import (
-    ADMINISTRATORS,
-    OPEN_PATHS,
-    READERS,
-    USERS,
-    Authenticator,
-    Caller,
-)
-from sandtrail_collector.api.evidence import evidence_routes
-from sandtrail_collector.api.findings import finding_routes
-from sandtrail_collector.api.fleet import fleet_routes
-from sandtrail_collector.api.maintenance import maintenance_routes
-from sandtrail_collector.api.metrics import metric_routes
-from sandtrail_collector.api.operating import operating_routes
-from sandtrail_collector.api.otlp import otlp_routes
-from sandtrail_collector.api.reading import reading_routes
-from sandtrail_collector.api.reference import reference_routes
+from sandtrail.model import errors
+from sandtrail_collector.api.access import OPEN_PATHS, Authenticator
+from sandtrail_collector.api.evidence import add_evidence_routes
+from sandtrail_collector.api.findings import add_finding_routes
+from sandtrail_collector.api.fleet import add_fleet_routes
+from sandtrail_collector.api.maintenance import add_maintenance_routes
+from sandtrail_collector.api.metrics import add_metric_routes
+from sandtrail_collector.api.operating import add_operating_routes
+from sandtrail_collector.api.otlp import add_otlp_routes
+from sandtrail_collector.api.parts import Daemon
+from sandtrail_collector.api.reading import add_reading_routes
+from sandtrail_collector.api.reference import add_reference_routes
 from sandtrail_collector.api.routing import Routes, as_error, completed
-from sandtrail_collector.api.running import running_routes
-from sandtrail_collector.api.snapshots import snapshot_routes
-from sandtrail_collector.api.views import view_routes
-from sandtrail_collector.hub.hub import Hub
-from sandtrail_collector.ingest.audit import Audit
-from sandtrail_collector.ingest.span_inbox import SpanInbox
-from sandtrail_collector.investigation.investigator import Investigation
-from sandtrail_collector.sandboxes.launcher import Launcher
-from sandtrail_collector.services import Services
-from sandtrail_collector.sinks.senders import Senders
+from sandtrail_collector.api.running import add_running_routes
+from sandtrail_collector.api.snapshots import add_snapshot_routes
+from sandtrail_collector.api.views import add_view_routes
 from sandtrail_collector.store.clickhouse import DatabaseError
-from sandtrail_collector.store.tokens import Tokens
 from sandtrail_collector.store.visibility import seeing_as
 
 _STATUS: Final = {
-    TokenError: 401,
-    AccessError: 403,
-    NotFoundError: 404,
-    BusyError: 429,
+    errors.TokenError: 401,
+    errors.AccessError: 403,
+    errors.NotFoundError: 404,
+    errors.BusyError: 429,
     DatabaseError: 503,
-    UnreachableError: 503,
+    errors.UnreachableError: 503,
 }
 
 
-@dataclass
-class Daemon:
-    """The parts that the routes work with."""
-
-    services: Services
-    inbox: SpanInbox
-    investigation: Investigation
-    tokens: Tokens
-    launcher: Launcher
-    hub: Hub
-    senders: Senders
-    config: Config
-    describe: Callable[[], DaemonInfo]
-    shut_down: Callable[[], None]
-
-
 def build_app(daemon: Daemon) -> FastAPI:
-    services, investigation, audit = daemon.services, daemon.investigation, Audit(daemon.inbox)
-    authenticator = Authenticator(daemon.tokens, services.home.owner.name, daemon.config)
+    authenticator = Authenticator(daemon.tokens, daemon.services.home.owner.name, daemon.config)
     app = FastAPI(title="Sandtrail", version=sandtrail.__version__, docs_url=None, redoc_url=None)
-    app.include_router(reference_routes(lambda: app.openapi()))
-    for routes in (
-        otlp_routes(daemon.inbox),
-        running_routes(daemon.launcher, audit),
-        snapshot_routes(services.home, daemon.launcher, audit),
-        reading_routes(services, investigation, audit),
-        maintenance_routes(services, audit),
-        finding_routes(investigation, audit),
-        operating_routes(services, daemon.tokens, daemon.hub, audit),
-        fleet_routes(daemon.hub),
-        evidence_routes(services),
-        view_routes(services, investigation, daemon.describe),
-        metric_routes(services, daemon.inbox, daemon.senders, daemon.hub),
-        _daemon_routes(daemon, audit),
-    ):
-        app.include_router(routes.router)
+    add_reference_routes(app)
+    routes = Routes()
+    add_otlp_routes(routes, daemon)
+    add_running_routes(routes, daemon)
+    add_snapshot_routes(routes, daemon)
+    add_reading_routes(routes, daemon)
+    add_maintenance_routes(routes, daemon)
+    add_finding_routes(routes, daemon)
+    add_operating_routes(routes, daemon)
+    add_fleet_routes(routes, daemon)
+    add_evidence_routes(routes, daemon)
+    add_view_routes(routes, daemon)
+    add_metric_routes(routes, daemon)
+    app.include_router(routes.router)
 
-    @app.exception_handler(SandtrailError)
-    def explain(_: Request, error: SandtrailError) -> Response:
+    @app.exception_handler(errors.SandtrailError)
+    def explain(_: Request, error: errors.SandtrailError) -> Response:
         return as_error(_STATUS.get(type(error), 400), str(error))
 
     @app.exception_handler(RequestValidationError)
@@ -120,9 +77,9 @@ def build_app(daemon: Daemon) -> FastAPI:
             return await serve(request)
         try:
             request.state.caller = caller = authenticator.identify(request)
-        except SandtrailError as error:
+        except errors.SandtrailError as error:
             return explain(request, error)
-        services.last_used = time.monotonic()
+        daemon.services.last_used = time.monotonic()
         with seeing_as(caller.name if caller.role == "user" else None):
             return await serve(request)
 
@@ -133,20 +90,3 @@ def build_app(daemon: Daemon) -> FastAPI:
     describe_routes = app.openapi
     app.openapi = lambda: completed(describe_routes())  # type: ignore[method-assign]
     return app
-
-
-def _daemon_routes(daemon: Daemon, audit: Audit) -> Routes:
-    routes = Routes()
-
-    @routes.get("/daemon", USERS + READERS)
-    async def describe() -> DaemonInfo:
-        return daemon.describe()
-
-    @routes.post("/daemon/stop", ADMINISTRATORS)
-    def stop(caller: Caller) -> None:
-        try:
-            audit.note(caller, "stop daemon", "")
-        finally:
-            daemon.shut_down()
-
-    return routes

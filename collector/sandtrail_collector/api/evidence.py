@@ -13,16 +13,16 @@ from sandtrail.model.errors import NotFoundError
 from sandtrail.protocol.control import CallResult
 from sandtrail.sdk.call_account import account_of_call
 from sandtrail_collector.api.access import ADMINISTRATORS, READERS, USERS
+from sandtrail_collector.api.parts import Daemon
 from sandtrail_collector.api.routing import BYTES, Routes
 from sandtrail_collector.investigation.changes import Changes
 from sandtrail_collector.query.event_filter import EventFilter
-from sandtrail_collector.services import Services
 
 
-def evidence_routes(services: Services) -> Routes:
-    routes, home = Routes(), services.home
+def add_evidence_routes(routes: Routes, daemon: Daemon) -> None:
+    services, home = daemon.services, daemon.services.home
 
-    @routes.get("/verify", USERS + READERS)
+    @routes.get("/api/v1/verify", USERS + READERS)
     def verify(ref: str, key: str | None = None) -> list[Check]:
         """`key` is a public key in hex. By default it is this daemon's, or that of the host."""
         queries, scope = services.resolve(ref)
@@ -32,7 +32,7 @@ def evidence_routes(services: Services) -> Routes:
         )  # fmt: skip
         return [Check(*result) for result in results]
 
-    @routes.post("/call", USERS + READERS)
+    @routes.post("/api/v1/call", USERS + READERS)
     def call(result: CallResult) -> Account:
         """The account of a call that has just ended, by what its recorder answered."""
         scope = services.resolve(result.sandbox.id)[1]
@@ -44,7 +44,7 @@ def evidence_routes(services: Services) -> Routes:
         except (OSError, OverflowError, ValueError) as error:
             raise NotFoundError("its journal has no such call") from error
 
-    @routes.get("/originals", USERS + ADMINISTRATORS)
+    @routes.get("/api/v1/originals", USERS + ADMINISTRATORS)
     def originals(
         ref: str,
         call: str | None = None,
@@ -60,5 +60,3 @@ def evidence_routes(services: Services) -> Routes:
             changes = Changes(services, scope)
             found = changes.originals(call, path or [], with_contents=detail == "contents")
         return Response(msgspec.msgpack.encode(found), media_type=BYTES)
-
-    return routes

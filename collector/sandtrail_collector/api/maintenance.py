@@ -1,42 +1,30 @@
 """Routes that hold, prune and reindex records."""
 
-from sandtrail.model.maintenance import (
-    Hold,
-    HoldRequest,
-    Pruned,
-    PruneRequest,
-    Reindexed,
-    ReindexRequest,
-)
+from sandtrail.model import maintenance
 from sandtrail.model.text import count
 from sandtrail_collector.api.access import ADMINISTRATORS, OPERATORS, READERS, Caller
+from sandtrail_collector.api.parts import Daemon
 from sandtrail_collector.api.routing import Routes
-from sandtrail_collector.ingest.audit import Audit
-from sandtrail_collector.services import Services
 
 
-def maintenance_routes(services: Services, audit: Audit) -> Routes:
-    routes = Routes()
+def add_maintenance_routes(routes: Routes, daemon: Daemon) -> None:
+    @routes.get("/api/v1/holds", READERS)
+    def holds() -> list[maintenance.Hold]:
+        return daemon.services.holds()
 
-    @routes.get("/holds", READERS)
-    def holds() -> list[Hold]:
-        return services.holds()
-
-    @routes.post("/holds", OPERATORS)
-    def hold(caller: Caller, asked: HoldRequest) -> Hold:
+    @routes.post("/api/v1/holds", OPERATORS)
+    def hold(caller: Caller, asked: maintenance.HoldRequest) -> maintenance.Hold:
         """Spare a record from retention, or with `release`, no longer."""
-        return services.hold(caller, asked)
+        return daemon.services.hold(caller, asked)
 
-    @routes.post("/prune", ADMINISTRATORS)
-    def prune(caller: Caller, asked: PruneRequest) -> Pruned:
+    @routes.post("/api/v1/prune", ADMINISTRATORS)
+    def prune(caller: Caller, asked: maintenance.PruneRequest) -> maintenance.Pruned:
         """Apply the daemon's keep_days and keep_size. Nothing goes unless `dry_run` is false."""
-        return services.prune(caller, dry_run=asked.dry_run)
+        return daemon.services.prune(caller, dry_run=asked.dry_run)
 
-    @routes.post("/reindex", ADMINISTRATORS)
-    def reindex(caller: Caller, _: ReindexRequest) -> Reindexed:
+    @routes.post("/api/v1/reindex", ADMINISTRATORS)
+    def reindex(caller: Caller, _: maintenance.ReindexRequest) -> maintenance.Reindexed:
         """Load this home's journals anew. Other requests wait meanwhile."""
-        loaded = services.reindex()
-        audit.note(caller, "reindex", "", count(loaded.events, "event"))
+        loaded = daemon.services.reindex()
+        daemon.audit(caller, "reindex", "", count(loaded.events, "event"))
         return loaded
-
-    return routes

@@ -9,35 +9,28 @@ from collections.abc import Iterator, Mapping
 from typing import Annotated, get_args
 
 from fastapi import Response
-from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from sandtrail.model.events import GapCode
 from sandtrail_collector.api.access import READERS
+from sandtrail_collector.api.parts import Daemon
 from sandtrail_collector.api.routing import Routes
-from sandtrail_collector.hub.hub import Hub
 from sandtrail_collector.ingest.rows import UNCODED
-from sandtrail_collector.ingest.span_inbox import SpanInbox
 from sandtrail_collector.sandboxes import recorders
-from sandtrail_collector.services import Services
-from sandtrail_collector.sinks.senders import Senders
 
 
-def metric_routes(services: Services, inbox: SpanInbox, senders: Senders, hub: Hub) -> Routes:
-    routes, registry = Routes(""), CollectorRegistry()
-    registry.register(_Figures(services, inbox, senders, hub))
-
+def add_metric_routes(routes: Routes, daemon: Daemon) -> None:
     @routes.get("/metrics", READERS)
     def metrics() -> Annotated[Response, "text/plain"]:
-        return Response(generate_latest(registry), media_type="text/plain; version=0.0.4")
-
-    return routes
+        return Response(generate_latest(_Figures(daemon)), media_type="text/plain; version=0.0.4")
 
 
 class _Figures(Collector):
-    def __init__(self, services: Services, inbox: SpanInbox, senders: Senders, hub: Hub) -> None:
-        self._services, self._inbox, self._senders, self._hub = services, inbox, senders, hub
+    def __init__(self, daemon: Daemon) -> None:
+        self._services, self._inbox = daemon.services, daemon.inbox
+        self._senders, self._hub = daemon.senders, daemon.hub
 
     def collect(self) -> Iterator[Metric]:
         yield from self._recording()

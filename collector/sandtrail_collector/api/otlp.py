@@ -8,8 +8,9 @@ from fastapi import Request, Response
 from sandtrail.spans import otlp
 from sandtrail.spans.hooks import MAX_HOOK_BYTES
 from sandtrail_collector.api.access import OPERATORS, USERS
+from sandtrail_collector.api.parts import Daemon
 from sandtrail_collector.api.routing import Routes, body_of
-from sandtrail_collector.ingest.span_inbox import MAX_BODY_BYTES, SpanInbox
+from sandtrail_collector.ingest.span_inbox import MAX_BODY_BYTES
 
 _OTLP_REQUESTS_AT_ONCE: Final = 16
 _BODY: Final[dict[str, object]] = {"content": {otlp.JSON: {}, "application/x-protobuf": {}}}
@@ -19,9 +20,8 @@ _DESCRIPTION: Final = {
 }
 
 
-def otlp_routes(inbox: SpanInbox) -> Routes:
-    routes = Routes("")
-    slots = asyncio.Semaphore(_OTLP_REQUESTS_AT_ONCE)
+def add_otlp_routes(routes: Routes, daemon: Daemon) -> None:
+    inbox, slots = daemon.inbox, asyncio.Semaphore(_OTLP_REQUESTS_AT_ONCE)
 
     async def receive(request: Request, content_type: str) -> otlp.Answer:
         if slots.locked():
@@ -52,5 +52,3 @@ def otlp_routes(inbox: SpanInbox) -> Routes:
         """The JSON of an agent's hook."""
         body = await body_of(request, MAX_HOOK_BYTES)
         await asyncio.to_thread(inbox.receive_hook, body, traceparent)
-
-    return routes

@@ -9,26 +9,24 @@ from fastapi import Query, Response
 from fastapi.responses import StreamingResponse
 
 from sandtrail import Account, SpanRecord, Verdict
-from sandtrail.home.links import record_link
+from sandtrail.home.links import dashboard_url, record_link
 from sandtrail.model import api
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.events import Event
 from sandtrail_collector.api.access import READERS, USERS, Caller
+from sandtrail_collector.api.parts import Daemon
 from sandtrail_collector.api.routing import BYTES, JSON_LINES, Routes
-from sandtrail_collector.ingest.audit import Audit
 from sandtrail_collector.investigation import downloads
-from sandtrail_collector.investigation.investigator import Investigation
 from sandtrail_collector.query.event_filter import EventFilter, expand_kinds
 from sandtrail_collector.query.search import search
 from sandtrail_collector.query.user_sql import run_user_sql
-from sandtrail_collector.services import Services
 from sandtrail_collector.store.visibility import restricted_user
 
 
-def reading_routes(services: Services, investigation: Investigation, audit: Audit) -> Routes:
-    routes = Routes()
+def add_reading_routes(routes: Routes, daemon: Daemon) -> None:
+    services, investigation = daemon.services, daemon.investigation
 
-    @routes.get("/sandboxes", USERS + READERS)
+    @routes.get("/api/v1/sandboxes", USERS + READERS)
     def sandboxes(limit: Annotated[int, Query(ge=1, le=1_000_000)] = 1000) -> api.Listing:
         """The newest sandboxes first, each with its first call."""
         database = services.synced()
@@ -37,25 +35,25 @@ def reading_routes(services: Services, investigation: Investigation, audit: Audi
         unreadable = {} if restricted_user() else database.ingester.unreadable
         return api.Listing(found, calls, unreadable)
 
-    @routes.get("/account", USERS + READERS)
+    @routes.get("/api/v1/account", USERS + READERS)
     def account(ref: str) -> Account:
         investigation.reviewed()
         queries, scope = services.resolve(ref)
         found = queries.account(scope)
-        found.url = record_link(services.dashboard_url(), scope.lasting_ref)
+        found.url = record_link(dashboard_url(services.home, daemon.config), scope.lasting_ref)
         return found
 
-    @routes.get("/spans", USERS + READERS)
+    @routes.get("/api/v1/spans", USERS + READERS)
     def spans(ref: str) -> list[SpanRecord]:
         queries, scope = services.resolve(ref)
         return queries.spans(scope)
 
-    @routes.get("/touched", USERS + READERS)
+    @routes.get("/api/v1/touched", USERS + READERS)
     def touched(ref: str, subject: str) -> Verdict:
         queries, scope = services.resolve(ref)
         return queries.touched(scope, subject)
 
-    @routes.get("/events", USERS + READERS)
+    @routes.get("/api/v1/events", USERS + READERS)
     def events(
         ref: str,
         kind: Annotated[list[str] | None, Query()] = None,
@@ -68,11 +66,11 @@ def reading_routes(services: Services, investigation: Investigation, audit: Audi
         end = api.EventsEnd(scope.sandboxes, scope.trace_id)
         return StreamingResponse(_lines(queries.events(scope, wanted), end), media_type=JSON_LINES)
 
-    @routes.get("/diff", USERS + READERS)
+    @routes.get("/api/v1/diff", USERS + READERS)
     def diff(ref: str, call: str | None = None) -> Annotated[Response, "text/x-patch"]:
         return Response(investigation.patch(ref, call), media_type="text/x-patch")
 
-    @routes.get("/export", USERS + READERS)
+    @routes.get("/api/v1/export", USERS + READERS)
     def export(
         ref: str, format: Literal["bundle", "html"], caller: Caller
     ) -> Annotated[Response, BYTES]:
@@ -82,23 +80,21 @@ def reading_routes(services: Services, investigation: Investigation, audit: Audi
             chunks, size = downloads.report_of(queries, scope)
         else:
             chunks, size = downloads.bundle_of(services.home, queries, scope)
-        audit.note(caller, "export", scope.lasting_ref, format)
+        daemon.audit(caller, "export", scope.lasting_ref, format)
         headers = {"Content-Length": str(size)}  # so that one cut short cannot pass for whole
-        return StreamingResponse(chunks, 200, headers, "application/octet-stream")
+        return StreamingResponse(chunks, 200, headers, BYTES)
 
-    @routes.post("/search", USERS + READERS)
+    @routes.post("/api/v1/search", USERS + READERS)
     def find(asked: api.Search) -> api.SearchAnswer:
         database = services.synced()
         answer = search(database.store, asked)
         answer.unsure += database.queries.cut_off()
         return answer
 
-    @routes.post("/sql", READERS)
+    @routes.post("/api/v1/sql", READERS)
     def sql(asked: api.Sql) -> Annotated[Response, JSON_LINES]:
         """JSON arrays, one a line: the columns' names, then the rows."""
         return Response(run_user_sql(services.synced().store, asked.query), media_type=JSON_LINES)
-
-    return routes
 
 
 def _positions(after: list[str]) -> dict[str, int]:

@@ -1,11 +1,10 @@
 """The page that renders the OpenAPI document. It loads nothing from elsewhere."""
 
 import json
-from collections.abc import Callable
 from importlib import resources
-from typing import Any, Final, Literal
+from typing import Final, Literal
 
-from fastapi import APIRouter, Response
+from fastapi import FastAPI, Response
 
 _PAGE: Final = """<!doctype html>
 <meta charset="utf-8"><title>Sandtrail's API</title><link rel="icon" href="data:,">
@@ -15,18 +14,15 @@ _PAGE: Final = """<!doctype html>
 """
 
 
-def reference_routes(document: Callable[[], dict[str, Any]]) -> APIRouter:
+def add_reference_routes(app: FastAPI) -> None:
     """These need no token, because a browser has none until it is typed into this page."""
-    routes = APIRouter(include_in_schema=False)
 
-    @routes.get("/docs")
+    @app.get("/docs", include_in_schema=False)
     def page() -> Response:
-        spec = json.dumps(document()).replace("<", "\\u003c")
+        spec = json.dumps(app.openapi()).replace("<", "\\u003c")
         return Response(_PAGE.replace("SPEC", spec), media_type="text/html")
 
-    @routes.get("/docs/{name}")
+    @app.get("/docs/{name}", include_in_schema=False)
     def asset(name: Literal["swagger-ui.css", "swagger-ui-bundle.js"]) -> Response:
         content = resources.files("fastapi_offline").joinpath("static", name).read_bytes()
         return Response(content, media_type="text/css" if ".css" in name else "text/javascript")
-
-    return routes

@@ -30,10 +30,10 @@ class Problem(msgspec.Struct):
 
 
 class Routes:
-    """Some routes of the API. None can be added without its roles."""
+    """The routes of the API. None can be added without its roles."""
 
-    def __init__(self, prefix: str = "/api/v1") -> None:
-        self.router = APIRouter(prefix=prefix)
+    def __init__(self) -> None:
+        self.router = APIRouter()
         self.get, self.post, self.put, self.delete = (
             functools.partial(self._add, method) for method in ("GET", "POST", "PUT", "DELETE")
         )
@@ -47,9 +47,8 @@ class Routes:
             signature, request = inspect.signature(handler), body
             parameters = list(signature.parameters.values())
             for index, parameter in enumerate(parameters):
-                if hasattr(kind := parameter.annotation, "__struct_fields__") and not get_args(
-                    kind
-                ):
+                kind = parameter.annotation
+                if inspect.isclass(kind) and issubclass(kind, msgspec.Struct):
                     request = kind
                     parameters[index] = parameter.replace(annotation=Annotated[kind, _parser(kind)])
             answer = signature.return_annotation

@@ -13,10 +13,9 @@ from sandtrail.model.errors import NotFoundError, SandtrailError, describe
 from sandtrail.sdk.ambient import traceparent_for
 from sandtrail.sdk.exchange import MAX_FILE_BYTES, CodeOptions
 from sandtrail_collector.api.access import OPERATORS, Caller
+from sandtrail_collector.api.parts import Daemon
 from sandtrail_collector.api.routing import BYTES, JSON_LINES, Routes, body_of
 from sandtrail_collector.api.streaming import Listener, pieces
-from sandtrail_collector.ingest.audit import Audit
-from sandtrail_collector.sandboxes.launcher import Launcher
 from sandtrail_collector.sandboxes.requests import template_of
 from sandtrail_collector.sandboxes.types import (
     CodeAnswer,
@@ -33,14 +32,14 @@ _Traceparent = Annotated[str | None, Header()]
 _Path = Annotated[str, Query(min_length=1, max_length=4096)]
 
 
-def running_routes(launcher: Launcher, audit: Audit) -> Routes:
-    routes = Routes("")
+def add_running_routes(routes: Routes, daemon: Daemon) -> None:
+    launcher = daemon.launcher
 
     async def reach(ref: str, caller: Caller) -> AsyncSandbox:
         return AsyncSandbox.from_handle(await asyncio.to_thread(launcher.reach, ref, caller))
 
     async def answer(sandbox_id: str, caller: Caller, result: Result) -> RunAnswer:
-        audit.note(caller, "run", sandbox_id, result.call)
+        daemon.audit(caller, "run", sandbox_id, result.call)
         return await asyncio.to_thread(answer_of, result, sandbox_id)
 
     @routes.post("/execute", OPERATORS)
@@ -61,7 +60,7 @@ def running_routes(launcher: Launcher, audit: Audit) -> Routes:
     @routes.post("/api/v1/sandboxes", OPERATORS)
     async def create(caller: Caller, asked: Create) -> SandboxRecord:
         sandbox = (await asyncio.to_thread(launcher.launch, asked, caller, detached=True)).start()
-        audit.note(caller, "create", sandbox.id, template_of(asked))
+        daemon.audit(caller, "create", sandbox.id, template_of(asked))
         return sandbox
 
     async def call(
@@ -109,8 +108,6 @@ def running_routes(launcher: Launcher, audit: Audit) -> Routes:
         files = (await reach(ref, caller)).files
         content = await body_of(request, MAX_FILE_BYTES)
         await _transfer(files.write(path, content, traceparent=traceparent))
-
-    return routes
 
 
 async def _call(

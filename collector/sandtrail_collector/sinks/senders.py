@@ -1,9 +1,8 @@
 """Starts the senders that the configuration asks for, and sums up how they are doing."""
 
-import contextlib
+from contextlib import ExitStack
 
 from sandtrail.home.config import Config
-from sandtrail.home.layout import Home
 from sandtrail_collector.investigation.investigator import Investigation
 from sandtrail_collector.services import Database, Services
 from sandtrail_collector.sinks.runner import Sender
@@ -11,14 +10,10 @@ from sandtrail_collector.sinks.runner import Sender
 
 class Senders:
     def __init__(
-        self,
-        home: Home,
-        config: Config,
-        services: Services,
-        investigation: Investigation,
-        cleanup: contextlib.ExitStack,
+        self, config: Config, services: Services, investigation: Investigation, cleanup: ExitStack
     ) -> None:
         self.by_name: dict[str, Sender] = {}
+        home = services.home
 
         def start(name: str, sender: Sender) -> None:
             self.by_name[name] = sender

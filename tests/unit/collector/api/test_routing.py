@@ -17,7 +17,7 @@ class Note(msgspec.Struct):
 
 @pytest.fixture
 def app():
-    routes, app = Routes(""), FastAPI()
+    routes, app = Routes(), FastAPI()
 
     @routes.post("/notes", OPERATORS)
     def add(note: Note, times: int = 1) -> list[Note]:

@@ -1,0 +1,36 @@
+"""The parts of the daemon that the routes work with."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from sandtrail.home.config import Config
+from sandtrail.model.api import DaemonInfo, Identity
+from sandtrail.model.records import ActionRecord
+from sandtrail.record.journal import Kind
+from sandtrail_collector.hub.hub import Hub
+from sandtrail_collector.ingest.span_inbox import SpanInbox
+from sandtrail_collector.investigation.investigator import Investigation
+from sandtrail_collector.sandboxes.launcher import Launcher
+from sandtrail_collector.services import Services
+from sandtrail_collector.sinks.senders import Senders
+from sandtrail_collector.store.tokens import Tokens
+
+
+@dataclass
+class Daemon:
+    services: Services
+    inbox: SpanInbox
+    investigation: Investigation
+    tokens: Tokens
+    launcher: Launcher
+    hub: Hub
+    senders: Senders
+    config: Config
+    describe: Callable[[], DaemonInfo]
+    shut_down: Callable[[], None]
+
+    def audit(self, caller: Identity, action: str, subject: str, detail: str = "") -> None:
+        """Journal who did what."""
+        record = ActionRecord(time.time_ns(), caller.name, caller.role, action, subject, detail)
+        self.inbox.keep(Kind.ACTIONS, [record])
