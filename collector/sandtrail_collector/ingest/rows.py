@@ -140,10 +140,9 @@ class RowQueue:
 
     def _insert(self, table: str, batch: list[_Rows]) -> None:
         columns = Event.__struct_fields__ if table == "events" else None
+        pieces = [piece for rows in batch for piece in rows.encoded()]
         try:
-            self._store.insert(
-                table, [piece for rows in batch for piece in rows.encoded()], columns
-            )
+            self._store.insert(table, pieces, columns)
         except DatabaseError:
             self._counters.failed_inserts += 1
             raise

@@ -219,14 +219,10 @@ class Retention:
 
 def _links(store: Store, sandboxes: Mapping[str, _Sandbox]) -> list[tuple[str, str]]:
     """The pairs that belong together: parent and child, and sandbox and trace."""
-    traces = [(row["sandbox_id"], row["trace"]) for row in store.select(dict[str, str], _TRACES)]
-    family = [
-        (s.id, relative)
-        for s in sandboxes.values()
-        for relative in (s.parent, *s.children)
-        if relative
-    ]
-    return family + traces
+    links = [(row["sandbox_id"], row["trace"]) for row in store.select(dict[str, str], _TRACES)]
+    for sandbox in sandboxes.values():
+        links += [(sandbox.id, other) for other in (sandbox.parent, *sandbox.children) if other]
+    return links
 
 
 def _connected(starts: Iterable[str], links: Iterable[tuple[str, str]]) -> list[set[str]]:

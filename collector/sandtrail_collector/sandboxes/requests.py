@@ -62,13 +62,9 @@ def options_for(asked: Create, caller: Identity, home: Home, config: Config) -> 
     for name, value in given.items():
         if value and OPTIONS[name].api == "administrator" != caller.role:
             raise AccessError(f"refused: only a template, or an administrator, sets {name}")
-    is_a_folder = asked.workspace is not None and not asked.workspace.startswith("@")
+    folder = None if (asked.workspace or "").startswith("@") else asked.workspace
     # Before anything looks at them, so that an error does not tell what exists.
-    for path in (
-        *[asked.workspace] * is_a_folder,
-        asked.image,
-        *(m.split(":")[0] for m in asked.mounts),
-    ):
+    for path in (folder, asked.image, *(mount.split(":")[0] for mount in asked.mounts)):
         if path is not None:
             _check_mountable(path, config)
     if any("\0" in text for text in asked.mounts):

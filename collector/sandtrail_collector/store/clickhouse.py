@@ -147,11 +147,7 @@ class Store:
 
     def select_read_only(self, sql: str, limits: Mapping[str, Any], fmt: str) -> bytes:
         """The embedded engine never leaves read-only mode, so its client serves only once."""
-        settings = {
-            **limits,
-            **self.filter_settings,
-            "readonly": 1,
-        }  # last: it bars further settings
+        settings = {**limits, **self.filter_settings, "readonly": 1}  # last: it bars the rest
         with self.client(reusable=bool(self.server)) as client:
             return client.raw_query(sql, settings=settings, fmt=fmt)
 

@@ -13,8 +13,6 @@ from sandtrail.model.errors import SandtrailError
 DATABASE: Final = "sandtrail"
 _PORTS: Final = {"http": 8123, "https": 8443}
 _TLS_FILES: Final = ("ca_cert", "client_cert", "client_cert_key")
-_CONNECT_SECONDS: Final = 5
-_SILENCE_SECONDS: Final = 120
 # An insert counts once most replicas have it, and a replica that lacks one refuses to answer.
 _ON_REPLICAS: Final = {
     "insert_quorum": "auto",
@@ -77,8 +75,8 @@ class Server:
             database=database or "system",
             settings=settings | (_ON_REPLICAS if self.cluster else {}),
             autogenerate_session_id=False,
-            connect_timeout=_CONNECT_SECONDS,
-            send_receive_timeout=_SILENCE_SECONDS,
+            connect_timeout=5,
+            send_receive_timeout=120,
             **self.tls_files,
         )
 

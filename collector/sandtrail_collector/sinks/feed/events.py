@@ -93,7 +93,7 @@ class EventBacklog:
         found: dict[str | None, dict[int, Event]] = defaultdict(dict)
         for event in store.select(Event, sql, ids):
             found[event.sandbox_id][event.seq] = event
-        return [s for part in page for s in self._records(part, found[part.sandbox.id])]
+        return [record for part in page for record in self._records(part, found[part.sandbox.id])]
 
     def _records(self, wanted: _Range, events: dict[int, Event]) -> Iterator[FeedRecord]:
         sandbox = wanted.sandbox

@@ -1,5 +1,6 @@
 """The feed's sender: findings first, then actions, then a page of each sandbox's events."""
 
+import os
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -8,18 +9,25 @@ from typing import Final
 from sandtrail.evidence import ocsf
 from sandtrail.home.config import Config
 from sandtrail.home.layout import Home
+from sandtrail.model.errors import SandtrailError
+from sandtrail.model.events import ALL_KINDS, Event
 from sandtrail.model.records import ActionRecord
 from sandtrail.model.text import json_line
+from sandtrail.options.checks import parse_size
+from sandtrail.summary import noise
+from sandtrail_collector.query.event_filter import expand_kinds
 from sandtrail_collector.services import Database
 from sandtrail_collector.sinks.feed.batch_sender import BatchSender
+from sandtrail_collector.sinks.feed.endpoint import Endpoint
 from sandtrail_collector.sinks.feed.events import EventBacklog
 from sandtrail_collector.sinks.feed.findings import FindingBacklog
+from sandtrail_collector.sinks.feed.folder import Folder
 from sandtrail_collector.sinks.feed.records import FeedRecord, RefusedRecords, digest
-from sandtrail_collector.sinks.feed.settings import destination_of, selection_of
 from sandtrail_collector.sinks.runner import DatabaseSender, Round
 from sandtrail_collector.sinks.scan import ChangeScan
 
 _ROUND_SECONDS: Final = 5.0  # after which a backlog of events gives way to new findings
+_MIN_FILE_BYTES: Final = 4096
 _ACTION: Final = "user, role, action, subject, detail"
 
 
@@ -30,7 +38,7 @@ class Feed(DatabaseSender):
     recheck_seconds = 30  # on a shared server, another daemon may triage a finding
 
     def __init__(self, home: Home, config: Config, database: Callable[[], Database]) -> None:
-        selection, self._destination = selection_of(config), destination_of(config)
+        selection, self._destination = _selection_of(config), _destination_of(config)
         key = digest(self._destination.identity)
         super().__init__(home, database, prefix=f"feed {key} ")
         self._refused = RefusedRecords(home.path / "feed-refused" / key)
@@ -98,6 +106,26 @@ class Feed(DatabaseSender):
 
     def _count_refusal(self) -> None:
         self.failures += 1
+
+
+def _selection_of(config: Config) -> Callable[[Event], bool]:
+    """The test for which events are sent. Gaps always are."""
+    try:
+        kinds = frozenset(expand_kinds(config.feed_kinds) or ALL_KINDS)
+    except SandtrailError as error:
+        raise SandtrailError(f"feed_kinds: {error}") from error
+    return lambda event: (
+        event.kind == "gap"
+        or (event.kind in kinds and (config.feed_noise or not noise.is_noise(event)))
+    )
+
+
+def _destination_of(config: Config) -> Endpoint | Folder:
+    if (file_bytes := parse_size(config.feed_file_size, "feed_file_size")) < _MIN_FILE_BYTES:
+        raise SandtrailError(f"feed_file_size must be 4K or more, not {config.feed_file_size}")
+    if "://" in (place := config.feed or ""):
+        return Endpoint(place, config.feed_authorization)
+    return Folder(Path(os.path.expanduser(place)), file_bytes, config.feed_files)
 
 
 def _key_of(action: ActionRecord) -> tuple[str, str]:

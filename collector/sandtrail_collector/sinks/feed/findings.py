@@ -60,7 +60,6 @@ class FindingBacklog:
             triaged_ns=stored.triaged_ns,
         )
         latest = (int(stored.state, 16), stored.growth, stored.triaged_ns)
-        keys = ((kind, stored.id) for kind in (_STATE, _GROWTH, _TRIAGED))
-        return FeedRecord(
-            dict(zip(keys, latest, strict=True)), json_line(record), stored.sandbox_id
-        )
+        kinds = (_STATE, _GROWTH, _TRIAGED)
+        offsets = {(kind, stored.id): n for kind, n in zip(kinds, latest, strict=True)}
+        return FeedRecord(offsets, json_line(record), stored.sandbox_id)

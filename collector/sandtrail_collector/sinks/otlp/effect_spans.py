@@ -106,8 +106,7 @@ class _Spans:
         self, trace_id: str, parent_id: str, seed: str, cause: _Cause, common: dict[str, str]
     ) -> None:
         self._trace_id, self._parent_id, self._seed = trace_id, parent_id, seed
-        self._cause = cause
-        self._common = common
+        self._cause, self._common = cause, common
         self._made: dict[str, int] = defaultdict(int)
 
     def all(self) -> list[OutgoingSpan]:
@@ -124,9 +123,8 @@ class _Spans:
             spans.append(self._span(f"{limit} limit hit", [], {"sandtrail.limit": limit}, limit))
         if effects.gaps:
             reasons = [gap.reason for gap in effects.gaps[:MAX_OF_A_KIND]]
-            spans.append(
-                self._span("record incomplete", reasons, {"sandtrail.gaps": reasons}, "gap")
-            )
+            attributes = {"sandtrail.gaps": reasons}
+            spans.append(self._span("record incomplete", reasons, attributes, "gap"))
         for span in spans:
             span.attributes["sandtrail.complete"] = effects.complete
         return spans
@@ -179,9 +177,8 @@ class _Spans:
         error = (
             command.error or command.signal or (command.exit_code and f"exit {command.exit_code}")
         )
-        span = self._span(
-            f"exec {os.path.basename(command.argv[0])}", [], attributes, error or None
-        )
+        name = f"exec {os.path.basename(command.argv[0])}"
+        span = self._span(name, [], attributes, error or None)
         span.started_ns, span.ended_ns = command.started_ns, command.ended_ns or span.ended_ns
         return span
 
