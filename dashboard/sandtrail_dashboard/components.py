@@ -15,9 +15,8 @@ def _source(name: str) -> str:
 
 @functools.cache
 def _component(name: str) -> Any:
-    own = (
-        {"html": '<div class="panel"></div>'} if name == "panel" else {"css": _source("style.css")}
-    )
+    frame = '<div class="panel"></div>'
+    own = {"html": frame} if name == "panel" else {"css": _source("style.css")}
     return st.components.v2.component(name, js=_source(f"{name}.js"), isolate_styles=False, **own)
 
 

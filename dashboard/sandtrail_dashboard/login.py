@@ -7,9 +7,8 @@ from typing import Final
 
 import streamlit as st
 
+from sandtrail import Client, SandtrailError
 from sandtrail.model.api import Identity
-from sandtrail.model.errors import SandtrailError
-from sandtrail.sdk.client import Client
 from sandtrail_dashboard.components import panel
 from sandtrail_dashboard.markup import tag
 from sandtrail_dashboard.parts import notice, prose

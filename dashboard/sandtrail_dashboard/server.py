@@ -16,8 +16,8 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from streamlit.web.bootstrap import load_config_options
 
+from sandtrail import SandtrailError
 from sandtrail.home.listening import Address
-from sandtrail.model.errors import SandtrailError
 
 _OPTIONS: Final = {
     "browser.gatherUsageStats": False,

@@ -6,8 +6,8 @@ from typing import Final
 
 import streamlit as st
 
+from sandtrail import Client
 from sandtrail.model.errors import NotFoundError, SandtrailError, TokenError, UnreachableError
-from sandtrail.sdk.client import Client
 from sandtrail_dashboard import login
 from sandtrail_dashboard.components import panel
 from sandtrail_dashboard.location import url

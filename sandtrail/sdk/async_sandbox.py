@@ -37,9 +37,8 @@ class AsyncSandbox(BaseSandbox):
 
     async def run_code(self, code: str, **options: Unpack[CodeOptions]) -> CodeResult:
         """As `Sandbox.run_code`. Cancelling it interrupts the cell."""
-        return (await self._exchange(Exchange.of_cell(code, options))).code_result(
-            self._handle.home
-        )
+        exchange = await self._exchange(Exchange.of_cell(code, options))
+        return exchange.code_result(self._handle.home)
 
     async def pause(self) -> None:
         await asyncio.to_thread(self._handle.request, control.Pause())

@@ -63,9 +63,8 @@ class Client:
         kinds, after = [kinds] if isinstance(kinds, str) else list(kinds), list[str]()
         while True:
             end = None
-            with self._http.request(
-                "GET", route("events", ref=ref, kind=kinds, path=path, after=after)
-            ) as answer:
+            target = route("events", ref=ref, kind=kinds, path=path, after=after)
+            with self._http.request("GET", target) as answer:
                 for line in answer:
                     if not line.endswith(b"\n"):
                         break
@@ -167,9 +166,8 @@ class Client:
         return self._http.get(list[api.TokenRecord], "tokens")
 
     def create_token(self, name: str, role: str, secret: str | None = None) -> api.NewToken:
-        return self._http.post(
-            api.NewToken, "tokens", api.TokenRequest(storable(name), role, secret)
-        )
+        asked = api.TokenRequest(storable(name), role, secret)
+        return self._http.post(api.NewToken, "tokens", asked)
 
     def revoke_token(self, name: str) -> None:
         with self._http.request("DELETE", route(f"tokens/{_segment(name)}")):

@@ -99,9 +99,8 @@ def _why_cut_off(result: Result, error: CodeError | None, has_ended: bool) -> Co
     traceback, lost = error.traceback if error else "", "the kernel's variables are lost"
     if result.ended_by == "time":
         kept = "the kernel's variables are kept" if has_ended else f"it did not stop, so {lost}"
-        return CodeError(
-            "TimeoutError", f"the cell was interrupted at its timeout; {kept}", traceback
-        )
+        message = f"the cell was interrupted at its timeout; {kept}"
+        return CodeError("TimeoutError", message, traceback)
     if result.ended_by == "memory":
         return CodeError("MemoryError", f"the sandbox's memory limit was hit; {lost}", traceback)
     if not has_ended:

@@ -20,10 +20,9 @@ class SpanExporter(export.SpanExporter):
         self._client = Client(home=home)
 
     def export(self, spans: Sequence[ReadableSpan]) -> export.SpanExportResult:
+        request = encode_spans(spans).SerializeToString()
         try:
-            self._client.send_spans(
-                encode_spans(spans).SerializeToString(), "application/x-protobuf"
-            )
+            self._client.send_spans(request, "application/x-protobuf")
         except SandtrailError as error:
             log.warning("cannot send spans to Sandtrail: %s", error)
             return export.SpanExportResult.FAILURE

@@ -115,7 +115,7 @@ def _raise_for_status(answer: http.client.HTTPResponse) -> None:
         fields = msgspec.json.decode(answer.read(), type=dict[str, Any])
         detail = fields.get("detail") or fields["message"]
     except (msgspec.DecodeError, KeyError):
-        detail = f"the daemon answered {answer.status} {answer.reason}; see its daemon.log"
+        detail = f"the daemon answered {answer.status} {answer.reason}; see daemon.log in its home"
     raise _ERRORS.get(answer.status, SandtrailError)(str(detail))
 
 

@@ -26,7 +26,6 @@ def command_lines(commands: list[Command], *, lines: int, width: int) -> list[st
     tree = _Tree(commands)
     # From the whole tree to ever less of it, until it fits.
     attempts = [(_MAX_DEPTH, None), (_MAX_DEPTH, _alike), *((d, _program) for d in (8, 4, 3, 2))]
-    drawn: list[tuple[str, _Row]] = []
     for depth, fold_by in attempts:
         drawn = _draw(tree.rows(tree.children[None], depth, fold_by), "", top=True)
         if len(drawn) <= lines:

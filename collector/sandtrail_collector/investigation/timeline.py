@@ -37,9 +37,9 @@ def timeline(rows: TimelineRows, name: str | None, offset: int | None) -> Timeli
                   FROM events WHERE kind = 'gap' AND {rows.in_scope}
                   GROUP BY reason, kinds ORDER BY min(seq) LIMIT {_LISTED}"""
         gaps = store.select(Gap, sql, scope.parameters)
+    gaps += [Gap(reason=doubt, kinds=[], count=1) for doubt in scope.doubts]
     sql = f"""SELECT * FROM actions WHERE subject IN {{ids:Array(String)}}
               AND action NOT IN ('export', 'run') ORDER BY time_ns DESC LIMIT {_LISTED}"""
-    gaps += [Gap(reason=doubt, kinds=[], count=1) for doubt in scope.doubts]
     findings = [finding for finding in rows.findings if finding.status != "suppressed"]
     return Timeline(
         ref=scope.lasting_ref,

@@ -4,8 +4,7 @@ from typing import Final
 
 import streamlit as st
 
-from sandtrail import Finding, SandboxRecord
-from sandtrail.sdk.client import Client
+from sandtrail import Client, Finding, SandboxRecord
 from sandtrail_dashboard.components import panel
 from sandtrail_dashboard.markup import Node, tag
 from sandtrail_dashboard.trouble import explained

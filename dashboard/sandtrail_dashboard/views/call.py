@@ -6,10 +6,9 @@ from typing import Final
 
 import streamlit as st
 
-from sandtrail import Effects
+from sandtrail import Client, Effects
 from sandtrail.model.text import command_line, count, shorten
 from sandtrail.model.views import FileRow, RowSummary, Timeline, TimelineRow
-from sandtrail.sdk.client import Client
 from sandtrail.summary.arguments import plain_arguments
 from sandtrail.summary.command_lines import command_lines
 from sandtrail.summary.render import Room, effect_sections, not_shown
@@ -89,12 +88,10 @@ def _asked(summary: RowSummary) -> Iterator[Content]:
 
     if step := summary.step:
         is_tool = step.kind == "tool"
-        title = f"{step.name}" + " (declared read-only)" * step.read_only
+        title = f"{'Tool' if is_tool else 'Prompt to'} {step.name}"
+        title += " (declared read-only)" * step.read_only
         title += f", by a sub-agent ({step.subagent})" * bool(step.subagent)
-        yield quoted(
-            f"{'Tool' if is_tool else 'Prompt to'} {title}",
-            plain_arguments(step.input) or "(not recorded)",
-        )
+        yield quoted(title, plain_arguments(step.input) or "(not recorded)")
         for request in step.requests[:10]:
             yield quoted(f"Calls {request.tool}", plain_arguments(request.arguments))
         yield quoted("Result" if is_tool else "Answer", step.output)
@@ -135,11 +132,8 @@ def _did(summary: RowSummary, chosen: TimelineRow, is_complete: bool) -> Content
     ]
     entries += [[tag("dt", "linked"), tag("dd", links)], _not_shown(summary.effects)]
     too_many = "Too many events to fold here: Files and Raw events page through them all."
-    return [
-        findings.brief(summary.findings),
-        tag("dl", entries),
-        tag("p.dim", too_many) if summary.tally else None,
-    ]
+    note = tag("p.dim", too_many) if summary.tally else None
+    return [findings.brief(summary.findings), tag("dl", entries), note]
 
 
 def _not_shown(effects: Effects) -> list[Node]:

@@ -4,10 +4,9 @@ from typing import Final
 
 import streamlit as st
 
-from sandtrail import Finding, NotFoundError
+from sandtrail import Client, Finding, NotFoundError
 from sandtrail.model.findings import SEVERITIES
 from sandtrail.model.views import FindingContext
-from sandtrail.sdk.client import Client
 from sandtrail_dashboard import location, parts
 from sandtrail_dashboard.components import panel
 from sandtrail_dashboard.markup import Content, Node, tag
@@ -67,18 +66,14 @@ def _opened(client: Client, finding_id: str) -> Node:
 
 def in_context(context: FindingContext, *, with_link: bool) -> Node:
     finding = context.finding
-    links = [
-        tag(
-            "a",
-            "Open its tool call" if finding.sandbox_id else "See the hosts",
-            href=parts.finding_url(finding),
-        ),
-        tag("a", "Close", href=location.here(finding=None)),
-    ]
+    title = "Open its tool call" if finding.sandbox_id else "See the hosts"
+    close = tag("a", "Close", href=location.here(finding=None))
+    links = [tag("a", title, href=parts.finding_url(finding)), close]
     shown = sum(event.seq in finding.events for event in context.events)
     facts = [_rule(finding), f"sandbox {finding.sandbox or 'none'}", clock(finding.time_ns)]
     facts += [f"response: {finding.response}"] * bool(finding.response)
     facts += [f"{shown} of its {finding.count:,} matches shown"] * (0 < shown < finding.count)
+    if_empty = "It rests on the call's arguments alone."
     return tag(
         "section.card",
         tag(
@@ -89,12 +84,7 @@ def in_context(context: FindingContext, *, with_link: bool) -> Node:
         ),
         tag("p.dim.wrap", " · ".join(facts)),
         _status(finding),
-        tag(
-            ".context",
-            parts.event_table(
-                context.events, "It rests on the call's arguments alone.", finding.events
-            ),
-        ),
+        tag(".context", parts.event_table(context.events, if_empty, finding.events)),
     )
 
 

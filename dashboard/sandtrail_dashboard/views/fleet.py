@@ -3,9 +3,9 @@
 import time
 from typing import Final
 
+from sandtrail import Client
 from sandtrail.model.api import HostRecord
 from sandtrail.model.text import duration, size
-from sandtrail.sdk.client import Client
 from sandtrail_dashboard import location, parts
 from sandtrail_dashboard.components import panel
 from sandtrail_dashboard.markup import Node, tag

@@ -5,13 +5,12 @@ from typing import Any, Final
 
 import streamlit as st
 
+from sandtrail import Client, SandtrailError
 from sandtrail.model.api import Hit, Search
-from sandtrail.model.errors import SandtrailError
 from sandtrail.model.events import rfc3339
 from sandtrail.model.text import count, shorten
 from sandtrail.model.times import moment
 from sandtrail.model.views import PAGE_ROWS, Page
-from sandtrail.sdk.client import Client
 from sandtrail_dashboard import location, parts
 from sandtrail_dashboard.components import panel
 from sandtrail_dashboard.markup import Node, tag
@@ -42,15 +41,10 @@ def draw(client: Client) -> None:
 
 def _search(client: Client) -> None:
     with st.form("search", border=False):
-        label = "A path, host, command or prompt"
-        st.text_input(
-            label, location.get("q"), key=location.field("q"), placeholder=".aws/credentials"
-        )
+        _field("q", "A path, host, command or prompt", ".aws/credentials")
         with st.container(horizontal=True, vertical_alignment="bottom"):
             for name, (title, example) in _FILTERS.items():
-                st.text_input(
-                    title, location.get(name), key=location.field(name), placeholder=example
-                )
+                _field(name, title, example)
             update = location.url_updater("q", *_FILTERS)
             st.form_submit_button("Search", type="primary", on_click=update)
     if not (text := location.get("q")):
@@ -60,32 +54,31 @@ def _search(client: Client) -> None:
     since, until = (moment(location.get(n) or None, n.title()) for n in ("since", "until"))
     with st.spinner("Searching every record…"):
         answer = client.search(Search(text, since, until, location.get("user"), _labels()))
-    page, offset = _page_of(answer.hits)
+    hits, pager = _paged(answer.hits)
     unsure = [
         [tag("a", sandbox.name, href=location.url(ref=sandbox.id)), " "]
         for sandbox in answer.unsure[:20]
     ]
     doubt = f"{count(len(answer.unsure), 'run')} of that period could hide a match: "
     more = "These are only the newest. Narrow the period to see the rest."
-    panel(
-        "hunt",
-        tag(
-            ".stack",
-            parts.notice("medium", doubt, unsure) if unsure else None,
-            parts.notice("medium", more) if answer.has_more else None,
-            parts.table(_COLUMNS, map(_hit, page.rows), "Nothing on record matches."),
-            parts.pager(page, offset),
-        ),
-    )
+    notices = [
+        parts.notice("medium", doubt, unsure) if unsure else None,
+        parts.notice("medium", more) if answer.has_more else None,
+    ]
+    table = parts.table(_COLUMNS, map(_hit, hits), "Nothing on record matches.")
+    panel("hunt", tag(".stack", notices, table, pager))
     if answer.hits:
         rows = ([rfc3339(h.time_ns), *(getattr(h, name) for name in _IN_CSV)] for h in answer.hits)
         _offer_csv([["time", *_IN_CSV], *rows])
 
 
+def _field(name: str, label: str, example: str) -> None:
+    st.text_input(label, location.get(name), key=location.field(name), placeholder=example)
+
+
 def _labels() -> dict[str, str]:
-    pairs = [
-        text.strip().partition("=") for text in location.get("labels").split(",") if text.strip()
-    ]
+    texts = location.get("labels").split(",")
+    pairs = [text.strip().partition("=") for text in texts if text.strip()]
     if not all(key and sign for key, sign, _ in pairs):
         raise SandtrailError("write labels as KEY=VALUE, with commas between them")
     return {key: value for key, _, value in pairs}
@@ -130,24 +123,18 @@ def _sql(client: Client) -> None:
         return
     with st.spinner("Running the query…"):
         columns, *rows = client.table(query)
-    page, offset = _page_of(rows)
-    body = (
-        row(*(shorten(cell_text(v), parts.MAX_CELL_CHARS) for v in values)) for values in page.rows
-    )
+    shown, pager = _paged(rows)
+    body = (row(*(shorten(cell_text(v), parts.MAX_CELL_CHARS) for v in values)) for values in shown)
     heading = tag("tr", (tag("th", name) for name in columns))
     table = tag("table.free", tag("thead", heading), tag("tbody.mono", body))
-    panel(
-        "hunt",
-        tag("p.dim", count(len(rows), "row")),
-        tag(".scroll", table),
-        parts.pager(page, offset),
-    )
+    panel("hunt", tag("p.dim", count(len(rows), "row")), tag(".scroll", table), pager)
     _offer_csv([columns, *rows])
 
 
-def _page_of(rows: list[Any]) -> tuple[Page[Any], int]:
+def _paged(rows: list[Any]) -> tuple[list[Any], Node | None]:
     offset = location.number("offset") or 0
-    return Page.of(rows[offset : offset + PAGE_ROWS + 1]), offset
+    page = Page.of(rows[offset : offset + PAGE_ROWS + 1])
+    return page.rows, parts.pager(page, offset)
 
 
 def _offer_csv(rows: list[list[Any]]) -> None:

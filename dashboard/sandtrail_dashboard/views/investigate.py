@@ -9,10 +9,10 @@ from typing import Final
 
 import streamlit as st
 
+from sandtrail import Client
 from sandtrail.model.errors import SandtrailError, UnreachableError
 from sandtrail.model.text import count
 from sandtrail.model.views import Timeline
-from sandtrail.sdk.client import Client
 from sandtrail.summary.family import family_tree, why_unrecorded
 from sandtrail_dashboard import location, parts
 from sandtrail_dashboard.components import panel

@@ -6,10 +6,10 @@ from typing import Final
 
 import streamlit as st
 
+from sandtrail import Client
 from sandtrail.model.findings import SEVERITIES
 from sandtrail.model.text import count, duration, shorten, size
 from sandtrail.model.views import Overview, SandboxRow
-from sandtrail.sdk.client import Client
 from sandtrail_dashboard import location, parts
 from sandtrail_dashboard.components import panel
 from sandtrail_dashboard.markup import Content, Node, tag
@@ -17,7 +17,6 @@ from sandtrail_dashboard.parts import badge, card, clock, cut, figure, row, tabl
 from sandtrail_dashboard.trouble import refreshing
 from sandtrail_dashboard.views.actions import sandbox_buttons
 
-_REFRESH_SECONDS: Final = 1
 _PERIODS: Final = {"15m": 900, "1h": 3600, "24h": 86400, "7d": 7 * 86400}
 _PERIOD_NAMES: Final = {"15m": "15 minutes", "1h": "1 hour", "24h": "24 hours", "7d": "7 days"}
 _FAMILIES: Final = ("file", "process", "net", "gap", "other")
@@ -29,7 +28,7 @@ def draw(_: Client) -> None:
     with st.container(horizontal=True):
         location.text_filter("q", "Only sandboxes with this name, user or label")
         location.choice("period", "Period", _PERIOD_NAMES)
-    refreshing(_overview, _REFRESH_SECONDS)
+    refreshing(_overview, 1)
 
 
 def _overview(client: Client) -> None:
@@ -37,24 +36,12 @@ def _overview(client: Client) -> None:
     view = client.overview(_PERIODS[period], location.get("q"))
     none_lately = f"None in the last {_PERIOD_NAMES[period]}."
     hosts = parts.host_table(view.hosts.rows[:_HOSTS], none_lately)
-    more = len(view.hosts.rows) > _HOSTS
-    panel(
-        "live",
-        tag(
-            ".stack",
-            _tiles(view),
-            _chart(view),
-            card("Running sandboxes", tag(".rows", _running(view))),
-            tag(
-                ".split",
-                card(
-                    ["New findings ", tag("a.dim", "(all)", href=location.url(page="findings"))],
-                    _findings(view, none_lately),
-                ),
-                card(f"Hosts{f' (the first {_HOSTS})' * more}", hosts),
-            ),
-        ),
-    )
+    hosts_title = "Hosts" + f" (the first {_HOSTS})" * (len(view.hosts.rows) > _HOSTS)
+    findings_title = ["New findings ", tag("a.dim", "(all)", href=location.url(page="findings"))]
+    findings = card(findings_title, _findings(view, none_lately))
+    running = card("Running sandboxes", tag(".rows", _running(view)))
+    lately = tag(".split", findings, card(hosts_title, hosts))
+    panel("live", tag(".stack", _tiles(view), _chart(view), running, lately))
 
 
 def _tiles(view: Overview) -> Node:
@@ -73,6 +60,7 @@ def _tiles(view: Overview) -> Node:
     listed = ", ".join(f"{number:,} {fault}" for fault, number in faults.items() if number)
     records = "Incomplete" if health.incomplete or health.unreadable else "No gaps"
     ingest, export = health.ingest_lag_seconds, health.export_lag_seconds
+    ingest_tone = "medium" if ingest > _SLOW_SECONDS else "good"
     export_is_stuck = health.export_problem or (export or 0) > _SLOW_SECONDS
     return tag(
         ".tiles",
@@ -89,12 +77,7 @@ def _tiles(view: Overview) -> Node:
             "high" if records == "Incomplete" else "medium" if listed else "good",
             tag("a", listed, href=location.url(page="records")) if listed else "in this period",
         ),
-        tile(
-            "Ingest lag",
-            f"{ingest:.1f} s",
-            "medium" if ingest > _SLOW_SECONDS else "good",
-            "from event to database",
-        ),
+        tile("Ingest lag", f"{ingest:.1f} s", ingest_tone, "from event to database"),
         tile(
             "Export lag",
             "Off" if export is None else f"{export:.1f} s",
@@ -113,9 +96,7 @@ def _chart(view: Overview) -> Node:
     peak = max((column.total() for column in columns.values()), default=0)
 
     def drawn(start: int) -> Node:
-        present = [
-            (family, columns[start][family]) for family in _FAMILIES if columns[start][family]
-        ]
+        present = [(name, columns[start][name]) for name in _FAMILIES if columns[start][name]]
         bars = (tag(f"i.{name}", style=f"height: {100 * n / peak:.1f}%") for name, n in present)
         figures = ", ".join(f"{n:,} {name}" for name, n in present)
         return tag("", bars, title=f"{clock(start)}: {figures}" if present else None)

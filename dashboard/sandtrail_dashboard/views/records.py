@@ -2,8 +2,8 @@
 
 import re
 
+from sandtrail import Client
 from sandtrail.model.views import SandboxRow
-from sandtrail.sdk.client import Client
 from sandtrail_dashboard import location, parts
 from sandtrail_dashboard.components import panel
 from sandtrail_dashboard.markup import Node, tag

@@ -35,9 +35,8 @@ class _Axis:
 def waterfall(view: Timeline) -> Node:
     pager = parts.pager(view.page, view.offset, "from")
     if not (rows := view.page.rows):
-        return tag(
-            "p.card.empty", parts.prose("Nothing has run here. `sandtrail exec` runs a command.")
-        )
+        advice = "Nothing has run here. `sandtrail exec` runs a command."
+        return tag("p.card.empty", parts.prose(advice))
     timed: list[TimelineRow | Command] = [*rows, *(c for row in rows for c in row.commands)]
     # A span without a start time must not stretch the axis back to 1970.
     start = min((item.started_ns for item in timed if item.started_ns > 0), default=0)
@@ -87,11 +86,8 @@ def _row(view: Timeline, row: TimelineRow, axis: _Axis) -> Node:
         line = parts.cut(command_line(command.argv), ".mono.below")
         cells += [line, tag(".dim.number", ending), tag(".track", bar)]
     if left_out := row.command_count - len(row.commands):
-        cells += [
-            tag(".dim.below", f"and {count(left_out, 'more command')}"),
-            tag(""),
-            tag(".track"),
-        ]
+        more = tag(".dim.below", f"and {count(left_out, 'more command')}")
+        cells += [more, tag(""), tag(".track")]
     is_chosen = view.chosen is not None and view.chosen.id == row.id
     address = location.url(ref=view.ref, call=row.id, tab=location.get("tab"))
     return tag("a.timeline-row" + ".chosen" * is_chosen, cells, href=address)
