@@ -143,7 +143,7 @@ int main(void)
 	}
 	boot();
 	link_send(GUEST_HELLO, 0, NULL, 0);
-	/* It has milliseconds in which to freeze the sandbox, however busy the sandbox is. */
+	/* It has milliseconds in which to freeze the sandbox, however busy that is. */
 	sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){ 1 });
 
 	bool records_wait = false, throttling = false;

@@ -146,17 +146,17 @@ static _Noreturn void become_the_init(const struct start *start, int init_fd)
 int sandbox_start(const struct start *start)
 {
 	char limit[32];
-	int init_fd[2];
+	int ends[2];
 	snprintf(limit, sizeof limit, "%llu", (unsigned long long)start->memory_bytes);
 	write_file(CGROUP "/memory.max", limit);
 	set_up_network(start);
-	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, init_fd))
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))
 		die("socketpair");
 	long child = syscall(SYS_clone, CLONE_NEWPID | CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWUTS | SIGCHLD, 0, 0, 0, 0);
 	if (child < 0)
 		die("clone");
 	if (!child)
-		become_the_init(start, init_fd[1]);
-	close(init_fd[1]);
-	return init_fd[0];
+		become_the_init(start, ends[1]);
+	close(ends[1]);
+	return ends[0];
 }

@@ -36,14 +36,6 @@ void enter_a_user_namespace(void)
 	map_to_itself("/proc/self/gid_map", gid);
 }
 
-static void leave_the_hosts_mounts(void)
-{
-	if (unshare(CLONE_NEWNS))
-		die("cannot make a mount namespace");
-	if (mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL))
-		die("cannot leave the host's mounts");
-}
-
 /* Before Linux 5.12 it cannot cover the mounts below. */
 static int make_read_only(const char *place)
 {
@@ -59,7 +51,10 @@ static int make_read_only(const char *place)
 
 void show_read_only(char **sources, int count)
 {
-	leave_the_hosts_mounts();
+	if (unshare(CLONE_NEWNS))
+		die("cannot make a mount namespace");
+	if (mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL))
+		die("cannot leave the host's mounts");
 	for (int i = 0; i < count; i++) {
 		char place[32];
 		snprintf(place, sizeof place, "read-only/%d", i);

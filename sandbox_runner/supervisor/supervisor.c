@@ -1,12 +1,12 @@
 /* Runs a sandbox's runtime on the host, and outlives it.
  *
  *     supervisor -l LIFELINE_FD -m FORBIDDEN_MODE_BITS [-c CGROUP]... [-n NETWORK] [-k] [-b BACKPRESSURE]
- *            [-g GUARD] [-r SOURCE]... -- PROGRAM...
+ *                [-g GUARD] [-r SOURCE]... -- PROGRAM...
  *
  * The runtime joins the cgroups and is barred from giving any file the forbidden mode bits. With -k
  * the sandbox shares this kernel. The nth SOURCE appears at read-only/N. guard/guard.h describes -g.
- * When the lifeline closes, the recorder is dead: the supervisor kills
- * the sandbox, even a paused one, and removes the cgroups. A byte on it leaves them for the next runtime. */
+ * When the lifeline closes, the recorder is dead: the supervisor kills the sandbox, even a paused
+ * one, and removes the cgroups. A byte on it leaves them for the next runtime. */
 #include "supervisor.h"
 
 #include <errno.h>

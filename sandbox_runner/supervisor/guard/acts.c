@@ -50,7 +50,7 @@ static int bind_to_a_name(struct request *request, struct operand *operand)
 	return error;
 }
 
-static int make_the_call(struct request *request)
+static int make_the_syscall(struct request *request)
 {
 	struct operand *first = request->operands, *second = first + 1;
 	const char *object = NAME_OF(first->object);
@@ -91,9 +91,9 @@ static int make_the_call(struct request *request)
 static int act(struct request *request)
 {
 	if (!settings.shares_the_kernel)
-		return make_the_call(request);
+		return make_the_syscall(request);
 	use_workloads_rights();
-	int error = make_the_call(request);
+	int error = make_the_syscall(request);
 	use_own_rights();
 	return error;
 }

@@ -8,7 +8,7 @@
 #include <sys/resource.h>
 #include <time.h>
 
-#define UMASK_CALL_NS 100000000
+#define UMASK_DONE_NS 100000000
 
 static _Atomic int64_t umask_changed_at;
 static int mount_namespace = -1, network_namespace = -1;
@@ -41,7 +41,7 @@ void take_callers_umask(const struct request *request)
 	static __thread pid_t thread;
 	static __thread int64_t read_at;
 	char mask[16] = "77";
-	if (!settings.shares_the_kernel || (thread == request->thread && read_at > umask_changed_at + UMASK_CALL_NS))
+	if (!settings.shares_the_kernel || (thread == request->thread && read_at > umask_changed_at + UMASK_DONE_NS))
 		return; /* gVisor applies it itself */
 	thread = request->thread, read_at = time_ns(CLOCK_MONOTONIC);
 	read_callers_status(request, "Umask", mask, sizeof mask);
