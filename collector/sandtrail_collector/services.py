@@ -12,9 +12,8 @@ from typing import Final
 
 from sandtrail.home.config import Config
 from sandtrail.home.layout import Home
-from sandtrail.model.api import Identity
+from sandtrail.model.api import Hold, HoldRequest, Identity, Pruned, Reindexed
 from sandtrail.model.errors import SandtrailError
-from sandtrail.model.maintenance import Hold, HoldRequest, Pruned, Reindexed
 from sandtrail.record.redaction import Redactor
 from sandtrail_collector.ingest.loader import Ingester
 from sandtrail_collector.ingest.names import is_span_journal, journal_names

@@ -83,10 +83,7 @@ def explain(arguments: argparse.Namespace) -> int:
 
 
 def _ask(arguments: argparse.Namespace, request: str) -> str:
-    messages = [
-        {"role": "system", "content": INSTRUCTIONS},
-        {"role": "user", "content": request},
-    ]
+    messages = [{"role": "system", "content": INSTRUCTIONS}, {"role": "user", "content": request}]
     url = arguments.base_url.rstrip("/") + "/chat/completions"
     try:
         if not url.startswith(("http://", "https://")):

@@ -9,7 +9,7 @@ import msgspec
 
 from sandtrail.home.config import load_config
 from sandtrail.home.layout import Home
-from sandtrail.model import api, maintenance, views
+from sandtrail.model import api, views
 from sandtrail.model.account import Account
 from sandtrail.model.changes import Originals
 from sandtrail.model.events import Event
@@ -173,18 +173,18 @@ class Client:
         with self._http.request("DELETE", route(f"tokens/{_segment(name)}")):
             pass
 
-    def holds(self) -> list[maintenance.Hold]:
-        return self._http.get(list[maintenance.Hold], "holds")
+    def holds(self) -> list[api.Hold]:
+        return self._http.get(list[api.Hold], "holds")
 
-    def hold(self, ref: str, reason: str, *, release: bool) -> maintenance.Hold:
-        asked = maintenance.HoldRequest(storable(ref), storable(reason), release)
-        return self._http.post(maintenance.Hold, "holds", asked)
+    def hold(self, ref: str, reason: str, *, release: bool) -> api.Hold:
+        asked = api.HoldRequest(storable(ref), storable(reason), release)
+        return self._http.post(api.Hold, "holds", asked)
 
-    def prune(self, *, dry_run: bool) -> maintenance.Pruned:
-        return self._http.post(maintenance.Pruned, "prune", maintenance.PruneRequest(dry_run))
+    def prune(self, *, dry_run: bool) -> api.Pruned:
+        return self._http.post(api.Pruned, "prune", api.PruneRequest(dry_run))
 
-    def reindex(self) -> maintenance.Reindexed:
-        return self._http.post(maintenance.Reindexed, "reindex", maintenance.ReindexRequest())
+    def reindex(self) -> api.Reindexed:
+        return self._http.post(api.Reindexed, "reindex", api.ReindexRequest())
 
     # For the dashboard.
 

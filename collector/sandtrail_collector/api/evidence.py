@@ -5,11 +5,10 @@ from typing import Annotated, Literal
 import msgspec
 from fastapi import Query, Response
 
-from sandtrail import Account
+from sandtrail import Account, NotFoundError
 from sandtrail.evidence.verification import check_record
 from sandtrail.model.api import Check
 from sandtrail.model.changes import Originals
-from sandtrail.model.errors import NotFoundError
 from sandtrail.protocol.control import CallResult
 from sandtrail.sdk.call_account import account_of_call
 from sandtrail_collector.api.access import ADMINISTRATORS, READERS, USERS

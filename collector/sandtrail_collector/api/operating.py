@@ -2,9 +2,8 @@
 
 from typing import Literal
 
-from sandtrail import SandboxRecord
+from sandtrail import SandboxRecord, SandtrailError
 from sandtrail.model import api
-from sandtrail.model.errors import SandtrailError
 from sandtrail_collector.api.access import ADMINISTRATORS, OPERATORS, READERS, USERS, Caller
 from sandtrail_collector.api.parts import Daemon
 from sandtrail_collector.api.routing import Routes

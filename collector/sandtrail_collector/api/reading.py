@@ -8,11 +8,9 @@ import msgspec
 from fastapi import Query, Response
 from fastapi.responses import StreamingResponse
 
-from sandtrail import Account, SpanRecord, Verdict
+from sandtrail import Account, Event, SandtrailError, SpanRecord, Verdict
 from sandtrail.home.links import dashboard_url, record_link
 from sandtrail.model import api
-from sandtrail.model.errors import SandtrailError
-from sandtrail.model.events import Event
 from sandtrail_collector.api.access import READERS, USERS, Caller
 from sandtrail_collector.api.parts import Daemon
 from sandtrail_collector.api.routing import BYTES, JSON_LINES, Routes

@@ -7,11 +7,10 @@ from typing import Any, Final
 
 import msgspec
 
+from sandtrail import CallRecord, SandboxRecord, SandtrailError, SpanRecord
 from sandtrail.model.changes import Change
-from sandtrail.model.errors import SandtrailError
 from sandtrail.model.events import MAX_TIME_NS, Event
 from sandtrail.model.findings import SEVERITIES, Finding
-from sandtrail.model.records import CallRecord, SandboxRecord, SpanRecord
 from sandtrail.record import journal
 from sandtrail.record.journal import Entry, Kind, Position
 from sandtrail.record.seals import Seal

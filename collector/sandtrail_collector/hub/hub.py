@@ -13,13 +13,12 @@ from typing import Any, Final
 
 import msgspec
 
+from sandtrail import Finding, SandboxRecord
 from sandtrail.home.config import Config
 from sandtrail.home.layout import Home
 from sandtrail.model.api import HostRecord
 from sandtrail.model.errors import AccessError, SandtrailError, UnreachableError, describe
 from sandtrail.model.events import plain_time
-from sandtrail.model.findings import Finding
-from sandtrail.model.records import SandboxRecord
 from sandtrail.record.journal import Kind
 from sandtrail.record.seals import Seal, Signer
 from sandtrail.rules.engine import finding_id

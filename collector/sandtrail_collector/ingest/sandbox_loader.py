@@ -6,9 +6,8 @@ from typing import Final
 
 import msgspec
 
-from sandtrail.model.errors import SandtrailError
+from sandtrail import SandboxRecord, SandtrailError
 from sandtrail.model.events import EFFECT_KINDS, Event, GapCode
-from sandtrail.model.records import SandboxRecord
 from sandtrail.record import journal
 from sandtrail.record.journal import Entry, JournalDamagedError, Kind, Position
 from sandtrail.rules.engine import Engine

@@ -3,10 +3,9 @@
 import time
 from typing import Any, Final
 
+from sandtrail import Finding, SandboxRecord
 from sandtrail.home.layout import Home
 from sandtrail.model.api import DaemonInfo
-from sandtrail.model.findings import Finding
-from sandtrail.model.records import SandboxRecord
 from sandtrail.model.views import PAGE_ROWS, Bucket, Health, Overview
 from sandtrail_collector.investigation.hosts import hosts
 from sandtrail_collector.investigation.listings import RANK, SANDBOX_FITS, sandbox_rows

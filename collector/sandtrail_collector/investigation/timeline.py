@@ -3,9 +3,8 @@
 from collections import defaultdict
 from typing import Final
 
+from sandtrail import Event, NotFoundError
 from sandtrail.model.account import Gap
-from sandtrail.model.errors import NotFoundError
-from sandtrail.model.events import Event
 from sandtrail.model.records import ActionRecord
 from sandtrail.model.views import PAGE_ROWS, Page, Timeline
 from sandtrail.summary.effects import effects_of

@@ -6,11 +6,7 @@ from typing import Any, Final
 
 import msgspec
 
-from sandtrail.model.account import Step
-from sandtrail.model.errors import NotFoundError
-from sandtrail.model.events import Event
-from sandtrail.model.findings import Finding
-from sandtrail.model.records import CallRecord, SandboxRecord
+from sandtrail import CallRecord, Event, Finding, NotFoundError, SandboxRecord, Step
 from sandtrail.model.text import command_line, shorten
 from sandtrail.model.views import TimelineRow
 from sandtrail.summary.arguments import gist

@@ -5,9 +5,8 @@ from collections.abc import Iterable
 from typing import Final
 
 from sandtrail.home.layout import Home
-from sandtrail.model.api import Identity
+from sandtrail.model.api import Hold, Identity
 from sandtrail.model.errors import NotFoundError
-from sandtrail.model.maintenance import Hold
 from sandtrail.model.records import ActionRecord
 from sandtrail.record.journal import JournalWriter, Kind
 from sandtrail_collector.query.queries import Queries

@@ -12,9 +12,8 @@ import msgspec
 
 from sandtrail.home.config import Config
 from sandtrail.home.layout import Home
-from sandtrail.model.api import Identity
+from sandtrail.model.api import Identity, Pruned, PrunedJournal
 from sandtrail.model.events import rfc3339
-from sandtrail.model.maintenance import Pruned, PrunedJournal
 from sandtrail.model.records import ActionRecord
 from sandtrail.options.checks import parse_size
 from sandtrail.record import journal

@@ -5,9 +5,8 @@ import time
 from collections.abc import Iterable
 from typing import Final
 
+from sandtrail import SandboxRecord, SandtrailError
 from sandtrail.home.layout import Home, connect_to
-from sandtrail.model.errors import SandtrailError
-from sandtrail.model.records import SandboxRecord
 from sandtrail.protocol import control
 from sandtrail.protocol.client import Link
 

@@ -4,8 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Final
 
 import msgspec
 
-from sandtrail.model.account import Effects
-from sandtrail.model.findings import Finding
+from sandtrail import Effects, Finding
 from sandtrail.options.checks import DEFAULT_IDLE_SECONDS
 from sandtrail.options.declaration import OPTIONS
 from sandtrail.sdk.result import CodeResult, Result

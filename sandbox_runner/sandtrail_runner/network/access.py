@@ -14,7 +14,7 @@ from sandtrail.options.checks import Mount
 from sandtrail.options.sandbox import SandboxOptions
 from sandtrail_runner.network import gateway
 from sandtrail_runner.network.gateway import messages
-from sandtrail_runner.network.gateway.link import GATEWAY_ADDRESS
+from sandtrail_runner.network.gateway.messages import GATEWAY_ADDRESS
 
 _BUNDLE: Final = "/etc/sandtrail/ca-bundle.pem"
 _TRUST_VARIABLES: Final = (

@@ -10,9 +10,8 @@ import pytest
 
 from sandtrail.home.config import Config
 from sandtrail.home.layout import Home
-from sandtrail.model.api import Identity
+from sandtrail.model.api import HoldRequest, Identity
 from sandtrail.model.errors import SandtrailError
-from sandtrail.model.maintenance import HoldRequest
 from sandtrail_collector.query.event_filter import EventFilter
 from sandtrail_collector.query.user_sql import run_user_sql
 from sandtrail_collector.services import Services

@@ -7,10 +7,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Final
 
+from sandtrail import CallRecord, Event, SandboxRecord
 from sandtrail.home.links import record_link
 from sandtrail.model.account import Command, Effects
-from sandtrail.model.events import Event
-from sandtrail.model.records import CallRecord, SandboxRecord
 from sandtrail.model.text import command_line, count, printable, shorten
 from sandtrail.summary import noise
 from sandtrail.summary.effects import EffectsBuilder

@@ -15,9 +15,8 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 import sandtrail
+from sandtrail import Event, SandtrailError
 from sandtrail.home.config import OTLP_PREFIX, Config
-from sandtrail.model.errors import SandtrailError
-from sandtrail.model.events import Event
 from sandtrail.spans.otlp import EXPORTED_BY
 from sandtrail_collector.sinks.http_client import new_session
 from sandtrail_collector.sinks.otlp.effect_spans import OutgoingSpan

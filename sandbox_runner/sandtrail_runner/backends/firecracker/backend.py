@@ -27,7 +27,7 @@ from sandtrail_runner.backends.firecracker.protocol import Guest
 from sandtrail_runner.backends.firecracker.transfer import Transfer
 from sandtrail_runner.backends.supervisor import forbidden_bits
 from sandtrail_runner.host.loop import Channel
-from sandtrail_runner.network.gateway.link import (
+from sandtrail_runner.network.gateway.messages import (
     GATEWAY_ADDRESS,
     PREFIX_LENGTH,
     SANDBOX_ADDRESS,

@@ -13,6 +13,11 @@ from sandtrail.protocol.frames import CHUNK_BYTES, Frame, FrameReader
 PROXY_SOCKET: Final = "gateway.sock"
 CUT: Final = "cut off when the sandbox ended, with data still to deliver"
 BUNDLE_NAME: Final = "ca-bundle.pem"
+# The link to the sandbox, in the range that is reserved for benchmarks, so no real host has it.
+GATEWAY_ADDRESS: Final = "198.19.255.1"
+SANDBOX_ADDRESS: Final = "198.19.255.2"
+PREFIX_LENGTH: Final = 30
+TAP_NAME: Final = "tap0"
 
 
 class Settings(msgspec.Struct, tag=True):

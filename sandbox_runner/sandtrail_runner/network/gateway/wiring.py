@@ -17,7 +17,7 @@ from pyroute2 import IPRoute
 from pyroute2.nftables.expressions import genex
 from pyroute2.nftables.main import NFTables
 
-from sandtrail_runner.network.gateway import link
+from sandtrail_runner.network.gateway import messages
 
 IP_PKTINFO: Final = 8
 _SO_RCVBUFFORCE: Final = 33
@@ -45,22 +45,24 @@ def wire(kind: str, tap_owner: int) -> Wiring:
         _set("ipv4/icmp_echo_ignore_all", 1)
         _set("ipv4/icmp_ratelimit", 0)
         if inner is None:
-            routes.link("add", ifname=link.TAP_NAME, kind="tuntap", mode="tap", uid=tap_owner)
+            routes.link("add", ifname=messages.TAP_NAME, kind="tuntap", mode="tap", uid=tap_owner)
         else:
             peer = {"ifname": "eth0", "net_ns_fd": inner}
             routes.link("add", ifname="sandbox", kind="veth", peer=peer)
-        index = _bring_up(routes, "sandbox" if inner else link.TAP_NAME, link.GATEWAY_ADDRESS)
+        index = _bring_up(
+            routes, "sandbox" if inner else messages.TAP_NAME, messages.GATEWAY_ADDRESS
+        )
         # Every address but the sandbox's is the gateway's own.
         table = {"table": _LOCAL_TABLE}
-        routes.route("add", dst=f"{link.SANDBOX_ADDRESS}/32", oif=index, scope="link", **table)
+        routes.route("add", dst=f"{messages.SANDBOX_ADDRESS}/32", oif=index, scope="link", **table)
         routes.route("add", dst="0.0.0.0/0", oif=1, type="local", scope="host", **table)
         _redirect_tcp()
         shows_defaults = os.path.exists("/proc/sys/net/core/rmem_default")
         wiring = Wiring(inner or outer, *_listeners(), shows_defaults)
     if inner:
         with _in_namespace(inner), IPRoute() as routes:
-            _bring_up(routes, "eth0", link.SANDBOX_ADDRESS)
-            routes.route("add", dst="0.0.0.0/0", gateway=link.GATEWAY_ADDRESS)
+            _bring_up(routes, "eth0", messages.SANDBOX_ADDRESS)
+            routes.route("add", dst="0.0.0.0/0", gateway=messages.GATEWAY_ADDRESS)
     return wiring
 
 
@@ -88,7 +90,7 @@ def _set(switch: str, value: int) -> None:
 
 def _bring_up(routes: Any, name: str, address: str) -> int:
     (index,) = routes.link_lookup(ifname=name)
-    routes.addr("add", index=index, address=address, prefixlen=link.PREFIX_LENGTH)
+    routes.addr("add", index=index, address=address, prefixlen=messages.PREFIX_LENGTH)
     for device in (1, index):
         routes.link("set", index=device, state="up")
     return int(index)
@@ -112,7 +114,7 @@ def _redirect_tcp() -> None:
 
 
 def _listeners() -> tuple[socket.socket, socket.socket, list[socket.socket]]:
-    tcp = socket.create_server((link.GATEWAY_ADDRESS, _TCP_PORT), backlog=4096)
+    tcp = socket.create_server((messages.GATEWAY_ADDRESS, _TCP_PORT), backlog=4096)
     dns = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
     dns.setsockopt(socket.IPPROTO_IP, IP_PKTINFO, 1)
     dns.bind(("0.0.0.0", 53))
