@@ -29,23 +29,18 @@ _TRANSFER_SECONDS: Final = 600
 Command = str | Sequence[StrPath]
 
 
-class RunOptions(TypedDict, total=False):
-    timeout: float | None
-    stdin: str | bytes | None
-    env: Mapping[str, str] | None
-    cwd: StrPath | None
-    traceparent: str | None
-    on_stdout: Callable[[str], object] | None
-    on_stderr: Callable[[str], object] | None
-    max_output: int
-
-
 class CodeOptions(TypedDict, total=False):
     timeout: float | None
     traceparent: str | None
     on_stdout: Callable[[str], object] | None
     on_stderr: Callable[[str], object] | None
     max_output: int
+
+
+class RunOptions(CodeOptions, total=False):
+    stdin: str | bytes | None
+    env: Mapping[str, str] | None
+    cwd: StrPath | None
 
 
 class _Output:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from sandtrail.options.project.indexes import without_login
+from sandtrail.options.project.caches import without_login
 from tests.support import W, matching, new_name
 
 TOKEN = "made-up-4821"
