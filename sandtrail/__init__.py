@@ -11,6 +11,7 @@ from sandtrail.model import VERSION
 
 if TYPE_CHECKING:
     from sandtrail.model.account import Account, Effects, Step
+    from sandtrail.model.answers import Blame, CallDetails, Why
     from sandtrail.model.errors import NotFoundError, SandtrailError
     from sandtrail.model.events import Event
     from sandtrail.model.findings import Finding
@@ -23,9 +24,9 @@ if TYPE_CHECKING:
     from sandtrail.summary.touched import Verdict
 
 __all__ = [
-    "Account", "AsyncSandbox", "CallRecord", "Client", "CodeResult", "Effects", "Event",
-    "Finding", "NotFoundError", "Result", "Sandbox", "SandboxRecord", "SandtrailError",
-    "SpanExporter", "SpanRecord", "Step", "Verdict",
+    "Account", "AsyncSandbox", "Blame", "CallDetails", "CallRecord", "Client", "CodeResult",
+    "Effects", "Event", "Finding", "NotFoundError", "Result", "Sandbox", "SandboxRecord",
+    "SandtrailError", "SpanExporter", "SpanRecord", "Step", "Verdict", "Why",
 ]  # fmt: skip
 __version__ = VERSION
 
@@ -33,6 +34,7 @@ _MODULES = {
     "model.account": ("Account", "Effects", "Step"),
     "summary.touched": ("Verdict",),
     "sdk.client": ("Client",),
+    "model.answers": ("Blame", "CallDetails", "Why"),
     "model.errors": ("NotFoundError", "SandtrailError"),
     "model.events": ("Event",),
     "model.records": ("CallRecord", "SandboxRecord", "SpanRecord"),

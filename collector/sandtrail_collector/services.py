@@ -45,7 +45,7 @@ class Services:
     """Owns the database: keeps it in step with the journals, and prunes and rebuilds it."""
 
     def __init__(self, home: Home, config: Config) -> None:
-        self.home = home
+        self.home, self.host = home, config.host
         self._config = config
         self.last_used = time.monotonic()
         self.needed_by: list[Callable[[Path], bool]] = []  # retention spares such journals

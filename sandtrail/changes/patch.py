@@ -19,6 +19,7 @@ from sandtrail.summary import noise
 
 MAX_FILE_BYTES: Final = 64 * 2**20
 _MAX_COMPARED_LINES: Final = 20_000  # comparing more is slow, so they are replaced whole
+_DESCRIBED_CALLS: Final = 5  # the others are given by number
 _LENGTH_LETTERS: Final = (string.ascii_uppercase + string.ascii_lowercase).encode()
 _Side = tuple[int, bytes] | None  # git's mode, and the content
 
@@ -116,7 +117,9 @@ class Patcher:
         authors = "no event explains this change"
         if calls := self._describe(change.all_causes):
             programs = f"by {', '.join(change.programs)} " * bool(change.programs)
-            authors = f"{programs}in {' and '.join(calls[:5])}"
+            authors = f"{programs}in {' and '.join(calls[:_DESCRIBED_CALLS])}"
+            if rest := [call.split()[1] for call in calls[_DESCRIBED_CALLS:]]:
+                authors += f" and {count(len(rest), 'more call')}: {', '.join(rest)}"
         return _remark("; ".join([f"{self._redactor.name(change.name)}: {authors}", *remarks]))
 
 

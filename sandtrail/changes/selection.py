@@ -113,7 +113,9 @@ def missing_from(home: Home, sandboxes: list[SandboxRecord]) -> Iterator[str]:
 def _of_sandbox(home: Home, saved: Saved, sandbox: SandboxRecord) -> Iterator[Located]:
     decoder, changes = msgspec.json.Decoder(Change), list[Change]()
     calls: dict[str, CallRecord] = {}
-    for entry in read_entries(home.journal_of(sandbox.id), only=[Kind.CHANGES, Kind.CALL]):
+    # Calls hold their whole output, and are needed only to explain what a dead recorder left.
+    kinds = [Kind.CHANGES, *[Kind.CALL] * bool(logs_in(home.undo_of(sandbox.id)))]
+    for entry in read_entries(home.journal_of(sandbox.id), only=kinds):
         if entry.kind == Kind.CHANGES:
             changes += decoder.decode_lines(entry.lines)
         else:

@@ -40,6 +40,7 @@ GROUPS: Final = {
         ("show", "reading", "the one-screen account of a record"),
         ("events", "reading", "the raw events, in order"),
         ("touched", "reading", "yes, no or unknown (exit 0, 1, 3), and why"),
+        ("why", "reading", "where the agent had met what a call or finding acted on"),
         ("search", "findings", "which runs and calls mention some text"),
         ("compare", "changes", "what is new in B since A"),
         ("sql", "reading", "read-only SQL over events, calls and sandboxes"),
@@ -48,6 +49,7 @@ GROUPS: Final = {
     ],
     "see and undo changes": [
         ("diff", "changes", "what a run changed, as a patch"),
+        ("blame", "reading", "for each line of a file, the call that wrote it"),
         ("restore", "restoring", "undo what a run did to your files"),
     ],
     "findings and policies": [

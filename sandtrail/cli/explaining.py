@@ -58,7 +58,7 @@ def explain(arguments: argparse.Namespace) -> int:
     lines = citable(client.events(arguments.ref), wanted, len(account.sandboxes) > 1)
     request = "\n".join(
         [
-            *render_account(account, Room(160, 30, 6)),
+            *render_account(account, Room(160, 30, 6, 600)),
             "\nEvents:",
             *(f"[{number}] {line}" for number, line in lines.items()),
             f"\nQuestion: {arguments.question}",

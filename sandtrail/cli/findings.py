@@ -8,17 +8,15 @@ from sandtrail.cli import output
 from sandtrail.cli.arguments import JSON, OPTIONAL_REF, argument, choice, repeated, switch, takes
 from sandtrail.cli.reading import new_client
 from sandtrail.cli.sandbox_flags import labels_in
-from sandtrail.home.layout import Home
 from sandtrail.model.api import Search
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.events import plain_time
 from sandtrail.model.findings import SEVERITIES, Finding, is_at_least
 from sandtrail.model.text import count
 from sandtrail.model.times import moment
-from sandtrail.record.redaction import Redactor
 from sandtrail.rules.files import load_rules
-from sandtrail.sdk.client import Client
 from sandtrail.summary.render import finding_line
+from sandtrail.summary.render_answers import doubt_lines
 
 
 @takes(
@@ -100,15 +98,13 @@ def _print(found: list[Finding], arguments: argparse.Namespace) -> None:
 def search(arguments: argparse.Namespace) -> int:
     if bool(arguments.text) == arguments.secret:
         raise SandtrailError("give some text to look for, or --secret and the secret on stdin")
-    text = arguments.text
-    if arguments.secret:
-        secret = sys.stdin.buffer.read(65536).decode("utf-8-sig", "surrogateescape").strip()
-        if (client := Client()).is_remote:
-            text = client.fingerprint(secret)
-        else:
-            text = ":" + Redactor(Home.open().fingerprint_key()).fingerprint(secret)
-    period = (moment(arguments.since, "--since"), moment(arguments.until, "--until"))
-    answer = new_client().search(Search(text, *period, arguments.user, labels_in(arguments.label)))
+    text = arguments.text or sys.stdin.buffer.read(65536).decode("utf-8-sig", "surrogateescape")
+    period = (
+        moment(arguments.since, "--since"),
+        moment(arguments.until, "--until", is_an_end=True),
+    )
+    labels = labels_in(arguments.label)
+    answer = new_client().search(Search(text, *period, arguments.user, labels, arguments.secret))
     if arguments.json:
         for hit in answer.hits:
             output.print_json(hit)
@@ -126,13 +122,11 @@ def search(arguments: argparse.Namespace) -> int:
         ]
         heading = ["SANDBOX", "FIRST (UTC)", "SPAN", "IN", "TIMES", "FOR EXAMPLE"]
         output.print_table([heading, *rows], output.width_of(sys.stdout))
-    else:
-        output.say(
-            "nothing on record matches" + ", but these runs could hide it:" * bool(answer.unsure)
-        )
-        for sandbox in answer.unsure:
-            state = "incomplete" if sandbox.recorded else "unrecorded"
-            output.say(f"{sandbox.name} ({sandbox.id}) is {state}")
+    if not answer.hits:
+        doubts = doubt_lines(answer)
+        output.say("nothing on record matches" + ", but it cannot know about these:" * bool(doubts))
+        for line in doubts:
+            output.say(line)
     if answer.has_more:
         output.say("these are only the newest; narrow it with --since or --until")
     return 0

@@ -46,6 +46,14 @@ def print_json(value: Any) -> None:
     sys.stdout.buffer.write(json_line(value))
 
 
+def print_answer(answer: Any, lines: Callable[[], Iterable[str]], *, as_json: bool) -> int:
+    if as_json:
+        print_json(answer)
+    else:
+        print_lines(lines())
+    return 0
+
+
 def print_list(
     items: Sequence[T],
     heading: Sequence[str],

@@ -215,8 +215,18 @@ def _exec_request(arguments: argparse.Namespace) -> control.Exec:
         timeout=checked_seconds(arguments.timeout, "--timeout"),
         traceparent=_traceparent(arguments.traceparent),
         terminal=terminal,
+        redirected=_redirected(),
         env={} if terminal is None else term,
     )
+
+
+def _redirected() -> dict[str, bytes]:
+    """The files that the command reads or writes through us, which no event will name."""
+    found = {}
+    for fd, name in enumerate(("stdin", "stdout", "stderr")):
+        if os.path.isfile(link := b"/proc/self/fd/%d" % fd):
+            found[name] = os.readlink(link)
+    return found
 
 
 def _traceparent(given: str | None) -> str | None:

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 from collections.abc import Iterable, Iterator
-from typing import Any, Final
+from typing import Any, Final, Literal
 
 from mcp.server.mcpserver import Context, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
@@ -20,10 +20,13 @@ from sandtrail.sdk.client import Client
 from sandtrail.summary.event_lines import event_line
 from sandtrail.summary.render import Room, finding_line
 from sandtrail.summary.render_account import render_account
+from sandtrail.summary.render_answers import blame_lines, doubt_lines, history_lines, why_lines
+from sandtrail.summary.render_calls import call_lines, narrowed, render_call
 
 MAX_CHARS: Final = 100_000  # of an answer, which goes into a model's context
 _MAX_LINES: Final = 200
 _MAX_IMAGES: Final = 10
+_ROOM: Final = Room(160, 30, 6, 300)
 _READS: Final = ToolAnnotations(read_only_hint=True)
 _Context = Context[Any, Any]
 
@@ -98,10 +101,32 @@ def investigating_server(client: Client) -> MCPServer[Any]:
             )
 
     @server.tool(annotations=_READS)
-    def show(ref: str) -> str:
-        """What happened, call by call, and whether the record is complete."""
+    def show(
+        ref: str, call: str | None = None, only: Literal["wrote", "failed", "network"] | None = None
+    ) -> str:
+        """What happened, in numbered calls. `call` gives one in full, and `only` lists some."""
         with _explained():
-            return _cut("\n".join(render_account(client.account(ref), Room(160, 30, 6))))
+            if call is not None:
+                return _cut("\n".join(render_call(client.call(ref, call), _ROOM)))
+            account = client.account(ref)
+        if only:
+            return _lines(call_lines(narrowed(account.numbered, [only]), _ROOM))
+        return _cut("\n".join(render_account(account, _ROOM)))
+
+    @server.tool(annotations=_READS)
+    def blame(ref: str, path: str) -> str:
+        """A file's history, and then each of its lines with the call that wrote it."""
+        with _explained():
+            found = client.blame(ref, path)
+        return _cut(
+            "\n".join([*found.notes, *history_lines(found, _ROOM.width), "", *blame_lines(found)])
+        )
+
+    @server.tool(annotations=_READS)
+    def why(ref_or_finding: str, call: str | None = None) -> str:
+        """Where the agent had met what a finding, or a ref's call, acted on."""
+        with _explained():
+            return _cut("\n".join(why_lines(client.why(ref_or_finding, call=call), _ROOM.width)))
 
     @server.tool(annotations=_READS)
     def events(ref: str, kind: str = "", path: str | None = None) -> str:
@@ -116,14 +141,16 @@ def investigating_server(client: Client) -> MCPServer[Any]:
         """yes, no or unknown, and the evidence."""
         with _explained():
             verdict = client.touched(ref, path_or_host)
-        return _lines([verdict.answer, *verdict.doubts, *map(event_line, verdict.evidence)])
+        return _lines(
+            [verdict.answer, *verdict.reasons, *verdict.doubts, *map(event_line, verdict.evidence)]
+        )
 
     @server.tool(annotations=_READS)
     def findings(ref: str | None = None) -> str:
         """What the rules found, the worst first."""
         with _explained():
             return _lines(
-                f"{f.severity} {f.sandbox}: {finding_line(f)}" for f in client.findings(ref)
+                f"{f.id} {f.severity} {f.sandbox}: {finding_line(f)}" for f in client.findings(ref)
             )
 
     @server.tool(annotations=_READS)
@@ -131,13 +158,16 @@ def investigating_server(client: Client) -> MCPServer[Any]:
         """Which runs mention a path, host, command or prompt. `since` is such as 2h or 7d."""
         with _explained():
             answer = client.search(Search(text, moment(since, "since")))
-        doubts = [
-            f"{sandbox.name} is incomplete, and could hide a match" for sandbox in answer.unsure
-        ]
         hits = [
             f"{h.sandbox} ({h.sandbox_id}) {h.where} ×{h.count}: {h.example}" for h in answer.hits
         ]
-        return _lines([*doubts[:10], *hits])
+        return _lines(
+            hits
+            or [
+                "nothing on record matches",
+                *map("cannot know about {}".format, doubt_lines(answer)),
+            ]
+        )
 
     @server.tool(annotations=_READS)
     def diff(ref: str) -> str:

@@ -84,6 +84,7 @@ class Effects(msgspec.Struct, kw_only=True):
     housekeeping: int = 0  # an agent's own, which is in none of the lists
     system_reads: int = 0
     failed_lookups: int = 0
+    ephemeral_binds: int = 0
 
 
 class Step(msgspec.Struct, kw_only=True):
@@ -91,6 +92,7 @@ class Step(msgspec.Struct, kw_only=True):
 
     kind: str  # agent, model or tool; or span, for one that events name but that has not come
     span_id: str
+    number: int | None = None  # of a tool call
     started_ns: int
     ended_ns: int | None = None
     name: str | None = None  # of the tool or model
@@ -108,6 +110,21 @@ class Step(msgspec.Struct, kw_only=True):
     effects: Effects | None = None
 
 
+class CallSummary(msgspec.Struct, kw_only=True):
+    """One of a REF's numbered calls, in a line."""
+
+    number: int
+    started_ns: int
+    about: str  # the tool and the gist of its arguments, or the command
+    id: str  # of its span, if it is a tool call, or else of its command
+    failure: str | None = None
+    written: list[str] = []  # the first few paths that it created, changed, renamed or deleted
+    written_count: int = 0
+    deletes: bool = False
+    hosts: list[str] = []  # reached, looked up or refused
+    findings: list[str] = []  # their ids, the most severe first
+
+
 class Account(msgspec.Struct, kw_only=True):
     ref: str
     complete: bool
@@ -116,6 +133,7 @@ class Account(msgspec.Struct, kw_only=True):
     effects: Effects
     trace_id: str | None = None  # if `ref` is one
     steps: list[Step] = []
+    numbered: list[CallSummary] = []
     unattributed: Effects | None = None  # what belongs to none of the steps
     findings: list[Finding] = []  # the most severe first
     url: str | None = None  # in the dashboard

@@ -80,6 +80,7 @@ class Listing(msgspec.Struct):
     sandboxes: list[SandboxRecord]
     first_calls: list[CallRecord]
     unreadable: dict[str, str]  # sandbox id -> why its journal cannot be loaded
+    endings: dict[str, str] = {}  # sandbox id -> how it ended
 
 
 class EventsEnd(msgspec.Struct, tag="end", tag_field="kind"):
@@ -100,6 +101,7 @@ class Search(msgspec.Struct):
     until_ns: _Time | None = None
     user: str | None = None
     labels: dict[str, str] = {}
+    is_secret: bool = False  # look for its fingerprint too, and never show it
 
 
 class Hit(msgspec.Struct):
@@ -108,7 +110,7 @@ class Hit(msgspec.Struct):
     trace_id: str | None
     span_id: str | None
     call: str | None
-    where: str  # an event's kind, or call, prompt or tool call
+    where: str  # an event's kind, or run, call, prompt, tool call, tool result, answer or finding
     count: int
     time_ns: int
     example: str
@@ -118,7 +120,8 @@ class Hit(msgspec.Struct):
 class SearchAnswer(msgspec.Struct):
     hits: list[Hit]
     has_more: bool
-    unsure: list[SandboxRecord]  # the incomplete and unrecorded runs of that period
+    unsure: list[SandboxRecord]  # the runs of that period that could hide a match
+    doubts: dict[str, str] = {}  # why, by sandbox id, or by trace id where there is no sandbox
 
 
 class HoldRequest(msgspec.Struct, forbid_unknown_fields=True):

@@ -28,6 +28,7 @@ INTAKE_PORT: Final = 4318  # as in probes/init/intake.h
 PROXY_PORT: Final = 4319
 # The operation of a connect or send whose outcome only the gateway knows.
 VIA_GATEWAY: Final = "via gateway"
+UNKNOWN_INTERPRETER: Final = "unknown"  # the program could not be read, so it may be a script
 
 # Where a gap's events were lost. The metrics count gaps by it.
 GapCode = Literal[
@@ -68,6 +69,7 @@ class Event(msgspec.Struct, omit_defaults=True, gc=False):
     parent: Plain | None = None
     argv: list[str] | None = None
     requested: str | None = None  # the command inside an agent's wrapper
+    interpreter: Name | None = None  # of a script, where `exe` is the script itself
     routine: bool | None = None  # an agent's own housekeeping, by its preset
     lent: bool | None = None  # the path is in a lent toolchain or cache
     cwd: Name | None = None

@@ -1,7 +1,12 @@
 """What a journal holds besides events. A record is written when its subject starts and again
 when it ends; the later one replaces the earlier."""
 
+from typing import Final
+
 import msgspec
+
+MAX_SHOWN_BYTES: Final = 4 * 2**20  # that are kept of a stream or a tool's result
+CUT_MARK: Final = "[… cut from "  # and how large it was
 
 
 class SandboxRecord(msgspec.Struct, kw_only=True):
@@ -76,8 +81,10 @@ class CallRecord(msgspec.Struct, kw_only=True):
     # Its events up to its end lie between these; its background processes' may come later.
     after_seq: int = 0
     last_seq: int = 0
-    stdout: str = ""  # the head and tail, redacted
+    stdout: str = ""  # redacted. Lists of calls have only the two ends of a long one
     stderr: str = ""
+    output_kept: bool = True
+    redirected: dict[str, str] = {}  # stdin, stdout or stderr -> the host's file that it was
 
 
 class ToolRequest(msgspec.Struct):

@@ -65,7 +65,7 @@ class Exec(msgspec.Struct, tag=True, kw_only=True):
     terminal: int | None = None  # its window size, if the command gets a terminal
     env: dict[bytes, bytes] = {}
     cwd: bytes = b""
-    keep_output: bool = True
+    redirected: dict[str, bytes] = {}  # stream -> the host's file that the client has as that
     cell: bytes | None = None  # code for the sandbox's kernel, in place of `argv`
     parents_secrets: list[tuple[bytes, str]] = []  # values to redact, and their types
 

@@ -110,7 +110,12 @@ class JournalWriter:
 
 def span_batches(spans: Sequence[SpanRecord]) -> Iterator[Sequence[SpanRecord]]:
     """Split spans into batches that fit in an entry, however large each is."""
-    return (spans[start : start + 200] for start in range(0, len(spans), 200))
+    start = chars = 0
+    for end, span in enumerate(spans, 1):
+        chars += len(span.input or "") + len(span.output or "")
+        if end - start == 200 or chars > 16 * 2**20 or end == len(spans):
+            yield spans[start:end]
+            start, chars = end, 0
 
 
 def create_from(path: Path, entries: bytes) -> None:

@@ -8,7 +8,7 @@ import contextlib
 import hmac
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Final
 
 from sandtrail.model.text import encode, well_formed
@@ -87,6 +87,16 @@ _IN_CONTEXT: Final = [
         ),
     ]
 ]
+# Each of those patterns needs one of these words. Ignoring case, `re` takes four more letters.
+_CLUES: Final = (
+    "://", "_key", "-key", "apikey", "accesskey", "privatekey", "authkey", "key=",
+    "auth=", "authorization", "code=", "sig=", "signature=", "bearer ", "secret", "token", "pass",
+    "pwd", "credential", "cookie:", "mysql", "mariadb", "login", "redis-cli", "curl",
+)  # fmt: skip
+_FOLDED: Final = str.maketrans("\u0130\u0131\u017f\u212a", "iisk")
+_LONG_CHARS: Final = 16 * 1024
+_LINES_AROUND: Final = 2
+_MAX_QUOTED_CHARS: Final = 4096
 _LITERAL = r"(?=[^\"'\s]{0,200}[\d-])[\w+/=.!@#$-]{12,}+"  # long, and not just a word
 _SECRET_LITERAL: Final = re.compile(
     rf"""(?i:{_SECRET_WORD})["']?[ \t]{{0,8}}[:=][ \t]{{0,8}}"""
@@ -181,7 +191,11 @@ class Redactor:
             with contextlib.suppress(ValueError, RecursionError):
                 document = json.loads(text)
                 cleaned = self._within(document)
-                return text if cleaned == document else json.dumps(cleaned)
+                return (
+                    text
+                    if cleaned == document
+                    else well_formed(json.dumps(cleaned, ensure_ascii=False))
+                )
         return self.text(text)
 
     def head(self, text: str, limit: int) -> str:
@@ -257,12 +271,44 @@ class Redactor:
 
 
 def _in_context(text: str) -> list[_Found]:
+    stretches = _stretches_with_a_clue(text) if len(text) > _LONG_CHARS else [(0, len(text))]
     return [
         (*match.span(group), kind)
+        for start, end in stretches
         for kind, pattern in _IN_CONTEXT
-        for match in pattern.finditer(text)
+        for match in pattern.finditer(text, start, end)
         if (group := match.lastindex) and not _PLACEHOLDER.fullmatch(match[group])
     ]
+
+
+def _stretches_with_a_clue(text: str) -> list[tuple[int, int]]:
+    """The patterns are slow, so in a long text they see only the lines around their words."""
+    folded = text.translate(_FOLDED) if not text.isascii() else text
+    folded = folded.encode("ascii", "replace").lower().decode()  # keeps each character's place
+    stretches: list[tuple[int, int]] = []
+    for at in sorted(at for clue in _CLUES for at in _lines_with(clue, folded)):
+        start, end = at, _end_of_line(text, at)
+        for _ in range(_LINES_AROUND):
+            start = text.rfind("\n", 0, max(start - 1, 0)) + 1
+            end = _end_of_line(text, end)
+        if any(text.count(quote, at, _end_of_line(text, at)) % 2 for quote in "\"'"):
+            end = _end_of_line(text, end + _MAX_QUOTED_CHARS)  # a value may go on over lines
+        if stretches and start <= stretches[-1][1]:
+            start, earlier_end = stretches.pop()
+            end = max(end, earlier_end)
+        stretches.append((start, end))
+    return stretches
+
+
+def _lines_with(clue: str, text: str) -> Iterator[int]:
+    end = 0
+    while (at := text.find(clue, end)) >= 0:
+        yield text.rfind("\n", 0, at) + 1
+        end = _end_of_line(text, at)
+
+
+def _end_of_line(text: str, at: int) -> int:
+    return text.find("\n", at) + 1 or len(text)
 
 
 def _continues_a_word(text: str, start: int) -> bool:

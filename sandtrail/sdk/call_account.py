@@ -9,11 +9,11 @@ import msgspec
 from sandtrail.home.layout import Home
 from sandtrail.model.account import Account
 from sandtrail.model.events import EFFECT_KINDS, Event, gap
-from sandtrail.model.findings import Finding, most_severe_first
+from sandtrail.model.findings import Finding
 from sandtrail.model.records import CallRecord, SandboxRecord, SpanRecord
 from sandtrail.protocol.control import CallResult
 from sandtrail.record.journal import Kind, Position, is_being_written, read_entries
-from sandtrail.summary.steps import build_account
+from sandtrail.summary.accounts import build_account
 
 
 def account_of_call(home: Home, result: CallResult) -> Account:
@@ -29,9 +29,11 @@ def account_of_call(home: Home, result: CallResult) -> Account:
         *(_childs_events(home, child, result.call, findings) for child in children),
     )
     spans = _spans(home, result) if sandbox.agent else []
-    account = build_account(sandbox.name, None, [sandbox, *children], [result.call], spans, events)
-    account.findings = most_severe_first(findings.values())
-    return account
+    family = [sandbox, *children]
+    # The findings are read along with the events, and looked at only after them.
+    return build_account(
+        sandbox.name, None, family, [result.call], spans, events, findings.values()
+    )
 
 
 def _descendants(home: Home, sandbox: SandboxRecord) -> Iterator[SandboxRecord]:

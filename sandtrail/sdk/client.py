@@ -1,5 +1,6 @@
 """The client of the daemon's API, for programs, the command line and the dashboard alike."""
 
+import os
 import time
 import urllib.parse
 from collections.abc import Iterable, Iterator, Mapping
@@ -11,6 +12,7 @@ from sandtrail.home.config import load_config
 from sandtrail.home.layout import Home
 from sandtrail.model import api, views
 from sandtrail.model.account import Account
+from sandtrail.model.answers import Blame, CallDetails, Why
 from sandtrail.model.changes import Originals
 from sandtrail.model.events import Event
 from sandtrail.model.findings import Finding
@@ -89,6 +91,18 @@ class Client:
         asked = api.Judgement(storable(finding_id), status, reason and storable(reason))
         return self._http.post(Finding, "triage", asked)
 
+    def call(self, ref: str, call: int | str) -> CallDetails:
+        """One call in full, by its number or the start of its id."""
+        return self._http.get(CallDetails, "calls", ref=ref, call=call)
+
+    def blame(self, ref: str, path: StrPath) -> Blame:
+        """A file's lines, each with the call that wrote it, and its history."""
+        return self._http.get(Blame, "blame", ref=ref, path=os.fspath(path))
+
+    def why(self, ref_or_finding: str, *, call: int | str | None = None) -> Why:
+        """Where the agent had met what a finding, or a ref's call, acted on."""
+        return self._http.get(Why, "why", ref=ref_or_finding, call=call)
+
     def diff(self, ref: str, *, call: str | None = None) -> bytes:
         """The workspace's changes, as a patch."""
         with self._http.request("GET", route("diff", ref=ref, call=call)) as answer:
@@ -123,9 +137,6 @@ class Client:
     def search(self, search: api.Search) -> api.SearchAnswer:
         search.text = storable(search.text)
         return self._http.post(api.SearchAnswer, "search", search)
-
-    def fingerprint(self, secret: str) -> str:
-        return self._http.post(str, "fingerprint", api.Guess(storable(secret)))
 
     def export(self, ref: str, form: str, file: BinaryIO) -> None:
         with self._http.request("GET", route("export", ref=ref, format=form)) as answer:

@@ -25,6 +25,7 @@ MAX_FILE_BYTES: Final = 256 * 1024 * 1024
 MAX_CELL_BYTES: Final = 127 * 1024
 MAX_RESULT_BYTES: Final = 64 * 1024 * 1024
 _TRANSFER_SECONDS: Final = 600
+_READ: Final = [COMMAND_IN_SANDBOX.encode(), b"read"]
 
 Command = str | Sequence[StrPath]
 
@@ -70,7 +71,7 @@ class _Output:
 class Exchange:
     """The frames of one call, from its request to its result. The caller does the I/O."""
 
-    def __init__(self, command: Command, options: RunOptions, *, keep_output: bool = True) -> None:
+    def __init__(self, command: Command, options: RunOptions) -> None:
         if unknown := options.keys() - RunOptions.__annotations__.keys():
             raise TypeError(f"run() takes no argument {min(unknown)!r}")
         if (limit := options.get("max_output", DEFAULT_MAX_OUTPUT)) < 0:
@@ -81,7 +82,6 @@ class Exchange:
             traceparent=traceparent_for(options.get("traceparent")),
             env=checked_env(options.get("env") or {}),
             cwd=checked_command([options.get("cwd") or "."])[0],
-            keep_output=keep_output,
         )
         stdin = options.get("stdin") or b""
         self._input = memoryview(encode(stdin) if isinstance(stdin, str) else stdin)
@@ -116,12 +116,12 @@ class Exchange:
         options = RunOptions(
             timeout=_TRANSFER_SECONDS, max_output=MAX_FILE_BYTES, traceparent=traceparent
         )
-        return cls([COMMAND_IN_SANDBOX, "read", path], options, keep_output=False)
+        return cls([COMMAND_IN_SANDBOX, "read", path], options)
 
     @classmethod
     def to_write(cls, path: StrPath, content: str | bytes, traceparent: str | None) -> "Exchange":
         options = RunOptions(timeout=_TRANSFER_SECONDS, stdin=content, traceparent=traceparent)
-        return cls([COMMAND_IN_SANDBOX, "write", path], options, keep_output=False)
+        return cls([COMMAND_IN_SANDBOX, "write", path], options)
 
     def opening(self) -> bytes:
         return control.request_frame(self._request).pack() + self._next_input()
@@ -141,7 +141,7 @@ class Exchange:
                         table[frame.subject].add(frame.payload)
             elif frame.type == Message.ACK:
                 answer += self._next_input()
-        if not self._request.keep_output and self._outputs[STDOUT].left_out:
+        if self._request.argv[:2] == _READ and self._outputs[STDOUT].left_out:
             raise SandtrailError("that file is larger than 256 MiB; move it into the workspace")
         return answer
 

@@ -64,6 +64,11 @@ class Hook:
         return [path] if isinstance(path, str) else []
 
     @property
+    def sources(self) -> list[str]:
+        """The URL or the files that a tool was asked to read."""
+        return [url] if isinstance(url := self._input("url"), str) else self.files
+
+    @property
     def folder(self) -> object:
         return self._input("workdir") or self.fields.get("cwd")
 

@@ -6,11 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Final
 
-from sandtrail.model.records import SpanRecord, ToolRequest
+from sandtrail.model.records import CUT_MARK, MAX_SHOWN_BYTES, SpanRecord, ToolRequest
 from sandtrail.model.text import well_formed
 from sandtrail.record.redaction import Redactor
 
-MAX_CONTENT_CHARS: Final = 32 * 1024
+MAX_CONTENT_CHARS: Final = 32 * 1024  # of an attribute
+MAX_ASKED_CHARS: Final = 256 * 1024  # of a prompt, which every model call repeats, or of arguments
 _MAX_NAME_CHARS: Final = 256
 _MAX_ATTRIBUTE_CHARS: Final = 128 * 1024  # of one span, together
 _NAMES: Final = ("name", "service", "tool", "tool_call_id", "model", "conversation", "subagent")
@@ -31,7 +32,10 @@ class Privacy:
         for field in _NAMES:
             if text := getattr(span, field):
                 setattr(span, field, self._name(text))
-        span.input, span.output = self._content(span.input), self._content(span.output)
+        span.input, span.output = (
+            self._content(span.input),
+            self._content(span.output, MAX_SHOWN_BYTES),
+        )
         span.error = span.error and (self._content(span.error) or "error")
         span.requests = [
             ToolRequest(self._name(r.id), self._name(r.tool), self._content(r.arguments) or "")
@@ -44,10 +48,11 @@ class Privacy:
     def _name(self, text: str) -> str:
         return self.redactor.head(well_formed(text), _MAX_NAME_CHARS)
 
-    def _content(self, text: str | None) -> str | None:
+    def _content(self, text: str | None, limit: int = MAX_ASKED_CHARS) -> str | None:
         if text is None or not self.store_prompts:
             return None
-        return self.redactor.head(well_formed(text), MAX_CONTENT_CHARS)
+        kept = self.redactor.head(well_formed(text), limit)
+        return kept if len(text) <= limit else f"{kept}\n{CUT_MARK}{len(text):,} characters …]"
 
     def _attributes(self, attributes: Mapping[str, Any]) -> dict[str, Any]:
         kept: dict[str, Any] = {}

@@ -19,6 +19,16 @@ def plain_arguments(arguments: str | None) -> str | None:
     return arguments
 
 
+def values_of(arguments: str | None) -> str:
+    """The values of a JSON object, without its keys and without the agent's own description."""
+    with contextlib.suppress(ValueError, RecursionError, AttributeError):
+        values = (v for name, v in json.loads(arguments or "").items() if name != "description")
+        return "\n".join(
+            v if isinstance(v, str) else json.dumps(v, ensure_ascii=False) for v in values
+        )
+    return arguments or ""
+
+
 def gist(step: Step, sandboxes: list[SandboxRecord]) -> str:
     """The patch's files, the command, or the edited file; or else all of it on one line."""
     arguments = step.input

@@ -48,6 +48,10 @@ def has(field: str) -> Condition:
     return Condition(lambda event: bool(get(event)), sql)
 
 
+def flagged(flag: str) -> Condition:
+    return Condition(lambda event: flag in event.flags, f"has(events.flags, {flag!r})")
+
+
 def last_argument(position: int, *values: str) -> Condition:
     """`argv` ends at that position, with one of the values."""
     sql = f"(length(events.argv) = {position + 1} AND events.argv[-1] IN {list(values)})"

@@ -57,6 +57,14 @@ class EffectsBuilder:
         elif family == "gap":
             self._gaps[event.reason or "", event.kinds] += event.lost or 1
 
+    def add_folded(self, event: Event, number: int) -> None:
+        """Count that many events like this one, for which `noise.ONLY_COUNTED` holds."""
+        self._effects.events += number
+        if event.error:
+            self._effects.failed_lookups += number
+        else:
+            self._effects.system_reads += number
+
     def finish(self) -> Effects:
         effects = self._effects
         for files in self._files.values():

@@ -56,7 +56,9 @@ class NetworkUse:
         action = event.kind.removeprefix("net.")
         if self.open.withholds(event) or noise.OWN_TRAFFIC.holds(event):
             return
-        if noise.MISSING_DAEMON.holds(event):
+        if noise.EPHEMERAL_BIND.holds(event):
+            self._effects.ephemeral_binds += 1
+        elif noise.MISSING_DAEMON.holds(event):
             self._effects.failed_lookups += 1
         elif noise.FAILED.holds(event):
             self._refuse(event, action)

@@ -14,7 +14,7 @@ from sandtrail.model.events import (
     VIA_GATEWAY,
     Event,
 )
-from sandtrail.summary.conditions import has, last_argument, matches, one_of
+from sandtrail.summary.conditions import flagged, has, last_argument, matches, one_of
 
 # Paths
 _SYSTEM: Final = matches(
@@ -43,9 +43,15 @@ _ROUTINE_READ.holds = functools.lru_cache(2**14)(_ROUTINE_READ.holds)  # most re
 
 is_sensitive: Final = _SENSITIVE.holds
 is_cache: Final = _CACHE.holds
-is_device_or_pipe: Final = matches(
-    r"^(?:/dev/(?:null|zero|full|u?random|tty|ptmx|pts/\w+)$|/proc/\d+/(?:task/\d+/)?fd/|memfd:)"
+# Writing to these changes no file. Under /proc, only another process's memory is worth showing.
+is_device_or_pipe: Final = (
+    matches(r"^(?:/dev/(?:null|zero|full|u?random|tty|ptmx|pts/\w+)$|/proc/\d+/|memfd:)")
+    & ~matches(r"^/proc/\d+/(?:task/\d+/)?mem$")
 ).holds
+# Tools look for these whenever they start, so an absent one is no search for credentials.
+_SETTINGS: Final = matches(
+    r"/\.(?:npmrc|netrc|pypirc|pgpass|env(?:\.[^/]*)?|aws/config|ssh/config)$"
+)
 
 # Any event
 FAILED: Final = has("error")
@@ -60,7 +66,13 @@ _DENIED: Final = one_of("error", "EACCES", "EPERM", "EROFS", "ENOSPC", "EDQUOT")
 # Any other failure is a failed lookup, which summaries only count.
 FILE_REFUSED: Final = ~HOUSEKEEPING & (
     (_DENIED & ~_CACHE.of("path") & ~(READ & _ROUTINE_READ.of("path")))
-    | (one_of("error", "ENOENT") & READ & _SENSITIVE.of("path"))
+    | (one_of("error", "ENOENT") & READ & (_SENSITIVE & ~_SETTINGS).of("path"))
+)
+# The database can count these for an account, and need not send them.
+ONLY_COUNTED: Final = (
+    READ
+    & ~(HOUSEKEEPING | flagged("unresolved"))
+    & ((FAILED & ~FILE_REFUSED) | (~FAILED & SYSTEM_READ))
 )
 
 # Process events. Sandtrail's own hook or cell is no command, nor is the shell that starts a hook.
@@ -85,6 +97,7 @@ MISSING_DAEMON: Final = FAILED & matches("^(?:/var)?/run/(?:nscd|systemd)/|^/dev
 TO_THE_GATEWAY: Final = one_of("operation", VIA_GATEWAY)
 AWAITS_ITS_END: Final = TO_THE_GATEWAY & _TCP & ~(_LOOPBACK & one_of("port", PROXY_PORT))
 ENDS_A_CONNECTION: Final = one_of("kind", "net.close", "net.dns") & _TCP
+EPHEMERAL_BIND: Final = one_of("kind", "net.bind") & one_of("port", 0) & ~FAILED
 OWN_TRAFFIC: Final = one_of("address", KERNEL_SOCKET) | (
     one_of("port", INTAKE_PORT) & _LOOPBACK & one_of("kind", "net.connect") & ~TO_THE_GATEWAY
 )
@@ -104,7 +117,7 @@ def is_noise(event: Event) -> bool:
         return True
     if event.kind.startswith("file."):
         return _is_file_noise(event, event.path or "")
-    return OWN_TRAFFIC.holds(event) or MISSING_DAEMON.holds(event)
+    return any(each.holds(event) for each in (OWN_TRAFFIC, MISSING_DAEMON, EPHEMERAL_BIND))
 
 
 def _is_file_noise(event: Event, path: str) -> bool:

@@ -6,11 +6,15 @@ from typing import Final
 
 from sandtrail.model.account import Step
 from sandtrail.model.errors import SandtrailError
+from sandtrail.model.events import COMMAND_IN_SANDBOX, Event
+from sandtrail.model.findings import Finding
 from sandtrail.model.records import CallRecord, SandboxRecord, SpanRecord
-from sandtrail.model.text import count
-from sandtrail.summary.steps import SpanTree
+from sandtrail.model.text import command_line, count, shorten
+from sandtrail.summary.arguments import gist
+from sandtrail.summary.steps import SpanKey, SpanTree
 
 MIN_ID_CHARS: Final = 6
+_ABOUT_CHARS: Final = 300
 
 
 @dataclass(eq=False)
@@ -25,9 +29,35 @@ class NumberedCall:
         own = [self.step.span_id] if self.step else []
         return own + [id for call in self.commands for id in (call.id, call.span_id)]
 
+    @property
+    def ended_ns(self) -> int | None:
+        return self.step.ended_ns if self.step else self.commands[0].ended_ns
+
+    @property
+    def failure(self) -> str | None:
+        """A tool that runs several commands has failed if its last one did."""
+        if self.step and self.step.error:
+            return shorten(self.step.error, _ABOUT_CHARS)
+        last = self.commands[-1 if self.step else 0] if self.commands else None
+        if last and last.ended_by:
+            return "killed on a finding" if last.ended_by == "rule" else f"{last.ended_by} limit"
+        return f"exit {last.exit_code}" if last and last.exit_code else None
+
+    def about(self, sandboxes: list[SandboxRecord]) -> str:
+        asked = gist(self.step, sandboxes) if self.step else ""
+        asked = asked or "; ".join(map(command_of, self.commands[: 3 if self.step else 1]))
+        return shorten(f"{self.step.name} {asked}".strip() if self.step else asked, _ABOUT_CHARS)
+
+
+def command_of(call: CallRecord) -> str:
+    """As it was given, without the `sh -c` or the file transfer program that the SDK adds."""
+    if len(call.argv) == 3 and call.argv[:2] == ["sh", "-c"]:
+        return call.argv[2]
+    return command_line(call.argv[call.argv[:1] == [COMMAND_IN_SANDBOX] :])
+
 
 class CallNumbers:
-    """Gives the numbers that `diff` prints, and finds the call that `--call` names."""
+    """Gives the numbers that `show` prints, and finds the call that `--call` names."""
 
     def __init__(
         self,
@@ -36,10 +66,11 @@ class CallNumbers:
         spans: list[SpanRecord],
         trace_id: str | None,
     ) -> None:
-        self._tree = SpanTree(spans, calls, sandboxes)
+        self.tree = SpanTree(spans, calls, sandboxes)
+        self.steps = self.tree.steps()
         self._tools = {
             key: NumberedCall(step.started_ns, step)
-            for key, step in self._tree.steps().items()
+            for key, step in self.steps.items()
             if step.kind == "tool"
         }
         self._of_commands: dict[str, NumberedCall] = {}
@@ -61,11 +92,26 @@ class CallNumbers:
         self.all = sorted({*here, *self._of_commands.values()}, key=lambda c: (c.started_ns, c.ids))
         for number, numbered in enumerate(self.all, 1):
             numbered.number = number
+            if numbered.step:
+                numbered.step.number = number
 
     def of(self, call_id: str, trace_id: str | None, span_id: str | None) -> NumberedCall | None:
         """The call that an event or a change with this cause belongs to."""
         tool = self._tool_of(call_id, trace_id, span_id)
         return tool if tool and tool.number else self._of_commands.get(call_id)
+
+    def of_event(self, event: Event) -> NumberedCall | None:
+        return self.of(event.call or "", event.trace_id, event.span_id)
+
+    def of_finding(self, finding: Finding) -> NumberedCall | None:
+        return self.of_span((finding.trace_id, finding.span_id), finding.sandbox_id) or self.of(
+            finding.call or "", finding.trace_id, finding.span_id
+        )
+
+    def of_span(self, key: SpanKey, sandbox_id: str | None) -> NumberedCall | None:
+        """The tool call that a span is, repeats, or lies under."""
+        tool = self._tools.get(self.tree.step_of(key, sandbox_id) or (None, None))
+        return tool if tool and tool.number else None
 
     def find(self, text: str) -> Collection[NumberedCall]:
         """Find by number, or by the start of a call's or span's id. Commands may share a span."""
@@ -82,11 +128,11 @@ class CallNumbers:
         ids = {id for numbered in self.all for id in numbered.ids if id.startswith(text)}
         if len(ids) != 1:
             what = "several calls' ids start with" if ids else "no call or span here is"
-            raise SandtrailError(f"{what} {text[:40]!r}; `sandtrail diff` gives their numbers")
+            raise SandtrailError(f"{what} {text[:40]!r}; `sandtrail show` gives their numbers")
         return [numbered for numbered in self.all if not ids.isdisjoint(numbered.ids)]
 
     def _tool_of(
         self, call_id: str, trace_id: str | None, span_id: str | None
     ) -> NumberedCall | None:
-        key = self._tree.step_of((trace_id, span_id), self._sandbox_of.get(call_id))
+        key = self.tree.step_of((trace_id, span_id), self._sandbox_of.get(call_id))
         return self._tools.get(key) if key else None

@@ -1,7 +1,7 @@
 """Effects as lines for a terminal. All captured text passes through `printable`."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Final
 
@@ -26,10 +26,11 @@ class Room:
     width: int = 100
     command_lines: int = 16
     section_lines: int = 3
+    lines: int = 58  # in all
 
     @classmethod
     def unlimited(cls) -> "Room":
-        return cls(_UNLIMITED, _UNLIMITED, _UNLIMITED)
+        return cls(_UNLIMITED, _UNLIMITED, _UNLIMITED, _UNLIMITED)
 
 
 def render_summary(account: Account, width: int) -> list[str]:
@@ -60,15 +61,19 @@ def finding_line(finding: Finding) -> str:
     return f"{finding.message} ({', '.join(filter(None, remarks))})"
 
 
-def finding_lines(findings: Sequence[Finding], room: Room) -> list[str]:
+def finding_lines(
+    findings: Sequence[Finding], room: Room, numbers: Mapping[str, int] | None = None
+) -> list[str]:
     """Unless the room is unlimited, leave out minor and suppressed findings, and gaps."""
     shown = [
-        f"{f.severity.upper()} {f.message}" + (f" (by {f.author})" if f.author else "")
+        f"{f.severity.upper()} {f.message}"
+        + (f" (by {f.author})" if f.author else "")
+        + (f" (call {numbers[f.id]})" if numbers and f.id in numbers else "")
         for f in findings
         if room.section_lines == _UNLIMITED
         or (is_at_least(f.severity, "medium") and f.status != "suppressed" and f.rule != "gap")
     ]
-    return labelled("finding", _fit(shown, 2 * room.section_lines, room.width - LABEL_WIDTH))
+    return labelled("finding", fit(shown, 2 * room.section_lines, room.width - LABEL_WIDTH))
 
 
 def outcome(call: CallRecord, sandbox: SandboxRecord) -> str:
@@ -82,6 +87,21 @@ def outcome(call: CallRecord, sandbox: SandboxRecord) -> str:
     if call.ended_by:
         return f"ended by the {call.ended_by} limit after {took}"
     return f"exit {call.exit_code} after {took}"
+
+
+def ending(sandbox: SandboxRecord, last: CallRecord | None, calls: int) -> str:
+    """How a sandbox ended, for a list of them."""
+    if sandbox.state != "finished":
+        return "recorder died" if sandbox.state == "crashed" else ""
+    reason = sandbox.end_reason or "stopped"
+    if not last or last.exit_code is None:
+        return reason
+    how = f"exit {last.exit_code}"
+    if last.ended_by:
+        how = "killed on a finding" if last.ended_by == "rule" else f"{last.ended_by} limit"
+    if calls > 1:
+        return f"{reason}; last {how}"
+    return how if reason == "stopped" or last.ended_by else f"{how}; {reason}"
 
 
 def effect_lines(effects: Effects, room: Room, *, brief: bool = False) -> list[str]:
@@ -118,7 +138,7 @@ def effect_sections(effects: Effects, room: Room, *, brief: bool = False) -> dic
         "probes": [name + _times(number) for name, number in effects.probes.items()],
         "limit hit": [", ".join(effects.limits)] * bool(effects.limits and not brief),
     }
-    return {label: _fit(items, most, width) for label, items in sections.items() if items}
+    return {label: fit(items, most, width) for label, items in sections.items() if items}
 
 
 def record_lines(account: Account, room: Room) -> list[str]:
@@ -140,7 +160,7 @@ def record_lines(account: Account, room: Room) -> list[str]:
     folded = not_shown(effects)
     return [
         *labelled("record", [verdict]),
-        *labelled("gap", _fit(gaps, room.section_lines, width)),
+        *labelled("gap", fit(gaps, room.section_lines, width)),
         *labelled("not shown", [", ".join(folded)] * bool(folded)),
     ]
 
@@ -150,6 +170,7 @@ def not_shown(effects: Effects) -> list[str]:
         "housekeeping event": effects.housekeeping,
         "system or library read": effects.system_reads,
         "failed lookup": effects.failed_lookups,
+        "ephemeral bind": effects.ephemeral_binds,
         "cache write": len(effects.caches),
     }
     return [count(number, noun) for noun, number in numbers.items() if number]
@@ -198,7 +219,7 @@ def _times(number: int) -> str:
     return f" ×{number:,}" if number > 1 else ""
 
 
-def _fit(items: Sequence[str], most: int, width: int) -> list[str]:
+def fit(items: Sequence[str], most: int, width: int) -> list[str]:
     lines = [shorten(printable(item), width) for item in items[:most]]
     if len(items) > most:
         more = f", and {len(items) - most:,} more"
@@ -207,4 +228,4 @@ def _fit(items: Sequence[str], most: int, width: int) -> list[str]:
 
 
 def labelled(label: str, lines: Sequence[str]) -> list[str]:
-    return [f"{'' if n else label:<{LABEL_WIDTH}}{line}" for n, line in enumerate(lines)]
+    return [f"{'' if n else label:<{LABEL_WIDTH - 1}} {line}" for n, line in enumerate(lines)]

@@ -18,15 +18,19 @@ from sandtrail.summary.render import (
     Room,
     effect_lines,
     finding_lines,
+    fit,
     labelled,
     outcome,
     record_lines,
     render_summary,
 )
+from sandtrail.summary.render_calls import call_lines, notable_calls
 
 _INDENT: Final = " " * LABEL_WIDTH
 _STEP_COMMAND_LINES: Final = 5
 _ENDING_LINES: Final = 60
+_FEWEST_CALL_LINES: Final = 8
+_SMALLER: Final = ((8, 2), (4, 1))  # lines for commands and for each section, until it all fits
 _WEAKER_LINKS: Final = {
     "claimed": "by a TRACEPARENT set inside the sandbox",
     "matched": "by matching the command to the one requested",
@@ -35,28 +39,71 @@ _WEAKER_LINKS: Final = {
 
 
 def render_account(account: Account, room: Room) -> list[str]:
-    if account.steps:
+    """Call by call if that fits the room, or else the net effects and the calls that matter."""
+    if account.steps and len(account.numbered) <= room.lines:
         heading = _trace_heading(account, room)
         sections = [heading, _family(account, room), *_step_sections(account, room)]
-    else:
-        commands, ids = account.effects.commands, {sandbox.id for sandbox in account.sandboxes}
-        sections = [
-            *(_heading(s, account, room) for s in account.sandboxes if s.parent not in ids),
-            _family(account, room),
-            command_lines(commands, lines=room.command_lines, width=room.width),
-            effect_lines(account.effects, room),
-            finding_lines(account.findings, room),
-        ]
+        if len(lines := _joined([*sections, _footer(account, room)])) <= room.lines:
+            return lines
+    for smaller in (room, *(replace(room, command_lines=c, section_lines=s) for c, s in _SMALLER)):
+        if len(lines := _digest(account, smaller)) <= room.lines:
+            break
+    return lines
+
+
+def _digest(account: Account, room: Room) -> list[str]:
+    ids, has_several = {sandbox.id for sandbox in account.sandboxes}, len(account.numbered) > 1
+    tops = [sandbox for sandbox in account.sandboxes if sandbox.parent not in ids]
+    headings = [_trace_heading(account, room)] if account.steps else []
+    headings = headings or [_heading(s, account, room) for s in tops[: room.section_lines]]
+    if len(headings) < len(tops) and not account.steps:
+        headings[-1].append(f"and {count(len(tops) - len(headings), 'more sandbox record')}")
+    numbers = {id: call.number for call in account.numbered for id in call.findings if has_several}
+    commands = command_lines(account.effects.commands, lines=room.command_lines, width=room.width)
+    is_tree_whole = len(account.effects.commands) <= room.command_lines and not account.steps
+    sections = [
+        *headings,
+        _conversation(account, room),
+        _family(account, room),
+        commands if is_tree_whole or not has_several else [],
+        effect_lines(account.effects, room),
+        finding_lines(account.findings, room, numbers),
+    ]
+    footer = _footer(account, room)
+    rows = max(room.lines - len(_joined([*sections, footer])) - 1, _FEWEST_CALL_LINES)
+    return _joined([*sections, notable_calls(account, rows, room) if has_several else [], footer])
+
+
+def _conversation(account: Account, room: Room) -> list[str]:
+    """What was asked, and what the model said last."""
+    agents = [step.input for step in account.steps if step.kind == "agent" and step.input]
+    models = [step for step in account.steps if step.kind == "model"]
+    prompts = list(dict.fromkeys(agents or [step.input for step in models if step.input]))
+    width = room.width - LABEL_WIDTH
+    lines = labelled(
+        "prompt", fit([shorten(p, 4 * width) for p in prompts], room.section_lines, width)
+    )
+    answers = [step.output for step in models if step.output]
+    return lines + (_line("answer", answers[-1], room) if answers else [])
+
+
+def _footer(account: Account, room: Room) -> list[str]:
     notes = [printable(note) for sandbox in account.sandboxes for note in sandbox.notes]
-    wrapped = [line for note in notes for line in textwrap.wrap(note, room.width - LABEL_WIDTH)]
+    width = room.width - LABEL_WIDTH
+    wrapped = [line for note in notes for line in textwrap.wrap(note, width)]
+    if len(wrapped) > (most := 4 * room.section_lines):
+        wrapped[most - 1 :] = [f"and {len(wrapped) - most + 1:,} more lines; --all shows them"]
     link = labelled("dashboard", [account.url] if account.url else [])
-    sections.append([*labelled("note", wrapped), *record_lines(account, room), *link])
+    return [*labelled("note", wrapped), *record_lines(account, room), *link]
+
+
+def _joined(sections: list[list[str]]) -> list[str]:
     return [line for section in sections if section for line in ["", *section]][1:]
 
 
 def render_ending(account: Account, width: int) -> list[str]:
     """What `run` says at the end: an agent's calls one by one, if they are few enough."""
-    if account.steps:
+    if account.steps and len(account.numbered) <= _ENDING_LINES:
         lines = [line for part in _step_sections(account, Room(width)) for line in part]
         if len(lines) <= _ENDING_LINES:
             heading, *_, more = render_summary(account, width)
@@ -115,7 +162,8 @@ def _trace_heading(account: Account, room: Room) -> list[str]:
     kinds = [step.kind for step in account.steps]
     facts = [count(kinds.count(kind), f"{kind} call") for kind in ("model", "tool")]
     started = plain_time(account.steps[0].started_ns)
-    names = ", ".join(sandbox.name for sandbox in account.sandboxes) or "no sandbox"
+    names = ", ".join(sandbox.name for sandbox in account.sandboxes[:5]) or "no sandbox"
+    names += f", and {len(account.sandboxes) - 5:,} more" * (len(account.sandboxes) > 5)
     lines = [f"trace {account.trace_id}: {', '.join(facts)}", f"{started} UTC, in {names}"]
     return [shorten(printable(line), room.width) for line in lines]
 
@@ -140,6 +188,9 @@ def _step_sections(account: Account, room: Room) -> Iterator[list[str]]:
         yield ["outside any tool call", *rest]
     tools = [step for step in account.steps if step.kind in ("tool", "span")]
     yield finding_lines([f for f in account.findings if not any(_is_of(f, s) for s in tools)], room)
+    numbered = {step.number for step in tools}
+    commands = [call for call in account.numbered if call.number not in numbered]
+    yield call_lines(commands, room) if len(account.numbered) > 1 else []
 
 
 def _is_of(finding: Finding, step: Step) -> bool:
@@ -157,6 +208,7 @@ def _model_call(step: Step) -> str:
 
 def _tool_call(step: Step, account: Account, room: Room, *, is_brief: bool) -> list[str]:
     links = [kind for kind in step.attribution if kind in _WEAKER_LINKS]
+    label = f"tool {step.number or ''}"
     if step.kind == "span":
         lines = _line("span", f"{step.span_id} (not received)", room)
     elif is_brief:
@@ -164,9 +216,9 @@ def _tool_call(step: Step, account: Account, room: Room, *, is_brief: bool) -> l
         end = f"  [{', '.join(remarks)}]" * bool(remarks)
         narrower = replace(room, width=room.width - len(end))
         asked = f"{step.name} {gist(step, account.sandboxes)}".strip()
-        lines = [_line("tool", asked, narrower)[0] + end]
+        lines = [_line(label, asked, narrower)[0] + end]
     else:
-        lines = _line("tool", f"{step.name} {step.input or ''}".strip(), room)
+        lines = _line(label, f"{step.name} {step.input or ''}".strip(), room)
     notes = [("failed", step.error)] if step.error else []
     if links and not is_brief:
         notes.append(("linked", ", and ".join(_WEAKER_LINKS[kind] for kind in links)))
@@ -179,7 +231,7 @@ def _tool_call(step: Step, account: Account, room: Room, *, is_brief: bool) -> l
     lines += _effects(step.effects, room) if step.effects else []
     own = [finding for finding in account.findings if _is_of(finding, step)]
     lines += [_INDENT + line for line in finding_lines(own, narrow)]
-    return lines + [_INDENT + line for label, text in notes for line in _line(label, text, narrow)]
+    return lines + [_INDENT + line for name, text in notes for line in _line(name, text, narrow)]
 
 
 def _why_no_effects(step: Step, account: Account) -> str:

@@ -1,75 +1,16 @@
 """Joins spans and events when they are read, so that it does not matter which came first."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from typing import Final
 
-from sandtrail.model.account import Account, Step
-from sandtrail.model.events import Event
+from sandtrail.model.account import Step
 from sandtrail.model.records import CallRecord, SandboxRecord, SpanRecord
-from sandtrail.summary.effects import EffectsBuilder
-from sandtrail.summary.family import ancestors, lacks_a_child, why_unrecorded
+from sandtrail.summary.family import ancestors
 
 MAX_UNKNOWN_SPANS: Final = 1000  # a sandbox can claim any number
 _MAX_DEPTH: Final = 256
 _RANKS: Final = {"hook": 1, "gateway": 2}  # spans that Sandtrail makes for an agent
 SpanKey = tuple[str | None, str | None]  # trace and span
-
-
-def build_account(
-    ref: str,
-    trace_id: str | None,
-    sandboxes: list[SandboxRecord],
-    calls: list[CallRecord],
-    spans: list[SpanRecord],
-    events: Iterable[Event],
-) -> Account:
-    tree = SpanTree(spans, calls, sandboxes)
-    whole, unattributed = EffectsBuilder(), EffectsBuilder()
-    by_step: dict[SpanKey, EffectsBuilder] = defaultdict(EffectsBuilder)
-    attributions: dict[SpanKey, dict[str, None]] = defaultdict(dict)
-    first_seen: dict[SpanKey, int] = {}
-    has_steps = bool(spans) or (trace_id is not None and len({c.span_id for c in calls}) > 1)
-    for event in events:
-        whole.add(event)
-        if not has_steps:
-            continue
-        if key := tree.step_of((event.trace_id, event.span_id), event.sandbox_id):
-            by_step[key].add(event)
-            attributions[key][event.attribution] = None
-            first_seen.setdefault(key, event.time_ns)
-        else:
-            unattributed.add(event)
-
-    recorded = not why_unrecorded(sandboxes) and (bool(trace_id) or not lacks_a_child(sandboxes))
-    effects = whole.finish()
-    effects.complete &= recorded
-    account = Account(
-        ref=ref,
-        trace_id=trace_id,
-        complete=effects.complete,
-        sandboxes=sandboxes,
-        calls=calls,
-        effects=effects,
-    )
-    if not has_steps:
-        return account
-    steps = tree.steps()
-    for key, time_ns in first_seen.items():
-        steps.setdefault(key, Step(kind="span", span_id=key[1] or "", started_ns=time_ns))
-    for call in calls:
-        if (key := tree.step_of((call.trace_id, call.span_id), call.sandbox_id)) in steps:
-            steps[key].calls.append(call.id)
-    for key, builder in by_step.items():
-        steps[key].effects, steps[key].attribution = builder.finish(), list(attributions[key])
-    account.unattributed = unattributed.finish()
-    for part in (account.unattributed, *(step.effects for step in steps.values())):
-        if part:  # a gap that belongs to no process may hide something of each
-            part.complete &= recorded and not (account.unattributed.gaps)
-    account.steps = sorted(steps.values(), key=lambda step: step.started_ns)
-    if trace_id is None:  # the trace's other tool calls may have run in other sandboxes
-        account.steps = [s for s in account.steps if s.kind != "tool" or s.effects or s.reported_by]
-    return account
 
 
 class SpanTree:

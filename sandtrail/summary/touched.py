@@ -14,12 +14,14 @@ from sandtrail.model.events import (
     GATEWAY_KINDS,
     HOME_IN_SANDBOX,
     NET_KINDS,
+    UNKNOWN_INTERPRETER,
     WORKSPACE,
     Event,
     is_within,
 )
 from sandtrail.model.records import SandboxRecord
 from sandtrail.model.text import storable
+from sandtrail.summary import noise
 from sandtrail.summary.family import why_unrecorded
 from sandtrail.summary.network import OpenConnections
 
@@ -29,6 +31,11 @@ _NET_KINDS: Final = frozenset({*NET_KINDS, *GATEWAY_KINDS})
 _HOST_AND_PORT: Final = re.compile(r"(?:\[(.+)\]|([^:]+))(?::(\d{1,5}))?")
 _URL_PARTS: Final = re.compile(r"^\w+://(?:[^/@]*@)?|(?<=[\w\]])[/?#].*")  # all but host and port
 _HOST_NAME: Final = re.compile(r"(?:[a-z0-9_-]+\.)+[a-z][a-z0-9-]+")
+# Other endings, such as .md, .py and .sh, are a country's too.
+_SURELY_A_HOST: Final = re.compile(
+    r"\.(?:com|net|io|dev|ai|app|co|cloud|gov|edu|uk|de|cn|ru|internal|invalid|org)$"
+)
+_LOADER: Final = re.compile(r"/ld-(?:linux|musl)[^/]*$")
 _REDACTED: Final = re.compile(r"\[REDACTED:[^\]]*\]")
 
 
@@ -38,6 +45,7 @@ class Verdict(msgspec.Struct, kw_only=True):
     evidence: list[Event]  # up to MAX_EVIDENCE of the matches
     attempts: list[Event]  # that failed or only looked a name up, and so touched nothing
     doubts: list[str]  # what could hide a match
+    reasons: list[str] = []  # evidence that is no event, such as a change in the diff
 
 
 @dataclass(frozen=True)
@@ -49,11 +57,15 @@ class Subject:
     port: int | None
     domain: str | None
     text: str
+    may_be_a_file: bool = True
+    may_be_a_program: bool = True
 
     @classmethod
-    def parse(cls, text: str, sandboxes: Iterable[SandboxRecord], on_host: str) -> "Subject":
-        """`on_host` is the text with the host's symlinks resolved."""
-        text = storable(text)
+    def parse(
+        cls, text: str, sandboxes: Iterable[SandboxRecord], other_names: Iterable[str] = ()
+    ) -> "Subject":
+        """`other_names` are further paths that the same file has, on the host or in a sandbox."""
+        text, sandboxes = storable(text), list(sandboxes)
         host, port = text, None
         is_url = ":" in text or _HOST_NAME.fullmatch(text.partition("/")[0].lower())
         if match := _HOST_AND_PORT.fullmatch(_URL_PARTS.sub("", text) if is_url else text):
@@ -64,15 +76,24 @@ class Subject:
             addresses = {str(getattr(address, "ipv4_mapped", None) or address)}
         except ValueError:
             addresses = {"127.0.0.1", "::1"} if host == "localhost" else set()
-        paths = {path for sandbox in sandboxes for path in _paths_in(sandbox, text)}
-        paths |= {
-            path for sandbox in sandboxes for path in _paths_in(sandbox, on_host) if path != on_host
+        names = [text, *map(storable, other_names)]
+        paths = {
+            path for sandbox in sandboxes for name in names for path in _paths_in(sandbox, name)
         }
         is_one_label = ":" in text and not addresses and re.fullmatch(r"[\w-]+", host)
         domain = host if _HOST_NAME.fullmatch(host) or is_one_label else None
         if text.startswith("@"):  # an abstract socket
             addresses.add(text)
-        return cls(frozenset(paths), frozenset(addresses), port, domain, text)
+        is_a_host = (
+            addresses or "://" in text or (domain and (port or _SURELY_A_HOST.search(domain)))
+        )
+        return cls(frozenset(paths), frozenset(addresses), port, domain, text, not is_a_host)
+
+    @property
+    def is_outside(self) -> bool:
+        """Whether it is a host that only a sandbox with a network could reach."""
+        is_own = (a[0] == "@" or not _is_remote(a) for a in self.addresses)
+        return bool(self.addresses or self.domain) and not any(is_own)
 
     def matches(self, event: Event) -> bool:
         if event.kind == "net.dns":
@@ -83,22 +104,30 @@ class Subject:
             by_path = event.protocol == "unix" and self._covers(event.address)
             return by_path or (at_host and self.port in (None, event.port))
         names = [event.path, event.via, event.target if event.kind != "file.symlink" else None]
-        if event.kind == "process.exec" and self.text in (
-            posixpath.basename(n or "") for n in names
-        ):
-            return True  # a program's bare name
-        if event.kind == "file.rename" and event.directory:  # which moves all that is in it
+        if event.kind == "process.exec":
+            names += [event.interpreter, None if event.error else event.exe]
+            if self.text in (posixpath.basename(name or "") for name in names):
+                return True  # a program's bare name
+        if event.kind == "file.rename":  # of a folder or a link above it, which moves it too
             moved = filter(None, names)
             if any(is_within(path, folder) for folder in moved for path in self.paths):
                 return True
         return event.kind in _PATH_KINDS and any(map(self._covers, names))
 
-    def could_hide_behind(self, event: Event) -> bool:
+    def kinds_that_could_name_it(self, sandbox: SandboxRecord) -> set[str]:
+        kinds = set(FILE_KINDS if self.may_be_a_file else ())
+        if self.may_be_a_file and self.may_be_a_program:
+            kinds.add("process.exec")
+        has_a_network = sandbox.network or sandbox.attached_to
+        if (self.addresses or self.domain) and (has_a_network or not self.is_outside):
+            kinds |= _NET_KINDS - {"net.http", "net.dns"}  # neither adds a host that was reached
+        return kinds
+
+    def could_hide_behind(self, event: Event, kinds: set[str]) -> bool:
         """Whether an event that does not match might be about this subject all the same."""
-        is_host = bool(self.addresses or self.domain)
+        is_host = not kinds.isdisjoint(_NET_KINDS)
         if event.kind == "gap":
-            kinds = {*(_NET_KINDS if is_host else ()), *(() if self.addresses else _PATH_KINDS)}
-            return not event.kinds or bool(kinds.intersection(event.kinds))
+            return bool(kinds.intersection(event.kinds or kinds))
         if event.error:
             return False
         if event.kind in _NET_KINDS:
@@ -108,9 +137,14 @@ class Subject:
             # Behind the host's proxy, only the name is known.
             unnamed = not is_known if self.domain else bool(self.addresses) and not event.address
             unnamed &= _leaves_the_sandbox(event)
-            return unnamed or (is_host and "unresolved" in event.flags)
-        if self.addresses or event.kind not in _PATH_KINDS:
+            return is_host and (unnamed or "unresolved" in event.flags)
+        if event.kind not in kinds:
             return False
+        is_the_loader = any(map(_LOADER.search, self.paths))  # the kernel opens it unseen
+        if event.kind == "process.exec" and (
+            is_the_loader or event.interpreter == UNKNOWN_INTERPRETER
+        ):
+            return True
         return "unresolved" in event.flags or any(
             self._fits_redacted(name) for name in (event.path, event.target) if name
         )
@@ -128,43 +162,76 @@ class Subject:
         return bool(hidden) and any(path.startswith(known) for path in self.paths)
 
 
+def host_paths_of(text: str, sandboxes: Iterable[SandboxRecord]) -> set[str]:
+    """The host's paths that `text` may mean, if it is a path of the host's or in a sandbox."""
+    return {
+        path
+        for sandbox in sandboxes
+        for name in _paths_in(sandbox, text)
+        if (path := on_the_host(sandbox, name))
+    }
+
+
+def on_the_host(sandbox: SandboxRecord, path: str) -> str | None:
+    """Where a path in the sandbox lies, if it is in the workspace or a mount."""
+    places = sandbox.mounts | ({WORKSPACE: sandbox.workspace} if sandbox.workspace else {})
+    inner = max((place for place in places if is_within(path, place)), key=len, default=None)
+    return posixpath.normpath(f"{places[inner]}/{path[len(inner) :]}") if inner else None
+
+
 def _paths_in(sandbox: SandboxRecord, text: str) -> set[str]:
-    """The names in the sandbox that `text` may mean. A path of the host's is translated."""
+    """All names in the sandbox that `text` may mean. A path of the host's is translated."""
     spelled = re.sub(r"^~(?=/|$)", HOME_IN_SANDBOX, text)
     start = sandbox.host_path or WORKSPACE
     path = "/" + posixpath.normpath(posixpath.join(start, spelled)).lstrip("/")
-    on_host = dict.fromkeys((sandbox.workspace, sandbox.host_path or ""), WORKSPACE)
-    on_host |= {source: destination for destination, source in sandbox.mounts.items()}
+    places = [(outer, WORKSPACE) for outer in (sandbox.workspace, sandbox.host_path) if outer]
+    places += [(source, destination) for destination, source in sandbox.mounts.items()]
     paths = {path}
-    for outer, inner in (on_host | sandbox.root_links).items():
-        if outer and is_within(path, outer):
-            paths.add(posixpath.normpath(f"{inner}/{path[len(outer) :]}"))
-    paths |= {inner for outer, inner in on_host.items() if outer and is_within(outer, path)}
+    for _ in range(2):  # a file in one mount is in the others that hold its folder on the host too
+        for name in {*paths, *filter(None, (on_the_host(sandbox, known) for known in paths))}:
+            for outer, inner in (*places, *sandbox.root_links.items()):
+                if is_within(name, outer):
+                    paths.add(posixpath.normpath(f"{inner}/{name[len(outer) :]}"))
+            paths |= {inner for outer, inner in places if is_within(outer, name)}
     return paths
 
 
+def _is_remote(address: str) -> bool:
+    parsed = ipaddress.ip_address(address)
+    return not (parsed.is_loopback or parsed.is_unspecified)
+
+
 def _leaves_the_sandbox(event: Event) -> bool:
-    if event.kind == "net.close":
-        return True
     if event.kind not in ("net.connect", "net.send") or event.port is None or not event.address:
-        return False
-    address = ipaddress.ip_address(event.address)
-    return not (address.is_loopback or address.is_unspecified)
+        return event.kind == "net.close"
+    return _is_remote(event.address)
 
 
 def judge(subject: Subject, sandboxes: list[SandboxRecord], events: Iterable[Event]) -> Verdict:
     verdict = Verdict(answer="no", matches=0, evidence=[], attempts=[], doubts=[])
-    doubts = dict.fromkeys(why_unrecorded(sandboxes))
+    kinds = {sandbox.id: subject.kinds_that_could_name_it(sandbox) for sandbox in sandboxes}
+    any_kinds = set().union(*kinds.values())
+    at_stake = [sandbox for sandbox in sandboxes if kinds[sandbox.id]]
+    doubts = dict.fromkeys(why_unrecorded(at_stake) if at_stake or not sandboxes else ())
     if "*" in subject.text:
         doubts["a pattern is taken as a plain name here; `events --path` takes patterns"] = None
     for event in _settled(events):
-        matches = subject.matches(event)
+        matches, own_kinds = subject.matches(event), kinds.get(event.sandbox_id or "", any_kinds)
+        is_sure = not (
+            {"unresolved", "unconfirmed"}.intersection(event.flags) and event.kind in _PATH_KINDS
+        )
         if matches and (event.error or event.kind == "net.dns"):
             verdict.attempts += [event][: MAX_EVIDENCE - len(verdict.attempts)]
-        elif matches and not (event.kind in _PATH_KINDS and "unresolved" in event.flags):
+        elif matches and noise.UNCONFIRMED.holds(event):
+            verdict.attempts += [event][: MAX_EVIDENCE - len(verdict.attempts)]
+            if not own_kinds.isdisjoint(_NET_KINDS) or event.protocol == "unix":
+                doubts["a connection to it began, and how that went is not on record"] = None
+        elif matches and is_sure:
             verdict.matches += 1
             verdict.evidence += [event][: MAX_EVIDENCE - len(verdict.evidence)]
-        elif subject.could_hide_behind(event) and len(doubts) < MAX_EVIDENCE:
+        elif (matches or subject.could_hide_behind(event, own_kinds)) and len(
+            doubts
+        ) < MAX_EVIDENCE:
             doubts[(event.reason or "") if event.kind == "gap" else _doubt_about(event)] = None
     verdict.doubts = list(doubts)
     verdict.answer = "yes" if verdict.matches else "unknown" if doubts else "no"
@@ -179,4 +246,8 @@ def _settled(events: Iterable[Event]) -> Iterator[Event]:
 
 def _doubt_about(event: Event) -> str:
     name = event.path or event.address or "an unknown name"
+    if "unconfirmed" in event.flags:
+        return f"{event.kind} of {name} (event {event.seq}) may or may not have happened"
+    if event.kind == "process.exec" and not event.flags:
+        return f"the kernel may have opened it to run {name} (event {event.seq})"
     return f"{event.kind} of {name} (event {event.seq}) may be another name for it"

@@ -69,14 +69,18 @@ async def _caller(request: Request) -> Identity:
 Caller = Annotated[Identity, Depends(_caller)]
 
 
+def refuse_unless(caller: Identity, roles: Roles) -> None:
+    if caller.role not in roles:
+        raise AccessError(
+            f"refused: {caller.name} has the role {caller.role}, "
+            f"and this needs {' or '.join(roles)}"
+        )
+
+
 def require(roles: Roles) -> Any:
     """A dependency that refuses other roles, before the request's body is read."""
 
     async def check(caller: Caller) -> None:
-        if caller.role not in roles:
-            raise AccessError(
-                f"refused: {caller.name} has the role {caller.role}, "
-                f"and this needs {' or '.join(roles)}"
-            )
+        refuse_unless(caller, roles)
 
     return Depends(check)

@@ -8,13 +8,15 @@ import msgspec
 from fastapi import Query, Response
 from fastapi.responses import StreamingResponse
 
-from sandtrail import Account, Event, SandtrailError, SpanRecord, Verdict
+from sandtrail import Account, Event, NotFoundError, SandtrailError, SpanRecord, Verdict
 from sandtrail.home.links import dashboard_url, record_link
 from sandtrail.model import api
-from sandtrail_collector.api.access import READERS, USERS, Caller
+from sandtrail.model.answers import Blame, CallDetails, Why
+from sandtrail_collector.api.access import OPERATORS, READERS, USERS, Caller, refuse_unless
 from sandtrail_collector.api.parts import Daemon
 from sandtrail_collector.api.routing import BYTES, JSON_LINES, Routes
-from sandtrail_collector.investigation import downloads
+from sandtrail_collector.investigation import blaming, downloads, touching
+from sandtrail_collector.investigation.calls import Calls
 from sandtrail_collector.query.event_filter import EventFilter, expand_kinds
 from sandtrail_collector.query.search import search
 from sandtrail_collector.query.user_sql import run_user_sql
@@ -31,7 +33,7 @@ def add_reading_routes(routes: Routes, daemon: Daemon) -> None:
         found = database.queries.sandboxes(limit)
         calls = database.queries.first_calls([sandbox.id for sandbox in found])
         unreadable = {} if restricted_user() else database.ingester.unreadable
-        return api.Listing(found, calls, unreadable)
+        return api.Listing(found, calls, unreadable, database.queries.endings(found))
 
     @routes.get("/api/v1/account", USERS + READERS)
     def account(ref: str) -> Account:
@@ -44,12 +46,36 @@ def add_reading_routes(routes: Routes, daemon: Daemon) -> None:
     @routes.get("/api/v1/spans", USERS + READERS)
     def spans(ref: str) -> list[SpanRecord]:
         queries, scope = services.resolve(ref)
-        return queries.spans(scope)
+        return queries.spans(scope, whole=True)
 
     @routes.get("/api/v1/touched", USERS + READERS)
     def touched(ref: str, subject: str) -> Verdict:
-        queries, scope = services.resolve(ref)
-        return queries.touched(scope, subject)
+        return touching.touched(services, services.resolve(ref)[1], subject)
+
+    @routes.get("/api/v1/calls", USERS + READERS)
+    def call(ref: str, call: str) -> CallDetails:
+        """One call, by its number or the start of its id: its arguments, output and effects."""
+        investigation.reviewed()
+        calls = Calls(services, services.resolve(ref)[1])
+        return calls.details(calls.find(call), investigation.redactor)
+
+    @routes.get("/api/v1/blame", USERS + READERS)
+    def blame(ref: str, path: str) -> Blame:
+        """A file's lines, each with the call that wrote it, and its history."""
+        return blaming.blame(services, services.resolve(ref)[1], path, investigation.redactor)
+
+    @routes.get("/api/v1/why", USERS + READERS)
+    def why(ref: str, call: str | None = None) -> Why:
+        """Where the agent had met what a call acted on. Without `call`, `ref` is a finding's id."""
+        queries = investigation.reviewed()
+        if call is not None:
+            calls = Calls(services, queries.resolve(ref))
+            return calls.why(calls.find(call), [])
+        if not (ref and (found := queries.findings(None, ref))):
+            raise NotFoundError(
+                f"no finding has the id {ref!r}; with a sandbox or trace, give --call"
+            )
+        return Calls(services, queries.scope_of(found[0])).why_of_finding(found[0])
 
     @routes.get("/api/v1/events", USERS + READERS)
     def events(
@@ -83,10 +109,16 @@ def add_reading_routes(routes: Routes, daemon: Daemon) -> None:
         return StreamingResponse(chunks, 200, headers, BYTES)
 
     @routes.post("/api/v1/search", USERS + READERS)
-    def find(asked: api.Search) -> api.SearchAnswer:
+    def find(caller: Caller, asked: api.Search) -> api.SearchAnswer:
+        """A search for a secret can confirm a guess at it, so that is for operators."""
+        if asked.is_secret:
+            refuse_unless(caller, OPERATORS)
+            daemon.audit(caller, "fingerprint", investigation.fingerprint(asked.text))
         database = services.synced()
-        answer = search(database.store, asked)
-        answer.unsure += database.queries.cut_off()
+        answer = search(database.store, asked, investigation.fingerprint)
+        for sandbox in database.queries.cut_off():
+            answer.unsure.append(sandbox)
+            answer.doubts[sandbox.id] = "its host has fallen silent"
         return answer
 
     @routes.post("/api/v1/sql", READERS)

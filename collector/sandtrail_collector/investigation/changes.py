@@ -8,9 +8,8 @@ from sandtrail.changes.patch import Patcher
 from sandtrail.changes.selection import Saved, changes_of, missing_from
 from sandtrail.model.changes import Cause, Change, Located, Originals, net_changes
 from sandtrail.model.errors import SandtrailError
-from sandtrail.model.text import command_line, printable, shorten
+from sandtrail.model.text import printable, shorten
 from sandtrail.record.redaction import Redactor
-from sandtrail.summary.arguments import gist
 from sandtrail.summary.numbers import CallNumbers, NumberedCall
 from sandtrail_collector.query.scope import Scope
 from sandtrail_collector.services import Services
@@ -28,15 +27,14 @@ class Changes:
         queries = services.synced().queries
         self._home, self._scope = services.home, scope
         self._calls = queries.calls(scope)
-        self._numbers = CallNumbers(
-            scope.sandboxes, self._calls, queries.spans(scope), scope.trace_id
-        )
+        self.spans = queries.spans(scope)
+        self.numbers = CallNumbers(scope.sandboxes, self._calls, self.spans, scope.trace_id)
 
     def chooser(self, call: str | None) -> Chooser | None:
         """A test for the changes of `call`, or else of the scope's trace. None means all."""
         if call is not None:
-            chosen = self._numbers.find(call)
-            return lambda cause: self._numbers.of(*cause) in chosen
+            chosen = self.numbers.find(call)
+            return lambda cause: self.numbers.of(*cause) in chosen
         trace_id, ids = self._scope.trace_id, {record.id for record in self._calls}
         return (lambda cause: cause[0] in ids or cause[1] == trace_id) if trace_id else None
 
@@ -44,7 +42,7 @@ class Changes:
         self, redactor: Redactor, is_chosen: Chooser | None
     ) -> Generator[bytes, None, None]:
         with contextlib.closing(Saved(self._home)) as saved:
-            changes = self._changes(saved, is_chosen)
+            changes = self.read(saved, is_chosen)
             for change in (located.change for located in changes if located.change.mount):
                 _name_by_the_workspace(change, self._sandboxes[0].workspace)
             for reason in missing_from(self._home, self._sandboxes):
@@ -55,7 +53,7 @@ class Changes:
         sandboxes = self._sandboxes
         found = Originals(sandboxes, missing=list(missing_from(self._home, sandboxes)))
         with contextlib.closing(Saved(self._home)) as saved:
-            found.changes = self._changes(saved, self.chooser(call))
+            found.changes = self.read(saved, self.chooser(call))
             needed = (c for c in found.changes if c.is_chosen and _may_be_at(c, paths))
             room = _MAX_SENT_BYTES
             for change in (located.change for located in needed if with_contents):
@@ -63,7 +61,8 @@ class Changes:
                     raise SandtrailError("that is over 1 GiB; restore one folder at a time")
         return found
 
-    def _changes(self, saved: Saved, is_chosen: Chooser | None) -> list[Located]:
+    def read(self, saved: Saved, is_chosen: Chooser | None) -> list[Located]:
+        """All changes of the scope's sandboxes in their order, with the chosen ones marked."""
         changes = changes_of(self._home, saved, self._sandboxes, is_chosen)
         for change in (located.change for located in changes if located.is_chosen):
             if is_chosen and (others := [c for c in change.all_causes if not is_chosen(c)]):
@@ -73,17 +72,13 @@ class Changes:
         return changes
 
     def _describe(self, causes: list[Cause]) -> list[str]:
-        found = (self._numbers.of(*cause) or cause[0] for cause in causes)
+        found = (self.numbers.of(*cause) or cause[0] for cause in causes)
         return list(map(self._in_words, dict.fromkeys(found)))
 
     def _in_words(self, call: NumberedCall | str) -> str:
         if isinstance(call, str):  # another trace's
             return f"call {call[:8]}"
-        if step := call.step:
-            about = f"{step.name} {gist(step, self._scope.sandboxes)}"
-        else:
-            about = command_line(call.commands[0].argv)
-        return f"call {call.number} ({shorten(about.strip(), 60)})"
+        return f"call {call.number} ({shorten(call.about(self._scope.sandboxes), 60)})"
 
 
 def _name_by_the_workspace(change: Change, workspace: str) -> None:

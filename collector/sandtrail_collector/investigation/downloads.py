@@ -44,7 +44,9 @@ def bundle_of(home: Home, queries: Queries, scope: Scope) -> tuple[Iterator[byte
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, home.new_span_journal().name)
         extra = JournalWriter(path, Kind.FINDINGS, findings)
-        for batch in journal.span_batches([s for s in queries.spans(scope) if not s.sandbox_id]):
+        for batch in journal.span_batches(
+            [s for s in queries.spans(scope, whole=True) if not s.sandbox_id]
+        ):
             extra.append(Kind.SPANS, batch)
         extra.append(Kind.TRIAGE, triage)
         extra.close()

@@ -38,7 +38,7 @@ class Investigation:
     def __init__(self, services: Services, inbox: SpanInbox, redactor: Redactor) -> None:
         self._services = services
         self._inbox = inbox
-        self._redactor = redactor
+        self.redactor = redactor
         self._reviewing = threading.Lock()
         self._reviewed_at = -1
         self._seen: dict[str, _Seen] = {}  # by trace
@@ -115,21 +115,21 @@ class Investigation:
         if status == "suppressed" and not (reason or "").strip():
             raise SandtrailError("suppressing a finding needs a reason")
         self._services.synced().queries.finding(finding_id)
-        reason = reason and self._redactor.head(reason, _MAX_REASON_CHARS)
+        reason = reason and self.redactor.head(reason, _MAX_REASON_CHARS)
         self._inbox.keep(Kind.TRIAGE, [Triage(finding_id, status, reason, user, time.time_ns())])
         return self._services.synced().queries.finding(finding_id)
 
     def fingerprint(self, secret: str) -> str:
-        return f":{self._redactor.fingerprint(secret.strip())}"
+        return f":{self.redactor.fingerprint(secret.strip())}"
 
     def patch(self, ref: str, call: str | None) -> bytes:
         changes = Changes(self._services, self._services.resolve(ref)[1])
-        return b"".join(changes.patch_parts(self._redactor, changes.chooser(call)))
+        return b"".join(changes.patch_parts(self.redactor, changes.chooser(call)))
 
     def patch_parts(
         self, scope: Scope, is_chosen: Chooser, owners: set[str]
     ) -> Generator[bytes, None, None]:
-        return Changes(self._services, scope, owners).patch_parts(self._redactor, is_chosen)
+        return Changes(self._services, scope, owners).patch_parts(self.redactor, is_chosen)
 
     def _own_rules(self) -> list[Rule]:
         folder = self._services.home.rules

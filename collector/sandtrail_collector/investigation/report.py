@@ -40,7 +40,7 @@ def report(account: Account, events: Mapping[tuple[str | None, int], Event]) -> 
 <title>Sandtrail: {_text(account.ref)}</title><style>{_STYLE}</style>
 <h1>What happened in {_text(account.ref)}</h1>{verdict}
 <h2>Findings</h2>{findings or "<p>None.</p>"}
-<h2>Account</h2>{_block(render_account(plain, Room(120, 60, 12)))}
+<h2>Account</h2>{_block(render_account(plain, Room(120, 60, 12, 2000)))}
 <details><summary>Everything, unfolded</summary>{_block(render_account(plain, Room.unlimited()))}
 </details><p><small>Times are UTC. This page is not signed; a bundle is.</small></p></html>
 """

@@ -1,7 +1,6 @@
 """The questions that the API asks of the database."""
 
 import contextlib
-import os
 import re
 import time
 from collections.abc import Iterable, Iterator
@@ -11,24 +10,26 @@ import msgspec
 
 from sandtrail.home.layout import Home
 from sandtrail.model.account import Account, Gap
-from sandtrail.model.errors import NotFoundError, SandtrailError
+from sandtrail.model.errors import NotFoundError
 from sandtrail.model.events import EFFECT_KINDS, WORKSPACE, Event, rfc3339
 from sandtrail.model.findings import Finding, most_severe_first
 from sandtrail.model.records import CallRecord, SandboxRecord, SpanRecord
-from sandtrail.model.text import storable
 from sandtrail.record.journal import mark_of_arrival
-from sandtrail.summary.steps import build_account
-from sandtrail.summary.touched import Subject, Verdict, judge
+from sandtrail.summary.accounts import build_account
+from sandtrail.summary.noise import ONLY_COUNTED
+from sandtrail.summary.render import ending
 from sandtrail_collector.query.event_filter import EventFilter, glob_to_regex
 from sandtrail_collector.query.scope import CUT_OFF, Scope
 from sandtrail_collector.store.clickhouse import Store
 
+_END_CHARS: Final = 4096
 _PAGE_EVENTS: Final = 50_000
 _CUT_OFF_SECONDS: Final = 15
 _TRACE_ID: Final = re.compile(r"[0-9a-f]{32}")
 EVENT_COLUMNS: Final = "* EXCEPT (time), toUnixTimestamp64Nano(time) AS time_ns"
 # A gap that belongs to no process may hide events of any trace.
 IN_TRACE: Final = "trace_id = {trace:String} OR (kind = 'gap' AND trace_id IS NULL)"
+CALLS_IN_SCOPE: Final = "sandbox_id IN {ids:Array(String)} AND {trace:String} IN ('', trace_id)"
 TRIAGED_FINDINGS: Final = """
     SELECT findings.*, if(last.1 = '', 'open', last.1) AS status,
         last.2 AS status_reason, nullIf(last.3, '') AS status_by
@@ -38,9 +39,29 @@ TRIAGED_FINDINGS: Final = """
     ) AS latest ON finding = id"""
 
 
+def _ends_of(column: str) -> str:
+    """SQL that replaces a long text by its two ends, so that a list of calls stays small."""
+    return f"""if(length({column}) <= 8 * {_END_CHARS}, {column}, concat(
+        leftUTF8({column}, {_END_CHARS}), '\\n[… ', toString(length({column})),
+        ' bytes in all; `show --call` has them …]\\n', rightUTF8({column}, {_END_CHARS})
+    )) AS {column}"""
+
+
+_BRIEF_CALLS: Final = f"* REPLACE ({_ends_of('stdout')}, {_ends_of('stderr')})"
+_BRIEF_SPANS: Final = f"* EXCEPT (attributes) REPLACE ({_ends_of('output')})"
+
+
 def has_text(expression: str) -> str:
     """SQL for whether it contains the parameter `text`, in any case. All contain an empty one."""
     return f"positionCaseInsensitiveUTF8({expression}, {{text:String}}) > 0"
+
+
+class _LastCall(CallRecord, kw_only=True):
+    calls: int
+
+
+class _Folded(Event):
+    number: int = 0
 
 
 class Queries:
@@ -68,9 +89,20 @@ class Queries:
         return sandboxes
 
     def first_calls(self, sandbox_ids: list[str]) -> list[CallRecord]:
-        sql = """SELECT * FROM calls WHERE sandbox_id IN {ids:Array(String)}
-                 ORDER BY started_ns LIMIT 1 BY sandbox_id"""
+        sql = f"""SELECT {_BRIEF_CALLS} FROM calls WHERE sandbox_id IN {{ids:Array(String)}}
+                  ORDER BY started_ns LIMIT 1 BY sandbox_id"""
         return self._store.select(CallRecord, sql, {"ids": sandbox_ids})
+
+    def endings(self, sandboxes: list[SandboxRecord]) -> dict[str, str]:
+        """How each ended, by its id."""
+        sql = """SELECT * EXCEPT (stdout, stderr), count() OVER (PARTITION BY sandbox_id) AS calls
+                 FROM calls WHERE sandbox_id IN {ids:Array(String)}
+                 ORDER BY started_ns DESC LIMIT 1 BY sandbox_id"""
+        rows = self._store.select(_LastCall, sql, {"ids": [sandbox.id for sandbox in sandboxes]})
+        last = {row.sandbox_id: (row, row.calls) for row in rows}
+        return {
+            sandbox.id: ending(sandbox, *last.get(sandbox.id, (None, 0))) for sandbox in sandboxes
+        }
 
     def alone(self, sandbox_id: str) -> Scope:
         """The scope of a sandbox without its children."""
@@ -92,6 +124,12 @@ class Queries:
         scope = self._trace(ref) or self._sandbox(ref)
         self._mark_cut_off(scope.sandboxes)
         return scope
+
+    def scope_of(self, finding: Finding) -> Scope:
+        """Its trace if an agent's spans are there, or else its sandbox with all its commands."""
+        trace = self._trace(finding.trace_id or "")
+        is_an_agents = trace and (not finding.sandbox_id or self.spans(trace))
+        return trace if trace and is_an_agents else self.resolve(finding.sandbox_id)
 
     def _sandbox(self, ref: str) -> Scope:
         sql = """SELECT * FROM sandboxes WHERE id = {ref:String} OR name = {ref:String}
@@ -117,8 +155,7 @@ class Queries:
         return scope if scope.sandboxes else None
 
     def calls(self, scope: Scope) -> list[CallRecord]:
-        sql = """SELECT * FROM calls WHERE sandbox_id IN {ids:Array(String)}
-                 AND {trace:String} IN ('', trace_id) ORDER BY started_ns"""
+        sql = f"SELECT {_BRIEF_CALLS} FROM calls WHERE {CALLS_IN_SCOPE} ORDER BY started_ns"
         return self._store.select(CallRecord, sql, scope.parameters)
 
     def events(self, scope: Scope, wanted: EventFilter) -> Iterator[Event]:
@@ -131,22 +168,18 @@ class Queries:
             parameters["glob"] = glob_to_regex(_in_the_sandbox(wanted.path_glob, scope))
         return self._events(scope, " AND ".join(conditions), parameters, wanted.after or {})
 
-    def spans(self, scope: Scope) -> list[SpanRecord]:
-        """What came from inside a sandbox counts only where that sandbox is in scope."""
-        of_the_host = """sandbox_id = '' AND trace_id IN (
-                             SELECT trace_id FROM calls WHERE sandbox_id IN {ids:Array(String)})"""
-        condition = f"sandbox_id IN {{ids:Array(String)}} OR {of_the_host}"
-        if scope.trace_id:
-            condition = """trace_id = {trace:String}
-                           AND (sandbox_id = '' OR sandbox_id IN {ids:Array(String)})"""
-        sql = f"SELECT * EXCEPT (attributes) FROM spans WHERE {condition} ORDER BY started_ns"
+    def spans(self, scope: Scope, *, whole: bool = False) -> list[SpanRecord]:
+        columns = "* EXCEPT (attributes)" if whole else _BRIEF_SPANS
+        sql = f"SELECT {columns} FROM spans WHERE {scope.has_span} ORDER BY started_ns"
         return self._store.select(SpanRecord, sql, scope.parameters)
 
     def account(self, scope: Scope) -> Account:
-        events = self._events(scope, "1", {}, {})
-        calls, spans = self.calls(scope), self.spans(scope)
-        account = build_account(scope.ref, scope.trace_id, scope.sandboxes, calls, spans, events)
-        account.findings = self.findings(scope)
+        calls, spans, findings = self.calls(scope), self.spans(scope), self.findings(scope)
+        events = self.events_where(scope, f"NOT {ONLY_COUNTED.sql}")
+        account = build_account(
+            scope.ref, scope.trace_id, scope.sandboxes, calls, spans, events, findings,
+            self._folded(scope),
+        )  # fmt: skip
         for doubt in scope.doubts:
             account.complete = account.effects.complete = False
             account.effects.gaps.append(Gap(reason=doubt, kinds=list(EFFECT_KINDS), count=1))
@@ -186,21 +219,22 @@ class Queries:
                  ) AS ended ON call = id WHERE sandbox_id = {id:String} AND seq > last_seq"""
         return {row["id"] for row in self._store.select(dict[str, str], sql, {"id": sandbox.id})}
 
-    def touched(self, scope: Scope, text: str) -> Verdict:
-        if not text or "\0" in text:
-            raise SandtrailError("give a path or a host to ask about")
-        on_host = storable(os.path.realpath(text)) if text.startswith("/") else text
-        subject = Subject.parse(text, scope.sandboxes, on_host)
-        # Wider than the real test, which `judge` makes.
-        candidates = """kind NOT LIKE 'file.%' OR kind = 'file.rename' OR notEmpty(flags)
-            OR arrayExists(p -> startsWith(path, p) OR startsWith(via, p) OR startsWith(target, p),
-                           {paths:Array(String)})"""
-        events = self._events(scope, candidates, {"paths": sorted(subject.paths)}, {})
-        verdict = judge(subject, scope.sandboxes, events)
-        if doubts := scope.doubts:
-            verdict.doubts += doubts
-            verdict.answer = "yes" if verdict.matches else "unknown"
-        return verdict
+    def _folded(self, scope: Scope) -> Iterator[tuple[Event, int]]:
+        """Most events are reads of libraries. One stands for all that have its cause."""
+        cause = "sandbox_id, call, trace_id, span_id, attribution"
+        sql = f"""SELECT {cause}, any(kind) AS kind, any(error) AS error, count() AS number,
+                      toUnixTimestamp64Nano(min(time)) AS time_ns
+                  FROM (SELECT {cause}, kind, error, time FROM events
+                      WHERE sandbox_id = {{id:String}} AND seq <= {{until:UInt64}}
+                      AND ({{trace:String}} = '' OR trace_id = {{trace:String}})
+                      AND {ONLY_COUNTED.sql}) AS counted
+                  GROUP BY {cause}, counted.error IS NULL"""
+        for sandbox in scope.sandboxes:
+            wanted = scope.parameters | {"id": sandbox.id, "until": sandbox.events}
+            yield from ((row, row.number) for row in self._store.select(_Folded, sql, wanted))
+
+    def events_where(self, scope: Scope, condition: str, **parameters: Any) -> Iterator[Event]:
+        return self._events(scope, condition, parameters, {})
 
     def _events(
         self, scope: Scope, condition: str, parameters: dict[str, Any], after: dict[str, int]

@@ -30,5 +30,14 @@ class Scope:
         return self.trace_id or self.sandboxes[0].id
 
     @property
+    def has_span(self) -> str:
+        """SQL for its spans. One from inside a sandbox counts only if that sandbox is in scope."""
+        if self.trace_id:
+            return """trace_id = {trace:String}
+                      AND (sandbox_id = '' OR sandbox_id IN {ids:Array(String)})"""
+        return """(sandbox_id IN {ids:Array(String)} OR sandbox_id = '' AND trace_id IN (
+                      SELECT trace_id FROM calls WHERE sandbox_id IN {ids:Array(String)}))"""
+
+    @property
     def parameters(self) -> dict[str, Any]:
         return {"ids": [sandbox.id for sandbox in self.sandboxes], "trace": self.trace_id or ""}

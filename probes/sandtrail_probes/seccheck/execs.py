@@ -10,6 +10,7 @@ import re
 from dataclasses import dataclass
 from typing import Final
 
+from sandtrail.model.events import UNKNOWN_INTERPRETER
 from sandtrail.model.text import decode
 from sandtrail_probes.attribution.process_table import ProcessTable
 from sandtrail_probes.seccheck.messages import Message
@@ -122,6 +123,7 @@ class Execs:
         if event.cwd is None or syscall.resolver.is_garbled(event.cwd):
             event.flag("unresolved")
         if not syscall.error:
+            event.interpreter = _interpreter_of(syscall, place)
             self.drops_expected += binary is None and _is_large(syscall)
             self._take_over(task, syscall.time_ns)
 
@@ -173,6 +175,20 @@ def _error_by_the_files(syscall: FinishedSyscall, place: Place) -> int:
         cwd = resolver.start_of(task, AT_FDCWD)
         place = resolver.resolve(task, cwd, decode(interpreter[1]), follow=True, succeeded=False)
     return UNKNOWN_ERROR
+
+
+def _interpreter_of(syscall: FinishedSyscall, place: Place) -> str | None:
+    """gVisor names only the script, so its first line is read here, if the host has the file."""
+    resolver, task, found = syscall.resolver, syscall.task, None
+    while (start := _start_of_file(place) if place.sure else None) is not None:
+        if not (line := _INTERPRETER.match(start)):
+            return found
+        if found:  # a script that runs a script: there is no room for both
+            break
+        cwd = resolver.start_of(task, AT_FDCWD)
+        place = resolver.resolve(task, cwd, decode(line[1]), follow=True, succeeded=False)
+        found = place.path
+    return UNKNOWN_INTERPRETER
 
 
 def _start_of_file(place: Place) -> bytes | None:

@@ -8,10 +8,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Final
 
+import msgspec
+
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.events import WORKSPACE, Event
 from sandtrail.model.records import CallRecord
-from sandtrail.model.text import decode, encode
+from sandtrail.model.text import decode, encode, storable
 from sandtrail.model.tracecontext import TraceContext
 from sandtrail.protocol import control
 from sandtrail.protocol.control import STDERR, STDIN, STDOUT, CallResult, Message
@@ -22,7 +24,7 @@ from sandtrail_probes.init_protocol import NUMBER, InitFrame
 from sandtrail_probes.state.processes import Call, Process
 from sandtrail_runner.backends.backend import FrameSink
 from sandtrail_runner.host.loop import Channel, Timer
-from sandtrail_runner.sandbox.output_sample import OutputSample
+from sandtrail_runner.sandbox.kept_output import KeptOutput
 from sandtrail_runner.sandbox.parts import Parts
 from sandtrail_runner.workspace.guard import Guard
 
@@ -30,6 +32,7 @@ EXIT_TIMEOUT, EXIT_FAILURE, EXIT_KILLED = 124, 125, 128 + signal.SIGKILL
 MAX_RUNNING_CALLS: Final = 250
 _EXIT_NOT_FOUND: Final = 127
 _NOT_FOUND: Final = b"sandtrail: %s: command not found in the sandbox"
+_STREAMS: Final = {STDOUT: "stdout", STDERR: "stderr"}
 _LAST_BYTES: Final = 8192
 _KILL_SECONDS: Final = 30
 _INTERRUPT_SECONDS: Final = 5
@@ -54,7 +57,7 @@ class _Running:
     timer: Timer | None = None
     seconds_left: float | None = None
     code: list[bytes] = field(default_factory=list)  # what is still to be sent of a cell
-    samples: dict[int, OutputSample] = field(default_factory=dict)
+    outputs: dict[int, KeptOutput] = field(default_factory=dict)
     kill_until: float = 0  # an exit that was lost must not keep it waiting for ever
     stderr_tail: bytes = b""
     notes: set[str] = field(default_factory=set)  # that the sandbox had before
@@ -118,6 +121,12 @@ class Calls:
             trace_given=lineage.trace_given,
             started_ns=time.time_ns(),
             after_seq=self._writer.sandbox.events,
+            output_kept=self._launch.config.store_output and self._launch.options.recorded,
+            redirected={
+                stream: storable(self._redactor.name(decode(request.redirected[stream][:4096])))
+                for stream in ("stdin", "stdout", "stderr")
+                if stream in request.redirected
+            },
         )
         self.started += 1
         sink: FrameSink = self._init
@@ -130,9 +139,8 @@ class Calls:
         client.on_frame = lambda frame: self._from_client(call, frame)
         client.on_sent = lambda: self._acknowledge_output(call)
         client.on_close = lambda: self._abandon(call)
-        may_store_output = self._launch.config.store_output and self._launch.options.recorded
-        if request.keep_output and may_store_output:
-            call.samples = {STDOUT: OutputSample(), STDERR: OutputSample()}
+        if record.output_kept:
+            call.outputs = {fd: KeptOutput(len(self._running)) for fd in (STDOUT, STDERR)}
         call.seconds_left = request.timeout
         self._start_clock(call)
         call.sink.send(Frame(InitFrame.SPAWN, call.number, self._spawn_payload(request, lineage)))
@@ -200,8 +208,8 @@ class Calls:
 
     def _pass_on(self, call: _Running, fd: int, output: bytes) -> None:
         call.client.send(Frame(Message.DATA, fd, output))
-        if fd in call.samples:
-            call.samples[fd].add(output)
+        if fd in call.outputs:
+            call.outputs[fd].add(output)
 
     def _explained(self, call: _Running, fd: int, output: bytes) -> bytes:
         """Reword the init's "command not found": it may be an interpreter that is missing."""
@@ -357,10 +365,9 @@ class Calls:
         call.record.ended_ns, call.record.exit_code = time.time_ns(), exit_code
         self._processes.flush()
         call.record.last_seq = self._writer.sandbox.events
-        if call.samples:
-            texts = (call.samples[fd].text(self._redactor) for fd in (STDOUT, STDERR))
-            call.record.stdout, call.record.stderr = texts
-        self._writer.write_call(call.record)
+        # Only the journal gets the output: the client has had it already.
+        texts = {_STREAMS[fd]: output.text(self._redactor) for fd, output in call.outputs.items()}
+        self._writer.write_call(msgspec.structs.replace(call.record, **texts))
         if call.then and not self._init.closed:
             self._launch.loop.after(0, call.then)
 

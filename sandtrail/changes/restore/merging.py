@@ -20,8 +20,8 @@ def merged(base: bytes, one: bytes, other: bytes) -> bytes | None:
     if any(b"\0" in text for text in (base, one, other)):
         return None
     lines = lines_of(base)
-    edits = _edits(lines, lines_of(one))
-    edits += [edit for edit in _edits(lines, lines_of(other)) if edit not in edits]
+    edits = edits_between(lines, lines_of(one))
+    edits += [edit for edit in edits_between(lines, lines_of(other)) if edit not in edits]
     result: list[bytes] = []
     done, last_insertion = 0, -1
     for start, end, new in sorted(edits):
@@ -34,7 +34,7 @@ def merged(base: bytes, one: bytes, other: bytes) -> bytes | None:
     return None if is_glued else b"".join(result)
 
 
-def _edits(old: list[bytes], new: list[bytes]) -> list[_Edit]:
+def edits_between(old: list[bytes], new: list[bytes]) -> list[_Edit]:
     shorter = min(len(old), len(new))
     head = next((n for n in range(shorter) if old[n] != new[n]), shorter)
     tail = next((n for n in range(shorter - head) if old[~n] != new[~n]), shorter - head)

@@ -1,5 +1,5 @@
 from sandtrail.model.findings import Finding
-from sandtrail.summary.steps import build_account
+from sandtrail.summary.accounts import build_account
 from sandtrail_collector.investigation.report import report
 from tests.unit.sandtrail.summary.builders import create, sandbox
 

@@ -4,12 +4,12 @@ import pytest
 
 from sandtrail.model.events import gap
 from sandtrail.model.findings import Finding
+from sandtrail.summary.accounts import build_account
 from sandtrail.summary.command_lines import command_lines
 from sandtrail.summary.effects import effects_of
 from sandtrail.summary.event_lines import event_line
 from sandtrail.summary.render import Room, effect_sections, render_summary
 from sandtrail.summary.render_account import render_account, render_ending
-from sandtrail.summary.steps import build_account
 from tests.unit.sandtrail.summary.builders import (
     TRACE,
     call,

@@ -2,7 +2,8 @@ import itertools
 
 from sandtrail.model.events import gap
 from sandtrail.model.records import ToolRequest
-from sandtrail.summary.steps import MAX_UNKNOWN_SPANS, build_account
+from sandtrail.summary.accounts import build_account
+from sandtrail.summary.steps import MAX_UNKNOWN_SPANS
 from tests.unit.sandtrail.summary.builders import TRACE, call, create, sandbox, span
 
 
