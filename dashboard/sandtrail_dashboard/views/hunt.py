@@ -1,16 +1,18 @@
 """Questions across all records: by text, or in SQL."""
 
 import functools
+import itertools
 from typing import Any, Final
 
 import streamlit as st
 
 from sandtrail import Client, SandtrailError
-from sandtrail.model.api import Hit, Search
+from sandtrail.model.api import Hit, Search, SearchAnswer
 from sandtrail.model.events import rfc3339
 from sandtrail.model.text import count, shorten
 from sandtrail.model.times import moment
 from sandtrail.model.views import PAGE_ROWS, Page
+from sandtrail.summary.render_answers import doubt_lines
 from sandtrail_dashboard import location, parts
 from sandtrail_dashboard.components import panel
 from sandtrail_dashboard.markup import Node, tag
@@ -30,6 +32,7 @@ _COLUMNS: Final = {
 _IN_CSV: Final = (
     "sandbox", "sandbox_id", "trace_id", "span_id", "call", "where", "access", "count", "example",
 )  # fmt: skip
+_NAMED_RUNS: Final = 20
 _EXAMPLE: Final = "SELECT sandbox, kind, count() AS events FROM events GROUP BY ALL ORDER BY 3 DESC"
 
 
@@ -51,25 +54,41 @@ def _search(client: Client) -> None:
         advice = "Who ever read this file, or reached this host? Type it above."
         panel("hunt", tag("p.empty", advice))
         return
-    since, until = (moment(location.get(n) or None, n.title()) for n in ("since", "until"))
+    since = moment(location.get("since") or None, "Since")
+    until = moment(location.get("until") or None, "Until", is_an_end=True)
+    answer = _ask(client, Search(text, since, until, location.get("user"), _labels()))
+    _draw_answer(answer, *_paged(answer.hits))
+
+
+def _ask(client: Client, search: Search) -> SearchAnswer:
     with st.spinner("Searching every record…"):
-        answer = client.search(Search(text, since, until, location.get("user"), _labels()))
-    hits, pager = _paged(answer.hits)
-    unsure = [
-        [tag("a", sandbox.name, href=location.url(ref=sandbox.id)), " "]
-        for sandbox in answer.unsure[:20]
-    ]
-    doubt = f"{count(len(answer.unsure), 'run')} of that period could hide a match: "
-    more = "These are only the newest. Narrow the period to see the rest."
-    notices = [
-        parts.notice("medium", doubt, unsure) if unsure else None,
-        parts.notice("medium", more) if answer.has_more else None,
-    ]
-    table = parts.table(_COLUMNS, map(_hit, hits), "Nothing on record matches.")
-    panel("hunt", tag(".stack", notices, table, pager))
+        return client.search(search)
+
+
+def _draw_answer(answer: SearchAnswer, hits: list[Hit], pager: Node | None) -> None:
+    more = f"These are only the newest {len(answer.hits):,}. Narrow the period to see the rest."
+    if_empty = "Nothing on record matches."
+    table = parts.table(_COLUMNS, map(_hit, hits), if_empty) if hits or not answer.doubts else None
+    cut_off = parts.notice("medium", more) if answer.has_more else None
+    panel("hunt", tag(".stack", cut_off, table, pager, _doubts(answer)))
     if answer.hits:
         rows = ([rfc3339(h.time_ns), *(getattr(h, name) for name in _IN_CSV)] for h in answer.hits)
         _offer_csv([["time", *_IN_CSV], *rows])
+
+
+def _doubts(answer: SearchAnswer) -> Node | None:
+    if not answer.doubts:
+        return None
+    runs = count(len(answer.doubts), "run")
+    claim = f"Nothing on record matches, but it cannot know about {runs}:"
+    listed = (
+        tag("", tag("a", line, href=location.url(ref=id)) if id else line)
+        for line, id in itertools.zip_longest(
+            doubt_lines(answer, _NAMED_RUNS), list(answer.doubts)[:_NAMED_RUNS]
+        )
+    )
+    heading = tag("b", f"{runs} could hide more matches:" if answer.hits else claim)
+    return parts.notice("medium", heading, listed)
 
 
 def _field(name: str, label: str, example: str) -> None:
@@ -100,10 +119,13 @@ def _secret(client: Client) -> None:
     with st.form("secret", border=False, clear_on_submit=True):
         secret = st.text_input("The secret", type="password", autocomplete="off")
         is_asked = st.form_submit_button("Search", type="primary")
-    panel("hunt", tag("p.dim", "Only its fingerprint is searched for, and goes into the address."))
     if is_asked and secret.strip():
-        location.go(location.here(mode=None, q=client.fingerprint(secret)))
-        st.rerun()
+        # A second page would have to ask again, and so to keep the secret.
+        answer = _ask(client, Search(secret, is_secret=True))
+        _draw_answer(answer, answer.hits, None)
+    else:
+        advice = "Finds it redacted or not. It is not kept, shown, or put into the address."
+        panel("hunt", tag("p.dim", advice))
 
 
 def _sql(client: Client) -> None:
