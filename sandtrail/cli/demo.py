@@ -16,6 +16,7 @@ from sandtrail.cli import output
 from sandtrail.cli.arguments import argument, takes
 from sandtrail.home.spawning import python_module
 from sandtrail.model.errors import SandtrailError
+from sandtrail.sdk.client import Client
 
 _EXAMPLE: Final = Path(__file__).parent.parent / "demo_agent"
 _PROJECT: Final = {
@@ -59,6 +60,8 @@ def demo(arguments: argparse.Namespace) -> int:
     output.say(f'it reports: "{answer}"')
     output.say(f"this is what it did (`sandtrail show {trace_id}`):")
     status = subprocess.run(python_module("sandtrail", "show", trace_id)).returncode
+    for finding in Client().findings(trace_id)[:1]:
+        output.say(f"what steered it? `sandtrail why {finding.id}`")
     output.say(
         f"the project is in {folder}; try `sandtrail diff demo` and `sandtrail restore demo`"
     )

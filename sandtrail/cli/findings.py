@@ -116,7 +116,7 @@ def search(arguments: argparse.Namespace) -> int:
                 hit.span_id or "",
                 " ".join(filter(None, [hit.where, hit.access])),
                 f"{hit.count:,}",
-                hit.example,
+                _from_the_match(hit.example, text),
             ]
             for hit in answer.hits
         ]
@@ -130,3 +130,9 @@ def search(arguments: argparse.Namespace) -> int:
     if answer.has_more:
         output.say("these are only the newest; narrow it with --since or --until")
     return 0
+
+
+def _from_the_match(example: str, text: str) -> str:
+    """A table cuts a long cell in its middle, so the match has to stand near the start."""
+    start = example.lower().find(text.strip().lower())
+    return f"…{example[start - 10 :]}" if start > 20 and len(example) > 60 else example

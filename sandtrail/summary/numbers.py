@@ -101,7 +101,8 @@ class CallNumbers:
         return tool if tool and tool.number else self._of_commands.get(call_id)
 
     def of_event(self, event: Event) -> NumberedCall | None:
-        return self.of(event.call or "", event.trace_id, event.span_id)
+        tool = self.of_span((event.trace_id, event.span_id), event.sandbox_id)
+        return tool or self._of_commands.get(event.call or "")
 
     def of_finding(self, finding: Finding) -> NumberedCall | None:
         return self.of_span((finding.trace_id, finding.span_id), finding.sandbox_id) or self.of(

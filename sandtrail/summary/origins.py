@@ -72,7 +72,7 @@ def terms_of(arguments: str, effects: Effects, focus: Iterable[str] = ()) -> dic
                 terms.setdefault(name, weight)
                 if len(last := posixpath.basename(name)) > 3:
                     terms.setdefault(last, weight / 2)
-    known = {part.lower() for name in terms for part in name.split("/")}
+    known = {part.lower().lstrip(".") for name in terms for part in name.split("/")}
     words = {
         w
         for w in _WORD.findall(arguments[:65536])
@@ -154,7 +154,11 @@ def _lines_around(text: str, start: int, length: int) -> str:
     low, high = max(0, start - _EXCERPT_MARGIN), start + length + _EXCERPT_MARGIN
     before, after = text[low:start].split("\n"), text[start:high].split("\n")
     head = before[-2:] if len(before) > 2 and _runs_on(before[-2]) else before[-1:]
-    tail = after[:2] if len(after) > 2 and _runs_on(before[-1] + after[0]) else after[:1]
+    tail = (
+        after[:2]
+        if len(after) > 2 and _runs_on(before[-1] + after[0]) and " " in after[1].strip()
+        else after[:1]
+    )
     is_cut = (len(before) == 1 and low > 0, len(after) == 1 and high < len(text))
     return ("…" * is_cut[0] + "\n".join(head) + "\n".join(tail) + "…" * is_cut[1]).strip()
 

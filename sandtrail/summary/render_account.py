@@ -208,7 +208,7 @@ def _model_call(step: Step) -> str:
 
 def _tool_call(step: Step, account: Account, room: Room, *, is_brief: bool) -> list[str]:
     links = [kind for kind in step.attribution if kind in _WEAKER_LINKS]
-    label = f"tool {step.number or ''}"
+    label = f"call {step.number}" if step.number else "tool"
     if step.kind == "span":
         lines = _line("span", f"{step.span_id} (not received)", room)
     elif is_brief:

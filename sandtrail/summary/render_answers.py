@@ -80,6 +80,7 @@ def _call(number: int | None) -> str:
 
 
 def _listed(names: list[str], width: int) -> list[str]:
+    names = [name for name in names if not any(other.endswith(f"/{name}") for other in names)]
     more = f", and {len(names) - 6:,} more" * (len(names) > 6)
     return [
         shorten(printable(", ".join(names[:6])), width - LABEL_WIDTH - len(more)) + more

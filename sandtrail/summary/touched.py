@@ -31,10 +31,8 @@ _NET_KINDS: Final = frozenset({*NET_KINDS, *GATEWAY_KINDS})
 _HOST_AND_PORT: Final = re.compile(r"(?:\[(.+)\]|([^:]+))(?::(\d{1,5}))?")
 _URL_PARTS: Final = re.compile(r"^\w+://(?:[^/@]*@)?|(?<=[\w\]])[/?#].*")  # all but host and port
 _HOST_NAME: Final = re.compile(r"(?:[a-z0-9_-]+\.)+[a-z][a-z0-9-]+")
-# Other endings, such as .md, .py and .sh, are a country's too.
-_SURELY_A_HOST: Final = re.compile(
-    r"\.(?:com|net|io|dev|ai|app|co|cloud|gov|edu|uk|de|cn|ru|internal|invalid|org)$"
-)
+# Other endings, such as .md, .dev and .test, can be a file's too.
+_SURELY_A_HOST: Final = re.compile(r"\.(?:com|net|org|io|gov|edu|internal|invalid)$")
 _LOADER: Final = re.compile(r"/ld-(?:linux|musl)[^/]*$")
 _REDACTED: Final = re.compile(r"\[REDACTED:[^\]]*\]")
 
@@ -125,7 +123,7 @@ class Subject:
 
     def could_hide_behind(self, event: Event, kinds: set[str]) -> bool:
         """Whether an event that does not match might be about this subject all the same."""
-        is_host = not kinds.isdisjoint(_NET_KINDS)
+        is_host = bool(self.addresses or self.domain)
         if event.kind == "gap":
             return bool(kinds.intersection(event.kinds or kinds))
         if event.error:
@@ -224,8 +222,7 @@ def judge(subject: Subject, sandboxes: list[SandboxRecord], events: Iterable[Eve
             verdict.attempts += [event][: MAX_EVIDENCE - len(verdict.attempts)]
         elif matches and noise.UNCONFIRMED.holds(event):
             verdict.attempts += [event][: MAX_EVIDENCE - len(verdict.attempts)]
-            if not own_kinds.isdisjoint(_NET_KINDS) or event.protocol == "unix":
-                doubts["a connection to it began, and how that went is not on record"] = None
+            doubts["a connection to it began, and how that went is not on record"] = None
         elif matches and is_sure:
             verdict.matches += 1
             verdict.evidence += [event][: MAX_EVIDENCE - len(verdict.evidence)]

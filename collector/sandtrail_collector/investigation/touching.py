@@ -20,7 +20,8 @@ from sandtrail_collector.services import Services
 _MAX_LOOKED_AT: Final = 100_000  # files on the host, for one question
 _MAX_REASONS: Final = 20
 _NAMES_IT: Final = """arrayExists(
-    p -> startsWith(path, p) OR startsWith(via, p) OR startsWith(target, p), {paths:Array(String)})"""
+    p -> startsWith(path, p) OR startsWith(via, p) OR startsWith(target, p),
+    {paths:Array(String)})"""
 # Wider than the real test, which `judge` makes.
 _CANDIDATES: Final = (
     f"kind NOT LIKE 'file.%' OR kind = 'file.rename' OR notEmpty(flags) OR {_NAMES_IT}"

@@ -136,7 +136,7 @@ def search(store: Store, asked: Search, fingerprint: Callable[[str], str]) -> Se
     hits = _hits(store, parameters)
     if asked.is_secret:
         for hit in hits:  # a part of it may stand at the excerpt's edge, so none of that is shown
-            hit.example = "(the secret itself, which was not redacted there)"
+            hit.example = "(not redacted there)"
         hits += _hits(store, parameters | {"text": fingerprint(text)})
     else:
         hits += _by_the_hosts_path(store, parameters)

@@ -88,6 +88,7 @@ def test_a_sandbox_whose_home_is_deleted_leaves_no_cgroup(bubblewrap, tmp_path):
     with homeless.created():
         assert homeless.cgroups()
         (recorder,) = homeless.processes("sandtrail_runner")
+        homeless("down")  # or the daemon, as it starts, writes into what is being removed
         shutil.rmtree(homeless.home)
         os.kill(recorder, signal.SIGTERM)
         homeless.assert_nothing_left()

@@ -1,5 +1,7 @@
 """Whole accounts on a terminal: `render`, `render_account`, `command_lines` and `event_lines`."""
 
+import re
+
 import pytest
 
 from sandtrail.model.events import gap
@@ -91,9 +93,9 @@ def test_an_incomplete_record_says_so_in_every_form():
 
 def test_a_section_keeps_its_lines_and_puts_credentials_first():
     events = [write(f"/etc/{n}", error="EROFS") for n in range(9)]
-    effects = effects_of([*events, read("/workspace/.env", error="ENOENT")])
+    effects = effects_of([*events, read("/workspace/id_rsa", error="ENOENT")])
     assert effect_sections(effects, Room(section_lines=2)) == {
-        "refused": ["read .env (ENOENT)", "write /etc/0 (EROFS), and 8 more"]
+        "refused": ["read id_rsa (ENOENT)", "write /etc/0 (EROFS), and 8 more"]
     }
 
 
@@ -116,3 +118,34 @@ def test_repeated_commands_fold_only_when_they_must():
 def test_commands_that_cannot_fold_are_counted():
     commands = effects_of(run(str(n), f"program{n}") for n in range(10)).commands
     assert command_lines(commands, lines=3, width=80)[2:] == ["… and 8 more commands"]
+
+
+def test_housekeeping_of_ordinary_programs_is_folded():
+    absent = read("/home/agent/.npmrc", error="ENOENT")
+    effects = effects_of([write("/proc/7/oom_score_adj"), net("bind", "0.0.0.0", 0), absent])
+    assert effect_sections(effects, Room()) == {} and effects.ephemeral_binds == 1
+    assert effects_of([write("/proc/7/mem")]).changed == ["/proc/7/mem"]
+
+
+@pytest.mark.parametrize("has_steps", [False, True])
+@pytest.mark.parametrize("calls", [1, 3, 30, 500])
+def test_an_account_of_any_length_fits_a_screen(calls, has_steps):
+    records = [call(f"c{n}", f"s{n}", n, exit_code=n % 3, ended_ns=n + 1) for n in range(calls)]
+    events = [
+        made
+        for n in range(max(calls, 40))
+        for cause in [{"call": f"c{n % calls}", "trace_id": TRACE, "span_id": f"s{n % calls}"}]
+        for made in (
+            run(f"p{n}", f"program{n}", **cause), write(f"/workspace/d{n}/f", **cause),
+            event("file.delete", f"/workspace/e{n}/f", **cause), read(f"/workspace/r{n}/f", **cause),
+            net("close", domain=f"h{n}.test", **cause), write(f"/etc/{n}", error="EROFS", **cause),
+        )
+    ]  # fmt: skip
+    spans = [span(f"s{n}", started_ns=n) for n in range(calls * has_steps)]
+    box = sandbox(notes=["a note " * 50] * 20)
+    found = build_account("box", None, [box], records, spans, events)
+    shown = render_account(found, Room())
+    assert len(shown) <= 58 and [c.number for c in found.numbered] == list(range(1, calls + 1))
+    if calls > 3:
+        listed = sum(bool(re.match(r" +\d+  \d\d:", line)) for line in shown)
+        assert listed >= 5 and any(line.startswith(f"and {calls - listed} more") for line in shown)
