@@ -9,7 +9,7 @@ BENCHMARKS = {
     "guard": ["guard"],
     "guard-bubblewrap": ["guard", "--backend=bubblewrap", "coding", "storm"],
     **{name: [name] for name in ("start", "recorder", "storage", "soak")},
-    **{name: [name] for name in ("service", "answers", "gateway", "dashboard")},
+    **{name: [name] for name in ("service", "answers", "long_runs", "gateway", "dashboard")},
 }
 
 if unknown := set(sys.argv[1:]) - BENCHMARKS.keys():

@@ -23,7 +23,7 @@ class EmulatedSuite:
             self.process = subprocess.Popen(command, stdout=stdout, stderr=stderr)
 
     def wait(self):
-        status = self.process.wait(timeout=900)
+        status = self.process.wait(timeout=1800)
         return status, *((self._folder / name).read_text() for name in ("stdout", "stderr"))
 
 
