@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from typing import Any, Final
 
 from sandtrail.model.errors import SandtrailError
@@ -11,14 +11,11 @@ from sandtrail.model.findings import Finding, Triage
 from sandtrail.model.rules import Rule, RuleSet
 from sandtrail.record.journal import Kind
 from sandtrail.record.redaction import Redactor
-from sandtrail.rules import tool_calls
-from sandtrail.rules.checks import NEVER, narrowed
 from sandtrail.rules.engine import Engine
 from sandtrail.rules.files import check_received, in_force, load_rules
-from sandtrail.summary.effects import effects_of
 from sandtrail_collector.ingest.span_inbox import SpanInbox
 from sandtrail_collector.investigation.changes import Changes, Chooser
-from sandtrail_collector.investigation.timeline_rows import TimelineRows
+from sandtrail_collector.investigation.review import Seen, review
 from sandtrail_collector.query.event_filter import EventFilter
 from sandtrail_collector.query.queries import Queries
 from sandtrail_collector.query.scope import Scope
@@ -29,7 +26,6 @@ from sandtrail_collector.store.visibility import seeing_as
 _MAX_REASON_CHARS: Final = 2000
 _EVERY: Final = 1_000_000_000
 _REMEMBERED_TRACES: Final = 200
-_Seen = dict[str, tuple[int, str]]  # span id -> its events and arguments when it was reviewed
 
 
 class Investigation:
@@ -41,7 +37,7 @@ class Investigation:
         self.redactor = redactor
         self._reviewing = threading.Lock()
         self._reviewed_at = -1
-        self._seen: dict[str, _Seen] = {}  # by trace
+        self._seen: dict[str, Seen] = {}  # by trace
 
     def reviewed(self) -> Queries:
         """Run the rules for tool calls on every trace that has new ones, and return the queries.
@@ -68,7 +64,7 @@ class Investigation:
                 rules = self._own_rules() if due else []
                 for trace_id, tools in due.items():
                     seen = self._seen.pop(trace_id, {})
-                    self._store(list(self._review(trace_id, rules, seen)))
+                    self._store(list(review(database, trace_id, rules, seen)))
                     self._seen[trace_id] = seen
                     if len(self._seen) > _REMEMBERED_TRACES:
                         del self._seen[next(iter(self._seen))]
@@ -78,12 +74,12 @@ class Investigation:
     def review_soon(self) -> None:
         """Review in the background, since a large trace takes seconds and a page cannot wait."""
 
-        def review() -> None:
+        def run() -> None:
             with contextlib.suppress(SandtrailError):  # the page's own queries will say why
                 self.reviewed()
 
         if not self._reviewing.locked():
-            threading.Thread(target=review, name="review").start()
+            threading.Thread(target=run, name="review").start()
 
     def close(self) -> None:
         for thread in threading.enumerate():
@@ -103,7 +99,7 @@ class Investigation:
             found += engine.take_changed()
             traces |= {span.trace_id for span in queries.spans(scope) if span.role == "tool"}
         for trace_id in traces:
-            found += self._review(trace_id, rules, {})
+            found += review(self._services.synced(), trace_id, rules, {})
         self._store(found)
         ids = {finding.id for finding in found}
         stored = self._services.synced().queries.findings(queries.resolve(ref) if ref else None)
@@ -136,21 +132,6 @@ class Investigation:
         with contextlib.suppress(SandtrailError):  # starting a sandbox says what is wrong with them
             return in_force(load_rules([folder] if folder.is_dir() else []))
         return in_force(RuleSet())
-
-    def _review(self, trace_id: str, rules: list[Rule], seen: _Seen) -> Iterator[Finding]:
-        """Judge only the calls that are new or have grown: a session gains them one by one."""
-        rules = [r for r in rules if narrowed(r.when, lambda _: "tool", ["kind"]) is not NEVER]
-        database = self._services.synced()
-        rows = TimelineRows(database, database.queries.resolve(trace_id))
-        for entry in rows.all:
-            step, state = entry.step, (entry.row.events, entry.row.about)
-            if rules and step and step.kind == "tool" and seen.get(step.span_id) != state:
-                events = rows.events_in(entry)
-                step.effects = effects_of(events) if events else None
-                yield from tool_calls.review(
-                    trace_id, step, rows.scope.sandboxes, entry.calls, events, rules
-                )
-                seen[step.span_id] = state
 
     def _store(self, findings: list[Finding]) -> None:
         for start in range(0, len(findings), 1000):
