@@ -10,13 +10,13 @@ from typing import Any, Final
 import streamlit as st
 
 from sandtrail import Event, Finding, SandboxRecord
-from sandtrail.model.text import shorten
+from sandtrail.model.text import count, shorten
 from sandtrail.model.views import PAGE_ROWS, HostRow, Page
 from sandtrail.summary.event_lines import event_details
 from sandtrail.summary.network import endpoint
 from sandtrail.summary.render import traffic
 from sandtrail_dashboard.location import go, here, url
-from sandtrail_dashboard.markup import Content, Node, tag
+from sandtrail_dashboard.markup import Content, Node, lines, tag
 
 ICON: Final = (
     '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 16 16"><path stroke="#3b82e0" '
@@ -94,18 +94,46 @@ def figure(text: str) -> Node:
     return tag(".number", text)
 
 
-def pager(page: Page[Any], offset: int, name: str = "offset") -> Node | None:
+def pager(
+    page: Page[Any], offset: int, name: str = "offset", size: int = PAGE_ROWS, noun: str = "Rows"
+) -> Node | None:
     if offset and not page.rows:  # the list has shrunk
         go(here(**{name: None}))
         st.rerun()
     if not (offset or page.has_more):
         return None
+    last = (page.total - 1) // size * size
+    offsets = {
+        "First": 0 if offset > size else None,
+        "← Previous": max(0, offset - size) if offset else None,
+        "Next →": offset + size if page.has_more else None,
+        "Last": last if last > offset + size else None,
+    }
     return tag(
         ".row.stays",
-        tag("span.dim", f"Rows {offset + 1:,} to {offset + len(page.rows):,}"),
-        tag("a", "← Previous", href=here(**{name: max(0, offset - PAGE_ROWS)})) if offset else None,
-        tag("a", "Next →", href=here(**{name: offset + PAGE_ROWS})) if page.has_more else None,
+        tag("span.dim", f"{noun} {offset + 1:,} to {offset + len(page.rows):,} of {page.total:,}"),
+        (tag("a", to, href=here(**{name: at})) for to, at in offsets.items() if at is not None),
     )
+
+
+def left_out(number: int, noun: str) -> Node | None:
+    return tag("p.dim", f"and {count(number, f'more {noun}')}") if number > 0 else None
+
+
+def quote(text: str, most_chars: int, classes: str = "") -> Node:
+    """Captured text. Of a long one, both ends, and how much lies between."""
+    if (extra := len(text) - most_chars) > 0:
+        start, end = text[: most_chars // 2], text[most_chars // 2 + extra :]
+        text = f"{start}\n[… {count(extra, 'character')} left out …]\n{end}"
+    return lines(f"pre.quote{classes}", text)
+
+
+def call_link(ref: str, number: int, tab: str | None = None) -> Node:
+    return tag("a", f"call {number}", href=url(ref=ref, call=number, tab=tab))
+
+
+def blame_link(ref: str, path: str) -> Node:
+    return tag("a.aside", "Blame", href=url(ref=ref, blame=path), title="Who wrote each line")
 
 
 def tabs(name: str, choices: Mapping[str, str], chosen: str, **changes: str | None) -> Node:
@@ -116,10 +144,17 @@ def tabs(name: str, choices: Mapping[str, str], chosen: str, **changes: str | No
     return tag("nav.stays", links)
 
 
-def finding_url(finding: Finding) -> str:
+def finding_url(finding: Finding, tab: str | None = None) -> str:
     if not (finding.trace_id or finding.sandbox_id):  # it is about a host
         return url(page="hosts")
-    return url(ref=finding.trace_id or finding.sandbox_id, finding=finding.id)
+    return url(ref=finding.trace_id or finding.sandbox_id, finding=finding.id, tab=tab)
+
+
+def why_link(finding: Finding, ref: str | None = None) -> Node | None:
+    if not (finding.span_id or finding.call):
+        return None
+    address = url(ref=ref, finding=finding.id, tab="why") if ref else finding_url(finding, "why")
+    return tag("a.aside", "Why?", href=address, title="What the agent had been shown before")
 
 
 def host_table(rows: Iterable[HostRow], if_empty: str) -> Node:

@@ -45,10 +45,18 @@ def refreshing(draw: Callable[[Client], None], seconds: float | None) -> None:
     again()
 
 
-def reporter() -> Callable[[str], None]:
-    """A function for code that runs outside the page to report failures to `poll_status`."""
+def reported(download: Callable[[], bytes]) -> Callable[[], bytes]:
+    """Streamlit makes a download outside the page, and would say only that it failed."""
     reports: list[str] = st.session_state.setdefault("reports", [])
-    return reports.append
+
+    def attempt() -> bytes:
+        try:
+            return download()
+        except SandtrailError as error:
+            reports.append(f"The download failed: {error}")
+            raise
+
+    return attempt
 
 
 def poll_status() -> None:

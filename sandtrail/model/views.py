@@ -16,11 +16,11 @@ PAGE_ROWS: Final = 50
 class Page(msgspec.Struct, Generic[T]):
     rows: list[T]
     has_more: bool
+    total: int  # on all pages
 
     @classmethod
-    def of(cls, rows: list[T]) -> "Page[T]":
-        """Give it one row more than a page holds, if there is one, so that it knows of more."""
-        return cls(rows[:PAGE_ROWS], len(rows) > PAGE_ROWS)
+    def of(cls, every: list[T], offset: int, size: int = PAGE_ROWS) -> "Page[T]":
+        return cls(every[offset : offset + size], len(every) > offset + size, len(every))
 
 
 class SandboxRow(msgspec.Struct):
@@ -29,6 +29,7 @@ class SandboxRow(msgspec.Struct):
     severity: str | None  # of its worst finding that is not suppressed
     cores: float | None = None
     memory: int | None = None
+    ending: str = ""  # how it ended, as in `ls`
 
 
 class HostRow(msgspec.Struct):
@@ -75,6 +76,7 @@ class TimelineRow(msgspec.Struct, kw_only=True):
     """A tool call, model call or command on the timeline. Each event lies in exactly one row."""
 
     id: str
+    number: int | None = None  # of the call that it is, or is a part of, as in `show`
     kind: str  # agent, model or tool; call, for a command's events outside tool calls; or rest
     name: str
     about: str = ""
@@ -93,16 +95,20 @@ class Timeline(msgspec.Struct, kw_only=True):
     ref: str  # an id, never a name
     trace_id: str | None
     sandboxes: list[SandboxRecord]
-    traces: list[str]  # of a sandbox's calls
+    traces: list[str]  # the first of a sandbox's calls
+    trace_count: int
     complete: bool
     events: int
     gaps: list[Gap]
+    gaps_left_out: int  # how many more causes there are
     findings: list[Finding]  # the worst
     finding_count: int
-    actions: list[ActionRecord]
+    actions: list[ActionRecord]  # the latest
+    action_count: int
     page: Page[TimelineRow] = msgspec.field(name="lanes")  # as released in the API
     offset: int
-    row_count: int = msgspec.field(name="lane_count")
+    row_count: int = msgspec.field(name="lane_count")  # however it is narrowed
+    call_count: int
     chosen: TimelineRow | None
     missing: str | None  # the call that was asked for, if no row has it
 
@@ -110,10 +116,12 @@ class Timeline(msgspec.Struct, kw_only=True):
 class RowSummary(msgspec.Struct, kw_only=True):
     step: Step | None
     prompt: str | None  # the latest before a tool call
-    calls: list[CallRecord]
+    calls: list[CallRecord]  # the first
+    call_count: int
     effects: Effects  # of its first commands alone, if it has `tally`
     tally: dict[str, int] | None  # its events by kind, if they are too many to fold
-    findings: list[Finding]
+    findings: list[Finding]  # the worst
+    finding_count: int
 
 
 class FileRow(msgspec.Struct):
@@ -124,12 +132,14 @@ class FileRow(msgspec.Struct):
     program: str
     count: int
     time_ns: int
+    is_folder: bool
 
 
 class Diff(msgspec.Struct):
     patch: str
     has_more: bool
     caveat: str | None
+    changed_paths: int | None = None  # in all, if it has more
 
 
 class FindingContext(msgspec.Struct):

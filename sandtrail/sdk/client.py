@@ -226,8 +226,11 @@ class Client:
     def finding_context(self, finding_id: str) -> views.FindingContext:
         return self._http.get(views.FindingContext, "views/finding", id=finding_id)
 
-    def timeline(self, ref: str, call: str | None, offset: int | None) -> views.Timeline:
-        return self._http.get(views.Timeline, "views/timeline", ref=ref, call=call, offset=offset)
+    def timeline(
+        self, ref: str, call: str | None, offset: int | None, only: str | None = None
+    ) -> views.Timeline:
+        wanted = {"ref": ref, "call": call, "only": only}
+        return self._http.get(views.Timeline, "views/timeline", offset=offset, **wanted)
 
     def row_summary(self, ref: str, call: str) -> views.RowSummary:
         return self._http.get(views.RowSummary, "views/summary", ref=ref, call=call)

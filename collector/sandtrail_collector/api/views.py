@@ -43,7 +43,7 @@ def add_view_routes(routes: Routes, daemon: Daemon) -> None:
 
     @routes.get("/api/v1/views/sandboxes", USERS + READERS)
     def list_sandboxes(text: _Text = "", offset: _Offset = 0) -> views.Page[views.SandboxRow]:
-        return listings.sandbox_page(database().store, text, offset)
+        return listings.sandbox_page(database(), text, offset)
 
     @routes.get("/api/v1/views/findings", USERS + READERS)
     def list_findings(
@@ -60,9 +60,12 @@ def add_view_routes(routes: Routes, daemon: Daemon) -> None:
 
     @routes.get("/api/v1/views/timeline", USERS + READERS)
     def show_timeline(
-        ref: str, call: str | None = None, offset: _Offset | None = None
+        ref: str,
+        call: str | None = None,
+        offset: _Offset | None = None,
+        only: Literal["wrote", "failed", "network"] | None = None,
     ) -> views.Timeline:
-        return timeline(rows_of(ref), call, offset)
+        return timeline(rows_of(ref), call, offset, only)
 
     @routes.get("/api/v1/views/summary", USERS + READERS)
     def show_summary(ref: str, call: str) -> views.RowSummary:

@@ -2,8 +2,9 @@
 
 from typing import Any, Final
 
-from sandtrail.model.views import PAGE_ROWS, HostRow, Page
+from sandtrail.model.views import HostRow, Page
 from sandtrail.summary import noise
+from sandtrail_collector.investigation.paging import select_page
 from sandtrail_collector.store.clickhouse import Store
 
 _CONNECTION: Final = "(sandbox_id, ifNull(connection, 0))"
@@ -34,6 +35,5 @@ def hosts(store: Store, where: str, parameters: dict[str, Any], offset: int = 0)
             toUnixTimestamp64Nano(max(time)) AS last_ns,
             argMax(events.sandbox_id, time) AS sandbox_id
         FROM (SELECT * {_FROM} AND ({where}) AND {_LISTED}) AS events
-        GROUP BY host, port, outcome ORDER BY outcome = 'refused' DESC, last_ns DESC, host
-        LIMIT {PAGE_ROWS + 1} OFFSET {offset:d}"""
-    return Page.of(store.select(HostRow, sql, parameters))
+        GROUP BY host, port, outcome ORDER BY outcome = 'refused' DESC, last_ns DESC, host"""
+    return select_page(store, HostRow, sql, parameters, offset)

@@ -6,6 +6,8 @@ import time
 from collections.abc import Generator
 from typing import Any, Final
 
+from sandtrail.changes.selection import Saved
+from sandtrail.model.changes import net_changes
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.findings import Finding, Triage
 from sandtrail.model.rules import Rule, RuleSet
@@ -126,6 +128,10 @@ class Investigation:
         self, scope: Scope, is_chosen: Chooser, owners: set[str]
     ) -> Generator[bytes, None, None]:
         return Changes(self._services, scope, owners).patch_parts(self.redactor, is_chosen)
+
+    def changed_paths(self, scope: Scope, is_chosen: Chooser, owners: set[str]) -> int:
+        with contextlib.closing(Saved(self._services.home)) as saved:
+            return len(net_changes(Changes(self._services, scope, owners).read(saved, is_chosen)))
 
     def _own_rules(self) -> list[Rule]:
         folder = self._services.home.rules

@@ -5,7 +5,8 @@ from typing import Any, Final
 from sandtrail.model.findings import SEVERITIES, Finding
 from sandtrail.model.records import SandboxRecord
 from sandtrail.model.text import command_line
-from sandtrail.model.views import PAGE_ROWS, FindingContext, Page, SandboxRow
+from sandtrail.model.views import FindingContext, Page, SandboxRow
+from sandtrail_collector.investigation.paging import select_page
 from sandtrail_collector.query.queries import TRIAGED_FINDINGS, has_text
 from sandtrail_collector.services import Database
 from sandtrail_collector.store.clickhouse import Store
@@ -17,10 +18,13 @@ _SHOWN_EVENTS: Final = 8
 _NEIGHBOURS: Final = 3
 
 
-def sandbox_page(store: Store, text: str, offset: int) -> Page[SandboxRow]:
-    sql = f"""SELECT * FROM sandboxes WHERE {SANDBOX_FITS} ORDER BY started_ns DESC
-              LIMIT {PAGE_ROWS + 1} OFFSET {offset:d}"""
-    return Page.of(sandbox_rows(store, store.select(SandboxRecord, sql, {"text": text})))
+def sandbox_page(database: Database, text: str, offset: int) -> Page[SandboxRow]:
+    sql = f"SELECT * FROM sandboxes WHERE {SANDBOX_FITS} ORDER BY started_ns DESC"
+    page = select_page(database.store, SandboxRecord, sql, {"text": text}, offset)
+    rows, endings = sandbox_rows(database.store, page.rows), database.queries.endings(page.rows)
+    for row in rows:
+        row.ending = endings[row.sandbox.id]
+    return Page(rows, page.has_more, page.total)
 
 
 def sandbox_rows(store: Store, sandboxes: list[SandboxRecord]) -> list[SandboxRow]:
@@ -45,8 +49,8 @@ def finding_page(store: Store, status: str, severity: str, text: str, offset: in
     sql = f"""SELECT * FROM ({TRIAGED_FINDINGS})
               WHERE {{status:String}} IN ('all', status) AND {RANK} > {SEVERITIES.index(severity)}
               AND {has_text("concat(message, ' ', rule, ' ', sandbox)")}
-              ORDER BY {RANK} DESC, time_ns DESC, id LIMIT {PAGE_ROWS + 1} OFFSET {offset:d}"""
-    return Page.of(store.select(Finding, sql, {"status": status, "text": text}))
+              ORDER BY {RANK} DESC, time_ns DESC, id"""
+    return select_page(store, Finding, sql, {"status": status, "text": text}, offset)
 
 
 def finding_context(database: Database, finding_id: str) -> FindingContext:

@@ -10,6 +10,7 @@ from sandtrail.model.views import PAGE_ROWS, Diff, FileRow, Page, RowSummary
 from sandtrail.summary import noise
 from sandtrail.summary.effects import effects_of
 from sandtrail_collector.investigation.investigator import Investigation
+from sandtrail_collector.investigation.paging import select_page
 from sandtrail_collector.investigation.timeline import PROCESS_COLUMNS, exits_of
 from sandtrail_collector.investigation.timeline_rows import TimelineEntry, TimelineRows
 from sandtrail_collector.query.queries import EVENT_COLUMNS, has_text
@@ -18,14 +19,17 @@ MAX_FOLDED_EVENTS: Final = 20_000
 _PROCESS_EVENTS: Final = 2000
 _DIFF_FILES: Final = 40
 _DIFF_BYTES: Final = 100_000
+_TO_A_DEVICE: Final = "access = 'write' AND path IN {devices:Array(String)}"
 _ACTIONS: Final = {
     "deleted": "kind = 'file.delete'",
     "renamed": "kind = 'file.rename'",
-    "created": "ifNull(created, false) OR kind IN ('file.mkdir', 'file.link', 'file.symlink')",
-    "written": "access = 'write' OR kind = 'file.truncate'",
+    "created": f"""(ifNull(created, false) AND NOT ({_TO_A_DEVICE}))
+        OR kind IN ('file.mkdir', 'file.link', 'file.symlink')""",
+    "written": f"(access = 'write' AND NOT ({_TO_A_DEVICE})) OR kind = 'file.truncate'",
     "mode or owner": "kind IN ('file.chmod', 'file.chown')",
     "refused": noise.FILE_REFUSED.sql,
     "read": noise.READ.sql,
+    "device or pipe": _TO_A_DEVICE,
     "failed": "1",
 }
 _FAILURES: Final = ("refused", "failed")
@@ -51,7 +55,7 @@ def summary(rows: TimelineRows, entry: TimelineEntry) -> RowSummary:
         sql = f"""SELECT kind, {_ACTION} AS action, count() AS count FROM events WHERE {where}
                   GROUP BY kind, action ORDER BY count DESC"""
         tally = dict[str, int]()
-        for row in store.select(dict[str, Any], sql, parameters):
+        for row in store.select(dict[str, Any], sql, _with_devices(rows, where, parameters)):
             is_file = row["kind"].startswith("file.")
             name = f"file {list(_ACTIONS)[row['action']]}" if is_file else row["kind"]
             tally[name] = tally.get(name, 0) + row["count"]
@@ -61,33 +65,44 @@ def summary(rows: TimelineRows, entry: TimelineEntry) -> RowSummary:
         step=entry.step,
         prompt=next(filter(None, prompts), None) if entry.row.kind == "tool" else None,
         calls=entry.calls[:PAGE_ROWS],
+        call_count=len(entry.calls),
         effects=effects_of(events),
         tally=tally,
         findings=entry.findings[:PAGE_ROWS],
+        finding_count=len(entry.findings),
     )
 
 
+def _with_devices(rows: TimelineRows, where: str, parameters: dict[str, Any]) -> dict[str, Any]:
+    """Add the paths whose writes `show` folds because they change no file."""
+    sql = f"""SELECT DISTINCT path FROM events
+              WHERE access = 'write' AND match(path, '^(/dev/|/proc/|memfd:)') AND {where}"""
+    paths = (row["path"] for row in rows.store.select(dict[str, str], sql, parameters))
+    return parameters | {"devices": list(filter(noise.is_device_or_pipe, paths))}
+
+
 def files(rows: TimelineRows, entry: TimelineEntry, text: str, offset: int) -> Page[FileRow]:
-    """Changes first, then refusals, reads of the workspace, other reads, and failed lookups."""
+    """Changes first, then refusals, reads of the workspace, other reads, and what is noise."""
     where, parameters = rows.condition([entry])
+    parameters = _with_devices(rows, where, parameters)
     of_files = f"startsWith(kind, 'file.') AND {where}"
     rank = f"if({_ACTION} < 5, 0, {_ACTION}) * 2 + NOT startsWith(ifNull(path, ''), '{WORKSPACE}/')"
     fits = has_text("ifNull(path, '') || ' ' || ifNull(target, '')") if text else "1"
     sql = f"""SELECT ifNull(path, '') AS name FROM events WHERE {of_files} AND {fits} GROUP BY name
-              ORDER BY min(({rank}) * {2**48} + seq), name
-              LIMIT {PAGE_ROWS + 1} OFFSET {offset:d}"""
-    found = rows.store.select(dict[str, str], sql, parameters | {"text": text})
-    paths = [row["name"] for row in found]
+              ORDER BY min(({rank}) * {2**48} + seq), name"""
+    found = select_page(rows.store, dict[str, str], sql, parameters | {"text": text}, offset)
+    paths = [row["name"] for row in found.rows]
     sql = f"""SELECT path, any(target) AS target, any(error) AS error,
                   arrayMap(at -> {list(_ACTIONS)}[at + 1], arraySort(groupUniqArray(action)))
                   AS actions, ifNull(argMin(exe, seq), '') AS program, count() AS count,
-                  toUnixTimestamp64Nano(min(time)) AS time_ns
+                  toUnixTimestamp64Nano(min(time)) AS time_ns, toBool(max(folder)) AS is_folder
               FROM (
                   SELECT ifNull(events.path, '') AS path, target, error, exe, seq, time,
-                      {_ACTION} AS action
+                      {_ACTION} AS action, kind = 'file.mkdir' OR ifNull(directory, false) AS folder
                   FROM events WHERE path IN {{paths:Array(String)}} AND {of_files}
               ) GROUP BY path ORDER BY indexOf({{paths:Array(String)}}, path)"""
-    return Page.of(rows.store.select(FileRow, sql, parameters | {"paths": paths}))
+    listed = rows.store.select(FileRow, sql, parameters | {"paths": paths})
+    return Page(listed, found.has_more, found.total)
 
 
 def events(
@@ -97,9 +112,8 @@ def events(
     where += " AND kind IN {kinds:Array(String)}" * bool(kinds)
     words = "arrayConcat(argv, [path, target, url, domain, address, exe, error])"
     where += " AND " + has_text(f"arrayStringConcat({words}, ' ')") if text else ""
-    sql = f"""SELECT {EVENT_COLUMNS} FROM events WHERE {where} ORDER BY sandbox_id, seq
-              LIMIT {PAGE_ROWS + 1} OFFSET {offset:d}"""
-    return Page.of(rows.store.select(Event, sql, parameters | {"kinds": kinds, "text": text}))
+    sql = f"SELECT {EVENT_COLUMNS} FROM events WHERE {where} ORDER BY sandbox_id, seq"
+    return select_page(rows.store, Event, sql, parameters | {"kinds": kinds, "text": text}, offset)
 
 
 def diff(rows: TimelineRows, entry: TimelineEntry, investigation: Investigation) -> Diff:
@@ -130,4 +144,6 @@ def diff(rows: TimelineRows, entry: TimelineEntry, investigation: Investigation)
             "calls' edits to its files too, and lacks what was undone later."
         )
     shown = patch[:_DIFF_BYTES].decode("utf-8", "backslashreplace")
-    return Diff(shown, has_more or len(patch) > _DIFF_BYTES, caveat)
+    if has_more or len(patch) > _DIFF_BYTES:
+        return Diff(shown, True, caveat, investigation.changed_paths(rows.scope, is_own, owners))
+    return Diff(shown, False, caveat)

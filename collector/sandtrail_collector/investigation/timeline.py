@@ -10,6 +10,8 @@ from sandtrail.model.views import PAGE_ROWS, Page, Timeline
 from sandtrail.summary.effects import effects_of
 from sandtrail.summary.family import why_unrecorded
 from sandtrail.summary.noise import STARTS_A_COMMAND
+from sandtrail.summary.render_calls import narrowed
+from sandtrail_collector.investigation.paging import select_page
 from sandtrail_collector.investigation.timeline_rows import KNOWN_SPAN, TimelineEntry, TimelineRows
 
 _COMMANDS_IN_A_ROW: Final = 3
@@ -19,53 +21,68 @@ PROCESS_COLUMNS: Final = """kind, toUnixTimestamp64Nano(time) AS time_ns, seq, s
     arrayMap(word -> leftUTF8(word, 2000), arraySlice(events.argv, 1, 100)) AS argv"""
 
 
-def timeline(rows: TimelineRows, name: str | None, offset: int | None) -> Timeline:
-    """`name` chooses a row, by default the most important. `offset` defaults to that row's page."""
-    scope, store = rows.scope, rows.store
+def timeline(
+    rows: TimelineRows, name: str | None, offset: int | None, only: str | None = None
+) -> Timeline:
+    """`name` chooses a row, by default the most important. `offset` defaults to that row's page.
+
+    `only` names one of the filters of `show`.
+    """
+    scope, store, listed = rows.scope, rows.store, rows.all
+    if only:
+        wanted = {call.number for call in narrowed(rows.queries.account(scope).numbered, [only])}
+        listed = [entry for entry in rows.all if entry.row.number in wanted]
     try:
-        chosen, missing = rows.find(name) if name else _most_important(rows), None
+        chosen, missing = rows.find(name) if name else _most_important(rows, listed), None
     except NotFoundError:
         chosen, missing = None, name
     if offset is None:
-        offset = rows.all.index(chosen) // PAGE_ROWS * PAGE_ROWS if chosen else 0
-    page = rows.all[offset : offset + PAGE_ROWS + 1]
-    _add_commands(rows, page)
-    gaps = []
+        offset = listed.index(chosen) // PAGE_ROWS * PAGE_ROWS if chosen in listed else 0
+    page = Page.of(listed, offset)
+    _add_commands(rows, page.rows)
+    gaps, causes = list[Gap](), 0
     if has_gaps := any(entry.row.gaps for entry in rows.all):
         sql = f"""SELECT ifNull(reason, '') AS reason, kinds, sum(ifNull(lost, 1)) AS count
                   FROM events WHERE kind = 'gap' AND {rows.in_scope}
-                  GROUP BY reason, kinds ORDER BY min(seq) LIMIT {_LISTED}"""
-        gaps = store.select(Gap, sql, scope.parameters)
+                  GROUP BY reason, kinds ORDER BY min(seq)"""
+        found = select_page(store, Gap, sql, scope.parameters, 0)
+        gaps, causes = found.rows[:_LISTED], found.total
     gaps += [Gap(reason=doubt, kinds=[], count=1) for doubt in scope.doubts]
-    sql = f"""SELECT * FROM actions WHERE subject IN {{ids:Array(String)}}
-              AND action NOT IN ('export', 'run') ORDER BY time_ns DESC LIMIT {_LISTED}"""
+    sql = """SELECT * FROM actions WHERE subject IN {ids:Array(String)}
+             AND action NOT IN ('export', 'run') ORDER BY time_ns DESC"""
+    actions = select_page(store, ActionRecord, sql, scope.parameters, 0)
+    traces = list({call.trace_id: None for call in rows.calls if call.trace_given})
     findings = [finding for finding in rows.findings if finding.status != "suppressed"]
     return Timeline(
         ref=scope.lasting_ref,
         trace_id=scope.trace_id,
         sandboxes=scope.sandboxes,
-        traces=list({call.trace_id: None for call in rows.calls if call.trace_given})[:_LISTED],
+        traces=traces[:_LISTED],
+        trace_count=len(traces),
         complete=not (has_gaps or gaps or why_unrecorded(scope.sandboxes)),
         events=sum(entry.row.events for entry in rows.all),
         gaps=gaps,
+        gaps_left_out=max(0, causes - _LISTED),
         findings=findings[:_LISTED],
         finding_count=len(findings),
-        actions=store.select(ActionRecord, sql, scope.parameters),
-        page=Page.of([entry.row for entry in page]),
+        actions=actions.rows[:_LISTED],
+        action_count=actions.total,
+        page=Page([entry.row for entry in page.rows], page.has_more, page.total),
         offset=offset,
         row_count=len(rows.all),
+        call_count=len(rows.numbers.all),
         missing=missing,
         chosen=chosen.row if chosen else None,
     )
 
 
-def _most_important(rows: TimelineRows) -> TimelineEntry | None:
+def _most_important(rows: TimelineRows, listed: list[TimelineEntry]) -> TimelineEntry | None:
     for finding in rows.findings:
         span = (finding.trace_id, finding.span_id)
         entry = rows.row_of(finding.sandbox_id, span, finding.call)
-        if finding.status != "suppressed" and entry in rows.all:
+        if finding.status != "suppressed" and entry in listed:
             return entry
-    return min(rows.all, key=lambda e: (not e.row.events, e.row.kind != "tool"), default=None)
+    return min(listed, key=lambda e: (not e.row.events, e.row.kind != "tool"), default=None)
 
 
 def _add_commands(rows: TimelineRows, page: list[TimelineEntry]) -> None:

@@ -7,11 +7,13 @@ from typing import Any, Final
 import msgspec
 
 from sandtrail import CallRecord, Event, Finding, NotFoundError, SandboxRecord, Step
+from sandtrail.model.errors import SandtrailError
 from sandtrail.model.text import command_line, shorten
 from sandtrail.model.views import TimelineRow
 from sandtrail.summary.arguments import gist
 from sandtrail.summary.noise import STARTS_A_COMMAND
-from sandtrail.summary.steps import SpanKey, SpanTree
+from sandtrail.summary.numbers import MIN_ID_CHARS, CallNumbers
+from sandtrail.summary.steps import SpanKey
 from sandtrail_collector.query.queries import EVENT_COLUMNS, IN_TRACE
 from sandtrail_collector.query.scope import Scope
 from sandtrail_collector.services import Database
@@ -58,15 +60,16 @@ class TimelineRows:
     """A record's timeline rows, in order of time. It counts events, and reads them on request."""
 
     def __init__(self, database: Database, scope: Scope) -> None:
-        self.scope, self.store = scope, database.store
+        self.scope, self.store, self.queries = scope, database.store, database.queries
         self.calls = database.queries.calls(scope)
         self.findings = database.queries.findings(scope)
         self.in_scope = "sandbox_id IN {ids:Array(String)}"
         if scope.trace_id:
             self.in_scope += f" AND ({IN_TRACE})"
-        self._tree = SpanTree(database.queries.spans(scope), self.calls, scope.sandboxes)
+        spans = database.queries.spans(scope)
+        self.numbers = CallNumbers(scope.sandboxes, self.calls, spans, scope.trace_id)
         self._of_steps = {
-            key: _of_step(step, scope.sandboxes) for key, step in self._tree.steps().items()
+            key: _of_step(step, scope.sandboxes) for key, step in self.numbers.steps.items()
         }
         children = {sandbox.id: sandbox.name for sandbox in scope.sandboxes if sandbox.parent}
         self._of_calls = {
@@ -75,6 +78,7 @@ class TimelineRows:
         rest = TimelineRow(id=REST, kind=REST, name="outside any call", started_ns=0, ended_ns=0)
         self._rest = TimelineEntry(rest)
         self._fill()
+        self._number()
         self.all = sorted(self._worth_showing(), key=lambda entry: entry.row.started_ns)
         taken = set[str]()
         for entry in self.all:
@@ -83,24 +87,35 @@ class TimelineRows:
             taken.add(entry.row.id)
 
     def row_of(self, sandbox_id: str, span: SpanKey, call: str | None) -> TimelineEntry:
-        if key := self._tree.tool_of(span, sandbox_id):
+        if key := self.numbers.tree.tool_of(span, sandbox_id):
             return self._of_steps[key]
         return self._of_calls.get(call or "", self._rest)
 
     def find(self, name: str) -> TimelineEntry:
-        """Find a row by its id, by that of a finding, call or span in it, or by CALL.SPAN."""
+        """Find a row by what `--call` takes, a finding's or span's id in it, or CALL.SPAN."""
+        is_a_number = name.isdecimal() and len(name) < MIN_ID_CHARS
+        if not is_a_number and (entry := self._with_the_id(name)):
+            return entry
+        try:
+            numbered = next(iter(self.numbers.find(name)))
+        except SandtrailError as error:
+            raise NotFoundError(f"{self.scope.ref} has no call or finding {name!r}") from error
+        own = (entry for entry in self.all if entry.row.number == numbered.number)
+        return min(own, key=lambda entry: entry.step is None)
+
+    def _with_the_id(self, name: str) -> TimelineEntry | None:
         call_id, _, span_id = name.partition(".")
         if span_id:
             exact = (
                 e for e in self.all for g in e.groups if (g.call, g.span[1]) == (call_id, span_id)
             )
-            return next(exact, None) or self.find(call_id)
+            return next(exact, None) or self._with_the_id(call_id)
         for entry in sorted(self.all, key=lambda entry: entry.row.id != name):
             names = [entry.row.id, *(finding.id for finding in entry.findings)]
             names += [id for call in entry.calls for id in (call.id, call.span_id)]
             if name in names or any(group.span[1] == name for group in entry.groups):
                 return entry
-        raise NotFoundError(f"{self.scope.ref} has no call or finding {name!r}")
+        return None
 
     def condition(self, chosen: list[TimelineEntry]) -> tuple[str, dict[str, Any]]:
         """SQL for the events in these rows, as they were when the rows were counted."""
@@ -111,7 +126,8 @@ class TimelineRows:
         owners = {group.sandbox_id for group in groups}
         sql = f"""sandbox_id IN {{owners:Array(String)}} AND seq BETWEEN {first} AND {last}
                   AND {self.in_scope}"""
-        others = (group for entry in self.all if entry not in chosen for group in entry.groups)
+        own = set(chosen)
+        others = (group for entry in self.all if entry not in own for group in entry.groups)
         # Most calls had their sandbox to themselves, and the exact test is slow.
         if any(
             g.sandbox_id in owners and g.first_seq <= last and g.last_seq >= first for g in others
@@ -161,6 +177,15 @@ class TimelineRows:
             if finding.status != "suppressed":
                 entry.row.marks.append((finding.time_ns, finding.severity))
 
+    def _number(self) -> None:
+        """A child's command has the number of the call that asked for it, and its own outcome."""
+        by_step = {id(entry.step): entry for entry in self._of_steps.values()}
+        for call in self.numbers.all:
+            if call.step:
+                by_step[id(call.step)].row.failed = bool(call.failure)
+            for command in call.commands:
+                self._of_calls[command.id].row.number = call.number
+
     def _worth_showing(self) -> Iterator[TimelineEntry]:
         for entry in (*self._of_steps.values(), *self._of_calls.values(), self._rest):
             step = entry.step
@@ -176,9 +201,9 @@ def _of_step(step: Step, sandboxes: list[SandboxRecord]) -> TimelineEntry:
         asked = ", ".join(request.tool for request in step.requests)
         about = f"calls {asked}" if asked else step.output or ""
     row = TimelineRow(
-        id=step.span_id, kind=step.kind, name=shorten(step.name or "", _ABOUT_CHARS),
-        about=shorten(about, _ABOUT_CHARS), started_ns=step.started_ns,
-        ended_ns=step.ended_ns, failed=bool(step.error),
+        id=step.span_id, number=step.number, kind=step.kind,
+        name=shorten(step.name or "", _ABOUT_CHARS), about=shorten(about, _ABOUT_CHARS),
+        started_ns=step.started_ns, ended_ns=step.ended_ns, failed=bool(step.error),
     )  # fmt: skip
     return TimelineEntry(row, step)
 

@@ -6,22 +6,23 @@ from typing import Final
 
 import streamlit as st
 
-from sandtrail import Client, Effects
+from sandtrail import CallRecord, Client, Effects
 from sandtrail.model.text import command_line, count, shorten
 from sandtrail.model.views import FileRow, RowSummary, Timeline, TimelineRow
 from sandtrail.summary.arguments import plain_arguments
 from sandtrail.summary.command_lines import command_lines
-from sandtrail.summary.render import Room, effect_sections, not_shown
+from sandtrail.summary.render import Room, effect_sections, fit, not_shown
+from sandtrail.summary.touched import on_the_host
 from sandtrail_dashboard import location, parts
 from sandtrail_dashboard.components import panel
 from sandtrail_dashboard.markup import Content, Node, lines, tag
 from sandtrail_dashboard.parts import badge, cut, figure, row
-from sandtrail_dashboard.views import findings
+from sandtrail_dashboard.views import findings, output, why
 from sandtrail_dashboard.views.patch import coloured
 
 _TABS: Final = {
-    "summary": "Asked and did", "processes": "Processes", "files": "Files", "diff": "Diff",
-    "hosts": "Hosts", "events": "Raw events",
+    "summary": "Asked and did", "why": "Why", "output": "Output", "processes": "Processes",
+    "files": "Files", "diff": "Diff", "hosts": "Hosts", "events": "Raw events",
 }  # fmt: skip
 _KINDS: Final = {
     "all": "All",
@@ -32,21 +33,36 @@ _KINDS: Final = {
 }
 _TONES: Final = {
     "deleted": "high", "refused": "high", "created": "good", "read": "info", "failed": "info",
+    "device or pipe": "info",
 }  # fmt: skip
-_MAX_QUOTED_CHARS: Final = 20_000
+_CHANGES: Final = {"created", "written", "renamed", "deleted"}
+# Above the length from which the daemon sends only an output's ends, so that none is cut twice.
+_MAX_QUOTED_CHARS: Final = 33_000
+_REQUESTS: Final = 10
+_GAPS: Final = 6
 _TREE_LINES: Final = 300
 
 
 def draw(client: Client, view: Timeline, chosen: TimelineRow) -> None:
     tab, offset = location.one_of("tab", _TABS), location.number("offset") or 0
-    panel("tabs", parts.tabs("tab", _TABS, tab, call=chosen.id, offset=None, q=None, kind=None))
+    tabs = parts.tabs("tab", _TABS, tab, call=chosen.id, offset=None, q=None, kind=None)
+    if chosen.number:
+        tabs.children.insert(0, tag("b.which", f"Call {chosen.number} of {view.call_count}"))
+    panel("tabs", tabs)
     where, content = (view.ref, chosen.id), list[Content]()
     if tab == "summary":
         content = [_summary(client, view, chosen)]
+    elif tab in ("why", "output") and not chosen.number:
+        content = [tag("p.empty", "Only a numbered call has this. Pick one above.")]
+    elif tab == "why":
+        content = [why.explained(client, view, chosen)]
+    elif tab == "output":
+        content = [output.offer(client.call(view.ref, str(chosen.number)))]
     elif tab == "processes":
         content = [_processes(client.row_summary(*where), chosen, view)]
     elif tab == "diff":
-        patch = coloured(client.row_diff(*where))
+        if (patch := coloured(client.row_diff(*where), view.ref)) and chosen.number:
+            output.offer_patch(client, view.ref, chosen.number)
         content = [patch or tag("p.empty", _empty("It left no change in the workspace.", view))]
     elif tab == "hosts":
         hosts = client.row_hosts(*where, offset)
@@ -55,7 +71,7 @@ def draw(client: Client, view: Timeline, chosen: TimelineRow) -> None:
     elif tab == "files":
         text = location.text_filter("q", "Only paths with this text")
         files = client.row_files(*where, text, offset)
-        content = [_files(files.rows), parts.pager(files, offset)]
+        content = [_files(files.rows, view), parts.pager(files, offset)]
     else:
         with st.container(horizontal=True):
             text = location.text_filter("q", "Only events with this text")
@@ -71,10 +87,12 @@ def _empty(claim: str, view: Timeline) -> str:
 
 def _summary(client: Client, view: Timeline, chosen: TimelineRow) -> Node:
     summary = client.row_summary(view.ref, chosen.id)
-    effects, asked = summary.effects, parts.card("Asked", _asked(summary))
-    did = parts.card("Did", _did(summary, chosen, view.complete))
+    effects, asked = summary.effects, parts.card("Asked", _asked(summary, chosen))
+    did = parts.card("Did", _did(summary, chosen, view))
     wrote = effects.created or effects.changed or effects.deleted or effects.renamed
-    patch = coloured(client.row_diff(view.ref, chosen.id)) if wrote and not summary.tally else None
+    patch = None
+    if wrote and not summary.tally:
+        patch = coloured(client.row_diff(view.ref, chosen.id), view.ref)
     finding, context = location.get("finding"), None
     if any(own.id == finding for own in summary.findings):
         context = findings.in_context(client.finding_context(finding), with_link=False)
@@ -82,19 +100,33 @@ def _summary(client: Client, view: Timeline, chosen: TimelineRow) -> Node:
     return tag(".stack", tag(".split.uneven", asked, did), context, diff)
 
 
-def _asked(summary: RowSummary) -> Iterator[Content]:
-    def quoted(title: str, text: str | None) -> Content:
-        return text and [tag("h3", title), lines("pre.quote", shorten(text, _MAX_QUOTED_CHARS))]
+def _asked(summary: RowSummary, chosen: TimelineRow) -> Iterator[Content]:
+    def quoted(title: str, text: str | None, *, is_output: bool = False) -> Content:
+        address = location.here(call=chosen.id, tab="output")
+        whole = tag("a.aside", "All of it", href=address) if is_output and chosen.number else None
+        return text and [tag("h3.stays", title, whole), parts.quote(text, _MAX_QUOTED_CHARS)]
 
+    def outputs(call: CallRecord) -> Iterator[Content]:
+        yield quoted("Output", call.stdout.rstrip(), is_output=True)
+        yield quoted("Errors", call.stderr.rstrip(), is_output=True)
+        yield None if call.output_kept else tag("p.dim", "Its output was not kept.")
+
+    more_commands = parts.left_out(summary.call_count - len(summary.calls), "command")
     if step := summary.step:
         is_tool = step.kind == "tool"
         title = f"{'Tool' if is_tool else 'Prompt to'} {step.name}"
         title += " (declared read-only)" * step.read_only
         title += f", by a sub-agent ({step.subagent})" * bool(step.subagent)
         yield quoted(title, plain_arguments(step.input) or "(not recorded)")
-        for request in step.requests[:10]:
+        for request in step.requests[:_REQUESTS]:
             yield quoted(f"Calls {request.tool}", plain_arguments(request.arguments))
-        yield quoted("Result" if is_tool else "Answer", step.output)
+        yield parts.left_out(len(step.requests) - _REQUESTS, "tool call")
+        if not is_tool:
+            yield quoted("Answer", step.output)
+        elif step.output:
+            yield quoted("Result", step.output, is_output=True)
+        else:
+            yield [map(outputs, summary.calls), more_commands]
         yield quoted("Error", step.error)
         yield quoted("After the prompt", summary.prompt and shorten(summary.prompt, 600))
         if step.input_tokens is not None:
@@ -104,23 +136,23 @@ def _asked(summary: RowSummary) -> Iterator[Content]:
         return
     for call in summary.calls:
         yield quoted("Command", command_line(call.argv))
-        yield quoted("Output", call.stdout.rstrip())
-        yield quoted("Errors", call.stderr.rstrip())
+        yield outputs(call)
+    yield more_commands
     if not summary.calls:
         yield tag("p.empty", "No call asked for this.")
 
 
-def _did(summary: RowSummary, chosen: TimelineRow, is_complete: bool) -> Content:
+def _did(summary: RowSummary, chosen: TimelineRow, view: Timeline) -> Content:
     if not chosen.events:
-        nothing = "No event is linked to it" + "; the record is incomplete" * (not is_complete)
+        nothing = "No event is linked to it" + "; the record is incomplete" * (not view.complete)
         if chosen.kind in ("model", "agent"):
             nothing = "Its effects are under the tool calls that it made"
-        return [tag("p.empty", f"{nothing}."), findings.brief(summary.findings)]
+        return [tag("p.empty", f"{nothing}."), findings.brief(summary, view.ref)]
     sections = effect_sections(summary.effects, Room(130, section_lines=6))
     if summary.tally:
         sections = {"in all": [f"{n:,} × {name}" for name, n in summary.tally.items()]}
     sections = {"ran": command_lines(summary.effects.commands, lines=8, width=120)} | sections
-    sections["gap"] = [gap.reason for gap in summary.effects.gaps[:6]]
+    sections["gap"] = fit([gap.reason for gap in summary.effects.gaps], _GAPS, 130)
     entries = [
         [tag("dt", label), tag("dd", lines("pre", "\n".join(listed)))]
         for label, listed in sections.items()
@@ -133,7 +165,7 @@ def _did(summary: RowSummary, chosen: TimelineRow, is_complete: bool) -> Content
     entries += [[tag("dt", "linked"), tag("dd", links)], _not_shown(summary.effects)]
     too_many = "Too many events to fold here: Files and Raw events page through them all."
     note = tag("p.dim", too_many) if summary.tally else None
-    return [findings.brief(summary.findings), tag("dl", entries), note]
+    return [findings.brief(summary, view.ref), tag("dl", entries), note]
 
 
 def _not_shown(effects: Effects) -> list[Node]:
@@ -153,7 +185,15 @@ def _processes(summary: RowSummary, chosen: TimelineRow, view: Timeline) -> Cont
     return tree
 
 
-def _files(files: list[FileRow]) -> Node:
+def _blame_link(file: FileRow, view: Timeline) -> Node | None:
+    """Only the changes of the workspace and of mounts are kept."""
+    path = (file.target if "renamed" in file.actions else None) or file.path
+    is_kept = any(s.keeps_changes and on_the_host(s, path) for s in view.sandboxes)
+    is_changed = not file.is_folder and _CHANGES.intersection(file.actions)
+    return parts.blame_link(view.ref, path) if is_kept and is_changed else None
+
+
+def _files(files: list[FileRow], view: Timeline) -> Node:
     rows = (
         row(
             [badge(_TONES.get(action, "tool"), action) for action in file.actions],
@@ -162,6 +202,7 @@ def _files(files: list[FileRow]) -> Node:
                 shorten(file.path, parts.MAX_CELL_CHARS),
                 file.target and f" → {shorten(file.target, parts.MAX_CELL_CHARS)}",
                 file.error and tag("span.dim", f" ({file.error})"),
+                _blame_link(file, view),
             ),
             cut(posixpath.basename(file.program)),
             figure(f"{file.count:,}"),
@@ -170,9 +211,9 @@ def _files(files: list[FileRow]) -> Node:
         for file in files
     )
     columns = {
-        "What": "15em",
+        "What": "11em",
         "Path": "auto",
-        "First by": "10em",
+        "First by": "7em",
         "Events": ">5em",
         "First": ">12em",
     }

@@ -6,7 +6,7 @@ import streamlit as st
 
 from sandtrail import Client, Finding, NotFoundError
 from sandtrail.model.findings import SEVERITIES
-from sandtrail.model.views import FindingContext
+from sandtrail.model.views import FindingContext, RowSummary
 from sandtrail_dashboard import location, parts
 from sandtrail_dashboard.components import panel
 from sandtrail_dashboard.markup import Content, Node, tag
@@ -40,7 +40,11 @@ def _queue(client: Client) -> None:
     rows = (
         row(
             badge(finding.severity),
-            [tag("a", finding.message, href=location.here(finding=finding.id)), _status(finding)],
+            [
+                tag("a", finding.message, href=location.here(finding=finding.id)),
+                parts.why_link(finding),
+                _status(finding),
+            ],
             cut(_rule(finding), ".dim"),
             cut(finding.sandbox),
             figure(f"{finding.count:,}"),
@@ -51,7 +55,7 @@ def _queue(client: Client) -> None:
         for finding in page.rows
     )
     if_empty = "No finding fits. New ones appear here by themselves; try All, or a wider filter."
-    table = parts.table(_COLUMNS, rows, if_empty)
+    table = tag(".scroll.wide", parts.table(_COLUMNS, rows, if_empty))
     panel("findings", tag(".stack", _opened(client, opened), table, parts.pager(page, offset)))
 
 
@@ -68,7 +72,7 @@ def in_context(context: FindingContext, *, with_link: bool) -> Node:
     finding = context.finding
     title = "Open its tool call" if finding.sandbox_id else "See the hosts"
     close = tag("a", "Close", href=location.here(finding=None))
-    links = [tag("a", title, href=parts.finding_url(finding)), close]
+    links = [tag("a", title, href=parts.finding_url(finding)), parts.why_link(finding), close]
     shown = sum(event.seq in finding.events for event in context.events)
     facts = [_rule(finding), f"sandbox {finding.sandbox or 'none'}", clock(finding.time_ns)]
     facts += [f"response: {finding.response}"] * bool(finding.response)
@@ -88,7 +92,7 @@ def in_context(context: FindingContext, *, with_link: bool) -> Node:
     )
 
 
-def brief(findings: list[Finding]) -> Content:
+def brief(summary: RowSummary, ref: str) -> Content:
     rows = [
         tag(
             ".wrap",
@@ -96,11 +100,13 @@ def brief(findings: list[Finding]) -> Content:
             " ",
             tag("a", finding.message, href=location.here(finding=finding.id, call=None)),
             finding.author and f" (by {finding.author})",
+            parts.why_link(finding, ref),
             _status(finding),
         )
-        for finding in findings
+        for finding in summary.findings
     ]
-    return tag(".stays", rows, style="margin-bottom: 6px") if rows else None
+    more = parts.left_out(summary.finding_count - len(rows), "finding")
+    return tag(".stays", rows, more, style="margin-bottom: 6px") if rows else None
 
 
 def _rule(finding: Finding) -> str:

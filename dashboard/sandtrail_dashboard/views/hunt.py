@@ -11,7 +11,7 @@ from sandtrail.model.api import Hit, Search, SearchAnswer
 from sandtrail.model.events import rfc3339
 from sandtrail.model.text import count, shorten
 from sandtrail.model.times import moment
-from sandtrail.model.views import PAGE_ROWS, Page
+from sandtrail.model.views import Page
 from sandtrail.summary.render_answers import doubt_lines
 from sandtrail_dashboard import location, parts
 from sandtrail_dashboard.components import panel
@@ -155,7 +155,7 @@ def _sql(client: Client) -> None:
 
 def _paged(rows: list[Any]) -> tuple[list[Any], Node | None]:
     offset = location.number("offset") or 0
-    page = Page.of(rows[offset : offset + PAGE_ROWS + 1])
+    page = Page.of(rows, offset)
     return page.rows, parts.pager(page, offset)
 
 

@@ -4,13 +4,12 @@ import functools
 import io
 import re
 import time
-from collections.abc import Callable
 from typing import Final
 
 import streamlit as st
 
 from sandtrail import Client
-from sandtrail.model.errors import SandtrailError, UnreachableError
+from sandtrail.model.errors import UnreachableError
 from sandtrail.model.text import count
 from sandtrail.model.views import Timeline
 from sandtrail.summary.family import family_tree, why_unrecorded
@@ -18,14 +17,15 @@ from sandtrail_dashboard import location, parts
 from sandtrail_dashboard.components import panel
 from sandtrail_dashboard.markup import Content, Node, tag
 from sandtrail_dashboard.parts import badge, clock, cut, figure, notice, row
-from sandtrail_dashboard.trouble import refreshing, reporter
-from sandtrail_dashboard.views import call
+from sandtrail_dashboard.trouble import refreshing, reported
+from sandtrail_dashboard.views import blame, call
 from sandtrail_dashboard.views.actions import sandbox_buttons
-from sandtrail_dashboard.views.waterfall import waterfall
+from sandtrail_dashboard.views.waterfall import FILTERS, waterfall
 
 _REFRESH_SECONDS: Final = 2
 _SETTLING_SECONDS: Final = 120
 _NAMED_SANDBOXES: Final = 5
+_NOTES: Final = 5
 _DOWNLOADS: Final = {
     "Report": ("html", "html", "One HTML page, for people"),
     "Bundle": ("bundle", "tar", "The signed record, for `sandtrail verify` and `import`"),
@@ -40,6 +40,9 @@ _DONE: Final = {
 
 
 def draw(client: Client) -> None:
+    if path := location.get("blame"):
+        blame.draw(client, location.get("ref").strip(), path)
+        return
     try:
         first = [_timeline(client)]
         is_changing = _may_change(first[0])
@@ -63,7 +66,8 @@ def _timeline(client: Client) -> Timeline:
     visit, first_choice = st.session_state.get("first-choice", (None, None))
     asked = location.get("call") or location.get("finding")
     call = asked or (first_choice if visit == location.visit() else None)
-    view = client.timeline(location.get("ref").strip(), call, location.number("from"))
+    only = location.one_of("only", FILTERS) or None
+    view = client.timeline(location.get("ref").strip(), call, location.number("from"), only)
     st.session_state["first-choice"] = (location.visit(), view.chosen and view.chosen.id)
     return view
 
@@ -74,7 +78,7 @@ def _draw(client: Client, view: Timeline) -> None:
         for label, (form, suffix, about) in _DOWNLOADS.items():
             st.download_button(
                 label,
-                functools.partial(_download, client, view.ref, form, reporter()),
+                reported(functools.partial(_download, client, view.ref, form)),
                 f"sandtrail-{re.sub(r'[^0-9a-f]', '', view.ref)}.{suffix}",
                 "application/octet-stream",
                 help=about,
@@ -85,14 +89,9 @@ def _draw(client: Client, view: Timeline) -> None:
         call.draw(client, view, view.chosen)
 
 
-def _download(client: Client, ref: str, form: str, report: Callable[[str], None]) -> bytes:
-    """Streamlit calls it outside the page, and would say only that it failed."""
-    try:
-        client.export(ref, form, file := io.BytesIO())
-        return file.getvalue()
-    except SandtrailError as error:
-        report(f"The download failed: {error}")
-        raise
+def _download(client: Client, ref: str, form: str) -> bytes:
+    client.export(ref, form, file := io.BytesIO())
+    return file.getvalue()
 
 
 def _heading(view: Timeline) -> Content:
@@ -119,9 +118,13 @@ def _heading(view: Timeline) -> Content:
             facts.append(tag("a", origin, href=location.url(ref=first.origin)))
         facts += [f"{key}={value}" for key, value in first.labels.items()]
         facts += [tag("a", f"trace {id[:8]}", href=location.url(ref=id)) for id in view.traces]
+        if more := view.trace_count - len(view.traces):
+            facts.append(count(more, "more trace"))
     facts += [
         f"{_DONE.get(a.action, a.action)} by {a.user} at {clock(a.time_ns)}" for a in view.actions
     ]
+    if more := view.action_count - len(view.actions):
+        facts.append(count(more, "earlier action"))
     return [
         tag(".row", tag("h1", title), state, tag("span", buttons)),
         tag(".dim.wrap", ([" · " * bool(n), fact] for n, fact in enumerate(facts))),
@@ -154,25 +157,31 @@ def _family(view: Timeline) -> Node | None:
     return parts.card("Family", parts.table(columns, rows, "")) if rows else None
 
 
-def _warnings(view: Timeline) -> list[Node]:
+def _warnings(view: Timeline) -> Content:
     causes = [gap.reason + f" (×{gap.count:,})" * (gap.count > 1) for gap in view.gaps]
+    causes += [f"and {count(view.gaps_left_out, 'more cause')}"] * bool(view.gaps_left_out)
     causes += why_unrecorded(view.sandboxes)
     notes = [notice("medium", note) for sandbox in view.sandboxes for note in sandbox.notes[-3:]]
+    more = sum(len(sandbox.notes) for sandbox in view.sandboxes) - len(notes := notes[:_NOTES])
     if view.missing:
         advice = f"No call here is known as {view.missing}. Pick one below."
         notes.insert(0, notice("medium", advice))
     warning = tag("b", "More may have happened than is shown: "), "; ".join(causes)
-    return [*[notice("high", warning)] * bool(causes), *notes[:_NAMED_SANDBOXES]]
+    return [*[notice("high", warning)] * bool(causes), *notes, parts.left_out(more, "note")]
 
 
 def _findings(view: Timeline) -> Node | None:
     rows = [
         tag(
-            "a.cut" + ".chosen" * (finding.id == location.get("finding")),
-            badge(finding.severity),
-            f" {finding.message}",
-            href=location.url(ref=view.ref, finding=finding.id),
-            title=finding.message,
+            ".pair",
+            tag(
+                "a.cut" + ".chosen" * (finding.id == location.get("finding")),
+                badge(finding.severity),
+                f" {finding.message}",
+                href=location.url(ref=view.ref, finding=finding.id),
+                title=finding.message,
+            ),
+            parts.why_link(finding, view.ref),
         )
         for finding in view.findings
     ]

@@ -36,7 +36,7 @@ def _overview(client: Client) -> None:
     view = client.overview(_PERIODS[period], location.get("q"))
     none_lately = f"None in the last {_PERIOD_NAMES[period]}."
     hosts = parts.host_table(view.hosts.rows[:_HOSTS], none_lately)
-    hosts_title = "Hosts" + f" (the first {_HOSTS})" * (len(view.hosts.rows) > _HOSTS)
+    hosts_title = "Hosts" + f" ({_HOSTS} of {view.hosts.total:,})" * (view.hosts.total > _HOSTS)
     findings_title = ["New findings ", tag("a.dim", "(all)", href=location.url(page="findings"))]
     findings = card(findings_title, _findings(view, none_lately))
     running = card("Running sandboxes", tag(".rows", _running(view)))
@@ -121,18 +121,22 @@ def _chart(view: Overview) -> Node:
     )
 
 
-def _findings(view: Overview, if_empty: str) -> Node:
+def _findings(view: Overview, if_empty: str) -> Content:
     rows = (
         row(
             badge(finding.severity),
-            tag("a", shorten(finding.message, 140), href=parts.finding_url(finding)),
+            [
+                tag("a", shorten(finding.message, 140), href=parts.finding_url(finding)),
+                parts.why_link(finding),
+            ],
             cut(finding.sandbox, ".dim"),
             figure(clock(finding.time_ns, "%H:%M")),
         )
         for finding in view.new_findings
     )
     columns = {"Severity": "5.8em", "Finding": "auto", "Sandbox": "7em", "Time": ">7em"}
-    return table(columns, rows, if_empty)
+    more = sum(view.open_findings.values()) - len(view.new_findings)
+    return [table(columns, rows, if_empty), parts.left_out(more, "open finding")]
 
 
 def _running(view: Overview) -> Content:

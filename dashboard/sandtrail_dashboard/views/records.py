@@ -11,8 +11,8 @@ from sandtrail_dashboard.parts import badge, clock, cut, figure, row
 from sandtrail_dashboard.trouble import refreshing
 
 _COLUMNS = {
-    "Name": "16%", "Started": "15em", "Latest command": "auto", "Who": "12em", "State": "6em",
-    "Findings": "6em", "Record": "7.5em", "Events": ">7em",
+    "Name": "16%", "Started": "15em", "Latest command": "auto", "Who": "10em",
+    "Ended": "11em", "Findings": "6em", "Record": "7.5em", "Events": ">7em",
 }  # fmt: skip
 
 
@@ -31,7 +31,7 @@ def _listing(client: Client) -> None:
     if text:
         if_empty = "No sandbox fits. Hunt looks inside the records."
     table = parts.table(_COLUMNS, map(_row, page.rows), if_empty)
-    panel("records", table, parts.pager(page, offset))
+    panel("records", tag(".scroll.wide", table), parts.pager(page, offset))
 
 
 def _row(entry: SandboxRow) -> Node:
@@ -41,7 +41,7 @@ def _row(entry: SandboxRow) -> Node:
         clock(sandbox.started_ns),
         cut(entry.command or sandbox.attached_to or "", ".mono"),
         cut(f"{sandbox.user}@{sandbox.host}", ".dim"),
-        sandbox.state,
+        entry.ending or badge("good" if sandbox.state == "running" else "medium", sandbox.state),
         entry.severity and badge(entry.severity, title="the worst"),
         parts.record_badge(sandbox),
         figure(f"{sandbox.events:,}"),

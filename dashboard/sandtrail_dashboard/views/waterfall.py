@@ -11,6 +11,9 @@ from sandtrail_dashboard import location, parts
 from sandtrail_dashboard.markup import Node, tag
 
 _KINDS: Final = {"call": "command", "rest": "other"}
+FILTERS: Final = {
+    "": "All", "wrote": "Wrote", "failed": "Failed", "network": "Used the network",
+}  # fmt: skip
 _MARKS: Final = 20
 
 
@@ -34,9 +37,14 @@ class _Axis:
 
 def waterfall(view: Timeline) -> Node:
     pager = parts.pager(view.page, view.offset, "from")
+    only = location.one_of("only", FILTERS)
+    filters = _filters(view, only) if only or view.call_count > 1 else None
     if not (rows := view.page.rows):
         advice = "Nothing has run here. `sandtrail exec` runs a command."
-        return tag("p.card.empty", parts.prose(advice))
+        if only:
+            advice = f"No call {FILTERS[only].lower()}"
+            advice += "." if view.complete else ", as far as this incomplete record goes."
+        return tag("section.card", filters, tag("p.empty", parts.prose(advice)))
     timed: list[TimelineRow | Command] = [*rows, *(c for row in rows for c in row.commands)]
     # A span without a start time must not stretch the axis back to 1970.
     start = min((item.started_ns for item in timed if item.started_ns > 0), default=0)
@@ -45,7 +53,7 @@ def waterfall(view: Timeline) -> Node:
         end = max(end, *(sandbox.ended_ns or time.time_ns() for sandbox in view.sandboxes))
     axis = _Axis(start, max(end, start + 10**6))
     ticks = (tag("span", duration((axis.end - start) * n // 4) if n else "0") for n in range(5))
-    about = f"{count(view.row_count, 'row')}; 0 is {parts.clock(start)}"
+    about = f"0 is {parts.clock(start)}"
     heading = tag(
         ".timeline-row.axis",
         tag(".dim.cut", f"{about}. Pick a row; ◆ marks a finding."),
@@ -53,8 +61,22 @@ def waterfall(view: Timeline) -> Node:
         tag(".ticks", ticks),
     )
     drawn = (_row(view, row, axis) for row in rows)
-    body = tag(".timeline.stays", drawn, **{"data-from": str(view.offset)})
-    return tag("section.card", heading, body, pager)
+    body = tag(".timeline.stays", drawn, **{"data-from": f"{only}{view.offset}"})
+    return tag("section.card", filters, heading, body, pager)
+
+
+def _filters(view: Timeline, only: str) -> Node:
+    links = (
+        tag(
+            "a.chip" + ".chosen" * (name == only),
+            title,
+            href=location.url(ref=view.ref, only=name, tab=location.get("tab")),
+        )
+        for name, title in FILTERS.items()
+    )
+    hidden = f"{count(view.row_count - view.page.total, 'row')} left out" if only else None
+    calls = tag("b", count(view.call_count, "call"))
+    return tag(".row.filters.stays", calls, links, tag("span.dim", hidden))
 
 
 def _row(view: Timeline, row: TimelineRow, axis: _Axis) -> Node:
@@ -65,6 +87,7 @@ def _row(view: Timeline, row: TimelineRow, axis: _Axis) -> Node:
     cells = [
         tag(
             ".cut",
+            tag("span.ordinal", str(row.number or "")),
             parts.badge(f"kind.{row.kind}", _KINDS.get(row.kind, row.kind)),
             tag("b", row.name),
             tag("span.dim" if row.name else "span.mono", " " * bool(row.name) + row.about),
@@ -89,5 +112,7 @@ def _row(view: Timeline, row: TimelineRow, axis: _Axis) -> Node:
         more = tag(".dim.below", f"and {count(left_out, 'more command')}")
         cells += [more, tag(""), tag(".track")]
     is_chosen = view.chosen is not None and view.chosen.id == row.id
-    address = location.url(ref=view.ref, call=row.id, tab=location.get("tab"))
+    # By its id, since a span that comes late changes the numbers after it.
+    kept = {name: location.get(name) for name in ("tab", "only")}
+    address = location.url(ref=view.ref, call=row.id, **kept)
     return tag("a.timeline-row" + ".chosen" * is_chosen, cells, href=address)
