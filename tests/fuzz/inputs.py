@@ -111,6 +111,12 @@ def _model_exchanges():
         asked = {"model": "m", "messages": history, "input": history}
         yield api, path, _json(asked), _json(scripted_model.whole(path, asked))
         yield api, path, _json(asked), b"".join(scripted_model.stream(path, asked))
+    events = scripted_model.messages_events(scripted_model.whole("/messages", asked))
+    yield "m", "/model/m/invoke", _json(asked), b"".join(map(scripted_model.aws_message, events))
+    parts = [{"functionCall": {"name": "t", "args": {}}}, {"functionResponse": {"name": "t"}}]
+    turn = {"role": "model", "parts": parts}
+    answer = [{"candidates": [{"content": turn}]}]
+    yield "m", "/models/m:generateContent", _json({"contents": [turn]}), _json(answer)
 
 
 def _otlp_requests():

@@ -55,8 +55,10 @@ from sandtrail_runner.network.gateway import messages
 from sandtrail_runner.network.gateway.connection import Connection, Rules
 from sandtrail_runner.network.gateway.greeting import MAX_BYTES, read_greeting
 from sandtrail_runner.network.gateway.http_relay import HttpRelay, RefusedError, Site
+from sandtrail_runner.network.gateway.model_traffic import Endpoint
 from sandtrail_runner.network.gateway.model_watch import ModelWatch
 from sandtrail_runner.network.gateway.names import Names
+from sandtrail_runner.network.gateway.pending_calls import PendingCalls
 from sandtrail_runner.network.gateway.pipes import Pipe
 from sandtrail_runner.network.gateway.reporter import Flow
 from sandtrail_runner.network.gateway.secrets import Secrets, Swap
@@ -118,14 +120,17 @@ class Recorder:
 
     def __init__(self):
         self.frames = []
+        self.pending_calls = PendingCalls()
 
     def send(self, frame):
         assert len(frame.payload) <= MAX_PAYLOAD_BYTES
         self.frames.append(frame)
 
     def say(self, message):
-        self.send(frame := messages.frame_of(message))
-        msgspec.msgpack.decode(frame.payload, type=messages.Message)
+        frames = list(messages.frames_of(message))
+        for frame in frames:
+            self.send(frame)
+        msgspec.msgpack.decode(b"".join(f.payload for f in frames), type=messages.Message)
 
     async def keep_pace(self):
         pass
@@ -305,13 +310,12 @@ def http_relay(data):
 
 @target
 def model_traffic(data):
-    """The API's name, the request, and the answer."""
-    api, request, answer = parts(data, 3)
-    is_stream = not answer.startswith(b"{")
+    """The model that the path names, the request, and the answer."""
+    model, request, answer = parts(data, 3)
 
     async def watch():
-        watching = ModelWatch(Flow(Recorder(), 1), decode(api), request, 1)
-        watching.begin(200, {b"content-type": b"text/event-stream" * is_stream})
+        watching = ModelWatch(Flow(Recorder(), 1), Endpoint(decode(model)), request, 1)
+        watching.begin(200, {})
         for chunk in chunks(answer, 500):
             await watching.see(chunk, is_last=False)
         await watching.see(b"", is_last=True)
@@ -326,6 +330,7 @@ def _ask_the_intake(pieces):
     processes.launch(2, new_call(), 0)
     config = SimpleNamespace(store_prompts=True)
     launch = SimpleNamespace(loop=Loop(), processes=processes, config=config, sandbox_id="s")
+    launch.note = lambda text: None
     launch.layout = SimpleNamespace(host_path="/home/ada/project")
     backend = SimpleNamespace(catch_up=lambda: None)
     served = Intake(Parts(launch, backend, init, writer(), redactor()), None)

@@ -3,6 +3,9 @@
 Answers hold nothing but whether the request was understood, and what its own children print.
 """
 
+import contextlib
+import json
+import re
 import time
 import urllib.parse
 from dataclasses import dataclass, field
@@ -11,10 +14,10 @@ from typing import Final
 import h11
 
 from sandtrail.model.errors import SandtrailError
-from sandtrail.model.records import SpanRecord
+from sandtrail.model.records import CUT_MARK, SpanRecord
 from sandtrail.protocol.frames import Frame
 from sandtrail.spans import hooks, otlp
-from sandtrail.spans.privacy import Privacy
+from sandtrail.spans.privacy import MAX_ASKED_CHARS, Privacy
 from sandtrail_probes.attribution.tool_calls import MAX_OPEN, ToolCall, absolute
 from sandtrail_probes.init_protocol import InitFrame
 from sandtrail_probes.state.processes import Call, Process
@@ -28,6 +31,7 @@ MAX_SPANS: Final = 1_000_000  # in a sandbox's life
 _MAX_WAITING_BYTES: Final = 32 * 1024 * 1024
 _MAX_CONNECTIONS: Final = 64
 _REQUEST_SECONDS: Final = 30
+_COMPARED_CHARS: Final = 4096  # of the arguments, to find the call of a hook that was cut
 
 
 @dataclass
@@ -37,6 +41,16 @@ class _Request:
     head: h11.Request | None = None
     body: bytearray = field(default_factory=bytearray)
     answered: bool = False
+
+    @property
+    def is_hook(self) -> bool:
+        head = self.head
+        return bool(head and (head.method, head.target.partition(b"?")[0]) == (b"POST", b"/hook"))
+
+    @property
+    def pid(self) -> str:
+        query = self.head.target.decode("latin-1").partition("?")[2] if self.head else ""
+        return dict(urllib.parse.parse_qsl(query)).get("pid", "")
 
     def header(self, name: bytes) -> str:
         return dict(self.head.headers if self.head else []).get(name, b"").decode("latin-1")
@@ -53,6 +67,7 @@ class Intake:
         self._requests: dict[int, _Request] = {}
         self._unfinished: dict[str, SpanRecord] = {}  # tools whose second hook is still to come
         self._spans = 0
+        self._noted: set[str] = set()
 
     def from_init(self, frame: Frame) -> None:
         stream, request = frame.subject, self._requests.get(frame.subject)
@@ -91,6 +106,9 @@ class Intake:
     def _close(self, stream: int) -> None:
         if request := self._requests.pop(stream, None):
             request.timer.cancel()
+            if request.is_hook and request.body:  # its sender gives up after a short time
+                with contextlib.suppress(otlp.OtlpError):
+                    self._take_hook(request, is_cut=True)
         self._init.send(Frame(InitFrame.CLOSE, stream))
 
     def _advance(self, stream: int, request: _Request, data: bytes) -> otlp.Answer | None:
@@ -114,20 +132,23 @@ class Intake:
 
     def _hold(self, request: _Request, data: bytes) -> None:
         request.body += data
-        if len(request.body) > MAX_BODY_BYTES:
+        if request.is_hook:
+            del request.body[hooks.MAX_HOOK_BYTES :]
+        elif len(request.body) > MAX_BODY_BYTES:
+            self._note_once(f"a batch of spans was refused: it is over {MAX_BODY_BYTES >> 20} MiB")
             raise otlp.too_large(MAX_BODY_BYTES)
         if sum(len(other.body) for other in self._requests.values()) > _MAX_WAITING_BYTES:
             raise otlp.OtlpError(429, "too much is being sent at once; try again")
 
     def _serve(self, request: _Request) -> otlp.Answer:
         assert request.head
-        path, _, query = request.head.target.decode("latin-1").partition("?")
+        path = request.head.target.decode("latin-1").partition("?")[0]
         if request.head.method != b"POST" or path not in ("/v1/traces", "/hook"):
             raise otlp.OtlpError(404, "POST spans to /v1/traces, or a hook's JSON to /hook")
-        body = bytes(request.body)
-        if path == "/hook":
-            self._take_hook(body, dict(urllib.parse.parse_qsl(query)).get("pid", ""))
+        if request.is_hook:
+            self._take_hook(request, is_cut=len(request.body) >= hooks.MAX_HOOK_BYTES)
             return otlp.Answer(200, otlp.JSON, b"")
+        body = bytes(request.body)
         kind, encoding = request.header(b"content-type"), request.header(b"content-encoding")
         received = otlp.read_request(body, kind, encoding, MAX_BODY_BYTES, self._privacy)
         self._store(received.spans)
@@ -161,18 +182,31 @@ class Intake:
             span.sandbox_id = self._launch.sandbox_id
         self._writer.write_spans(spans)
 
-    def _take_hook(self, body: bytes, pid: str) -> None:
+    def _note_once(self, text: str) -> None:
+        if text not in self._noted:
+            self._noted.add(text)
+            self._launch.note(text)
+
+    def _take_hook(self, request: _Request, *, is_cut: bool) -> None:
+        body = bytes(request.body)
         try:
-            hook = hooks.Hook.parse(body)
+            hook = hooks.Hook.parse(_closed(body) if is_cut else body)
         except SandtrailError as error:
+            if is_cut:
+                self._note_once("a hook was cut short, and its start could not be read")
             raise otlp.OtlpError(400, str(error)) from error
         processes = self._launch.processes
-        call, trace_id, parent_id = self._origin(self._sender(pid))
+        call, trace_id, parent_id = self._origin(self._sender(request.pid))
         if not (span := hook.span(trace_id, parent_id, time.time_ns())):
             return
+        if span.error and len(span.error) > MAX_ASKED_CHARS:  # a failed command's whole output
+            span.output = span.output or span.error
+        span = self._privacy.cleaned(span, {})
+        if is_cut and span.role == "tool" and hook.event != hooks.BEFORE:
+            self._mend_cut_result(span, len(body))
         begun = self._unfinished.pop(span.span_id, None)
         span.started_ns = begun.started_ns if begun else span.started_ns
-        self._store([self._privacy.cleaned(span, {})])
+        self._store([span])
         if hook.event != hooks.BEFORE:
             processes.tool_calls.end(span.span_id)
             return
@@ -183,6 +217,20 @@ class Intake:
             ToolCall(trace_id, span.span_id, call.id, hook.command, files, span.tool_call_id)
         )
 
+    def _mend_cut_result(self, span: SpanRecord, size: int) -> None:
+        """Mark the cut, and find the call: its id comes after its result, so it is lost."""
+        if self._privacy.store_prompts:
+            kept = re.sub(rf"\n{re.escape(CUT_MARK)}[\d,]+ characters …]\Z", "", span.output or "")
+            span.output = f"{kept}\n{CUT_MARK}at least {size:,} bytes …]"
+        alike = [
+            begun
+            for begun in self._unfinished.values()
+            if (begun.trace_id, begun.tool) == (span.trace_id, span.tool)
+            and (begun.input or "")[:_COMPARED_CHARS] == (span.input or "")[:_COMPARED_CHARS]
+        ]
+        if span.span_id not in self._unfinished and len(alike) == 1:
+            span.span_id, span.tool_call_id = alike[0].span_id, alike[0].tool_call_id
+
     def _origin(self, sender: Process | None) -> tuple[Call, str, str | None]:
         """The call, trace and span that a hook belongs under."""
         if sender and sender.call and sender.cause.trace_id:
@@ -191,3 +239,14 @@ class Intake:
         if len(calls) == 1 and (call := calls.pop()):
             return call, call.trace.trace_id, call.trace.span_id
         raise otlp.OtlpError(400, "cannot tell which call this is from; use `sandtrail hook`")
+
+
+def _closed(start: bytes) -> bytes:
+    """The start of a JSON document, as a whole one."""
+    import pydantic_core  # start-up time counts
+
+    try:
+        text = start.decode(errors="ignore")  # the cut may be inside a character
+        return json.dumps(pydantic_core.from_json(text, allow_partial="trailing-strings")).encode()
+    except ValueError:
+        return start

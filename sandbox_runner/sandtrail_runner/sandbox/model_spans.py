@@ -4,7 +4,7 @@ import copy
 import time
 
 from sandtrail.model.events import Event
-from sandtrail.model.records import SpanRecord
+from sandtrail.model.records import CUT_MARK, SpanRecord
 from sandtrail.spans.hooks import Hook
 from sandtrail.spans.privacy import Privacy
 from sandtrail_probes.attribution.tool_calls import MAX_OPEN, ToolCall, absolute
@@ -21,10 +21,11 @@ class ModelSpans:
         # Tools that only call others, which hooks then report.
         self._dispatchers = agent.habits.dispatchers if agent else []
         self._open: dict[str | None, SpanRecord] = {}  # tool calls, by the model's id for them
+        self._note = launch.note
+        self._noted: set[str] = set()
 
     def add(self, span: SpanRecord, origin: Event) -> None:
         if span.role == "tool" and span.ended_ns:
-            # Each request repeats the results of all earlier calls.
             if begun := self._open.get(span.tool_call_id):
                 begun.output, begun.error = span.output, span.error
                 self._end(span.tool_call_id, span.ended_ns)
@@ -37,16 +38,22 @@ class ModelSpans:
             self._begin(span, origin)
         self._store(span)
 
+    def note_unread(self, reason: str, *, hides_results: bool) -> None:
+        if reason not in self._noted:
+            self._noted.add(reason)
+            self._note(f"a call to a model was not read in full: {reason}")
+        if hides_results:
+            for span in self._open.values():  # until a later request repeats the result
+                span.output = f"{CUT_MARK}a request that could not be read …]"
+
     def finish(self) -> None:
-        for key, span in list(self._open.items()):
-            span.error = "no result was sent to the model"
-            self._end(key, time.time_ns())
+        for key in list(self._open):
+            self._give_up(key, time.time_ns(), "no result was sent to the model")
 
     def _begin(self, span: SpanRecord, origin: Event) -> None:
-        if span.tool_call_id in self._open:
-            self._end(span.tool_call_id, span.started_ns)
-        elif len(self._open) >= MAX_OPEN:
-            self._end(next(iter(self._open)), span.started_ns)
+        if len(self._open) >= MAX_OPEN:
+            reason = f"no result was seen before {MAX_OPEN} more calls were waiting"
+            self._give_up(next(iter(self._open)), span.started_ns, reason)
         self._open[span.tool_call_id] = span
         asked = Hook.of_arguments(span.input)
         # What happened before must be attributed as things stood before.
@@ -59,6 +66,11 @@ class ModelSpans:
                 span.tool_call_id, has_begun=False,
             )
         )  # fmt: skip
+
+    def _give_up(self, key: str | None, time_ns: int, reason: str) -> None:
+        if self._open[key].output is None:
+            self._open[key].error = reason
+        self._end(key, time_ns)
 
     def _end(self, key: str | None, time_ns: int) -> None:
         span = self._open.pop(key)

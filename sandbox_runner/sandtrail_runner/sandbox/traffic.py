@@ -44,6 +44,7 @@ class Traffic:
         self._pings: dict[int, Callable[[], None]] = {}
         self._ping_numbers = itertools.count()
         self._settled_at = 0
+        self._pieces: list[bytes] = []  # of a message that takes several frames
         self._gateway = Channel(launch.loop, access.connection)
         self._gateway.on_frame = self._from_gateway
         self._gateway.on_close = self._gateway_ended
@@ -76,7 +77,11 @@ class Traffic:
         self._queue(messages.Opened(flow, "tcp", "127.0.0.1", PROXY_PORT, source_port))
 
     def _from_gateway(self, frame: Frame) -> None:
-        message = messages.message_in(frame)
+        self._pieces.append(frame.payload)
+        if frame.type == messages.CONTINUED:
+            return
+        message = messages.message_in(frame._replace(payload=b"".join(self._pieces)))
+        self._pieces.clear()
         if isinstance(message, messages.Stop):
             self._has_stopped = True
             self._gateway.close()
@@ -129,6 +134,8 @@ class Traffic:
         elif isinstance(message, messages.Spanned) and self._launch.options.recorded:
             self._backend.catch_up()
             self._spans.add(message.span, self._origins[message.flow].event)
+        elif isinstance(message, messages.Unread) and self._launch.options.recorded:
+            self._spans.note_unread(message.reason, hides_results=message.hides_results)
         elif isinstance(message, messages.Idle):
             self._connects.forget_before(message.moment)
         elif isinstance(message, messages.Ping) and not message.is_reply:

@@ -6,7 +6,7 @@ A conversation is a list of turns, and a turn is a list of [tool, arguments] to 
 import hashlib
 import json
 
-from scripted_model import messages_events, responses_events
+from scripted_model import aws_message, messages_events, responses_events
 
 LAST_WORDS = "That is all done."
 _ACCOUNT = {
@@ -18,6 +18,7 @@ _ACCOUNT = {
 SIDE_ANSWERS = {
     "hello": {"message": "hello"},
     "models": {"models": []},
+    "inference-profiles": {"inferenceProfileSummaries": []},
     "check": {"accounts": [_ACCOUNT]},
 }
 
@@ -49,10 +50,24 @@ def _item(call_id, name, given):
     return item | {"type": "function_call", "arguments": json.dumps(given)}
 
 
+def _gemini(request, conversations):
+    """Its calls have no ids, so the turns are counted."""
+    said = json.dumps(request["contents"])
+    turns = conversations.get(max(conversations, key=said.rfind)) if request.get("tools") else []
+    done = sum(turn["role"] == "model" for turn in request["contents"])
+    calls = [call for turn in turns[done : done + 1] for call in turn]
+    parts = [{"functionCall": {"name": name, "args": given}} for name, given in calls]
+    content = {"role": "model", "parts": parts or [{"text": LAST_WORDS}]}
+    usage = {"promptTokenCount": 30, "candidatesTokenCount": 7, "totalTokenCount": 37}
+    return {"candidates": [{"content": content, "finishReason": "STOP"}], "usageMetadata": usage}
+
+
 def stream(path, request, conversations):
+    if "contents" in request:
+        return [f"data: {json.dumps(_gemini(request, conversations))}\r\n\r\n".encode()]
     calls = _calls(request, conversations)
     digest = hashlib.sha256(json.dumps(request).encode()).hexdigest()[:16]
-    answer = {"id": f"msg_{digest}", "model": request["model"]}
+    answer = {"id": f"msg_{digest}", "model": request.get("model", "scripted")}
     usage = {"input_tokens": 30, "output_tokens": 7, "total_tokens": 37}
     if "/responses" in path:
         text = {"type": "output_text", "text": LAST_WORDS}
@@ -68,4 +83,6 @@ def stream(path, request, conversations):
         events = messages_events(
             answer | {"content": content or [{"type": "text", "text": LAST_WORDS}]}
         )
+    if path.endswith("/invoke-with-response-stream"):
+        return map(aws_message, events)
     return (f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode() for event in events)

@@ -1,6 +1,9 @@
 """A scripted model in three APIs. It asks for two commands at once, and then says "done"."""
 
+import base64
 import json
+import struct
+import zlib
 
 PAUSE = "wait until the first event has arrived"
 
@@ -106,6 +109,21 @@ def messages_events(answer):
         "usage": {"output_tokens": 7},
     }
     yield {"type": "message_stop"}
+
+
+def aws_message(payload, kind="chunk", message_type="event"):
+    """One message of Bedrock's binary stream."""
+    if kind == "chunk":
+        payload = {"bytes": base64.b64encode(json.dumps(payload).encode()).decode()}
+    named = {":message-type": message_type, f":{message_type}-type": kind}
+    headers = b"".join(
+        b"%c%s\7\0%c%s" % (len(name), name.encode(), len(value), value.encode())
+        for name, value in named.items()
+    )
+    body = headers + json.dumps(payload).encode()
+    prelude = struct.pack(">II", len(body) + 16, len(headers))
+    message = prelude + struct.pack(">I", zlib.crc32(prelude)) + body
+    return message + struct.pack(">I", zlib.crc32(message))
 
 
 def stream(path, request, released=None):

@@ -108,12 +108,19 @@ class Web(http.server.SimpleHTTPRequestHandler):
     def play(self, body):
         if self.headers["Content-Encoding"] == "zstd":
             body = zstandard.ZstdDecompressor().stream_reader(body).read()
-        if not self.path.partition("?")[0].endswith(("/messages", "/responses")):
+        is_bedrock = (path := self.path.partition("?")[0]).endswith("-response-stream")
+        ends = ("/messages", "/responses", ":streamRawPredict", ":streamGenerateContent")
+        if path.endswith("/invoke"):  # Claude Code tries which models the account has
+            answer = {"type": "message", "content": [], "usage": {"input_tokens": 1}}
+            self.reply(json.dumps(answer).encode(), "application/json")
+            return
+        if not (is_bedrock or path.endswith(ends)):
             self.reply(b"{}", "application/json")
             return
         log("model", request=(request := json.loads(body)))
         conversations = json.loads((FOLDER / "conversations.json").read_text())
-        self.stream(playback.stream(self.path, request, conversations))
+        kind = "application/vnd.amazon.eventstream" if is_bedrock else "text/event-stream"
+        self.stream(playback.stream(self.path, request, conversations), kind)
 
     def websocket(self):
         """Returns one short message."""

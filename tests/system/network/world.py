@@ -10,7 +10,11 @@ from pathlib import Path
 HOST = "203.0.113.1"
 WEB, OTHER, RESOLVER = "203.0.113.10", "203.0.113.11", "203.0.113.53"
 # Only this world's resolver knows them by these addresses, and only its CA vouches for them.
-PROVIDERS = ("api.anthropic.com", "platform.claude.com", "api.openai.com", "chatgpt.com")
+PROVIDERS = (
+    "api.anthropic.com", "platform.claude.com", "api.openai.com", "chatgpt.com",
+    "bedrock-runtime.eu-west-1.amazonaws.com", "bedrock.eu-west-1.amazonaws.com",
+    "aiplatform.googleapis.com", "generativelanguage.googleapis.com",
+)  # fmt: skip
 NAMES = {
     **dict.fromkeys(["web.test", "files.web.test", "neighbour.test", "model.test"], WEB),
     **dict.fromkeys(["other.test", "uncertified.test"], OTHER),

@@ -11,7 +11,7 @@ import h11
 
 from sandtrail.model.events import Event
 from sandtrail.options.network_policy import Refusal, plain_name
-from sandtrail_runner.network.gateway import model_traffic, pipes
+from sandtrail_runner.network.gateway import messages, model_traffic, pipes
 from sandtrail_runner.network.gateway.model_watch import ModelWatch, decoded
 from sandtrail_runner.network.gateway.pipes import Pipe
 from sandtrail_runner.network.gateway.reporter import Flow, refuse
@@ -21,6 +21,8 @@ from sandtrail_runner.network.gateway.upstream import Proxy
 SEARCHED_BYTES: Final = 256 * 1024  # of a request's body, for secrets
 _MAX_HEAD_BYTES: Final = 64 * 1024
 _ABSOLUTE: Final = re.compile(rb"https?://(?:[^/?#]*@)?([^/?#]*)(.*)", re.IGNORECASE | re.DOTALL)
+# AWS refuses a request whose signed headers were changed.
+_SIGNS_ENCODING: Final = re.compile(rb"AWS4-[^,]*, ?SignedHeaders=[^,]*accept-encoding")
 
 
 class RefusedError(Exception):
@@ -125,7 +127,7 @@ class _Exchange:
         self._event.bytes_sent = self._event.bytes_received = 0
         self._headers = [*request.headers.raw_items()]
         self._body = bytearray()
-        self._api: str | None = None
+        self._endpoint: model_traffic.Endpoint | None = None
         self._watch: ModelWatch | None = None
         self._is_whole = False
 
@@ -166,14 +168,18 @@ class _Exchange:
 
     def _is_for_a_model_socket(self) -> bool:
         upgrade = dict(self._request.headers).get(b"upgrade", b"").lower()
-        return upgrade == b"websocket" and bool(model_traffic.api_of("POST", self._event.url or ""))
+        url = self._event.url or ""
+        return upgrade == b"websocket" and bool(model_traffic.endpoint_of("POST", url))
 
     async def _send_head(self, site: Site) -> None:
         relay, target = self._relay, filled_into_url(self._target, site.swaps)
         own = {b"Host": self._authority}
         if site.is_inspected:
-            self._api = model_traffic.api_of(self._event.method or "", self._event.url or "")
-        if self._api or site.swaps:  # or the answer could not be read as it passes
+            self._endpoint = model_traffic.endpoint_of(
+                self._event.method or "", self._event.url or ""
+            )
+        is_signed = _SIGNS_ENCODING.match(dict(self._request.headers).get(b"authorization", b""))
+        if site.swaps or (self._endpoint and not is_signed):  # to read the answer as it passes
             own[b"Accept-Encoding"] = b"identity"
         if relay.through:
             # What was judged, and not the Host, by which the proxy would go elsewhere.
@@ -194,7 +200,7 @@ class _Exchange:
         await self._outer.pipe.write(self._outer.pack(head))
 
     async def _send_body(self) -> None:
-        most, sent = model_traffic.MAX_BYTES if self._api else SEARCHED_BYTES, 0
+        most, sent = model_traffic.MAX_BYTES if self._endpoint else SEARCHED_BYTES, 0
         while True:
             event = await self._inner.next()
             if isinstance(event, h11.Data):
@@ -234,10 +240,12 @@ class _Exchange:
             if is_final or status == 101:
                 break
         if is_final:
-            if self._api:
-                self._watch = ModelWatch(relay.flow, self._api, self._sent(), self._started_ns)
+            if self._endpoint:
+                self._watch = ModelWatch(relay.flow, self._endpoint, self._sent(), self._started_ns)
                 self._watch.begin(status, dict(head.headers))
             await self._carry_the_body(scrubber)
+        elif self._is_for_a_model_socket():
+            relay.flow.reporter.say(messages.Unread("it went over a WebSocket", hides_results=True))
         self._is_whole = True
 
     async def _carry_the_body(self, scrubber: Scrubber) -> None:
@@ -261,8 +269,8 @@ class _Exchange:
 
     def _record(self) -> None:
         event, own, flow = self._event, self._relay.connection, self._relay.flow
-        if self._api:
-            watch = self._watch or ModelWatch(flow, self._api, self._sent(), self._started_ns)
+        if self._endpoint:
+            watch = self._watch or ModelWatch(flow, self._endpoint, self._sent(), self._started_ns)
             watch.finish(is_whole=self._is_whole)
         event.address, event.port, event.protocol = own.address, own.port, own.protocol
         event.domain, event.via = own.domain, own.via

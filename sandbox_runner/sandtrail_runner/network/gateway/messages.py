@@ -1,6 +1,7 @@
 """What a recorder and its gateway say to each other. The recorder redacts what it is told."""
 
 import socket
+from collections.abc import Iterator
 from typing import Final
 
 import msgspec
@@ -8,7 +9,7 @@ import msgspec
 from sandtrail.model.events import Event
 from sandtrail.model.records import SpanRecord
 from sandtrail.options.network import NetworkOptions
-from sandtrail.protocol.frames import CHUNK_BYTES, Frame, FrameReader
+from sandtrail.protocol.frames import CHUNK_BYTES, MAX_PAYLOAD_BYTES, Frame, FrameReader
 
 PROXY_SOCKET: Final = "gateway.sock"
 CUT: Final = "cut off when the sandbox ended, with data still to deliver"
@@ -18,6 +19,7 @@ GATEWAY_ADDRESS: Final = "198.19.255.1"
 SANDBOX_ADDRESS: Final = "198.19.255.2"
 PREFIX_LENGTH: Final = 30
 TAP_NAME: Final = "tap0"
+CONTINUED: Final = 1  # the type of a frame whose message goes on in the next
 
 
 class Settings(msgspec.Struct, tag=True):
@@ -67,6 +69,13 @@ class Spanned(msgspec.Struct, tag=True):
     span: SpanRecord
 
 
+class Unread(msgspec.Struct, tag=True):
+    """An exchange with a model was carried, but not all of it could be read."""
+
+    reason: str
+    hides_results: bool = False
+
+
 class Ping(msgspec.Struct, tag=True):
     """Either side sends it, and the other returns it after all that it had to do or say before."""
 
@@ -82,12 +91,20 @@ class Stop(msgspec.Struct, tag=True):
     pass
 
 
-Message = Settings | Ready | Opened | Happened | Answered | Spanned | Ping | Idle | Stop
+Message = Settings | Ready | Opened | Happened | Answered | Spanned | Unread | Ping | Idle | Stop
 _decoder: Final[msgspec.msgpack.Decoder[Message]] = msgspec.msgpack.Decoder(Message)
 
 
 def frame_of(message: Message) -> Frame:
     return Frame(0, 0, msgspec.msgpack.encode(message))
+
+
+def frames_of(message: Message) -> Iterator[Frame]:
+    """For the gateway's reports, since a tool's result can be larger than a frame."""
+    whole = frame_of(message).payload
+    for start in range(0, len(whole), MAX_PAYLOAD_BYTES):
+        end = start + MAX_PAYLOAD_BYTES
+        yield Frame(CONTINUED if end < len(whole) else 0, 0, whole[start:end])
 
 
 def message_in(frame: Frame) -> Message:

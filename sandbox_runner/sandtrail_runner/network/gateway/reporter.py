@@ -8,16 +8,19 @@ from dataclasses import dataclass
 from sandtrail.model.events import Event
 from sandtrail.options.network_policy import Refusal
 from sandtrail_runner.network.gateway import messages
+from sandtrail_runner.network.gateway.pending_calls import PendingCalls
 
 
 class Reporter:
     def __init__(self, writer: asyncio.StreamWriter) -> None:
         self._writer = writer
+        self.pending_calls = PendingCalls()
         self._numbers = itertools.count(1)
         self._pings: dict[int, asyncio.Event] = {}
 
     def say(self, message: messages.Message) -> None:
-        self._writer.write(messages.frame_of(message).pack())
+        for frame in messages.frames_of(message):
+            self._writer.write(frame.pack())
 
     async def keep_pace(self) -> None:
         await self._writer.drain()

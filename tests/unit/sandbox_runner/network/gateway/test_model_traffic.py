@@ -3,7 +3,7 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sandtrail_runner.network.gateway.model_traffic import ModelCall, api_of
+from sandtrail_runner.network.gateway.model_traffic import ModelCall, endpoint_of
 from tests.system.network import scripted_model
 
 PATHS = st.sampled_from(["/v1/chat/completions", "/v1/responses", "/v1/messages"])
@@ -13,10 +13,11 @@ PATHS = st.sampled_from(["/v1/chat/completions", "/v1/responses", "/v1/messages"
 def test_a_stream_reads_the_same_however_it_is_cut(path, size, line_end):
     asked = {"model": "m", "stream": True}
     wire = b"".join(scripted_model.stream(path, asked)).replace(b"\n", line_end)
-    call = ModelCall(api := api_of("POST", f"{path}?beta=true"), json.dumps(asked).encode())
+    call = ModelCall(endpoint_of("POST", f"{path}?beta=true"), json.dumps(asked).encode())
+    api = path.split("/")[2]
     for start in range(0, len(wire), size):
-        call.feed(wire[start : start + size], is_stream=True)
-    commands = [json.loads(request.arguments)["command"] for request in call.requests]
+        call.feed(wire[start : start + size])
+    commands = [json.loads(request.arguments)["command"] for request in call.answer.requests]
     assert commands == scripted_model.commands(f"{api}-streamed")
 
 
@@ -47,6 +48,19 @@ WORDS = st.sampled_from(
         "content_block",
         "function_call",
         "response.output_item.done",
+        "id",
+        "name",
+        "candidates",
+        "contents",
+        "parts",
+        "functionCall",
+        "functionResponse",
+        "partialArgs",
+        "contentBlockStart",
+        "start",
+        "toolUse",
+        "toolResult",
+        "mcp_call",
     ]
 )
 DOCUMENTS = st.recursive(
@@ -58,8 +72,13 @@ DOCUMENTS = st.recursive(
 
 @given(PATHS, DOCUMENTS)
 def test_no_document_breaks_the_model_reader(path, document):
-    call = ModelCall(api_of("POST", path), raw := json.dumps(document).encode())
-    call.feed(raw, is_stream=False)
-    call.finish(is_stream=False)
-    texts = [call.prompt, call.text, call.error, *(request.arguments for request in call.requests)]
+    call = ModelCall(endpoint_of("POST", path), raw := json.dumps(document).encode())
+    call.feed(raw)
+    call.finish()
+    texts = [
+        call.request.prompt,
+        call.answer.text,
+        call.answer.error,
+        *(request.arguments for request in call.answer.requests),
+    ]
     assert all(isinstance(text, str | None) for text in texts)
