@@ -30,6 +30,20 @@ class Provider(msgspec.Struct):
     base_url: str | None = None
 
 
+class Cloud(Provider, kw_only=True):
+    """Takes the provider's place if a variable says so. docs/how-to/agents.md describes each."""
+
+    when: str
+    region: list[str] = []
+    more_regions: list[str] = []
+    inspect_in: dict[str, list[str]] = {}
+    passes: list[str] = []
+    env: dict[str, str] = {}
+    env_with_key: dict[str, str] = {}
+    logins: list[str] = []
+    advice: str = ""
+
+
 class Preset(msgspec.Struct, kw_only=True):
     version: int = VERSION
     program: str
@@ -37,6 +51,7 @@ class Preset(msgspec.Struct, kw_only=True):
     subcommands: list[str] = []
     installation: Installation = msgspec.field(default_factory=Installation)
     provider: Provider = msgspec.field(default_factory=Provider)
+    clouds: dict[str, Cloud] = {}
     env: dict[str, str] = {}
     files: dict[str, str] = {}
     habits: Housekeeping = msgspec.field(default_factory=Housekeeping)

@@ -10,10 +10,11 @@ from sandtrail.model.agent import Agent
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.events import is_within
 from sandtrail.model.text import decode
+from sandtrail.options.agents import clouds
 from sandtrail.options.agents.installation import find_installation
-from sandtrail.options.agents.preset import Preset, load_preset
+from sandtrail.options.agents.preset import Cloud, Preset, Provider, load_preset
 from sandtrail.options.checks import Mount, checked_env
-from sandtrail.options.network import NetworkOptions, secret_from
+from sandtrail.options.network import NetworkOptions, Secret, secret_from
 from sandtrail.options.network_policy import HOST_ALIAS, Rule
 from sandtrail.options.project.places import obstacle_to_the_host_path
 from sandtrail.options.sandbox import SandboxOptions
@@ -71,12 +72,16 @@ def add_agent(options: SandboxOptions, asked: str, home: Home, *, is_offline: bo
 
 
 def _add_provider(options: SandboxOptions, preset: Preset) -> list[str]:
-    provider = preset.provider
-    inspected, allowed = provider.inspect, provider.allow
-    key_host = next(iter(inspected), "")
+    given = {decode(name): decode(value) for name, value in options.env.items()}
+    env = {**os.environ, **given}
+    cloud = clouds.chosen_cloud(preset, env)
+    provider = cloud or preset.provider
     if provider.base_url and (other := _other_provider(options, provider.base_url)):
         name, _, port = other.partition(":")
-        inspected, allowed, key_host = [other], [f"127.0.0.1:{port}"] * (name == HOST_ALIAS), other
+        inspected, allowed = [other], [f"127.0.0.1:{port}"] * (name == HOST_ALIAS)
+    else:
+        inspected = clouds.hosts_of(cloud, env) if cloud else provider.inspect
+        allowed = provider.allow
     for host in (*inspected, *allowed):
         Rule.parse(host, "the preset's host")
     if not (inspected or allowed):
@@ -85,11 +90,34 @@ def _add_provider(options: SandboxOptions, preset: Preset) -> list[str]:
     network.inspect += inspected
     network.allow += allowed
     network.declines_model_sockets = True
-    taken = {decode(name) for name in options.env} | {secret.name for secret in network.secrets}
-    for name, sources in provider.keys.items():
-        if name not in taken and (source := next(filter(os.environ.get, sources), None)):
-            network.secrets.append(secret_from(source, name, key_host))
+    taken = {*given, *(secret.name for secret in network.secrets)}
+    network.secrets += _keys(provider, inspected if cloud else inspected[:1], taken)
+    if cloud:
+        _add_cloud(options, cloud, env, taken | {secret.name for secret in network.secrets})
     return [host.partition(":")[0] for host in (*inspected, *allowed)]
+
+
+def _keys(provider: Provider, hosts: list[str], taken: set[str]) -> list[Secret]:
+    return [
+        secret_from(source, name, host)
+        for name, sources in provider.keys.items()
+        if name not in taken and (source := next(filter(os.environ.get, sources), None))
+        for host in hosts
+    ]
+
+
+def _add_cloud(
+    options: SandboxOptions, cloud: Cloud, env: dict[str, str], inside: set[str]
+) -> None:
+    """`inside` has the names of the variables and placeholders that the sandbox gets."""
+    settings = clouds.settings_of(cloud, env) | cloud.env
+    if inside & cloud.keys.keys():
+        settings |= cloud.env_with_key
+    elif cloud.keys and not any(
+        clouds.is_on(name, env) for name in cloud.logins if name in inside or name in settings
+    ):
+        raise SandtrailError(f"${cloud.when} is set, but the agent has no key; {cloud.advice}")
+    options.env = checked_env(settings) | options.env
 
 
 def _other_provider(options: SandboxOptions, variable: str) -> str | None:

@@ -225,3 +225,41 @@ def test_the_interface_takes_typing_resizing_and_ctrl_c(staged, agent):
             answer(screen, TRUST[agent])
             screen.shows(READY[agent])
             screen.interrupt()
+
+
+CLOUD_KEY = "made-up-cloud-key-" + "d" * 40
+CLOUDS = {
+    "bedrock-runtime.eu-west-1.amazonaws.com": {
+        "CLAUDE_CODE_USE_BEDROCK": "1",
+        "AWS_REGION": "eu-west-1",
+        "AWS_BEARER_TOKEN_BEDROCK": CLOUD_KEY,
+    },
+    "aiplatform.googleapis.com": {
+        "CLAUDE_CODE_USE_VERTEX": "1",
+        "CLOUD_ML_REGION": "global",
+        "ANTHROPIC_VERTEX_PROJECT_ID": "made-up",
+        "CLOUDSDK_AUTH_ACCESS_TOKEN": CLOUD_KEY,
+    },
+}
+
+
+@pytest.mark.parametrize("host", CLOUDS)
+def test_claude_reaches_a_cloud_and_its_calls_are_read(staged, world, host):
+    sandtrail = staged("claude", keys=KEYS | CLOUDS[host] | {"ANTHROPIC_MODEL": "claude-scripted"})
+    name, done = play(sandtrail, "claude", "brief")
+    assert done.returncode == 0, done.stderr
+    sent = [request["headers"] for request in world.seen("http") if "tream" in request["path"]]
+    assert {
+        (headers["Host"], headers.get("Authorization") or headers.get("authorization"))
+        for headers in sent
+    } == {(host, f"Bearer {CLOUD_KEY}")}
+    assert KEYS["ANTHROPIC_API_KEY"] not in json.dumps(world.seen("http"))
+    account = sandtrail.show(name)
+    assert account["complete"] and alarms(account) == []
+    assert not account["effects"]["refused"] and "not read" not in done.stderr
+    models = [s for s in account["steps"] if s["kind"] == "model" and s["output_tokens"]]
+    assert [(m["name"], m["input_tokens"], len(m["requests"])) for m in models] == [
+        ("claude-scripted", 30, 1),
+        ("claude-scripted", 30, 0),
+    ]
+    assert step_with(account, "tee")["effects"]["created"] == [f"{W}/mark.txt"]
