@@ -97,6 +97,7 @@ _OTHER_HITS: Final = f"""
     GROUP BY sandbox, sandbox_id, trace_id, span_id, call, place
     ORDER BY time_ns DESC LIMIT {MAX_HITS + 1}"""
 
+_UNLOGGED: Final = " SETTINGS log_queries = 0"  # the text may be a secret, and a server keeps a log
 _PERIOD: Final = "BETWEEN {since:Int64} AND {until:Int64}"
 _WAS_CUT: Final = "position({}, '" + CUT_MARK + "') > 0"
 # What is missing from the record, and so could hold the text.
@@ -146,6 +147,7 @@ def search(store: Store, asked: Search, fingerprint: Callable[[str], str]) -> Se
     chosen = (
         f"{_CHOSEN} AND id IN {{unsure:Array(String)}} ORDER BY started_ns DESC LIMIT {MAX_HITS}"
     )
+    del parameters["text"]
     doubts = {row["id"]: row["why"] for row in store.select(dict[str, str], _DOUBTS, parameters)}
     unsure = store.select(SandboxRecord, chosen, parameters | {"unsure": list(doubts)})
     traces = [id for id in doubts if len(id) == 32 and parameters["is_unfiltered"]][:MAX_HITS]
@@ -178,8 +180,10 @@ def _other_spellings(text: str) -> list[str]:
 
 
 def _hits(store: Store, parameters: dict[str, Any]) -> list[Hit]:
-    rows = store.select(dict[str, Any], _EVENT_HITS, parameters)
+    rows = store.select(dict[str, Any], _EVENT_HITS + _UNLOGGED, parameters)
     counts = {(row["sandbox_id"], row["first"]): row["count"] for row in rows}
-    rows = store.select(dict[str, Any], _FIRST_EVENTS, parameters | {"firsts": list(counts)})
+    rows = store.select(
+        dict[str, Any], _FIRST_EVENTS + _UNLOGGED, parameters | {"firsts": list(counts)}
+    )
     hits = [msgspec.convert(r | {"count": counts[r["sandbox_id"], r["seq"]]}, Hit) for r in rows]
-    return hits + store.select(Hit, _OTHER_HITS, parameters)
+    return hits + store.select(Hit, _OTHER_HITS + _UNLOGGED, parameters)

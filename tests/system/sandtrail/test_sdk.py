@@ -122,7 +122,7 @@ def test_output_is_streamed_and_capped(box):
     )
 
 
-def test_the_head_and_tail_of_output_are_kept_redacted(box, client):
+def test_output_is_kept_redacted(box, client):
     script = (
         "echo first $MY_TOKEN; seq 100000; echo last $MY_TOKEN; echo 'password: hunter-two' >&2"
     )
@@ -132,6 +132,8 @@ def test_the_head_and_tail_of_output_are_kept_redacted(box, client):
     assert call.stdout.startswith("first [REDACTED:env.MY_TOKEN:")
     assert "100000\nlast [REDACTED" in call.stdout and len(call.stdout) < 9000
     assert call.stderr.startswith("password: [REDACTED")
+    whole = client.call(result.trace_id, 1).outputs[0].text
+    assert whole.count("\n") == 100_002 and "made-up" not in whole
 
 
 def test_files_are_transferred_inside_the_sandbox_and_on_the_record(box, client, tmp_path):
@@ -139,7 +141,11 @@ def test_files_are_transferred_inside_the_sandbox_and_on_the_record(box, client,
     box.files.write("deep/er/data", content)
     assert box.files.read_bytes(f"{W}/deep/er/data") == content
     assert [e.access for e in client.events(box.id, path=f"{W}/deep/er/data")] == ["write", "read"]
-    assert {call.stdout for call in client.account(box.id).calls} == {""}
+    written, read = client.account(box.id).calls
+    assert (
+        written.stdout == ""
+        and "[… cut from 300,000 bytes …]" in client.call(box.id, read.id).outputs[0].text
+    )
 
     (tmp_path / "outside").write_text("the host's")
     box.run(f"ln -s {tmp_path}/outside absolute; ln -s ../outside relative; mkfifo /tmp/fifo")

@@ -55,6 +55,8 @@ def test_an_agent_works_through_it_and_an_assistant_reads_the_record(sandtrail):
         "findings": ({"ref": name}, "none"),
         "search": ({"text": "mv a c"}, name),
         "diff": ({"ref": name}, "+hi"),
+        "blame": ({"ref": name, "path": "c"}, "1│ hi"),
+        "why": ({"ref_or_finding": name, "call": "2"}, "no prompt is on record"),
         "sql": ({"query": "DROP TABLE events"}, "only reads"),
     }
     tools, answers = talk(
