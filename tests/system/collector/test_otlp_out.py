@@ -201,6 +201,7 @@ def test_export_to_itself_does_not_loop(alone):
             looped("import", "-", stdin=otlp_json(tool_span(new_trace()[0], 1, "ls")))
             looped.shell("touch f")
             positions = sqlite3.connect(alone.home / "export.sqlite")
+            wait_for(lambda: positions.execute("SELECT 1 FROM sqlite_master").fetchone())
             done = "SELECT count(*) FROM positions WHERE kind IN ('sandbox', 'spans')"
             wait_for(lambda: positions.execute(done).fetchone() == (2,))
             assert looped.json_lines("sql", "SELECT count() AS n FROM spans") == [{"n": 1}]
