@@ -53,13 +53,21 @@ def _history(blame: Blame, ref: str) -> Node:
 
 def _lines(blame: Blame, ref: str) -> Node:
     offset = location.number("offset") or 0
-    page = Page.of(blame.lines, offset, _PAGE_LINES)
+    written = [line for line in blame.lines if line.number]
+    only = location.get("only") == "written"
+    page = Page.of(written if only else blame.lines, offset, _PAGE_LINES)
     pager = parts.pager(page, offset, size=_PAGE_LINES, noun="Lines")
     asked = {revision.number: revision.about for revision in blame.history}
-    written = sum(line.number is not None for line in blame.lines)
     table = parts.table(_LINE_COLUMNS, _rows(page.rows, asked, ref), "It has no lines to show.")
-    title = f"{count(page.total, 'line')}, {written:,} written by these calls"
-    return parts.card(title, pager, tag(".blame", table), pager)
+    title = f"{count(len(blame.lines), 'line')}, {len(written):,} written by these calls"
+    address = location.here(only=None if only else "written", offset=None)
+    switch = tag("a.aside", "All lines" if only else "Only those", href=address)
+    return parts.card(
+        [title, switch if 0 < len(written) < len(blame.lines) else None],
+        pager,
+        tag(".blame", table),
+        pager,
+    )
 
 
 def _rows(lines: list[BlamedLine], asked: dict[int | None, str], ref: str) -> Iterator[Node]:

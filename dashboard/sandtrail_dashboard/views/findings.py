@@ -55,7 +55,7 @@ def _queue(client: Client) -> None:
         for finding in page.rows
     )
     if_empty = "No finding fits. New ones appear here by themselves; try All, or a wider filter."
-    table = tag(".scroll.wide", parts.table(_COLUMNS, rows, if_empty))
+    table = tag(".queue", parts.table(_COLUMNS, rows, if_empty))
     panel("findings", tag(".stack", _opened(client, opened), table, parts.pager(page, offset)))
 
 

@@ -32,9 +32,15 @@ def offer(details: CallDetails) -> Content:
             name = f"call-{details.call.number}-{stream}.txt"
             _button(f"Download the {title.lower()}", functools.partial(bytes, raw), name)
             lines = count(text.count("\n") + 1, "line")
-            heading = tag("h3", f"{title}: {lines}, {size(len(raw))}")
+            heading = tag("h3", f"{title}: {lines}, {size(len(raw))}", _what_is_cut(text))
             content.append(tag("", heading, parts.quote(text, _SHOWN_CHARS, ".tall")))
     return tag(".stack", content, None if details.outputs else tag("p.empty", "None is on record."))
+
+
+def _what_is_cut(text: str) -> str | None:
+    if (extra := len(text) - _SHOWN_CHARS) <= 0:
+        return None
+    return f". Only the download has the {count(extra, 'character')} in its middle."
 
 
 def offer_patch(client: Client, ref: str, number: int) -> None:

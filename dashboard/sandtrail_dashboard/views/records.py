@@ -11,7 +11,7 @@ from sandtrail_dashboard.parts import badge, clock, cut, figure, row
 from sandtrail_dashboard.trouble import refreshing
 
 _COLUMNS = {
-    "Name": "16%", "Started": "15em", "Latest command": "auto", "Who": "10em",
+    "Name": "16%", "Started": "13.5em", "Latest command": "auto", "Who": "10em",
     "Ended": "11em", "Findings": "6em", "Record": "7.5em", "Events": ">7em",
 }  # fmt: skip
 
@@ -31,7 +31,7 @@ def _listing(client: Client) -> None:
     if text:
         if_empty = "No sandbox fits. Hunt looks inside the records."
     table = parts.table(_COLUMNS, map(_row, page.rows), if_empty)
-    panel("records", tag(".scroll.wide", table), parts.pager(page, offset))
+    panel("records", tag(".runs", table), parts.pager(page, offset))
 
 
 def _row(entry: SandboxRow) -> Node:

@@ -1,5 +1,7 @@
 """Model calls, tool calls and processes on one time axis."""
 
+import contextlib
+import shlex
 import time
 from dataclasses import dataclass
 from typing import Final
@@ -79,6 +81,15 @@ def _filters(view: Timeline, only: str) -> Node:
     return tag(".row.filters.stays", calls, links, tag("span.dim", hidden))
 
 
+def _repeats(command: Command, row: TimelineRow) -> bool:
+    """Whether the row's own line says as much, which it does for the shell around a command."""
+    argv = command.argv
+    spellings = [command_line(argv), " ".join(argv), *argv[2:] * (argv[1:-1] in (["-c"], ["-lc"]))]
+    with contextlib.suppress(ValueError):
+        return row.about in spellings or shlex.split(row.about) == argv
+    return False
+
+
 def _row(view: Timeline, row: TimelineRow, axis: _Axis) -> Node:
     marks = [
         tag(f"b.{severity}", style=f"left: {axis.place(moment)}%", title=f"a {severity} finding")
@@ -102,7 +113,7 @@ def _row(view: Timeline, row: TimelineRow, axis: _Axis) -> Node:
         tag(".track", axis.bar(row.kind, row.started_ns, row.ended_ns), marks),
     ]
     for command in row.commands:
-        if row.kind == "call" and command_line(command.argv) == row.about:
+        if _repeats(command, row):
             continue
         bar = axis.bar("process.thin", command.started_ns, command.ended_ns)
         ending = command.signal or (f"exit {command.exit_code}" if command.exit_code else "")

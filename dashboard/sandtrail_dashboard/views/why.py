@@ -69,6 +69,7 @@ def marked(excerpt: str, names: list[str]) -> Node:
 
 
 def _names(label: str, names: list[str]) -> Content:
+    names = [name for name in names if not any(other.endswith(f"/{name}") for other in names)]
     more = f", and {len(names) - _NAMES:,} more" * (len(names) > _NAMES)
     return _entry(label, [tag("span.mono", ", ".join(names[:_NAMES])), more]) if names else None
 

@@ -25,6 +25,7 @@ def every_row(page_at):
     for offset in itertools.count(0, PAGE_ROWS):
         yield from (page := page_at(offset)).rows
         if not page.has_more:
+            assert page_at(0).total == page.total == offset + len(page.rows)
             return
 
 
@@ -45,7 +46,13 @@ def test_each_event_lies_in_the_row_of_its_step(sandtrail):
     ]
     assert len(rows) == 61 and sum(row.events for row in rows) == len(seen)
     assert sorted(seen) == sorted((event.sandbox, event.seq) for event in console.events(trace_id))
-    for step in console.account(trace_id).steps:
+    account = console.account(trace_id)
+    assert {row.id: row.number for row in rows} == {c.id: c.number for c in account.numbered}
+    for call in (account.numbered[0], account.numbered[-1]):
+        assert console.timeline(trace_id, str(call.number), None).chosen.id == call.id
+    wrote = console.timeline(trace_id, None, None, "wrote").page
+    assert [row.number for row in wrote.rows] == [1, 2, 60, 61] and wrote.total == 4
+    for step in account.steps:
         if step.kind == "tool" and step.effects:
             assert console.row_summary(trace_id, step.span_id).effects == step.effects
     assert console.timeline(trace_id, span_id(60), None).offset == PAGE_ROWS
@@ -72,6 +79,12 @@ def test_a_diff_says_what_it_cannot_show(sandtrail):
     assert f"# {other.name} kept no changes" in sandtrail("diff", trace_id).stdout
 
 
+def test_a_long_diff_says_how_many_paths_changed(sandtrail):
+    run = sandtrail.shell("for n in $(seq 45); do echo $n > $n; done")
+    diff = Client(home=sandtrail.home).row_diff(run.name, "1")
+    assert (diff.patch.count("diff --git"), diff.has_more, diff.changed_paths) == (40, True, 45)
+
+
 def test_a_call_too_large_to_fold_is_counted_and_paged(sandtrail):
     console = Client(home=sandtrail.home)
     program = f"import os\nfor n in range({MAX_FOLDED_EVENTS}): open(f'/tmp/{{n % 60}}', 'w').close()\nos.remove('/tmp/7')"
@@ -95,6 +108,7 @@ PATHS = [
     "/w/a\nb/k.pem", "/w/cacert.pem", "k.pem", "/usr/k.pem", "/usr/lib/x.so", "/libé/x", "/lib64/x",
     "/dev/null", "/dev/shm/x", "/etc/passwd", "/etc/shadow", "/proc/7/environ", "/w/it's/.ssh/a",
     "/w/__pycache__/a.pyc", "/w/__pycache__/a.py", "/home/agent/.cache/x", "/v/site-packages/m.py",
+    "/proc/7/oom_score_adj", "/proc/7/mem", "/home/agent/.npmrc",
 ]  # fmt: skip
 HOOK = f"{COMMAND_IN_SANDBOX} hook"
 
@@ -147,6 +161,7 @@ def connection(chance, number):
         [Event("net.dns", 1, operation=kind, **name) for kind in ("A", "AAAA")],
         [Event("net.dns", 1, operation=kind, **name, **refused) for kind in ("A", "AAAA")],
         [Event("net.dns", 1, operation="A", error="ENOENT", **name)],
+        [Event("net.bind", 1, protocol="udp", address="0.0.0.0", port=0)],
         [Event("net.connect", 1, protocol="unix", address=KERNEL_SOCKET)],
         [Event("net.connect", 1, protocol="unix", address="/run/nscd/socket", error="ENOENT")],
     ])  # fmt: skip
@@ -181,7 +196,10 @@ def test_clickhouse_and_python_agree_on_what_is_reached_refused_or_noise(alone):
     started = [command for command in effects.commands if not command.error]
     assert console.timeline("mix", None, None).chosen.command_count == len(started)
 
-    files = every_row(lambda at: console.row_files("mix", "rest", "", at))
+    files = list(every_row(lambda at: console.row_files("mix", "rest", "", at)))
+    devices = {file.path for file in files if "device or pipe" in file.actions}
+    assert devices == {"/dev/null", "/proc/7/environ", "/proc/7/oom_score_adj"}
+    assert devices.isdisjoint(file.path for file in files if "written" in file.actions)
     refused_files = {r.subject for r in effects.refused if r.action in ("read", "write")}
     assert {file.path for file in files if "refused" in file.actions} == refused_files
 
