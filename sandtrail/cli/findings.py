@@ -128,7 +128,9 @@ def search(arguments: argparse.Namespace) -> int:
         for line in doubts:
             output.say(line)
     if answer.has_more:
-        output.say("these are only the newest; narrow it with --since or --until")
+        output.say(
+            f"over {len(answer.hits):,} match, and these are the newest; narrow it with --until"
+        )
     return 0
 
 

@@ -169,8 +169,8 @@ def ls(arguments: argparse.Namespace) -> int:
             _ls_row(s, calls.get(s.id), listing.endings.get(s.id, "")) for s in listing.sandboxes
         ]
         output.print_table([heading, *rows], output.width_of(sys.stdout))
-        if len(rows) == limit:
-            output.say(f"these are the newest {limit}; --all lists the rest")
+        if len(rows) == limit < listing.total:
+            output.say(f"these are the newest {limit} of {listing.total:,}; --all lists the rest")
     else:
         output.say("nothing is recorded yet; try `sandtrail demo`")
     return 0

@@ -25,6 +25,7 @@ from sandtrail.summary.render_calls import call_lines, narrowed, render_call
 
 MAX_CHARS: Final = 100_000  # of an answer, which goes into a model's context
 _MAX_LINES: Final = 200
+_MAX_COUNTED: Final = 10_000  # of the lines that are left out
 _MAX_IMAGES: Final = 10
 _ROOM: Final = Room(160, 30, 6, 300)
 _READS: Final = ToolAnnotations(read_only_hint=True)
@@ -97,7 +98,7 @@ def investigating_server(client: Client) -> MCPServer[Any]:
         with _explained():
             return _lines(
                 f"{s.name} {s.id} {s.state}, {s.events} events" + ", INCOMPLETE" * (not s.complete)
-                for s in client.sandboxes(_MAX_LINES + 1)
+                for s in client.sandboxes(_MAX_LINES + _MAX_COUNTED)
             )
 
     @server.tool(annotations=_READS)
@@ -217,6 +218,8 @@ def _cut(text: str) -> str:
 
 
 def _lines(lines: Iterable[str]) -> str:
-    first = [printable(shorten(line, 500)) for line in itertools.islice(lines, _MAX_LINES + 1)]
-    more = ["[there are more; ask more narrowly]"] * (len(first) > _MAX_LINES)
-    return "\n".join([*first[:_MAX_LINES], *more]) or "none"
+    lines = iter(lines)
+    first = [printable(shorten(line, 500)) for line in itertools.islice(lines, _MAX_LINES)]
+    rest = sum(1 for _ in itertools.islice(lines, _MAX_COUNTED))
+    more = f"[{'over ' * (rest == _MAX_COUNTED)}{rest:,} more; ask more narrowly]"
+    return "\n".join(first + [more] * bool(rest)) or "none"

@@ -81,6 +81,7 @@ class Listing(msgspec.Struct):
     first_calls: list[CallRecord]
     unreadable: dict[str, str]  # sandbox id -> why its journal cannot be loaded
     endings: dict[str, str] = {}  # sandbox id -> how it ended
+    total: int = 0  # of all sandboxes
 
 
 class EventsEnd(msgspec.Struct, tag="end", tag_field="kind"):

@@ -33,7 +33,8 @@ def add_reading_routes(routes: Routes, daemon: Daemon) -> None:
         found = database.queries.sandboxes(limit)
         calls = database.queries.first_calls([sandbox.id for sandbox in found])
         unreadable = {} if restricted_user() else database.ingester.unreadable
-        return api.Listing(found, calls, unreadable, database.queries.endings(found))
+        (counted,) = database.store.select(dict[str, int], "SELECT count() AS n FROM sandboxes")
+        return api.Listing(found, calls, unreadable, database.queries.endings(found), counted["n"])
 
     @routes.get("/api/v1/account", USERS + READERS)
     def account(ref: str) -> Account:

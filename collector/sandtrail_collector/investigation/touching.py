@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import os
 import stat
@@ -29,6 +30,7 @@ _CANDIDATES: Final = (
 _IN_SCOPE: Final = """sandbox_id IN {ids:Array(String)} AND error IS NULL
                       AND ({trace:String} = '' OR trace_id = {trace:String})"""
 _Inode = tuple[int, int]
+_Clue = tuple[bool, str]  # whether it is sure, and what it is
 
 
 def touched(services: Services, scope: Scope, text: str) -> Verdict:
@@ -66,8 +68,7 @@ class _Question:
         if any(map(subject.kinds_that_could_name_it, scope.sandboxes)):
             verdict.doubts += scope.doubts
         if not verdict.matches:
-            files = self._files()
-            found = [*self._in_the_diff(files), *self._as_a_stream(), *self._by_other_names(files)]
+            found = [*self._in_the_diff(), *self._as_a_stream(), *self._by_other_names()]
             found += self._open_from_before()
             verdict.reasons = [why for is_sure, why in found if is_sure][:_MAX_REASONS]
             verdict.matches = sum(is_sure for is_sure, _ in found)
@@ -96,6 +97,7 @@ class _Question:
         ]
         return [name for pair, own in zip(pairs, is_it, strict=True) if own for name in pair - own]
 
+    @functools.cached_property
     def _files(self) -> dict[_Inode, os.stat_result] | None:
         """The files that it is or holds, by their identity. None if there are too many."""
         walks = (os.walk(path) for path in self._on_host if self._local)
@@ -108,22 +110,25 @@ class _Question:
         )
         return {(s.st_dev, s.st_ino): s for s in statuses} if len(paths) < _MAX_LOOKED_AT else None
 
-    def _in_the_diff(
-        self, files: dict[_Inode, os.stat_result] | None
-    ) -> Iterator[tuple[bool, str]]:
+    def _has_inode(self, inode: int) -> bool:
+        """A change does not name its device, so that is taken to be the same."""
+        devices = {status.st_dev for status in map(_status, self._on_host) if status}
+        return any((device, inode) in (self._files or ()) for device in devices)
+
+    def _in_the_diff(self) -> Iterator[_Clue]:
         if not any(sandbox.keeps_changes for sandbox in self._scope.sandboxes):
             return
-        changes, inodes = Changes(self._services, self._scope), {inode for _, inode in files or ()}
+        changes = Changes(self._services, self._scope)
         with contextlib.closing(Saved(self._services.home)) as saved:
             found = changes.read(saved, changes.chooser(None))
         for located in (located for located in found if located.is_chosen):
             change, before = located.change, located.change.before
             if self._covers(os.path.normpath(f"{located.root}/{change.path}")):
                 yield True, f"the diff has a change to {change.name}"
-            elif before and before.links > 1 and before.inode in inodes:
+            elif before and before.links > 1 and self._has_inode(before.inode):
                 yield True, f"the diff has a change to {change.name}, which was a hard link to it"
 
-    def _as_a_stream(self) -> Iterator[tuple[bool, str]]:
+    def _as_a_stream(self) -> Iterator[_Clue]:
         sql = """SELECT DISTINCT stream, file FROM calls
                  ARRAY JOIN mapKeys(redirected) AS stream, mapValues(redirected) AS file
                  WHERE sandbox_id IN {ids:Array(String)} AND {trace:String} IN ('', trace_id)"""
@@ -131,9 +136,7 @@ class _Question:
             if self._covers(row["file"]):
                 yield True, f"{row['file']} was a command's {row['stream']}"
 
-    def _by_other_names(
-        self, files: dict[_Inode, os.stat_result] | None
-    ) -> Iterator[tuple[bool, str]]:
+    def _by_other_names(self) -> Iterator[_Clue]:
         """Hard links, and symlinks that the host made just before the sandbox used them."""
         if not (self._local and self._subject.may_be_a_file):
             return
@@ -141,35 +144,31 @@ class _Question:
                   WHERE {_IN_SCOPE} AND path IS NOT NULL AND kind IN ('file.open', 'process.exec')
                   GROUP BY sandbox_id, path LIMIT {_MAX_LOOKED_AT}"""
         rows, sandboxes = self._select(sql), {sandbox.id: sandbox for sandbox in self._local}
-        if len(rows) == _MAX_LOOKED_AT and (
-            files is None or any(s.st_nlink > 1 for s in files.values())
-        ):
-            yield False, "it has hard links, and too many files were opened to compare them all"
+        files = self._files if len(rows) == _MAX_LOOKED_AT else {}
+        if files is None or any(status.st_nlink > 1 for status in files.values()):
+            yield False, "it may have hard links, and too many files were opened to compare them"
+        real_folder = functools.cache(os.path.realpath)
         for row in (row for row in rows if row["sandbox_id"] in sandboxes):
-            path = _host_file(sandboxes[row["sandbox_id"]], row["path"])
-            if not (path and (status := _status(path, follow=True))):
+            path = _host_file(sandboxes[row["sandbox_id"]], name := row["path"])
+            if not (path and (status := _status(path))):
                 continue
-            if status.st_nlink > 1 and stat.S_ISREG(status.st_mode):
-                if files is None:
-                    yield (
-                        False,
-                        f"{row['path']} has other names, and one may be in that large folder",
-                    )
-                elif (status.st_dev, status.st_ino) in files:
-                    is_old = (
-                        status.st_ctime_ns <= row["last"]
-                    )  # or the link may be newer than the run
-                    now = "" if is_old else "now "
-                    yield (
-                        is_old,
-                        f"{row['path']} was opened, and is {now}a hard link to it",
-                    )
-            elif (files is None or (status.st_dev, status.st_ino) in files) and self._covers(
-                os.path.realpath(path)
+            folder, last = os.path.split(path)
+            is_a_link = stat.S_ISLNK(status.st_mode)
+            if self._covers(
+                os.path.realpath(path) if is_a_link else f"{real_folder(folder)}/{last}"
             ):
-                yield False, f"it opened {row['path']}, which now leads to it by a symlink"
+                yield False, f"{name} was opened, and now leads to it by a symlink"
+            elif status.st_nlink > 1 and stat.S_ISREG(status.st_mode):
+                yield from self._as_a_hard_link(name, status, row["last"])
 
-    def _open_from_before(self) -> Iterator[tuple[bool, str]]:
+    def _as_a_hard_link(self, name: str, status: os.stat_result, used_ns: int) -> Iterator[_Clue]:
+        if self._files is None:
+            yield False, f"{name} has other names, and one may be in that large folder"
+        elif (status.st_dev, status.st_ino) in self._files:
+            is_old = status.st_ctime_ns <= used_ns  # or the link may be newer than the run
+            yield is_old, f"{name} was opened, and is {'' if is_old else 'now '}a hard link to it"
+
+    def _open_from_before(self) -> Iterator[_Clue]:
         """A process of an earlier trace may still have it open, and serve this one."""
         if not self._scope.trace_id:
             return
@@ -204,7 +203,7 @@ def _host_file(sandbox: SandboxRecord, path: str) -> str | None:
     return on_the_host(sandbox, path) or (path if is_lent or is_the_systems else None)
 
 
-def _status(path: str, *, follow: bool = False) -> os.stat_result | None:
+def _status(path: str) -> os.stat_result | None:
     with contextlib.suppress(OSError, ValueError):
-        return os.stat(path, follow_symlinks=follow)
+        return os.lstat(path)
     return None
