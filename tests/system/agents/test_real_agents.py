@@ -80,7 +80,7 @@ def test_the_scripted_run_fits_a_screen_and_its_transcript_imports(alone, agent,
         first["ended_ns"], second["ended_ns"]
     )
     shown = alone("show", name).stdout
-    assert len(shown.splitlines()) <= 40 and re.search(rf"prompt +{WORK}\ntool", shown)
+    assert len(shown.splitlines()) <= 40 and re.search(rf"prompt +{WORK}\ncall 2 ", shown)
     for text in (shown, done.stderr):
         assert re.search(r"> built.txt.*\n.*\n +created +built.txt\n", text)
     assert done.stderr.index("its home") < done.stderr.index("exit 0 after")
