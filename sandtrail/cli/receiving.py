@@ -24,12 +24,10 @@ from sandtrail.record.journal import JournalWriter, Kind
 from sandtrail.record.redaction import Redactor
 from sandtrail.spans.hooks import MAX_HOOK_BYTES, Hook, hook_settings, span_on_the_host
 from sandtrail.spans.privacy import Privacy
-from sandtrail.spans.transcripts import is_transcript, spans_of_transcript
 
 MAX_IMPORT_BYTES: Final = 256 * 1024 * 1024
 _NEXT_VALUE: Final = re.compile(r"[^\s\ufeff]")
 _HOOK_SECONDS: Final = 2
-_SPANS_A_REQUEST: Final = 200
 _SETTINGS_FILES: Final = {"claude": ".claude/settings.json", "codex": ".codex/hooks.json"}
 
 
@@ -78,51 +76,33 @@ def import_(arguments: argparse.Namespace) -> int:
     from sandtrail.cli.evidence import import_bundle
     from sandtrail.evidence.bundle import is_bundle
     from sandtrail.sdk.client import Client
+    from sandtrail.spans.importing import requests_of
 
     bundles = [name for name in arguments.files if arguments.key or is_bundle(Path(name))]
     others = [name for name in arguments.files if name not in bundles]
     # Every file is read before any is sent, so that a bad one changes nothing.
-    requests = [request for name in others for request in _requests_in(name)]
+    requests = [
+        request
+        for name in others
+        for request in requests_of(list(_documents(_text_of(name), name)), name)
+    ]
     for name in bundles:
         import_bundle(Path(name), arguments.key)
     if not others:
         return 0
     client, traces = Client(), dict[str, None]()
     total = rejected = 0
-    for request, spans in requests:
-        answer = json.loads(client.send_spans(json.dumps(request).encode(), "application/json"))
+    for body, trace_ids in requests:
+        answer = json.loads(client.send_spans(body, "application/json"))
         rejected += int(answer.get("partialSuccess", {}).get("rejectedSpans", 0))
-        total += len(spans)
-        traces |= dict.fromkeys(str(span.get("traceId", "")).lower() for span in spans)
+        total += len(trace_ids)
+        traces |= dict.fromkeys(trace_ids)
     hint = f"; try `sandtrail show {next(iter(traces))}`" if total > rejected else ""
-    output.say(f"imported {count(total - rejected, 'span')}{hint}")
+    several = f" of {len(traces):,} traces" if len(traces) > 1 and not rejected else ""
+    output.say(f"imported {count(total - rejected, 'span')}{several}{hint}")
     if rejected:
         raise SandtrailError(f"left out {count(rejected, 'span')} without valid ids in hex")
     return 0
-
-
-def _requests_in(name: str) -> list[tuple[dict[str, Any], list[dict[str, Any]]]]:
-    documents = list(_documents(_text_of(name), name))
-    if is_transcript(documents):
-        group = {"scopeSpans": [{"spans": spans_of_transcript(documents)}]}
-        documents = [{"resourceSpans": [group]}]
-    try:
-        requests = [
-            ({"resourceSpans": [group | {"scopeSpans": [scope | {"spans": spans}]}]}, spans)
-            for document in documents
-            for group in document.get("resourceSpans") or document.get("resource_spans") or []
-            for scope in group.pop("scopeSpans", None) or group.pop("scope_spans", None) or []
-            for start in range(0, len(scope.get("spans", [])), _SPANS_A_REQUEST)
-            for spans in [[dict(span) for span in scope["spans"][start : start + _SPANS_A_REQUEST]]]
-        ]
-    except (AttributeError, TypeError, ValueError, LookupError):
-        requests = []
-    if not requests:
-        raise SandtrailError(
-            f"{name} holds no spans; give OTLP JSON, with `resourceSpans`, or a transcript of "
-            "Claude Code or Codex"
-        )
-    return requests
 
 
 def _text_of(name: str) -> str:

@@ -17,9 +17,12 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 )
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 
-from sandtrail.model.records import SpanRecord
+from sandtrail.model.records import CUT_MARK, SpanRecord
 from sandtrail.model.text import well_formed
+from sandtrail.spans import session
 from sandtrail.spans.conventions import recognise
+from sandtrail.spans.hooks import trace_of_session
+from sandtrail.spans.loose_json import as_text
 from sandtrail.spans.privacy import Privacy
 
 PROTOBUF: Final = "application/x-protobuf"
@@ -28,6 +31,7 @@ MAX_SPANS: Final = 100_000  # in one request
 EXPORTED_BY: Final = "sandtrail.exported_by"  # on the resource of all that Sandtrail exports
 _STATUS_ERROR: Final = 2
 _ID_FIELD: Final = re.compile(r"(?:trace|span|parent_?span)_?id", re.IGNORECASE)
+_ENDS_CUT: Final = re.compile(rf"{re.escape(CUT_MARK)}[\d,]{{1,20}} characters …\]$")
 _INVALID_ARGUMENT, _UNAVAILABLE = 3, 14
 
 
@@ -169,7 +173,32 @@ def _valid_spans(
             )
             attributes = _attributes(span.attributes)
             recognise(record, attributes)
-            yield privacy.cleaned(record, attributes)
+            if record.service == session.SERVICE:
+                _read_as_transcripts(record, attributes, has_ended=bool(span.end_time_unix_nano))
+            asked, said = record.input, record.output
+            record = privacy.cleaned(record, attributes)
+            record.input = _with_first_mark(record.input, asked)
+            record.output = _with_first_mark(record.output, said)
+            yield record
+
+
+def _read_as_transcripts(span: SpanRecord, attributes: dict[str, Any], *, has_ended: bool) -> None:
+    """A transcript's span replaces an earlier copy, so it must have ids that no other span has."""
+    own_id = session.span_id_of(span.conversation, attributes.get(session.KEY))
+    if (span.trace_id, span.span_id) != (trace_of_session(span.conversation), own_id):
+        span.service = ""
+        return
+    span.ended_ns = span.ended_ns if has_ended else None
+    span.subagent = "agent" if attributes.get(session.SUBAGENT) else None
+    if span.name == session.NOTICE:
+        span.input = as_text(attributes.get("input.value"))
+
+
+def _with_first_mark(kept: str | None, sent: str | None) -> str | None:
+    """If `import` had to cut a text too, only its mark has the true length."""
+    if kept and sent and (mark := _ENDS_CUT.search(sent[-100:])):
+        return kept[:-100] + _ENDS_CUT.sub(mark[0], kept[-100:])
+    return kept
 
 
 def _attributes(pairs: Iterable[KeyValue]) -> dict[str, Any]:

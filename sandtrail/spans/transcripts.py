@@ -4,158 +4,85 @@ Neither format is stable, so lines that are not understood are passed over.
 """
 
 import datetime
-import hashlib
-import json
-from dataclasses import dataclass, field
 from typing import Any
 
 from sandtrail.model.text import well_formed
-from sandtrail.spans.hooks import trace_of_session
-from sandtrail.spans.loose_json import as_dict, as_text, dicts_in, words_in
+from sandtrail.spans.claude_transcript import ClaudeReader
+from sandtrail.spans.codex_transcript import CodexReader, is_prompt_event
+from sandtrail.spans.loose_json import as_dict, dicts_in
+from sandtrail.spans.session import Session
 
 _Line = dict[str, Any]
-_CODEX_CALLS = ("function_call", "custom_tool_call", "local_shell_call")
-# What Codex's code mode does through its tools is in these items alone.
-_CODEX_ITEMS = {
-    "CommandExecution": ("Bash", "command", "aggregated_output"),
-    "FileChange": ("apply_patch", "changes", "stdout"),
-    "McpToolCall": ("mcp", "arguments", "result"),
-}
-
-
-@dataclass
-class _Span:
-    operation: str
-    started_ns: int
-    ended_ns: int
-    attributes: dict[str, Any] = field(default_factory=dict)
-    error: str | None = None
 
 
 def is_transcript(lines: list[Any]) -> bool:
-    return any(_session_of(line) for line in lines[:50] if isinstance(line, dict))
+    return any(_codex_header(line) or _is_claudes(line) for line in dicts_in(lines))
 
 
 def spans_of_transcript(lines: list[Any]) -> list[dict[str, Any]]:
-    readers: dict[str, _Session] = {}
-    session = None
-    for line in (line for line in lines if isinstance(line, dict)):
-        session = _session_of(line) or session
-        if session and (time_ns := _time_of(line)):
-            reader = readers.setdefault(session, _Session())
-            (reader.codex if "payload" in line else reader.claude)(line, time_ns)
-            reader.last_ns = time_ns
-    return [
-        _in_otlp(session, key, span)
-        for session, reader in readers.items()
-        for key, span in reader.spans.items()
-    ]
+    sessions: dict[str, Session] = {}
+
+    def session_of(session_id: str) -> Session:
+        return sessions.setdefault(session_id, Session(well_formed(session_id)))
+
+    claudes, *rollouts = _split(dicts_in(lines))
+    readers: dict[str, ClaudeReader] = {}
+    reader = None
+    for line in claudes:
+        if isinstance(session_id := line.get("sessionId"), str):
+            reader = readers.setdefault(session_id, ClaudeReader(session_of(session_id)))
+        if reader and (now := _time_of(line)):
+            reader.read(line, now)
+    for rollout in rollouts:
+        header = _codex_header(rollout[0])
+        _read_rollout(rollout, session_of(str(header.get("session_id") or header["id"])))
+    return [span for session in sessions.values() for span in session.in_otlp()]
 
 
-class _Session:
-    """Collects one session's spans from the lines of its transcript."""
-
-    def __init__(self) -> None:
-        self.spans: dict[str, _Span] = {}
-        self.last_ns = 0
-        self._model: str | None = None
-
-    def claude(self, line: _Line, now: int) -> None:
-        message = as_dict(line.get("message"))
-        blocks = dicts_in(message.get("content"))
-        if line.get("type") == "assistant":
-            usage = as_dict(message.get("usage"))
-            counts = [
-                n for key, n in usage.items() if key.endswith("input_tokens") and type(n) is int
-            ]
-            self._model = as_text(message.get("model"))
-            span = self._chat(str(message.get("id")), now, words_in(message.get("content")))
-            span.attributes["gen_ai.usage.input_tokens"] = sum(counts)
-            span.attributes["gen_ai.usage.output_tokens"] = usage.get("output_tokens")
-            for block in (block for block in blocks if block.get("type") == "tool_use"):
-                self._call(block.get("id"), block.get("name"), block.get("input"), now)
-        elif line.get("type") == "user" and not line.get("isMeta"):
-            for block in (block for block in blocks if block.get("type") == "tool_result"):
-                said = words_in(block.get("content"))
-                self._result(block.get("tool_use_id"), said, now, bool(block.get("is_error")))
-            self._prompt(words_in(message.get("content")), now)
-
-    def codex(self, line: _Line, now: int) -> None:
-        payload = as_dict(line["payload"])
-        kind, item = str(payload.get("type")), as_dict(payload.get("item"))
-        if line.get("type") == "turn_context":
-            self._model = as_text(payload.get("model"))
-        elif kind == "user_message" or item.get("type") == "UserMessage":
-            self._prompt(words_in(payload.get("message") or item.get("content")), now)
-        elif kind == "message" and payload.get("role") == "assistant":
-            self._chat(str(now), now, words_in(payload.get("content")))
-        elif kind in _CODEX_CALLS:
-            given = payload.get("arguments") or payload.get("input") or payload.get("action")
-            self._call(payload.get("call_id"), payload.get("name") or "shell", given, now)
-        elif kind.endswith("_call_output"):
-            self._result(payload.get("call_id"), words_in(payload.get("output")), now, False)
-        elif (known := _CODEX_ITEMS.get(str(item.get("type")))) and kind == "item_completed":
-            tool, asked, said = known
-            began = payload.get("started_at_ms")
-            began = began * 10**6 if type(began) is int and 0 < began * 10**6 <= now else now
-            self._call(item.get("id"), item.get("tool") or tool, {asked: item.get(asked)}, began)
-            has_failed = item.get("status") == "failed"
-            self._result(item.get("id"), as_text(item.get(said)), now, has_failed)
-
-    def _prompt(self, words: str, now: int) -> None:
-        if words:
-            said = json.dumps([{"role": "user", "content": words}])
-            self.spans[f"prompt {now}"] = _Span("invoke_agent", now, now, {"input.value": said})
-
-    def _chat(self, key: str, now: int, words: str) -> _Span:
-        """Add to an answer's span: each of its blocks has a line of its own."""
-        span = self.spans.setdefault(f"chat {key}", _Span("chat", self.last_ns or now, now))
-        span.ended_ns, span.attributes["gen_ai.request.model"] = now, self._model
-        span.attributes["ai.response.text"] = span.attributes.get("ai.response.text", "") + words
-        return span
-
-    def _call(self, call_id: object, tool: object, given: object, now: int) -> None:
-        named = {"name": tool, "call.id": call_id, "call.arguments": given}
-        attributes = {f"gen_ai.tool.{key}": as_text(value) for key, value in named.items()}
-        span = _Span("execute_tool", now, now, attributes, "no result is in the transcript")
-        self.spans.setdefault(f"tool {call_id}", span)
-
-    def _result(self, call_id: object, said: str | None, now: int, has_failed: bool) -> None:
-        if span := self.spans.get(f"tool {call_id}"):
-            span.ended_ns, span.error = now, "the tool failed" if has_failed else None
-            span.attributes["gen_ai.tool.call.result"] = said
+def _split(lines: list[_Line]) -> list[list[_Line]]:
+    """The lines before any header of Codex, and then each rollout."""
+    parts: list[list[_Line]] = [[]]
+    origin = None
+    for line in lines:
+        if header := _codex_header(line):
+            # A fork begins with a copy of its origin's lines, header and all.
+            if origin is None or header["id"] != origin:
+                parts.append([])
+            origin = header.get("forked_from_id")
+        parts[-1].append(line)
+    return parts
 
 
-def _in_otlp(session: str, key: str, span: _Span) -> dict[str, Any]:
-    attributes = span.attributes | {
-        "gen_ai.operation.name": span.operation,
-        "gen_ai.conversation.id": session,
-    }
-    return {
-        "traceId": trace_of_session(session),
-        "spanId": hashlib.sha256(json.dumps([session, key]).encode()).hexdigest()[:16],
-        "name": span.operation,
-        "startTimeUnixNano": span.started_ns,
-        "endTimeUnixNano": max(span.started_ns, span.ended_ns),
-        "status": {"code": 2, "message": span.error} if span.error else {},
-        "attributes": [
-            {"key": name, "value": _value(value)}
-            for name, value in attributes.items()
-            if value not in (None, "")
-        ],
-    }
+def _read_rollout(lines: list[_Line], session: Session) -> None:
+    header = _codex_header(lines[0])
+    thread = header["id"]
+    session.subagent = thread if header.get("session_id") not in (None, thread) else None
+    reader = CodexReader(session, has_prompt_events=any(map(is_prompt_event, lines)))
+    now, is_copied = _time_of(lines[0]), False
+    for line in lines[1:]:
+        # A sub-agent shares its parent's trace, where the copied lines already are. Its own turns
+        # are those with a later id than its own: these ids begin with the time.
+        if session.subagent and _codex_header(line):
+            is_copied = True
+        elif isinstance(turn := as_dict(line.get("payload")).get("turn_id"), str):
+            is_copied = is_copied and turn < thread
+        # Early versions give only the session's start. A microsecond a line keeps the order.
+        now = _time_of(line) or (now and now + 1000)
+        if now and not is_copied:
+            reader.read(line, now)
 
 
-def _value(value: object) -> dict[str, object]:
-    if type(value) is int and 0 <= value < 2**63:
-        return {"intValue": value}
-    return {"stringValue": well_formed(as_text(value) or "")}
+def _codex_header(line: _Line) -> _Line:
+    if line.get("type") == "session_meta":
+        header = as_dict(line.get("payload"))
+    else:
+        header = line if "type" not in line and {"timestamp", "instructions"} <= line.keys() else {}
+    return header if isinstance(header.get("id"), str) else {}
 
 
-def _session_of(line: _Line) -> str | None:
-    meta = as_dict(line.get("payload")) if line.get("type") == "session_meta" else {}
-    session = line.get("sessionId") or meta.get("session_id") or meta.get("id")
-    return session if isinstance(session, str) else None
+def _is_claudes(line: _Line) -> bool:
+    is_a_message = "content" in as_dict(line.get("message"))
+    return is_a_message and line.get("type") in ("user", "assistant") and "sessionId" in line
 
 
 def _time_of(line: _Line) -> int | None:
