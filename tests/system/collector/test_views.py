@@ -12,6 +12,7 @@ from sandtrail.model.events import (
     VIA_GATEWAY,
     Event,
 )
+from sandtrail.model.records import CallRecord
 from sandtrail.model.views import PAGE_ROWS
 from sandtrail.record.journal import Kind
 from sandtrail.sdk.client import Client
@@ -77,6 +78,33 @@ def test_a_diff_says_what_it_cannot_show(sandtrail):
     assert "b/kept" in console.row_diff(trace_id, own).patch
     assert "kept no changes" in console.row_diff(trace_id, others).caveat
     assert f"# {other.name} kept no changes" in sandtrail("diff", trace_id).stdout
+
+
+def test_each_tool_call_is_reviewed_on_its_own_events_and_again_when_it_grows(sandtrail):
+    console, (trace_id, _) = Client(home=sandtrail.home), new_trace()
+    journal = Journal(sandtrail, trace_id[:12])
+    for number in (1, 2, 9):
+        command = CallRecord(
+            id=f"call-{number}", sandbox_id=journal.record.id, argv=["edit"], trace_id=trace_id,
+            span_id=span_id(number), trace_given=True, started_ns=number,
+        )  # fmt: skip
+        journal.writer.append(Kind.CALL, [command])
+
+    def write(*numbers):
+        for number in numbers:
+            journal.add(1, access="write", trace_id=trace_id, span_id=span_id(number))
+
+    def found_after(*spans):
+        console.send_spans(otlp_json(*spans), "application/json")
+        return {(f.span_id, *f.events) for f in console.findings(trace_id)}
+
+    write(1, 2, 9, 2)  # to /1, /2, /3 and /4
+    first = [tool_span(trace_id, 1, "edit /1"), tool_span(trace_id, 2, "edit /2")]
+    assert found_after(*first) == {(span_id(2), 4)}
+    write(1)
+    journal.finish()
+    later = [tool_span(trace_id, 3, "look"), otlp_span(trace_id, 9, parent=3)]
+    assert found_after(*later) == {(span_id(2), 4), (span_id(1), 5), (span_id(3), 3)}
 
 
 def test_a_long_diff_says_how_many_paths_changed(sandtrail):
