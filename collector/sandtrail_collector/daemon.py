@@ -1,5 +1,6 @@
 """The daemon's process: its lock, its sockets, and when it ends."""
 
+import gc
 import logging
 import os
 import shutil
@@ -43,6 +44,8 @@ log = logging.getLogger(__name__)
 def serve(home: Home, *, on_demand: bool, tcp: Address | None, system: Path | None = None) -> None:
     """The caller has taken the daemon's lock, and this process has inherited it."""
     os.umask(0o077)
+    gc.freeze()  # an account makes many objects, and each full collection would visit every module
+    gc.set_threshold(50_000)
     os.environ.pop("TRACEPARENT", None)  # of the command that started it, not of its callers
     config = load_config(home.config)
     port, own_socket = tcp.listen() if tcp else None, listen_at(home.daemon_socket)

@@ -17,6 +17,7 @@ _RUNNERS: Final = ("run", "exec")
 
 def main() -> NoReturn:
     _prepare_streams()
+    gc.set_threshold(100_000)  # a long account is many objects, and none of them is garbage
     words = sys.argv[1:]
     if words[:1] in (["run"], ["create"]) and words[1:2] not in (["-h"], ["--help"]):
         give_a_recorder_a_head_start()

@@ -62,7 +62,7 @@ class Options(TypedDict, total=False):
         "--probe FILE.c", "add what this BCC program submits (eBPF only)",
         functools.partial(checks.existing, role="probe"), with_attach=True)]
     agent: Annotated[StrPath | None, Option(
-        "--agent NAME", "claude, codex, or a preset of your own", local_users=True)]
+        "--agent NAME", "claude, codex, gemini, or a preset of your own", local_users=True)]
     backend: Annotated[str | None, Option(
         "--backend BACKEND", f"{' or '.join(BACKENDS)} (default: the first)",
         checks.checked_backend, DEFAULT_BACKEND, api="administrator", local_users=True)]

@@ -104,6 +104,7 @@ _SECRET_LITERAL: Final = re.compile(
     rf"""|(?m:^)(?:export )?[A-Z0-9_]{{0,60}}(?:SECRET|TOKEN|PASSWORD|_KEY)=["']?(?!\$)\S{{12}}"""
     rf"|Bearer {_LITERAL}|://[\w.-]{{0,64}}+:[\w%.!-]{{8,256}}+@"
 )
+_JSON_ESCAPE: Final = re.compile(r'\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4})')
 _ASSIGNMENT: Final = re.compile(r"[\w-]+=|-p")
 _SECRET_VARIABLE: Final = re.compile(
     r"PASS(?:WORD|WD|PHRASE)|SECRET|CREDENTIAL|APIKEY|TOKEN(?!S|IZ)"
@@ -201,9 +202,14 @@ class Redactor:
     def head(self, text: str, limit: int) -> str:
         """The redacted beginning of a document."""
         seen = text[: limit + CONTEXT_CHARS]
-        redacted = self.document(seen)
         if len(seen) < len(text):
+            if seen.startswith(("{", "[")):  # cut, it no longer parses
+                seen = well_formed(
+                    _JSON_ESCAPE.sub(lambda found: json.loads(f'"{found[0]}"'), seen)
+                )
+            redacted = self.text(seen)
             return redacted[: max(0, min(limit, len(redacted) - CONTEXT_CHARS))] + "…"
+        redacted = self.document(seen)
         return redacted if len(redacted) <= limit else redacted[:limit] + "…"
 
     def _within(self, value: Any, name: str = "") -> Any:

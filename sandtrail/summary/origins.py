@@ -114,7 +114,9 @@ def as_shown(text: str) -> str:
             yield value
 
     try:
-        return ("\n".join(strings(json.loads(text))) if text[:1] in ("{", "[") else "") or text
+        document = json.loads(text) if text[:1] in ("{", "[") else text
+        is_a_commands = isinstance(document, dict) and "stdout" in document
+        return "\n".join(strings(document)) or ("" if is_a_commands else text)
     except (ValueError, RecursionError):
         return text
 

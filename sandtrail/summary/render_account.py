@@ -59,13 +59,17 @@ def _digest(account: Account, room: Room) -> list[str]:
     if len(headings) < len(tops) and not account.steps:
         headings[-1].append(f"and {count(len(tops) - len(headings), 'more sandbox record')}")
     numbers = {id: call.number for call in account.numbered for id in call.findings if has_several}
-    commands = command_lines(account.effects.commands, lines=room.command_lines, width=room.width)
-    is_tree_whole = len(account.effects.commands) <= room.command_lines and not account.steps
+    commands = account.effects.commands
+    is_tree_whole = len(commands) <= room.command_lines and not account.steps
     sections = [
         *headings,
         _conversation(account, room),
         _family(account, room),
-        commands if is_tree_whole or not has_several else [],
+        command_lines(
+            commands * (is_tree_whole or not has_several),
+            lines=room.command_lines,
+            width=room.width,
+        ),
         effect_lines(account.effects, room),
         finding_lines(account.findings, room, numbers),
     ]

@@ -45,7 +45,9 @@ def why_lines(why: Why, width: int) -> list[str]:
         if why.sources
         else ["Nothing that the agent was shown earlier, as far as it is on record, names these."]
     )
-    ending += [f"and {count(why.left_out, 'weaker match')}"] * bool(why.left_out)
+    ending += [
+        f"{count(why.left_out, 'weaker place')} left out; `sandtrail search` finds all"
+    ] * bool(why.left_out)
     ending += labelled("not known", fit(why.doubts, 3, width - LABEL_WIDTH))
     ending += ["This says where a text appeared, not that it was the cause."] * bool(why.sources)
     return [*lines, "", *ending]

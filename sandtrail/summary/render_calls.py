@@ -13,6 +13,7 @@ from sandtrail.summary.command_lines import command_lines
 from sandtrail.summary.folding import short_path
 from sandtrail.summary.render import Room, effect_lines, finding_line, fit, labelled
 
+_REPEATS: Final = 12
 FILTERS: Final[dict[str, Callable[[CallSummary], object]]] = {
     "wrote": lambda call: call.written_count,
     "failed": lambda call: call.failure,
@@ -44,7 +45,12 @@ def notable_calls(account: Account, lines: int, room: Room) -> list[str]:
         ranks[call.number] = (
             severity * (severity > 1), call.deletes, is_first, bool(call.failure), bool(touched),
         )  # fmt: skip
-    notable = (call for call in calls if any(ranks[call.number]) or call is calls[-1])
+    # Another write to a known file says little, so only the last few of those are listed.
+    repeats = [
+        call for call in calls if not any(ranks[call.number][:-1]) and ranks[call.number][-1]
+    ]
+    last = {call.number for call in (*repeats[-_REPEATS:], calls[-1])}
+    notable = (call for call in calls if any(ranks[call.number][:-1]) or call.number in last)
     chosen = sorted(notable, key=lambda call: (ranks[call.number], call.number))[3 - lines :]
     return [
         heading,

@@ -75,7 +75,7 @@ class Calls:
         ]
         sql = f"""SELECT * EXCEPT (attributes) FROM spans WHERE {self._scope.has_span}
                   AND role = 'tool' AND span_id IN {{own:Array(String)}}
-                  ORDER BY length(output) DESC"""
+                  ORDER BY source = 'gateway' DESC, length(output) DESC"""  # as the model saw it
         spans = self._select(SpanRecord, sql, own=self._span_ids(call))
         result = origins.as_shown(next((span.output for span in spans if span.output), ""))
         if result.strip() not in "".join(output.text for output in outputs):

@@ -30,6 +30,9 @@ EVENT_COLUMNS: Final = "* EXCEPT (time), toUnixTimestamp64Nano(time) AS time_ns"
 # A gap that belongs to no process may hide events of any trace.
 IN_TRACE: Final = "trace_id = {trace:String} OR (kind = 'gap' AND trace_id IS NULL)"
 CALLS_IN_SCOPE: Final = "sandbox_id IN {ids:Array(String)} AND {trace:String} IN ('', trace_id)"
+_PLAIN_READ: Final = "ifNull(access, '') = 'read' AND routine IS NULL AND empty(flags)"
+_READ: Final = "(ifNull(path, ''), ifNull(error, ''), toUInt8(ifNull(lent, false)))"
+_IS_FOLDED: Final = f"({_PLAIN_READ} AND {_READ} IN {{folded:Array(Tuple(String, String, UInt8))}})"
 TRIAGED_FINDINGS: Final = """
     SELECT findings.*, if(last.1 = '', 'open', last.1) AS status,
         last.2 AS status_reason, nullIf(last.3, '') AS status_by
@@ -175,10 +178,11 @@ class Queries:
 
     def account(self, scope: Scope) -> Account:
         calls, spans, findings = self.calls(scope), self.spans(scope), self.findings(scope)
-        events = self.events_where(scope, f"NOT {ONLY_COUNTED.sql}")
+        folded = self._commonest_noise(scope)
+        events = self.events_where(scope, f"NOT {_IS_FOLDED}", folded=folded)
         account = build_account(
             scope.ref, scope.trace_id, scope.sandboxes, calls, spans, events, findings,
-            self._folded(scope),
+            self._counted(scope, folded),
         )  # fmt: skip
         for doubt in scope.doubts:
             account.complete = account.effects.complete = False
@@ -219,18 +223,41 @@ class Queries:
                  ) AS ended ON call = id WHERE sandbox_id = {id:String} AND seq > last_seq"""
         return {row["id"] for row in self._store.select(dict[str, str], sql, {"id": sandbox.id})}
 
-    def _folded(self, scope: Scope) -> Iterator[tuple[Event, int]]:
-        """Most events are reads of libraries. One stands for all that have its cause."""
+    def _commonest_noise(self, scope: Scope) -> list[tuple[str, str, int]]:
+        """Each command reads the same libraries again. The database can count those by itself."""
+        sql = f"""SELECT {_READ}.1 AS name, {_READ}.2 AS failure, {_READ}.3 AS is_lent FROM events
+                  WHERE sandbox_id IN {{ids:Array(String)}} AND {_PLAIN_READ} AND length(name) < 200
+                  GROUP BY name, failure, is_lent HAVING count() > 4
+                  ORDER BY count() DESC LIMIT 500"""
+        reads = [
+            tuple(row.values()) for row in self._store.select(dict[str, Any], sql, scope.parameters)
+        ]
+        return [
+            (path, error, lent)
+            for path, error, lent in reads
+            if ONLY_COUNTED.holds(
+                Event("file.open", 0, path=path, error=error, lent=lent, access="read")
+            )
+        ]
+
+    def _counted(
+        self, scope: Scope, folded: list[tuple[str, str, int]]
+    ) -> Iterator[tuple[Event, int]]:
+        """Those reads: for each cause, one that worked and one that failed stand for all."""
         cause = "sandbox_id, call, trace_id, span_id, attribution"
-        sql = f"""SELECT {cause}, any(kind) AS kind, any(error) AS error, count() AS number,
+        sql = f"""SELECT {cause}, 'file.open' AS kind, any(error) AS error, count() AS number,
                       toUnixTimestamp64Nano(min(time)) AS time_ns
-                  FROM (SELECT {cause}, kind, error, time FROM events
+                  FROM (SELECT {cause}, error, time FROM events
                       WHERE sandbox_id = {{id:String}} AND seq <= {{until:UInt64}}
                       AND ({{trace:String}} = '' OR trace_id = {{trace:String}})
-                      AND {ONLY_COUNTED.sql}) AS counted
+                      AND {_IS_FOLDED}) AS counted
                   GROUP BY {cause}, counted.error IS NULL"""
-        for sandbox in scope.sandboxes:
-            wanted = scope.parameters | {"id": sandbox.id, "until": sandbox.events}
+        for sandbox in scope.sandboxes if folded else ():
+            wanted = scope.parameters | {
+                "id": sandbox.id,
+                "until": sandbox.events,
+                "folded": folded,
+            }
             yield from ((row, row.number) for row in self._store.select(_Folded, sql, wanted))
 
     def events_where(self, scope: Scope, condition: str, **parameters: Any) -> Iterator[Event]:

@@ -31,12 +31,16 @@ class ToolCall:
         wanted = self.bare_command
         if not wanted:
             return self.command == argv
-        return "".join(bare_arguments) == wanted or any(
-            argument == wanted
-            or argument.endswith((f"eval{wanted}", f"sh-c{wanted}", f"sh-lc{wanted}"))
-            or f"eval{wanted}&&pwd" in argument
-            for argument, before in zip(bare_arguments[1:], argv, strict=False)
-            if before.startswith("-")
+        return (
+            "".join(bare_arguments) == wanted
+            or any(
+                argument == wanted
+                or argument.endswith((f"eval{wanted}", f"sh-c{wanted}", f"sh-lc{wanted}"))
+                or f"eval{wanted}&&pwd" in argument
+                or f"_bgpids_fileEXIT{wanted})__code" in argument  # Gemini CLI's
+                for argument, before in zip(bare_arguments[1:], argv, strict=False)
+                if before.startswith("-")
+            )
         )
 
     def is_about(self, event: Event) -> bool:
@@ -44,7 +48,7 @@ class ToolCall:
         names = [name for name in (event.path, event.via, event.target) if name]
         return any(
             name == path
-            or name.startswith(f"{path}.tmp")
+            or (name.startswith(f"{path}.") and ".tmp" in name[len(path) :])
             or (event.kind == "file.mkdir" and path.startswith(f"{name}/"))
             for path in self.files
             for name in names

@@ -1,5 +1,6 @@
 """In a long text, the slow patterns see only the lines around their words."""
 
+import json
 import random
 
 from sandtrail.record import redaction
@@ -33,3 +34,9 @@ def test_it_finds_what_a_whole_scan_finds(monkeypatch):
             monkeypatch.setattr(redaction, "_LONG_CHARS", 0)
             assert redactor.text(text) == whole
         assert "REDACTED" in redactor.text(f"a\nb\nc\n{piece}\nd"), piece
+
+
+def test_json_that_is_cut_does_not_hide_a_secret_behind_its_escapes():
+    result = json.dumps({"stdout": "first\npassword: madeUpValue\n" + "x\n" * 20_000})
+    kept = redaction.Redactor(b"key").head(result, 1000)
+    assert "password: [REDACTED" in kept and "madeUp" not in kept
