@@ -204,9 +204,8 @@ class Redactor:
         seen = text[: limit + CONTEXT_CHARS]
         if len(seen) < len(text):
             if seen.startswith(("{", "[")):  # cut, it no longer parses
-                seen = well_formed(
-                    _JSON_ESCAPE.sub(lambda found: json.loads(f'"{found[0]}"'), seen)
-                )
+                plain = _JSON_ESCAPE.sub(lambda m: json.loads(f'"{m[0]}"'), text[: 2 * len(seen)])
+                seen = well_formed(plain[: len(seen)])
             redacted = self.text(seen)
             return redacted[: max(0, min(limit, len(redacted) - CONTEXT_CHARS))] + "…"
         redacted = self.document(seen)
