@@ -33,7 +33,7 @@ GROUPS: Final = {
         ("attach", "attaching", "record a running container or cgroup, until `stop`"),
         ("listen", "attaching", "record gVisor sandboxes that others launch"),
         ("hook", "receiving", "record an agent's hook, given as JSON on stdin"),
-        ("import", "receiving", "read a bundle, OTLP JSON or an agent's transcript"),
+        ("import", "receiving", "read a bundle, a trace file or an agent's transcript"),
     ],
     "investigate": [
         ("ls", "reading", "the sandboxes, newest first"),

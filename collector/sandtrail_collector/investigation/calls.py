@@ -15,6 +15,7 @@ from sandtrail.model.records import CUT_MARK, CallRecord, SpanRecord
 from sandtrail.model.text import count
 from sandtrail.record.redaction import Redactor
 from sandtrail.spans.hooks import Hook
+from sandtrail.spans.session import NOTICE, SERVICE
 from sandtrail.summary import origins
 from sandtrail.summary.accounts import summary_of
 from sandtrail.summary.arguments import plain_arguments, values_of
@@ -30,6 +31,8 @@ _MAX_READ: Final = 40  # texts, besides the first that names each term
 _MAX_SOURCES: Final = 5
 _UNNUMBERED: Final = {
     "prompt": "the user's prompt",
+    "task": "a sub-agent's task",
+    "notice": "a text that the agent's program added",
     "result": "the result of a tool call elsewhere",
 }
 
@@ -155,10 +158,12 @@ class Calls:
                 toBool(position(text, '{CUT_MARK}'))
             FROM spans WHERE {self._scope.has_span} AND role = 'tool' AND ended_ns IS NOT NULL
             UNION ALL SELECT * FROM (
-                SELECT 'prompt', span_id, {common}, started_ns, assumeNotNull(input) AS text,
+                SELECT multiIf(role = 'other', 'notice', subagent IS NULL, 'prompt', 'task'),
+                    span_id, {common}, started_ns, assumeNotNull(input) AS text,
                     toBool(position(text, '{CUT_MARK}'))
-                FROM spans WHERE {self._scope.has_span} AND role IN ('agent', 'model')
-                    AND input IS NOT NULL ORDER BY started_ns LIMIT 1 BY cityHash64(text))"""
+                FROM spans WHERE {self._scope.has_span} AND input IS NOT NULL
+                    AND (role IN ('agent', 'model') OR (service, name) = ('{SERVICE}', '{NOTICE}'))
+                ORDER BY started_ns LIMIT 1 BY cityHash64(text))"""
 
     def _sources(
         self, chosen: set[_Shown], terms: dict[str, float], effects: Effects

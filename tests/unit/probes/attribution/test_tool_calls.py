@@ -3,6 +3,14 @@ import pytest
 from sandtrail.model.events import Event
 from sandtrail_probes.attribution.tool_calls import MAX_OPEN, ToolCall, ToolCalls, absolute
 
+GEMINI_WRAPPING = """shopt -u promptvars nullglob; _bgpids_file=/tmp/gemini-shell-a/bgpids.tmp
+(
+  trap 'jobs -p > "$_bgpids_file"' EXIT
+{}
+)
+__code=$?
+exit $__code"""
+
 
 def open_calls(**by_span):
     tool_calls = ToolCalls()
@@ -22,6 +30,8 @@ def matched(tool_calls, *argv):
         (["echo", "a b"], True),
         (["/bin/bash", "-lc", "echo 'a b'"], True),
         (["bash", "-c", "source x && eval 'echo '\"'\"'a b'\"'\"'' < /dev/null && pwd -P"], True),
+        (["bash", "-c", GEMINI_WRAPPING.format("echo 'a b'")], True),
+        (["bash", "-c", GEMINI_WRAPPING.format("rm -rf .\necho 'a b'")], False),
         (["bash", "-c", "echo 'a b'; rm -rf ."], False),
         (["grep", "echo 'a b'", "notes"], False),
     ],
