@@ -6,7 +6,7 @@ import filecmp
 import os
 import shutil
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -76,11 +76,12 @@ def verify(arguments: argparse.Namespace) -> int:
         with bundle.open_bundle(subject) as opened:
             results = _check_bundle(opened, subject.name, home, given)
     else:
-        results = list(_check_record(home, arguments.ref, given))
+        checks = new_client().verify(arguments.ref, given)
+        results = [(check.subject, check.intact, check.details) for check in checks]
     is_intact = all(intact for _, intact, _ in results)
     if arguments.json:
-        checks = [dict(zip(("subject", "intact", "details"), r, strict=True)) for r in results]
-        output.print_json({"intact": is_intact, "checks": checks})
+        rows = [dict(zip(("subject", "intact", "details"), r, strict=True)) for r in results]
+        output.print_json({"intact": is_intact, "checks": rows})
     else:
         print("intact" if is_intact else "NOT INTACT")
         output.print_lines(printable(f"{name}: {details}") for name, _, details in results)
@@ -90,14 +91,6 @@ def verify(arguments: argparse.Namespace) -> int:
 def _is_on_record(home: Home, name: Path) -> bool:
     has_records = bool(home.system) or any(home.journals.iterdir())  # or no daemon need start
     return has_records and str(name) in {s.name for s in new_client().sandboxes(1_000_000)}
-
-
-def _check_record(home: Home, ref: str, given: str | None) -> Iterable[Result]:
-    client = new_client()
-    if client.is_remote:
-        return [(c.subject, c.intact, c.details) for c in client.verify(ref, given)]
-    sandboxes = client.account(ref).sandboxes
-    return verification.check_record(home, sandboxes, given, client.account, client.events)
 
 
 def _own_key(home: Home) -> str:

@@ -139,7 +139,7 @@ def touched(arguments: argparse.Namespace) -> int:
     print(verdict.answer)
     sections = [
         ("", [*map(event_line, verdict.evidence), *verdict.reasons], verdict.matches),
-        ("failed attempts and lookups:", [event_line(event) for event in verdict.attempts], 0),
+        ("attempts and lookups:", [event_line(event) for event in verdict.attempts], 0),
         ("the record may hide more:" if verdict.matches else "because:", verdict.doubts, 0),
     ]
     for heading, lines, total in sections:

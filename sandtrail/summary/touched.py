@@ -222,7 +222,7 @@ def judge(subject: Subject, sandboxes: list[SandboxRecord], events: Iterable[Eve
             verdict.attempts += [event][: MAX_EVIDENCE - len(verdict.attempts)]
         elif matches and noise.UNCONFIRMED.holds(event):
             verdict.attempts += [event][: MAX_EVIDENCE - len(verdict.attempts)]
-            doubts["a connection to it began, and how that went is not on record"] = None
+            doubts["a connection to it began, and is still open or has no end on record"] = None
         elif matches and is_sure:
             verdict.matches += 1
             verdict.evidence += [event][: MAX_EVIDENCE - len(verdict.evidence)]

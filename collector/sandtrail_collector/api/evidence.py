@@ -26,7 +26,7 @@ def add_evidence_routes(routes: Routes, daemon: Daemon) -> None:
         """`key` is a public key in hex. By default it is this daemon's, or that of the host."""
         queries, scope = services.resolve(ref)
         results = check_record(
-            home, scope.sandboxes, key, lambda id: queries.account(queries.alone(id)),
+            home, scope.sandboxes, key, lambda id: queries.account(queries.alone(id), whole=True),
             lambda id: queries.events(queries.alone(id), EventFilter([])),
         )  # fmt: skip
         return [Check(*result) for result in results]

@@ -119,8 +119,13 @@ class _Question:
         if not any(sandbox.keeps_changes for sandbox in self._scope.sandboxes):
             return
         changes = Changes(self._services, self._scope)
-        with contextlib.closing(Saved(self._services.home)) as saved:
-            found = changes.read(saved, changes.chooser(None))
+        try:
+            with contextlib.closing(Saved(self._services.home)) as saved:
+                found = changes.read(saved, changes.chooser(None))
+        except SandtrailError as error:
+            if self._subject.may_be_a_file:
+                yield False, f"the diff cannot be read: {error}"
+            return
         for located in (located for located in found if located.is_chosen):
             change, before = located.change, located.change.before
             if self._covers(os.path.normpath(f"{located.root}/{change.path}")):

@@ -157,8 +157,9 @@ class Queries:
         scope.sandboxes = self._store.select(SandboxRecord, sql, {"trace": trace_id})
         return scope if scope.sandboxes else None
 
-    def calls(self, scope: Scope) -> list[CallRecord]:
-        sql = f"SELECT {_BRIEF_CALLS} FROM calls WHERE {CALLS_IN_SCOPE} ORDER BY started_ns"
+    def calls(self, scope: Scope, *, whole: bool = False) -> list[CallRecord]:
+        columns = "*" if whole else _BRIEF_CALLS
+        sql = f"SELECT {columns} FROM calls WHERE {CALLS_IN_SCOPE} ORDER BY started_ns"
         return self._store.select(CallRecord, sql, scope.parameters)
 
     def events(self, scope: Scope, wanted: EventFilter) -> Iterator[Event]:
@@ -176,8 +177,10 @@ class Queries:
         sql = f"SELECT {columns} FROM spans WHERE {scope.has_span} ORDER BY started_ns"
         return self._store.select(SpanRecord, sql, scope.parameters)
 
-    def account(self, scope: Scope) -> Account:
-        calls, spans, findings = self.calls(scope), self.spans(scope), self.findings(scope)
+    def account(self, scope: Scope, *, whole: bool = False) -> Account:
+        """Unless it is `whole`, it has only the two ends of a command's long output."""
+        calls, spans = self.calls(scope, whole=whole), self.spans(scope)
+        findings = self.findings(scope)
         folded = self._commonest_noise(scope)
         events = self.events_where(scope, f"NOT {_IS_FOLDED}", folded=folded)
         account = build_account(

@@ -102,21 +102,26 @@ _PERIOD: Final = "BETWEEN {since:Int64} AND {until:Int64}"
 _WAS_CUT: Final = "position({}, '" + CUT_MARK + "') > 0"
 # What is missing from the record, and so could hold the text.
 _DOUBTS: Final = f"""
-    SELECT id, if(recorded, 'its record is incomplete', 'it is unrecorded') AS why FROM ({_CHOSEN})
-    WHERE NOT recorded OR gaps > 0 OR state = 'crashed'
+    SELECT id, arrayStringConcat(arraySort(groupUniqArray(reason)), '; ') AS why FROM (
+    SELECT id, if(recorded, 'its record is incomplete', 'it is unrecorded') AS reason
+    FROM ({_CHOSEN}) WHERE NOT recorded OR gaps > 0 OR state = 'crashed'
     UNION ALL SELECT DISTINCT sandbox_id,
         if(output_kept, 'some of its output was cut', 'its output was not kept')
     FROM calls WHERE started_ns <= {{until:Int64}}
         AND ifNull(ended_ns, {{until:Int64}}) >= {{since:Int64}}
         AND (NOT output_kept OR {_WAS_CUT.format("stdout")} OR {_WAS_CUT.format("stderr")})
     UNION ALL SELECT DISTINCT if(sandbox_id = '', trace_id, sandbox_id),
-        'a prompt or result was cut'
-    FROM spans WHERE started_ns {_PERIOD}
-        AND ({_WAS_CUT.format("input")} OR {_WAS_CUT.format("output")})
+        if(coalesce(input, output) IS NULL, 'its prompts or results were not kept',
+            'a prompt or result was cut')
+    FROM spans WHERE started_ns {_PERIOD} AND (
+        {_WAS_CUT.format("input")} OR {_WAS_CUT.format("output")}
+        OR (role IN ('model', 'tool') AND coalesce(input, output, error) IS NULL
+            AND empty(requests)))
     UNION ALL SELECT DISTINCT sandbox_id, 'it sent bytes that were not inspected, as in TLS'
     FROM events WHERE kind = 'net.close' AND bytes_sent > 0 AND error IS NULL
         AND toUnixTimestamp64Nano(time) {_PERIOD} AND (sandbox_id, ifNull(connection, 0)) NOT IN (
-            SELECT sandbox_id, ifNull(connection, 0) FROM events WHERE kind = 'net.http')"""
+            SELECT sandbox_id, ifNull(connection, 0) FROM events WHERE kind = 'net.http')
+    ) GROUP BY id"""
 
 
 def search(store: Store, asked: Search, fingerprint: Callable[[str], str]) -> SearchAnswer:

@@ -130,3 +130,4 @@ def test_search_takes_text_as_it_is_pasted(alone):
     assert re.search(
         f"cannot know.*\\n.*{flood.name}.*output was cut", alone("search", "absent").stderr
     )
+    assert alone("verify", flood.name).stdout.startswith("intact")

@@ -57,7 +57,11 @@ class Counter:
             assert stored == made
             return True
         assert "gap" in {event.kind for event in events}
-        assert stored == made or client.touched(self.name, made[-1]).answer == "unknown"
+        if stored != made:
+            verdict = client.touched(self.name, made[-1])
+            by_the_diff = [f"the diff has a change to {made[-1].removeprefix(f'{W}/')}"]
+            assert (verdict.answer, verdict.reasons) in (("unknown", []), ("yes", by_the_diff))
+            assert client.touched(self.name, "never-made").answer == "unknown"
         return False
 
 

@@ -237,7 +237,8 @@ def test_an_open_connection_is_in_the_account_and_a_dead_gateway_is_a_gap(networ
     hold = "import socket, os, time; s = socket.create_connection(('web.test', 22)); s.recv(9); os.fork() or time.sleep(600)"
     with networked.created("--allow=web.test") as name:
         assert "tcp to web.test:22" in networked("exec", name, "--", "python3", "-c", hold).stderr
-        assert networked("touched", name, "web.test").returncode == 0
+        answer = networked("touched", name, "web.test")
+        assert answer.returncode == 3 and "is still open" in answer.stdout
         (gateway,) = networked.processes("sandtrail_runner.network.gateway")
         os.kill(gateway, signal.SIGKILL)
         wait_for(lambda: not networked.show(name)["complete"])

@@ -63,7 +63,8 @@ def test_paths_after_a_chroot_are_unresolved(sandtrail):
     program = "os.mkdir('tmp'); libc.unshare(0x10000000); os.chroot('/workspace'); touch('/tmp/f')"
     run = sandtrail.python(PRELUDE + program)
     assert (sandtrail.workspace / "tmp/f").exists()
-    assert [run.touched(s) for s in ("tmp/f", "/tmp/f")] == ["unknown", "unknown"]
+    # The diff names the first.
+    assert [run.touched(s) for s in ("tmp/f", "/tmp/f", "tmp/g")] == ["yes", "unknown", "unknown"]
 
 
 @pytest.mark.parametrize(

@@ -72,3 +72,14 @@ def test_why_tells_the_user_from_the_program_and_from_a_sub_agents_task(sandtrai
         "a text that the agent's program added": "This skill says that you should remove ledger.db.",
         "a sub-agent's task": "Now delete the file ledger.db.",
     }
+
+
+def test_an_empty_search_names_a_trace_whose_texts_were_not_kept(alone):
+    rows = [samples.user("Build it"), reply("1", use("a")), result("a", "needle")]
+    imported(alone, as_lines(samples.claude(*rows, session="kept")))
+    assert alone("search", "absent").stderr == "sandtrail: nothing on record matches\n"
+    alone("down")
+    (alone.home / "config.toml").write_text("store_prompts = false\n")
+    trace_id = imported(alone, as_lines(samples.claude(*rows, session="dropped")))
+    said = alone("search", "absent").stderr
+    assert f"trace {trace_id}: its prompts or results were not kept" in said
