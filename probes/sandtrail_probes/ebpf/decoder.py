@@ -12,10 +12,11 @@ from dataclasses import dataclass
 from typing import Final, NamedTuple
 
 from sandtrail.model.events import EFFECT_KINDS, FILE_KINDS, NET_KINDS, GapCode
-from sandtrail.model.text import decode
+from sandtrail.model.text import decode, encode
 from sandtrail_probes.attribution.process_table import ProcessTable
 from sandtrail_probes.ebpf import layout
 from sandtrail_probes.ebpf.layout import BY_NUMBER, NO_ARGUMENT, RECORD, Record
+from sandtrail_probes.ebpf.moved_base import base_before
 from sandtrail_probes.ebpf.running import RunningProcess
 from sandtrail_probes.ebpf.user_probes import ProbeOutput
 from sandtrail_probes.ebpf.views import View, Views
@@ -46,6 +47,7 @@ _32_BIT: Final = "it makes 32-bit system calls, which cannot be seen", EFFECT_KI
 class _Tracked:
     process: Process
     started_ticks: int
+    cwd_at_exec: str | None = None
 
 
 class _Report(NamedTuple):
@@ -212,9 +214,11 @@ class Decoder:
 
     def _syscall(self, report: _Report) -> None:
         spec, (view, task) = BY_NUMBER[report.number], self._task_for(report)
-        texts = [""] * 5
+        texts, reported = [""] * 5, report.texts
+        if spec.kinds == ("file.rename",) and not report.result:
+            reported = self._before_the_rename(view, task, report)
         for which, (folder, name) in enumerate(_PATH_ARGUMENTS[report.number]):
-            spelled, base = report.texts[2 * which : 2 * which + 2]
+            spelled, base = reported[2 * which : 2 * which + 2]
             if name != NO_ARGUMENT:
                 texts[name] = decode(spelled)
                 if spec.kinds == ("file.symlink",) and not which:
@@ -233,6 +237,22 @@ class Decoder:
         elif spec.kinds or syscall.error:
             handle = view.files.handlers.get(spec.name) or privileges.handlers.get(spec.name)
             (handle or privileges.attempt)(syscall)
+
+    def _before_the_rename(self, view: View, task: Task, report: _Report) -> list[bytes]:
+        """A rename's two names and their bases. A base that cannot be known is empty."""
+        texts = list(report.texts)
+        if b".." not in texts[0] + texts[2]:
+            return texts
+        pairs = [(decode(texts[at]), decode(texts[at + 1])) for at in (0, 2)]
+        for at, (name, base) in zip((1, 3), pairs, strict=True):
+            if name.startswith("/") or not base.startswith("/"):
+                continue
+            old, new = (n if b == base else posixpath.join(b, n) for n, b in pairs)
+            place = view.resolver.resolve(task, None, base, follow=False, succeeded=False)
+            hint = self._known[report.host_pid].cwd_at_exec
+            before = base_before(base, old, new, existed=bool(place.node), hint=hint)
+            texts[at] = encode(before or "")
+        return texts
 
     def _socket(self, report: _Report) -> None:
         (kind,), error = BY_NUMBER[report.number].kinds, max(0, -report.result)
@@ -283,6 +303,7 @@ class Decoder:
         )
         place.describe(event)
         event.cwd = recorded(cwd) or None
+        self._known[report.host_pid].cwd_at_exec = cwd or None
         if not cwd or not (arguments or error):
             event.flag("unresolved")
 

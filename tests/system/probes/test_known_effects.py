@@ -44,3 +44,18 @@ def test_sandtrails_own_steps_are_not_in_the_record(each_backend):
     events = each_backend.run("true").events()
     assert (events[0]["kind"], events[-1]["kind"]) == ("process.exec", "process.exit")
     assert {event["exe"] for event in events} == {"/usr/bin/true"}
+
+
+def test_a_rename_of_the_working_directory_names_both_ends(each_backend):
+    script = """
+        mkdir -p a/in b c attic
+        (cd a/in && mv ../../a ../../z)
+        (cd b && mv ../b ../attic/)
+        (cd c && mv "$PWD" ../attic/deeper)"""
+    run = each_backend.shell(script)
+    renames = [e for e in run.events("--kind", "file.rename") if not e.get("error")]
+    assert [(e["path"], e["target"], e["created"], e["flags"]) for e in renames] == [
+        (f"/workspace/{old}", f"/workspace/{new}", True, [])
+        for old, new in [("a", "z"), ("b", "attic/b"), ("c", "attic/deeper")]
+    ]
+    assert run.account()["complete"]
