@@ -25,7 +25,7 @@ from sandtrail_probes.state.paths import Place, Start
 from sandtrail_probes.state.processes import RESTART_CODES, Process, errno_name
 from sandtrail_probes.state.syscall_table import AT_FDCWD
 from sandtrail_probes.state.tasks import Descriptors, Location, Mounts, Nameless, Task
-from sandtrail_probes.syscalls.files import access_of
+from sandtrail_probes.syscalls.files import RENAME_EXCHANGE, access_of
 from sandtrail_probes.syscalls.finished import FinishedSyscall
 from sandtrail_probes.syscalls.privileges import PrivilegeSyscalls
 
@@ -243,6 +243,7 @@ class Decoder:
         texts = list(report.texts)
         if b".." not in texts[0] + texts[2]:
             return texts
+        is_renameat2 = BY_NUMBER[report.number].name == "renameat2"
         pairs = [(decode(texts[at]), decode(texts[at + 1])) for at in (0, 2)]
         for at, (name, base) in zip((1, 3), pairs, strict=True):
             if name.startswith("/") or not base.startswith("/"):
@@ -250,7 +251,10 @@ class Decoder:
             old, new = (n if b == base else posixpath.join(b, n) for n, b in pairs)
             place = view.resolver.resolve(task, None, base, follow=False, succeeded=False)
             hint = self._known[report.host_pid].cwd_at_exec
-            before = base_before(base, old, new, existed=bool(place.node), hint=hint)
+            if is_renameat2 and report.values[4] & RENAME_EXCHANGE:
+                before = base if base == hint else None  # either end may have carried it
+            else:
+                before = base_before(base, old, new, existed=bool(place.node), hint=hint)
             texts[at] = encode(before or "")
         return texts
 

@@ -16,7 +16,7 @@ _WRITE_FLAGS: Final = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _CREATE_NEW: Final = os.O_CREAT | os.O_EXCL
 _AT_REMOVEDIR: Final = 0x200
 _AT_SYMLINK_FOLLOW: Final = 0x400
-_RENAME_EXCHANGE: Final = 2
+RENAME_EXCHANGE: Final = 2
 
 
 class FileSyscalls:
@@ -107,7 +107,7 @@ class FileSyscalls:
         new = syscall.place(layout.rindex("p"), creates=True)
         event = self._record(syscall, old)
         _set_target(event, new)
-        exchange = syscall.spec.name == "renameat2" and syscall.values[4] & _RENAME_EXCHANGE
+        exchange = syscall.spec.name == "renameat2" and syscall.values[4] & RENAME_EXCHANGE
         event.operation = "exchange" if exchange else None
         if syscall.error:
             return

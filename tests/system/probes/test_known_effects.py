@@ -59,3 +59,13 @@ def test_a_rename_of_the_working_directory_names_both_ends(each_backend):
         for old, new in [("a", "z"), ("b", "attic/b"), ("c", "attic/deeper")]
     ]
     assert run.account()["complete"]
+
+
+def test_an_exchange_that_carries_the_working_directory_is_unresolved_under_ebpf(bubblewrap):
+    program = """
+import ctypes, os
+os.makedirs('a'); os.makedirs('deep/b'); os.chdir('deep/b')
+assert ctypes.CDLL(None).renameat2(-100, b'../../a', -100, b'../b', 2) == 0
+"""
+    (event,) = bubblewrap.python(program).events("--kind", "file.rename")
+    assert (event["operation"], event["flags"]) == ("exchange", ["unresolved"])
