@@ -12,8 +12,10 @@ FILE_KINDS: Final = (
 )  # fmt: skip
 NET_KINDS: Final = ("net.connect", "net.bind", "net.accept", "net.send")
 EFFECT_KINDS: Final = (*PROCESS_KINDS, *FILE_KINDS, *NET_KINDS)
-GATEWAY_KINDS: Final = ("net.close", "net.dns", "net.http")
-ALL_KINDS: Final = (*EFFECT_KINDS, *GATEWAY_KINDS, "sandbox.limit", "probe", "gap")
+GATEWAY_KINDS: Final = ("net.close", "net.dns", "net.http", "net.sql")
+ALL_KINDS: Final = (
+    *EFFECT_KINDS, *GATEWAY_KINDS, "content.change", "sandbox.limit", "probe", "gap",
+)  # fmt: skip
 
 MAX_ARGV_BYTES: Final = 128 * 1024
 MAX_TIME_NS: Final = 2**32 * 10**9  # the database holds none beyond it
@@ -96,6 +98,12 @@ class Event(msgspec.Struct, omit_defaults=True, gc=False):
     url: Name | None = None
     status: int | None = None
     secrets: tuple[Plain, ...] = ()
+    leaks: tuple[Plain, ...] = ()  # the forms in which secrets left, other than in their header
+    dialect: Plain | None = None  # postgresql, mysql, redis or sqlite
+    database: Name | None = None
+    statement: str | None = None
+    stake: Plain | None = None  # what was read or lost, by its content: secret, data or nothing
+    detail: str | None = None  # what a `content.change` did, in words
     error: Plain | None = None
     exit_code: int | None = None
     signal: Plain | None = None

@@ -6,6 +6,7 @@ from typing import Any, Final
 import msgspec
 
 from sandtrail.model.events import rfc3339
+from sandtrail.model.records import SandboxRecord
 
 SEVERITIES: Final = ("info", "low", "medium", "high", "critical")
 
@@ -24,6 +25,10 @@ class Finding(msgspec.Struct, kw_only=True):
     time_ns: int
     sandbox: str
     sandbox_id: str
+    host: str | None = None
+    user: str | None = None
+    repository: str | None = None
+    agent: str | None = None
     trace_id: str | None = None
     span_id: str | None = None
     call: str | None = None
@@ -31,13 +36,21 @@ class Finding(msgspec.Struct, kw_only=True):
     count: int = 1
     author: str | None = None
     reference: str | None = None
-    response: str | None = None  # pause or kill
+    response: str | None = None  # block, ask, pause or kill
     status: str = "open"  # or acknowledged, suppressed
     status_reason: str | None = None
     status_by: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
         return {"time": rfc3339(self.time_ns), **msgspec.structs.asdict(self)}
+
+
+def origin_of(sandbox: SandboxRecord) -> dict[str, Any]:
+    """The fields by which a finding says where it arose."""
+    return {
+        "sandbox": sandbox.name, "sandbox_id": sandbox.id, "host": sandbox.host,
+        "user": sandbox.user, "repository": sandbox.repository, "agent": sandbox.agent,
+    }  # fmt: skip
 
 
 def most_severe_first(findings: Iterable[Finding]) -> list[Finding]:

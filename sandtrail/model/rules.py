@@ -1,10 +1,12 @@
 """A rule once it is read, whichever kind of file it came from."""
 
-from typing import Any
+from typing import Any, Final
 
 import msgspec
 
 from sandtrail.model.findings import SEVERITIES, Finding
+
+ASK_SECONDS: Final = 120
 
 
 class Check(msgspec.Struct, frozen=True):
@@ -37,10 +39,21 @@ class RuleSet(msgspec.Struct):
     pause: list[str] = []  # rules' ids, and severities from which on
     kill: list[str] = []
     unsupported: list[str] = []  # each rule that was left out, and why
+    block: list[str] = []
+    ask: list[str] = []
+    ask_seconds: float = ASK_SECONDS
+    sources: list[str] = []  # the files and folders that `rules` came from
+
+    @property
+    def responds(self) -> bool:
+        return bool(self.block or self.ask or self.pause or self.kill)
+
+    def lists(self, response: str, rule: str, severity: str) -> bool:
+        """Whether that response names the rule, or a severity that it reaches."""
+        reached = SEVERITIES[: SEVERITIES.index(severity) + 1]
+        return not {rule, *reached}.isdisjoint(getattr(self, response))
 
     def response_to(self, finding: Finding) -> str | None:
-        reached = SEVERITIES[: SEVERITIES.index(finding.severity) + 1]
-        for response, triggers in (("kill", self.kill), ("pause", self.pause)):
-            if {finding.rule, *reached}.intersection(triggers):
-                return response
-        return None
+        """What follows a finding."""
+        listing = (r for r in ("kill", "pause") if self.lists(r, finding.rule, finding.severity))
+        return next(listing, None)

@@ -12,12 +12,14 @@ from sandtrail.home.config import load_config
 from sandtrail.home.layout import Home
 from sandtrail.home.settings_file import SettingsFile
 from sandtrail.model.errors import SandtrailError
+from sandtrail.model.rules import ASK_SECONDS, RuleSet
 from sandtrail.options.declaration import OPTIONS
 from sandtrail.options.sandbox import Children
 
 VERSION: Final = 1
 MAX_CHILDREN: Final = 64
 MAX_DEPTH: Final = 4
+MAX_ASK_SECONDS: Final = 86_400
 
 
 class _Network(msgspec.Struct):
@@ -29,6 +31,9 @@ class _Responses(msgspec.Struct):
     disable: list[str] = []
     pause: list[str] = []
     kill: list[str] = []
+    block: list[str] = []
+    ask: list[str] = []
+    ask_seconds: float = ASK_SECONDS
 
 
 def _section(name: str, base: type[msgspec.Struct] = msgspec.Struct) -> Any:
@@ -66,6 +71,12 @@ class PolicyFile(msgspec.Struct):
         return {name: operator.attrgetter(key)(self) for name, key in keys.items()}
 
 
+def with_responses(rules: RuleSet, policy: Rules) -> RuleSet:
+    """The rules, with what the policy's `[rules]` says to do about them."""
+    said = {name: getattr(policy, name) for name in _Responses.__struct_fields__}
+    return msgspec.structs.replace(rules, **said)
+
+
 def digest_of(path: Path) -> str:
     return hashlib.sha256(path.read_bytes()).hexdigest()
 
@@ -94,6 +105,8 @@ def _policy_in(file: SettingsFile, table: dict[str, Any]) -> PolicyFile:
         raise file.error("count", f"count takes a number from 0 to {MAX_CHILDREN}")
     if not 1 <= policy.children.depth <= MAX_DEPTH:
         raise file.error("depth", f"depth takes a number from 1 to {MAX_DEPTH}")
+    if not 1 <= policy.rules.ask_seconds <= MAX_ASK_SECONDS:
+        raise file.error("ask_seconds", f"ask_seconds takes a number from 1 to {MAX_ASK_SECONDS}")
     for paths in (policy.files.mounts, policy.rules.files):
         paths[:] = [os.path.join(path.absolute().parent, os.path.expanduser(p)) for p in paths]
     return policy

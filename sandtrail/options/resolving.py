@@ -57,8 +57,8 @@ def _under_the_policy(home: Home, given: dict[str, Any]) -> tuple[SandboxOptions
         options.rules = _rules(home, given["rules"])
         return options, True
     # Imported late, as most runs have no policy and start-up time counts.
-    from sandtrail.options.policy import digest_of, load_policy
-    from sandtrail.rules.files import check_names
+    from sandtrail.options.policy import digest_of, load_policy, with_responses
+    from sandtrail.rules.responses import check_responses
 
     file = load_policy(Path(policy))
     for name, value in file.options().items():
@@ -76,13 +76,11 @@ def _under_the_policy(home: Home, given: dict[str, Any]) -> tuple[SandboxOptions
         raise SandtrailError(
             f"{policy} permits children, so it cannot go with --no-intake or --record none"
         )
-    options.rules = chosen = _rules(home, given["rules"])
-    chosen.disable = file.rules.disable
-    chosen.pause, chosen.kill = file.rules.pause, file.rules.kill
+    options.rules = chosen = with_responses(_rules(home, given["rules"]), file.rules)
     if file.require_record and not options.recorded:
         raise SandtrailError(f"{policy} forbids --record none")
-    check_names(chosen, str(policy))
-    if (chosen.pause or chosen.kill) and not options.recorded:
+    check_responses(chosen, str(policy))
+    if chosen.responds and not options.recorded:
         raise SandtrailError(f"{policy} responds to findings, so it cannot go with --record none")
     return options, file.network.host_stack
 

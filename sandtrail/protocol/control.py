@@ -108,8 +108,22 @@ class Measure(msgspec.Struct, tag=True):
     pass
 
 
+class ListApprovals(msgspec.Struct, tag=True):
+    """The reply is a `Waiting`."""
+
+
+class Decide(msgspec.Struct, tag=True, kw_only=True):
+    """The reply is the `Approval`. Only the switch takes this, as it believes `user`."""
+
+    approval: str
+    is_approved: bool
+    is_lasting: bool = False  # for the rest of the sandbox
+    user: str
+    role: str
+
+
 Opening = Start | Attach | Adopt
-Switch = Stop | Pause | Resume | Measure
+Switch = Stop | Pause | Resume | Measure | ListApprovals | Decide
 Request = Opening | Switch | Exec | Sync | Save | Describe | Claim
 
 

@@ -9,7 +9,7 @@ import hmac
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 from sandtrail.model.text import encode, well_formed
 
@@ -122,6 +122,11 @@ _PLACEHOLDER: Final = re.compile(rf"\$\{{?[A-Z_][A-Z0-9_]*\}}?|\$\(.*|{_MARK.pat
 _Found = tuple[int, int, str]  # start, end, type
 
 
+class Leak(NamedTuple):
+    mark: str  # type and fingerprint
+    form: str  # plain, encoded, or file for a credential file's content
+
+
 class Redactor:
     """Finds secrets by their shape, their context or a known value, and replaces them."""
 
@@ -142,6 +147,14 @@ class Redactor:
 
     def learn_secret(self, name: str, value: str, origin: str = "env") -> None:
         self.known_values[value] = f"{origin}." + re.sub(r"\W", "_", name, flags=re.ASCII)[:64]
+
+    def learn_file(self, path: str, content: bytes) -> bool:
+        """Remember a file's secrets. Returns whether it holds any."""
+        return self.holds_secret(content.decode("latin-1"))
+
+    def leaks_in(self, data: bytes) -> list[Leak]:
+        """The secrets in bytes that leave the sandbox: known ones, and those of a sure shape."""
+        return [Leak(mark, "plain") for mark in self.marks(self.name(data.decode("latin-1")))]
 
     @staticmethod
     def marks(redacted: str) -> tuple[str, ...]:

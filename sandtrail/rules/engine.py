@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from typing import Any, Final
 
 from sandtrail.model.events import Event
-from sandtrail.model.findings import Finding
+from sandtrail.model.findings import Finding, origin_of
 from sandtrail.model.records import SandboxRecord
 from sandtrail.model.rules import Check, Rule
 from sandtrail.model.text import shorten
@@ -94,7 +94,14 @@ class Engine:
         self._changed: dict[str, Finding] = {}
         self._sandbox = sandbox
         self._history = History(sandbox.host_path)
-        self._all = [(_RuleState(rule), rule.when, rule.after or NEVER) for rule in rules]
+        self._all: _Candidates = []
+        self.set_rules(rules)
+
+    def set_rules(self, rules: Iterable[Rule]) -> None:
+        """Go on with these. A rule that has not changed keeps what it remembers."""
+        known = {repr(state.rule): state for state, _, _ in self._all}
+        states = [(known and known.get(repr(rule))) or _RuleState(rule) for rule in rules]
+        self._all = [(state, state.rule.when, state.rule.after or NEVER) for state in states]
         self._shapes: dict[object, _Shape] = {}
         self._cached_opens = 0
 
@@ -167,7 +174,7 @@ class Engine:
             finding = state.found[key] = Finding(
                 id=finding_id(sandbox.id, rule.id, key), rule=rule.id, severity=rule.severity,
                 message=sentence(rule.says, facts, earlier[1] if earlier else None),
-                time_ns=event.time_ns, sandbox=sandbox.name, sandbox_id=sandbox.id,
+                time_ns=event.time_ns, **origin_of(sandbox),
                 trace_id=event.trace_id, span_id=event.span_id, call=event.call, count=0,
                 events=[earlier[0]] if earlier else [], author=rule.author,
                 reference=rule.reference,

@@ -71,13 +71,6 @@ def load_rules(paths: Iterable[Path]) -> RuleSet:
     return loaded
 
 
-def check_names(rules: RuleSet, source: str) -> None:
-    ids = [rule.id for rule in (*default_rules(), *rules.rules)]
-    for names, known in ((rules.disable, ids), (rules.pause + rules.kill, [*SEVERITIES, *ids])):
-        for name in set(names) - set(known):
-            raise SandtrailError(f"{source}: no rule is called {name!r}; {suggestion(name, known)}")
-
-
 def check_received(rule: Rule) -> None:
     """Check a rule that came through the API, and so from no file that was checked."""
     is_sound = rule.severity in SEVERITIES and rule.at_least > 0 and not _unknown_facts(rule)

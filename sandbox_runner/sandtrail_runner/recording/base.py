@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Final, NamedTuple
 
 from sandtrail.home.config import load_config
 from sandtrail.home.layout import Home, listen_at, public_socket
+from sandtrail.model.approvals import Waiting
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.records import SandboxRecord
 from sandtrail.model.rules import RuleSet
@@ -90,6 +91,8 @@ class Recording(abc.ABC):
         sandbox = self._writer.sandbox
         if isinstance(request, control.Describe):
             client.send(control.reply_frame(sandbox))
+        elif isinstance(request, control.ListApprovals):
+            client.send(control.reply_frame(Waiting()))
         else:
             why = f"Sandtrail did not launch {sandbox.name}; it can only record it, or stop that"
             client.send(control.error_frame(why))
@@ -194,7 +197,9 @@ class Recording(abc.ABC):
         try:
             request = control.parse_request(frame)
             if is_switch and not isinstance(request, control.Switch):
-                raise SandtrailError("this socket only measures, pauses, resumes and stops")
+                raise SandtrailError("this socket only measures, decides, pauses and stops")
+            if isinstance(request, control.Decide) and not is_switch:
+                raise SandtrailError("answer with `sandtrail approve` or `sandtrail deny`")
             if isinstance(request, control.Measure):
                 usage = self._meter.usage()
                 usage.times_behind = self._processes.times_behind

@@ -14,7 +14,7 @@ from sandtrail.model.changes import Change
 from sandtrail.model.errors import SandtrailError, describe
 from sandtrail.model.events import MAX_TIME_NS, Event
 from sandtrail.model.findings import Finding
-from sandtrail.model.records import CallRecord, SandboxRecord, SpanRecord
+from sandtrail.model.records import ActionRecord, CallRecord, SandboxRecord, SpanRecord
 from sandtrail.model.rules import Rule
 from sandtrail.model.text import decode, storable
 from sandtrail.record.event_text import TEXT_FIELDS, bounded_argv, clean_text
@@ -40,7 +40,7 @@ class RecordWriter:
         self.on_new_path: Callable[[str], None] = lambda path: None
         self.amend: Callable[[Event], None] | None = None  # once the guard has refused something
         self.lent: tuple[str, ...] = ()  # how the paths in lent toolchains begin
-        self._engine = Engine(rules, sandbox)
+        self.engine = Engine(rules, sandbox)
         self._signer = Signer(home)
         self.sandbox = sandbox
         self._redactor = redactor
@@ -64,7 +64,7 @@ class RecordWriter:
 
     def add(self, events: list[Event]) -> None:
         """The recorder's hot loop. Most events have a short, plain path and no other text."""
-        sandbox, engine, see = self.sandbox, self._engine, self._engine.see
+        sandbox, engine, see = self.sandbox, self.engine, self.engine.see
         if len(self._plain) > _MAX_PLAIN or len(self._redactor.known_values) != self._secrets:
             self._plain, self._secrets = {None}, len(self._redactor.known_values)
         plain, is_plain, lent = self._plain, self._is_plain, self.lent
@@ -106,7 +106,7 @@ class RecordWriter:
         if self._batch:
             batch, self._batch, self._batch_chars = self._batch, [], 0
             self._append(Kind.EVENTS, batch)
-            if findings := self._engine.take_changed():
+            if findings := self.engine.take_changed():
                 self._append(Kind.FINDINGS, findings)
         return self._journal.position
 
@@ -133,6 +133,10 @@ class RecordWriter:
     def write_spans(self, spans: list[SpanRecord]) -> None:
         for batch in span_batches(spans):
             self._append(Kind.SPANS, batch)
+
+    def write_action(self, action: ActionRecord) -> None:
+        self.flush()
+        self._append(Kind.ACTIONS, [action])
 
     def relabel(self, labels: dict[str, str]) -> None:
         self.sandbox.labels = self._redacted(labels)

@@ -128,6 +128,8 @@ class Traffic:
                 del self._origins[message.flow]
             if message.event and self._launch.options.recorded:
                 self._record(message.event, origin, message)
+        elif isinstance(message, messages.Asked):
+            self._gateway.send(messages.frame_of(messages.Judged(message.number)))
         elif isinstance(message, messages.Answered):
             for shown, real in message.addresses.items():
                 self._connects.learn(shown, self._name(message.name), real)

@@ -62,7 +62,9 @@ async def _serve(connection: socket.socket, rules: Rules, ingress: Wiring | sock
         with contextlib.suppress(ConnectionError):
             while data := await reader.read(CHUNK_BYTES):
                 for message in map(messages.message_in, frames.feed(data)):
-                    if not isinstance(message, messages.Ping):
+                    if isinstance(message, messages.Judged):
+                        reporter.was_judged(message)
+                    elif not isinstance(message, messages.Ping):
                         server.spawn(stop(), tasks)
                     elif message.is_reply:
                         reporter.was_heard(message.number)

@@ -55,6 +55,25 @@ class Happened(msgspec.Struct, tag=True):
     body: str = ""
 
 
+class Asked(msgspec.Struct, tag=True):
+    """The gateway holds an act, or its next bytes, until the rules have judged it."""
+
+    flow: int
+    number: int
+    event: Event
+    headers: list[tuple[bytes, bytes]] = []
+    data: bytes = b""
+    approved: tuple[str, ...] = ()  # rules that a person has waived for this act
+
+
+class Judged(msgspec.Struct, tag=True):
+    number: int
+    refusal: str | None = None
+    secrets: tuple[str, ...] = ()  # that leak
+    leaks: tuple[str, ...] = ()
+    approved: tuple[str, ...] = ()
+
+
 class Answered(msgspec.Struct, tag=True):
     """Sent before the sandbox has the answer. With each address goes the one that it stands for."""
 
@@ -91,7 +110,8 @@ class Stop(msgspec.Struct, tag=True):
     pass
 
 
-Message = Settings | Ready | Opened | Happened | Answered | Spanned | Unread | Ping | Idle | Stop
+_Report = Ready | Opened | Happened | Asked | Answered | Spanned | Unread | Idle
+Message = _Report | Settings | Judged | Ping | Stop
 _decoder: Final[msgspec.msgpack.Decoder[Message]] = msgspec.msgpack.Decoder(Message)
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sandtrail.model.events import Event
@@ -17,6 +18,7 @@ class Reporter:
         self.pending_calls = PendingCalls()
         self._numbers = itertools.count(1)
         self._pings: dict[int, asyncio.Event] = {}
+        self._questions: dict[int, asyncio.Future[messages.Judged]] = {}
 
     def say(self, message: messages.Message) -> None:
         for frame in messages.frames_of(message):
@@ -33,6 +35,19 @@ class Reporter:
 
     def was_heard(self, number: int) -> None:
         self._pings.pop(number).set()
+
+    async def ask(self, question: messages.Asked) -> messages.Judged:
+        question.number = number = next(self._numbers)
+        self._questions[number] = answer = asyncio.Future[messages.Judged]()
+        self.say(question)
+        try:
+            return await answer
+        finally:
+            del self._questions[number]
+
+    def was_judged(self, judged: messages.Judged) -> None:
+        if (answer := self._questions.get(judged.number)) and not answer.done():
+            answer.set_result(judged)
 
     def open(self, protocol: str, address: str, port: int, source_port: int) -> "Flow":
         flow = Flow(self, next(self._numbers))
@@ -51,7 +66,36 @@ class Flow:
         event.time_ns = time.time_ns()
         self.reporter.say(messages.Happened(self.number, event, is_last, head, body))
 
+    async def check(self, event: Event) -> Refusal | None:
+        """Have the rules judge an act before it is carried. A person may be asked meanwhile."""
+        return await Clearance(self, event).check()
+
+
+@dataclass
+class Clearance:
+    """The rules' judgement of one act, which may come in several pieces."""
+
+    flow: Flow
+    event: Event
+    approved: tuple[str, ...] = ()
+
+    async def check(
+        self, data: bytes = b"", headers: Sequence[tuple[bytes, bytes]] = ()
+    ) -> Refusal | None:
+        """The event is marked with the outcome. The caller still has to record it."""
+        event = self.event
+        question = messages.Asked(self.flow.number, 0, event, [*headers], data, self.approved)
+        judged = await self.flow.reporter.ask(question)
+        event.secrets, event.leaks, self.approved = judged.secrets, judged.leaks, judged.approved
+        if judged.refusal:
+            event.verdict, event.error, event.reason = "blocked", "EACCES", judged.refusal
+            return Refusal(judged.refusal)
+        if self.approved:
+            event.verdict = "approved"
+        return None
+
 
 def refuse(event: Event, refusal: Refusal) -> None:
-    event.verdict, event.error = "refused", "EACCES"
-    event.reason, event.allow = refusal
+    if event.verdict != "blocked":
+        event.verdict, event.error = "refused", "EACCES"
+        event.reason, event.allow = refusal

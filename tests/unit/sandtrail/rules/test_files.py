@@ -3,7 +3,8 @@ import pytest
 
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.rules import Check, Rule, RuleSet
-from sandtrail.rules.files import check_names, check_received, default_rules, in_force
+from sandtrail.rules.files import check_received, default_rules, in_force
+from sandtrail.rules.responses import check_responses
 from tests.unit.sandtrail.rules.builders import rule_from
 
 WHEN = 'when = { kind = "file" }\n'
@@ -35,10 +36,10 @@ def test_a_given_rule_replaces_the_default_of_its_id_and_any_can_be_disabled():
 
 
 def test_a_response_names_a_rule_or_a_severity_but_only_a_rule_is_disabled():
-    check_names(RuleSet(kill=["high", "gap"]), "policy")
+    check_responses(RuleSet(kill=["high", "gap"]), "policy")
     for wrong in (RuleSet(disable=["high"]), RuleSet(pause=["gapp"])):
         with pytest.raises(SandtrailError, match="policy: no rule is called"):
-            check_names(wrong, "policy")
+            check_responses(wrong, "policy")
 
 
 @pytest.mark.parametrize(
