@@ -7,6 +7,7 @@ import msgspec
 from sandtrail.model.findings import SEVERITIES, Finding
 
 ASK_SECONDS: Final = 120
+UNLISTED_HOST: Final = "egress-refused"  # under `ask`, a person can let such a host through
 
 
 class Check(msgspec.Struct, frozen=True):

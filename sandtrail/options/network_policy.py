@@ -113,6 +113,9 @@ class Policy:
         self._rules = list(rules)
         self._is_open = is_open
 
+    def widened(self, allow: str) -> "Policy":
+        return Policy([*self._rules, Rule.parse(allow)], self._is_open)
+
     def judge_lookup(self, name: str) -> Refusal | None:
         if not is_name(name):
             return Refusal("it is no host's name")

@@ -7,9 +7,10 @@ from typing import Any
 from sandtrail.home.layout import Home
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.project import Access
-from sandtrail.model.rules import RuleSet
+from sandtrail.model.rules import UNLISTED_HOST, RuleSet
 from sandtrail.options.checks import NAME, listed
 from sandtrail.options.declaration import OPTIONS
+from sandtrail.options.network import NetworkOptions
 from sandtrail.options.protected import names_git
 from sandtrail.options.sandbox import SandboxOptions, checked_options
 
@@ -80,6 +81,8 @@ def _under_the_policy(home: Home, given: dict[str, Any]) -> tuple[SandboxOptions
     if file.require_record and not options.recorded:
         raise SandtrailError(f"{policy} forbids --record none")
     check_responses(chosen, str(policy))
+    if UNLISTED_HOST in chosen.ask and given["network"] != "none":
+        options.network = options.network or NetworkOptions(False, [], [], [])
     if chosen.responds and not options.recorded:
         raise SandtrailError(f"{policy} responds to findings, so it cannot go with --record none")
     return options, file.network.host_stack

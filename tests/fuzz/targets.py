@@ -54,10 +54,11 @@ from sandtrail_runner.host.loop import Loop
 from sandtrail_runner.network.gateway import messages
 from sandtrail_runner.network.gateway.connection import Connection, Rules
 from sandtrail_runner.network.gateway.greeting import MAX_BYTES, read_greeting
-from sandtrail_runner.network.gateway.http_relay import HttpRelay, RefusedError, Site
+from sandtrail_runner.network.gateway.http_relay import HttpRelay, Site
 from sandtrail_runner.network.gateway.model_traffic import Endpoint
 from sandtrail_runner.network.gateway.model_watch import ModelWatch
 from sandtrail_runner.network.gateway.names import Names
+from sandtrail_runner.network.gateway.outflow import RefusedError
 from sandtrail_runner.network.gateway.pending_calls import PendingCalls
 from sandtrail_runner.network.gateway.pipes import Pipe
 from sandtrail_runner.network.gateway.reporter import Flow
@@ -136,6 +137,10 @@ class Recorder:
         pass
 
     until_heard = keep_pace
+
+    async def ask(self, question):
+        msgspec.msgpack.encode(question)
+        return messages.Judged(question.number)
 
 
 @target

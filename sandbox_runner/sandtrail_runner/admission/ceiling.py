@@ -4,17 +4,19 @@ import contextlib
 import os
 from pathlib import Path
 
+import msgspec
+
 from sandtrail.home.layout import Home
 from sandtrail.model.agent import Agent, Housekeeping
 from sandtrail.model.errors import AccessError, SandtrailError
 from sandtrail.model.events import is_within
 from sandtrail.model.project import Project
-from sandtrail.model.rules import RuleSet
+from sandtrail.model.rules import UNLISTED_HOST, RuleSet
 from sandtrail.options.agents.preset import load_preset
 from sandtrail.options.checks import Mount
 from sandtrail.options.declaration import LIMITS, OPTIONS
 from sandtrail.options.network import checked_network
-from sandtrail.options.policy import PolicyFile, Rules, digest_of
+from sandtrail.options.policy import PolicyFile, Rules, digest_of, with_responses
 from sandtrail.options.protected import protected_in
 from sandtrail.options.sandbox import SandboxOptions
 from sandtrail.rules.files import default_rules, load_rules
@@ -28,7 +30,7 @@ def under_the_ceiling(options: SandboxOptions, policy: PolicyFile, home: Home) -
     options.policy, options.policy_digest = str(home.config), digest_of(home.config)
     if options.agent and options.agent.habits != Housekeeping():
         _check_habits(options.agent, home)
-    responds = policy.rules.pause or policy.rules.kill
+    responds = with_responses(RuleSet(), policy.rules).responds
     if (policy.require_record or responds) and (not options.recorded or options.redact):
         raise AccessError("refused: the system's policy forbids --record none, and --redact")
     for name, most in policy.options().items():
@@ -92,12 +94,15 @@ def _with_the_rules(asked: RuleSet, policy: Rules) -> RuleSet:
     in_force = {rule.id for rule in (*default_rules(), *own.rules)} - set(policy.disable)
     if undone := in_force & {*asked.disable, *(rule.id for rule in asked.rules)}:
         raise AccessError(f"refused: the rule {min(undone)} is the system's, and stays as it is")
-    return RuleSet(
-        [*asked.rules, *own.rules],
-        [*asked.disable, *policy.disable],
-        [*asked.pause, *policy.pause],
-        [*asked.kill, *policy.kill],
-        [*asked.unsupported, *own.unsupported],
+    if UNLISTED_HOST in asked.ask and UNLISTED_HOST not in policy.ask:
+        raise AccessError(f"refused: {_WHOSE} network cannot be widened by asking")
+    lists = ("disable", "pause", "kill", "block", "ask")
+    return msgspec.structs.replace(
+        asked,
+        rules=[*asked.rules, *own.rules],
+        unsupported=[*asked.unsupported, *own.unsupported],
+        ask_seconds=policy.ask_seconds if policy.ask else asked.ask_seconds,
+        **{name: [*getattr(asked, name), *getattr(policy, name)] for name in lists},
     )
 
 

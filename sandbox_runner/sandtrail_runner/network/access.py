@@ -10,6 +10,7 @@ from typing import Final
 from sandtrail.home.spawning import python_module
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.events import PROXY_PORT
+from sandtrail.model.rules import UNLISTED_HOST
 from sandtrail.options.checks import Mount
 from sandtrail.options.sandbox import SandboxOptions
 from sandtrail_runner.network import gateway
@@ -49,6 +50,8 @@ def start_gateway(
         process = subprocess.Popen(python_module(gateway.__name__), stdin=theirs.fileno())
     access = Access(process, connection, None, False, [], {})
     settings = messages.Settings(options.network, str(folder), link, tap_owner, key)
+    settings.checks_connections = options.rules.responds
+    settings.asks_about_hosts = UNLISTED_HOST in options.rules.ask
     try:
         ready = _ask(connection, settings)
     except BaseException:

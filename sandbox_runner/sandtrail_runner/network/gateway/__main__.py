@@ -35,9 +35,11 @@ def _rules(settings: messages.Settings) -> Rules:
         authority = Authority()
         bundle += b"\n" + authority.certificate
     Path(settings.folder, messages.BUNDLE_NAME).write_bytes(bundle)
-    secrets, names = Secrets(options.secrets, settings.placeholder_key), Names(policy, upstream)
+    secrets = Secrets(options.secrets, settings.placeholder_key)
+    names = Names(policy, upstream, asks=settings.asks_about_hosts)
     own, declines = OwnAddresses(), options.declines_model_sockets
-    return Rules(policy, inspected, secrets, authority, upstream, names, own, declines)
+    checks = settings.checks_connections
+    return Rules(policy, inspected, secrets, authority, upstream, names, own, declines, checks)
 
 
 async def _serve(connection: socket.socket, rules: Rules, ingress: Wiring | socket.socket) -> None:

@@ -10,16 +10,19 @@ from ipaddress import IPv4Address
 from typing import TYPE_CHECKING, Final
 
 import h11
+import msgspec
 
 from sandtrail.model.events import VIA_GATEWAY, Event, gap
 from sandtrail.options.network_policy import Policy, Refusal, Rule, as_address, is_name, plain_name
 from sandtrail_probes.state.processes import errno_name
 from sandtrail_runner.network.gateway import greeting, http_relay, pipes
 from sandtrail_runner.network.gateway.greeting import Greeting
-from sandtrail_runner.network.gateway.http_relay import HttpRelay, RefusedError, Site
+from sandtrail_runner.network.gateway.http_relay import HttpRelay, Site
 from sandtrail_runner.network.gateway.messages import CUT
 from sandtrail_runner.network.gateway.names import Names, Place
+from sandtrail_runner.network.gateway.outflow import RefusedError
 from sandtrail_runner.network.gateway.pipes import SocketPipe, TlsPipe
+from sandtrail_runner.network.gateway.raw_bytes import RawBytes
 from sandtrail_runner.network.gateway.reporter import Flow, refuse
 from sandtrail_runner.network.gateway.secrets import Secrets
 from sandtrail_runner.network.gateway.upstream import OwnAddresses, Upstream
@@ -44,6 +47,7 @@ class Rules:
     names: Names
     own_addresses: OwnAddresses
     declines_model_sockets: bool
+    checks_connections: bool = False  # against the rules for findings, before each is made
 
 
 class Connection:
@@ -52,6 +56,7 @@ class Connection:
     def __init__(self, rules: Rules, flow: Flow, sandbox: SocketPipe) -> None:
         self.sandbox = sandbox
         self._rules = rules
+        self._policy = rules.policy  # a person may widen it for this connection
         self._flow = flow
         self._event = Event("net.close", 0, protocol="tcp", verdict="allowed")
         self._started_ns = time.monotonic_ns()
@@ -136,11 +141,15 @@ class Connection:
 
     async def _resolve(self, name: str) -> None:
         lookup = Event("net.dns", 0, domain=name, operation="A")
-        found = await self._rules.names.look_up(name, lookup)
+        found = await self._rules.names.look_up(name, lookup, self._flow, self._policy)
+        if lookup.verdict == "deferred":
+            return
         if lookup.verdict == "refused":
             allow = f"{name}:{self._port}" if lookup.allow == name else lookup.allow
             raise RefusedError(Refusal(lookup.reason or "", allow))
         self._flow.record(lookup)
+        if lookup.verdict == "blocked":
+            raise RefusedError(Refusal(lookup.reason or ""))
         if not found:
             raise OSError(errno.EHOSTUNREACH, lookup.reason)
         usable = (address for address in found if not self._judge(address, name))
@@ -148,15 +157,37 @@ class Connection:
 
     def _judge(self, address: IPv4Address | None, name: str | None) -> Refusal | None:
         is_own = address in self._rules.own_addresses
-        return self._rules.policy.judge(address, self._port, name, is_own=is_own)
+        return self._policy.judge(address, self._port, name, is_own=is_own)
+
+    async def _admitted_name(self) -> str | None:
+        """The name by which the policy and the rules let it through. Raises RefusedError."""
+        address, upstream = self._place.address, self._rules.upstream
+        names: list[str | None] = [*self._place.names] or [None]
+        name = next((name for name in names if not self._judge(address, name)), names[0])
+        self._event.domain = name
+        await self._ask_unless_allowed(name)
+        if name and not address and not upstream.proxy_for(name):  # its lookup was deferred
+            await self._resolve(name)
+            await self._ask_unless_allowed(name)
+        if self._rules.checks_connections and (refusal := await self._flow.check(self._event)):
+            raise RefusedError(refusal)
+        return name
+
+    async def _ask_unless_allowed(self, name: str | None) -> None:
+        if not (refusal := self._judge(self._place.address, name)):
+            return
+        if not (self._rules.names.asks and refusal.allow):
+            raise RefusedError(refusal)
+        if not self._place.address:
+            refusal = refusal._replace(reason="the host is not allowed")
+        refuse(question := msgspec.structs.replace(self._event), refusal)
+        if denial := await self._flow.check(question):
+            raise RefusedError(refusal._replace(reason=denial.reason))
+        self._policy, self._event.verdict = self._policy.widened(refusal.allow or ""), "approved"
 
     async def _carry(self, opening: bytes | None = None) -> None:
+        name = await self._admitted_name()
         rules, place, port, sandbox = self._rules, self._place, self._port, self.sandbox
-        names: list[str | None] = [*place.names] or [None]
-        name = next((name for name in names if not self._judge(place.address, name)), names[0])
-        self._event.domain = name
-        if refusal := self._judge(place.address, name):
-            raise RefusedError(refusal)
         proxy = rules.upstream.proxy_for(name or str(place.address), port)
         if not place.address:
             proxy = proxy or rules.upstream.proxy_for(name or "")
@@ -193,7 +224,23 @@ class Connection:
         if not said.name and len(place.names) > 1:  # any of them could be meant
             self._event.domain, self._event.answers = None, tuple(place.names)
         self._has_carried = True
-        await pipes.join(sandbox, server, self._refuse_late_http if said.kind == "other" else None)
+        if said.kind == "tls":
+            await pipes.join(sandbox, server)
+        else:
+            await self._carry_bytes(server, may_be_http=said.kind == "other")
+
+    async def _carry_bytes(self, server: SocketPipe, *, may_be_http: bool) -> None:
+        raw = RawBytes(self._flow, self._event)
+
+        async def check(data: bytes) -> None:
+            if may_be_http:
+                self._refuse_late_http(data)
+            await raw.check(data)
+
+        try:
+            await pipes.join(self.sandbox, server, check)
+        finally:
+            raw.finish()
 
     def _refuse_late_http(self, data: bytes) -> None:
         """A first line that came in pieces must not pass unchecked."""
@@ -222,7 +269,7 @@ class Connection:
     def _check_claim(self, claim: str) -> str:
         """Whatever the client names, the connection stays with the address that was judged."""
         event, place = self._event, self._place
-        refusal = self._rules.policy.judge_claim(claim, place.address, self._port)
+        refusal = self._policy.judge_claim(claim, place.address, self._port)
         if refusal and self._has_carried:
             raise RefusedError(refusal)  # only that request is refused
         if claim in place.names:

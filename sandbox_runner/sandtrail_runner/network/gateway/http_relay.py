@@ -9,25 +9,24 @@ from typing import Any, Final
 
 import h11
 
-from sandtrail.model.events import Event
+from sandtrail.model.events import TO_A_MODEL, Event
 from sandtrail.options.network_policy import Refusal, plain_name
 from sandtrail_runner.network.gateway import messages, model_traffic, pipes
 from sandtrail_runner.network.gateway.model_watch import ModelWatch, decoded
+from sandtrail_runner.network.gateway.outflow import PIECE_BYTES, Outflow, RefusedError
 from sandtrail_runner.network.gateway.pipes import Pipe
-from sandtrail_runner.network.gateway.reporter import Flow, refuse
+from sandtrail_runner.network.gateway.reporter import Clearance, Flow, refuse
 from sandtrail_runner.network.gateway.secrets import Scrubber, Swap, filled_in, filled_into_url
 from sandtrail_runner.network.gateway.upstream import Proxy
 
 SEARCHED_BYTES: Final = 256 * 1024  # of a request's body, for secrets
 _MAX_HEAD_BYTES: Final = 64 * 1024
+# After such a pause, the part of a body that has come goes on. A chunked one may be a dialogue.
+_PAUSE_SECONDS: Final = 1
+_CHUNKED_PAUSE_SECONDS: Final = 0.02
 _ABSOLUTE: Final = re.compile(rb"https?://(?:[^/?#]*@)?([^/?#]*)(.*)", re.IGNORECASE | re.DOTALL)
 # AWS refuses a request whose signed headers were changed.
 _SIGNS_ENCODING: Final = re.compile(rb"AWS4-[^,]*, ?SignedHeaders=[^,]*accept-encoding")
-
-
-class RefusedError(Exception):
-    def __init__(self, refusal: Refusal) -> None:
-        self.refusal = refusal
 
 
 @dataclass
@@ -68,6 +67,15 @@ class _Side:
         while (event := self.http.next_event()) is h11.NEED_DATA:
             self.http.receive_data(await self.pipe.read())
         return event
+
+    async def next_within(self, seconds: float | None) -> Any:
+        try:
+            async with asyncio.timeout(seconds) as timeout:
+                return await self.next()
+        except TimeoutError:
+            if timeout.expired():
+                return None
+            raise
 
     def pack(self, *events: Any) -> bytes:
         return b"".join(self.http.send(event) or b"" for event in events)
@@ -126,6 +134,7 @@ class _Exchange:
         self._event.url = (scheme + self._authority + self._target).decode("latin-1")
         self._event.bytes_sent = self._event.bytes_received = 0
         self._headers = [*request.headers.raw_items()]
+        self._clearance = Clearance(relay.flow, self._event)
         self._body = bytearray()
         self._endpoint: model_traffic.Endpoint | None = None
         self._watch: ModelWatch | None = None
@@ -143,6 +152,7 @@ class _Exchange:
                 self._event.status = 426
                 await self._inner.pipe.write(refusal_page(426, "ask the model over HTTP"))
                 return
+            await self._clear_the_head()
             await self._send_head(site)
             sending = asyncio.create_task(self._send_body())
             answering = asyncio.create_task(self._answer(self._scrubber(site)))
@@ -152,16 +162,19 @@ class _Exchange:
                     sending.result()
                 await answering
                 # An early answer does not end an upload, unless the client had asked first.
-                is_coming = self._event.bytes_sent or b"expect" not in headers
-                if is_coming and self._inner.http.their_state is h11.SEND_BODY:
+                is_coming = self._body or b"expect" not in headers
+                if is_coming and self._outer.http.our_state is h11.SEND_BODY:
                     await asyncio.wait([sending])
+                    if isinstance(refused := sending.exception(), RefusedError):
+                        raise refused
             finally:
                 for task in (sending, answering):
                     task.cancel()
                 await asyncio.gather(sending, answering, return_exceptions=True)
         except RefusedError as error:
             refuse(self._event, error.refusal)
-            await self._inner.pipe.write(refusal_page(403, *error.refusal))
+            if (self._event.status or 0) < 200:
+                await self._inner.pipe.write(refusal_page(403, *error.refusal))
             raise
         finally:
             self._record()
@@ -170,6 +183,23 @@ class _Exchange:
         upgrade = dict(self._request.headers).get(b"upgrade", b"").lower()
         url = self._event.url or ""
         return upgrade == b"websocket" and bool(model_traffic.endpoint_of("POST", url))
+
+    async def _clear_the_head(self) -> None:
+        event, headers = self._event, dict(self._request.headers)
+        self._name_the_server()
+        is_json = b"json" in headers.get(b"content-type", b"")
+        if is_json and model_traffic.endpoint_of(event.method or "", event.url or ""):
+            event.operation = TO_A_MODEL
+        await self._clear(self._headers)
+
+    async def _clear(self, headers: list[tuple[bytes, bytes]]) -> None:
+        if refusal := await self._clearance.check(headers=headers):
+            raise RefusedError(refusal)
+
+    def _name_the_server(self) -> None:
+        event, own = self._event, self._relay.connection
+        event.address, event.port, event.protocol = own.address, own.port, own.protocol
+        event.domain, event.via = own.domain, own.via
 
     async def _send_head(self, site: Site) -> None:
         relay, target = self._relay, filled_into_url(self._target, site.swaps)
@@ -201,17 +231,27 @@ class _Exchange:
 
     async def _send_body(self) -> None:
         most, sent = model_traffic.MAX_BYTES if self._endpoint else SEARCHED_BYTES, 0
-        while True:
-            event = await self._inner.next()
-            if isinstance(event, h11.Data):
+        is_chunked = b"transfer-encoding" in dict(self._request.headers)
+        pause = _CHUNKED_PAUSE_SECONDS if is_chunked else _PAUSE_SECONDS
+        outflow, end = Outflow(self._clearance), list[Any]()
+        while not end:
+            event = await self._inner.next_within(pause if outflow.holds_bytes else None)
+            if is_data := isinstance(event, h11.Data):
                 self._body += event.data[: most - len(self._body)]
-                self._event.bytes_sent = sent = sent + len(event.data)
+                outflow.unseen += event.data
+                if len(outflow.unseen) < PIECE_BYTES:
+                    continue
+            elif event is not None:
+                end = [event]
+                if trailers := [*getattr(event, "headers", ())]:
+                    await self._clear(trailers)
+            data = await outflow.release(expects_more=is_data)
+            self._event.bytes_sent = sent = sent + len(data)
             try:
-                await self._outer.pipe.write(self._outer.pack(event))
+                pieces = [h11.Data(data=data)] * bool(data)
+                await self._outer.pipe.write(self._outer.pack(*pieces, *end))
             except OSError:
                 return  # the server may have answered early, and that answer counts
-            if not isinstance(event, h11.Data):
-                break
         if not (self._is_whole or self._inner.pipe.waiting):
             await pipes.until_one_speaks(self._inner.pipe)
             if not self._inner.pipe.waiting:  # it has hung up, and the server should know
@@ -268,12 +308,11 @@ class _Exchange:
         return decoded(bytes(self._body), dict(self._request.headers).get(b"content-encoding", b""))
 
     def _record(self) -> None:
-        event, own, flow = self._event, self._relay.connection, self._relay.flow
+        event, flow = self._event, self._relay.flow
         if self._endpoint:
             watch = self._watch or ModelWatch(flow, self._endpoint, self._sent(), self._started_ns)
             watch.finish(is_whole=self._is_whole)
-        event.address, event.port, event.protocol = own.address, own.port, own.protocol
-        event.domain, event.via = own.domain, own.via
+        self._name_the_server()
         event.duration_ns = time.time_ns() - self._started_ns
         if not (self._is_whole or event.error):
             event.reason = "it broke off"

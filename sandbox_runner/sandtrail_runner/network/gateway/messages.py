@@ -28,6 +28,8 @@ class Settings(msgspec.Struct, tag=True):
     link: str  # veth, tap, or proxy for none
     tap_owner: int
     placeholder_key: bytes
+    checks_connections: bool = False  # a rule may stop one
+    asks_about_hosts: bool = False
 
 
 class Ready(msgspec.Struct, tag=True):

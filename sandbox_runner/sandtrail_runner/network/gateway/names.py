@@ -13,7 +13,7 @@ from typing import Any, Final
 from dnslib import QTYPE, RCODE, RR, A, DNSError, DNSLabelError, DNSRecord
 
 from sandtrail.model.events import Event
-from sandtrail.options.network_policy import Policy, Refusal, plain_name
+from sandtrail.options.network_policy import HOST_ALIAS, Policy, Refusal, plain_name
 from sandtrail_runner.network.gateway import messages
 from sandtrail_runner.network.gateway.reporter import Flow, refuse
 from sandtrail_runner.network.gateway.upstream import Upstream
@@ -32,14 +32,15 @@ _FORWARDED: Final = ("CNAME", "MX", "NS", "SOA", "SRV", "TXT")  # other kinds ha
 class Place:
     """What an address that the sandbox was given means."""
 
-    address: IPv4Address | None  # None if only the host's proxy can resolve it
+    address: IPv4Address | None  # None if only the host's proxy can resolve it, or nobody may yet
     names: list[str] = field(default_factory=list)  # the latest first
 
 
 class Names:
     """The sandbox's resolver: it judges each name, and maps addresses back to names."""
 
-    def __init__(self, policy: Policy, upstream: Upstream) -> None:
+    def __init__(self, policy: Policy, upstream: Upstream, *, asks: bool = False) -> None:
+        self.asks = asks  # whether a person is asked about a host that is not allowed
         self._policy = policy
         self._upstream = upstream
         self._places: OrderedDict[IPv4Address, Place] = OrderedDict()
@@ -48,12 +49,20 @@ class Names:
     def place_of(self, address: IPv4Address) -> Place:
         return self._places.get(address) or Place(address)
 
-    async def look_up(self, name: str, event: Event) -> list[IPv4Address | None]:
+    async def look_up(
+        self, name: str, event: Event, flow: Flow, policy: Policy | None = None
+    ) -> list[IPv4Address | None]:
         """Fills in the event. Only a name that is allowed reaches the host's resolver."""
-        if refusal := self._policy.judge_lookup(plain_name(name)):
+        refusal = (policy or self._policy).judge_lookup(plain_name(name))
+        if refusal and not (self.asks and refusal.allow):
             refuse(event, refusal)
             return []
+        if refusal and plain_name(name) != HOST_ALIAS:
+            event.verdict = "deferred"  # a resolver would not wait for a person; a connection does
+            return [None] if event.operation == "A" else []
         event.verdict = "allowed"
+        if await flow.check(event):
+            return []
         if event.operation != "A":
             return []
         if self._upstream.proxy_for(plain_name(name)):
@@ -80,7 +89,7 @@ class Names:
             return None
         event.domain = name = str(question.qname).removesuffix(".")[:1024]
         event.operation = QTYPE.get(question.qtype, f"TYPE{question.qtype}")
-        found = await self.look_up(name, event)
+        found = await self.look_up(name, event, flow)
         given = {self._remember(plain_name(name), real): real for real in found}
         for address in given:
             reply.add_answer(RR(question.qname, rdata=A(str(address)), ttl=_TTL_SECONDS))
@@ -90,7 +99,7 @@ class Names:
             await flow.reporter.until_heard()
         elif event.error:
             reply.header.rcode = RCODE.SERVFAIL if event.error == "EAGAIN" else RCODE.NXDOMAIN
-        elif event.operation in _FORWARDED:
+        elif event.operation in _FORWARDED and event.verdict != "deferred":
             await self._forward(plain_name(name), event, reply)
         return bytes(reply.pack())
 

@@ -10,7 +10,7 @@ import ssl
 import struct
 import sys
 import termios
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Final
 
 _READ_BYTES: Final = 128 * 1024
@@ -182,13 +182,15 @@ async def until_one_speaks(*pipes: Pipe) -> None:
             raise outcome
 
 
-async def join(one: Pipe, other: Pipe, check: Callable[[bytes], None] | None = None) -> None:
+async def join(
+    one: Pipe, other: Pipe, check: Callable[[bytes], Awaitable[None]] | None = None
+) -> None:
     """`check` sees what `one` sends, before it goes on."""
 
     async def carry(source: Pipe, sink: Pipe) -> None:
         while data := await source.read():
             if check and source is one:
-                check(data)
+                await check(data)
             await sink.write(data)
         await sink.write_end()
 
