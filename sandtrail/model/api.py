@@ -4,6 +4,7 @@ from typing import Annotated, Final
 
 import msgspec
 
+from sandtrail.model.approvals import Approval
 from sandtrail.model.records import CallRecord, SandboxRecord
 from sandtrail.model.rules import RuleSet
 
@@ -38,6 +39,18 @@ class Judgement(msgspec.Struct):
     id: str
     status: str
     reason: str | None = None
+
+
+class ApprovalList(msgspec.Struct):
+    approvals: list[Approval] = []  # the oldest first
+    silent: list[str] = []  # the ids of sandboxes whose recorders did not answer, and may have more
+
+
+class Decision(msgspec.Struct, forbid_unknown_fields=True):
+    """It has no field for a name: the caller's own is journaled."""
+
+    id: Annotated[str, msgspec.Meta(max_length=256)]
+    always: bool = False  # for the rest of the sandbox
 
 
 class Guess(msgspec.Struct):

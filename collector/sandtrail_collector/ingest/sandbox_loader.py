@@ -7,7 +7,9 @@ from typing import Final
 import msgspec
 
 from sandtrail import SandboxRecord, SandtrailError
+from sandtrail.model.approvals import APPROVED, ASKED, DENIED
 from sandtrail.model.events import EFFECT_KINDS, Event, GapCode
+from sandtrail.model.records import ActionRecord
 from sandtrail.record import journal
 from sandtrail.record.journal import Entry, JournalDamagedError, Kind, Position
 from sandtrail.rules.engine import Engine
@@ -20,6 +22,11 @@ ENDED: Final = ("finished", "crashed")
 
 class UnreadableError(SandtrailError):
     """The journal does not even say which sandbox it records."""
+
+
+def is_about_an_approval(action: ActionRecord, sandbox_id: str) -> bool:
+    """A sandbox's journal may be another host's, so it must not hold or release a record here."""
+    return action.subject == sandbox_id and action.action in (ASKED, APPROVED, DENIED)
 
 
 @dataclass
@@ -93,9 +100,20 @@ class SandboxLoader:
         elif entry.kind in (Kind.SPANS, Kind.FINDINGS):
             place = {"journal": self.sandbox.id, "position": entry.end.offset}
             self.rows.add(entry.kind.name.lower(), self.sandbox.id, entry.lines, place)
+        elif entry.kind == Kind.ACTIONS:
+            self._queue_actions(entry.lines, self.sandbox.id)
         elif entry.kind == Kind.CALL:
             self.rows.add("calls", self.sandbox.id, entry.lines, {"revision": entry.end.offset})
         self.position = entry.end
+
+    def _queue_actions(self, lines: bytes, sandbox_id: str) -> None:
+        """The table keeps one row for each, however often the journal is read from its start."""
+        actions = msgspec.json.Decoder(ActionRecord).decode_lines(lines)
+        if not all(is_about_an_approval(action, sandbox_id) for action in actions):
+            raise JournalDamagedError("it has an action that is not about its own approvals")
+        self.rows.add(
+            "actions", sandbox_id, b"".join(map(json_row, actions)), {"journal": sandbox_id}
+        )
 
     def _queue_events(self, lines: bytes, sandbox: SandboxRecord) -> None:
         total = lines.count(b"\n")
