@@ -1,0 +1,1 @@
+"""The parts of `statements`: tokens, names, conditions, losses, and what is only scratch."""
