@@ -12,6 +12,7 @@ from sandtrail.model import VERSION
 if TYPE_CHECKING:
     from sandtrail.model.account import Account, Effects, Step
     from sandtrail.model.answers import Blame, CallDetails, Why
+    from sandtrail.model.approvals import Approval
     from sandtrail.model.errors import NotFoundError, SandtrailError
     from sandtrail.model.events import Event
     from sandtrail.model.findings import Finding
@@ -24,9 +25,9 @@ if TYPE_CHECKING:
     from sandtrail.summary.touched import Verdict
 
 __all__ = [
-    "Account", "AsyncSandbox", "Blame", "CallDetails", "CallRecord", "Client", "CodeResult",
-    "Effects", "Event", "Finding", "NotFoundError", "Result", "Sandbox", "SandboxRecord",
-    "SandtrailError", "SpanExporter", "SpanRecord", "Step", "Verdict", "Why",
+    "Account", "Approval", "AsyncSandbox", "Blame", "CallDetails", "CallRecord", "Client",
+    "CodeResult", "Effects", "Event", "Finding", "NotFoundError", "Result", "Sandbox",
+    "SandboxRecord", "SandtrailError", "SpanExporter", "SpanRecord", "Step", "Verdict", "Why",
 ]  # fmt: skip
 __version__ = VERSION
 
@@ -35,6 +36,7 @@ _MODULES = {
     "summary.touched": ("Verdict",),
     "sdk.client": ("Client",),
     "model.answers": ("Blame", "CallDetails", "Why"),
+    "model.approvals": ("Approval",),
     "model.errors": ("NotFoundError", "SandtrailError"),
     "model.events": ("Event",),
     "model.records": ("CallRecord", "SandboxRecord", "SpanRecord"),

@@ -7,6 +7,7 @@ from typing import Any, Final
 import msgspec
 
 from sandtrail.cli import output
+from sandtrail.cli.approvals import say_who_waits
 from sandtrail.cli.arguments import JSON, REF, argument, repeated, switch, takes
 from sandtrail.home.layout import Home
 from sandtrail.model.errors import SandtrailError
@@ -171,6 +172,8 @@ def ls(arguments: argparse.Namespace) -> int:
         output.print_table([heading, *rows], output.width_of(sys.stdout))
         if len(rows) == limit < listing.total:
             output.say(f"these are the newest {limit} of {listing.total:,}; --all lists the rest")
+        if not all(sandbox.ended_ns for sandbox in listing.sandboxes):
+            say_who_waits()
     else:
         output.say("nothing is recorded yet; try `sandtrail demo`")
     return 0

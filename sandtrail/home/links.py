@@ -22,6 +22,10 @@ def record_link(base: str, lasting_ref: str, call: str | None = None) -> str:
     return f"{base}/?ref={lasting_ref}" + (f"&call={call}" if call else "")
 
 
+def approval_link(base: str, approval_id: str) -> str:
+    return f"{base}/?page=live&approval={approval_id}"
+
+
 def finding_link(base: str, finding: Finding) -> str:
     if not (finding.trace_id or finding.sandbox_id):  # it is about a host
         return f"{base}/?page=hosts"

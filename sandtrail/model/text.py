@@ -95,6 +95,11 @@ def size(number: int) -> str:
     return f"{number} B"
 
 
+def time_left(nanoseconds: int) -> str:
+    seconds = max(0, nanoseconds // 10**9)
+    return f"{seconds}s" if seconds < 60 else duration(nanoseconds)
+
+
 def duration(nanoseconds: int) -> str:
     seconds = nanoseconds / 1e9
     if seconds < 60:

@@ -3,6 +3,7 @@
 import os
 import time
 import urllib.parse
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, BinaryIO, Final, Self
 
@@ -13,6 +14,7 @@ from sandtrail.home.layout import Home
 from sandtrail.model import api, views
 from sandtrail.model.account import Account
 from sandtrail.model.answers import Blame, CallDetails, Why
+from sandtrail.model.approvals import Approval
 from sandtrail.model.changes import Originals
 from sandtrail.model.events import Event
 from sandtrail.model.findings import Finding
@@ -91,6 +93,23 @@ class Client:
         asked = api.Judgement(storable(finding_id), status, reason and storable(reason))
         return self._http.post(Finding, "triage", asked)
 
+    def approvals(self, ref: str | None = None) -> list[Approval]:
+        """The acts that wait for a person, the oldest first. Warns if that may not be all."""
+        found = self.approval_list(ref)
+        for sandbox_id in found.silent:
+            message = f"the sandbox {sandbox_id} does not respond, so its acts are not listed"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+        return found.approvals
+
+    def approve(self, approval_id: str, *, always: bool = False) -> Approval:
+        """With `always`, also what its `covers` says, for the rest of that sandbox."""
+        asked = api.Decision(storable(approval_id), always)
+        return self._http.post(Approval, "approvals/approve", asked)
+
+    def deny(self, approval_id: str, *, always: bool = False) -> Approval:
+        asked = api.Decision(storable(approval_id), always)
+        return self._http.post(Approval, "approvals/deny", asked)
+
     def call(self, ref: str, call: int | str) -> CallDetails:
         """One call in full, by its number or the start of its id."""
         return self._http.get(CallDetails, "calls", ref=ref, call=call)
@@ -127,6 +146,9 @@ class Client:
 
     def listing(self, limit: int) -> api.Listing:
         return self._http.get(api.Listing, "sandboxes", limit=limit)
+
+    def approval_list(self, ref: str | None = None) -> api.ApprovalList:
+        return self._http.get(api.ApprovalList, "approvals", ref=ref)
 
     def account_of_call(self, result: CallResult) -> Account:
         return self._http.post(Account, "call", result)

@@ -11,6 +11,7 @@ from starlette.requests import ClientDisconnect
 import sandtrail
 from sandtrail.model import errors
 from sandtrail_collector.api.access import OPEN_PATHS, Authenticator
+from sandtrail_collector.api.approvals import add_approval_routes
 from sandtrail_collector.api.evidence import add_evidence_routes
 from sandtrail_collector.api.findings import add_finding_routes
 from sandtrail_collector.api.fleet import add_fleet_routes
@@ -49,6 +50,7 @@ def build_app(daemon: Daemon) -> FastAPI:
     add_reading_routes(routes, daemon)
     add_maintenance_routes(routes, daemon)
     add_finding_routes(routes, daemon)
+    add_approval_routes(routes, daemon)
     add_operating_routes(routes, daemon)
     add_fleet_routes(routes, daemon)
     add_evidence_routes(routes, daemon)

@@ -34,6 +34,7 @@ def visible_part(store: Store, user: str, host: str) -> Store:
         "events": of_own,
         "calls": of_own,
         "findings": of_own,
+        "actions": f"journal IN (SELECT id FROM {store.database}.sandboxes WHERE {own})",
         "spans": f"{of_own} OR user = {name}",
         "triage": f"finding IN (SELECT id FROM {store.database}.findings WHERE {of_own})",
     }

@@ -28,6 +28,7 @@ FOR_OPERATORS |= {
 }
 FOR_OPERATORS |= {"GET /api/v1/snapshots", "DELETE /api/v1/snapshots/x"}
 FOR_OPERATORS |= {"POST /api/v1/hook", "POST /api/v1/holds"}
+FOR_OPERATORS |= {"POST /api/v1/approvals/approve", "POST /api/v1/approvals/deny"}
 FOR_HOSTS = {"POST /api/v1/deliveries"}
 FOR_ADMINISTRATORS = {
     "GET /api/v1/originals",
