@@ -74,10 +74,10 @@ def serve(home: Home, *, on_demand: bool, tcp: Address | None, system: Path | No
         inbox = parts.enter_context(closing(SpanInbox(home, config)))
         redactor = Redactor(home.fingerprint_key(), config.redact)
         investigation = parts.enter_context(closing(Investigation(services, inbox, redactor)))
-        senders = Senders(config, services, investigation, parts)
         tokens = parts.enter_context(closing(Tokens(home)))
         pools = parts.enter_context(closing(Pools(home)))
         hub = parts.enter_context(closing(Hub(home, config, inbox, tokens)))
+        senders = Senders(config, services, investigation, hub, parts)
         if not on_demand:  # or it would never be idle, and never end
             pools.start()
         serving = (services, inbox, investigation, tokens, Launcher(home, config, pools), hub)

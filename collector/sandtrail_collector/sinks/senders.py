@@ -3,14 +3,22 @@
 from contextlib import ExitStack
 
 from sandtrail.home.config import Config
+from sandtrail.model.api import ApprovalList
+from sandtrail.protocol.approvals import waiting_in
+from sandtrail_collector.hub.hub import Hub
 from sandtrail_collector.investigation.investigator import Investigation
 from sandtrail_collector.services import Database, Services
-from sandtrail_collector.sinks.runner import Sender
+from sandtrail_collector.sinks.runner import POLL_SECONDS, Sender
 
 
 class Senders:
     def __init__(
-        self, config: Config, services: Services, investigation: Investigation, cleanup: ExitStack
+        self,
+        config: Config,
+        services: Services,
+        investigation: Investigation,
+        hub: Hub,
+        cleanup: ExitStack,
     ) -> None:
         self.by_name: dict[str, Sender] = {}
         home = services.home
@@ -24,6 +32,9 @@ class Senders:
             investigation.reviewed()
             return services.own()
 
+        def waiting() -> ApprovalList:
+            return waiting_in(home, POLL_SECONDS)
+
         # Imported late, because `requests` and OpenTelemetry would slow every daemon's start.
         if config.hub:
             from sandtrail_collector.sinks.forwarder import Forwarder
@@ -36,8 +47,9 @@ class Senders:
             start("feed", feed := Feed(home, config, database))
             services.needed_by.append(feed.still_needs)
         if config.webhook:
-            from sandtrail_collector.sinks.webhook import Webhook
+            from sandtrail_collector.sinks.webhook import ApprovalWebhook, Webhook
 
+            start("approvals", ApprovalWebhook(home, config, waiting))
             start("webhook", Webhook(home, config, database))
         if config.exports:
             from sandtrail_collector.sinks.otlp.exporter import Exporter
