@@ -41,8 +41,10 @@ def export(arguments: argparse.Namespace) -> int:
             client.export(account.ref, arguments.format, file)
         else:
             is_ocsf = arguments.format == "ocsf"
+            sandboxes = {sandbox.id: sandbox for sandbox in account.sandboxes}
             for event in client.events(arguments.ref):
-                file.write(json_line(ocsf.of_event(event) if is_ocsf else event.to_dict()))
+                origin = sandboxes.get(event.sandbox_id or "")
+                file.write(json_line(ocsf.of_event(event, origin) if is_ocsf else event.to_dict()))
             for finding in account.findings if is_ocsf else ():
                 file.write(json_line(ocsf.of_finding(finding)))
     if not account.complete:

@@ -3,7 +3,7 @@
 import hashlib
 import ipaddress
 import posixpath
-from typing import Any, Final
+from typing import Any, Final, Protocol
 
 import msgspec
 
@@ -16,7 +16,7 @@ from sandtrail.summary import noise
 
 SCHEMA_VERSION: Final = "1.8.0"
 _BASE, _FILE, _PROCESS, _FINDING, _NETWORK, _HTTP, _DNS = 0, 1001, 1007, 2004, 4001, 4002, 4003
-_API: Final = 6003
+_API, _DATASTORE = 6003, 6005
 _OTHER: Final = 99
 _UNKNOWN, _SUCCESS, _FAILURE = 0, 1, 2
 _MEDIUM: Final = 3
@@ -29,23 +29,51 @@ _ACTIVITIES: Final = {
     "file.chmod": (_FILE, 7), "file.chown": (_FILE, 7), "file.truncate": (_FILE, 3),
     "net.connect": (_NETWORK, 1), "net.accept": (_NETWORK, 1), "net.bind": (_NETWORK, 7),
     "net.send": (_NETWORK, 6), "net.close": (_NETWORK, 2), "net.dns": (_DNS, 2),
-    "net.http": (_HTTP, _OTHER),
+    "net.http": (_HTTP, _OTHER), "net.sql": (_DATASTORE, _OTHER), "content.change": (_FILE, 3),
 }  # fmt: skip
+_QUERY: Final = 4
+# By a statement's first word. Any other is a query.
+_DATASTORE_ACTIVITIES: Final = {
+    **dict.fromkeys(("SELECT", "GET", "MGET", "HGET", "HGETALL"), 1),
+    **dict.fromkeys(("UPDATE", "ALTER", "MERGE", "RENAME"), 2),
+    **dict.fromkeys(("INSERT", "REPLACE", "MSET", "HSET", "LPUSH", "RPUSH"), 5),
+    "CREATE": 6,
+    **dict.fromkeys(("DELETE", "DROP", "TRUNCATE", "DEL", "UNLINK", "FLUSHDB", "FLUSHALL"), 7),
+    "unread": _OTHER,
+}
+_RELATIONAL, _NOSQL = 1, 6
+# A verdict's `action_id` and `disposition_id`.
+_VERDICTS: Final = {"blocked": (2, 2), "refused": (2, 2), "approved": (1, 8)}
 _METHODS: Final = ("CONNECT", "DELETE", "GET", "HEAD", "OPTIONS", "POST", "PUT", "TRACE", "PATCH")
 _TRIAGE: Final = {"open": 1, "acknowledged": 2, "suppressed": 3}
 _API_ACTIVITIES: Final = {
     "create": 1, "run": 1, "snapshot": 1, "export": 2, "triage": 3, "pause": 3, "resume": 3,
-    "revoke": 4, "remove": 4,
+    "approve": 3, "deny": 3, "revoke": 4, "remove": 4,
 }  # fmt: skip
 
 
-def of_event(event: Event) -> dict[str, Any]:
+class Origin(Protocol):
+    """Where something happened, and for whom: a sandbox's record, or a finding."""
+
+    @property
+    def host(self) -> str | None: ...
+    @property
+    def user(self) -> str | None: ...
+    @property
+    def repository(self) -> str | None: ...
+    @property
+    def agent(self) -> str | None: ...
+
+
+def of_event(event: Event, origin: Origin | None = None) -> dict[str, Any]:
     """The whole of Sandtrail's own event is under `unmapped`."""
     class_uid, activity = _ACTIVITIES.get(event.kind, (_BASE, _OTHER))
-    if event.access == "write":
+    if class_uid == _DATASTORE:
+        activity = _DATASTORE_ACTIVITIES.get((event.operation or "").partition(" ")[0], _QUERY)
+    elif event.access == "write":
         activity = 1 if event.created else 3
     elif class_uid == _NETWORK and event.error:
-        activity = 5 if noise.GATEWAY_REFUSED.holds(event) else 4
+        activity = 5 if event.verdict in ("refused", "blocked") else 4
     elif event.method in _METHODS:
         activity = _METHODS.index(event.method) + 1
     is_anonymous = event.pid is None and event.process is None
@@ -53,12 +81,19 @@ def of_event(event: Event) -> dict[str, Any]:
     record = _common(class_uid, activity, event.time_ns, f"{event.sandbox_id}-{event.seq}")
     record["metadata"]["correlation_uid"] = event.trace_id
     record |= {"status_id": _status(event), "status_detail": event.error}
-    record |= {"message": event.reason, "activity_name": event.kind if activity == _OTHER else None}
-    record["device"] = {"type_id": _UNKNOWN, "hostname": event.host or "?"}
-    if class_uid in (_FILE, _PROCESS) or not is_anonymous:
+    record["message"] = event.reason or event.detail
+    record["activity_name"] = event.kind if activity == _OTHER else None
+    if event.kind in ("process.exec", "process.fork"):  # OCSF's actor starts the process
+        is_orphan = event.ppid is None and event.parent is None
+        record["actor"] = {
+            "process": {"pid": event.ppid, "uid": "?" if is_orphan else event.parent}
+        }
+    elif class_uid in (_FILE, _PROCESS, _DATASTORE) or not is_anonymous:
         record["actor"] = {"process": process}
-    if class_uid not in (_FILE, _PROCESS):  # these have `device` and `actor` only by that profile
-        record["metadata"]["profiles"] = ["host"]
+    _add_origin(record, origin, event.host or "?")
+    if event.verdict in _VERDICTS:
+        record["action_id"], record["disposition_id"] = _VERDICTS[event.verdict]
+        record["metadata"].setdefault("profiles", []).append("security_control")
     if event.kind == "gap":
         record["severity_id"] = _MEDIUM
     if class_uid == _FILE:
@@ -67,6 +102,8 @@ def of_event(event: Event) -> dict[str, Any]:
     elif class_uid == _PROCESS:
         record["process"] = process | {"cmd_line": command_line(event.argv) if event.argv else None}
         record["exit_code"] = event.exit_code
+    elif class_uid == _DATASTORE:
+        record |= _network(event, class_uid) | _datastore(event)
     elif class_uid != _BASE:
         record |= _network(event, class_uid)
     return _without_nulls(record) | {"unmapped": event.to_dict()}
@@ -92,10 +129,12 @@ def of_finding(
             "related_events": [{"uid": f"{finding.sandbox_id}-{seq}"} for seq in finding.events],
         },
     }
+    _add_origin(record, finding)
     return _without_nulls(record) | {"unmapped": finding.to_dict()}
 
 
-def of_action(action: ActionRecord) -> dict[str, Any]:
+def of_action(action: ActionRecord, origin: Origin | None = None) -> dict[str, Any]:
+    """`origin` is that of its subject. The actor is whoever took the action."""
     activity = _API_ACTIVITIES.get(action.action.partition(" ")[0], _OTHER)
     record = _common(_API, activity, action.time_ns, action_uid(action)) | {
         "activity_name": action.action if activity == _OTHER else None,
@@ -105,6 +144,7 @@ def of_action(action: ActionRecord) -> dict[str, Any]:
         "resources": [{"uid": action.subject}] if action.subject else None,
         "message": " ".join(filter(None, (action.action, action.subject, action.detail))),
     }
+    _add_origin(record, origin)
     own = {"time": rfc3339(action.time_ns), **msgspec.structs.asdict(action)}
     return _without_nulls(record) | {"unmapped": own}
 
@@ -124,10 +164,37 @@ def of_refusal(uid: str, time_ms: int, reason: str) -> dict[str, Any]:
     }
 
 
+def _add_origin(record: dict[str, Any], origin: Origin | None, host: str | None = None) -> None:
+    """OCSF has no field for a repository, so all four are tags, and three have a field too."""
+    metadata = record["metadata"]
+    if host := (origin and origin.host) or host:
+        record["device"] = {"type_id": _UNKNOWN, "hostname": host}
+    if record["class_uid"] not in (_FILE, _PROCESS):  # the others have a device by this profile
+        metadata["profiles"] = ["host"]
+    if not origin:
+        return
+    known = {name: getattr(origin, name) for name in ("host", "user", "repository", "agent")}
+    metadata["tags"] = [{"name": k, "value": v} for k, v in known.items() if v] or None
+    if record["class_uid"] != _API and (origin.user or origin.agent):
+        user = {"name": origin.user} if origin.user else None
+        record["actor"] = record.get("actor", {}) | {"user": user, "app_name": origin.agent}
+
+
+def _datastore(event: Event) -> dict[str, Any]:
+    kind = _NOSQL if event.dialect == "redis" else _RELATIONAL if event.dialect else _UNKNOWN
+    query = {"name": event.operation or "?", "query_string": event.statement}
+    return {
+        "src_endpoint": {"name": event.sandbox or "?"},
+        "database": {"name": event.database or "?", "type_id": kind, "desc": event.dialect},
+        "table": {"name": event.target} if event.target else None,
+        "query_info": query if event.statement else None,
+    }
+
+
 def _status(event: Event) -> int:
     if event.error:
         return _FAILURE
-    is_undecided = noise.UNCONFIRMED.holds(event)
+    is_undecided = noise.UNCONFIRMED.holds(event) or event.operation == "unread"
     return _UNKNOWN if is_undecided or event.kind in ("gap", "sandbox.limit") else _SUCCESS
 
 
@@ -156,7 +223,7 @@ def _network(event: Event, class_uid: int) -> dict[str, Any]:
     side = "src_endpoint" if event.kind == "net.accept" else "dst_endpoint"
     hostname = None if class_uid == _DNS else event.domain or None
     fields: dict[str, Any] = {side: place | {"hostname": hostname}}
-    if event.bytes_sent is not None:
+    if event.bytes_sent is not None and class_uid != _DATASTORE:
         fields["traffic"] = {"bytes_out": event.bytes_sent, "bytes_in": event.bytes_received}
     if class_uid == _DNS:
         fields["query"] = {"hostname": event.domain or "?", "type": event.operation}

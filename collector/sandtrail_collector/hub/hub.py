@@ -158,7 +158,7 @@ class Hub:
     def _raise_finding(self, rule: str, host: str, message: str) -> None:
         finding = Finding(
             id=finding_id(host, rule, message), rule=rule, severity="high", message=message,
-            time_ns=time.time_ns(), sandbox=host, sandbox_id="",
+            time_ns=time.time_ns(), sandbox=host, sandbox_id="", host=host,
         )  # fmt: skip
         self._inbox.keep(Kind.FINDINGS, [finding])
 

@@ -33,10 +33,23 @@ CALLS_IN_SCOPE: Final = "sandbox_id IN {ids:Array(String)} AND {trace:String} IN
 _PLAIN_READ: Final = "ifNull(access, '') = 'read' AND routine IS NULL AND empty(flags)"
 _READ: Final = "(ifNull(path, ''), ifNull(error, ''), toUInt8(ifNull(lent, false)))"
 _IS_FOLDED: Final = f"({_PLAIN_READ} AND {_READ} IN {{folded:Array(Tuple(String, String, UInt8))}})"
-TRIAGED_FINDINGS: Final = """
-    SELECT findings.*, if(last.1 = '', 'open', last.1) AS status,
-        last.2 AS status_reason, nullIf(last.3, '') AS status_by
+# Earlier releases stored findings without their origin, and a hub's had the host as `sandbox`.
+# The sandbox's row comes first, because a hub checks that against the host that sent it.
+_PLACED_FINDINGS: Final = """
+    SELECT findings.* REPLACE (
+        coalesce(its_host, host, if(sandbox_id = '', nullIf(sandbox, ''), NULL)) AS host,
+        coalesce(its_user, user) AS user, coalesce(its_repository, repository) AS repository,
+        coalesce(its_agent, agent) AS agent)
     FROM findings LEFT JOIN (
+        SELECT id AS its_id, nullIf(toString(host), '') AS its_host,
+            nullIf(toString(user), '') AS its_user, repository AS its_repository,
+            agent AS its_agent
+        FROM sandboxes
+    ) AS origins ON its_id = sandbox_id"""
+TRIAGED_FINDINGS: Final = f"""
+    SELECT placed.*, if(last.1 = '', 'open', last.1) AS status,
+        last.2 AS status_reason, nullIf(last.3, '') AS status_by
+    FROM ({_PLACED_FINDINGS}) AS placed LEFT JOIN (
         SELECT finding, argMax((toString(status), reason, user), time_ns) AS last
         FROM triage GROUP BY finding
     ) AS latest ON finding = id"""

@@ -17,7 +17,7 @@ from sandtrail.model.approvals import Waiting
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.records import SandboxRecord
 from sandtrail.model.rules import RuleSet
-from sandtrail.options.sandbox import Caller
+from sandtrail.options.sandbox import Caller, SandboxOptions
 from sandtrail.protocol import control
 from sandtrail.protocol.frames import Frame
 from sandtrail.record.redaction import Redactor
@@ -115,7 +115,16 @@ class Recording(abc.ABC):
             labels=labels,
         )
 
-    def _open_record(self, record: SandboxRecord, redactor: Redactor, rules: RuleSet) -> None:
+    def _tell_callers(self, message: str) -> None:  # noqa: B027
+        """Say it on the stderr of the commands that are running, if any can be."""
+
+    def _open_record(
+        self,
+        record: SandboxRecord,
+        redactor: Redactor,
+        rules: RuleSet,
+        launched: SandboxOptions | None = None,
+    ) -> None:
         if left_out := rules.unsupported:
             rest = left_out[3:]
             more = f", and {len(rest)} more that `sandtrail scan` names" if rest else ""

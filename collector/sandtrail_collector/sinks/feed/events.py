@@ -30,6 +30,10 @@ class Sandbox(msgspec.Struct):
     events: int
     state: str
     started_ns: int
+    host: str | None = None
+    user: str | None = None
+    repository: str | None = None
+    agent: str | None = None
 
     @property
     def closing_gap(self) -> int | None:
@@ -50,7 +54,8 @@ class EventBacklog:
         self.with_holes: set[str] = set()  # those with an event missing from the database
         self.has_more = False  # events remain beyond the pages that were last read
         self._positions, self._is_wanted = positions, is_wanted
-        select = "SELECT id, events, toString(state) AS state, started_ns FROM sandboxes"
+        select = """SELECT id, events, toString(state) AS state, started_ns,
+                        host, user, repository, agent FROM sandboxes"""
         self._scan = ChangeScan(Sandbox, select, "id", "events, state")
 
     def due(self, store: Store) -> list[Sandbox]:
@@ -110,7 +115,7 @@ class EventBacklog:
                 continue
             if event.kind != "process.exec":
                 event.argv = None  # as `events` and `export` give it
-            record = ocsf.of_event(event)
+            record = ocsf.of_event(event, sandbox)
             is_number_taken = seq <= (sent or 0) if is_closing else seq == closed_at
             if is_number_taken:
                 record["metadata"]["uid"] += "-rebuilt"  # or it would pass for a repeat

@@ -22,6 +22,7 @@ from sandtrail_collector.sinks.feed.endpoint import Endpoint
 from sandtrail_collector.sinks.feed.events import EventBacklog
 from sandtrail_collector.sinks.feed.findings import FindingBacklog
 from sandtrail_collector.sinks.feed.folder import Folder
+from sandtrail_collector.sinks.feed.origins import subjects_of
 from sandtrail_collector.sinks.feed.records import FeedRecord, RefusedRecords, digest
 from sandtrail_collector.sinks.runner import DatabaseSender, Round
 from sandtrail_collector.sinks.scan import ChangeScan
@@ -85,8 +86,10 @@ class Feed(DatabaseSender):
         if self._has_moved or sandboxes:
             self.lag.is_behind = True
         self._batches.deliver(findings)
+        subjects = subjects_of(store, actions)
         self._batches.deliver(
-            FeedRecord({_key_of(a): 1}, json_line(ocsf.of_action(a))) for a in actions
+            FeedRecord({_key_of(a): 1}, json_line(ocsf.of_action(a, subjects.get(a.subject))))
+            for a in actions
         )
         deadline = time.monotonic() + _ROUND_SECONDS
         for page in self._events.pages(store, sandboxes):

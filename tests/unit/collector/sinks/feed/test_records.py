@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from sandtrail.evidence import ocsf
 from sandtrail.model.events import ALL_KINDS, KERNEL_SOCKET, VIA_GATEWAY, Event
-from sandtrail.model.findings import SEVERITIES, Finding
-from sandtrail.model.records import ActionRecord
+from sandtrail.model.findings import SEVERITIES, Finding, origin_of
+from sandtrail.model.records import ActionRecord, SandboxRecord
 from sandtrail.summary.effects import effects_of
 from sandtrail.summary.noise import is_noise
 from tests.system.collector.ocsf_schema import violations
@@ -20,7 +20,9 @@ FIELDS = {
     "created": [True, False], "directory": [True], "error": ["EACCES"], "exit_code": [0, 1],
     "address": ["", "10.0.0.1", "::1", "fe80::1%" + "x" * 40, "/run/s", "example.test"],
     "port": [0, 65535], "protocol": ["tcp", "unix"], "domain": ["", "example.test"],
-    "operation": ["A", "in progress"], "verdict": ["refused"], "bytes_sent": [0],
+    "operation": ["A", "in progress"], "bytes_sent": [0],
+    "verdict": ["refused", "blocked", "approved"], "ppid": [0, 6], "parent": ["p0"],
+    "detail": ["words"],
     "bytes_received": [3], "url": ["", "http://example.test/"], "status": [0, 200],
     "reason": ["why"], "data": ['{"a": null}'],
 }  # fmt: skip
@@ -28,7 +30,12 @@ OWN_FIELDS = {
     "file.open": [{"access": "read"}, {"access": "write"}],
     "net.http": [{"method": "GET"}, {"method": "PATCH"}, {"method": "PROPFIND"}],
     "net.dns": [{"answers": ("10.0.0.1",)}],
+    "net.sql": [{"dialect": "redis"}, {"dialect": "mysql", "database": "d", "statement": "DO ?"}],
 }
+SANDBOX = SandboxRecord(
+    id="s", name="n", host="ci-7", user="ada", repository="git.test/shop", agent="claude",
+    started_ns=1, backend="gvisor",
+)  # fmt: skip
 
 
 def problems(record):
@@ -41,6 +48,44 @@ def test_every_kind_of_event_conforms_whatever_it_lacks(fields):
         for own in [{}, *OWN_FIELDS.get(kind, [])]:
             event = Event(kind, 10**18, seq=1, sandbox_id="s", **fields, **own)
             assert problems(ocsf.of_event(event)) == [], kind
+            assert problems(ocsf.of_event(event, SANDBOX)) == [], kind
+
+
+def test_every_record_says_host_user_repository_and_agent():
+    finding = Finding(id="f", rule="r", severity="low", message="", time_ns=1, **origin_of(SANDBOX))
+    action = ocsf.of_action(ActionRecord(1, "root", "operator", "approve", "s", ""), SANDBOX)
+    records = [ocsf.of_finding(finding), *(ocsf.of_event(Event(k, 1), SANDBOX) for k in ALL_KINDS)]
+    for record in (*records, action):
+        assert problems(record) == []
+        assert record["device"]["hostname"] == "ci-7"
+        assert {tag["name"]: tag["value"] for tag in record["metadata"]["tags"]} == {
+            "host": "ci-7", "user": "ada", "repository": "git.test/shop", "agent": "claude",
+        }  # fmt: skip
+    actors = {(r["actor"]["user"]["name"], r["actor"]["app_name"]) for r in records}
+    assert (actors, action["actor"]["user"]["name"]) == ({("ada", "claude")}, "root")
+
+
+@pytest.mark.parametrize("kind", ["process.exec", "process.fork"])
+def test_the_actor_of_a_launch_is_the_parent(kind):
+    record = ocsf.of_event(Event(kind, 1, "p7", 7, 6, exe="/bin/ls", parent="p6"))
+    assert record["actor"]["process"] == {"pid": 6, "uid": "p6"}
+    assert record["process"] == {"pid": 7, "uid": "p7", "path": "/bin/ls"}
+
+
+def test_a_blocked_statement_is_a_denied_delete_in_a_datastore():
+    event = Event(
+        "net.sql", 1, dialect="postgresql", database="shop", operation="DROP TABLE", target="t",
+        statement="DROP TABLE t", verdict="blocked", error="EACCES", address="10.0.0.1", port=5432,
+    )  # fmt: skip
+    record = ocsf.of_event(event)
+    assert problems(record) == []
+    assert (record["type_uid"], record["action_id"], record["disposition_id"]) == (600507, 2, 2)
+    assert (record["database"]["name"], record["table"]["name"]) == ("shop", "t")
+    assert record["query_info"]["query_string"] == "DROP TABLE t"
+    event.verdict, event.error = "approved", None
+    assert ocsf.of_event(event)["disposition_id"] == 8
+    unread = ocsf.of_event(Event("net.sql", 1, operation="unread"))
+    assert (problems(unread), unread["status_id"]) == ([], 0)
 
 
 @pytest.mark.parametrize("status", ["open", "acknowledged", "suppressed"])
