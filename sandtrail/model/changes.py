@@ -69,6 +69,7 @@ class Change(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     time_ns: int = 0  # of its end
     keeps_content: bool = False  # only its mode or times changed
     doubt: str | None = None  # why `after` may hold more than the sandbox wrote
+    details: list[str] = []  # what it did to the content, as its `content.change` events say
 
     @property
     def raw_path(self) -> bytes:
@@ -160,6 +161,7 @@ def net_changes(changes: Iterable[Located]) -> list[NetChange]:
             known.breaks.append((whole.after, change.before))
         whole.causes = list(dict.fromkeys([*whole.all_causes, *change.all_causes]))
         whole.programs = list(dict.fromkeys([*whole.programs, *change.programs]))
+        whole.details = [*whole.details, *change.details]
         whole.after, whole.doubt = change.after, whole.doubt or change.doubt
         whole.keeps_content &= change.keeps_content
     return [known for _, known in sorted(net.items()) if known.breaks or not is_void(known.change)]

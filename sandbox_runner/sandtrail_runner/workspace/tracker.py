@@ -9,7 +9,7 @@ import stat
 import time
 from collections import defaultdict
 from pathlib import Path
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 import msgspec
 
@@ -30,6 +30,9 @@ from sandtrail_runner.workspace.places import Places
 from sandtrail_runner.workspace.saving import Saver
 from sandtrail_runner.workspace.writers import Writer, Writers
 
+if TYPE_CHECKING:  # a command that changes nothing has no time to spare for it
+    from sandtrail_runner.workspace.content_events import ContentEvents
+
 _SETTLE_ATTEMPTS: Final = 50
 _SETTLE_SECONDS: Final = 0.01
 _Found = list[tuple[Logged, str, Change]]
@@ -45,6 +48,7 @@ class Tracker:
         self._launch, self._places, self._writers = launch, places, writers
         self._redactor = redactor
         self._saver = Saver(Contents(home), redactor, launch.options.caller, budget)
+        self._content_events: ContentEvents | None = None
         self._next_epoch = 1  # the first whose log has not been read
         self.folder = home.undo_of(launch.sandbox_id)
         with home.owner.acting():
@@ -95,17 +99,33 @@ class Tracker:
                     f"some changes are kept for `restore`, but not for `diff`: {describe(error)}"
                 )
                 is_saved = False
-        self._explain(found, backend)
-        self._note_what_was_not_saved(found)
+            self._explain(found, backend)
+            self._note_what_was_not_saved(found)
+            for _, root, change in found:
+                change.mount = None if root == self._launch.options.workspace else root
+            others = self._of_other_names(found) if is_saved else []
+            if found and self._launch.options.recorded:
+                self._compare(log, found, others)
         if not is_saved:
             return  # they are read from the log once the sandbox has ended
-        for _, root, change in found:
-            change.mount = None if root == self._launch.options.workspace else root
-        writer.write_changes([c for _, _, c in found] + self._of_other_names(found))
+        writer.write_changes([c for _, _, c in found] + [change for _, change in others])
         path.unlink()
         for name in filter(str.isdecimal, os.listdir(self.folder)):
             if int(name) >> 32 == int(path.stem):
                 (self.folder / name).unlink()
+
+    def _compare(self, log: UndoLog, found: _Found, others: list[tuple[Place, Change]]) -> None:
+        from sandtrail_runner.workspace.content_events import ContentEvents
+
+        self._content_events = self._content_events or ContentEvents(
+            self._launch, self._places, self._writers, self._redactor, self.folder
+        )
+        try:
+            self._launch.processes.events += self._content_events.of(log, found, others)
+        except Exception as error:  # no content may cost the record, or the undo
+            reason = f"the contents of changed files were not compared: {error!r}"
+            self._launch.processes.gap("blind_spot", reason, ("content.change",))
+        self._launch.processes.flush()
 
     def _explain(self, found: _Found, backend: Backend) -> None:
         processes, restoring = self._launch.processes, self._launch.restoring
@@ -147,7 +167,7 @@ class Tracker:
                 why = WHY_NOT_SAVED[content]
                 self._launch.note(f"`restore` cannot bring back {_and_more(lost)}: {why}")
 
-    def _of_other_names(self, found: _Found) -> list[Change]:
+    def _of_other_names(self, found: _Found) -> list[tuple[Place, Change]]:
         """A file with hard links has changed under all of its names."""
         shared: dict[tuple[str, int], list[Change]] = defaultdict(list)
         for _, root, change in found:
@@ -165,7 +185,7 @@ class Tracker:
                 status, own, changes = now[place], last.get(place), shared[root, inode]
                 if status and (other := _catching_up(place, Version.of(status), own, changes)):
                     self._saver.hide_a_secret_name(other)
-                    others.append(other)
+                    others.append((place, other))
         return others
 
 

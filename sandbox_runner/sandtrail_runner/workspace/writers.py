@@ -1,7 +1,8 @@
 """Who wrote each path, according to the events."""
 
+import itertools
 import os
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from sandtrail.model.changes import Cause
 from sandtrail.model.events import Event
@@ -15,7 +16,10 @@ class Writer(NamedTuple):
     exe: str | None
 
 
-_Table = dict[str, dict[Writer, None]]
+_Table = dict[str, dict[Writer, Event]]  # with each one's latest event
+_GIT_EDITS: Final = {"rm", "mv", "apply", "clean"}  # which do more than bring a commit's files
+_GIT_OPTIONS_WITH_A_VALUE: Final = {"-C", "-c", "--git-dir", "--work-tree"}
+_MAX_EDITING_GITS: Final = 10_000
 
 
 class Writers:
@@ -24,6 +28,7 @@ class Writers:
         self._recent: _Table = {}  # in this epoch
         self._previous: _Table = {}  # an event can be read before the epoch of its change begins
         self._of_open_files: dict[str, list[Writer]] = {}  # by host path
+        self._editing_gits: dict[str | None, None] = {}  # by process
         self._cells: set[str] = set()
         self._cell: Cause | None = None
         self.running: list[Cause] = []  # for a change that has no event
@@ -33,13 +38,21 @@ class Writers:
 
     def see(self, event: Event) -> None:
         """Note the writer of a file event that succeeded and is not a read."""
+        if not event.kind.startswith("file."):
+            if event.argv and _is_git(event.exe) and _subcommand(event.argv) in _GIT_EDITS:
+                self._editing_gits[event.process] = None
+                if len(self._editing_gits) > _MAX_EDITING_GITS:
+                    del self._editing_gits[next(iter(self._editing_gits))]
+            return
         names = [event.path or ""]
         if event.kind == "file.rename":  # with a slash, a name stands for all that it holds
             names = [name + end for name in (names[0], event.target or "") for end in ("", "/")]
         for name in names:
             if event.call and name.startswith(self._places.prefixes):
                 writer = Writer((event.call, event.trace_id, event.span_id), event.exe)
-                self._recent.setdefault(name, {})[writer] = None
+                events = self._recent.setdefault(name, {})
+                if _alters_content(event) or writer not in events:
+                    events[writer] = event
 
     def begin_a_cell(self, cause: Cause) -> None:
         self._cells.add(cause[0])
@@ -57,6 +70,24 @@ class Writers:
             found = _look_up(self._previous, names) or self._of_open_files.get(host_path, [])
         return list(dict.fromkeys(found))
 
+    def last_write(self, host_path: str) -> Event | None:
+        """The latest event that may have changed its content."""
+        return max(self._events_of(host_path), key=lambda event: event.seq, default=None)
+
+    def was_renamed(self, host_path: str) -> bool:
+        """Whether a rename took it away or brought it, by itself or with its folder."""
+        return any(event.kind == "file.rename" for event in self._events_of(host_path))
+
+    def was_checked_out(self, host_path: str) -> bool:
+        """Whether Git wrote it last, as `checkout`, `stash` or `merge` does."""
+        event = self.last_write(host_path)
+        return bool(event and _is_git(event.exe) and event.process not in self._editing_gits)
+
+    def _events_of(self, host_path: str) -> list[Event]:
+        names = self.names_of(host_path)
+        found = _entries(self._recent, names) or _entries(self._previous, names)
+        return [event for events in found for event in events.values() if _alters_content(event)]
+
     def names_of(self, host_path: str) -> list[str]:
         return [self._redactor.name(storable(name)) for name in self._places.names_of(host_path)]
 
@@ -70,10 +101,29 @@ class Writers:
 
 
 def _look_up(table: _Table, names: list[str]) -> list[Writer]:
-    found: list[Writer] = []
+    return [writer for writers in _entries(table, names) for writer in writers]
+
+
+def _entries(table: _Table, names: list[str]) -> list[dict[Writer, Event]]:
+    found = []
     for name in names:
-        found += table.get(name, ())
+        found.append(table.get(name))
         while len(name) > 1:
             name = os.path.dirname(name)
-            found += table.get(f"{name}/", ())
-    return found
+            found.append(table.get(f"{name}/"))
+    return list(filter(None, found))
+
+
+def _alters_content(event: Event) -> bool:
+    return event.kind not in ("file.chmod", "file.chown")
+
+
+def _is_git(exe: str | None) -> bool:
+    return (exe or "").endswith("/git")
+
+
+def _subcommand(argv: list[str]) -> str | None:
+    words = itertools.pairwise(argv)
+    return next(
+        (w for last, w in words if w[:1] != "-" and last not in _GIT_OPTIONS_WITH_A_VALUE), None
+    )
