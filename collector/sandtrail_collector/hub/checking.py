@@ -11,14 +11,16 @@ from sandtrail import CallRecord, SandboxRecord, SandtrailError, SpanRecord
 from sandtrail.model.changes import Change
 from sandtrail.model.events import MAX_TIME_NS, Event
 from sandtrail.model.findings import SEVERITIES, Finding
+from sandtrail.model.records import ActionRecord
 from sandtrail.record import journal
 from sandtrail.record.journal import Entry, Kind, Position
 from sandtrail.record.seals import Seal
 from sandtrail_collector.hub.messages import Part
+from sandtrail_collector.ingest.sandbox_loader import is_about_an_approval
 
 _STRUCTS: Final[dict[Kind, Any]] = {
     Kind.SANDBOX: SandboxRecord, Kind.CALL: CallRecord, Kind.EVENTS: Event, Kind.SPANS: SpanRecord,
-    Kind.FINDINGS: Finding, Kind.CHANGES: Change, Kind.SEAL: Seal,
+    Kind.FINDINGS: Finding, Kind.CHANGES: Change, Kind.ACTIONS: ActionRecord, Kind.SEAL: Seal,
 }  # fmt: skip
 _FILLED_IN: Final = {"sandbox", "sandbox_id", "host"}  # for an event, when it is loaded
 
@@ -95,6 +97,11 @@ def _check_content(kind: Kind, items: list[Any], sandbox_id: str, progress: Prog
             raise SandtrailError(f"its events are not numbered in order from {first:,} on")
         if not all(0 <= event.time_ns < MAX_TIME_NS for event in items):
             raise SandtrailError("an event in it has an impossible time")
+    elif kind == Kind.ACTIONS:
+        if not all(is_about_an_approval(action, sandbox_id) for action in items):
+            raise SandtrailError("it has an action that is not about its own approvals")
+        if not all(0 <= action.time_ns < MAX_TIME_NS for action in items):
+            raise SandtrailError("an action in it has an impossible time")
     elif kind not in (Kind.SEAL, Kind.CHANGES):
         owners = {item.id if kind == Kind.SANDBOX else item.sandbox_id for item in items}
         if owners != {sandbox_id}:

@@ -23,6 +23,7 @@ from sandtrail.record.journal import Kind
 from sandtrail.record.seals import Seal, Signer
 from sandtrail.rules.engine import finding_id
 from sandtrail_collector.hub import messages
+from sandtrail_collector.hub.approvals import HostApprovals
 from sandtrail_collector.hub.messages import Delivery, Order, Outcome, Receipt
 from sandtrail_collector.hub.registry import HostState, Registry
 from sandtrail_collector.hub.storage import JournalStorage, RefusedError
@@ -41,6 +42,7 @@ class Hub:
 
     def __init__(self, home: Home, config: Config, inbox: SpanInbox, tokens: Tokens) -> None:
         self.refusals = 0
+        self.approvals = HostApprovals(self.host_of)
         self._home, self._inbox, self._tokens = home, inbox, tokens
         self._registry = Registry(home.fleet)
         self._storage = JournalStorage(home, self._registry, inbox)
@@ -110,6 +112,7 @@ class Hub:
                 self._refuse(name, host.refusal)
         self._registry.set_host(HostState(host, created_ns))
         receipt.closed_in_all = self._registry.closed_by(key)
+        self.approvals.take(name, delivery.held)
         for outcome in delivery.outcomes:
             if waiting := self._outcomes.get((name.lower(), outcome.order)):
                 waiting.put(outcome)
@@ -123,16 +126,18 @@ class Hub:
         return progress.host if progress else None
 
     def order(self, host: str, sandbox_id: str, verb: Any) -> SandboxRecord:
-        order, answers = Order(os.urandom(8).hex(), sandbox_id, verb), queue.SimpleQueue[Outcome]()
-        self._outcomes[host.lower(), order.id] = answers
-        self._orders[host.lower()].append(order)
-        try:
-            outcome = self._await(host, order, answers)
-        finally:
-            del self._outcomes[host.lower(), order.id]
+        outcome = self.pass_on(host, Order(os.urandom(8).hex(), sandbox_id, verb))
         if not outcome.sandbox or outcome.sandbox.id != sandbox_id:
             raise SandtrailError(f"{host} says: {outcome.failure}")
         return outcome.sandbox
+
+    def pass_on(self, host: str, order: Order) -> Outcome:
+        self._outcomes[host.lower(), order.id] = answers = queue.SimpleQueue[Outcome]()
+        self._orders[host.lower()].append(order)
+        try:
+            return self._await(host, order, answers)
+        finally:
+            del self._outcomes[host.lower(), order.id]
 
     def _await(self, host: str, order: Order, answers: "queue.SimpleQueue[Outcome]") -> Outcome:
         with contextlib.suppress(queue.Empty):

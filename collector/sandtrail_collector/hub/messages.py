@@ -5,7 +5,10 @@ from typing import Annotated, Final, Literal
 
 import msgspec
 
+from sandtrail.model.api import ApprovalList
+from sandtrail.model.approvals import Approval
 from sandtrail.model.records import SandboxRecord
+from sandtrail.protocol.control import Decide
 
 VERSION: Final = 1
 ROUTE: Final = "/api/v1/deliveries"
@@ -32,13 +35,15 @@ class Part(msgspec.Struct):
 class Order(msgspec.Struct):
     id: str
     sandbox_id: str
-    verb: Literal["pause", "resume", "stop"]
+    verb: Literal["pause", "resume", "stop", "decide"]
+    decision: Decide | None = None
 
 
 class Outcome(msgspec.Struct):
     order: str
     sandbox: SandboxRecord | None = None
     failure: str | None = None
+    approval: Approval | None = None  # that was decided
 
 
 class Delivery(msgspec.Struct):
@@ -51,6 +56,7 @@ class Delivery(msgspec.Struct):
     waiting_bytes: _Count
     parts: Annotated[list[Part], msgspec.Meta(max_length=MAX_PARTS)] = []
     outcomes: list[Outcome] = []
+    held: ApprovalList = msgspec.field(default_factory=ApprovalList)  # all that waits now
 
 
 class Receipt(msgspec.Struct):
