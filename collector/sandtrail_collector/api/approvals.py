@@ -49,7 +49,7 @@ def add_approval_routes(routes: Routes, daemon: Daemon) -> None:
 def _visible(daemon: Daemon, caller: Identity) -> ApprovalList:
     found = approvals.waiting_in(daemon.services.home)
     if caller.role != "user":
-        return found
+        return daemon.hub.approvals.added_to(found)
     own = [approval for approval in found.approvals if approval.user == caller.name]
     if not found.silent:
         return ApprovalList(own)

@@ -14,6 +14,7 @@ import sandtrail
 from sandtrail.home.config import Config
 from sandtrail.home.layout import Home
 from sandtrail.model.errors import SandtrailError
+from sandtrail.protocol import approvals
 from sandtrail.record import journal
 from sandtrail.record.journal import Kind, Position
 from sandtrail.record.seals import Signer
@@ -21,7 +22,7 @@ from sandtrail_collector.hub import messages
 from sandtrail_collector.hub.messages import JOURNAL_ID, Delivery, Order, Outcome, Part, Receipt
 from sandtrail_collector.sandboxes import recorders
 from sandtrail_collector.sinks.hub_client import HubClient
-from sandtrail_collector.sinks.runner import Round, Sender
+from sandtrail_collector.sinks.runner import POLL_SECONDS, Round, Sender
 
 _REFUSED_SECONDS: Final = 60
 _PART_BYTES: Final = 2**20
@@ -32,7 +33,7 @@ log = logging.getLogger(__name__)
 
 
 class Forwarder(Sender):
-    """Each round is one delivery: a heartbeat, new journal entries, and the outcomes of orders."""
+    """Each round is one delivery: new journal entries, what waits for approval, orders' outcomes."""
 
     title = "forwarding"
     longest_backoff_seconds = 5  # the hub takes a longer silence for a lost host
@@ -57,7 +58,7 @@ class Forwarder(Sender):
         outcomes = list(self._outcomes)
         delivery = Delivery(
             messages.VERSION, sandtrail.__version__, self._host, self.lag.seconds,
-            waiting_bytes, parts, outcomes,
+            waiting_bytes, parts, outcomes, approvals.waiting_in(self._home, POLL_SECONDS),
         )  # fmt: skip
         receipt = self._client.deliver(delivery)
         del self._outcomes[: len(outcomes)]
@@ -114,10 +115,14 @@ class Forwarder(Sender):
                         yield status.st_mtime_ns, status.st_size, folder / name
 
     def _execute(self, order: Order) -> None:
+        outcome = Outcome(order.id)
         try:
-            outcome = Outcome(order.id, recorders.order(self._home, order.sandbox_id, order.verb))
+            if order.decision:
+                outcome.approval = approvals.decide(self._home, order.sandbox_id, order.decision)
+            else:
+                outcome.sandbox = recorders.order(self._home, order.sandbox_id, order.verb)
         except (SandtrailError, OSError) as error:
-            outcome = Outcome(order.id, failure=str(error))
+            outcome.failure = str(error)
         self._outcomes.append(outcome)
 
 

@@ -33,7 +33,7 @@ class Senders:
             return services.own()
 
         def waiting() -> ApprovalList:
-            return waiting_in(home, POLL_SECONDS)
+            return hub.approvals.added_to(waiting_in(home, POLL_SECONDS))
 
         # Imported late, because `requests` and OpenTelemetry would slow every daemon's start.
         if config.hub:

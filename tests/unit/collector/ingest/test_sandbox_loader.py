@@ -2,6 +2,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from sandtrail.model.records import ActionRecord
+from sandtrail.record.journal import Kind
 from sandtrail_collector.ingest.rows import Counters, RowQueue
 from sandtrail_collector.ingest.sandbox_loader import SandboxLoader, UnreadableError
 from tests.support import Journal
@@ -48,3 +50,16 @@ def test_a_journal_without_a_sandbox_is_unreadable(journal):
     journal.finish().path.write_bytes(b"no journal at all")
     with pytest.raises(UnreadableError):
         loaded(journal)
+
+
+@pytest.mark.parametrize(
+    ("action", "subject", "is_loaded"),
+    [("approve", "a", True), ("approve", "another", False), ("release", "a", False)],
+)
+def test_it_loads_only_actions_about_its_own_approvals(journal, action, subject, is_loaded):
+    journal.writer.append(Kind.ACTIONS, [ActionRecord(1, "u", "operator", action, subject, "x")])
+    loader = SandboxLoader("a", RowQueue(store := FakeStore(), Counters()))
+    loader.load(journal.finish().path)
+    loader.rows.insert()
+    assert [row["journal"] for row in store.tables["actions"]] == ["a"] * is_loaded
+    assert loader.gaps == (not is_loaded)
