@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 
 
 class Forwarder(Sender):
-    """Each round is one delivery: new journal entries, what waits for approval, orders' outcomes."""
+    """Each round is one delivery: a heartbeat, new journal entries, approvals and outcomes."""
 
     title = "forwarding"
     longest_backoff_seconds = 5  # the hub takes a longer silence for a lost host

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from sandtrail.home.layout import Home
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.events import Event
-from sandtrail.model.records import CallRecord, SandboxRecord
+from sandtrail.model.records import ActionRecord, CallRecord, SandboxRecord
 from sandtrail.record.journal import JournalWriter, Kind, Position
 from sandtrail.record.seals import Signer
 from sandtrail_collector.hub.checking import Progress, checked
@@ -45,6 +45,7 @@ def part_with(tmp_path_factory):
 
 def test_only_a_hosts_own_rows_in_their_order_are_taken(part_with):
     assert checked(*part_with((Kind.EVENTS, Event("gap", 1, seq=1)))).events == 1
+    assert checked(*part_with((Kind.ACTIONS, ActionRecord(1, "u", "operator", "deny", ID, ""))))
     call = CallRecord(
         id="c", sandbox_id=OTHER, argv=[], trace_id="", span_id="", trace_given=False, started_ns=1
     )
@@ -58,6 +59,8 @@ def test_only_a_hosts_own_rows_in_their_order_are_taken(part_with):
         ((Kind.EVENTS, msgspec.Raw(b'{"kind":1}')), "malformed"),
         ((Kind.EVENTS, Event("gap", -1, seq=1)), "impossible time"),
         ((Kind.CALL, call), "another sandbox"),
+        ((Kind.ACTIONS, ActionRecord(1, "u", "operator", "deny", OTHER, "")), "own approvals"),
+        ((Kind.ACTIONS, ActionRecord(1, "u", "operator", "release", ID, "")), "own approvals"),
         ((Kind.TRIAGE, call), "holds no triage"),
     ]:
         with pytest.raises(SandtrailError, match=words):
