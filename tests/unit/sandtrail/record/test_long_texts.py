@@ -4,6 +4,7 @@ import json
 import random
 
 from sandtrail.record import redaction
+from sandtrail.record.secrets import context
 
 PIECES = [
     "postgres://u:madeUp1@db/x", "https://madeUpToken0123456789@host/", "?key=madeUp0123456789abc",
@@ -29,9 +30,9 @@ def test_it_finds_what_a_whole_scan_finds(monkeypatch):
                 chance.choice(PIECES),
             ]
             text = chance.choice(["\n", "\r\n"]).join(lines)
-            monkeypatch.setattr(redaction, "_LONG_CHARS", 10**9)
+            monkeypatch.setattr(context, "_LONG_CHARS", 10**9)
             whole = redactor.text(text)
-            monkeypatch.setattr(redaction, "_LONG_CHARS", 0)
+            monkeypatch.setattr(context, "_LONG_CHARS", 0)
             assert redactor.text(text) == whole
         assert "REDACTED" in redactor.text(f"a\nb\nc\n{piece}\nd"), piece
 
