@@ -7,8 +7,17 @@ import streamlit as st
 from sandtrail_dashboard import location, login, parts
 from sandtrail_dashboard.components import bridge, panel, take_request
 from sandtrail_dashboard.markup import tag
-from sandtrail_dashboard.trouble import explained, poll_status
-from sandtrail_dashboard.views import actions, findings, fleet, hunt, investigate, live, records
+from sandtrail_dashboard.trouble import explained, poll_status, refreshing
+from sandtrail_dashboard.views import (
+    actions,
+    approvals,
+    findings,
+    fleet,
+    hunt,
+    investigate,
+    live,
+    records,
+)
 
 _PAGES: Final = {
     "live": ("Live", live.draw),
@@ -17,6 +26,7 @@ _PAGES: Final = {
     "hunt": ("Hunt", hunt.draw),
     "hosts": ("Hosts", fleet.draw),
 }
+_COUNT_SECONDS: Final = 2
 
 
 def run() -> None:
@@ -51,6 +61,8 @@ def _draw(user: login.Login, act: str) -> None:
     panel("navigation", tag("nav", tag("span.brand", "Sandtrail"), links, who))
     with st.container(key="watch"):
         poll_status()
+        if page != "live":
+            refreshing(approvals.draw_count, _COUNT_SECONDS)
     with st.container(key=f"page-{page}"), explained("page"):
         (investigate.draw if location.get("ref") else _PAGES[page][1])(user.client)
     if act:

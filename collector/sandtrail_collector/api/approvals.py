@@ -15,6 +15,7 @@ from sandtrail_collector.api.routing import Routes
 from sandtrail_collector.hub.messages import Order
 from sandtrail_collector.sandboxes.approvers import check_may_approve
 
+_LIST_SECONDS: Final = 0.5  # a dashboard asks each second, also while a recorder is stuck
 _LAST_WORD: Final = """SELECT * FROM actions WHERE action IN ('ask', 'approve', 'deny')
     AND extract(detail, '^[0-9a-z]+') = {id:String} ORDER BY time_ns DESC LIMIT 1"""
 
@@ -23,18 +24,15 @@ def add_approval_routes(routes: Routes, daemon: Daemon) -> None:
     @routes.get("/api/v1/approvals", USERS + READERS)
     def list_approvals(caller: Caller, ref: str | None = None) -> ApprovalList:
         """A sandbox's include its children's. At a hub, those of all hosts are listed."""
-        found = _visible(daemon, caller)
+        found = _visible(daemon, caller, _LIST_SECONDS)
         if ref is None:
             return found
         scope = daemon.services.resolve(ref)[1]
         ids = {sandbox.id for sandbox in scope.sandboxes}
-        traces = (None, scope.trace_id)
-
-        def is_in_scope(approval: Approval) -> bool:
-            return approval.sandbox_id in ids and (approval.trace_id in traces or not traces[1])
-
-        silent = [sandbox_id for sandbox_id in found.silent if sandbox_id in ids]
-        return ApprovalList(list(filter(is_in_scope, found.approvals)), silent)
+        held = [approval for approval in found.approvals if approval.sandbox_id in ids]
+        if scope.trace_id:  # its sandboxes may serve other traces too
+            held = [approval for approval in held if approval.trace_id in (scope.trace_id, None)]
+        return ApprovalList(held, [sandbox_id for sandbox_id in found.silent if sandbox_id in ids])
 
     @routes.post("/api/v1/approvals/approve", USERS + OPERATORS)
     def approve(caller: Caller, asked: Decision) -> Approval:
@@ -46,8 +44,8 @@ def add_approval_routes(routes: Routes, daemon: Daemon) -> None:
         return _decide(daemon, caller, asked, is_approved=False)
 
 
-def _visible(daemon: Daemon, caller: Identity) -> ApprovalList:
-    found = approvals.waiting_in(daemon.services.home)
+def _visible(daemon: Daemon, caller: Identity, seconds: float) -> ApprovalList:
+    found = approvals.waiting_in(daemon.services.home, seconds)
     if caller.role != "user":
         return daemon.hub.approvals.added_to(found)
     own = [approval for approval in found.approvals if approval.user == caller.name]
@@ -61,7 +59,7 @@ def _visible(daemon: Daemon, caller: Identity) -> ApprovalList:
 
 def _decide(daemon: Daemon, caller: Identity, asked: Decision, *, is_approved: bool) -> Approval:
     """Nothing is audited here, because the recorder journals the decision."""
-    wanted, found = approvals.typed_id(asked.id), _visible(daemon, caller)
+    wanted, found = approvals.typed_id(asked.id), _visible(daemon, caller, approvals.LIST_SECONDS)
     if not (approval := next((a for a in found.approvals if a.id == wanted), None)):
         raise _why_it_does_not_wait(daemon, wanted, found.silent)
     if is_approved:

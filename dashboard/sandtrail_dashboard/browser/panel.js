@@ -1,10 +1,17 @@
 // Draws a tree of [tag, attributes, children]. Text is never parsed as markup, and what has not
 // changed is left in place, so a refresh keeps the scroll, the focus and the selection.
+// An element with a data-key is never reused for another key, so a button that is focused or held
+// down keeps its meaning.
 function update(parent, wanted) {
+  const keys = new Set(wanted.map(keyOf));
+  for (const child of [...parent.children]) {
+    if (child.dataset.key !== undefined && !keys.has(child.dataset.key)) child.remove();
+  }
   wanted.forEach((node, position) => {
     const isText = typeof node === "string";
     let shown = parent.childNodes[position];
-    if (shown?.nodeName.toLowerCase() !== (isText ? "#text" : node[0])) {
+    const isSameKind = shown?.nodeName.toLowerCase() === (isText ? "#text" : node[0]);
+    if (!isSameKind || shown.dataset?.key !== keyOf(node)) {
       const fresh = isText ? document.createTextNode(node) : document.createElement(node[0]);
       shown ? shown.replaceWith(fresh) : parent.append(fresh);
       shown = fresh;
@@ -23,6 +30,10 @@ function update(parent, wanted) {
     update(shown, children);
   });
   while (parent.childNodes.length > wanted.length) parent.lastChild.remove();
+}
+
+function keyOf(node) {
+  return typeof node === "string" ? undefined : node[1]["data-key"];
 }
 
 export default function ({ parentElement, data }) {

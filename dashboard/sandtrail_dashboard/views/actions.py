@@ -8,6 +8,7 @@ from sandtrail import Client, Finding, SandboxRecord
 from sandtrail_dashboard.components import panel
 from sandtrail_dashboard.markup import Node, tag
 from sandtrail_dashboard.trouble import explained
+from sandtrail_dashboard.views import approvals
 
 _ORDERS: Final = {
     "pause": "Its processes freeze until it is resumed.",
@@ -40,6 +41,8 @@ def confirm(client: Client, act: str) -> None:
         st.dialog(f"{verb.title()} this sandbox?")(_order)(client, verb, subject, words)
     elif verb in _TRIAGE:
         st.dialog(f"{verb.title()} this finding?")(_triage)(client, verb, subject, words)
+    elif verb in approvals.ANSWERS:
+        approvals.confirm(client, verb, subject)
 
 
 def _order(client: Client, verb: str, sandbox_id: str, name: str) -> None:

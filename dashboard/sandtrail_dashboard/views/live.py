@@ -1,4 +1,4 @@
-"""The Live page: what runs now, recent activity, new findings and hosts."""
+"""The Live page: approvals, what runs now, recent activity, new findings and hosts."""
 
 import time
 from collections import Counter, defaultdict
@@ -15,6 +15,7 @@ from sandtrail_dashboard.components import panel
 from sandtrail_dashboard.markup import Content, Node, tag
 from sandtrail_dashboard.parts import badge, card, clock, cut, figure, row, table
 from sandtrail_dashboard.trouble import refreshing
+from sandtrail_dashboard.views import approvals
 from sandtrail_dashboard.views.actions import sandbox_buttons
 
 _PERIODS: Final = {"15m": 900, "1h": 3600, "24h": 86400, "7d": 7 * 86400}
@@ -25,6 +26,8 @@ _SLOW_SECONDS: Final = 10
 
 
 def draw(_: Client) -> None:
+    with st.container(key="approvals"):
+        refreshing(approvals.draw, 1)
     with st.container(horizontal=True):
         location.text_filter("q", "Only sandboxes with this name, user or label")
         location.choice("period", "Period", _PERIOD_NAMES)
