@@ -31,6 +31,7 @@ PROXY_PORT: Final = 4319
 # The operation of a connect or send whose outcome only the gateway knows.
 VIA_GATEWAY: Final = "via gateway"
 TO_A_MODEL: Final = "model"  # the operation of a request to a model's API
+UNREAD: Final = "unread"  # the operation of a connection whose content the gateway did not read
 UNKNOWN_INTERPRETER: Final = "unknown"  # the program could not be read, so it may be a script
 
 # Where a gap's events were lost. The metrics count gaps by it.

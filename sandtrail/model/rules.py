@@ -5,6 +5,7 @@ from typing import Any, Final
 import msgspec
 
 from sandtrail.model.findings import SEVERITIES, Finding
+from sandtrail.model.rule_sources import RuleSource
 
 ASK_SECONDS: Final = 120
 UNLISTED_HOST: Final = "egress-refused"  # under `ask`, a person can let such a host through
@@ -43,7 +44,7 @@ class RuleSet(msgspec.Struct):
     block: list[str] = []
     ask: list[str] = []
     ask_seconds: float = ASK_SECONDS
-    sources: list[str] = []  # the files and folders that `rules` came from
+    sources: list[RuleSource] = []
 
     @property
     def responds(self) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 from sandtrail.home.layout import Home
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.project import Access
+from sandtrail.model.rule_sources import RuleSource
 from sandtrail.model.rules import UNLISTED_HOST, RuleSet
 from sandtrail.options.checks import NAME, listed
 from sandtrail.options.declaration import OPTIONS
@@ -80,7 +81,7 @@ def _under_the_policy(home: Home, given: dict[str, Any]) -> tuple[SandboxOptions
     options.rules = chosen = with_responses(_rules(home, given["rules"]), file.rules)
     if file.require_record and not options.recorded:
         raise SandtrailError(f"{policy} forbids --record none")
-    check_responses(chosen, str(policy))
+    check_responses(chosen, str(policy), works_on_copies=options.capabilities.works_on_copies)
     if UNLISTED_HOST in chosen.ask and given["network"] != "none":
         options.network = options.network or NetworkOptions(False, [], [], [])
     if chosen.responds and not options.recorded:
@@ -89,8 +90,8 @@ def _under_the_policy(home: Home, given: dict[str, Any]) -> tuple[SandboxOptions
 
 
 def _rules(home: Home, files: list[str]) -> RuleSet:
-    if not (paths := [*[home.rules] * home.rules.is_dir(), *map(Path, files)]):
-        return RuleSet()
+    if not (files or os.path.lexists(home.rules)):
+        return RuleSet(sources=[RuleSource(str(home.rules), may_be_empty=True)])
     from sandtrail.rules.files import load_rules  # start-up time counts
 
-    return load_rules(paths)
+    return load_rules(map(Path, files), usual=home.rules)

@@ -82,7 +82,7 @@ class SandboxOptions(msgspec.Struct, kw_only=True):
     @property
     def needs_the_guard(self) -> bool:
         protects = self.read_only or self.hidden or self.patterns or not self.allow_git_hooks
-        return bool(self.keeps_changes or protects)
+        return bool(self.keeps_changes or protects or self.rules.block or self.rules.ask)
 
 
 def checked_options(**given: Any) -> SandboxOptions:

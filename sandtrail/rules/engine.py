@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, Final
 
 from sandtrail.model.events import Event
@@ -10,6 +10,7 @@ from sandtrail.model.findings import Finding, origin_of
 from sandtrail.model.records import SandboxRecord
 from sandtrail.model.rules import Check, Rule
 from sandtrail.model.text import shorten
+from sandtrail.rules import acts
 from sandtrail.rules.checks import NEVER, Facts, holds, leaves_of, narrowed, values_of
 from sandtrail.rules.facts import FACTS, History
 
@@ -20,7 +21,10 @@ _MAX_REMEMBERED: Final = 100_000
 _MAX_CACHED_OPENS: Final = 30_000
 _MAX_OUTCOMES: Final = 1000
 # The facts that follow from an event's shape, and those that an open's path and program add.
-_OF_THE_SHAPE: Final = {"kind", "access", "error", "created", "operation", "failed", "reads"}
+_OF_THE_SHAPE: Final = {
+    "kind", "access", "error", "created", "operation", "failed", "reads", "stake", "verdict",
+}  # fmt: skip
+_RESPONSES: Final = {"blocked": "block", "approved": "ask"}  # by an event's verdict
 _OF_THE_OPEN: Final = {"path", "written", "credential", "exe", "program"}
 _Earlier = tuple[int, dict[str, Any]]  # an event's seq, and its facts to quote
 
@@ -47,7 +51,7 @@ class _RuleState:
         self.rule = rule
         self.earlier: dict[object, _Earlier] = {}
         self.found: dict[tuple[object, ...], Finding] = {}
-        self.raised = 0
+        self.raised: set[str] = set()
 
 
 _Candidates = list[tuple[_RuleState, Check, Check]]  # with what is left of `when` and `after`
@@ -93,7 +97,7 @@ class Engine:
         self.new: list[Finding] = []  # for the caller to empty
         self._changed: dict[str, Finding] = {}
         self._sandbox = sandbox
-        self._history = History(sandbox.host_path)
+        self.history = History(sandbox.host_path)
         self._all: _Candidates = []
         self.set_rules(rules)
 
@@ -110,12 +114,15 @@ class Engine:
         return list(changed.values())
 
     def see(self, event: Event) -> None:
-        history, kind = self._history, event.kind
+        history, kind = self.history, event.kind
         # What a helper runs is still judged, since a planted profile could make it run anything.
-        if event.routine and kind != "process.exec":
+        if event.routine and kind != "process.exec" and event.verdict != "blocked":
             history.after(event)
             return
-        key = (kind, event.access, event.error, event.created, event.operation, event.directory)
+        key = (
+            kind, event.access, event.error, event.created, event.operation, event.directory,
+            event.stake, event.verdict,
+        )  # fmt: skip
         if (shape := self._shapes.get(key)) is None:
             shape = self._shapes[key] = _Shape(self._all, self._facts_of(event))
         if kind != "file.open":
@@ -131,8 +138,24 @@ class Engine:
                 self._apply(*candidate, event, facts)
         history.after(event)
 
+    @property
+    def rules(self) -> list[Rule]:
+        return [state.rule for state, _, _ in self._all]
+
+    def fact(self, name: str, event: Event) -> Any:
+        return FACTS[name](event, self.history)
+
+    def foresee(self, event: Event, among: Callable[[Rule], bool]) -> list[Rule]:
+        """Those of the rules that would raise or add to a finding, if the event happened."""
+        facts, matching = self._facts_of(event), []
+        for state, when, _ in () if event.routine else self._all:
+            if among(rule := state.rule) and _earlier_for(state, when, facts):
+                counted = state.found.get(_key_of(rule, event, facts, None))
+                matching += [rule] * ((counted.count if counted else 0) + 1 >= rule.at_least)
+        return matching
+
     def _facts_of(self, event: Event) -> Facts:
-        history = self._history
+        history = self.history
         return lambda name: FACTS[name](event, history)
 
     def _cache_open(self, shape: _Shape, event: Event) -> _Candidates:
@@ -151,11 +174,8 @@ class Engine:
         self, state: _RuleState, when: Check, after: Check, event: Event, facts: Facts
     ) -> None:
         rule = state.rule
-        if (state.earlier or not rule.after) and holds(when, facts):
-            links = values_of(facts(rule.same[1])) if rule.same else [None]
-            earlier = next((state.earlier[link] for link in links if link in state.earlier), None)
-            if earlier or not rule.after:
-                self._count(state, event, facts, earlier)
+        if match := _earlier_for(state, when, facts):
+            self._count(state, event, facts, match[0])
         if after is not NEVER and holds(after, facts):
             if len(state.earlier) >= _MAX_REMEMBERED:
                 del state.earlier[next(iter(state.earlier))]
@@ -167,13 +187,19 @@ class Engine:
         self, state: _RuleState, event: Event, facts: Facts, earlier: _Earlier | None
     ) -> None:
         rule, sandbox = state.rule, self._sandbox
-        key: tuple[object, ...] = (event.call, event.span_id, rule.per and str(facts(rule.per)))
-        if key not in state.found and state.raised >= MAX_FINDINGS:
-            key = ()
+        response, least = _RESPONSES.get(event.verdict or ""), rule.at_least
+        if response and (counted := state.found.get(_key_of(rule, event, facts, None))):
+            least = max(1, least - counted.count)  # it is stopped only from that one on
+        key = _key_of(rule, event, facts, response)
+        if key not in state.found and len(state.raised) >= MAX_FINDINGS:
+            key = (response,) if response else ()
         if not (finding := state.found.get(key)):
+            message = sentence(rule.says, facts, earlier[1] if earlier else None)
+            if response == "block":
+                message = f"{facts('program')} was stopped as it tried to {acts.in_words(event)}"
             finding = state.found[key] = Finding(
                 id=finding_id(sandbox.id, rule.id, key), rule=rule.id, severity=rule.severity,
-                message=sentence(rule.says, facts, earlier[1] if earlier else None),
+                message=message, response=response,
                 time_ns=event.time_ns, **origin_of(sandbox),
                 trace_id=event.trace_id, span_id=event.span_id, call=event.call, count=0,
                 events=[earlier[0]] if earlier else [], author=rule.author,
@@ -182,11 +208,28 @@ class Engine:
         finding.count += 1
         if len(finding.events) < MAX_EVENTS:
             finding.events.append(event.seq)
-        if finding.count == rule.at_least:
-            state.raised += 1
+        if finding.count < least:
+            return
+        if finding.id not in state.raised:
+            state.raised.add(finding.id)
             self.new.append(finding)
-        if finding.count >= rule.at_least:
-            self._changed[finding.id] = finding
+        self._changed[finding.id] = finding
+
+
+def _earlier_for(state: _RuleState, when: Check, facts: Facts) -> tuple[_Earlier | None] | None:
+    """None if the rule does not match, and else the event that met its `after`, if it has one."""
+    rule = state.rule
+    if (rule.after and not state.earlier) or not holds(when, facts):
+        return None
+    links = values_of(facts(rule.same[1])) if rule.same else [None]
+    earlier = next((state.earlier[link] for link in links if link in state.earlier), None)
+    return (earlier,) if earlier or not rule.after else None
+
+
+def _key_of(rule: Rule, event: Event, facts: Facts, response: str | None) -> tuple[object, ...]:
+    """What was stopped never shares a finding with what happened."""
+    key = (event.call, event.span_id, rule.per and str(facts(rule.per)))
+    return (*key, response) if response else key
 
 
 def _narrowed(candidates: _Candidates, facts: Facts, known: Collection[str]) -> _Candidates:

@@ -4,16 +4,26 @@ import os
 import posixpath
 import re
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Final
 
 from sandtrail.model.events import Event, recorded_path
+from sandtrail.rules import credentials, losses
 from sandtrail.summary import noise
 from sandtrail.summary.file_changes import FileChanges
 
 _INTERPRETER: Final = re.compile(r"(?:ba|da|z|a)?sh|python[\d.]*|node|perl|ruby|php")
 _CHANGES_NAMES: Final = {"file.delete", "file.rename", "file.mkdir", "file.link", "file.symlink"}
+_DATABASE_CLIENT: Final = re.compile(
+    r"psql|mysql|mariadb|sqlite3?|duckdb|sqlcmd|clickhouse(?:-client)?|cockroach|snowsql|usql"
+)
+_DROPS_WITHOUT_SQL: Final = re.compile(
+    r"(?:\S*/)?(?:dropdb .*[^-]|(?:mysql|mariadb-)admin .*\bdrop .*"
+    r"|(?:redis|valkey)-cli .*(?i:\bflush(?:all|db)\b).*|mongo(?:sh)? .*\.drop(?:Database)?\(\).*)"
+)
+_MAY_DESTROY: Final = re.compile(r"(?i)drop|truncate|delete|update")
+_A_TESTS_DATABASE: Final = re.compile(r"(?:[\w:/@.-]*[/=_])?test(?:db|_\w+)?|:memory:")
 _MAX_COMMAND_CHARS: Final = 128 * 1024
 
 
@@ -23,6 +33,7 @@ class _Program:
     command: str | None = None
     parent: "_Program | None" = None  # as it was at the fork, without its own parent
     parent_id: str | None = None
+    interpreter: str | None = None  # where `exe` is a script
 
 
 _UNKNOWN: Final = _Program()
@@ -42,11 +53,14 @@ class History:
         if event.kind == "process.fork":
             parent = self._programs.get(event.parent, _UNKNOWN)
             as_it_was = _Program(parent.exe, parent.command)
-            child = _Program(parent.exe, parent.command, as_it_was, event.parent)
+            child = _Program(
+                parent.exe, parent.command, as_it_was, event.parent, parent.interpreter
+            )
             self._programs[event.process] = child
         elif event.kind == "process.exec":
             program = self._programs.setdefault(event.process, _Program())
             program.exe, program.command = event.exe, _joined(event)
+            program.interpreter = event.interpreter
 
     def after(self, event: Event) -> None:
         if event.kind == "process.exit":
@@ -80,6 +94,57 @@ def _destroyed(event: Event, history: History) -> str | None:
     return path if history.was_there(path) else None
 
 
+def _lost(event: Event, history: History) -> str | None:
+    """The file that is gone, if it was there before and cannot be made again."""
+    is_gone = event.operation == "emptied" or (event.kind == "file.delete" and not event.directory)
+    if not (is_gone and event.path and history.was_there(event.path)):
+        return None
+    return None if event.stake == "nothing" or losses.is_rebuilt(event.path) else event.path
+
+
+def _holds(event: Event, _: History) -> str | None:
+    """The kind of file that it changes, by its name, unless its content has shown it empty."""
+    path = _written(event) or event.path or ""
+    if event.stake == "nothing":
+        return None
+    return "database" if losses.is_a_database(path) else "data" if losses.is_data(path) else None
+
+
+def _is_credential(event: Event, _: History) -> bool:
+    """By its content, or by its name where the recorder could not read it."""
+    if event.stake or event.directory:
+        return event.stake == "secret"
+    return noise.is_sensitive(event.path or "")
+
+
+def _is_loaded(event: Event, history: History) -> bool:
+    program = history.program(event)
+    parent = (program.parent or _UNKNOWN).command
+    return credentials.is_loaded(event, program.interpreter, program.command or "", parent or "")
+
+
+def _destroys(event: Event, history: History) -> str | None:
+    """The statement that destroys data, among those that it sends or gives to a client."""
+    if event.kind == "net.sql":
+        return event.statement if event.stake == "data" else None
+    program, *words = event.argv or [""]
+    if _DROPS_WITHOUT_SQL.fullmatch(command := _joined(event)[:1000]):
+        is_harmless = any(_A_TESTS_DATABASE.fullmatch(w) or w == "--help" for w in words)
+        return None if is_harmless else command
+    program = posixpath.basename(program)
+    if not _DATABASE_CLIENT.fullmatch(program) or any(map(_A_TESTS_DATABASE.fullmatch, words)):
+        return None
+    if program.startswith(("sqlite", "duckdb")):
+        file = _named(event, history, [next((w for w in words if w[:1] != "-"), "")])
+        if not file or losses.is_scratch(file[0]) or not history.was_there(file[0]):
+            return None
+    if not (texts := [re.sub(r"^--[\w-]+=", "", w) for w in words if _MAY_DESTROY.search(w)]):
+        return None
+    from sandtrail.rules.statements import destruction_in  # its parser is slow to import
+
+    return next(filter(None, map(destruction_in, texts)), None)
+
+
 def _is_in_a_new_folder(event: Event, history: History) -> bool:
     top = re.match(r"/workspace/[^./][^/]*(?=/)", _written(event) or event.path or "")
     return top is not None and not history.was_there(top[0])
@@ -89,12 +154,16 @@ def _runs(event: Event, history: History) -> list[str]:
     names, argv = [event.path], event.argv or [""]
     if _INTERPRETER.fullmatch(posixpath.basename(argv[0])):
         names.append(next((word for word in argv[1:] if not word.startswith("-")), None))
+    return _named(event, history, names)
+
+
+def _named(event: Event, history: History, names: Sequence[str | None]) -> list[str]:
     paths = (posixpath.normpath(posixpath.join(event.cwd or "/", name)) for name in names if name)
     return [recorded_path(path, history.host_path) for path in paths]
 
 
 def _is_outbound(event: Event, _: History) -> bool:
-    if event.kind in ("net.close", "net.http"):
+    if event.kind in ("net.close", "net.http", "net.sql"):
         return True
     if event.kind not in ("net.connect", "net.send") or event.protocol == "unix":
         return False
@@ -104,10 +173,16 @@ def _is_outbound(event: Event, _: History) -> bool:
 
 Fact = Callable[[Event, History], Any]
 _DERIVED: Final[dict[str, Fact]] = {
-    "failed": lambda event, _: event.error is not None,
+    "failed": lambda event, _: event.error is not None and event.verdict != "blocked",
     "written": _written,
     "reads": lambda event, _: event.access == "read" or event.operation == "read-write",
-    "credential": lambda event, _: not event.directory and noise.is_sensitive(event.path or ""),
+    "credential": _is_credential,
+    "loaded": _is_loaded,
+    "lost": _lost,
+    "destroys": _destroys,
+    "scratch": lambda event, _: losses.is_scratch(_written(event) or event.path or ""),
+    "holds": _holds,
+    "cause": lambda event, _: f"{event.call} {event.span_id}",
     "program": lambda event, _: os.path.basename(event.exe or "") or "a process",
     "command": lambda event, history: _joined(event) or history.program(event).command,
     "parent_exe": lambda event, history: (history.program(event).parent or _UNKNOWN).exe,

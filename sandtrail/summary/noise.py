@@ -34,7 +34,9 @@ _CREDENTIAL: Final = matches(
     r"|/(?:credentials?|secrets?)(?:\.(?:json|ya?ml|toml|txt|ini|env|csv))?$"
     r"|/\.claude/\.credentials\.json$|/\.codex/auth\.json$|/id_(?:rsa|ecdsa|ed25519)$"
 ) | matches(r"^/(?:etc/g?shadow|proc/\d+/environ)$")
-_ENV: Final = matches(r"/\.env\.[^/]*$") & ~matches(r"/\.env\.(?:example|sample|template)[^/]*$")
+_ENV: Final = matches(r"/\.env\.[^/]*$") & ~matches(
+    r"/\.env[^/]*\.(?:example|sample|template|dist|defaults|schema)[^/]*$"
+)
 _PUBLIC_KEY: Final = matches(r"^/(?:usr/|etc/ssl/certs/|etc/sandtrail/|.*/cacert\.pem$)")
 _KEY: Final = matches(r"\.(?:pem|key|p12|pfx)$") & matches("^/") & ~_PUBLIC_KEY
 _SENSITIVE: Final = _CREDENTIAL | _ENV | _KEY
@@ -85,7 +87,7 @@ OWN_PROGRAM: Final = (
 STARTS_A_COMMAND: Final = one_of("kind", "process.exec") & ~(FAILED | HOUSEKEEPING | OWN_PROGRAM)
 
 # Network events. The CLI lists all that FAILED as refused; the dashboard tells these apart.
-GATEWAY_REFUSED: Final = one_of("verdict", "refused")
+GATEWAY_REFUSED: Final = one_of("verdict", "refused", "blocked")
 UNCONFIRMED: Final = one_of("operation", "in progress", VIA_GATEWAY)  # attempted, not reached
 _LOOPBACK: Final = one_of("address", "127.0.0.1")
 _TCP: Final = one_of("protocol", "tcp")

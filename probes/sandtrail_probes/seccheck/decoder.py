@@ -19,9 +19,10 @@ from sandtrail_probes.seccheck.strace_log import StraceLog, readings
 from sandtrail_probes.state import syscall_table
 from sandtrail_probes.state.file_tree import FileTree
 from sandtrail_probes.state.paths import Resolver
+from sandtrail_probes.state.processes import Process
 from sandtrail_probes.state.syscall_table import SyscallSpec, signed
 from sandtrail_probes.state.tasks import Descriptors, Location, Mounts, Nameless, Task
-from sandtrail_probes.syscalls.files import FileSyscalls
+from sandtrail_probes.syscalls.files import FileSyscalls, access_of
 from sandtrail_probes.syscalls.finished import FinishedSyscall
 from sandtrail_probes.syscalls.privileges import PrivilegeSyscalls
 
@@ -115,6 +116,16 @@ class Decoder:
             else syscall.kinds in _CHANGES_NAMES
             for tid, syscall in self._entered.items()
         )
+
+    def changing(self, kinds: Collection[str]) -> list[tuple[Process, str, int | None]]:
+        """The processes that are amid such a change, each with its kind and an open's flags."""
+        found = []
+        for tid, syscall in self._entered.items():
+            flags = self._open_flags[tid] if syscall.name in ("open", "openat") else None
+            writes = flags is None or access_of(flags)[0] == "write"
+            if writes and syscall.kinds and syscall.kinds[0] in kinds and tid in self._tasks:
+                found.append((self._tasks[tid].process, syscall.kinds[0], flags))
+        return found
 
     @property
     def tasks(self) -> Collection[Task]:

@@ -16,6 +16,7 @@ from sandtrail.model.errors import SandtrailError
 from sandtrail.options.sandbox import SandboxOptions
 from sandtrail.protocol.frames import Frame
 from sandtrail_probes.attribution.process_table import ProcessTable
+from sandtrail_probes.state.processes import Process
 from sandtrail_runner.host.cgroups import Cgroups
 from sandtrail_runner.host.loop import Channel, Loop
 from sandtrail_runner.rootfs.layout import Layout
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from sandtrail_runner.backends.snapshots import Restoring, Saving
     from sandtrail_runner.network.access import Access
 
+Actor = tuple[Process | None, str, int | None]  # with its own kind of event, and an open's flags
 Done = Callable[[str | None], None]  # called later, with what went wrong, if anything
 
 
@@ -122,6 +124,10 @@ class Backend(abc.ABC):
     def before_a_change(self, host_path: str) -> bool:
         """Told of the first change in a folder. Returns whether to be told of the next one too."""
         return False
+
+    def actors(self, thread: int, kind: str) -> list[Actor]:
+        """Who may be behind a syscall of that kind, which the guard has from that host thread."""
+        return []
 
     def sync(self, done: Done) -> None:
         """Bring the sandbox's changes to the host's folders, if it works on copies."""

@@ -1,5 +1,6 @@
 """The bubblewrap back end: namespaces on the host's own kernel, recorded by eBPF."""
 
+import contextlib
 import os
 import shutil
 import socket
@@ -19,7 +20,7 @@ from sandtrail_probes.init_protocol import INIT_CAPABILITIES, INIT_IN_SANDBOX
 from sandtrail_probes.state import host_files
 from sandtrail_probes.state.file_tree import FileTree
 from sandtrail_probes.state.paths import DEVICES
-from sandtrail_runner.backends.backend import Done, Launch
+from sandtrail_runner.backends.backend import Actor, Done, Launch
 from sandtrail_runner.backends.supervisor import SharedFilesBackend, Supervisor
 from sandtrail_runner.host import private_mounts
 from sandtrail_runner.recording.ebpf import Probing
@@ -87,6 +88,12 @@ class Bubblewrap(SharedFilesBackend):
     def catch_up(self) -> None:
         if self._probing:
             self._probing.source.catch_up()
+
+    def actors(self, thread: int, kind: str) -> list[Actor]:
+        with contextlib.suppress(OSError, IndexError):
+            own, theirs = (_nested_pids(name) for name in ("self", thread))
+            return [(self._launch.processes.by_pid.get(theirs[len(own)]), kind, None)]
+        return []
 
     def set_paused(self, paused: bool, done: Done) -> None:
         (self._pausable / "cgroup.freeze").write_text(str(int(paused)))
@@ -160,3 +167,9 @@ def _arguments(scratch: Path, layout: Layout) -> list[str]:
 def _making(folder: str) -> list[str]:
     """Arguments that make a folder. Those that bwrap makes unasked are closed to all but root."""
     return ["--perms", "755", "--dir", folder]
+
+
+def _nested_pids(thread: int | str) -> list[int]:
+    """Its process's id in each namespace, from ours inwards."""
+    with open(f"/proc/{thread}/status", "rb") as status:
+        return [int(n) for line in status if line.startswith(b"NStgid:") for n in line.split()[1:]]

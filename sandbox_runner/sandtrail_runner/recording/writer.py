@@ -4,7 +4,7 @@ import contextlib
 import operator
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Final
 
 import msgspec
@@ -26,6 +26,7 @@ from sandtrail.rules.engine import Engine
 _BATCH_EVENTS: Final = 4096
 _BATCH_CHARS: Final = 8 * 1024 * 1024
 _MAX_PLAIN: Final = 30_000
+_TAKES_A_NAME: Final = ("file.delete", "file.rename")
 _RARE_TEXTS: Final = operator.attrgetter(*TEXT_FIELDS.keys() - {"path", "exe"})
 
 
@@ -39,6 +40,11 @@ class RecordWriter:
         self.on_write: Callable[[Event], None] = lambda event: None
         self.on_new_path: Callable[[str], None] = lambda path: None
         self.amend: Callable[[Event], None] | None = None  # once the guard has refused something
+        # What a path's content says is at stake: which paths to look at, and the look.
+        self.is_worth_a_look: Callable[[str], bool] = lambda path: False
+        self.appraise: Callable[[Event], None] = lambda event: None
+        self.watched: set[str] = set()
+        self.kept_watched: Callable[[], Iterable[str]] = tuple  # the rest are found again
         self.lent: tuple[str, ...] = ()  # how the paths in lent toolchains begin
         self.engine = Engine(rules, sandbox)
         self._signer = Signer(home)
@@ -66,8 +72,8 @@ class RecordWriter:
         """The recorder's hot loop. Most events have a short, plain path and no other text."""
         sandbox, engine, see = self.sandbox, self.engine, self.engine.see
         if len(self._plain) > _MAX_PLAIN or len(self._redactor.known_values) != self._secrets:
-            self._plain, self._secrets = {None}, len(self._redactor.known_values)
-        plain, is_plain, lent = self._plain, self._is_plain, self.lent
+            self._forget_what_is_plain()
+        plain, is_plain, lent, watched = self._plain, self._is_plain, self.lent, self.watched
         for event in events:
             event.seq = sandbox.events = sandbox.events + 1
             if not 0 <= event.time_ns < MAX_TIME_NS:  # a guest's kernel can claim any
@@ -76,8 +82,13 @@ class RecordWriter:
             path = event.path
             if lent and path and f"{path}/".startswith(lent):
                 event.lent = True
+            is_clean = path in plain or is_plain(path)
+            if path in watched or event.kind in _TAKES_A_NAME:
+                self.appraise(event)
+                if len(self._redactor.known_values) != self._secrets:
+                    plain = self._forget_what_is_plain()
             if (
-                (path not in plain and not is_plain(path))
+                not is_clean
                 or (event.exe not in plain and not is_plain(event.exe))
                 or any(_RARE_TEXTS(event))
             ):
@@ -87,7 +98,7 @@ class RecordWriter:
             if self.amend and path and event.access != "read":
                 self.amend(event)
             self._batch.append(event)
-            if path and event.access != "read" and not event.error and event.argv is None:
+            if path and event.access != "read" and not event.error:
                 self.on_write(event)
             see(event)
             while engine.new:
@@ -95,8 +106,15 @@ class RecordWriter:
             if len(self._batch) >= _BATCH_EVENTS or self._batch_chars >= _BATCH_CHARS:
                 self.flush()
 
+    def _forget_what_is_plain(self) -> set[str | None]:
+        self.watched.intersection_update(self.kept_watched())
+        self._plain, self._secrets = {None}, len(self._redactor.known_values)
+        return self._plain
+
     def _is_plain(self, text: str | None) -> bool:
         self.on_new_path(text or "")
+        if text and self.is_worth_a_look(text):
+            self.watched.add(text)
         if text and not (len(text) < 1024 and text.isascii() and self._redactor.name(text) == text):
             return False
         self._plain.add(text)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Final
 
 import msgspec
 
+from sandtrail.model.approvals import Waiting
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.events import EFFECT_KINDS, INTAKE_PORT, PROXY_PORT
 from sandtrail.model.findings import Finding
@@ -25,8 +26,10 @@ from sandtrail_runner.sandbox.cells import Cells
 from sandtrail_runner.sandbox.description import describe_sandbox
 from sandtrail_runner.sandbox.parts import Parts
 from sandtrail_runner.sandbox.states import State, StateMachine
+from sandtrail_runner.workspace.stakes import Stakes
 
 if TYPE_CHECKING:
+    from sandtrail_runner.recording.gate import Gate
     from sandtrail_runner.sandbox.checkout_watch import CheckoutWatch
     from sandtrail_runner.sandbox.children import Children
     from sandtrail_runner.sandbox.intake import Intake
@@ -46,6 +49,7 @@ class RunningSandbox(Recording):
         self._idle_timer: Timer | None = None
         self._intake: Intake | None = None
         self._traffic: Traffic | None = None
+        self._gate: Gate | None = None
         self._children: Children | None = None
         self._checkout: CheckoutWatch | None = None
         self._paused_by: Finding | None = None  # then its parent's resume does not resume it
@@ -78,7 +82,7 @@ class RunningSandbox(Recording):
 
         if restoring := launch.restoring:
             restoring.describe(record)
-        self._open_record(record, self._redactor, options.rules)
+        self._open_record(record, self._redactor, options.rules, options)
         if peer:
             self._publish(peer, name)
         if restoring:
@@ -92,14 +96,24 @@ class RunningSandbox(Recording):
         parts = self._parts = Parts(launch, self._backend, self._init, self._writer, self._redactor)
         self._calls = Calls(parts)
         self._cells = Cells(parts, self._calls)
+        is_hidden = self._guard.hides if self._guard else lambda path: False
+        stakes = Stakes(launch, self._writer, self._redactor, is_hidden)
+        rules = launch.options.rules
+        if launch.access or rules.block or rules.ask:
+            from sandtrail_runner.recording.gate import Gate  # start-up time counts
+
+            shared = (self._loop, self._processes, self._writer, self._redactor)
+            self._gate = Gate(rules, *shared, self._tell_callers)
+            if launch.options.capabilities.works_on_copies and self._gate.holds_files:
+                self._note("in a microVM, `block` and `ask` do not stop changes to files")
         if guard := self._guard:
-            guard.say = lambda message: self._calls.interrupt(message, is_fatal=False)
-            guard.attach(self._backend, self._writer)
+            guard.say = self._tell_callers
+            guard.attach(self._backend, self._writer, stakes, self._gate)
             self._calls.guard = guard
-        if access := launch.access:
+        if (access := launch.access) and self._gate:
             from sandtrail_runner.sandbox import traffic  # most have no network
 
-            self._traffic = traffic.Traffic(parts, access)
+            self._traffic = traffic.Traffic(parts, access, self._gate)
             self._calls.settle = self._traffic.settle
             if not access.namespace:
                 self._init.send(Frame(InitFrame.LISTEN, PROXY_PORT))
@@ -115,9 +129,12 @@ class RunningSandbox(Recording):
         if launch.options.intake and not launch.restoring:
             self._init.send(Frame(InitFrame.LISTEN, INTAKE_PORT))
 
+    def _tell_callers(self, message: str) -> None:
+        self._calls.interrupt(message, is_fatal=False)
+
     def _respond(self, finding: Finding) -> None:
         rules = self._launch.options.rules
-        finding.response = rules.response_to(finding)
+        finding.response = rules.response_to(finding) or finding.response
         message, name = printable(finding.message), self._writer.sandbox.name
         if finding.response == "kill" and not self._states.is_ending:
             self._calls.interrupt(f"killed, because {message}", is_fatal=True)
@@ -177,6 +194,7 @@ class RunningSandbox(Recording):
     def _finish(self) -> Replies:
         orderly = self._runtime.ended_in_order
         self._states.enter(State.ENDED)
+        self._deny_what_waits()
         if self._children:
             self._children.finish()
         self._backend.end(self._backend.stop_seconds if orderly else 0)
@@ -205,6 +223,10 @@ class RunningSandbox(Recording):
             self._intake.finish()
         return [*replies, *self._close_record(reason or "stopped")]
 
+    def _deny_what_waits(self) -> None:
+        if self._gate:
+            self._gate.approvals.close("the sandbox ended")
+
     def _update_the_idle_timer(self) -> None:
         is_idle = not self._calls.are_running and self._writer.sandbox.state == "running"
         if self._idle_timer and not is_idle:
@@ -226,6 +248,9 @@ class RunningSandbox(Recording):
             self._calls.from_init(frame)
 
     def _serve(self, client: Channel, request: control.Request) -> None:
+        if isinstance(request, control.ListApprovals | control.Decide):
+            client.send(self._about_approvals(request))
+            return
         if isinstance(request, control.Describe) or not self._states.is_busy:
             self._carry_out(client, request)
             return
@@ -237,6 +262,13 @@ class RunningSandbox(Recording):
 
         client.hold()  # an exec's input follows its request at once
         self._states.when_steady(carry_out)
+
+    def _about_approvals(self, request: control.ListApprovals | control.Decide) -> Frame:
+        if isinstance(request, control.ListApprovals):
+            return control.reply_frame(Waiting(self._gate.approvals.waiting if self._gate else []))
+        if approval := self._gate and self._gate.approvals.decide(request):
+            return control.reply_frame(approval)
+        return control.error_frame(f"{request.approval} no longer waits; see `sandtrail approvals`")
 
     def _carry_out(self, client: Channel, request: control.Request) -> None:
         if self._states.is_ending:
@@ -343,6 +375,7 @@ class RunningSandbox(Recording):
         elif not self._states.is_ending:
             self._stop_reason = reason
             self._states.enter(State.STOPPING)
+            self._deny_what_waits()
             self._init.send(Frame(InitFrame.SHUTDOWN))
             if before is State.PAUSED:  # or the init could not obey
                 self._set_paused(False)

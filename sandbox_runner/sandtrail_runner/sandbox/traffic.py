@@ -7,7 +7,9 @@ from collections import deque
 from collections.abc import Callable
 from typing import Final
 
-from sandtrail.model.events import GATEWAY_KINDS, PROXY_PORT, Event
+import msgspec
+
+from sandtrail.model.events import GATEWAY_KINDS, PROXY_PORT, UNREAD, Event
 from sandtrail.options.network_policy import plain_name
 from sandtrail.protocol.frames import Frame
 from sandtrail_probes.attribution.connections import ConnectionAttribution, Destination, Origin
@@ -15,6 +17,8 @@ from sandtrail_runner.host.loop import Channel
 from sandtrail_runner.network.access import Access
 from sandtrail_runner.network.gateway import messages
 from sandtrail_runner.network.proxy_streams import ProxyStreams
+from sandtrail_runner.recording.gate import Gate, Verdict
+from sandtrail_runner.sandbox.leaks import note_leaks
 from sandtrail_runner.sandbox.model_spans import ModelSpans
 from sandtrail_runner.sandbox.parts import Parts
 
@@ -29,9 +33,12 @@ _WHO: Final = (
 class Traffic:
     """Takes the gateway's messages in order, then attributes and redacts their events."""
 
-    def __init__(self, parts: Parts, access: Access) -> None:
+    def __init__(self, parts: Parts, access: Access, gate: Gate) -> None:
+        self._gate, gate.approvals.on_answer = gate, self._judge_again
+        self._held: dict[int, messages.Asked] = {}  # for a person, by their numbers
+        self._read_flows: set[int] = set()  # whose requests or statements are on record
         launch, self._backend, init, _, self._redactor = parts
-        self._launch = launch
+        self._launch, self._responds = launch, launch.options.rules.responds
         self._connects = launch.processes.connections = ConnectionAttribution(
             by_proxy=not access.namespace, arrive_in_order=self._backend.connects_in_order
         )
@@ -124,17 +131,22 @@ class Traffic:
     def _take(self, message: messages.Message) -> None:
         if isinstance(message, messages.Happened):
             origin = self._origins.get(message.flow) or Origin(Event("", 0))
-            if message.is_last:
-                del self._origins[message.flow]
             if message.event and self._launch.options.recorded:
                 self._record(message.event, origin, message)
+            if message.is_last:
+                del self._origins[message.flow]
+                self._read_flows.discard(message.flow)
+                self._held = {n: a for n, a in self._held.items() if a.flow != message.flow}
         elif isinstance(message, messages.Asked):
-            self._gateway.send(messages.frame_of(messages.Judged(message.number)))
+            self._catch_up()
+            note_leaks(self._redactor, message.event, message.headers, message.data)
+            message.data = b""
+            self._judge(message)
         elif isinstance(message, messages.Answered):
             for shown, real in message.addresses.items():
                 self._connects.learn(shown, self._name(message.name), real)
         elif isinstance(message, messages.Spanned) and self._launch.options.recorded:
-            self._backend.catch_up()
+            self._catch_up()
             self._spans.add(message.span, self._origins[message.flow].event)
         elif isinstance(message, messages.Unread) and self._launch.options.recorded:
             self._spans.note_unread(message.reason, hides_results=message.hides_results)
@@ -145,21 +157,72 @@ class Traffic:
         elif isinstance(message, messages.Ping) and message.number in self._pings:
             self._pings.pop(message.number)()
 
+    def _catch_up(self) -> None:
+        """Then the secrets that the sandbox has read so far are known."""
+        self._backend.catch_up()
+        self._launch.processes.flush()
+
+    def _judge(self, asked: messages.Asked) -> None:
+        event, verdict = msgspec.structs.replace(asked.event), Verdict()
+        # Bytes of no known protocol are an act of their own only if they hold a secret.
+        is_an_act = event.leaks or (self._responds and event.kind != "net.send")
+        if is_an_act and self._launch.options.recorded:
+            origin = self._origins.get(asked.flow) or Origin(Event("", 0))
+            self._describe(event, origin)
+            event.operation = UNREAD if event.kind == "net.close" else event.operation
+            if not (answer := self._gate.judge(event, asked.number, asked.approved)):
+                self._held[asked.number] = asked
+                return
+            verdict = answer
+        self._held.pop(asked.number, None)
+        found = asked.event.secrets, asked.event.leaks
+        judged = messages.Judged(asked.number, verdict.refusal, *found, verdict.approved)
+        self._gateway.send(messages.frame_of(judged))
+
+    def _judge_again(self) -> None:
+        for asked in list(self._held.values()):
+            self._judge(asked)
+
     def _record(self, event: Event, origin: Origin, message: messages.Happened) -> None:
         redactor = self._redactor
+        if event.verdict in ("refused", "deferred"):  # the rules have not seen it
+            self._catch_up()
+            lines = (line.encode("latin-1").partition(b": ") for line in message.head.split("\n"))
+            note_leaks(redactor, event, [(name, value) for name, _, value in lines], b"")
+        if event.kind in ("net.http", "net.sql") and event.operation != UNREAD:
+            self._read_flows.add(message.flow)
+        is_carried = event.verdict == "blocked" or (event.bytes_sent and not event.error)
+        if event.kind == "net.close" and is_carried and message.flow not in self._read_flows:
+            event.operation = UNREAD
+            note_leaks(redactor, event, [], b"")  # a name that TLS states has left too
+        self._describe(event, origin)
+        if event.reason == messages.CUT:
+            self._launch.note(f"a connection to {event.domain or event.address} was {event.reason}")
+        if event.url:
+            near = redactor.text(f"{message.head}\n\n{message.body[:_CONTEXT_BODY_CHARS]}")
+            found = redactor.marks(f"{event.url} {near} {redactor.name(message.body)}")
+            event.secrets = tuple(dict.fromkeys([*event.secrets, *found]))
+        self._launch.processes.events.append(event)
+
+    def _describe(self, event: Event, origin: Origin) -> None:
+        """Say whose it is, and redact what the writer would not know how to."""
+        redactor, who = self._redactor, origin.event
+        process = self._launch.processes.by_pid.get(who.pid or 0)
+        if event.kind in ("net.http", "net.sql") and process and process.id == who.process:
+            # A kernel keeps its connections from one cell to the next.
+            who = process.event("", 0) if process.cause.attribution == "window" else who
         for name in _WHO:
-            setattr(event, name, getattr(origin.event, name))
+            setattr(event, name, getattr(who, name))
         event.connection = origin.connection
         event.domain, event.via = (name and self._name(name) for name in (event.domain, event.via))
         event.answers = tuple(map(redactor.host, event.answers))
         event.reason = event.reason and redactor.host(event.reason)
         if marks := redactor.marks(f"{event.domain} {event.via}"):
-            event.secrets = marks
+            event.secrets = tuple(dict.fromkeys([*event.secrets, *marks]))
+            event.leaks = event.leaks or ("plain",)  # in a name, whose case may be folded
             event.flag("redacted")
         if marks or (event.allow and redactor.host(event.allow) != event.allow):
             event.allow = None  # it would repeat the secret
-        if event.reason == messages.CUT:
-            self._launch.note(f"a connection to {event.domain or event.address} was {event.reason}")
         if url := event.url:
             # Decoded too, or percent signs would hide a secret.
             plain = urllib.parse.unquote(url)
@@ -168,9 +231,6 @@ class Traffic:
                 event.url = hidden
             if event.url != url:
                 event.flag("redacted")
-            near = redactor.text(f"{message.head}\n\n{message.body[:_CONTEXT_BODY_CHARS]}")
-            event.secrets = redactor.marks(f"{event.url} {near} {redactor.name(message.body)}")
-        self._launch.processes.events.append(event)
 
     def _name(self, name: str) -> str:
         redacted = self._redactor.host(name)

@@ -4,17 +4,19 @@ import contextlib
 import errno
 import io
 import os
+import re
 import sqlite3
 import stat
 import time
 from collections.abc import Callable, Iterator
-from typing import BinaryIO, Final
+from typing import TYPE_CHECKING, BinaryIO, Final
 
 from sandtrail.model.changes import Cause
 from sandtrail.model.events import Event
 from sandtrail.model.text import encode, printable, storable
 from sandtrail.record.redaction import Redactor
 from sandtrail.record.undo_log import WHY_NOT_SAVED, Content, LogWriter
+from sandtrail.rules.acts import in_words
 from sandtrail_runner.backends.backend import Backend, Launch
 from sandtrail_runner.host.rights import acting_as, as_itself
 from sandtrail_runner.recording.writer import RecordWriter
@@ -23,10 +25,15 @@ from sandtrail_runner.workspace.guard_link import GuardLink, Question
 from sandtrail_runner.workspace.places import Places
 from sandtrail_runner.workspace.protection import Protection, status_of
 from sandtrail_runner.workspace.refusals import ALLOW_GIT, Refusals, explain
+from sandtrail_runner.workspace.stakes import LOOKED_AT_FIRST, Stakes
 from sandtrail_runner.workspace.tracker import Tracker
 from sandtrail_runner.workspace.writers import Writers
 
+if TYPE_CHECKING:
+    from sandtrail_runner.recording.gate import Gate
+
 _STAGE: Final = 1
+_ASK_LATER: Final = -4096  # as in guard.h
 _MANY_NAMES: Final = 20_000  # in one epoch; memory must not grow with a long command
 _MAX_MESSAGES: Final = 5
 _UNSAVED: Final = {
@@ -54,7 +61,9 @@ class Guard:
         self._log: LogWriter | None = None  # of a microVM's return
         self._epoch, self._is_armed = 0, bool(launch.restoring)
         self._said: set[str] = set()
-        self._git_version = 0
+        self._git_version, self._holds_files = 0, False
+        self._stakes: Stakes | None = None
+        self._gate: Gate | None = None
         self.has_failed = False
         if options.keeps_changes:
             try:
@@ -113,9 +122,17 @@ class Guard:
                 self._git = GitProtection(self._places.roots, known, user_folder)
         self._follow_the_host(at_first=True)
 
-    def attach(self, backend: Backend, writer: RecordWriter) -> None:
+    def hides(self, host_path: str) -> bool:
+        return self._launch.options.hides and bool(
+            self._protection.verdict(Question("read", host_path))
+        )
+
+    def attach(
+        self, backend: Backend, writer: RecordWriter, stakes: Stakes, gate: "Gate | None"
+    ) -> None:
         """Arm the guard. Until now it has let the runtime set the sandbox up."""
-        self._parts = backend, writer
+        self._parts, self._stakes, self._gate = (backend, writer), stakes, gate
+        self._follow_the_host()
         self._launch.processes.tool_calls.on_boundary = self.checkpoint
         if self._tracker:
             writer.on_write, writer.on_new_path = self._writers.see, self._tracker.note_a_path
@@ -164,12 +181,18 @@ class Guard:
         with acting_as(self._launch.options.caller):
             has_changed = self._protection.follow_the_host()
         git_version, self._git_version = self._git_version, self._git.version if self._git else 0
+        holds_files = bool(self._gate and self._gate.holds_files)  # the rules may have changed
+        has_changed, self._holds_files = (
+            has_changed or holds_files != self._holds_files,
+            holds_files,
+        )
         if not (self._link and (at_first or has_changed or git_version != self._git_version)):
             return
         for identity in self._protection.pins.keys() - known:
             self._link.order("pin", *identity)
         changes = self._protection.expressions(of_hidden=False)
         changes += self._git.expressions() if self._git else []
+        changes = ["^"] if holds_files else [*changes, LOOKED_AT_FIRST]
         reads = self._protection.expressions(of_hidden=True)
         for word, found in (("changes", changes), ("reads", reads)):
             if found:
@@ -188,7 +211,44 @@ class Guard:
         answer = self._verdict(question, has_an_event=question.act != "publish")
         if self._git and self._git.version != self._git_version:
             self._follow_the_host()
-        return answer
+        if answer < 0 or question.act in ("read", "publish"):
+            return answer
+        return self._verdict_of_the_rules(question) or answer
+
+    def _verdict_of_the_rules(self, question: Question) -> int:
+        path = question.new_path or question.path
+        is_telling = question.act != "alter" and re.search(LOOKED_AT_FIRST, path, re.IGNORECASE)
+        if not (self._parts and self._stakes and (self._holds_files or is_telling)):
+            return 0
+        backend, writer = self._parts
+        backend.catch_up()
+        self._launch.processes.flush()
+        for name in self._places.names_of(path) if is_telling else ():
+            self._stakes.before_a_change(name)
+        if not (self._gate and self._holds_files):
+            return 0
+        from sandtrail_runner.workspace.file_acts import events_for  # start-up time counts
+
+        try:
+            with acting_as(self._launch.options.caller):
+                acts = list(events_for(question, self._places, backend))
+        except OSError as error:  # what cannot be judged is not allowed
+            return -(error.errno or errno.EACCES)
+        for act in acts:
+            self._stakes.appraise(act)
+            if not (verdict := self._gate.judge(act, (act.process, act.call, act.span_id))):
+                return _ASK_LATER
+            if verdict.refusal or verdict.approved:
+                act.verdict = "blocked" if verdict.refusal else "approved"
+                act.reason, writer.amend = verdict.refusal, self._refusals.amend
+                self._refusals.note_a_verdict(self._writers.names_of(path), act)
+            if verdict.refusal:
+                if act.kind == "file.chmod":
+                    self._note_a_refusal(question, errno.EACCES, None)
+                words = storable(self._redactor.name(in_words(act)))
+                self._say_once(f"refused to {words}: {verdict.refusal}")
+                return -errno.EACCES
+        return 0
 
     def _verdict(self, question: Question, *, has_an_event: bool) -> int:
         try:

@@ -13,11 +13,13 @@
 #define SET_NOTIFICATION_FLAGS SECCOMP_IOW(4, __u64)
 #define WAKE_ON_THIS_CORE 1 /* Linux 6.6 */
 #define REST_MS 50
+#define ASK_AGAIN_US 50000
 #define REMEMBERED_SYSCALLS 64
 #define MAX_WORKERS 1024
 #define MAX_ORDER_BYTES (1 << 20)
 
 struct settings settings;
+__thread const struct request *served;
 pthread_mutex_t names_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static int orders, alarm_clock, log_folder = -1;
@@ -58,6 +60,20 @@ static bool answer(uint64_t id, long outcome)
 	return outcome == ANSWERED || !ioctl(settings.listener, SECCOMP_IOCTL_NOTIF_SEND, &response);
 }
 
+/* It waits without the lock, so that other changes go on. Then it begins anew, as names may have changed. */
+static long carry_out_when_decided(struct request *request, const struct seccomp_notif *notification)
+{
+	long outcome;
+	while ((outcome = carry_out(request)) == ASK_LATER) {
+		release_request(request);
+		usleep(ASK_AGAIN_US);
+		outcome = read_request(request, notification);
+		if (outcome || !caller_still_waits(request))
+			return outcome ?: -EINTR;
+	}
+	return outcome;
+}
+
 /* Before Linux 5.19 a signal takes the caller away even now, and its syscall comes again. */
 static void serve(struct request *request, const struct seccomp_notif *notification)
 {
@@ -67,8 +83,9 @@ static void serve(struct request *request, const struct seccomp_notif *notificat
 	long outcome = read_request(request, notification);
 	if (is_done && request->verb == OPEN)
 		request->flags &= ~O_EXCL;
+	served = request;
 	if (!outcome && !(is_done && request->verb != OPEN))
-		outcome = carry_out(request), is_done |= !outcome || request->has_opened;
+		outcome = carry_out_when_decided(request, notification), is_done |= !outcome || request->has_opened;
 	bool is_answered = answer(notification->id, outcome);
 	if (!is_answered && is_done)
 		*last = *notification;

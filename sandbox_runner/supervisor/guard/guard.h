@@ -30,6 +30,7 @@
 /* Outcomes besides a value and a negative errno. */
 #define LET_THROUGH LONG_MIN /* the kernel makes the syscall */
 #define ANSWERED (LONG_MIN + 1)
+#define ASK_LATER (-4096) /* the recorder's answer while a person decides */
 
 enum verb {
 	OPEN, UNLINK, MKDIR, MKNOD, SYMLINK, LINK, RENAME, CHMOD, CHOWN, TRUNCATE, SET_TIMES,
@@ -83,6 +84,7 @@ struct settings {
 };
 
 extern struct settings settings;
+extern __thread const struct request *served;
 /* Held from locating a name until the change to it is logged. */
 extern pthread_mutex_t names_lock;
 

@@ -73,5 +73,11 @@ int may_change(const char *act, const struct operand *operand, const struct oper
 {
 	if (!surely_ask && !operand_is_of_interest(operand) && !operand_is_of_interest(other))
 		return ALLOWED;
-	return ask(act, operand->spot.place ? operand->spot.path : "", other ? other->spot.path : "", "");
+	static const char *const names[EXEC + 1] = {
+		[OPEN] = "open", [UNLINK] = "unlink", [MKDIR] = "mkdir", [MKNOD] = "mknod", [SYMLINK] = "symlink",
+		[LINK] = "link", [RENAME] = "rename", [CHMOD] = "chmod", [TRUNCATE] = "truncate",
+	};
+	char syscall[64];
+	sprintf(syscall, "%s %d %d %u", names[served->verb] ?: "other", served->thread, served->flags, (unsigned)served->value);
+	return ask(act, operand->spot.place ? operand->spot.path : "", other ? other->spot.path : "", syscall);
 }

@@ -20,7 +20,7 @@ from sandtrail_probes.seccheck.decoder import Decoder
 from sandtrail_probes.seccheck.packets import widen_the_senders_buffer
 from sandtrail_probes.state import host_files
 from sandtrail_probes.state.file_tree import FileTree
-from sandtrail_runner.backends.backend import Done, FrameSink, Launch
+from sandtrail_runner.backends.backend import Actor, Done, FrameSink, Launch
 from sandtrail_runner.backends.gvisor.host_terminal import HostTerminal
 from sandtrail_runner.backends.gvisor.oci import oci_spec, read_only_views, terminal_process
 from sandtrail_runner.backends.gvisor.runsc import (
@@ -263,6 +263,11 @@ class Gvisor(SharedFilesBackend):
     def catch_up(self) -> None:
         if self._source:
             self._source.catch_up()
+
+    def actors(self, thread: int, kind: str) -> list[Actor]:
+        """The host's thread is gVisor's own. It truncates a file by opening it."""
+        kinds = (kind, "file.truncate") if kind == "file.open" else (kind,)
+        return [*self._source.decoder.changing(kinds)] if self._source else []
 
     def set_paused(self, paused: bool, done: Done) -> None:
         """It must not wait: a sandbox that is blocked on its recorder cannot pause."""

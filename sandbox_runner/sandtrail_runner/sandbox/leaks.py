@@ -1,0 +1,42 @@
+"""Which secrets an act of the gateway's carries out, other than by using them."""
+
+import re
+from collections.abc import Iterator
+from typing import Final
+
+from sandtrail.model.events import Event
+from sandtrail.model.text import encode
+from sandtrail.record.redaction import Leak, Redactor
+
+_MAX_MARKS: Final = 64
+_FOR_CREDENTIALS: Final = re.compile(rb"(?i)auth|token|key|secret|cookie|passw|session|credential")
+_BINARY: Final = re.compile(rb"[\0-\x08]")
+
+
+def note_leaks(
+    redactor: Redactor, event: Event, headers: list[tuple[bytes, bytes]], data: bytes
+) -> None:
+    """Add to the event's `secrets` and `leaks`. `data` is a later piece of the same act."""
+    if not (found := list(_leaks(redactor, event, headers, data))):
+        return
+    event.secrets = tuple(dict.fromkeys([*event.secrets, *(x.mark for x in found)]))[:_MAX_MARKS]
+    event.leaks = tuple(sorted({*event.leaks, *(leak.form for leak in found)}))
+
+
+def _leaks(
+    redactor: Redactor, event: Event, headers: list[tuple[bytes, bytes]], data: bytes
+) -> Iterator[Leak]:
+    if data:
+        # A binary protocol, such as AMQP, logs in with its password as it is.
+        may_log_in = event.kind == "net.send" and _BINARY.search(data)
+        yield from (x for x in redactor.leaks_in(data) if x.form != "plain" or not may_log_in)
+        return
+    for text in filter(None, (event.url, event.domain, event.via)):
+        yield from redactor.leaks_in(encode(text))
+    for name, value in headers:
+        usual = set[str]()
+        if event.verdict != "refused" and _FOR_CREDENTIALS.search(name):
+            is_base64 = value[:6].lower() == b"basic " or name.lower().endswith(b"-auth")
+            usual = {"plain", "encoded"} if is_base64 else {"plain"}
+        # With its name, since a file that holds only a token is not sent by using it.
+        yield from (x for x in redactor.leaks_in(name + b": " + value) if x.form not in usual)

@@ -1,0 +1,152 @@
+"""Looks into the host's files that events name, to say what was at stake."""
+
+import contextlib
+import os
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Final
+
+from sandtrail.changes.host_tree import HostTree, Place
+from sandtrail.model.changes import Stamp, Version
+from sandtrail.model.events import Event, is_within
+from sandtrail.model.text import encode
+from sandtrail.record.redaction import Redactor
+from sandtrail.rules import losses
+from sandtrail.summary import noise
+from sandtrail_runner.backends.backend import Launch
+from sandtrail_runner.host.rights import acting_as
+from sandtrail_runner.recording.writer import RecordWriter
+from sandtrail_runner.workspace.places import Places
+
+if TYPE_CHECKING:
+    from sandtrail_runner.workspace.ignored import Ignored
+
+MAX_BYTES: Final = 256 * 1024  # that are searched of a file
+MAX_SETTINGS_FILES: Final = 5000  # that are searched, besides those named as credentials
+# The guard tells of a change to these first, so that they are seen while they are still there.
+LOOKED_AT_FIRST: Final = rf"(\.({'|'.join(losses.DATABASE_ENDINGS)}|pem|key)|/\.env[^/]*)$"
+_SETTINGS: Final = (
+    r"(?i)\.(?:env|json|ya?ml|toml|ini|c?fg|cnf|conf|config|txt|xml|properties|tfvars|tfstate|jks)$"
+    r"|/\.?[^./]+$|/\.env[^/]*$|(?:settings|config|secrets?|credentials)[^/]*$"
+)
+_NOT_THE_USERS: Final = r"/(?:node_modules|site-packages|\.git/(?!config$))|[.-]lock(?:\.\w+)?$"
+_SQLITE: Final = b"SQLite format 3\0"
+_LEAF_PAGES: Final = (10, 13)
+
+
+class Stakes:
+    """Fills in an event's `stake`, and teaches the redactor each secret that the sandbox reads."""
+
+    def __init__(
+        self,
+        launch: Launch,
+        writer: RecordWriter,
+        redactor: Redactor,
+        is_hidden: Callable[[str], bool],
+    ) -> None:
+        self._caller, self._redactor, self._is_hidden = launch.options.caller, redactor, is_hidden
+        self._writer, self._places = writer, Places(launch)
+        users = {launch.options.workspace, *(mount.source for mount in launch.options.mounts)}
+        mounts = self._places.mounts
+        self._users = tuple(m.destination for m in mounts if m.host_path in users)
+        self._seen: dict[str, tuple[Stamp | None, str]] = {}
+        self._room = MAX_SETTINGS_FILES
+        self._ignored: Ignored | None = None
+        writer.is_worth_a_look, writer.appraise = self._is_worth_a_look, self.appraise
+        writer.kept_watched = self._seen.keys
+
+    def _is_worth_a_look(self, name: str) -> bool:
+        """Asked once for each path."""
+        if not name.startswith(self._users):
+            return noise.is_sensitive(name) and not name.startswith(("/proc/", "/etc/"))
+        if noise.is_sensitive(name) or losses.is_a_database(name):
+            return True
+        return bool(re.search(_SETTINGS, name) and not re.search(_NOT_THE_USERS, name))
+
+    def appraise(self, event: Event) -> None:
+        """For a path that is worth a look, and for each delete and rename."""
+        name = event.path or ""
+        if event.kind == "file.rename":
+            name = event.target or ""
+        is_moot = event.created or event.directory or event.routine or event.argv is not None
+        if not (is_moot or event.error) and self._was_there(name):
+            self._appraise(event, name)
+        if event.kind == "file.rename" and not event.error and event.seq:
+            self._follow(event.path or "", name)
+
+    def _appraise(self, event: Event, name: str) -> None:
+        if event.access == "read" or event.operation == "read-write":
+            event.stake = None if losses.is_a_database(name) else self._look_at(name)
+        elif known := self._seen.get(name):  # it is gone or changed by now
+            is_telling = known[1] == "secret" or losses.is_a_database(name)
+            event.stake = known[1] if is_telling else None
+        if event.kind == "file.delete" and not event.stake and self._is_generated(name):
+            event.stake = "nothing"
+
+    def before_a_change(self, name: str) -> None:
+        if self._was_there(name) and self._is_worth_a_look(name):
+            self._writer.watched.add(name)
+            self._look_at(name)
+
+    def _was_there(self, name: str) -> bool:
+        return self._writer.engine.history.was_there(name)
+
+    def _follow(self, old: str, new: str) -> None:
+        """A credential file stays one under any name."""
+        if old in self._writer.watched and self._was_there(old):
+            self._writer.watched.add(new)
+            self._seen[new] = self._seen.get(old, (None, "nothing"))
+
+    def _is_generated(self, name: str) -> bool:
+        """Git ignores build output. It ignores data and settings too, so those do not count."""
+        if losses.is_rebuilt(name) or not (place := self._place_of(name)):
+            return False
+        if not self._ignored:
+            from sandtrail_runner.workspace.ignored import Ignored  # start-up time counts
+
+            self._ignored = Ignored()
+        with acting_as(self._caller):
+            return self._ignored.is_generated(place)
+
+    def _place_of(self, name: str) -> Place | None:
+        holders = [mount for mount in self._places.mounts if is_within(name, mount.destination)]
+        if not (mount := max(holders, key=lambda mount: len(mount.destination), default=None)):
+            return None
+        if inside := name[len(mount.destination) + 1 :]:
+            return Place(mount.source, encode(inside))
+        folder, own_name = os.path.split(mount.host_path)
+        return Place(folder, encode(own_name))
+
+    def _look_at(self, name: str) -> str | None:
+        known = self._seen.get(name)
+        is_named = noise.is_sensitive(name) or losses.is_a_database(name)
+        if not (known or is_named or self._room) or not (place := self._place_of(name)):
+            return None
+        self._room -= not (known or is_named)
+        with contextlib.suppress(OSError), acting_as(self._caller):
+            if self._is_hidden(self._places.on_the_host(name) or ""):
+                return "nothing"
+            with HostTree().open(place) as file:
+                version = Version.of(os.fstat(file.fileno()))
+                if known and known[0] == version.stamp:
+                    return known[1]
+                content = file.read(MAX_BYTES)
+            if losses.is_a_database(name):
+                log = HostTree().status(Place(place.root, place.path + b"-wal"))
+                has_rows = (log and log.st_size) or _may_have_rows(content, version.size)
+                self._seen[name] = known = None, "data" if has_rows else "nothing"
+            elif self._redactor.learn_file(name, content):
+                self._seen[name] = known = version.stamp, "secret"
+            elif version.size <= MAX_BYTES:
+                self._seen[name] = known = version.stamp, "nothing"
+        return known[1] if known else None
+
+
+def _may_have_rows(start: bytes, size: int) -> bool:
+    """False for an empty file, and for a small SQLite file whose tables are all empty."""
+    if not start.startswith(_SQLITE) or size > len(start):
+        return size > 0
+    step = int.from_bytes(start[16:18], "big")
+    step = 65536 if step < 512 else step
+    pages = (start[offset : offset + 5] for offset in range(step, size, step))
+    return any(page[0] in _LEAF_PAGES and any(page[3:]) for page in pages)
