@@ -87,7 +87,7 @@ class Config(msgspec.Struct, kw_only=True):
 
 def load_config(path: Path) -> Config:
     settings: dict[str, Any] = {}
-    if path.exists():  # most homes have no file, and start-up time counts
+    if path.exists() or path.is_symlink():  # most homes have no file, and start-up time counts
         from sandtrail.home.settings_file import SettingsFile
 
         file = SettingsFile(path)
@@ -110,7 +110,25 @@ def load_config(path: Path) -> Config:
             raise SandtrailError(f"{name} must be a URL that starts with http:// or https://")
     for pattern in config.redact:
         check_pattern(pattern, f"{path}: redact")
+    _check_named_files(config)
     return config
+
+
+def _check_named_files(config: Config) -> None:
+    """Only the daemon opens these, and in the background, where a mistake would go unseen."""
+    named = {"hub_certificate": config.hub and config.hub_certificate}
+    for key, value in config.otlp.items() if config.exports else ():
+        if key.endswith(("CERTIFICATE", "CLIENT_KEY")):
+            named[OTLP_PREFIX + key] = value
+    for name, file in named.items():
+        try:
+            os.stat(os.path.join("/", file or ""))  # which is the daemon's working directory
+        except PermissionError:
+            pass  # the daemon may be another user
+        except (OSError, ValueError) as error:
+            raise SandtrailError(
+                f"{name} names {file}, which is not there; give a file's absolute path"
+            ) from error
 
 
 def check_pattern(pattern: str, source: str) -> None:

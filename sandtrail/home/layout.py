@@ -88,7 +88,8 @@ class Home:
         self.fleet = path / "fleet.sqlite"
         self.tokens = path / "tokens.sqlite"
         self.dashboard_address = path / "dashboard.url"
-        self.config = SYSTEM_CONFIG if path == SYSTEM_HOME else path / "config.toml"
+        self.usual_config = SYSTEM_CONFIG if path == SYSTEM_HOME else path / "config.toml"
+        self.config = self.usual_config  # which, unlike a named one, need not exist
         self.daemon_socket = path / DAEMON_SOCKET
         self.daemon_lock = path / "daemon.lock"
         self.daemon_log = path / "daemon.log"
@@ -100,7 +101,7 @@ class Home:
         chosen = path or os.environ.get("SANDTRAIL_HOME") or _state_folder(owner) / "sandtrail"
         home = cls(Path(chosen).expanduser().resolve(), owner)
         if not path:
-            home.config = Path(os.environ.get("SANDTRAIL_CONFIG") or home.config).absolute()
+            home.config = _named_config() or home.config
             home.system = _system_folder()
         try:
             with owner.acting():
@@ -164,6 +165,20 @@ class Home:
                 os.link(draft, path)  # unlike a rename, this lets the first of many win
             finally:
                 draft.unlink(missing_ok=True)
+
+
+def _named_config() -> Path | None:
+    if not (given := os.environ.get("SANDTRAIL_CONFIG")):
+        return None
+    path = Path(os.path.expanduser(given)).absolute()
+    try:
+        path.stat()
+    except OSError as error:
+        raise SandtrailError(
+            f"SANDTRAIL_CONFIG names {path}, which cannot be read ({error.strerror}); "
+            "correct it, or unset it"
+        ) from error
+    return path
 
 
 def _system_folder() -> Path | None:

@@ -29,7 +29,7 @@ def own_runsc_folders(home: Home) -> tuple[Path, Path]:
 
 def child_environment(home: Home) -> dict[str, str]:
     environment = {**os.environ, "SANDTRAIL_HOME": str(home.path)}
-    environment["SANDTRAIL_CONFIG"] = str(home.config)
+    environment["SANDTRAIL_CONFIG"] = str(home.config) if home.config != home.usual_config else ""
     environment.pop("SANDTRAIL_SYSTEM", None)
     search_path = environment.get("PATH", os.defpath).split(os.pathsep)
     environment["PATH"] = os.pathsep.join(filter(os.path.isabs, search_path))

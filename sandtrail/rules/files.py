@@ -1,8 +1,9 @@
 """Reads rule files: Sandtrail's own TOML, and Sigma's YAML."""
 
 import functools
+import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Final
 
@@ -13,14 +14,15 @@ from sandtrail.home.settings_file import SettingsFile, suggestion
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.events import ALL_KINDS
 from sandtrail.model.findings import SEVERITIES
+from sandtrail.model.rule_sources import RuleSource
 from sandtrail.model.rules import Check, Rule, RuleSet
 from sandtrail.rules.engine import PLACEHOLDER
 from sandtrail.rules.facts import FACTS
+from sandtrail.rules.sources import SIGMA_SUFFIXES, SUFFIXES, files_below, rule_files, stamp_of
 
 _MAX_DEPTH: Final = 100
 VERSION: Final = 1
 MAX_RULES: Final = 2000
-_SUFFIXES: Final = (".toml", ".yml", ".yaml")
 _KINDS: Final = (*ALL_KINDS, "tool")
 _Tables = dict[str, Any] | list[dict[str, Any]]
 
@@ -54,21 +56,61 @@ def in_force(given: RuleSet) -> list[Rule]:
     return [rule for rule in by_id.values() if rule.id not in given.disable]
 
 
-def load_rules(paths: Iterable[Path]) -> RuleSet:
-    """Read rule files. A folder stands for all those below it."""
-    loaded = RuleSet()
-    for path in paths:
-        below = (file for file in path.rglob("*") if file.suffix.lower() in _SUFFIXES)
-        for file in sorted(below) if path.is_dir() else [path]:
-            if file.suffix.lower() in _SUFFIXES[1:]:
-                from sandtrail.rules import sigma  # slow to import
+def load_rules(paths: Iterable[Path], *, usual: Path | None = None) -> RuleSet:
+    """Read rule files. A folder stands for all those below it, and each path must yield a rule.
 
-                sigma.read_into(loaded, file)
-            else:
-                loaded.rules += _read_toml(file)
-            if len(loaded.rules) > MAX_RULES:
-                raise SandtrailError(f"{path} brings more than {MAX_RULES:,} rules; give fewer")
+    Only `usual`, the home's folder, may be missing or empty.
+    """
+    loaded = RuleSet()
+    for path in (*filter(None, [usual]), *paths):
+        stamp = stamp_of(path.absolute())  # first, so that no change goes unnoticed
+        found = _read(path) if path is not usual or os.path.lexists(path) else RuleSet()
+        if not found.rules and path is not usual:
+            raise SandtrailError(f"{path} yields no rule: {_why_empty(path, found)}")
+        loaded.rules += found.rules
+        loaded.unsupported += found.unsupported
+        source = RuleSource(str(path.absolute()), len(found.rules), stamp, path is usual)
+        loaded.sources.append(source)
+        _check_number(loaded, path)
     return loaded
+
+
+def _read(source: Path) -> RuleSet:
+    loaded = RuleSet()
+    for file in rule_files(source):
+        if file.suffix.lower() in SIGMA_SUFFIXES:
+            from sandtrail.rules import sigma  # slow to import
+
+            sigma.read_into(loaded, file)
+        else:
+            loaded.rules += _read_toml(file)
+        _check_number(loaded, source)
+    return loaded
+
+
+def _check_number(loaded: RuleSet, source: Path) -> None:
+    if len(loaded.rules) > MAX_RULES:
+        raise SandtrailError(f"{source} brings more than {MAX_RULES:,} rules; give fewer")
+
+
+def _why_empty(source: Path, found: RuleSet) -> str:
+    if found.unsupported:
+        return f"what it has is not supported ({first_few(found.unsupported, '; ')})"
+    if others := sorted(file.name for file in files_below(source)):
+        return f"rule files end in {', '.join(SUFFIXES)}, and it has only {first_few(others)}"
+    return "the folder is empty; put .toml or Sigma .yml files there, or leave it out"
+
+
+def first_few(items: Sequence[str], separator: str = ", ") -> str:
+    return separator.join(items[:5]) + f"{separator}and {len(items) - 5:,} more" * (len(items) > 5)
+
+
+def check_still_supported(before: Iterable[Rule], after: RuleSet) -> None:
+    """An edit that spoils a Sigma rule is a broken one, even if other rules remain."""
+    left = {rule.id for rule in after.rules}
+    files = tuple(f"{rule.reference}: " for rule in before if rule.id not in left)
+    if reasons := [reason for reason in after.unsupported if reason.startswith(files)]:
+        raise SandtrailError(first_few(reasons, "; "))
 
 
 def check_received(rule: Rule) -> None:

@@ -1,6 +1,9 @@
 """Sigma rules for Linux, parsed by pySigma and turned into Sandtrail's checks."""
 
+import contextlib
+import difflib
 import re
+import uuid
 from pathlib import Path
 from typing import Any, Final
 
@@ -11,8 +14,10 @@ from sigma.rule import SigmaRule
 
 from sandtrail.home.settings_file import read_text
 from sandtrail.model.errors import SandtrailError
+from sandtrail.model.findings import SEVERITIES
 from sandtrail.model.rules import Check, Rule, RuleSet
 
+_MAX_METADATA_CHARS: Final = 500
 _SUCCEEDED: Final = Check("present", "failed", False)
 _PROCESS: Final = {
     "Image": "exe", "CommandLine": "command", "User": "user", "ProcessId": "pid",
@@ -59,37 +64,80 @@ class _UnsupportedError(ValueError):
     """The rule needs something that Sandtrail does not record or compare."""
 
 
+class _Loader(yaml.SafeLoader):
+    """Leaves dates as text, so that an impossible one is no error."""
+
+
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+
+
 def read_into(loaded: RuleSet, path: Path) -> None:
     try:
-        documents = [document for document in yaml.safe_load_all(read_text(path)) if document]
+        documents = [document for document in yaml.load_all(read_text(path), _Loader) if document]
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise SandtrailError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+    if not documents:
+        loaded.unsupported.append(f"{path.name}: it is empty")
     for document in documents:
         try:
-            if not isinstance(document, dict) or "detection" not in document:
-                raise _UnsupportedError("it is no detection rule")
-            loaded.rules.append(_converted(SigmaRule.from_dict(document), path))
+            _add(loaded, _converted(_folded(document), path))
         except (SigmaError, re.error, ValueError, TypeError, AttributeError) as error:
             loaded.unsupported.append(f"{path.name}: {error}")
 
 
-def _converted(rule: SigmaRule, path: Path) -> Rule:
-    source = rule.logsource
-    if source.product not in (None, "linux") or source.category not in _CATEGORIES:
-        named = "/".join(filter(None, [source.product, source.category, source.service]))
+def _add(loaded: RuleSet, rule: Rule) -> None:
+    """A rule replaces one of its id, so one whose id was copied or left out gets a number."""
+    taken, wanted, number = {other.id: other for other in loaded.rules}, rule.id, 1
+    while rule.id in taken and taken[rule.id] != rule:
+        rule.id = f"{wanted}-{(number := number + 1)}"
+    if rule.id not in taken:
+        loaded.rules.append(rule)
+
+
+def _folded(table: object) -> dict[str, Any]:
+    return {str(k).lower(): v for k, v in table.items()} if isinstance(table, dict) else {}
+
+
+def _text(value: object) -> str:
+    """Metadata in a line, whatever type YAML took it for."""
+    members = value if isinstance(value, list) else [value]
+    texts = (str(m) for m in members if isinstance(m, str | int | float))
+    return " ".join(", ".join(texts).split())[:_MAX_METADATA_CHARS]
+
+
+def _converted(document: dict[str, Any], path: Path) -> Rule:
+    """pySigma gets only the detection, because it refuses a rule for any odd metadata."""
+    if "detection" not in document:
+        raise _UnsupportedError("it is no detection rule")
+    source = _folded(document.get("logsource"))
+    product, category, service = (
+        _text(source.get(key)).lower() for key in ("product", "category", "service")
+    )
+    if not (named := "/".join(filter(None, [product, category, service]))):
+        raise _UnsupportedError("it has no logsource")
+    if product not in ("", "linux") or category not in _CATEGORIES:
         raise _UnsupportedError(f"Sandtrail has no such log as {named}")
-    events, fields, quote = _CATEGORIES[source.category]
-    parsed = (condition.parsed for condition in rule.detection.parsed_condition)
+    events, fields, quote = _CATEGORIES[category]
+    plain = {"title": "-", "logsource": {"category": category}, "detection": document["detection"]}
+    parsed = (c.parsed for c in SigmaRule.from_dict(plain).detection.parsed_condition)
     detection = Check("any", parts=tuple(_check(node, _PROCESS | fields) for node in parsed))
-    level = rule.level.name.lower() if rule.level else "medium"
+    name = _text(document.get("id")) or path.stem
+    with contextlib.suppress(ValueError):
+        name = str(uuid.UUID(name))
     return Rule(
-        id=f"sigma:{rule.id or path.stem}",
-        severity=level.replace("informational", "info"),
-        says=f"{re.sub('[{}]', '', rule.title)}: {quote}",
+        id=f"sigma:{name}",
+        severity=_severity(_text(document.get("level")).lower()),
+        says=f"{re.sub('[{}]', '', _text(document.get('title')) or path.stem)}: {quote}",
         when=Check("all", parts=(*events, detection)),
-        author=rule.author or "an unnamed author",
+        author=_text(document.get("author")) or "an unnamed author",
         reference=path.name,
     )
+
+
+def _severity(level: str) -> str:
+    """The level that it is a spelling of, or else medium."""
+    close = difflib.get_close_matches(level, [*SEVERITIES, "informational"], 1)
+    return close[0].replace("informational", "info") if close else "medium"
 
 
 def _check(node: Any, fields: dict[str, str]) -> Check:

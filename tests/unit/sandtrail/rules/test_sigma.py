@@ -9,6 +9,7 @@ from sigma.types import SigmaString
 from sandtrail.model.errors import SandtrailError
 from sandtrail.rules import sigma
 from sandtrail.rules.checks import holds
+from sandtrail.rules.files import load_rules
 from tests.unit.sandtrail.rules.builders import connect, event, findings, loaded, run, write
 
 
@@ -22,6 +23,8 @@ def selecting(selection):
     return {"selection": selection, "condition": "selection"}
 
 
+SOUND = """logsource: {product: Linux, category: process_creation, definition: 1}
+detection: {selection: {Image|endswith: /touch}, condition: selection}"""
 FORK = event("process.fork", process="p2", parent="p1")
 
 
@@ -69,9 +72,41 @@ def test_a_condition_and_what_the_finding_says(tmp_path):
     ],
 )
 def test_a_rule_that_cannot_be_translated_is_left_out_and_named(tmp_path, selection, source, words):
-    result = translated(tmp_path, selecting(selection), **source)
+    (tmp_path / "sound.yml").write_text(SOUND)
+    with pytest.raises(SandtrailError, match=f"yields no rule.*{words}"):
+        translated(tmp_path, selecting(selection), **source)
+    result = load_rules([tmp_path])
     (why,) = result.unsupported
-    assert result.rules == [] and why.startswith("rule.yml: ") and words in why
+    assert len(result.rules) == 1 and why.startswith("rule.yml: ") and words in why
+
+
+@pytest.mark.parametrize(
+    "metadata",
+    [
+        "id: team-001", "id: 17", "date: 04.03.2025", "date: 2025-13-45", "modified: yesterday",
+        "status: in review", "tags: attack.execution", "tags: [mine, 7]", "related: other",
+        "related: [{id: x, type: sibling}]", "title: 2025", "title:", f"title: {'long ' * 99}",
+        "author: [Ada, Bob]", "references: https://a.test", "falsepositives: none", "fields: a",
+        "description: [a]", "name: ''", "taxonomy: 1", "owner: {team: red}", "1: 2",
+    ],
+)  # fmt: skip
+def test_odd_metadata_drops_no_sound_rule(tmp_path, metadata):
+    rules = loaded(tmp_path, f"{SOUND}\n{metadata}", "rule.yml").rules
+    (found,) = findings(rules, run("touch"))
+    assert found.message.endswith(": touch") and found.author
+
+
+@pytest.mark.parametrize(
+    ("level", "severity"),
+    [("HIGH", "high"), ("Info", "info"), ("hihg", "high"), ("3", "medium"), ("", "medium")],
+)
+def test_a_level_is_read_generously(tmp_path, level, severity):
+    assert loaded(tmp_path, f"{SOUND}\nLevel: {level}", "rule.yml").rules[0].severity == severity
+
+
+def test_rules_with_one_id_are_all_kept(tmp_path):
+    text = "\n---\n".join(f"id: x\n{SOUND}".replace("touch", name) for name in ("a", "b", "a"))
+    assert [rule.id for rule in loaded(tmp_path, text, "r.yml").rules] == ["sigma:x", "sigma:x-2"]
 
 
 def test_a_file_that_is_no_yaml_is_an_error(tmp_path):
