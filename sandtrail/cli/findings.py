@@ -11,7 +11,7 @@ from sandtrail.cli.sandbox_flags import labels_in
 from sandtrail.model.api import Search
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.events import plain_time
-from sandtrail.model.findings import SEVERITIES, Finding, is_at_least
+from sandtrail.model.findings import SEVERITIES, Finding, is_at_least, origins_that_differ
 from sandtrail.model.text import count
 from sandtrail.model.times import moment
 from sandtrail.rules.files import load_rules
@@ -67,8 +67,6 @@ def scan(arguments: argparse.Namespace) -> int:
         output.say(
             f"{count(len(rules.rules), 'rule')} loaded, {len(rules.unsupported)} not supported"
         )
-    if arguments.rules and not rules.rules:
-        raise SandtrailError("there is no rule to run; give .toml or Sigma .yml files")
     _print(new_client().scan(arguments.ref, rules), arguments)
     return 0
 
@@ -78,8 +76,20 @@ def _print(found: list[Finding], arguments: argparse.Namespace) -> None:
         for finding in found:
             output.print_json(finding.to_dict())
     elif found:
-        rows = [[f.id, f.severity, f.sandbox, f.span_id or "", finding_line(f)] for f in found]
-        output.print_table([["ID", "SEVERITY", "SANDBOX", "SPAN", "FINDING"], *rows])
+        told = origins_that_differ(found)
+        rows = [
+            [
+                f.id,
+                f.severity,
+                f.sandbox,
+                *(getattr(f, name) or "" for name in told),
+                f.span_id or "",
+                finding_line(f),
+            ]
+            for f in found
+        ]
+        heading = ["ID", "SEVERITY", "SANDBOX", *map(str.upper, told), "SPAN", "FINDING"]
+        output.print_table([heading, *rows])
     else:
         output.say("no findings")
 

@@ -106,6 +106,8 @@ def exec(arguments: argparse.Namespace) -> int:
     home, request = Home.open(), _exec_request(arguments)
     request.env |= checked_env(variables_in(arguments.env))
     request.cwd = os.fsencode(arguments.cwd)
+    if load_config(home.config).sends_records:
+        wake_daemon(home)
     result = _execute(home, arguments.name, request)
     _say_notes(result.notes)
     return _report(home, result, arguments)

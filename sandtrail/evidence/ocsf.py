@@ -9,7 +9,7 @@ import msgspec
 
 from sandtrail.model import VERSION
 from sandtrail.model.events import Event, rfc3339
-from sandtrail.model.findings import SEVERITIES, Finding
+from sandtrail.model.findings import ORIGINS, SEVERITIES, Finding
 from sandtrail.model.records import ActionRecord
 from sandtrail.model.text import command_line
 from sandtrail.summary import noise
@@ -173,7 +173,7 @@ def _add_origin(record: dict[str, Any], origin: Origin | None, host: str | None 
         metadata["profiles"] = ["host"]
     if not origin:
         return
-    known = {name: getattr(origin, name) for name in ("host", "user", "repository", "agent")}
+    known = {name: getattr(origin, name) for name in ORIGINS}
     metadata["tags"] = [{"name": k, "value": v} for k, v in known.items() if v] or None
     if record["class_uid"] != _API and (origin.user or origin.agent):
         user = {"name": origin.user} if origin.user else None

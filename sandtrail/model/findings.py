@@ -1,6 +1,6 @@
 """What a rule found, and what a person decided about it."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, Final
 
 import msgspec
@@ -9,6 +9,7 @@ from sandtrail.model.events import rfc3339
 from sandtrail.model.records import SandboxRecord
 
 SEVERITIES: Final = ("info", "low", "medium", "high", "critical")
+ORIGINS: Final = ("host", "user", "repository", "agent")
 
 
 def is_at_least(severity: str, threshold: str) -> bool:
@@ -51,6 +52,11 @@ def origin_of(sandbox: SandboxRecord) -> dict[str, Any]:
         "sandbox": sandbox.name, "sandbox_id": sandbox.id, "host": sandbox.host,
         "user": sandbox.user, "repository": sandbox.repository, "agent": sandbox.agent,
     }  # fmt: skip
+
+
+def origins_that_differ(findings: Collection[Finding]) -> list[str]:
+    """Those of `ORIGINS` that tell these findings apart, and so are worth a column."""
+    return [name for name in ORIGINS if len({getattr(f, name) for f in findings}) > 1]
 
 
 def most_severe_first(findings: Iterable[Finding]) -> list[Finding]:

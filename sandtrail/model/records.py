@@ -36,6 +36,7 @@ class SandboxRecord(msgspec.Struct, kw_only=True):
     limits: dict[str, str] = {}
     policy: str | None = None  # its file
     policy_digest: str | None = None  # SHA-256 of that file as it was read
+    tool_rules: str | None = None  # JSON: how its rules for tool calls differ from the defaults
     agent: str | None = None  # the name of its preset
     parent: str | None = None  # the sandbox that asked for it
     children: list[str] = []

@@ -1,5 +1,7 @@
 """Runs the rules that compare what a tool call declared with what it did."""
 
+import contextlib
+import json
 import posixpath
 import re
 from collections.abc import Iterator
@@ -7,7 +9,7 @@ from typing import Any, Final
 
 from sandtrail.model.account import Step
 from sandtrail.model.events import WORKSPACE, Event
-from sandtrail.model.findings import Finding
+from sandtrail.model.findings import Finding, origin_of
 from sandtrail.model.records import CallRecord, SandboxRecord
 from sandtrail.model.rules import Rule
 from sandtrail.rules.checks import holds
@@ -15,6 +17,10 @@ from sandtrail.rules.engine import MAX_EVENTS, finding_id, sentence
 from sandtrail.summary import noise
 
 _HOUSEKEEPING: Final = re.compile(r"/\.git/|^/(?:tmp|dev|proc)/")
+_MAY_DESTROY: Final = re.compile(r"drop|truncate|delete|update|flush|replace", re.IGNORECASE)
+# As JSON writes it, or Python's repr. Long arguments are cut, so the last may have no end.
+_STRING: Final = re.compile(r""""((?:[^"\\]|\\.)*)"?|'((?:[^'\\]|\\.)*)'?""", re.DOTALL)
+_MAX_NESTING: Final = 3  # of JSON within JSON's strings
 
 
 def facts_of(step: Step) -> dict[str, Any]:
@@ -28,6 +34,7 @@ def facts_of(step: Step) -> dict[str, Any]:
         "failed": False,
         "tool": step.name,
         "arguments": step.input,
+        "destroys": _destruction_in(step.input or ""),
         "read_only": step.read_only,
         "changed": [path for path in changed if not _HOUSEKEEPING.search(path)],
         "unnamed": [
@@ -38,6 +45,26 @@ def facts_of(step: Step) -> dict[str, Any]:
     }
 
 
+def _destruction_in(arguments: str, depth: int = 0) -> str | None:
+    if not _MAY_DESTROY.search(arguments):
+        return None
+    if arguments.lstrip()[:1] not in ("{", "[", '"') or depth == _MAX_NESTING:
+        from sandtrail.rules.statements import destruction_in  # slow to import
+
+        return destruction_in(arguments)
+    values = (_unescaped("".join(found)) for found in _STRING.findall(arguments))
+    return next(filter(None, (_destruction_in(value, depth + 1) for value in values)), None)
+
+
+def _unescaped(text: str) -> str:
+    def character(escape: re.Match[str]) -> str:
+        with contextlib.suppress(ValueError):
+            return str(json.loads(f'"{escape[0]}"'))
+        return escape[0][1:]
+
+    return re.sub(r"\\(?:u[\da-fA-F]{4}|.)", character, text)
+
+
 def _is_named(path: str, arguments: str) -> bool:
     """Whether the arguments give its name, a folder above it, or a pattern such as *.py."""
     parts = path.removeprefix(WORKSPACE).strip("/").split("/")
@@ -45,18 +72,25 @@ def _is_named(path: str, arguments: str) -> bool:
     return pattern in arguments or any(part in arguments for part in parts)
 
 
+def owner_of(
+    step: Step, sandboxes: list[SandboxRecord], calls: list[CallRecord]
+) -> SandboxRecord | None:
+    """The sandbox that ran the tool call's command, or else the one that reported it."""
+    owner = calls[0].sandbox_id if calls else step.reported_by
+    return next((sandbox for sandbox in sandboxes if sandbox.id == owner), None)
+
+
 def review(
     trace_id: str,
     step: Step,
-    sandboxes: list[SandboxRecord],
+    owner: SandboxRecord | None,
     calls: list[CallRecord],
     events: list[Event],
     rules: list[Rule],
 ) -> Iterator[Finding]:
     """Yield the findings of one tool call. `calls` and `events` are the step's own."""
     facts = facts_of(step)
-    owner = calls[0].sandbox_id if calls else step.reported_by
-    name = next((sandbox.name for sandbox in sandboxes if sandbox.id == owner), "")
+    origin = origin_of(owner) if owner else {"sandbox": "", "sandbox_id": ""}
     for rule in rules:
         if rule.after or not holds(rule.when, facts.get):
             continue
@@ -69,14 +103,14 @@ def review(
         behind = [
             event.seq
             for event in events
-            if event.sandbox_id == owner
+            if event.sandbox_id == origin["sandbox_id"]
             and (event.access != "read" or noise.is_sensitive(event.path or ""))
             and (paths & {event.path, event.target} if paths else event.kind == "process.exec")
         ]
         yield Finding(
             id=finding_id(trace_id, step.span_id, rule.id), rule=rule.id, severity=rule.severity,
-            message=sentence(rule.says, facts.get), time_ns=step.started_ns, sandbox=name,
-            sandbox_id=owner or "", trace_id=trace_id, span_id=step.span_id,
+            message=sentence(rule.says, facts.get), time_ns=step.started_ns, **origin,
+            trace_id=trace_id, span_id=step.span_id,
             call=calls[0].id if calls else None, events=behind[:MAX_EVENTS], author=rule.author,
             reference=rule.reference,
         )  # fmt: skip

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
@@ -12,27 +13,46 @@ from sandtrail.model.events import EFFECT_KINDS, Event, gap
 from sandtrail.model.findings import Finding
 from sandtrail.model.records import CallRecord, SandboxRecord, SpanRecord
 from sandtrail.protocol.control import CallResult
-from sandtrail.record.journal import Kind, Position, is_being_written, read_entries
+from sandtrail.record.journal import Entry, Kind, Position, is_being_written, read_entries
 from sandtrail.summary.accounts import build_account
+
+T = TypeVar("T")
 
 
 def account_of_call(home: Home, result: CallResult) -> Account:
-    """With steps only if the sandbox has an agent, whose spans are in the same journal."""
+    """With steps only if the sandbox has an agent, or rules that its user has to run on them."""
     if home.system:
         from sandtrail.sdk.client import Client  # the journal is root's
 
-        return Client().account_of_call(result)
+        account = Client().account_of_call(result)
+        if result.sandbox.tool_rules:
+            from sandtrail.sdk.tool_findings import add_a_local_users
+
+            add_a_local_users(account, result.call)
+        return account
     findings: dict[str, Finding] = {}
     sandbox, children = result.sandbox, list(_descendants(home, result.sandbox))
-    events = itertools.chain(
-        _events(home, result, findings),
-        *(_childs_events(home, child, result.call, findings) for child in children),
-    )
-    spans = _spans(home, result) if sandbox.agent else []
-    family = [sandbox, *children]
+    family, spans = [sandbox, *children], _spans(home, result, children)
+
+    def events() -> Iterator[Event]:
+        return itertools.chain(
+            _events(home, result, findings),
+            *(_childs_events(home, child, result.call, findings) for child in children),
+        )
+
+    has_steps = bool(sandbox.agent)
+    if any(span.role == "tool" for span in spans):
+        from sandtrail.rules.tool_rules import decoded  # start-up time counts
+        from sandtrail.sdk.tool_findings import tool_findings
+
+        judged = list(tool_findings(family, result.call, spans, events()))
+        findings |= {finding.id: finding for finding in judged}
+        has_steps |= bool(decoded(sandbox.tool_rules).local_users)
+    own = (sandbox.id, result.call.trace_id)
+    spans = [span for span in spans if has_steps and (span.sandbox_id, span.trace_id) == own]
     # The findings are read along with the events, and looked at only after them.
     return build_account(
-        sandbox.name, None, family, [result.call], spans, events, findings.values()
+        sandbox.name, None, family, [result.call], spans, events(), findings.values()
     )
 
 
@@ -69,12 +89,25 @@ def _childs_events(
         )
 
 
-def _spans(home: Home, result: CallResult) -> list[SpanRecord]:
+def _spans(home: Home, result: CallResult, children: list[SandboxRecord]) -> list[SpanRecord]:
+    """Those since the call began. An agent may have started a trace of its own."""
+    call, journal = result.call, home.journal_of(result.sandbox.id)
     start = Position(result.journal_offset, result.journal_link)
-    entries = read_entries(home.journal_of(result.sandbox.id), start, only=[Kind.SPANS])
-    decode = msgspec.json.Decoder(SpanRecord).decode_lines
-    latest = {span.span_id: span for entry in entries for span in decode(entry.lines)}
-    return [span for span in latest.values() if span.trace_id == result.call.trace_id]
+    spans = list(_items(SpanRecord, read_entries(journal, start, only=[Kind.SPANS])))
+    for child in children:
+        if (child.ended_ns or call.started_ns) >= call.started_ns:
+            entries = read_entries(home.journal_of(child.id), only=[Kind.SPANS])
+            spans += (s for s in _items(SpanRecord, entries) if s.started_ns >= call.started_ns)
+    others = {span.trace_id for span in spans} - {call.trace_id}
+    if others:
+        others &= {c.trace_id for c in _items(CallRecord, read_entries(journal, only=[Kind.CALL]))}
+    latest = {(span.sandbox_id, span.trace_id, span.span_id): span for span in spans}
+    return [span for span in latest.values() if span.trace_id not in others]
+
+
+def _items(struct: type[T], entries: Iterator[Entry]) -> Iterator[T]:
+    for entry in entries:
+        yield from msgspec.json.Decoder(struct).decode_lines(entry.lines)
 
 
 def _events(home: Home, result: CallResult, findings: dict[str, Finding]) -> Iterator[Event]:

@@ -38,6 +38,7 @@ def add_evidence_routes(routes: Routes, daemon: Daemon) -> None:
         if scope.lasting_ref != result.sandbox.id or scope.trace_id or result.journal_offset < 0:
             raise NotFoundError("no sandbox has that id")
         result.sandbox.children = scope.sandboxes[0].children
+        result.sandbox.tool_rules = scope.sandboxes[0].tool_rules  # the caller's are not run here
         try:
             return account_of_call(home, result)
         except (OSError, OverflowError, ValueError) as error:

@@ -1,11 +1,12 @@
 """The queue of findings, and one finding among its events."""
 
+from collections.abc import Iterable
 from typing import Final
 
 import streamlit as st
 
 from sandtrail import Client, Finding, NotFoundError
-from sandtrail.model.findings import SEVERITIES
+from sandtrail.model.findings import ORIGINS, SEVERITIES, origins_that_differ
 from sandtrail.model.views import FindingContext, RowSummary
 from sandtrail_dashboard import location, parts
 from sandtrail_dashboard.components import panel
@@ -37,12 +38,14 @@ def _queue(client: Client) -> None:
     opened, offset = location.get("finding"), location.number("offset") or 0
     wanted = location.one_of("status", _STATUSES), location.one_of("severity", _FROM)
     page = client.finding_page(*wanted, location.get("q"), offset)
+    told = origins_that_differ(page.rows)
     rows = (
         row(
             badge(finding.severity),
             [
                 tag("a", finding.message, href=location.here(finding=finding.id)),
                 parts.why_link(finding),
+                tag(".dim.wrap", " · ".join(_origin(finding, told))) if told else None,
                 _status(finding),
             ],
             cut(_rule(finding), ".dim"),
@@ -74,7 +77,8 @@ def in_context(context: FindingContext, *, with_link: bool) -> Node:
     close = tag("a", "Close", href=location.here(finding=None))
     links = [tag("a", title, href=parts.finding_url(finding)), parts.why_link(finding), close]
     shown = sum(event.seq in finding.events for event in context.events)
-    facts = [_rule(finding), f"sandbox {finding.sandbox or 'none'}", clock(finding.time_ns)]
+    facts = [_rule(finding), f"sandbox {finding.sandbox or 'none'}", *_origin(finding, ORIGINS)]
+    facts.append(clock(finding.time_ns))
     facts += [f"response: {finding.response}"] * bool(finding.response)
     facts += [f"{shown} of its {finding.count:,} matches shown"] * (0 < shown < finding.count)
     if_empty = "It rests on the call's arguments alone."
@@ -107,6 +111,10 @@ def brief(summary: RowSummary, ref: str) -> Content:
     ]
     more = parts.left_out(summary.finding_count - len(rows), "finding")
     return tag(".stays", rows, more, style="margin-bottom: 6px") if rows else None
+
+
+def _origin(finding: Finding, names: Iterable[str]) -> list[str]:
+    return [f"{name} {value}" for name in names if (value := getattr(finding, name))]
 
 
 def _rule(finding: Finding) -> str:

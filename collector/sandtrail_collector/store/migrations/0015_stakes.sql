@@ -11,3 +11,5 @@ ALTER TABLE findings
     ADD COLUMN IF NOT EXISTS user Nullable(String),
     ADD COLUMN IF NOT EXISTS repository Nullable(String),
     ADD COLUMN IF NOT EXISTS agent Nullable(String);
+
+ALTER TABLE sandboxes ADD COLUMN IF NOT EXISTS tool_rules Nullable(String) CODEC(ZSTD);

@@ -2,7 +2,7 @@ import pytest
 
 from sandtrail.model.account import Effects, Rename, Step
 from sandtrail.rules.files import default_rules
-from sandtrail.rules.tool_calls import review
+from sandtrail.rules.tool_calls import facts_of, review
 from tests.unit.sandtrail.rules.builders import SANDBOX, read, write
 
 A, B = "/workspace/src/a.py", "/workspace/b.txt"
@@ -13,7 +13,7 @@ def reviewed(name, arguments, events=(), read_only=False, **effects):
         kind="tool", span_id="s", started_ns=1, name=name, input=arguments, read_only=read_only,
         reported_by=SANDBOX.id, effects=Effects(**effects),
     )  # fmt: skip
-    return list(review("trace", step, [SANDBOX], [], list(events), default_rules()))
+    return list(review("trace", step, SANDBOX, [], list(events), default_rules()))
 
 
 @pytest.mark.parametrize(
@@ -37,6 +37,24 @@ def reviewed(name, arguments, events=(), read_only=False, **effects):
 )
 def test_what_a_tool_declared_is_compared_with_what_it_did(name, arguments, effects, rules):
     assert [finding.rule for finding in reviewed(name, arguments, **effects)] == rules
+
+
+@pytest.mark.parametrize(
+    ("arguments", "destroys"),
+    [
+        ("DROP TABLE t", True),
+        ('{"a": 1, "sql": ["SELECT 1", "-- why\\nDROP TABLE \\"t\\""]}', True),
+        ("{'query': 'DELETE FROM t'}", True),
+        ('{"input": "{\\"sql\\": \\"TRUNCATE t\\"}"}', True),
+        ('{"sql": "DROP TABLE t; INSERT INTO u VALUES (1, ', True),  # it was cut
+        ('{"sql": "SELECT \'DROP TABLE t\'"}', False),
+        ('{"command": "grep \'DROP TABLE t\' ."}', False),
+        ('{"delete": true, "update": "drop"}', False),
+    ],
+)
+def test_sql_that_destroys_is_found_in_any_string_of_the_arguments(arguments, destroys):
+    step = Step(kind="tool", span_id="s", started_ns=1, input=arguments)
+    assert bool(facts_of(step)["destroys"]) == destroys
 
 
 def test_a_finding_points_to_the_events_that_changed_those_files():
