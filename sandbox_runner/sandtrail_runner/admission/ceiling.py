@@ -20,6 +20,8 @@ from sandtrail.options.policy import PolicyFile, Rules, digest_of, with_response
 from sandtrail.options.protected import protected_in
 from sandtrail.options.sandbox import SandboxOptions
 from sandtrail.rules.files import default_rules, load_rules
+from sandtrail.rules.responses import check_responses
+from sandtrail.rules.sources import by_source
 from sandtrail_runner.admission.narrowing import narrowed_limit, narrowed_network
 from sandtrail_runner.host.rights import acting_as
 
@@ -91,19 +93,30 @@ def _is_permitted(mount: Mount, allowed: list[str]) -> bool:
 
 def _with_the_rules(asked: RuleSet, policy: Rules) -> RuleSet:
     own = load_rules(map(Path, policy.files))
+    # A snapshot has the system's rules of its time, which give way to today's.
+    theirs = [part for part in by_source(asked) if not (part[0] and part[0].is_the_systems)]
+    asked = msgspec.structs.replace(
+        asked,
+        rules=[rule for _, rules in theirs for rule in rules],
+        sources=[source for source, _ in theirs if source],
+    )
     in_force = {rule.id for rule in (*default_rules(), *own.rules)} - set(policy.disable)
     if undone := in_force & {*asked.disable, *(rule.id for rule in asked.rules)}:
         raise AccessError(f"refused: the rule {min(undone)} is the system's, and stays as it is")
     if UNLISTED_HOST in asked.ask and UNLISTED_HOST not in policy.ask:
         raise AccessError(f"refused: {_WHOSE} network cannot be widened by asking")
     lists = ("disable", "pause", "kill", "block", "ask")
-    return msgspec.structs.replace(
+    sources = [msgspec.structs.replace(source, is_the_systems=True) for source in own.sources]
+    merged = msgspec.structs.replace(
         asked,
         rules=[*asked.rules, *own.rules],
+        sources=[*asked.sources, *sources],
         unsupported=[*asked.unsupported, *own.unsupported],
         ask_seconds=policy.ask_seconds if policy.ask else asked.ask_seconds,
         **{name: [*getattr(asked, name), *getattr(policy, name)] for name in lists},
     )
+    check_responses(msgspec.structs.replace(merged, disable=[]), "the system's policy")
+    return merged
 
 
 def _protect(

@@ -10,6 +10,7 @@ from sandtrail.home.layout import Home
 from sandtrail.model.errors import AccessError, BusyError, SandtrailError
 from sandtrail.model.events import is_within
 from sandtrail.model.project import MAX_LENT_PATHS, Project
+from sandtrail.model.rules import RuleSet
 from sandtrail.model.text import decode
 from sandtrail.options.checks import check_name, check_own_labels, checked_destination, checked_env
 from sandtrail.options.declaration import OPTIONS
@@ -28,6 +29,7 @@ from sandtrail_runner.admission.ceiling import under_the_ceiling
 from sandtrail_runner.host.rights import acting_as
 
 _KERNELS_OWN: Final = ("/proc", "/sys", "/dev")  # where a file's mode does not say who may read it
+_MAX_RULE_PATHS: Final = 2000
 _OVERRULED: Final[dict[str, Any]] = {
     "caller": None, "parent": None, "policy": None, "policy_digest": None, "is_guarded": True,
 }  # fmt: skip
@@ -99,8 +101,7 @@ def _check_the_rest(asked: SandboxOptions) -> None:
         raise SandtrailError("those patterns are too many, too long, or not the workspace's")
     if not (0 <= asked.children.count <= MAX_CHILDREN and 0 < asked.children.depth <= MAX_DEPTH):
         raise SandtrailError("that is too many children")
-    for rule in asked.rules.rules:
-        check_received(rule)
+    _check_rules(asked.rules)
     if network := asked.network:
         hosts = [*network.allow, *network.inspect, *(secret.host for secret in network.secrets)]
         if len(hosts) > MAX_RULES:
@@ -112,6 +113,20 @@ def _check_the_rest(asked: SandboxOptions) -> None:
             check_name(name)
         for place in agent.files:
             _check_destination(place)
+
+
+def _check_rules(given: RuleSet) -> None:
+    for rule in given.rules:
+        check_received(rule)
+    sources = given.sources
+    if any(source.is_the_systems for source in sources):  # root would read it
+        raise AccessError("refused: only the system's policy names the system's rules")
+    paths = [path for source in sources for path in (source.path, *source.distrusted)]
+    if len(paths) > _MAX_RULE_PATHS or not all(p[:1] == "/" and "\0" not in p for p in paths):
+        raise SandtrailError(f"give up to {_MAX_RULE_PATHS} rule files, by their absolute paths")
+    counts = [source.rules for source in sources]
+    if min(counts, default=0) < 0 or sum(counts) > len(given.rules):
+        raise SandtrailError("those rules are not of those files")
 
 
 def _check_destination(destination: str) -> None:

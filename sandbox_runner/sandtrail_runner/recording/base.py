@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import copy
 import functools
 import os
 import signal
@@ -17,6 +18,7 @@ from sandtrail.model.approvals import Waiting
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.records import SandboxRecord
 from sandtrail.model.rules import RuleSet
+from sandtrail.model.text import printable, shorten, storable
 from sandtrail.options.sandbox import Caller, SandboxOptions
 from sandtrail.protocol import control
 from sandtrail.protocol.frames import Frame
@@ -25,6 +27,7 @@ from sandtrail.rules.files import in_force
 from sandtrail_probes.attribution.process_table import ProcessTable
 from sandtrail_runner.host.live_folder import live_folder
 from sandtrail_runner.host.loop import Channel, Loop, Timer
+from sandtrail_runner.recording.rule_watch import Rights, RuleWatch, distrusting, rights_of
 from sandtrail_runner.recording.writer import RecordWriter
 
 if TYPE_CHECKING:
@@ -32,6 +35,7 @@ if TYPE_CHECKING:
 
 _FLUSH_SECONDS: Final = 0.2
 _SEAL_SECONDS: Final = 1  # a hub is sent only what is sealed
+_MAX_NOTES: Final = 100
 Replies = list[Callable[[], None]]  # due once all is cleared up
 
 
@@ -131,12 +135,45 @@ class Recording(abc.ABC):
             record.notes.append(f"rules that are not supported: {'; '.join(left_out[:3])}{more}")
         with self._home.owner.acting():
             self._listen(self._home.switch_of(self._id), is_switch=True)
+        caller = launched.caller if launched else None
+        record.tool_rules = _tool_rules(rules, caller)
         self._writer = RecordWriter(self._home, record, redactor, in_force(rules))
+        if record.recorded and (launched or record.attached_to):
+            self._watch_rules(rules, redactor, launched)
         self._processes.sink = self._writer.add
         # A journal that has failed must not fail the cleanup too.
         self._cleanup.callback(setattr, self._processes, "sink", None)
         self._loop.after(_SEAL_SECONDS, self._seal)
         self._listen(self._folder / control.SOCKET_NAME, is_switch=False)
+
+    def _watch_rules(
+        self, rules: RuleSet, redactor: Redactor, launched: SandboxOptions | None
+    ) -> None:
+        """`rules` is kept current, because children, snapshots and containers start from it."""
+        rights, writer = Rights(), self._writer
+        if launched:
+            rules.sources = distrusting(rules.sources, launched, self._home)
+            rights = rights_of(launched, self._home, self._config)
+
+        def note(text: str) -> None:
+            writer.sandbox.notes.append(shorten(redactor.text(storable(text)), 2000))
+            del writer.sandbox.notes[:-_MAX_NOTES]
+            writer.write_state(writer.sandbox.state)
+
+        def on_reload(new: RuleSet, change: str) -> None:
+            self._processes.flush()  # what has happened is judged by the rules of its time
+            rules.rules, rules.sources, rules.disable = new.rules, new.sources, new.disable
+            writer.engine.set_rules(in_force(rules))
+            writer.sandbox.tool_rules = _tool_rules(rules, rights.caller)
+            if change:
+                note(f"rules reloaded after event {writer.sandbox.events:,}, from {change}")
+
+        def on_refusal(message: str) -> None:
+            note(message)
+            self._tell_callers(printable(writer.sandbox.notes[-1]))
+
+        watch = RuleWatch(self._loop, copy.copy(rules), rights, on_reload, on_refusal)
+        self._cleanup.callback(watch.close)
 
     def _listen(self, path: Path, *, is_switch: bool) -> None:
         listener = self._cleanup.enter_context(listen_at(path))
@@ -222,3 +259,11 @@ class Recording(abc.ABC):
             self._stop(request.reason if request.reason in control.STOP_REASONS else "stopped")
         else:
             self._serve(client, request)
+
+
+def _tool_rules(rules: RuleSet, caller: Caller | None) -> str | None:
+    if not (rules.rules or rules.disable):
+        return None
+    from sandtrail.rules.tool_rules import encoded  # start-up time counts
+
+    return encoded(rules, is_a_local_users=caller is not None)

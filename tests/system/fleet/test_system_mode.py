@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import tempfile
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from tests.support import (
     tool_span,
     wait_for,
 )
+from tests.system.answers.test_reach import rule, tool_call, writing
 
 CONFIG = """
 [policy]
@@ -26,7 +28,7 @@ require_record = true
 limits = {{ memory = "1G", pids = 200 }}
 files = {{ mounts = ["{folder}", "/etc:ro"], hidden = [".env"] }}
 network = {{ allow = ["127.0.0.1:9"] }}
-rules = {{ kill = ["startup-file-written"] }}
+rules = {{ kill = ["startup-file-written"], files = ["rules.toml"] }}
 children = {{ count = 1 }}
 """
 
@@ -36,6 +38,8 @@ class System:
         self.folder, self.program = folder, (str(installed / "bin/sandtrail"),)
         self.env = {"SANDTRAIL_SYSTEM": f"{folder}/run", "PATH": os.defpath}
         (folder / "config.toml").write_text(CONFIG.format(folder=folder))
+        (folder / "rules.toml").write_text(writing("systems"))
+        (folder / "rules.toml").chmod(0o600)
         own = {
             "SANDTRAIL_CONFIG": f"{folder}/config.toml",
             "SANDTRAIL_RUNSC": f"{installed}/runsc",
@@ -233,6 +237,32 @@ def test_a_user_borrows_their_own_toolchain_if_the_policy_has_it(system, backend
             assert (home / ".cargo/registry/crate").read_text() == "registry/crate\n"
 
 
+def test_changed_rules_are_read_with_their_owners_rights(system):
+    ada, own = system.ada, system.ada.workspace.with_name("own.toml")
+    own.write_text(rule("deploys", '{ kind = "tool", tool = "deploy" }'))
+    (roots := system.folder / "roots.toml").write_text(writing("private"))
+    roots.chmod(0o600)
+    with ada.created(f"--rules={own}") as name:
+
+        def noted(words):
+            wait_for(lambda: any(words in n for n in ada.show(name)["sandboxes"][0]["notes"]))
+
+        own.unlink()
+        own.symlink_to(roots)
+        (system.folder / "rules.toml").write_text(writing("systems") + writing("newer"))
+        noted("Permission denied")
+        noted("(added newer)")
+        script = f"touch newer private; {tool_call('deploy', {})}"
+        done = ada("exec", "-q", "--fail-on=high", name, "--", "sh", "-c", script)
+        assert (done.returncode, re.findall(r"(\w+) met", done.stderr)) == (
+            122,
+            ["newer", "deploys"],
+        )
+        own.unlink()
+        own.write_text(writing("newer", severity="info"))
+        noted("newer is the system's")
+
+
 def test_sandboxes_go_on_through_a_restart(system):
     ada = system.ada
     with ada.created() as name:
@@ -246,3 +276,22 @@ def test_sandboxes_go_on_through_a_restart(system):
         events, path=f"{W}/later"
     )
     assert ada.show(name)["complete"]
+
+
+def test_a_user_cannot_approve_what_the_systems_policy_holds(system):
+    ada, config = system.ada, system.folder / "config.toml"
+    (ada.workspace / "prod.db").write_text("rows")
+    os.chown(ada.workspace / "prod.db", ada.user, ada.user)
+    usual = config.read_text()
+    config.write_text('[policy.rules]\nask = ["database-destroyed"]')
+    try:
+        with ada.start("run", "--", "rm", "prod.db") as run:
+            (held,) = wait_for(lambda: ada.json_lines("approvals"))
+            assert system.bob.json_lines("approvals") == []
+            assert_one_clear_line(system.bob("deny", held["id"]), 2, "no approval has the id")
+            assert_one_clear_line(ada("approve", held["id"]), 2, "the system's policy holds")
+            assert system.root("approve", held["id"]).returncode == 0
+            assert run.wait() == 0 and not (ada.workspace / "prod.db").exists()
+    finally:
+        config.write_text(usual)
+    assert_one_clear_line(ada("deny", held["id"]), 2, "already approved by root")

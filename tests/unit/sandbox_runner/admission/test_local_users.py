@@ -2,6 +2,8 @@ import msgspec
 import pytest
 
 from sandtrail.model.errors import AccessError, SandtrailError
+from sandtrail.model.rule_sources import RuleSource
+from sandtrail.model.rules import RuleSet
 from sandtrail.options.sandbox import Caller, SandboxOptions, checked_options
 from sandtrail_runner.admission.local_users import checked_again
 
@@ -39,6 +41,9 @@ def test_a_field_that_nobody_has_declared_is_refused_and_not_dropped(tmp_path):
         ({"env": {b"A=B": b""}}, "cannot be set"),
         ({"labels": {"sandtrail.caller": "root"}}, "Sandtrail's own"),
         ({"hidden": ["/etc"]}, "in the workspace"),
+        ({"rules": RuleSet(sources=[RuleSource("/root", is_the_systems=True)])}, "system's rules"),
+        ({"rules": RuleSet(sources=[RuleSource("/a", rules=1)])}, "not of those files"),
+        ({"rules": RuleSet(sources=[RuleSource("-a")])}, "absolute paths"),
     ],
 )
 def test_a_forged_request_is_refused(forged, words, tmp_path):
