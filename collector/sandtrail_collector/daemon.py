@@ -32,6 +32,7 @@ from sandtrail_collector.investigation.investigator import Investigation
 from sandtrail_collector.sandboxes.launcher import Launcher
 from sandtrail_collector.sandboxes.pools import Pools
 from sandtrail_collector.services import Services
+from sandtrail_collector.sinks.hub_rules import HubRules
 from sandtrail_collector.sinks.senders import Senders
 from sandtrail_collector.store.tokens import Tokens
 
@@ -60,9 +61,14 @@ def serve(home: Home, *, on_demand: bool, tcp: Address | None, system: Path | No
             server.should_exit = True
 
     def describe_daemon() -> DaemonInfo:
+        warnings = {
+            "rules": investigation.home_rules.problem or hub_rules.problem,
+            "retention": services.last_pruned.warning,
+        }
         return DaemonInfo(
             os.getpid(), sandtrail.__version__, on_demand, config.exports, senders.problem,
             senders.lag_seconds, Signer(home).public_key,
+            {subject: words for subject, words in warnings.items() if words},
         )  # fmt: skip
 
     def is_idle() -> bool:
@@ -78,6 +84,10 @@ def serve(home: Home, *, on_demand: bool, tcp: Address | None, system: Path | No
         pools = parts.enter_context(closing(Pools(home)))
         hub = parts.enter_context(closing(Hub(home, config, inbox, tokens)))
         senders = Senders(config, services, investigation, hub, parts)
+        hub_rules = HubRules(services, hub, inbox, investigation.home_rules)
+        hub_rules.start()
+        parts.callback(hub_rules.close)
+        services.needed_by.append(hub_rules.still_needs)
         if not on_demand:  # or it would never be idle, and never end
             pools.start()
         serving = (services, inbox, investigation, tokens, Launcher(home, config, pools), hub)

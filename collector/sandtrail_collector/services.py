@@ -49,6 +49,8 @@ class Services:
         self._config = config
         self.last_used = time.monotonic()
         self.needed_by: list[Callable[[Path], bool]] = []  # retention spares such journals
+        self.before_pruning: list[Callable[[], object]] = []
+        self.last_pruned = Pruned(dry_run=False)
         self.counters = Counters()  # readable while the database is not
         self._retention = Retention(home, config, self.needed_by)
         self._database: Database | None = None
@@ -105,9 +107,17 @@ class Services:
             return _census(self._whole(), self.home)
 
     def prune(self, caller: Identity, *, dry_run: bool) -> Pruned:
+        for prepare in self.before_pruning if self._retention.has_limits else ():
+            prepare()
         with self._maintaining, _explained():
             database = self._whole()
-            return self._retention.prune(database.store, database.ingester, caller, dry_run=dry_run)
+            store, ingester = database.store, database.ingester
+            pruned = self._retention.prune(store, ingester, caller, dry_run=dry_run)
+        if pruned.has_limits and not dry_run:
+            self.last_pruned = pruned
+            if pruned.warning:
+                log.warning("%s", pruned.warning)
+        return pruned
 
     def holds(self) -> list[Hold]:
         return holds.in_force(holds.stored_actions(self.synced().store))

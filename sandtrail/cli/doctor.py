@@ -63,6 +63,8 @@ def _examine() -> Iterator[Finding]:
         yield "export", "broken", problem
     elif daemon and daemon.export_lag_seconds is not None:
         yield "export", "ok", "on, and no batch has failed"
+    for subject, warning in daemon.warnings.items() if daemon else ():
+        yield subject, "broken", warning
 
 
 def examine_sandboxes(home: Home, config: Config) -> Iterator[Finding]:

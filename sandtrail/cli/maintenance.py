@@ -52,6 +52,8 @@ def prune(arguments: argparse.Namespace) -> int:
     )
     for reason, number in Counter(pruned.spared.values()).items():
         output.say(f"spared {count(number, 'journal')}: {reason}")
+    if pruned.warning and pruned.bytes_for_findings:
+        output.say(pruned.warning)
     return 0
 
 

@@ -7,6 +7,7 @@ import msgspec
 from sandtrail.model.approvals import Approval
 from sandtrail.model.records import CallRecord, SandboxRecord
 from sandtrail.model.rules import RuleSet
+from sandtrail.model.text import size
 
 ROLES: Final = ("viewer", "operator", "ingest", "administrator", "proxy")
 _Time = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
@@ -69,6 +70,7 @@ class DaemonInfo(msgspec.Struct):
     export_problem: str | None = None
     export_lag_seconds: float | None = None  # how long export or the webhook has been behind
     key: str = ""  # that its records are sealed with
+    warnings: dict[str, str] = {}  # by subject, for `doctor`
 
 
 class HostRecord(msgspec.Struct, kw_only=True):
@@ -171,6 +173,20 @@ class Pruned(msgspec.Struct, kw_only=True):
     bytes_freed: int = 0
     bytes_kept: int = 0
     is_over_size: bool = False
+    bytes_over: int = 0
+    bytes_for_findings: int = 0  # that keep_size would have removed, but for open high findings
+
+    @property
+    def warning(self) -> str | None:
+        if not self.is_over_size:
+            return None
+        words = f"the records are {size(self.bytes_over)} over keep_size"
+        if not self.bytes_for_findings:
+            return f"{words}; `sandtrail prune --dry-run` says what is spared"
+        return (
+            f"{words}, and {size(self.bytes_for_findings)} is kept for open high findings; "
+            "acknowledge or suppress what `sandtrail findings --severity high` lists"
+        )
 
 
 class ReindexRequest(msgspec.Struct, forbid_unknown_fields=True):

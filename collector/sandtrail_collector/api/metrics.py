@@ -36,6 +36,10 @@ class _Figures(Collector):
         yield from self._recording()
         yield from self._loading()
         yield from self._sending()
+        pruned = self._services.last_pruned
+        yield _metric("over_keep_size_bytes", "After the last pruning", pruned.bytes_over)
+        about = "What the last pruning spared for open high findings"
+        yield _metric("kept_for_findings_bytes", about, pruned.bytes_for_findings)
 
     def _recording(self) -> Iterator[Metric]:
         home, counters = self._services.home, self._services.counters

@@ -20,6 +20,7 @@ from sandtrail.record import journal
 from sandtrail.record.contents import Contents
 from sandtrail_collector.ingest.loader import Ingester
 from sandtrail_collector.ingest.names import is_span_journal, path_of
+from sandtrail_collector.query.queries import TRIAGED_FINDINGS
 from sandtrail_collector.retention import holds
 from sandtrail_collector.retention.references import (
     PRUNE,
@@ -30,6 +31,9 @@ from sandtrail_collector.retention.references import (
 from sandtrail_collector.store.clickhouse import Store
 
 _DAY_NS: Final = 86_400 * 10**9
+_EVIDENCE: Final = "evidence of an open high finding"
+_OPEN_AND_HIGH: Final = f"""SELECT id, sandbox_id, trace_id, journal FROM ({TRIAGED_FINDINGS})
+                            WHERE status = 'open' AND severity IN ('high', 'critical')"""
 _TRACES: Final = """
     SELECT DISTINCT sandbox_id, assumeNotNull(trace_id) AS trace FROM (
         SELECT DISTINCT sandbox_id, trace_id FROM events UNION ALL
@@ -76,11 +80,12 @@ class Retention:
         self.has_limits = config.keep_days is not None or config.keep_size is not None
         self._home, self._config, self._needed_by = home, config, needed_by
         self._references = ReferenceReader(home)
+        self._now_ns = 0  # one moment for a whole pruning
 
     def prune(self, store: Store, ingester: Ingester, caller: Identity, *, dry_run: bool) -> Pruned:
         if not self.has_limits:
             return Pruned(dry_run=dry_run, has_limits=False)
-        references = self._references.of_all()
+        references, self._now_ns = self._references.of_all(), time.time_ns()
         ingester.sync()  # so that the tables know of every journal that was just read
         sql = f"SELECT {', '.join(_Sandbox.__struct_fields__)} FROM sandboxes"
         sandboxes = {sandbox.id: sandbox for sandbox in store.select(_Sandbox, sql)}
@@ -105,6 +110,8 @@ class Retention:
         # From the journals too, in case the database has lost a hold.
         journaled = [action for found in references.values() for action in found.hold_actions]
         held = {hold.subject for hold in holds.in_force(journaled + holds.stored_actions(store))}
+        rows = store.select(dict[str, Any], _OPEN_AND_HIGH)
+        evidence = {name for row in rows for name in row.values() if name}
         shared = ingester.claims.claimed_elsewhere(references)
         own_records = [name for name in references if not is_span_journal(name)]
         unit_of: dict[str, _Unit] = {}
@@ -121,13 +128,15 @@ class Retention:
                 unit.spared = "running"
             else:
                 unit.spared = self._why_in_use(unit.journals)
+                self._spare_if(not evidence.isdisjoint(members), unit)
             unit_of |= dict.fromkeys(members, unit)
         units = [unit for unit in dict.fromkeys(unit_of.values()) if unit.journals]
         for row in store.select(dict[str, Any], "SELECT id, sandbox_id, trace_id FROM findings"):
             if owner := unit_of.get(row["sandbox_id"]) or unit_of.get(row["trace_id"]):
                 unit_of[row["id"]] = owner
         for name in sorted(filter(is_span_journal, references)):
-            units.append(self._span_unit(name, references[name], unit_of, held))
+            units.append(unit := self._span_unit(name, references[name], unit_of, held))
+            self._spare_if(not evidence.isdisjoint({name, *references[name].subjects}), unit)
         return sorted(units, key=lambda unit: unit.ended_ns)
 
     def _span_unit(
@@ -142,11 +151,22 @@ class Retention:
             unit.spared = "a record of holds or pruning"
         elif not held.isdisjoint(found.subjects):
             unit.spared = "on hold"
+        elif any(record.spared == _EVIDENCE for record in records):
+            unit.spared = _EVIDENCE
         elif any(record.spared or record.is_shared for record in records):
             unit.spared = "part of a record that stays"
         else:
             unit.spared = self._why_in_use([name])
         return unit
+
+    def _spare_if(self, is_evidence: bool, unit: _Unit) -> None:
+        """Only from keep_size: a flood must not push evidence out, but an age limit binds."""
+        if is_evidence and not unit.spared and not self._is_old(unit):
+            unit.spared = _EVIDENCE
+
+    def _is_old(self, unit: _Unit) -> bool:
+        days = self._config.keep_days
+        return days is not None and unit.ended_ns < self._now_ns - days * _DAY_NS
 
     def _age_start(self, sandbox: _Sandbox) -> int:
         """A record's age counts from its end, or from its import if that is later."""
@@ -184,16 +204,16 @@ class Retention:
     def _choose(
         self, units: list[_Unit], sandboxes: Mapping[str, _Sandbox], dry_run: bool
     ) -> Pruned:
-        days, size = self._config.keep_days, self._config.keep_size
-        cutoff_ns = time.time_ns() - days * _DAY_NS if days else float("-inf")
+        size = self._config.keep_size
         most_bytes = float("inf") if size is None else parse_size(size, "keep_size")
         pruned = Pruned(dry_run=dry_run, bytes_kept=sum(unit.bytes for unit in units))
         for unit in units:
-            is_old = unit.ended_ns < cutoff_ns
+            is_old = self._is_old(unit)
             if not is_old and pruned.bytes_kept <= most_bytes:
                 break
             if unit.spared:
                 pruned.spared |= dict.fromkeys(unit.journals, unit.spared)
+                pruned.bytes_for_findings += unit.bytes * (unit.spared == _EVIDENCE)
                 continue
             for name in unit.journals:
                 known_as = sandboxes[name].name if name in sandboxes else None
@@ -201,7 +221,8 @@ class Retention:
                 pruned.removed.append(PrunedJournal(name, known_as, unit.ended_ns, limit))
             pruned.bytes_kept -= unit.bytes
             pruned.bytes_freed += unit.bytes
-        pruned.is_over_size = pruned.bytes_kept > most_bytes
+        pruned.bytes_over = int(max(0, pruned.bytes_kept - most_bytes))
+        pruned.is_over_size = pruned.bytes_over > 0
         return pruned
 
     def _sweep_contents(self) -> None:

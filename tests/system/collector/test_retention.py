@@ -2,9 +2,11 @@
 
 import contextlib
 import os
+import re
 import time
 
 from sandtrail.home.layout import Home
+from sandtrail.model.findings import Finding
 from sandtrail.model.records import ActionRecord, SpanRecord
 from sandtrail.record.contents import Contents
 from sandtrail.record.journal import JournalWriter, Kind, mark_of_arrival
@@ -81,6 +83,36 @@ def test_by_size_the_oldest_goes_with_its_contents(alone, tmp_path):
     assert (alone.home / "contents.sqlite").stat().st_size < 100_000
     assert "+kept" in alone("diff", new.name).stdout
     assert alone("verify", new.name).returncode == 0
+
+
+def test_by_size_the_evidence_of_an_open_high_finding_stays_and_that_is_said(alone):
+    Home.open(alone.home).config.write_text("keep_size = 1\nkeep_days = 1")
+    now = time.time_ns()
+    for name, severity, ended_ns in [
+        ("high", "high", now), ("critical", "critical", now), ("medium", "medium", now),
+        ("old", "high", 2),
+    ]:  # fmt: skip
+        journal = Journal(alone, name, repository="shop").add(3)
+        # As earlier releases stored one: without its origin.
+        finding = Finding(id=f"f-{name}", rule="r", severity=severity, message="m", time_ns=1, sandbox=name, sandbox_id=name)  # fmt: skip
+        journal.writer.append(Kind.FINDINGS, [finding])
+        journal.finish(ended_ns)
+    origins = {(f["host"], f["user"], f["repository"]) for f in alone.json_lines("findings")}
+    assert origins == {("h", "u", "shop")}
+    said = alone("prune").stderr
+    assert stored(alone).keys() == {"high", "critical"}
+    client = Client(home=alone.home)
+    for words in (
+        said,
+        client.describe().warnings["retention"],
+        (alone.home / "daemon.log").read_text(),
+    ):
+        assert "over keep_size" in words and "kept for open high findings" in words
+    with client._http.request("GET", "/metrics") as answer:
+        assert re.search(r"\nsandtrail_kept_for_findings_bytes [1-9]", answer.read().decode())
+    client.triage("f-high", "acknowledged", None)
+    client.prune(dry_run=False)
+    assert stored(alone).keys() == {"critical"}
 
 
 def test_what_a_restore_replaced_stays_as_long_as_its_record(alone):
