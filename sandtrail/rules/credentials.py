@@ -35,11 +35,16 @@ _SHOWS_NOTHING: Final = re.compile(
     r"|[ef]?grep(?: -\S+)* -[a-zA-Z]*[qlLc]\w*|openssl(?! (?:enc|base64|rsa|pkey|ec)\b))(?: |$)"
 )
 _SWEEPS: Final = re.compile(r"[ef]?grep|rg|ag|git|tar|zip|rsync|cp|diff|find")
+_SEARCH: Final = re.compile(r"(?:\S*/)?(?:[ef]?grep|rg|ag) ")
 _SEEKS_SECRETS: Final = re.compile(
     r"(?i)^(?:\S*/)?(?:git )?(?:[ef]?grep|rg|ag) .*(?:passw|secret|token|api.?key|private key|akia)"
 )
 # As in `export $(cat .env)`, or `Authorization: Bearer $(cat token)`.
 _INTO_A_SETTING = r"(?:\b(?:export|env|Bearer|token) |\w=)[\"']?\$\((?:cat|grep|xargs|sed) [^)]*"
+
+
+def _is_a_plain_search(command: str) -> bool:
+    return bool(_SEARCH.match(command)) and not re.search(r"\.(?:ssh|aws|kube|gnupg)\b", command)
 
 
 def is_loaded(event: Event, interpreter: str | None, command: str, parent_command: str) -> bool:
@@ -51,7 +56,7 @@ def is_loaded(event: Event, interpreter: str | None, command: str, parent_comman
         rf"(?<![\w.]){name}(?![\w.])", command
     )
     for place, tools in _STORES:
-        if place.search(path):
+        if place.search(path) and not (_is_a_plain_search(command) and not is_named):
             return bool(tools.match(command)) and not (is_named and program in ("curl", "wget"))
     if event.attribution == "window" or _AGENT.match(command):  # a cell, or an agent's own tool
         return False

@@ -71,6 +71,10 @@ class History:
     def program(self, event: Event) -> _Program:
         return self._programs.get(event.process, _UNKNOWN)
 
+    def first_name(self, path: str) -> str | None:
+        """None for a name that the sandbox made, even as a link to an old file."""
+        return self._files.original_name(path, through_links=False)
+
     def was_there(self, path: str | None) -> bool:
         return bool(path and self._files.original_name(path) is not None)
 
@@ -91,15 +95,28 @@ def _destroyed(event: Event, history: History) -> str | None:
     replaces = event.kind == "file.rename" or (event.access == "write" and not event.operation)
     destroys = event.kind == "file.delete" or (replaces and not event.created)
     path = _written(event) if destroys else None
-    return path if history.was_there(path) else None
+    return path if _was_there(event, history, path) else None
+
+
+def _was_there(event: Event, history: History, path: str | None) -> bool:
+    """An old file is read or written through a new hard link, but not deleted."""
+    if event.kind == "file.delete":
+        return bool(path and history.first_name(path))
+    return not event.created and history.was_there(path)
 
 
 def _lost(event: Event, history: History) -> str | None:
-    """The file that is gone, if it was there before and cannot be made again."""
-    is_gone = event.operation == "emptied" or (event.kind == "file.delete" and not event.directory)
-    if not (is_gone and event.path and history.was_there(event.path)):
+    """The first name of the file that is gone, if it was there and cannot be made again."""
+    path = event.path
+    if event.kind == "file.rename":  # onto another old file; an editor's draft is new
+        replaces = event.created is False and not event.operation and history.was_there(path)
+        path = event.target if replaces else None
+    elif event.kind != "file.delete" and event.operation != "emptied":
         return None
-    return None if event.stake == "nothing" or losses.is_rebuilt(event.path) else event.path
+    if not path or event.directory or event.stake == "nothing":
+        return None
+    first_name = history.first_name(path)
+    return None if not first_name or losses.is_rebuilt(first_name) else first_name
 
 
 def _holds(event: Event, _: History) -> str | None:
@@ -189,7 +206,7 @@ _DERIVED: Final[dict[str, Fact]] = {
     "parent_command": lambda event, history: (history.program(event).parent or _UNKNOWN).command,
     "lineage": lambda event, history: [event.process, history.program(event).parent_id],
     "user": lambda event, _: "root" if event.uid == 0 else str(event.uid),
-    "was_there": lambda event, history: not event.created and history.was_there(event.path),
+    "was_there": lambda event, history: _was_there(event, history, event.path),
     "in_new_folder": _is_in_a_new_folder,
     "destroyed": _destroyed,
     "runs": _runs,

@@ -33,10 +33,10 @@ class FileChanges:
         self._temporary: set[str] = set()
         self._lent: set[str] = set()  # names that were written in lent caches
 
-    def original_name(self, path: str) -> str | None:
+    def original_name(self, path: str, *, through_links: bool = True) -> str | None:
         """What the file was called before the first event, or None if an event made it."""
         file = self._at(_rooted(path))
-        return (file.same_as or file).origin
+        return ((through_links and file.same_as) or file).origin
 
     def add(self, event: Event) -> None:
         """Take a successful event that is not a read."""

@@ -68,8 +68,8 @@ class Stakes:
         name = event.path or ""
         if event.kind == "file.rename":
             name = event.target or ""
-        is_moot = event.created or event.directory or event.routine or event.argv is not None
-        if not (is_moot or event.error) and self._was_there(name):
+        is_moot = event.created or event.directory or event.routine or event.error
+        if event.kind.startswith("file.") and not is_moot and self._was_there(name):
             self._appraise(event, name)
         if event.kind == "file.rename" and not event.error and event.seq:
             self._follow(event.path or "", name)
