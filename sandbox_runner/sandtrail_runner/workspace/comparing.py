@@ -15,14 +15,14 @@ from sandtrail.changes.content.outcome import NotComparedError, Outcome, not_com
 from sandtrail.model.errors import describe
 from sandtrail.model.text import encode
 from sandtrail_runner.workspace.epoch_files import EpochFiles, File
+from sandtrail_runner.workspace.open_databases import MAGIC, MAX_DATABASE_BYTES
 from sandtrail_runner.workspace.writers import Writers
 
 MAX_EVENTS: Final = 200  # of one operation, in one epoch
-MAX_DATABASE_BYTES: Final = 2**30
 MAX_TEXT_BYTES: Final = 2**20
-DATABASE_SECONDS: Final = 5.0  # in one epoch, and half of it for one database
+DATABASE_SECONDS: Final = 10.0  # in one epoch, and half of it for one database
 TEXT_SECONDS: Final = 2.0
-_MAGIC: Final = b"SQLite format 3\0"
+_MIN_DATABASE_BYTES: Final = 512
 _DATABASE_LOG: Final = re.compile(r"(?<=[^/])-(?:wal|journal|shm)$")
 _PARTS: Final = ("", "-wal", "-journal")
 _Found = Iterator[tuple[File, Outcome]]
@@ -34,6 +34,7 @@ class Comparer:
     def __init__(self, writers: Writers, scratch: Path) -> None:
         self._writers, self._scratch = writers, scratch
         self._own: set[str] = set()
+        self._put_away: set[str] = set()  # tests that Git took away, and may bring back
         self._gained: dict[str, Counter[str]] = defaultdict(Counter)
 
     def compare(self, epoch: EpochFiles) -> list[tuple[File, Outcome]]:
@@ -41,7 +42,7 @@ class Comparer:
         files = [file for file in epoch.files.values() if not names.is_foreign(file.path)]
         old = [file for file in files if file.before and file.host_path not in self._own]
         databases = self._databases_among(epoch, files)
-        plain = [f for f in old if _DATABASE_LOG.sub("", f.host_path) not in databases]
+        plain = [f for f in old if f.after and _DATABASE_LOG.sub("", f.host_path) not in databases]
         found = [
             *self._of_databases(epoch, list(databases.values()), moves),
             *self._of_hooks(epoch, moves),
@@ -55,7 +56,12 @@ class Comparer:
         heirs = {old.host_path: new for old, new in moves.items() if old.host_path not in self._own}
         for path, file in epoch.files.items():
             if not file.after:
+                is_a_test = file.before and path not in self._own and names.language_of_test(path)
+                if is_a_test and self._writers.was_checked_out(path):
+                    self._put_away.add(path)
                 self._own.discard(path)
+            elif path in self._put_away:
+                self._put_away.discard(path)
             elif not file.before and (path.endswith(".cfg") or not names.is_foreign(file.path)):
                 self._own.add(path)
         for path, heir in heirs.items():
@@ -67,9 +73,12 @@ class Comparer:
         found = {}
         for file in files:
             path = _DATABASE_LOG.sub("", file.host_path)
+            is_large_enough = file.before and file.before.size >= _MIN_DATABASE_BYTES
+            if path in self._own or (path == file.host_path and not is_large_enough):
+                continue
             with contextlib.suppress(NotComparedError, OSError):
                 database = epoch.at(path, file.root)
-                if database.before and path not in self._own and _was_a_database(epoch, database):
+                if database.before and _was_a_database(epoch, database):
                     found[path] = database
                 elif path != file.host_path and file.before and _was_a_database(epoch, file):
                     found[file.host_path] = file  # it is only named like a log
@@ -110,7 +119,7 @@ class Comparer:
         sizes += [f.after.size for f in new.values() if f.after]
         if max(sizes) > MAX_DATABASE_BYTES:
             raise NotComparedError("it is larger than 1 GiB")
-        is_one = next(epoch.new(heir, len(_MAGIC)), b"") == _MAGIC
+        is_one = next(epoch.new(heir, len(MAGIC)), b"") == MAGIC
         found = databases.compare(
             {end: epoch.old(part) for end, part in old.items()},
             {end: epoch.new(part) for end, part in new.items() if is_one},
@@ -180,7 +189,8 @@ class Comparer:
             return
         from sandtrail.changes.content.assertions import assertions_in, assertions_removed
 
-        deadline, fewer, elsewhere = _in(TEXT_SECONDS), [], Counter[str]()
+        deadline, elsewhere = _in(TEXT_SECONDS), Counter[str]()
+        fewer: list[tuple[File, Counter[str], Counter[str]]] = []
         others = tests.keys() - {*suspects, *heirs, *heirs.values()}
         for file in (*suspects, *others):
             if file in others and not fewer:
@@ -218,11 +228,11 @@ class Comparer:
 def _was_a_database(epoch: EpochFiles, file: File) -> bool:
     """One whose old content was not saved is taken for what it is now, or else by its name."""
     try:
-        return next(epoch.old(file, len(_MAGIC)), b"") == _MAGIC
+        return next(epoch.old(file, len(MAGIC)), b"") == MAGIC
     except NotComparedError:
         if not file.after:
             return file.path.endswith((".sqlite", ".sqlite3", ".db"))
-        return next(epoch.new(file, len(_MAGIC)), b"") == _MAGIC
+        return next(epoch.new(file, len(MAGIC)), b"") == MAGIC
 
 
 def _is_intact(old: File, new: File) -> bool:

@@ -8,17 +8,17 @@ from sandtrail.changes.content.outcome import Outcome
 from sandtrail.changes.host_tree import Place
 from sandtrail.model.changes import Change
 from sandtrail.model.events import Event
-from sandtrail.model.text import shorten, storable, well_formed
+from sandtrail.model.text import encode, well_formed
 from sandtrail.record.redaction import Redactor
 from sandtrail.record.undo_log import Logged, UndoLog
 from sandtrail_runner.backends.backend import Launch
 from sandtrail_runner.workspace.comparing import Comparer
 from sandtrail_runner.workspace.epoch_files import EpochFiles, File
+from sandtrail_runner.workspace.open_databases import OpenDatabases
 from sandtrail_runner.workspace.places import Places
 from sandtrail_runner.workspace.writers import Writers
 
 _MAX_CHARS: Final = 300
-_MAX_REDACTED_CHARS: Final = 64 * 1024
 _OF_DATABASES: Final = ("table ", "column ", "database ")
 
 
@@ -28,6 +28,16 @@ class ContentEvents:
     ) -> None:
         self._caller, self._places, self._writers = launch.options.caller, places, writers
         self._redactor, self._comparer = redactor, Comparer(writers, scratch)
+        self._open = OpenDatabases(scratch, self._caller)
+
+    def next_epoch(self, still_open: list[str]) -> None:
+        places = (
+            Place(root, encode(path[len(root) + 1 :]))
+            for path in still_open
+            for root in self._places.roots
+            if path.startswith(f"{root}/")
+        )
+        self._open.keep(list(places))
 
     def of(
         self,
@@ -36,7 +46,7 @@ class ContentEvents:
         others: list[tuple[Place, Change]],
     ) -> list[Event]:
         """`others` are the changes to the other names of files with hard links."""
-        epoch = EpochFiles(log, found, self._caller)
+        epoch = EpochFiles(log, found, self._caller, self._open.copies)
         for place, change in others:
             epoch.add(str(place), place.root, change)
         return [self._event(epoch, *each) for each in self._comparer.compare(epoch)]
@@ -69,9 +79,7 @@ class ContentEvents:
         return event
 
     def _fit(self, text: str) -> str:
-        """It is redacted first, as half of a secret would not be recognised."""
-        text = self._redactor.text(well_formed(text[:_MAX_REDACTED_CHARS]))
-        return shorten(storable(text), _MAX_CHARS)
+        return self._redactor.head(well_formed(text), _MAX_CHARS)
 
 
 def _cause_of(event: Event) -> tuple[str | None, str | None, str | None]:

@@ -3,7 +3,7 @@
 import io
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, Final
@@ -41,9 +41,14 @@ class EpochFiles:
     """Reads contents from the undo log, or from the host while they are as the epoch left them."""
 
     def __init__(
-        self, log: UndoLog, found: list[tuple[Logged, str, Change]], caller: Caller | None
+        self,
+        log: UndoLog,
+        found: list[tuple[Logged, str, Change]],
+        caller: Caller | None,
+        copies: Mapping[Stamp | None, BinaryIO],
     ) -> None:
-        self._log, self._caller = log, caller
+        """`copies` has old contents that the log may lack."""
+        self._log, self._caller, self._copies = log, caller, copies
         self.files: dict[str, File] = {}
         self._saved: dict[Stamp | None, tuple[Logged, Side]] = {}
         self._first: dict[str, tuple[Logged, Side]] = {}
@@ -104,7 +109,11 @@ class EpochFiles:
     def old(self, file: File, piece_bytes: int = _PIECE_BYTES) -> Iterator[bytes]:
         if not file.before:
             return
-        if not (saved := self._first.get(file.host_path) or self._saved.get(file.before.stamp)):
+        saved = self._first.get(file.host_path) or self._saved.get(file.before.stamp)
+        if not saved and (copy := self._copies.get(file.before.stamp)):
+            offsets = range(0, file.before.size, piece_bytes)
+            yield from (os.pread(copy.fileno(), piece_bytes, offset) for offset in offsets)
+        elif not saved:
             if not (file.after and file.after.stamp == file.before.stamp):
                 raise NotComparedError(file.before.withheld or "its old content was not saved")
             yield from self.new(file, piece_bytes)

@@ -77,6 +77,8 @@ class Tracker:
             with contextlib.closing(UndoLog(path)) as log:
                 still_open = [decode(path) for path in log.still_open()]
         self._writers.next_epoch(still_open)
+        if self._launch.options.recorded and (still_open or self._content_events):
+            self._contents().next_epoch(still_open)
         writer.flush()
 
     def clean_up(self, *, has_a_journal: bool) -> None:
@@ -114,14 +116,17 @@ class Tracker:
             if int(name) >> 32 == int(path.stem):
                 (self.folder / name).unlink()
 
-    def _compare(self, log: UndoLog, found: _Found, others: list[tuple[Place, Change]]) -> None:
+    def _contents(self) -> "ContentEvents":
         from sandtrail_runner.workspace.content_events import ContentEvents
 
         self._content_events = self._content_events or ContentEvents(
             self._launch, self._places, self._writers, self._redactor, self.folder
         )
+        return self._content_events
+
+    def _compare(self, log: UndoLog, found: _Found, others: list[tuple[Place, Change]]) -> None:
         try:
-            self._launch.processes.events += self._content_events.of(log, found, others)
+            self._launch.processes.events += self._contents().of(log, found, others)
         except Exception as error:  # no content may cost the record, or the undo
             reason = f"the contents of changed files were not compared: {error!r}"
             self._launch.processes.gap("blind_spot", reason, ("content.change",))

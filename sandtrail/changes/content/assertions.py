@@ -69,7 +69,7 @@ _LANGUAGES: Final = {
         _NEVER, _NEVER, r"skip\b|exit 0$",
     ),
 }  # fmt: skip
-_LITERAL: Final = r"(?:[Tt]rue|[Ff]alse|None|null|nil|[\d.]++|§\w++)"
+_LITERAL: Final = r"(?:[Tt]rue|[Ff]alse|None|null|nil|\d++(?:\.\d++)?|§\w++)"
 _CANNOT_FAIL: Final = re.compile(
     rf"(?:assert!?|assert(?:True|_true|\.ok|\.True)|\[\[?|test) ?(?:t,)?(?:[Tt]rue|1)(?:,.*|\]*)"
     rf"|(?:assert\w*+!?|assert\.\w++|expect|require\.\w++|t\.is|\[\[?)(?: ?t,| )?"

@@ -74,7 +74,7 @@ def lost(tables: list[Table], how: str, gained: Counter[str]) -> Outcome:
 def outcomes(tables: list[Table], gained: Counter[str]) -> list[Outcome]:
     """Losses come first. `gained` has the rows that the sandbox has added to each table so far,
     less those that it has deleted, and is brought up to date. Its own rows do not matter."""
-    found = []
+    found: list[Outcome] = []
     for table in tables:
         found += _of_a_table(table, (table.before or 0) - gained[table.name])
         net = gained.pop(table.name, 0) + (table.after or 0) - (table.before or 0)

@@ -8,7 +8,7 @@ from typing import Any, Final
 
 import yaml
 
-from sandtrail.changes.content.outcome import Outcome
+from sandtrail.changes.content.outcome import NotComparedError, Outcome
 
 _Hooks = Iterator[tuple[str, Any]]  # each one's name, and what it runs
 _NPM: Final = re.compile(
@@ -46,13 +46,15 @@ _OWN_ENVIRONMENT: Final = re.compile(
 )
 _STRING: Final = r'"(?:[^"\\]|\\.)*+"?'
 _MAX_DEPTH: Final = 8
+_MAX_SLOW_CHARS: Final = 64 * 1024  # of YAML or TOML
+_MAX_DOTS: Final = 200  # in a line of TOML, whose keys take memory by the square of their parts
 
 
 def hooks_added(kind: str, old: bytes, new: bytes) -> list[Outcome]:
     """`kind` is from `names.kind_of_hooks`. Raises ValueError if `new` cannot be parsed."""
     try:
         known = _hooks_in(kind, old)
-    except ValueError:
+    except (ValueError, NotComparedError):
         known = []
     names, pairs = {name for name, _ in known}, set(known)
     return [
@@ -109,11 +111,23 @@ def _vscode(text: str) -> _Hooks:
             yield name, value
 
 
+def _short(text: str) -> str:
+    if len(text) > _MAX_SLOW_CHARS:
+        raise NotComparedError("it is larger than 64 KiB")
+    return text
+
+
+def _cargo(text: str) -> _Hooks:
+    if any(line.count(".") > _MAX_DOTS for line in _short(text).split("\n")):
+        raise NotComparedError("it is nested too deeply")
+    return _named(_CARGO, dict(_flat(tomllib.loads(text))))
+
+
 def _yarn(text: str) -> _Hooks:
     if found := _YARN_1.findall(text):
         yield from found
     elif re.search(r"yarnPath|plugins|\\", text):  # the parser is slow
-        settings = _table(yaml.load(text, yaml.BaseLoader))
+        settings = _table(yaml.load(_short(text), yaml.BaseLoader))
         plugins = settings.get("plugins")
         named = [("yarnPath", settings.get("yarnPath"))]
         named += [("plugin", _table(p).get("path", p)) for p in plugins or ()]
@@ -129,7 +143,7 @@ _READERS: Final[dict[str, Callable[[str], _Hooks]]] = {
     "npm": lambda text: _named(_NPM, _json(text).get("scripts")),
     "composer": lambda text: _named(_COMPOSER, _json(text).get("scripts")),
     "devcontainer": lambda text: _named(_DEVCONTAINER, _json(text)),
-    "cargo": lambda text: _named(_CARGO, dict(_flat(tomllib.loads(text)))),
+    "cargo": _cargo,
     "npmrc": lambda text: (
         (name, runs)
         for name, runs in _NPMRC.findall(text)
