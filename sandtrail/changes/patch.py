@@ -13,13 +13,15 @@ from typing import Final
 from sandtrail.changes.git_files import can_run_a_program
 from sandtrail.changes.restore.merging import lines_of, merged
 from sandtrail.model.changes import Cause, Change, NetChange, Version
-from sandtrail.model.text import count, decode, printable
+from sandtrail.model.text import count, decode, printable, size
 from sandtrail.record.redaction import Redactor
 from sandtrail.summary import noise
 
 MAX_FILE_BYTES: Final = 64 * 2**20
 _MAX_COMPARED_LINES: Final = 20_000  # comparing more is slow, so they are replaced whole
 _DESCRIBED_CALLS: Final = 5  # the others are given by number
+_DETAILS: Final = 12
+_CONTROL: Final = re.compile(rb"[\x01-\x07\x0e-\x1a\x1c-\x1f]")
 _LENGTH_LETTERS: Final = (string.ascii_uppercase + string.ascii_lowercase).encode()
 _Side = tuple[int, bytes] | None  # git's mode, and the content
 
@@ -36,7 +38,11 @@ class Patcher:
         content_of: Callable[[str], bytes | None],
         redactor: Redactor,
         describe: Callable[[list[Cause]], list[str]],
+        *,
+        with_binaries: bool,
     ) -> None:
+        """A binary file's diff is all of the file. Without `with_binaries` it gets only words."""
+        self._with_binaries = with_binaries
         self._content_of, self._redactor, self._describe = content_of, redactor, describe
 
     def parts(self, changes: list[NetChange]) -> Iterator[bytes]:
@@ -73,6 +79,10 @@ class Patcher:
             if change.before.mode == change.after.mode:
                 return
             remarks.append("only its permissions changed")
+        if not self._with_binaries and any(side and is_binary(side[1]) for side in (old, new)):
+            sizes = " → ".join(size(len(side[1])) for side in (old, new) if side)
+            yield self._heading(change, *remarks, f"binary file {_verb(change)}, {sizes}")
+            return
         yield self._heading(change, *remarks)
         text = b""
         if old and new and stat.S_IFMT(old[0]) != stat.S_IFMT(new[0]):
@@ -120,7 +130,22 @@ class Patcher:
             authors = f"{programs}in {' and '.join(calls[:_DESCRIBED_CALLS])}"
             if rest := [call.split()[1] for call in calls[_DESCRIBED_CALLS:]]:
                 authors += f" and {count(len(rest), 'more call')}: {', '.join(rest)}"
-        return _remark("; ".join([f"{self._redactor.name(change.name)}: {authors}", *remarks]))
+        name, details = self._redactor.name(change.name), change.details[:_DETAILS]
+        if more := len(change.details) - len(details):
+            details.append(f"and {count(more, 'more change')} to its content")
+        details = list(map(self._redactor.text, details))
+        return _remark("; ".join([f"{name}: {authors}", *details, *remarks]))
+
+
+def is_binary(content: bytes) -> bool:
+    """Git asks only for a NUL. Text in an old encoding has no control characters."""
+    if b"\0" in content:
+        return True
+    try:
+        content.decode()
+    except UnicodeDecodeError:
+        return bool(_CONTROL.search(content))
+    return False
 
 
 def _remark(text: str) -> bytes:

@@ -3,6 +3,7 @@
 import argparse
 import sys
 
+from sandtrail.changes.stat import stats_of
 from sandtrail.cli import output
 from sandtrail.cli.arguments import CALL, JSON, REF, argument, takes
 from sandtrail.cli.reading import new_client
@@ -12,10 +13,12 @@ from sandtrail.options.needs import Needs, learned_policy
 from sandtrail.summary.render import labelled
 
 
-@takes(REF, JSON, CALL)
+@takes(REF, JSON, CALL, argument("--stat", action="store_true", help="one line for each file"))
 def diff(arguments: argparse.Namespace) -> int:
     patch = new_client().diff(arguments.ref, call=arguments.call)
-    if arguments.json:
+    if arguments.stat and (patch or arguments.json):
+        _print_stats(patch, as_json=arguments.json)
+    elif arguments.json:
         output.print_json({"patch": patch.decode(errors="backslashreplace")})
     elif not patch:
         output.say("nothing changed")
@@ -24,6 +27,16 @@ def diff(arguments: argparse.Namespace) -> int:
     else:
         sys.stdout.buffer.write(patch)
     return 0
+
+
+def _print_stats(patch: bytes, *, as_json: bool) -> None:
+    for stat in stats_of(patch):
+        numbers = f"+{stat.added:,} -{stat.removed:,}" * bool(stat.added or stat.removed)
+        if as_json:
+            output.print_json(stat)
+        else:
+            words = ": ".join(filter(None, [stat.path, stat.remark]))
+            print(f"{'binary' if stat.is_binary else numbers:>12}  {printable(words)}")
 
 
 @takes(argument("earlier A"), argument("later B"), JSON)

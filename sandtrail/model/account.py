@@ -44,13 +44,48 @@ class HttpRequest(msgspec.Struct, kw_only=True):
     secrets: list[str] = []  # the type and fingerprint of each that was sent
 
 
+class Statements(msgspec.Struct, kw_only=True):
+    """Those that went to one database with one verb, table and outcome."""
+
+    dialect: str
+    host: str | None
+    port: int | None
+    database: str | None
+    operation: str  # the verb, or `unread` for bytes that could not be read
+    table: str | None
+    example: str | None  # the first of them
+    count: int
+    stake: str | None = None  # if they destroy something: data, or nothing that matters
+    verdict: str | None = None  # blocked or approved
+    error: str | None = None
+    reason: str | None = None
+
+    @property
+    def summary(self) -> str:
+        return " ".join(filter(None, [self.operation, self.table]))
+
+    @property
+    def is_notable(self) -> bool:
+        return self.stake == "data" or self.operation == "unread" or bool(self.verdict)
+
+
+class ContentChange(msgspec.Struct, kw_only=True):
+    path: str
+    operation: str
+    target: str | None  # the table or the hook
+    detail: str
+    stake: str | None
+    count: int
+
+
 class Refusal(msgspec.Struct, kw_only=True):
     action: str
     subject: str
     error: str
     count: int
-    reason: str | None = None  # the gateway's
+    reason: str | None = None  # the gateway's, or the rule's
     allow: str | None = None  # the --allow that would permit it
+    by_rule: bool = False
 
 
 class Gap(msgspec.Struct, kw_only=True):
@@ -68,11 +103,13 @@ class Effects(msgspec.Struct, kw_only=True):
     changed: list[str] = []
     deleted: list[str] = []
     renamed: list[Rename] = []
+    contents: list[ContentChange] = []  # what the changes did to tables, assertions and hooks
     temporary: list[str] = []
     caches: list[str] = []  # created or changed, in folders such as __pycache__
     read: list[str] = []  # files that were there before, apart from the system's
     connections: list[Connection] = []
     requests: list[HttpRequest] = []
+    statements: list[Statements] = []
     looked_up: list[str] = []  # names that were resolved, but not connected to
     refused: list[Refusal] = []
     privileged: list[str] = []  # changes of user, namespace or mounts that succeeded

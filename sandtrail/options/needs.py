@@ -29,6 +29,8 @@ class Needs:
     def of(cls, events: Iterable[Event]) -> "Needs":
         needs, looked_up = cls(), set()
         for event in events:
+            if event.verdict == "blocked" or event.kind == "content.change":
+                continue  # no --allow lifts a rule, and the write has its own event
             if noise.GATEWAY_REFUSED.holds(event):
                 needs.refused_hosts.add(event.allow or event.domain or event.address or "?")
             elif event.kind == "net.close":

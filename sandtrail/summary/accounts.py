@@ -67,9 +67,12 @@ def summary_of(
         *effects.changed,
         *effects.created,
     ]
-    written = [path for path in written if not path.startswith(_SCRATCH)]
+    # A file that an earlier call opened is changed without an event of its own.
+    written += (change.path for change in effects.contents)
+    written = [path for path in dict.fromkeys(written) if not path.startswith(_SCRATCH)]
     reached = (c for c in effects.connections if c.action in ("connect", "send") and c.port)
     hosts = [c.domain or c.address or "" for c in reached] + effects.looked_up
+    hosts += [alike.host for alike in effects.statements if alike.host]
     hosts += [
         refusal.allow for refusal in effects.refused if refusal.allow and refusal.allow[0] != "-"
     ]

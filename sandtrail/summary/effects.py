@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from sandtrail.model.account import Command, Effects, Gap, Refusal
+from sandtrail.model.account import Command, ContentChange, Effects, Gap, Refusal
 from sandtrail.model.events import Event
 from sandtrail.summary import noise
 from sandtrail.summary.file_changes import FileChanges
@@ -27,19 +27,24 @@ class EffectsBuilder:
         self._read: set[str] = set()
         self._network = NetworkUse(self._effects)
         self._refused: Counter[tuple[str, str, str]] = Counter()
+        self._blocked: Counter[tuple[str, str, str, str | None]] = Counter()
+        self._contents: Counter[tuple[str, str, str | None, str, str | None]] = Counter()
         self._gaps: Counter[tuple[str, tuple[str, ...]]] = Counter()
 
     def add(self, event: Event) -> None:
         effects, (family, _, action) = self._effects, event.kind.partition(".")
         effects.events += 1
         effects.unresolved += "unresolved" in event.flags
-        if noise.HOUSEKEEPING.holds(event):
+        if noise.HOUSEKEEPING.holds(event) and event.verdict != "blocked":
             effects.housekeeping += 1
             self._network.open.note_end(event)
         elif family == "file":
             self._add_file(event, event.access or action)
         elif family == "net":
             self._network.add(event)
+        elif family == "content":
+            path, operation, detail = event.path or "", event.operation or "", event.detail or ""
+            self._contents[path, operation, event.target, detail, event.stake] += 1
         elif event.kind == "process.privilege":
             operation = event.operation or "privilege"
             if event.error:
@@ -75,6 +80,14 @@ class EffectsBuilder:
             Refusal(action=action, subject=subject, error=error, count=count)
             for (action, subject, error), count in self._refused.items()
         ]
+        effects.refused += [
+            Refusal(action=action, subject=path, error=error, count=count, reason=why, by_rule=True)
+            for (action, path, error, why), count in self._blocked.items()
+        ]
+        effects.contents = [
+            ContentChange(path=path, operation=what, target=to, detail=words, stake=stake, count=n)
+            for (path, what, to, words, stake), n in self._contents.items()
+        ]
         self._network.finish()
         effects.gaps = [
             Gap(reason=reason, kinds=list(kinds), count=count)
@@ -83,7 +96,10 @@ class EffectsBuilder:
         return effects
 
     def _add_file(self, event: Event, action: str) -> None:
-        if event.error and noise.FILE_REFUSED.holds(event):
+        if event.verdict == "blocked":
+            name = f"{event.path} → {event.target}" if action == "rename" else event.path or ""
+            self._blocked[action, name, event.error or "", event.reason] += 1
+        elif event.error and noise.FILE_REFUSED.holds(event):
             self._refused[action, event.path or "", event.error] += 1
         elif event.error:
             self._effects.failed_lookups += 1

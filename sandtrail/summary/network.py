@@ -1,19 +1,26 @@
-"""Folds network events into connections, requests and refusals."""
+"""Folds network events into connections, requests, statements and refusals."""
 
 from collections.abc import Iterable
 from operator import attrgetter
 
-from sandtrail.model.account import Connection, Effects, HttpRequest, Refusal
+from sandtrail.model.account import Connection, Effects, HttpRequest, Refusal, Statements
 from sandtrail.model.events import Event
 from sandtrail.summary import noise
 
 _cause_of = attrgetter(*noise.REFUSAL_FIELDS)
+_statement_key = attrgetter(
+    "port", "dialect", "database", "operation", "target", "stake", "error", "reason"
+)
 
 
 def endpoint(address: str | None, port: int | None) -> str:
     if port is None:
         return address or "an unknown address"
     return f"[{address}]:{port}" if ":" in (address or "") else f"{address}:{port}"
+
+
+def database_name(alike: Statements) -> str:
+    return "/".join(filter(None, [endpoint(alike.host, alike.port), alike.database]))
 
 
 class OpenConnections:
@@ -48,12 +55,16 @@ class NetworkUse:
         self.open = OpenConnections()
         self._connections: dict[tuple[object, ...], Connection] = {}
         self._requests: dict[tuple[object, ...], HttpRequest] = {}
+        self._statements: dict[tuple[object, ...], Statements] = {}
         self._refusals: dict[tuple[object, ...], Refusal] = {}
         self._refused_requests: set[tuple[object, ...]] = set()
         self._looked_up: dict[str, None] = {}
 
     def add(self, event: Event) -> None:
         action = event.kind.removeprefix("net.")
+        if action == "sql":  # its error is the server's, and its connection has its own events
+            self._statement(event)
+            return
         if self.open.withholds(event) or noise.OWN_TRAFFIC.holds(event):
             return
         if noise.EPHEMERAL_BIND.holds(event):
@@ -75,7 +86,9 @@ class NetworkUse:
             self._connect(event, "connect")
         effects.connections = list(self._connections.values())
         effects.requests = list(self._requests.values())
+        effects.statements = list(self._statements.values())
         effects.refused += self._refusals.values()
+        effects.refused += [_as_a_refusal(s) for s in effects.statements if s.verdict == "blocked"]
         named = {connection.domain for connection in effects.connections}
         named |= {refusal.subject.partition(":")[0] for refusal in self._refusals.values()}
         effects.looked_up = [name for name in self._looked_up if name not in named]
@@ -104,6 +117,18 @@ class NetworkUse:
         request.count += 1
         request.secrets += [mark for mark in event.secrets if mark not in request.secrets]
 
+    def _statement(self, event: Event) -> None:
+        host = event.address if event.via == event.domain else event.domain or event.address
+        verdict = event.verdict if event.verdict in ("blocked", "approved") else None
+        key = (host, verdict, *_statement_key(event))
+        if not (alike := self._statements.get(key)):
+            alike = self._statements[key] = Statements(
+                dialect=event.dialect or "", host=host, port=event.port, database=event.database,
+                operation=event.operation or "", table=event.target, example=event.statement,
+                count=0, stake=event.stake, verdict=verdict, error=event.error, reason=event.reason,
+            )  # fmt: skip
+        alike.count += 1
+
     def _refuse(self, event: Event, action: str) -> None:
         subject = endpoint(event.domain or event.address, event.port)
         if action == "close" and _cause_of(event) in self._refused_requests:
@@ -119,7 +144,14 @@ class NetworkUse:
                 subject = f"{endpoint(event.address, event.port)} as {event.via}"
         first = Refusal(
             action=action, subject=subject, error=event.error or "", count=0, reason=event.reason,
-            allow=event.allow,
+            allow=event.allow, by_rule=event.verdict == "blocked",
         )  # fmt: skip
-        refusal = self._refusals.setdefault((action, subject, event.error), first)
+        refusal = self._refusals.setdefault((action, subject, event.error, first.by_rule), first)
         refusal.count += not (refusal.count and noise.REPEATED_LOOKUP.holds(event))
+
+
+def _as_a_refusal(alike: Statements) -> Refusal:
+    return Refusal(
+        action=alike.summary, subject=f"on {database_name(alike)}", error=alike.error or "",
+        count=alike.count, reason=alike.reason, by_rule=True,
+    )  # fmt: skip

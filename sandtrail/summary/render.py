@@ -13,9 +13,12 @@ from sandtrail.summary import noise
 from sandtrail.summary.family import why_unrecorded
 from sandtrail.summary.folding import fold_paths, short_path
 from sandtrail.summary.network import endpoint
+from sandtrail.summary.render_data import content_lines, statement_lines, times
 
 LABEL_WIDTH: Final = 11
 _UNLIMITED: Final = 10**9
+_NOTABLE_FACTOR: Final = 4  # how many times its usual lines a section gets for what matters
+BEFOREHAND: Final = {"block": "refused before it happened", "ask": "held for a person"}
 _VERBS: Final = {"connect": "to", "bind": "bound", "accept": "accepted from", "send": "sent to"}
 
 
@@ -53,9 +56,9 @@ def render_summary(account: Account, width: int) -> list[str]:
 
 def finding_line(finding: Finding) -> str:
     remarks: list[Any] = [
-        finding.rule + _times(finding.count),
+        finding.rule + times(finding.count),
         finding.author and f"by {finding.author}",
-        finding.response and f"response: {finding.response}",
+        finding.response and BEFOREHAND.get(finding.response, f"response: {finding.response}"),
         finding.status != "open" and f"{finding.status}: {finding.status_reason or 'no reason'}",
     ]
     return f"{finding.message} ({', '.join(filter(None, remarks))})"
@@ -67,10 +70,12 @@ def finding_lines(
     """Unless the room is unlimited, leave out minor and suppressed findings, and gaps."""
     shown = [
         f"{f.severity.upper()} {f.message}"
+        + (f" ({BEFOREHAND[f.response]})" if f.response in BEFOREHAND else "")
         + (f" (by {f.author})" if f.author else "")
         + (f" (call {numbers[f.id]})" if numbers and f.id in numbers else "")
         for f in findings
         if room.section_lines == _UNLIMITED
+        or (f.response in BEFOREHAND and f.status != "suppressed")
         or (is_at_least(f.severity, "medium") and f.status != "suppressed" and f.rule != "gap")
     ]
     return labelled("finding", fit(shown, 2 * room.section_lines, room.width - LABEL_WIDTH))
@@ -121,24 +126,33 @@ def effect_sections(effects: Effects, room: Room, *, brief: bool = False) -> dic
     requests = sorted(effects.requests, key=lambda r: (not r.secrets, r.method in ("GET", "HEAD")))
     allows = dict.fromkeys(f"--allow {shlex.quote(r.allow)}" for r in effects.refused if r.allow)
     refused = sorted(effects.refused, key=lambda refusal: not noise.is_sensitive(refusal.subject))
+    contents, statements = content_lines(effects.contents), statement_lines(effects.statements)
+    blocked = [_refusal(refusal, width) for refusal in refused if refusal.by_rule]
+    notable = {"content": contents[0], "database": statements[0], "refused": blocked}
     sections = {
         "created": paths(effects.created),
         "changed": paths(effects.changed),
         "deleted": paths(effects.deleted),
         "renamed": [f"{short_path(r.old)} → {short_path(r.new)}" for r in effects.renamed],
+        "content": contents[1],
         "temporary": [] if brief else paths(effects.temporary, 2),
         "caches": paths(effects.caches) if most == _UNLIMITED else [],
         "read": paths([path for path in effects.read if not brief or noise.is_sensitive(path)]),
         "network": [_connection(connection) for connection in connections],
         "http": [_request(request, width) for request in requests if request.secrets or not brief],
+        "database": statements[1],
         "looked up": [", ".join(effects.looked_up)] * bool(effects.looked_up),
-        "refused": [_refusal(refusal, width) for refusal in refused],
+        "refused": [_refusal(refusal, width) for refusal in refused if not refusal.by_rule],
         "to permit": _in_lines(list(allows), width),
         "privilege": [", ".join(effects.privileged)] * bool(effects.privileged),
-        "probes": [name + _times(number) for name, number in effects.probes.items()],
+        "probes": [name + times(number) for name, number in effects.probes.items()],
         "limit hit": [", ".join(effects.limits)] * bool(effects.limits and not brief),
     }
-    return {label: fit(items, most, width) for label, items in sections.items() if items}
+    fitted = {
+        label: fit(notable.get(label, []), _NOTABLE_FACTOR * most, width) + fit(items, most, width)
+        for label, items in sections.items()
+    }
+    return {label: lines for label, lines in fitted.items() if lines}
 
 
 def record_lines(account: Account, room: Room) -> list[str]:
@@ -153,7 +167,7 @@ def record_lines(account: Account, room: Room) -> list[str]:
     verdict += f", {count(effects.events, 'event')}"
     if effects.unresolved:
         verdict += f", of which {effects.unresolved:,} with a name that could not be established"
-    gaps = [gap.reason + _times(gap.count) for gap in effects.gaps]
+    gaps = [gap.reason + times(gap.count) for gap in effects.gaps]
     gaps += why_unrecorded(account.sandboxes)
     if not account.complete and not gaps:
         gaps = ["the sandbox's record has a gap outside these events"]
@@ -180,9 +194,9 @@ def _connection(connection: Connection) -> str:
     where = endpoint(connection.domain or connection.address, connection.port)
     protocol = connection.protocol or "socket"
     if connection.action == "accept" and protocol == "unix":
-        return f"unix accepted at {where}{_times(connection.count)}"
+        return f"unix accepted at {where}{times(connection.count)}"
     doubt = "" if connection.confirmed else " (attempted; the outcome is not seen)"
-    line = f"{protocol} {_VERBS[connection.action]} {where}{_times(connection.count)}{doubt}"
+    line = f"{protocol} {_VERBS[connection.action]} {where}{times(connection.count)}{doubt}"
     amounts = traffic(connection.bytes_sent, connection.bytes_received)
     return f"{line}, {amounts}" if amounts else line
 
@@ -193,7 +207,7 @@ def traffic(sent: int | None, received: int | None) -> str:
 
 def _request(request: HttpRequest, width: int) -> str:
     kinds = dict.fromkeys(mark.partition(":")[0] for mark in request.secrets)
-    end = f" → {request.status or 'no answer'}{_times(request.count)}"
+    end = f" → {request.status or 'no answer'}{times(request.count)}"
     end += f", with {', '.join(kinds)}" if kinds else ""
     return shorten(f"{request.method} {request.url}", max(40, width - len(end))) + end
 
@@ -210,13 +224,12 @@ def _in_lines(words: list[str], width: int) -> list[str]:
 
 def _refusal(refusal: Refusal, width: int) -> str:
     is_path = refusal.subject.startswith("/")
-    subject = shorten(short_path(refusal.subject) if is_path else refusal.subject, width - 40)
-    why = refusal.reason or refusal.error
-    return f"{refusal.action} {subject}".strip() + f" ({why}){_times(refusal.count)}"
-
-
-def _times(number: int) -> str:
-    return f" ×{number:,}" if number > 1 else ""
+    names = refusal.subject.split(" → ", 1) if refusal.by_rule else [refusal.subject]
+    subject = shorten(
+        " → ".join(map(short_path, names)) if is_path else refusal.subject, width - 40
+    )
+    why = "by a rule: " * refusal.by_rule + (refusal.reason or refusal.error)
+    return f"{refusal.action} {subject}".strip() + f" ({why}){times(refusal.count)}"
 
 
 def fit(items: Sequence[str], most: int, width: int) -> list[str]:

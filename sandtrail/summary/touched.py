@@ -118,7 +118,7 @@ class Subject:
             kinds.add("process.exec")
         has_a_network = sandbox.network or sandbox.attached_to
         if (self.addresses or self.domain) and (has_a_network or not self.is_outside):
-            kinds |= _NET_KINDS - {"net.http", "net.dns"}  # neither adds a host that was reached
+            kinds |= _NET_KINDS - {"net.http", "net.dns", "net.sql"}  # none adds a reached host
         return kinds
 
     def could_hide_behind(self, event: Event, kinds: set[str]) -> bool:

@@ -54,11 +54,13 @@ def add_reading_routes(routes: Routes, daemon: Daemon) -> None:
         return touching.touched(services, services.resolve(ref)[1], subject)
 
     @routes.get("/api/v1/calls", USERS + READERS)
-    def call(ref: str, call: str) -> CallDetails:
+    def call(ref: str, call: str, caller: Caller) -> CallDetails:
         """One call, by its number or the start of its id: its arguments, output and effects."""
         investigation.reviewed()
         calls = Calls(services, services.resolve(ref)[1])
-        return calls.details(calls.find(call), investigation.redactor)
+        return calls.details(
+            calls.find(call), investigation.redactor, with_binaries=_gets_binaries(caller)
+        )
 
     @routes.get("/api/v1/blame", USERS + READERS)
     def blame(ref: str, path: str) -> Blame:
@@ -92,8 +94,12 @@ def add_reading_routes(routes: Routes, daemon: Daemon) -> None:
         return StreamingResponse(_lines(queries.events(scope, wanted), end), media_type=JSON_LINES)
 
     @routes.get("/api/v1/diff", USERS + READERS)
-    def diff(ref: str, call: str | None = None) -> Annotated[Response, "text/x-patch"]:
-        return Response(investigation.patch(ref, call), media_type="text/x-patch")
+    def diff(
+        ref: str, caller: Caller, call: str | None = None
+    ) -> Annotated[Response, "text/x-patch"]:
+        """A viewer gets only words and sizes for a binary file."""
+        patch = investigation.patch(ref, call, with_binaries=_gets_binaries(caller))
+        return Response(patch, media_type="text/x-patch")
 
     @routes.get("/api/v1/export", USERS + READERS)
     def export(
@@ -126,6 +132,11 @@ def add_reading_routes(routes: Routes, daemon: Daemon) -> None:
     def sql(asked: api.Sql) -> Annotated[Response, JSON_LINES]:
         """JSON arrays, one a line: the columns' names, then the rows."""
         return Response(run_user_sql(services.synced().store, asked.query), media_type=JSON_LINES)
+
+
+def _gets_binaries(caller: api.Identity) -> bool:
+    """A binary diff is the whole file, such as a database, and cannot be redacted."""
+    return caller.role in USERS + OPERATORS
 
 
 def _positions(after: list[str]) -> dict[str, int]:

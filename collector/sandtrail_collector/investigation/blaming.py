@@ -5,6 +5,7 @@ import os
 from typing import Final
 
 from sandtrail.changes.blame import Replay, history_of
+from sandtrail.changes.patch import is_binary
 from sandtrail.changes.selection import Saved, missing_from
 from sandtrail.model.answers import Blame, BlamedLine, Revision
 from sandtrail.model.changes import Change, Version
@@ -35,7 +36,7 @@ def blame(services: Services, scope: Scope, path: str, redactor: Redactor) -> Bl
         def text_of(version: Version) -> bytes | None:
             is_there = version.is_saved and version.size <= MAX_FILE_BYTES
             content = saved.get(version.digest or "") if is_there else None
-            return None if content is None or b"\0" in content else content
+            return None if content is None or is_binary(content) else content
 
         (replay := Replay(text_of)).follow(history_of(found, *place))
 

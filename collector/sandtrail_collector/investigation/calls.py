@@ -68,7 +68,9 @@ class Calls:
             )
         return first
 
-    def details(self, call: NumberedCall, redactor: Redactor) -> CallDetails:
+    def details(
+        self, call: NumberedCall, redactor: Redactor, *, with_binaries: bool
+    ) -> CallDetails:
         effects, findings = self._effects_of(call), self._findings_of(call)
         sql = f"""SELECT * FROM calls WHERE {CALLS_IN_SCOPE} AND id IN {{own:Array(String)}}
                   ORDER BY started_ns"""
@@ -86,7 +88,8 @@ class Calls:
         notes = ["its output was not kept"] * any(not c.output_kept for c in commands)
         try:
             chooser = self._changes.chooser(str(call.number))
-            patch = b"".join(self._changes.patch_parts(redactor, chooser)).decode(errors="replace")
+            parts = self._changes.patch_parts(redactor, chooser, with_binaries=with_binaries)
+            patch = b"".join(parts).decode(errors="replace")
         except SandtrailError as error:
             patch, notes = "", [*notes, f"there is no diff: {error}"]
         arguments = plain_arguments(call.step.input) if call.step else None
@@ -106,7 +109,8 @@ class Calls:
         if not (call := self._numbers.of_finding(finding)):
             raise SandtrailError("that finding belongs to no call, so nothing led up to it")
         events = self._queries.events_by_seq(finding.sandbox_id, finding.events)
-        names = (e.domain or e.address or e.path for e in events if e.kind != "process.exec")
+        names = [e.domain or e.address or e.path for e in events if e.kind != "process.exec"]
+        names += [event.target for event in events if event.dialect]  # the table
         return self.why(call, [name for name in names if name])
 
     def why(self, call: NumberedCall, focus: list[str]) -> Why:

@@ -39,7 +39,7 @@ class Changes:
         return (lambda cause: cause[0] in ids or cause[1] == trace_id) if trace_id else None
 
     def patch_parts(
-        self, redactor: Redactor, is_chosen: Chooser | None
+        self, redactor: Redactor, is_chosen: Chooser | None, *, with_binaries: bool = False
     ) -> Generator[bytes, None, None]:
         with contextlib.closing(Saved(self._home)) as saved:
             changes = self.read(saved, is_chosen)
@@ -47,7 +47,8 @@ class Changes:
                 _name_by_the_workspace(change, self._sandboxes[0].workspace)
             for reason in missing_from(self._home, self._sandboxes):
                 yield f"# {printable(reason)}\n".encode()
-            yield from Patcher(saved.get, redactor, self._describe).parts(net_changes(changes))
+            patcher = Patcher(saved.get, redactor, self._describe, with_binaries=with_binaries)
+            yield from patcher.parts(net_changes(changes))
 
     def originals(self, call: str | None, paths: list[str], *, with_contents: bool) -> Originals:
         sandboxes = self._sandboxes

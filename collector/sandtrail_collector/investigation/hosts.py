@@ -31,7 +31,8 @@ def hosts(store: Store, where: str, parameters: dict[str, Any], offset: int = 0)
             greatest(1, countIf(NOT {noise.REPEATED_LOOKUP.sql})) AS count,
             ifNull(sum(events.bytes_sent), 0) AS bytes_sent,
             ifNull(sum(events.bytes_received), 0) AS bytes_received,
-            ifNull(argMax(coalesce(events.reason, error), time), '') AS reason,
+            ifNull(argMax(if(verdict = 'blocked', 'by a rule: ', '')
+                || coalesce(events.reason, error), time), '') AS reason,
             toUnixTimestamp64Nano(max(time)) AS last_ns,
             argMax(events.sandbox_id, time) AS sandbox_id
         FROM (SELECT * {_FROM} AND ({where}) AND {_LISTED}) AS events

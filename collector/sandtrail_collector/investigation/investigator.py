@@ -1,6 +1,7 @@
 """Answers that take more than one query: new rules over old records, triage, and patches."""
 
 import contextlib
+import functools
 import threading
 import time
 from collections.abc import Generator
@@ -10,13 +11,16 @@ from sandtrail.changes.selection import Saved
 from sandtrail.model.changes import net_changes
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.findings import Finding, Triage
+from sandtrail.model.records import SandboxRecord
 from sandtrail.model.rules import Rule, RuleSet
 from sandtrail.record.journal import Kind
 from sandtrail.record.redaction import Redactor
+from sandtrail.rules import tool_rules
 from sandtrail.rules.engine import Engine
-from sandtrail.rules.files import check_received, in_force, load_rules
+from sandtrail.rules.files import check_received, first_few, in_force
 from sandtrail_collector.ingest.span_inbox import SpanInbox
 from sandtrail_collector.investigation.changes import Changes, Chooser
+from sandtrail_collector.investigation.home_rules import HomeRules
 from sandtrail_collector.investigation.review import Seen, review
 from sandtrail_collector.query.event_filter import EventFilter
 from sandtrail_collector.query.queries import Queries
@@ -40,6 +44,9 @@ class Investigation:
         self._reviewing = threading.Lock()
         self._reviewed_at = -1
         self._seen: dict[str, Seen] = {}  # by trace
+        self._here = services.home.owner.name, services.host
+        self.home_rules = HomeRules(services.home.rules)
+        services.before_pruning.append(self.reviewed)  # it spares the evidence of findings
 
     def reviewed(self) -> Queries:
         """Run the rules for tool calls on every trace that has new ones, and return the queries.
@@ -63,10 +70,10 @@ class Investigation:
                 due = {
                     r["trace_id"]: r["tools"] for r in rows if done.get(r["trace_id"]) != r["tools"]
                 }
-                rules = self._own_rules() if due else []
+                rules_of = functools.partial(self._tool_rules, self._own_rules() if due else [])
                 for trace_id, tools in due.items():
                     seen = self._seen.pop(trace_id, {})
-                    self._store(list(review(database, trace_id, rules, seen)))
+                    self._store(list(review(database, trace_id, rules_of, seen, self._here)))
                     self._seen[trace_id] = seen
                     if len(self._seen) > _REMEMBERED_TRACES:
                         del self._seen[next(iter(self._seen))]
@@ -91,7 +98,11 @@ class Investigation:
     def scan(self, ref: str | None, given: RuleSet) -> list[Finding]:
         for rule in given.rules:
             check_received(rule)
+        if left_out := not given.rules and given.unsupported:
+            raise SandtrailError(f"there is no rule to run: {first_few(left_out, '; ')}")
         queries, rules = self.reviewed(), given.rules or self._own_rules()
+        if problem := not given.rules and self.home_rules.problem:
+            raise SandtrailError(problem)
         sandboxes = queries.resolve(ref).sandboxes if ref else queries.sandboxes(_EVERY)
         found, traces = list[Finding](), set[str]()
         for sandbox in sandboxes:
@@ -100,8 +111,9 @@ class Investigation:
                 engine.see(event)
             found += engine.take_changed()
             traces |= {span.trace_id for span in queries.spans(scope) if span.role == "tool"}
-        for trace_id in traces:
-            found += review(self._services.synced(), trace_id, rules, {})
+        of_tools = tool_rules.for_tool_calls(rules)
+        for trace_id in traces if of_tools else ():
+            found += review(self._services.synced(), trace_id, lambda _: of_tools, {}, self._here)
         self._store(found)
         ids = {finding.id for finding in found}
         stored = self._services.synced().queries.findings(queries.resolve(ref) if ref else None)
@@ -120,9 +132,10 @@ class Investigation:
     def fingerprint(self, secret: str) -> str:
         return f":{self.redactor.fingerprint(secret.strip())}"
 
-    def patch(self, ref: str, call: str | None) -> bytes:
+    def patch(self, ref: str, call: str | None, *, with_binaries: bool) -> bytes:
         changes = Changes(self._services, self._services.resolve(ref)[1])
-        return b"".join(changes.patch_parts(self.redactor, changes.chooser(call)))
+        chooser = changes.chooser(call)
+        return b"".join(changes.patch_parts(self.redactor, chooser, with_binaries=with_binaries))
 
     def patch_parts(
         self, scope: Scope, is_chosen: Chooser, owners: set[str]
@@ -134,10 +147,12 @@ class Investigation:
             return len(net_changes(Changes(self._services, scope, owners).read(saved, is_chosen)))
 
     def _own_rules(self) -> list[Rule]:
-        folder = self._services.home.rules
-        with contextlib.suppress(SandtrailError):  # starting a sandbox says what is wrong with them
-            return in_force(load_rules([folder] if folder.is_dir() else []))
-        return in_force(RuleSet())
+        return in_force(RuleSet(self.home_rules.current() or []))
+
+    def _tool_rules(self, usual: list[Rule], sandbox: SandboxRecord | None) -> list[Rule]:
+        """Another home's record has no say in which rules run here."""
+        is_own = sandbox and not self._services.home.key_of_imported(sandbox.id).exists()
+        return tool_rules.decoded(sandbox.tool_rules if sandbox and is_own else None).over(usual)
 
     def _store(self, findings: list[Finding]) -> None:
         for start in range(0, len(findings), 1000):

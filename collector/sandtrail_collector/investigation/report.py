@@ -11,7 +11,7 @@ from sandtrail.model.events import Event
 from sandtrail.model.findings import Finding
 from sandtrail.model.text import count, printable
 from sandtrail.summary.event_lines import event_line
-from sandtrail.summary.render import Room
+from sandtrail.summary.render import BEFOREHAND, Room
 from sandtrail.summary.render_account import render_account
 
 _STYLE: Final = """
@@ -50,6 +50,7 @@ def _finding(finding: Finding, events: Mapping[tuple[str | None, int], Event]) -
     behind = filter(None, (events.get((finding.sandbox_id, seq)) for seq in finding.events))
     facts: list[Any] = [
         finding.rule,
+        BEFOREHAND.get(finding.response or ""),
         finding.author and f"by {finding.author}",
         finding.count > 1 and f"{finding.count:,} times",
         finding.span_id and f"span {finding.span_id}",

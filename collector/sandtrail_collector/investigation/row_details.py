@@ -27,11 +27,14 @@ _ACTIONS: Final = {
         OR kind IN ('file.mkdir', 'file.link', 'file.symlink')""",
     "written": f"(access = 'write' AND NOT ({_TO_A_DEVICE})) OR kind = 'file.truncate'",
     "mode or owner": "kind IN ('file.chmod', 'file.chown')",
-    "refused": noise.FILE_REFUSED.sql,
+    "refused": f"{noise.FILE_REFUSED.sql} OR ifNull(verdict, '') = 'blocked'",
     "read": noise.READ.sql,
     "device or pipe": _TO_A_DEVICE,
     "failed": "1",
 }
+# What is shown even among too many events to fold.
+_NOTABLE: Final = """kind = 'content.change' OR verdict = 'blocked'
+    OR (kind = 'net.sql' AND (stake = 'data' OR operation = 'unread' OR verdict = 'approved'))"""
 _FAILURES: Final = ("refused", "failed")
 # The position in _ACTIONS of what a file event did.
 _ACTION: Final = "multiIf({}, 0)".format(
@@ -52,6 +55,9 @@ def summary(rows: TimelineRows, entry: TimelineEntry) -> RowSummary:
                   ORDER BY sandbox_id, seq LIMIT {_PROCESS_EVENTS}"""
         events = store.select(Event, sql, parameters)
         events += exits_of(rows, events)
+        sql = f"""SELECT {EVENT_COLUMNS} FROM events WHERE ({_NOTABLE}) AND {where}
+                  ORDER BY stake = 'data' DESC, sandbox_id, seq LIMIT {_PROCESS_EVENTS}"""
+        events += store.select(Event, sql, parameters)
         sql = f"""SELECT kind, {_ACTION} AS action, count() AS count FROM events WHERE {where}
                   GROUP BY kind, action ORDER BY count DESC"""
         tally = dict[str, int]()
@@ -92,12 +98,13 @@ def files(rows: TimelineRows, entry: TimelineEntry, text: str, offset: int) -> P
               ORDER BY min(({rank}) * {2**48} + seq), name"""
     found = select_page(rows.store, dict[str, str], sql, parameters | {"text": text}, offset)
     paths = [row["name"] for row in found.rows]
-    sql = f"""SELECT path, any(target) AS target, any(error) AS error,
+    sql = f"""SELECT path, any(target) AS target, any(why) AS error,
                   arrayMap(at -> {list(_ACTIONS)}[at + 1], arraySort(groupUniqArray(action)))
                   AS actions, ifNull(argMin(exe, seq), '') AS program, count() AS count,
                   toUnixTimestamp64Nano(min(time)) AS time_ns, toBool(max(folder)) AS is_folder
               FROM (
-                  SELECT ifNull(events.path, '') AS path, target, error, exe, seq, time,
+                  SELECT ifNull(events.path, '') AS path, target, exe, seq, time,
+                      if(verdict = 'blocked', 'by a rule: ' || reason, error) AS why,
                       {_ACTION} AS action, kind = 'file.mkdir' OR ifNull(directory, false) AS folder
                   FROM events WHERE path IN {{paths:Array(String)}} AND {of_files}
               ) GROUP BY path ORDER BY indexOf({{paths:Array(String)}}, path)"""
@@ -110,7 +117,8 @@ def events(
 ) -> Page[Event]:
     where, parameters = rows.condition([entry])
     where += " AND kind IN {kinds:Array(String)}" * bool(kinds)
-    words = "arrayConcat(argv, [path, target, url, domain, address, exe, error])"
+    words = """arrayConcat(argv, [path, target, url, domain, address, exe, error, statement, detail,
+        database, reason])"""
     where += " AND " + has_text(f"arrayStringConcat({words}, ' ')") if text else ""
     sql = f"SELECT {EVENT_COLUMNS} FROM events WHERE {where} ORDER BY sandbox_id, seq"
     return select_page(rows.store, Event, sql, parameters | {"kinds": kinds, "text": text}, offset)

@@ -29,7 +29,8 @@ _CHOSEN: Final = """SELECT * FROM sandboxes WHERE {user:String} IN ('', user)
     AND started_ns <= {until:Int64} AND ifNull(ended_ns, {until:Int64}) >= {since:Int64}"""
 _EXAMPLE: Final = f"""
 arrayFirst(text -> {has_text("text")}, arrayMap(text -> ifNull(text, ''), [
-    arrayStringConcat(argv, ' '), requested, path, target, via, interpreter, url, reason, data,
+    arrayStringConcat(argv, ' '), requested, statement, concat(path, ': ', detail), path, target,
+    via, interpreter, url, reason, data, database,
     concat(domain, ifNull(concat(':', toString(port)), '')),
     concat(if(address LIKE '%:%' AND port IS NOT NULL, concat('[', address, ']'), address),
         ifNull(concat(':', toString(port)), '')),
@@ -44,11 +45,13 @@ _EVENT_HITS: Final = f"""
         AND ({has_text("ifNull(path, '')")} OR (
             (via IS NOT NULL OR target IS NOT NULL OR reason IS NOT NULL
                 OR kind NOT LIKE 'file.%') AND {_EXAMPLE} != ''))
-    GROUP BY sandbox_id, trace_id, span_id, call, kind, access, error IS NULL
+    GROUP BY sandbox_id, trace_id, span_id, call, kind, access, error IS NULL, verdict = 'blocked',
+        if(dialect IS NULL, NULL, operation)
     ORDER BY min(time) DESC LIMIT {MAX_HITS + 1}"""
 _FIRST_EVENTS: Final = f"""
     SELECT sandbox, sandbox_id, trace_id, span_id, call, access, seq,
-        concat(kind, if(error IS NULL, '', ' (failed)')) AS where,
+        concat(kind, multiIf(verdict = 'blocked', ' (refused by a rule)', error IS NULL, '',
+            ' (failed)')) AS where,
         toUnixTimestamp64Nano(time) AS time_ns, {_EXCERPT.format(_EXAMPLE)} AS example
     FROM events WHERE (sandbox_id, seq) IN {{firsts:Array(Tuple(String, UInt64))}}"""
 _IN_CALLS: Final = f"""
@@ -120,7 +123,11 @@ _DOUBTS: Final = f"""
     UNION ALL SELECT DISTINCT sandbox_id, 'it sent bytes that were not inspected, as in TLS'
     FROM events WHERE kind = 'net.close' AND bytes_sent > 0 AND error IS NULL
         AND toUnixTimestamp64Nano(time) {_PERIOD} AND (sandbox_id, ifNull(connection, 0)) NOT IN (
-            SELECT sandbox_id, ifNull(connection, 0) FROM events WHERE kind = 'net.http')
+            SELECT sandbox_id, ifNull(connection, 0) FROM events
+            WHERE kind IN ('net.http', 'net.sql'))
+    UNION ALL SELECT DISTINCT sandbox_id, if(operation = 'unread',
+        'a database connection could not be read', 'its statements may lack their values')
+    FROM events WHERE kind = 'net.sql' AND toUnixTimestamp64Nano(time) {_PERIOD}
     ) GROUP BY id"""
 
 

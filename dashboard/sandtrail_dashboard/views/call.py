@@ -28,7 +28,9 @@ _KINDS: Final = {
     "all": "All",
     "process": "Processes",
     "file": "Files",
+    "content": "Contents",
     "net": "Network",
+    "net.sql": "Statements",
     "gap": "Gaps",
 }
 _TONES: Final = {
@@ -91,7 +93,7 @@ def _summary(client: Client, view: Timeline, chosen: TimelineRow) -> Node:
     did = parts.card("Did", _did(summary, chosen, view))
     wrote = effects.created or effects.changed or effects.deleted or effects.renamed
     patch = None
-    if wrote and not summary.tally:
+    if (wrote or effects.contents) and not summary.tally:
         patch = coloured(client.row_diff(view.ref, chosen.id), view.ref)
     finding, context = location.get("finding"), None
     if any(own.id == finding for own in summary.findings):
@@ -150,7 +152,7 @@ def _did(summary: RowSummary, chosen: TimelineRow, view: Timeline) -> Content:
         return [tag("p.empty", f"{nothing}."), findings.brief(summary, view.ref)]
     sections = effect_sections(summary.effects, Room(130, section_lines=6))
     if summary.tally:
-        sections = {"in all": [f"{n:,} × {name}" for name, n in summary.tally.items()]}
+        sections["in all"] = [f"{n:,} × {name}" for name, n in summary.tally.items()]
     sections = {"ran": command_lines(summary.effects.commands, lines=8, width=120)} | sections
     sections["gap"] = fit([gap.reason for gap in summary.effects.gaps], _GAPS, 130)
     entries = [

@@ -36,6 +36,9 @@ _DONE: Final = {
     "stop": "stopped",
     "scan": "scanned",
     "create": "created",
+    "ask": "held for a person",
+    "approve": "approved",
+    "deny": "denied",
 }
 
 

@@ -18,7 +18,7 @@ _QUOTED: Final = re.compile(
 _OF_A_FILE: Final = re.compile(
     r"# (?!.*; a (?:folder|special file)\b)(.+?): (?:(?:by .+? )?in call \w|no event explains)"
 )
-_WORTH_SAYING: Final = re.compile(r"(?:new|deleted) file|(?:old|new) mode|GIT binary patch")
+_WORTH_SAYING: Final = re.compile(r"(?:new|deleted) file|(?:old|new) mode")
 
 
 def coloured(diff: Diff, ref: str) -> Content:

@@ -48,7 +48,11 @@ class _Cause:
     def add(self, event: Event) -> None:
         self.builder.add(event)
         subjects = ["", event.reason, event.operation, event.target]
-        if event.address:
+        if event.kind == "net.sql":  # its connection has its own time
+            subjects = ["", " ".join(filter(None, [event.operation, event.target]))]
+        elif event.kind == "content.change":
+            subjects = ["", event.detail]
+        elif event.address:
             subjects += [event.address, endpoint(event.address, event.port)]
         elif event.access != "read" or event.error or noise.is_sensitive(event.path or ""):
             subjects.append(event.path)
@@ -116,7 +120,9 @@ class _Spans:
         spans += self._files("deleted", effects.deleted)
         spans += self._files("renamed", [rename.old for rename in effects.renamed])
         spans += self._files("read", list(filter(noise.is_sensitive, effects.read)))
+        spans += self._bounded("content change", list(self._contents(effects)))
         spans += self._bounded("connection", list(self._connections(effects)))
+        spans += self._bounded("statement", list(self._statements(effects)))
         spans += self._bounded("refusal", list(self._refusals(effects)))
         for limit in effects.limits:
             spans.append(self._span(f"{limit} limit hit", [], {"sandtrail.limit": limit}, limit))
@@ -220,15 +226,52 @@ class _Spans:
                 }
             yield self._span(f"{connection.action} {where}", [where], attributes)
 
+    def _contents(self, effects: Effects) -> Iterator[OutgoingSpan]:
+        for change in sorted(effects.contents, key=lambda c: (c.stake != "data", bool(c.stake))):
+            attributes = {
+                "file.path": change.path,
+                "file.name": os.path.basename(change.path),
+                "sandtrail.content.operation": change.operation,
+                "sandtrail.content.target": change.target,
+                "sandtrail.stake": change.stake,
+                "sandtrail.count": change.count,
+            }
+            name = f"{short_path(change.path)}: {change.detail}"
+            yield self._span(name, [change.detail], attributes)
+
+    def _statements(self, effects: Effects) -> Iterator[OutgoingSpan]:
+        for alike in sorted(effects.statements, key=lambda s: (not s.is_notable, -s.count)):
+            is_read, is_sent = alike.operation != "unread", alike.verdict != "blocked"
+            attributes = {
+                "db.system.name": alike.dialect,
+                "db.namespace": alike.database,
+                "db.operation.name": alike.operation if is_read else None,
+                "db.collection.name": alike.table,
+                "db.query.text": alike.example,
+                "db.response.status_code": alike.error if is_sent else None,
+                "error.type": alike.error,
+                "server.address": alike.host,
+                "server.port": alike.port,
+                "sandtrail.stake": alike.stake,
+                "sandtrail.verdict": alike.verdict,
+                "sandtrail.reason": alike.reason,
+                "sandtrail.count": alike.count,
+            }
+            name = alike.summary if is_read else f"unread {alike.dialect} connection"
+            yield self._span(name, [alike.summary], attributes, alike.error)
+
     def _refusals(self, effects: Effects) -> Iterator[OutgoingSpan]:
-        for refusal in effects.refused:
+        for refusal in sorted(effects.refused, key=lambda refusal: not refusal.by_rule):
             attributes = {
                 "error.type": refusal.error,
                 "file.path": refusal.subject if refusal.subject.startswith("/") else None,
+                "sandtrail.reason": refusal.reason,
                 "sandtrail.count": refusal.count,
             }
-            name = f"refused: {refusal.action} {refusal.subject}".strip()
-            yield self._span(name, [refusal.subject or refusal.action], attributes, refusal.error)
+            how = "refused by a rule" if refusal.by_rule else "refused"
+            name = f"{how}: {refusal.action} {refusal.subject}".strip()
+            subject = refusal.subject if refusal.subject[:3] not in ("", "on ") else refusal.action
+            yield self._span(name, [subject], attributes, refusal.error)
 
     def _bounded(self, noun: str, spans: list[OutgoingSpan]) -> list[OutgoingSpan]:
         shown, rest = spans[:MAX_OF_A_KIND], spans[MAX_OF_A_KIND:]
