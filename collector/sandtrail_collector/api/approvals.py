@@ -89,6 +89,7 @@ def _why_it_does_not_wait(daemon: Daemon, wanted: str, silent: list[str]) -> San
         return NotFoundError(f"{wanted} waits no more; see `sandtrail show {last.subject}`")
     when = f"at {plain_time(last.time_ns)} UTC"
     if last.user == NOBODY and last.action != APPROVED:
-        return NotFoundError(f"{wanted} has expired: nobody answered, so it was denied {when}")
+        why = last.detail.partition(": ")[2].partition(": ")[0]
+        return NotFoundError(f"{wanted} has expired, and was denied {when}: {why}")
     done = "approved" if last.action == APPROVED else "denied"
     return NotFoundError(f"{wanted} was already {done} by {last.user} {when}")

@@ -7,12 +7,10 @@ from sandtrail.model.api import Identity
 from sandtrail.model.approvals import Approval
 from sandtrail.model.errors import AccessError
 from sandtrail.model.records import SandboxRecord
-from sandtrail.model.rules import RuleSet
+from sandtrail.model.rules import UNLISTED_HOST, RuleSet
 from sandtrail.options.policy import system_policy
 from sandtrail.record.journal import Kind, read_entries
 from sandtrail_collector.sandboxes.requests import CALLER_LABEL
-
-_BEYOND_THE_NETWORK = "egress-refused"
 
 
 def check_may_approve(caller: Identity, approval: Approval, home: Home) -> None:
@@ -35,8 +33,8 @@ def check_may_approve(caller: Identity, approval: Approval, home: Home) -> None:
 def _is_the_systems_to_decide(approval: Approval, home: Home) -> bool:
     if not (policy := system_policy(home)):
         return False
-    # By asking about refused hosts, a user's own policy could otherwise widen the system's.
-    held = RuleSet(ask=[*policy.rules.ask, _BEYOND_THE_NETWORK])
+    # The last two matter if the policy has changed since the sandbox started.
+    held = RuleSet(ask=[*policy.rules.ask, *policy.rules.block, UNLISTED_HOST])
     return held.lists("ask", approval.rule, approval.severity)
 
 
