@@ -88,7 +88,7 @@ class ApprovalWebhook(Sender):
         if approval.command:
             text += f"; command: {shorten(approval.command, _CHAT_CHARS)}"
         url = approval_link(dashboard_url(self._home, self._config), approval.id)
-        _post(self._client, "approval", text, url, approval.to_dict())
+        _post(self._client, "approval", f"{text}; dashboard:", url, approval.to_dict())
 
 
 def _where(subject: Finding | Approval) -> str:

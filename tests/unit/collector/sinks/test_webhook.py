@@ -29,5 +29,5 @@ def test_the_text_says_how_to_answer_and_has_no_markup(tmp_path, receiver):
     assert post["text"].endswith(
         "`sandtrail approve a1` or `sandtrail deny a1`. high: rm deletes prod.db (sandbox box, "
         "host h, user ada, repository /src/shop, agent codex); "
-        r"command: rm &lt;!here&gt;\n&amp; http://d/?page=live&approval=a1"
+        r"command: rm &lt;!here&gt;\n&amp;; dashboard: http://d/?page=live&approval=a1"
     )
