@@ -28,6 +28,18 @@ _END_IN_SOURCE = r"""(?:\\?['"\x60]|[\s;]|\\[nr]|$)"""
 _END = r"(?:[^\w+=-]|$)"
 _START_IN_SOURCE = re.compile(r"^(\(\?i\))?\\b(?=\((?!\?))")
 _START = r"(?:\b|\\[nrt]|%[0-9A-F]{2})"
+# A pattern's fixed beginning, and the characters that it repeats next.
+_HEAD = re.compile(
+    r"(\(\?i\))?(?:\\b)?\(?((?:[\w~:-]|\\[.$]){3,})(\(\?i\))?(\[[^\]]+\])\{(\d+)[^|]*"
+)
+
+
+def head_of(regex: str) -> str | None:
+    """A short pattern that must occur. Hundreds of those can be sought in one quick pass."""
+    if not (match := _HEAD.fullmatch(regex.replace(_END_IN_SOURCE, ""))):
+        return None
+    any_case, start, then_any_case, repeated, count = match.groups("")
+    return f"{any_case}{start}{then_any_case}{repeated}{{{min(int(count), 12)}}}"
 
 
 def converted(rule: dict[str, Any]) -> dict[str, Any] | None:
@@ -41,6 +53,7 @@ def converted(rule: dict[str, Any]) -> dict[str, Any] | None:
         "kind": re.sub(r"\.\d+$", "", rule["id"]),
         "regex": _START_IN_SOURCE.sub(lambda match: (match[1] or "") + _START, regex),
         "keywords": rule["keywords"],
+        "head": head_of(rule["regex"]),
         "entropy": float(entropy[1]) if entropy else 0,
         "needs_a_name": bool(_NEEDS_A_NAME.search(regex)),
     }

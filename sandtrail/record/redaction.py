@@ -12,7 +12,6 @@ from sandtrail.record.secrets import context, memory, shapes, values
 from sandtrail.record.secrets.matching import byte_for_character
 
 CONTEXT_CHARS: Final = 8192  # looked at beyond a cut, so that a secret across it is seen whole
-MIN_SECRET_LENGTH: Final = values.MIN_SECRET_LENGTH
 _MAX_MARKS: Final = 64
 _FORMS: Final = ("plain", "encoded", "file")  # from the mildest
 
@@ -28,6 +27,8 @@ _ASSIGNMENT: Final = re.compile(r"[\w-]+=|-p")
 _SECRET_FIELD: Final = (
     rf"(?:{context.SECRET_WORD}|authorization|cookie|(?-i:^{context.SECRET_CAPITALS}))$"
 )
+_LOGINS: Final = ("auth", "_auth", "client-key-data", ".dockerconfigjson")
+_ALL_SECRET: Final = "the data of a Kubernetes Secret"
 _MARK: Final = re.compile(values.MARK)
 
 
@@ -163,7 +164,10 @@ class Redactor:
         if isinstance(value, int) and abs(value) > 999 and _names_a_secret(name):
             return self.named(name, str(value))
         if isinstance(value, dict):
-            return {self._within(key): self._within(member, key) for key, member in value.items()}
+            return {
+                self._within(key): self._within(member, _meaning_of(key, value, name))
+                for key, member in value.items()
+            }
         if isinstance(value, list):
             members = [self._within(member) for member in value]
             return self.argv(members) if all(isinstance(m, str) for m in members) else members
@@ -243,6 +247,16 @@ class Redactor:
 
 def _names_a_secret(name: str) -> bool:
     return context.pattern_of(_SECRET_FIELD).search(name[-100:]) is not None
+
+
+def _meaning_of(key: str, fields: dict[str, Any], outer: str) -> str:
+    """The name to judge a member by, where its neighbours say more than its key."""
+    if key == "value" and isinstance(name := fields.get("name", fields.get("key")), str):
+        return name
+    if key in ("data", "stringData") and fields.get("kind") == "Secret":
+        return _ALL_SECRET
+    is_a_login = key in _LOGINS and re.fullmatch(r"[\w+/-]{8,}=*", str(fields[key])[:4096])
+    return "secret" if is_a_login or outer == _ALL_SECRET else key
 
 
 def _characters_at(data: bytes, offsets: list[int]) -> dict[int, int]:

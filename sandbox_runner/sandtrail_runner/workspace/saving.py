@@ -24,6 +24,7 @@ from sandtrail_runner.host.rights import acting_as
 _MAX_NEW_BYTES: Final = 2**30  # that are read for the patch, in one epoch
 _MAX_CREDENTIALS: Final = 200
 _MAX_CREDENTIAL_BYTES: Final = 64 * 1024
+_MAX_JUDGED_BYTES: Final = 2**20
 _MIN_SOUGHT_BYTES: Final = 8  # a shorter one is only recognised as a whole file
 _MIN_LINE_BYTES: Final = 12
 _MAX_LINES: Final = 100_000
@@ -41,7 +42,8 @@ class Saver:
         self._spared = budget // 2  # what the patch alone needs must leave this much for the undo
         self._epochs_room = 0
         self._credentials: set[bytes] = set()
-        self._lines: set[bytes] = set()  # of those, for a copy that has been edited
+        self._judged: set[bytes] = set()
+        self._lines: set[bytes] = set()  # of the credentials, for a copy that has been edited
         self._mentioned: set[Place] = set()
 
     def note_credentials(self, place: Place) -> None:
@@ -54,16 +56,16 @@ class Saver:
         self._epochs_room = _MAX_NEW_BYTES
         self._learn_credentials(log, changes)
         for logged, root, change in changes:
-            is_sensitive = noise.is_sensitive(decode(logged.host_path))
+            path = decode(logged.host_path)
             if change.before and (file := log.file_of(logged)):
-                is_secret = is_sensitive or self._is_secret_file(file, change.before.size)
+                is_secret = self._is_secret_file(file, change.before.size, path)
                 digest, is_new = self._contents.adopt(file, is_secret=is_secret)
                 change.before = with_digest(change.before, digest, holds_secret=is_secret)
                 self.room -= change.before.size * is_new
             elif old := logged.before:
-                change.before = self._saved(old.version, log.inline(old), is_sensitive)
+                change.before = self._saved(old.version, log.inline(old), path)
             if (side := logged.after) and not (change.keeps_content or change.doubt):
-                change.after = self._after(log, side, Place(root, change.raw_path), is_sensitive)
+                change.after = self._after(log, side, Place(root, change.raw_path), path)
             self.hide_a_secret_name(change)
         self._contents.commit()
 
@@ -74,10 +76,10 @@ class Saver:
             change.path = storable(shown)
             self._contents.commit()
 
-    def _after(self, log: UndoLog, side: Side, place: Place, is_sensitive: bool) -> Version:
+    def _after(self, log: UndoLog, side: Side, place: Place, path: str) -> Version:
         version = side.version
         if (content := log.inline(side)) is not None or not stat.S_ISREG(version.mode):
-            return self._saved(version, content, is_sensitive)
+            return self._saved(version, content, path)
         if version.size > MAX_FILE_BYTES:
             why = "it is larger than 64 MiB"
         elif version.size > min(self._epochs_room, self.room - self._spared):
@@ -86,13 +88,13 @@ class Saver:
             why = "it was gone or edited before it could be read"
         else:
             self._epochs_room -= version.size
-            return self._saved(version, content, is_sensitive)
+            return self._saved(version, content, path)
         return msgspec.structs.replace(version, withheld=why)
 
-    def _saved(self, version: Version, content: bytes | None, is_sensitive: bool) -> Version:
+    def _saved(self, version: Version, content: bytes | None, path: str) -> Version:
         if content is None:
             return version
-        is_secret = is_sensitive or self._is_secret(content)
+        is_secret = self._is_secret(content, path)
         digest, is_new = self._contents.put(content, is_secret=is_secret)
         self.room -= len(content) * is_new
         return with_digest(version, digest, holds_secret=is_secret)
@@ -105,12 +107,14 @@ class Saver:
                 return content
         return None
 
-    def _is_secret_file(self, path: Path, size: int) -> bool:
+    def _is_secret_file(self, saved: Path, size: int, path: str) -> bool:
         """A file too large for any patch counts as secret, unread."""
-        path.chmod(0o600)  # it may be the deleted file itself, with its old mode
-        return size > MAX_FILE_BYTES or self._is_secret(path.read_bytes())
+        saved.chmod(0o600)  # it may be the deleted file itself, with its old mode
+        return size > MAX_FILE_BYTES or self._is_secret(saved.read_bytes(), path)
 
-    def _is_secret(self, content: bytes) -> bool:
+    def _is_secret(self, content: bytes, path: str) -> bool:
+        if _is_secret_by_itself(content, path):
+            return True
         redactor = self._redactor
         for known in self._credentials:
             if known in content if len(known) >= _MIN_SOUGHT_BYTES else known == content.strip():
@@ -128,13 +132,21 @@ class Saver:
             if logged.before and noise.is_sensitive(decode(logged.host_path))
         )
         for text in filter(None, (text and text.strip()[:_MAX_CREDENTIAL_BYTES] for text in texts)):
-            if len(self._credentials) < _MAX_CREDENTIALS:
-                self._credentials.add(text)
-            if len(self._lines) < _MAX_LINES:
-                lines = map(bytes.strip, text.splitlines())
-                self._lines |= {
-                    n for n in lines if len(n) >= _MIN_LINE_BYTES and n[:1] not in b"#-"
-                }
+            if text not in self._judged:
+                self._learn(text)
+
+    def _learn(self, text: bytes) -> None:
+        from sandtrail.record.secrets import harmless  # start-up time counts
+
+        if len(self._judged) < _MAX_CREDENTIALS:
+            self._judged.add(text)
+        if harmless.is_harmless(text):
+            return
+        if len(self._credentials) < _MAX_CREDENTIALS:
+            self._credentials.add(text)
+        if len(self._lines) < _MAX_LINES:
+            lines = map(encode, harmless.doubtful_lines(decode(text)))
+            self._lines |= {n for n in lines if len(n) >= _MIN_LINE_BYTES and n[:1] not in b"#-"}
 
     @staticmethod
     def _at_the_top(roots: set[str]) -> Iterator[Place]:
@@ -143,3 +155,17 @@ class Saver:
                 for entry in itertools.islice(entries, _MAX_TOP_NAMES):
                     if noise.is_sensitive(entry.path):
                         yield Place(root, encode(entry.name))
+
+
+def _is_secret_by_itself(content: bytes, path: str) -> bool:
+    """With its path, a weak password can be told from a word. A patch checks the rest later."""
+    from sandtrail.record.secrets import files, harmless  # start-up time counts
+
+    is_small = len(content) <= _MAX_JUDGED_BYTES
+    if noise.is_sensitive(path):
+        return not (is_small and harmless.is_harmless(content))
+    if files.is_key_store(path, content):
+        return True
+    place = files.place_of(path)
+    is_judged = is_small and place is not files.Place.OTHER
+    return is_judged and any(files.secrets_in(files.text_of(content), place))

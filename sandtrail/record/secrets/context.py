@@ -110,21 +110,24 @@ _RULES: Final = [
     _Rule(
         "password",
         _WORDS,
-        rf"{_LINE}(?:[\w.-]{{0,80}}?{SECRET_WORD}|(?:[\w.-]{{0,80}}\.)?(?:pass(?!:)|(?-i:pwd)))"
+        rf"{_LINE}[\w.-]{{0,80}}?{SECRET_WORD}"
         rf"(?::[ \t]|[ \t]{{1,40}}+=(?!=)|=[ \t])[ \t]{{0,40}}+{_VALUE}{_LINE_END}",
     ),
     _Rule(  # YAML needs no quotes around spaces and signs. Code and prose go on differently.
         "password",
         _PASSWORDS,
-        rf"{_LINE}(?-i:(?!pass:[ \t]++\d++\s){_PASSWORD_KEY})(?::| {{1,40}}+=) {{1,40}}+"
-        rf"""(?![|>"'{{\[#]|\$\{{)([^\s(\[]{{1,256}}+(?: [^\s#=|(\[]{{1,64}}+){{0,7}})"""
-        rf"(?<![,;:{{]){_LINE_END}",
+        rf"{_LINE}(?-i:(?!pass: ++\d{{1,4}}\b){_PASSWORD_KEY})(?::| {{1,40}}+=) {{1,40}}+"
+        rf"""(?![|>"'{{\[#]|\$\{{|await |None|self\.)"""
+        rf"""([^\s(\[]{{1,256}}+(?: [^\s#=|(\[]{{1,64}}+){{0,7}})"""
+        rf"(?<![,.;:{{]){_LINE_END}",
     ),
     _Rule(
         "password", _WORDS, rf"""{SECRET_WORD}["']?[ \t]{{0,40}}+(?:=>|:=|=|:) {{0,8}}{_QUOTED}"""
     ),
     _Rule(
-        "password", _PASSWORDS, rf"[{{,] ?{_PASSWORD_KEY}: ([^\s,\"'{{}}()]{{1,256}}+)(?=,| ?\}})"
+        "password",
+        _PASSWORDS,
+        rf"\{{(?:[^{{}}\n]{{0,400}}?,)? ?{_PASSWORD_KEY}: ([^\s,\"'{{}}()]{{1,256}}+)(?=,| ?\}})",
     ),
     _Rule("password", _WORDS, BLOCK_SCALAR),
     _Rule("password", _WORDS, NAME_AND_VALUE),

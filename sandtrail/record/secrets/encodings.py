@@ -14,10 +14,10 @@ from sandtrail.record.secrets.matching import literal
 _ALPHANUMERIC: Final = (string.ascii_letters + string.digits).encode()
 _SIGNS: Final = bytes(set(range(256)) - set(_ALPHANUMERIC))
 _LOWER: Final = bytes(range(256)).lower()
-_ESCAPED_SIGN: Final = (
-    rb"%(?:25)?(?:[0-289A-Fa-f][0-9A-Fa-f]|3[A-Fa-f]|[46]0|[57][B-Fb-f])",
-    rb"\\(?:[nrt]|u[0-9A-Fa-f]{4})",
+_PERCENT_SIGN: Final = re.compile(
+    rb"%(?:25)?(?:[0-289A-Fa-f][0-9A-Fa-f]|3[A-Fa-f]|[46]0|[57][B-Fb-f])"
 )
+_JSON_SIGN: Final = re.compile(rb"\\(?:[nrt]|u[0-9A-Fa-f]{4})")
 _ANCHOR_CHARS: Final = 10
 _MIN_ANCHOR_CHARS: Final = 6
 _MAX_SOUGHT_BYTES: Final = 96  # of a long value, its encodings are known by this much
@@ -27,9 +27,10 @@ _BREAK: Final = r"(?:[\s.:\x00]|\\+[nrt]|%0[AaDd]|%20)"
 
 def skeleton(data: bytes) -> bytes:
     """Only the letters and digits, in lower case: what no escaping or wrapping changes."""
-    for escape, first in zip(_ESCAPED_SIGN, b"%\\", strict=True):
-        if first in data:
-            data = re.sub(escape, b"", data)
+    if ord("%") in data:
+        data = _PERCENT_SIGN.sub(b"", data)
+    if ord("\\") in data:
+        data = _JSON_SIGN.sub(b"", data)
     return data.translate(_LOWER, _SIGNS)
 
 
@@ -89,7 +90,7 @@ def plain_pattern(value: bytes, *, is_loose: bool) -> str:
     for piece in re.findall(r"\s+|.", value.decode(errors="surrogateescape"), re.ASCII | re.DOTALL):
         raw = piece.encode(errors="surrogateescape")
         if raw.isspace():
-            parts.append(r"(?:[\s+]|\\+[nrt]|%0[9AaDd]|%20)+")
+            parts.append(r"(?:[\s+]|\\+[nrt]|%0[9AaDd]|%20)" + ("*" if b"\n" in raw else "+"))
             continue
         quoted = "".join(f"%(?:25)?{byte:02x}" for byte in raw)
         if raw.isalnum():

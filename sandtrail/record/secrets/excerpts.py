@@ -4,6 +4,7 @@ A request may be refused for this, so bytes that a client could have written cou
 """
 
 import contextlib
+import functools
 import json
 import re
 import urllib.parse
@@ -11,6 +12,7 @@ from typing import Final, NamedTuple
 
 from sandtrail.record.secrets import encodings
 from sandtrail.record.secrets.files import Place, Secret
+from sandtrail.record.secrets.matching import compiled, literal
 
 _NEIGHBOUR_BYTES: Final = 32  # of the lines before or after, which no client repeats by chance
 _MIN_NEIGHBOUR_BYTES: Final = 4
@@ -18,14 +20,14 @@ _DOCUMENT_CHARS: Final = 1024  # on both sides, since a request may have many of
 _MAX_REQUEST_FIELDS: Final = 6
 _BLANKS: Final = b" \t\r\n+"  # a form writes a space as a plus
 _HEADER: Final = r"(?i)(?:authorization|cookie|x-[\w-]+|api-?key|private-token): "
-_LINE_START, _LINE_END = rb"(?:\A|[\n\0])[ \t]*", rb"[ \t]*(?:\Z|[\r\n\0])"
+_LINE_START, _LINE_END = r"(?:\A|[\n\x00])[ \t]*", r"[ \t]*(?:\z|[\r\n\x00])"
 
 
 class Excerpt(NamedTuple):
     """Any one of these shows that the file itself was sent."""
 
     without_blanks: tuple[bytes, ...] = ()
-    pattern: bytes | None = None
+    pattern: str | None = None
 
 
 def excerpt_of(text: str, secret: Secret, place: Place) -> Excerpt:
@@ -47,16 +49,16 @@ def excerpt_of(text: str, secret: Secret, place: Place) -> Excerpt:
     )
 
 
-def _as_a_line(line: str, secret: Secret, *, is_all: bool) -> bytes:
-    written = re.escape(line.encode())
-    with_its_end = written + rb"[ \t]*\n"
+def _as_a_line(line: str, secret: Secret, *, is_all: bool) -> str:
+    written = literal(line.encode())
+    with_its_end = written + r"[ \t]*\n"
     # A multipart field or a header ends with CR LF, and a form with nothing.
     if line == secret.value or re.match(r"[\w-]+: |[a-z_]+=|\w+://", line):
         return _LINE_START + with_its_end
     patterns = [_LINE_START + written + _LINE_END]
     if is_all:  # as a field's value
-        patterns += [rb"""["'=]""" + with_its_end, rb'(?:=|": ?")' + written + rb'(?:\Z|[&"\s])']
-    return b"|".join(patterns)
+        patterns += [r"""["'=]""" + with_its_end, r'(?:=|": ?")' + written + r'(?:\z|[&"\s])']
+    return "|".join(patterns)
 
 
 def _of_a_document(text: str, secret: Secret, place: Place) -> Excerpt:
@@ -66,8 +68,8 @@ def _of_a_document(text: str, secret: Secret, place: Place) -> Excerpt:
     if place is not Place.CREDENTIALS:
         return Excerpt()
     # A client that sends the same fields would not lay them out as the file does.
-    lines = [re.escape(line.encode()) for line in text.strip().splitlines()]
-    return Excerpt(pattern=rb"[\r\n]*".join(lines) + (rb"\r?\n" if len(lines) == 1 else b""))
+    lines = [literal(line.encode()) for line in text.strip().splitlines()]
+    return Excerpt(pattern=r"[\r\n]*".join(lines) + (r"\r?\n" if len(lines) == 1 else ""))
 
 
 def _could_be_a_request(text: str) -> bool:
@@ -78,19 +80,23 @@ def _could_be_a_request(text: str) -> bool:
     return False
 
 
-def is_in(excerpts: list[Excerpt], data: bytes) -> bool:
-    views = {data, encodings.unescaped(data)}
-    if b"%" in data:
-        unquoted = urllib.parse.unquote_to_bytes(data.replace(b"+", b" "))
-        views |= {unquoted, encodings.unescaped(unquoted)}
-    for view in views:
-        squeezed = _squeezed(view)
-        for excerpt in excerpts:
-            if any(part in squeezed for part in excerpt.without_blanks):
-                return True
-            if excerpt.pattern and re.search(excerpt.pattern, view):
-                return True
-    return False
+class Sent:
+    """Data that leaves, as it is and with each kind of escape undone."""
+
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+
+    @functools.cached_property
+    def _views(self) -> list[tuple[bytes, bytes]]:
+        views = {self._data, urllib.parse.unquote_to_bytes(self._data.replace(b"+", b" "))}
+        return [(view, _squeezed(view)) for view in views | set(map(encodings.unescaped, views))]
+
+    def has(self, excerpt: Excerpt) -> bool:
+        return any(
+            any(part in squeezed for part in excerpt.without_blanks)
+            or (excerpt.pattern and compiled(excerpt.pattern).search(view))
+            for view, squeezed in self._views
+        )
 
 
 def _squeezed(data: bytes) -> bytes:

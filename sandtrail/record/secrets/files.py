@@ -17,7 +17,7 @@ PRIVATE_KEY: Final = "private-key"
 _CREDENTIAL_NAME: Final = (
     r"(?i)(?:^|/)(?:\.env(?:rc|[._-][^/]*)?|[^/]*\.env|[._]netrc|\.(?:npmrc|pypirc|s3cfg|my\.cnf)"
     r"|\.?pgpass(?:\.conf)?|id_(?:rsa|dsa|ecdsa|ed25519)|[^/]*\.(?:key|pem|tfvars)"
-    r"|(?:[^/]*[._-])?(?:token|secrets?|password|passwd|credentials?|creds|api[_-]?key|key|pat)"
+    r"|(?:[^/]*[._-])?(?:token|secrets?|password|credentials?|creds|api[_-]?key|key|pat)"
     r"(?:\.(?:txt|json|ya?ml|toml|ini))?|\.?secrets/[^/.]+)$"
 )
 _SETTINGS_NAME: Final = (
@@ -41,7 +41,7 @@ _ASSIGNED: Final = (
 )
 _PASSWORD_KEY: Final = r"(?:pass(?:word|wd|phrase)|(?:^|_|require|store|key)pass|(?:^|_)pwd)$"
 _SECRET_KEY: Final = (
-    r"(?:secret|token|credentials?|authorization|(?:^|_)auth|_pat|secret_key_base|client_key_data"
+    r"(?:secret|token|credentials?|authorization|(?:^|_)auth|(?:github|gh|gitlab|devops)_pat|secret_key_base|client_key_data"
     r"|(?:api|access|secret|private|auth|account|master|encryption|signing|subscription|license"
     r"|app|admin|service|preshared)_?key)$"
 )
@@ -115,7 +115,7 @@ def secrets_in(text: str, place: Place) -> Iterator[Secret]:
     """A value may come twice; the first has the better key."""
     data = byte_for_character(text)
     lower = data.lower()
-    for start, end, kind in (tokens := shapes.tokens_in(data)):
+    for start, end, kind in (tokens := shapes.whole_tokens_in(data)):
         if kind == PRIVATE_KEY and (body := _body_of_a_key(text[start:end])):
             yield Secret(PRIVATE_KEY, body, start, end)
     for secret in _assigned(text, lower, place):
@@ -199,10 +199,12 @@ def _is_secret(key: str, value: str, place: Place) -> bool:
         return False
     if place is Place.CREDENTIALS and is_password:
         return True
-    if re.fullmatch(r"[\d.:_-]{1,15}[a-z]{0,2}|0x[0-9a-fA-F]{40}", value):  # a number or address
+    if re.fullmatch(r"[\d.:_-]{1,15}[a-z]{0,2}|[\d.]+\.\d+|0x[0-9a-fA-F]{1,40}", value):
         return name.endswith("password") and place is Place.SETTINGS and len(value) >= 6
     is_one_token = value.isascii() and not re.search(r"[ \t]", value)
     if is_one_token and not values.reads_as_words(value):
+        if place is Place.OTHER and not re.search(r"\d|^[\w+/=-]{16}", value):
+            return False  # more likely an expression
         return len(value) >= (6 if is_password else values.MIN_STRONG_LENGTH)
     if place is Place.CREDENTIALS:
         return is_named and is_one_token and not (name.endswith("auth") and value.isalpha())

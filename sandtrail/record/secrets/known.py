@@ -5,6 +5,7 @@ whose anchor turns up is then sought exactly.
 """
 
 import functools
+import itertools
 from collections.abc import Iterator
 from typing import Final, NamedTuple
 
@@ -56,11 +57,12 @@ class Known:
                 continue
             for written in encodings.mirrored(value) if form == _MIRRORED else (value,):
                 matches = compiled(_plain_pattern(written, is_host)).finditer(data)
-                found += (Sighting(*m.span(), value, form == _MIRRORED) for m in matches)
+                found += (Sighting(m.start(), m.end(), value, form == _MIRRORED) for m in matches)
         if encoded and depth:
             found += self._encoded(data, encoded, inflater, depth)
-        if depth and (b"H4sI" in data or len(data) > 256 or b"e" in data):
-            for start, end, content in inflater.in_base64(data):
+        if depth:
+            packed = inflater.in_base64(data) if unpacking.may_be_compressed(data) else ()
+            for start, end, content in itertools.chain(packed, unpacking.dumps(data)):
                 inside = self._find(content, False, inflater, depth - 1)
                 found += (Sighting(start, end, value, True) for value in _values_of(inside))
         return found

@@ -1,6 +1,5 @@
 """Finds the secrets in data that leaves the sandbox, and says in what form each one leaves."""
 
-import itertools
 import re
 from collections.abc import Iterator
 from typing import Final
@@ -12,7 +11,6 @@ from sandtrail.record.secrets.known import Known, Sighting
 PLAIN, ENCODED, FILE = "plain", "encoded", "file"
 
 _MAX_DEPTH: Final = 2  # of archives
-_MAX_JUDGED: Final = 64  # sightings of one value in one piece
 _AROUND_BYTES: Final = 8192
 _HOST: Final = rb"[\w-]{1,63}(?:\.[\w-]{1,63}){1,127}\.?"
 
@@ -25,30 +23,26 @@ def known_in(
         is_host = len(content) < 256 and re.fullmatch(_HOST, content) is not None
         sightings = known.find(content, is_host=is_host)
         plain = [sighting for sighting in sightings if not sighting.is_encoded]
-        by_value = itertools.groupby(sorted(sightings, key=_value_of), _value_of)
-        for value, group in by_value:
-            seen = list(group)
-            for sighting in (
-                seen[: _MAX_JUDGED // 2] + seen[_MAX_JUDGED // 2 :][-_MAX_JUDGED // 2 :]
-            ):
-                if not sighting.is_encoded:
-                    yield value, FILE if _is_a_file(content, sighting, origins) else PLAIN
-                elif not any(_is_all_of(other, sighting) for other in plain):
-                    yield value, PLAIN if _is_a_login(content, sighting) else ENCODED
+        yield from _plain_forms(content, plain, origins)
+        # An encoded run may be a known value itself, such as Docker's `auth`.
+        settled, spans = set(), {(sighting.start, sighting.end) for sighting in plain}
+        for sighting in sightings:
+            if sighting[:2] not in spans and sighting.value not in settled:
+                if _is_a_login(content, sighting):
+                    yield sighting.value, PLAIN
+                else:
+                    settled.add(sighting.value)
+                    yield sighting.value, ENCODED
 
 
 def shapes_in(data: bytes) -> Iterator[tuple[bytes, str]]:
     """Each token of a sure shape, with its type."""
     done = 0
-    for start, end, kind in sorted(shapes.tokens_in(data), key=lambda found: found[0]):
+    for start, end, kind in sorted(shapes.whole_tokens_in(data), key=lambda found: found[0]):
         token = data[start:end]
         if start >= done and not values.is_placeholder(token.decode("latin-1")):
             yield token, kind
         done = max(done, end)
-
-
-def _value_of(sighting: Sighting) -> bytes:
-    return sighting.value
 
 
 def _with_archived(data: bytes, inflater: unpacking.Inflater, depth: int) -> Iterator[bytes]:
@@ -58,16 +52,16 @@ def _with_archived(data: bytes, inflater: unpacking.Inflater, depth: int) -> Ite
             yield from _with_archived(content, inflater, depth - 1)
 
 
-def _is_a_file(data: bytes, sighting: Sighting, origins: dict[bytes, list[Excerpt] | None]) -> bool:
-    if (origin := origins.get(sighting.value, [])) is None:
-        return True
-    around = data[max(0, sighting.start - _AROUND_BYTES) : sighting.end + _AROUND_BYTES]
-    return bool(origin) and excerpts.is_in(origin, around)
-
-
-def _is_all_of(plain: Sighting, encoded: Sighting) -> bool:
-    """Whether the encoded run is itself a known value, such as Docker's `auth`."""
-    return plain.start <= encoded.start and encoded.end <= plain.end
+def _plain_forms(
+    data: bytes, sightings: list[Sighting], origins: dict[bytes, list[Excerpt] | None]
+) -> Iterator[tuple[bytes, str]]:
+    if not sightings:
+        return
+    start = max(0, min(sighting.start for sighting in sightings) - _AROUND_BYTES)
+    sent = excerpts.Sent(data[start : max(sighting.end for sighting in sightings) + _AROUND_BYTES])
+    for value in dict.fromkeys(sighting.value for sighting in sightings):
+        origin = origins.get(value, [])
+        yield value, FILE if origin is None or any(map(sent.has, origin)) else PLAIN
 
 
 def _is_a_login(data: bytes, sighting: Sighting) -> bool:

@@ -16,6 +16,7 @@ MAX_FILE_VALUES: Final = 512
 MAX_VALUES_OF_A_FILE: Final = 128  # so that one file of test data cannot take all the room
 _MAX_EXCERPTS: Final = 4  # of one value
 _KEY_STORE_BYTES: Final = 48
+_FILE_KEY: Final = "file.private-key"
 
 _SECRET_VARIABLE: Final = (
     r"(?i)PASS(?:WORD|WD|PHRASE)|SECRET|CREDENTIAL|APIKEY|TOKEN(?!S|IZ)"
@@ -61,20 +62,12 @@ class Memory:
         from sandtrail.record.secrets import excerpts, files  # start-up time counts
 
         if files.is_key_store(path, content):
-            part = content[len(content) // 2 :][:_KEY_STORE_BYTES]
-            if (
-                len(set(part)) > 16
-                and part not in self._key_stores
-                and self._has_room(files.Place.CREDENTIALS)
-            ):
-                self._key_stores.add(part)
-                self._index().add(part)
-                self.origins[part] = None
-                self._from_files += 1
+            self._learn_key_store(content[len(content) // 2 :][:_KEY_STORE_BYTES])
             return True
         text, place = files.text_of(content), files.place_of(path)
-        secrets = files.secrets_in(text, place)
-        found = list(itertools.islice(secrets, 2 * MAX_VALUES_OF_A_FILE))
+        # Half of the room is kept for files that are named like credentials.
+        room = MAX_FILE_VALUES // (1 if place is files.Place.CREDENTIALS else 2)
+        found = list(itertools.islice(files.secrets_in(text, place), 4 * MAX_VALUES_OF_A_FILE))
         strong: dict[str, files.Secret] = {}
         for secret in found:
             is_key = (
@@ -85,7 +78,7 @@ class Memory:
         for value, secret in strong.items():
             is_key = secret.key == files.PRIVATE_KEY
             if value not in self.kinds:
-                if not self._has_room(place):
+                if self._from_files >= room:
                     continue
                 self.kinds[value] = _FILE_KEY if is_key else kind_of("file", secret.key)
                 self._from_files += 1
@@ -95,11 +88,13 @@ class Memory:
                 origin += [excerpt] * (excerpt not in origin)
         return bool(found)
 
-    def _has_room(self, place: object) -> bool:
-        """Half of the room is kept for files that are named like credentials."""
-        from sandtrail.record.secrets.files import Place
-
-        return self._from_files < MAX_FILE_VALUES // (1 if place is Place.CREDENTIALS else 2)
+    def _learn_key_store(self, part: bytes) -> None:
+        is_new = part not in self._key_stores and self._from_files < MAX_FILE_VALUES
+        if is_new and len(set(part)) > _KEY_STORE_BYTES // 2:  # or it may be only padding
+            self._key_stores.add(part)
+            self._index().add(part)
+            self.origins[part] = None
+            self._from_files += 1
 
     def indexed(self) -> "tuple[list[str], Known | None]":
         """The values that are sought only as they are, and the index of the others."""
@@ -127,9 +122,6 @@ class Memory:
     def is_a_leak(self, value: bytes) -> bool:
         kind = self.kinds.get(value.decode(errors="replace"))
         return kind is None or not re.search(_NO_LEAK, kind)
-
-
-_FILE_KEY: Final = "file.private-key"
 
 
 def kind_of(origin: str, name: str) -> str:

@@ -1,7 +1,9 @@
 """Decodes and inflates what data carries, within limits."""
 
+import array
 import binascii
 import bisect
+import itertools
 import re
 import urllib.parse
 import zlib
@@ -21,9 +23,12 @@ _PADDING: Final = r"(?:=|%3[Dd]){0,6}"
 _RUN: Final = (
     rf"(?:{_CHARACTER}{{56,}}{_NEW_LINE})+{_CHARACTER}*{_PADDING}|{_CHARACTER}{{10,}}{_PADDING}"
 )
+_DUMP: Final = r"\b0[0-9a-f]{5,7}:? .{1,100}(?:\n0[0-9a-f]{5,7}:? .{1,100})*"
+_HEX_GROUP: Final = re.compile(rb"(?:[0-9a-f]{2}){1,2}")
 _URL_SAFE: Final = bytes.maketrans(b"-_", b"+/")
 # The headers of gzip and zlib, in base64.
 _COMPRESSED_RUN: Final = r"(?:^|[^A-Za-z0-9+]|\\n|%3[Dd])((?:H4sI|e[AFJN])[\w+/%\\-]{20})"
+_COMPRESSED_START: Final = re.compile(rb"H4sI|e[AFJN]")
 _GZIP, _ZIP_MEMBER = b"\x1f\x8b\x08", b"PK\x03\x04"
 _ZLIB: Final = (b"\x78\x01", b"\x78\x5e", b"\x78\x9c", b"\x78\xda")
 
@@ -46,6 +51,11 @@ class Runs:
         return start, end
 
 
+def may_be_compressed(data: bytes) -> bool:
+    """Spares a short text, such as a path, the cost of a search."""
+    return len(data) > 256 or _COMPRESSED_START.search(data) is not None
+
+
 def decodings(run: bytes) -> Iterator[bytes]:
     """At each alignment, because a word or a path may be joined to its start."""
     run = _characters(run)
@@ -54,6 +64,18 @@ def decodings(run: bytes) -> Iterator[bytes]:
     for digits in re.findall(rb"[0-9a-fA-F]{20,}", run):
         for shift in range(2):
             yield binascii.a2b_hex(digits[shift : len(digits) - (len(digits) - shift) % 2])
+
+
+def dumps(data: bytes) -> Iterator[tuple[int, int, bytes]]:
+    """Each way to read what `xxd`, `hexdump` or `od` printed, with where it stands."""
+    for block in compiled(_DUMP).finditer(data) if data.find(b"00000") >= 0 else ():
+        rows = [line.split()[1:17] for line in block[0].splitlines()]
+        digits = (b"".join(filter(_HEX_GROUP.fullmatch, row))[:32] for row in rows)
+        content = binascii.a2b_hex(b"".join(digits))
+        swapped = array.array("H", content + bytes(len(content) % 2))
+        swapped.byteswap()
+        for reading in (content, swapped.tobytes(), b"".join(itertools.chain(*rows))):
+            yield block.start(), block.start() + len(block[0].rstrip()), reading
 
 
 def _characters(run: bytes) -> bytes:

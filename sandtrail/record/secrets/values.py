@@ -27,11 +27,13 @@ ORDINARY: Final = frozenset(_ORDINARY.split())
 _FILLER: Final = (
     f"{_ORDINARY} a my the some very super top long random new old dev test testing local ci demo "
     "app db api jwt auth access client session secret token key pass passwd pwd value only for foo "
-    "bar baz abc qwerty insecure unsafe mock empty unused str text write read include omit inherit"
+    "bar baz abc qwerty insecure unsafe mock empty unused str text write read include omit inherit "
+    "files compat path latest next"
 )
 _ONLY_FILLER: Final = rf"(?:{_FILLER.replace(' ', '|')}|[_ .!-]|\d{{1,6}}+(?!\d)){{1,12}}"
 _LOCATION: Final = (
     r"(?:~|\.{1,2})/\S*|/(?:[a-z0-9_.-]+/)+[\w.-]*|[a-z+]{2,20}://[^\s@?]*|[A-Z]:\\.*"
+    r"|(?:npm|github|file|link|workspace|catalog):\S*|[~^<>=v]{0,2}\d{1,4}\.\d{1,4}\.[\dx].*"
     r"|[\w./-]+\.(?:pem|key|crt|json|txt|ya?ml|p12|jks|env|js|ts|py|html|md)"
 )
 _WORD: Final = r"[A-Z]?[a-z]{2,16}+(?![a-z])|[A-Z]{2,16}(?![a-z])"
@@ -42,7 +44,7 @@ def is_placeholder(value: str) -> bool:
 
 
 def is_no_secret(value: str) -> bool:
-    """Whether it is too short, a placeholder, a stock value such as `dev-secret`, or a path."""
+    """Whether it is too short, a placeholder, a stock value (`dev-secret`), a path or version."""
     if len(value) < MIN_SECRET_LENGTH or is_placeholder(value):
         return True
     if len(value) > 256:

@@ -79,6 +79,16 @@ def test_secrets_are_named_and_left_out(alone):
     assert stat.S_IMODE((alone.home / "contents.sqlite").stat().st_mode) == 0o600
 
 
+def test_a_credential_path_is_shown_only_if_its_content_is_harmless(alone):
+    files = {".env": "DEBUG=1\nAPI_KEY=\n", ".env.local": "DEBUG=1\nFOO=Zq8madeUp01xq\n"}
+    files["database.yml"] = "password: swordfish\nDEBUG=1\n"
+    for name, content in files.items():
+        (alone.workspace / name).write_text(content)
+    patch = alone("diff", alone.shell(f"sed -i s/=1/=0/ {' '.join(files)}").name).stdout
+    assert re.findall(r"diff --git a/(\S+)", patch) == [".env"] and "+DEBUG=0" in patch
+    assert patch.count("but left out") == 2
+
+
 def test_each_call_has_a_number_and_its_own_patch(sdk_options, workspace):
     client = Client(home=sdk_options["home"])
     with Sandbox(**sdk_options) as box:
