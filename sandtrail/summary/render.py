@@ -18,7 +18,7 @@ from sandtrail.summary.render_data import content_lines, statement_lines, times
 LABEL_WIDTH: Final = 11
 _UNLIMITED: Final = 10**9
 _NOTABLE_FACTOR: Final = 4  # how many times its usual lines a section gets for what matters
-BEFOREHAND: Final = {"block": "refused before it happened", "ask": "held for a person"}
+BEFOREHAND: Final = {"block": "refused before it happened", "ask": "approved by a person"}
 _VERBS: Final = {"connect": "to", "bind": "bound", "accept": "accepted from", "send": "sent to"}
 
 

@@ -66,6 +66,9 @@ class ContentEvents:
         change.details = [*change.details, detail]
         if outcome.operation == "database lost":
             paths = paths[1:]
+        if file.after and file.after.links > 1:  # it may have been written under another name
+            inode = file.after.inode
+            paths += [p for p, f in epoch.files.items() if f.after and f.after.inode == inode]
         writes = filter(None, map(self._writers.last_write, paths))
         if write := next((w for w in writes if _cause_of(w) in change.all_causes), None):
             for name in ("process", "pid", "ppid", "uid", "exe", "attribution", "routine"):

@@ -89,7 +89,7 @@ def test_a_finding_says_that_its_act_was_stopped_however_minor_it_is():
     )  # fmt: skip
     assert finding_lines([finding], Room()) == ["finding    LOW rm: a (refused before it happened)"]
     finding.response = "ask"
-    assert finding_line(finding) == "rm: a (r, held for a person)"
+    assert finding_line(finding) == "rm: a (r, approved by a person)"
 
 
 def test_statements_and_contents_are_exported_as_spans():
