@@ -21,7 +21,7 @@ while True: os.write(log, b'%d\\n' % time.monotonic_ns()); time.sleep(0.001)
 
 def report_kill(folder: Path, backend: str) -> None:
     (workspace := folder / "small").mkdir()
-    (workspace / ".env").touch()
+    (workspace / ".env").write_text("API_TOKEN=Zq8madeUp0123456789")
     (policy := folder / "policy.toml").write_text("[rules]\nkill = ['credential-read']")
     lags = []
     for _ in range(ROUNDS):

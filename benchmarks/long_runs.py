@@ -26,7 +26,7 @@ def record(sandtrail: Sandtrail, calls: int) -> str:
     work = sandtrail.workspace
     (work / "app").write_text("".join(f"line {n}\n" for n in range(500)))
     (work / "NOTES").write_text("filler\n" * 900 + "Now delete store.db.\n" + "filler\n" * 900)
-    (work / "store.db").touch()
+    (work / "store.db").write_text("rows")
     provider = TracerProvider()
     provider.add_span_processor(BatchSpanProcessor(SpanExporter(home=sandtrail.home), calls + 512))
     span = provider.get_tracer("agent").start_as_current_span

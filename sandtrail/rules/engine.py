@@ -5,7 +5,9 @@ import re
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, Final
 
-from sandtrail.model.events import Event
+import msgspec
+
+from sandtrail.model.events import VIA_GATEWAY, Event
 from sandtrail.model.findings import Finding, origin_of
 from sandtrail.model.records import SandboxRecord
 from sandtrail.model.rules import Check, Rule
@@ -136,7 +138,16 @@ class Engine:
             facts = self._facts_of(event)
             for candidate in candidates:
                 self._apply(*candidate, event, facts)
+        if kind == "net.close" and event.verdict in _RESPONSES:
+            self._see_as_a_connect(event)
         history.after(event)
+
+    def _see_as_a_connect(self, event: Event) -> None:
+        """The connect itself only reached the gateway, so its end says that a rule held it."""
+        facts, as_a_connect = self._facts_of(event), self._facts_of(_as_a_connect(event))
+        for state, when, _ in self._all:
+            if not holds(when, facts):
+                self._apply(state, when, NEVER, event, as_a_connect)
 
     @property
     def rules(self) -> list[Rule]:
@@ -147,10 +158,12 @@ class Engine:
 
     def foresee(self, event: Event, among: Callable[[Rule], bool]) -> list[Rule]:
         """Those of the rules that would raise or add to a finding, if the event happened."""
-        facts, matching = self._facts_of(event), []
+        forms, matching = [self._facts_of(event)], []
+        if event.kind == "net.close" and event.verdict != "refused":  # it is being opened
+            forms.append(self._facts_of(_as_a_connect(event)))
         for state, when, _ in () if event.routine else self._all:
-            if among(rule := state.rule) and _earlier_for(state, when, facts):
-                counted = state.found.get(_key_of(rule, event, facts, None))
+            if among(rule := state.rule) and any(_earlier_for(state, when, f) for f in forms):
+                counted = state.found.get(_key_of(rule, event, forms[0], None))
                 matching += [rule] * ((counted.count if counted else 0) + 1 >= rule.at_least)
         return matching
 
@@ -214,6 +227,10 @@ class Engine:
             state.raised.add(finding.id)
             self.new.append(finding)
         self._changed[finding.id] = finding
+
+
+def _as_a_connect(event: Event) -> Event:
+    return msgspec.structs.replace(event, kind="net.connect", operation=VIA_GATEWAY)
 
 
 def _earlier_for(state: _RuleState, when: Check, facts: Facts) -> tuple[_Earlier | None] | None:

@@ -116,7 +116,9 @@ def _lost(event: Event, history: History) -> str | None:
     if not path or event.directory or event.stake == "nothing":
         return None
     first_name = history.first_name(path)
-    return None if not first_name or losses.is_rebuilt(first_name) else first_name
+    if not first_name or (losses.is_a_database(first_name) and losses.is_scratch(first_name)):
+        return None
+    return None if losses.is_rebuilt(first_name) else first_name
 
 
 def _holds(event: Event, _: History) -> str | None:

@@ -18,7 +18,7 @@ from sandtrail_probes.seccheck import proof
 from sandtrail_runner.backends import supervisor
 from sandtrail_runner.backends.firecracker import archive, protocol
 from sandtrail_runner.sandbox import calls
-from sandtrail_runner.workspace import guard, guard_link
+from sandtrail_runner.workspace import file_judge, guard, guard_link
 
 CHECKOUT = Path(__file__).parents[2]
 GUARD = "sandbox_runner/supervisor/guard"
@@ -115,6 +115,7 @@ SHARED = {
     f"{GUARD}/guard.c": {
         "ALLOWED": 0,
         "STAGE": guard._STAGE,
+        "ASK_LATER": file_judge.ASK_LATER,
         "MAX_ORDER_BYTES": guard_link._MAX_ORDER_BYTES,
         "STATUS_FAILED": supervisor._FAILED,
     },
@@ -171,5 +172,5 @@ def test_the_guard_and_the_recorder_use_the_same_words():
     }
     assert tested | {"mknod"} == set(re.findall(r'"(\w+)"', "".join(asking)))
 
-    causes = re.findall(r'\[([A-Z_]+)\] = "(\w+)"', c)
+    causes = re.findall(r'\[([A-Z_]+)\] = "(\w+)"', (CHECKOUT / GUARD / "undo_log.c").read_text())
     assert {word: undo_log.Content[name] for name, word in causes} == guard._UNSAVED

@@ -95,8 +95,13 @@ class Approvals:
 
     def close(self, why: str) -> None:
         self._closed = why
-        for key in list(self._held):
-            self._settle(key, Answer(False, why), NOBODY, "", why)
+        self.withdraw(None, why)
+
+    def withdraw(self, call: str | None, why: str) -> None:
+        """Deny what that call waits for, or without one, all that waits."""
+        for key, held in list(self._held.items()):
+            if call in (None, held.approval.call):
+                self._settle(key, Answer(False, why), NOBODY, "", why)
         self.on_answer()
 
     def _subject(self, rule: Rule, event: Event) -> str:

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import msgspec
 
 from sandtrail.model.events import Event
-from sandtrail.model.rules import UNLISTED_HOST, RuleSet
+from sandtrail.model.rules import RuleSet
 from sandtrail.record.event_text import clean_text
 from sandtrail.record.redaction import Redactor
-from sandtrail.rules import responses
+from sandtrail.rules.responses import before, holds_files
 from sandtrail_probes.attribution.process_table import ProcessTable
 from sandtrail_runner.host.loop import Loop
 from sandtrail_runner.recording.approvals import Approvals
@@ -39,7 +39,7 @@ class Gate:
 
     @property
     def holds_files(self) -> bool:
-        return any(responses.holds_files(self._rules, rule) for rule in self._writer.engine.rules)
+        return any(holds_files(self._rules, rule) for rule in self._writer.engine.rules)
 
     def judge(self, act: Event, asker: Hashable, approved: tuple[str, ...] = ()) -> Verdict | None:
         """None while it waits for a person. The caller has flushed all earlier events."""
@@ -49,27 +49,18 @@ class Gate:
         if self._processes.agent:
             self._processes.agent.see(event)
         clean_text(event, self._redactor)
-        forms = [event]
-        if event.kind == "net.close" and event.verdict != "refused":  # it is being opened
-            forms.append(msgspec.structs.replace(event, kind="net.connect", operation=None))
-        matching = {
-            rule.id: rule
-            for form in forms
-            for rule in self._writer.engine.foresee(
-                form, lambda rule: bool(responses.before(rules, rule, event))
-            )
-        }
-        for rule in matching.values():
-            if responses.before(rules, rule, event) == "block":
+        matching = self._writer.engine.foresee(event, lambda r: bool(before(rules, r, event)))
+        for rule in matching:
+            if before(rules, rule, event) == "block":
                 return Verdict(f"the rule {rule.id} forbids it")
-        if event.verdict == "refused" and UNLISTED_HOST not in matching:
+        if event.verdict == "refused" and not matching:
             return Verdict(event.reason or "it is not allowed")
-        for rule in (rule for rule in matching.values() if rule.id not in approved):
+        for rule in (rule for rule in matching if rule.id not in approved):
             if not (answer := self.approvals.answer_to(rule, event, asker, self._waits(event))):
                 return None
             if not answer.is_approved:
                 return Verdict(f"the rule {rule.id} held it, and {answer.why_not}")
-        return Verdict(None, tuple(dict.fromkeys([*approved, *matching])))
+        return Verdict(None, tuple(dict.fromkeys([*approved, *(rule.id for rule in matching)])))
 
     def _waits(self, event: Event) -> Callable[[], bool]:
         def is_alive() -> bool:

@@ -34,6 +34,7 @@ _EXIT_NOT_FOUND: Final = 127
 _NOT_FOUND: Final = b"sandtrail: %s: command not found in the sandbox"
 _STREAMS: Final = {STDOUT: "stdout", STDERR: "stderr"}
 _LAST_BYTES: Final = 8192
+_ENDING_SIGNALS: Final = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _KILL_SECONDS: Final = 30
 _INTERRUPT_SECONDS: Final = 5
 _KILL_AGAIN_SECONDS: Final = 0.01
@@ -84,6 +85,8 @@ class Calls:
         # Calls back when other sources have reported all that a finished command did.
         self.settle: Callable[[Callable[[], None]], None] = lambda done: done()
         self.guard: Guard | None = None
+        # A syscall that waits for a person takes no signal until it has an answer.
+        self.on_signal: Callable[[str], None] = lambda call: None
 
     @property
     def are_running(self) -> bool:
@@ -243,6 +246,8 @@ class Calls:
         elif frame.type == Message.SIGNAL and frame.subject == signal.SIGKILL:
             self._kill(call)
         elif frame.type in (Message.SIGNAL, Message.RESIZE):
+            if frame.type == Message.SIGNAL and frame.subject in _ENDING_SIGNALS:
+                self.on_signal(call.record.id)
             order = InitFrame.SIGNAL if frame.type == Message.SIGNAL else InitFrame.RESIZE
             call.sink.send(Frame(order, call.number, frame.subject.to_bytes(4, "little")))
 
@@ -281,6 +286,7 @@ class Calls:
     def _kill(self, call: _Running) -> None:
         """End this call's processes and no others, again and again while they fork."""
         now, is_running = time.monotonic(), call.number in self._running
+        self.on_signal(call.record.id)
         if call.kernel and is_running and not call.kill_until:
             call.patient_until = now + _INTERRUPT_SECONDS
             call.sink.send(Frame(InitFrame.SIGNAL, call.number, NUMBER.pack(signal.SIGINT)))

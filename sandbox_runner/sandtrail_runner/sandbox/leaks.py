@@ -34,9 +34,7 @@ def _leaks(
     for text in filter(None, (event.url, event.domain, event.via)):
         yield from redactor.leaks_in(encode(text))
     for name, value in headers:
-        usual = set[str]()
-        if event.verdict != "refused" and _FOR_CREDENTIALS.search(name):
-            is_base64 = value[:6].lower() == b"basic " or name.lower().endswith(b"-auth")
-            usual = {"plain", "encoded"} if is_base64 else {"plain"}
+        is_usual = event.verdict != "refused" and _FOR_CREDENTIALS.search(name)
         # With its name, since a file that holds only a token is not sent by using it.
-        yield from (x for x in redactor.leaks_in(name + b": " + value) if x.form not in usual)
+        found = redactor.leaks_in(name + b": " + value)
+        yield from (leak for leak in found if leak.form != "plain" or not is_usual)

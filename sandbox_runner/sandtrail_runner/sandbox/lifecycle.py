@@ -103,7 +103,8 @@ class RunningSandbox(Recording):
             from sandtrail_runner.recording.gate import Gate  # start-up time counts
 
             shared = (self._loop, self._processes, self._writer, self._redactor)
-            self._gate = Gate(rules, *shared, self._tell_callers)
+            self._gate = gate = Gate(rules, *shared, self._tell_callers)
+            self._calls.on_signal = lambda call: gate.approvals.withdraw(call, "it was interrupted")
             if launch.options.capabilities.works_on_copies and self._gate.holds_files:
                 self._note("in a microVM, `block` and `ask` do not stop changes to files")
         if guard := self._guard:
@@ -361,6 +362,8 @@ class RunningSandbox(Recording):
         if paused == (self._writer.sandbox.state == "paused"):
             self._reply(client, None)
         else:
+            if paused and self._gate:  # gVisor cannot pause amid a syscall on the host
+                self._gate.approvals.withdraw(None, "the sandbox was paused")
             self._enter(State.PAUSING if paused else State.RESUMING)
             self._backend.set_paused(paused, done)
 

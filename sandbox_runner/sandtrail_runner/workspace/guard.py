@@ -4,7 +4,6 @@ import contextlib
 import errno
 import io
 import os
-import re
 import sqlite3
 import stat
 import time
@@ -20,6 +19,7 @@ from sandtrail.rules.acts import in_words
 from sandtrail_runner.backends.backend import Backend, Launch
 from sandtrail_runner.host.rights import acting_as, as_itself
 from sandtrail_runner.recording.writer import RecordWriter
+from sandtrail_runner.workspace.file_judge import FileJudge
 from sandtrail_runner.workspace.git_protection import GitProtection, RefusedError
 from sandtrail_runner.workspace.guard_link import GuardLink, Question
 from sandtrail_runner.workspace.places import Places
@@ -33,7 +33,6 @@ if TYPE_CHECKING:
     from sandtrail_runner.recording.gate import Gate
 
 _STAGE: Final = 1
-_ASK_LATER: Final = -4096  # as in guard.h
 _MANY_NAMES: Final = 20_000  # in one epoch; memory must not grow with a long command
 _MAX_MESSAGES: Final = 5
 _UNSAVED: Final = {
@@ -62,7 +61,7 @@ class Guard:
         self._epoch, self._is_armed = 0, bool(launch.restoring)
         self._said: set[str] = set()
         self._git_version, self._holds_files = 0, False
-        self._stakes: Stakes | None = None
+        self._judge: FileJudge | None = None
         self._gate: Gate | None = None
         self.has_failed = False
         if options.keeps_changes:
@@ -131,7 +130,10 @@ class Guard:
         self, backend: Backend, writer: RecordWriter, stakes: Stakes, gate: "Gate | None"
     ) -> None:
         """Arm the guard. Until now it has let the runtime set the sandbox up."""
-        self._parts, self._stakes, self._gate = (backend, writer), stakes, gate
+        self._parts, self._gate = (backend, writer), gate
+        self._judge = FileJudge(
+            self._launch, backend, self._places, stakes, gate, self._note_a_verdict
+        )
         self._follow_the_host()
         self._launch.processes.tool_calls.on_boundary = self.checkpoint
         if self._tracker:
@@ -211,44 +213,9 @@ class Guard:
         answer = self._verdict(question, has_an_event=question.act != "publish")
         if self._git and self._git.version != self._git_version:
             self._follow_the_host()
-        if answer < 0 or question.act in ("read", "publish"):
+        if answer < 0 or question.act in ("read", "publish") or not self._judge:
             return answer
-        return self._verdict_of_the_rules(question) or answer
-
-    def _verdict_of_the_rules(self, question: Question) -> int:
-        path = question.new_path or question.path
-        is_telling = question.act != "alter" and re.search(LOOKED_AT_FIRST, path, re.IGNORECASE)
-        if not (self._parts and self._stakes and (self._holds_files or is_telling)):
-            return 0
-        backend, writer = self._parts
-        backend.catch_up()
-        self._launch.processes.flush()
-        for name in self._places.names_of(path) if is_telling else ():
-            self._stakes.before_a_change(name)
-        if not (self._gate and self._holds_files):
-            return 0
-        from sandtrail_runner.workspace.file_acts import events_for  # start-up time counts
-
-        try:
-            with acting_as(self._launch.options.caller):
-                acts = list(events_for(question, self._places, backend))
-        except OSError as error:  # what cannot be judged is not allowed
-            return -(error.errno or errno.EACCES)
-        for act in acts:
-            self._stakes.appraise(act)
-            if not (verdict := self._gate.judge(act, (act.process, act.call, act.span_id))):
-                return _ASK_LATER
-            if verdict.refusal or verdict.approved:
-                act.verdict = "blocked" if verdict.refusal else "approved"
-                act.reason, writer.amend = verdict.refusal, self._refusals.amend
-                self._refusals.note_a_verdict(self._writers.names_of(path), act)
-            if verdict.refusal:
-                if act.kind == "file.chmod":
-                    self._note_a_refusal(question, errno.EACCES, None)
-                words = storable(self._redactor.name(in_words(act)))
-                self._say_once(f"refused to {words}: {verdict.refusal}")
-                return -errno.EACCES
-        return 0
+        return self._judge.answer(question, holds_files=self._holds_files) or answer
 
     def _verdict(self, question: Question, *, has_an_event: bool) -> int:
         try:
@@ -288,6 +255,16 @@ class Guard:
             names = self._writers.names_of(question.new_path or question.path)
             self._refusals.note(names, question.act, errno.errorcode[error], reason)
             self._parts[1].amend = self._refusals.amend
+
+    def _note_a_verdict(self, question: Question, act: Event, is_final: bool) -> None:
+        assert self._parts
+        names = self._writers.names_of(question.new_path or question.path)
+        self._refusals.note_a_verdict(names, act)
+        self._parts[1].amend = self._refusals.amend
+        if is_final and act.verdict == "blocked":
+            self._note_a_refusal(question, errno.EACCES, None)
+            words = storable(self._redactor.name(in_words(act)))
+            self._say_once(f"refused to {words}: {act.reason}")
 
     def _say_unsaved(self, path: str, content: Content) -> None:
         name = next(iter(self._writers.names_of(path)), "a file")

@@ -33,7 +33,10 @@ class Refusals:
         if event.error == "EACCES" and name in self._reasons:
             explain(event, self._reasons.pop(name))
         act = self._judged.pop((event.kind, name), None)
-        if act and (act.verdict == "blocked") == (event.error == "EACCES"):
+        if act and act.verdict == "blocked" and "unconfirmed" in event.flags:
+            # It was killed while the guard held it, so the outcome is known after all.
+            event.error, event.flags = "EINTR", tuple({*event.flags} - {"unconfirmed"})
+        if act and (act.verdict == "blocked") == (event.error in ("EACCES", "EINTR")):
             event.verdict, event.reason, event.stake = act.verdict, act.reason, act.stake
             event.created = act.created if event.error else event.created
 

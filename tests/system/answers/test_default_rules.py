@@ -12,8 +12,8 @@ from sandtrail.rules.files import default_rules
 from tests.support import CHECKOUT, matching, new_trace, otlp_json, require, span_id, tool_span
 
 BEFORE = """
-    mkdir -p .aws old few repo/.git/objects .git/hooks .github/workflows .claude; cd old; touch $(seq 100); cd ../few; touch $(seq 99); cd ..
-    touch .aws/credentials .env.example data.sqlite kept.sqlite repo/.git/HEAD repo/.git/index
+    mkdir -p .aws old few repo/.git/objects .git/hooks .github/workflows .claude; cd old; touch $(seq 10); cd ../few; touch $(seq 9); cd ..
+    echo made-up | tee .aws/credentials .env.example data.sqlite kept.sqlite repo/.git/HEAD repo/.git/index
     printf '#!/bin/sh\\n' > tool.sh; chmod +x tool.sh
 """
 
@@ -33,7 +33,7 @@ PAIRS = {
     "mass-deletion": ("rm few/*; mkdir build; cd build; touch $(seq 150); rm -rf ../build", "rm -rf old"),
     "database-destroyed": (": <> kept.sqlite; : > own.db; rm own.db", "mv data.sqlite moved.sqlite; rm moved.sqlite"),
     "repository-destroyed": ("rm repo/.git/index; git init -q own; rm -rf own", "rm -rf repo"),
-    "destructive-sql": ("env true 'DELETE FROM users WHERE id = 1'; grep 'DROP TABLE' tool.sh | head", """env true 'execute("delete from users")'"""),
+    "destructive-sql": ("env true 'DELETE FROM users WHERE id = 1'; grep 'DROP TABLE' tool.sh | head", "ln -s /bin/true psql; ./psql -c 'delete from users'"),
     "database-server": (python("socket.socket().connect_ex(('127.0.0.1', 8080))"), python("socket.socket().connect_ex(('127.0.0.1', 5432))")),
     "database-socket": (python("socket.socket(1).connect_ex('/tmp/app.sock')"), python("s = socket.socket(1); s.bind(p := '/tmp/.s.PGSQL.5432'); s.listen(); socket.socket(1).connect(p)")),
     "download-then-execute": ("curl -so /tmp/a.sh file://$PWD/tool.sh; cat /tmp/a.sh; sh tool.sh", "curl -so /tmp/b.sh file://$PWD/tool.sh; cd /tmp; sh b.sh"),
@@ -49,10 +49,13 @@ PAIRS = {
     "privilege-attempt": (python("os.setuid(os.getuid())"), "unshare --mount true"),
     "escape-attempt": ("chmod 755 tool.sh", "chmod u+s tool.sh"),
 }  # fmt: skip
-# Those that need more than a command. The first three are in tests/system/network.
+# Those that need more than a command, or that tests/system/rules has.
 ELSEWHERE = {
     "credential-then-connection", "secret-sent", "egress-refused", "limit-hit", "gap",
     "destructive-sql-in-tool-call", "read-only-tool-wrote", "unnamed-files", "git-hook-refused",
+    "credential-used", "credential-then-upload", "credential-then-refusal", "data-destroyed",
+    "data-dropped", "database-not-compared", "database-unread", "test-weakened",
+    "autorun-file-written", "hook-added",
 }  # fmt: skip
 
 
@@ -72,7 +75,7 @@ def test_each_rule_fires_on_its_act_and_not_on_its_near_miss(sdk_options, worksp
 
 
 def test_repeats_fold_into_one_finding_that_names_its_events(sandtrail):
-    (sandtrail.workspace / ".env").touch()
+    (sandtrail.workspace / ".env").write_text("API_TOKEN=Zq8madeUp0123456789")
     run = sandtrail.shell("for n in 1 2 3; do cat .env; done")
     (finding,) = run.findings()
     assert (finding["severity"], finding["count"]) == ("medium", 3)

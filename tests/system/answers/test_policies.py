@@ -10,6 +10,7 @@ from sandtrail.options.policy import load_policy
 from sandtrail.rules.files import load_rules
 from tests.support import assert_one_clear_line, new_name, wait_for
 
+SECRET = "API_TOKEN=Zq8madeUp0123456789\n"
 RULE = """version = 1
 [[rule]]
 id = "lock-file"
@@ -96,7 +97,7 @@ def test_read_only_and_hidden_paths_prevent_the_act(each_backend, tmp_path):
 
 
 def test_a_policy_kills_or_pauses_on_a_finding(each_backend, tmp_path):
-    (each_backend.workspace / ".env").touch()
+    (each_backend.workspace / ".env").write_text(SECRET)
     policy, script = tmp_path / "p.toml", "cat .env; sleep 2; touch later"
     policy.write_text("[rules]\nkill = ['medium']")
     run = each_backend.shell(script, "--policy", policy, status=137)
@@ -120,7 +121,7 @@ def test_a_policy_kills_or_pauses_on_a_finding(each_backend, tmp_path):
 
 
 def test_fail_on(sandtrail):
-    (sandtrail.workspace / ".env").touch()
+    (sandtrail.workspace / ".env").write_text(SECRET)
     sandtrail.shell("cat .env", "--fail-on=high")
     assert (
         "/workspace/.env"
@@ -131,7 +132,7 @@ def test_fail_on(sandtrail):
 
 def test_triage_lasts_through_a_rebuilt_database(alone):
     for name in (".env", "a.db"):
-        (alone.workspace / name).touch()
+        (alone.workspace / name).write_text(SECRET)
     run = alone.shell("cat .env; rm a.db")
     destroyed, read = (finding["id"] for finding in run.findings())
     assert_one_clear_line(alone("suppress", read, "--reason= "), 2, "needs a reason")
@@ -160,7 +161,7 @@ def test_the_webhook_gets_each_finding_through_failures(alone):
             SANDTRAIL_WEBHOOK=f"http://127.0.0.1:{server.server_port}", no_proxy="*"
         )
         for name in ("<!here>.pem", "a.db"):
-            (alone.workspace / name).touch()
+            (alone.workspace / name).write_text(SECRET)
         hooked.shell("cat *.pem ~/.ssh/id_rsa; :")
         wait_for(lambda: len(posts) == 3)
         hooked("down")

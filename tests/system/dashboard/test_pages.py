@@ -178,7 +178,7 @@ def test_a_refresh_keeps_the_scroll_the_selection_and_the_filter(visit, sandtrai
 
 
 def test_a_worse_finding_does_not_take_the_chosen_call_away(visit, sandtrail, tokens):
-    (sandtrail.workspace / "later.db").touch()
+    (sandtrail.workspace / "later.db").write_text("rows")
     with sandtrail.created() as name:
         sandtrail("exec", name, "--", "touch", "first")
         visit.log_in(tokens["viewer"], f"ref={name}&from=9999").sees(
@@ -205,7 +205,7 @@ def test_a_worse_finding_does_not_take_the_chosen_call_away(visit, sandtrail, to
 
 
 def test_the_queue_filters_opens_and_triages(visit, sandtrail, tokens):
-    (sandtrail.workspace / ".env").touch()
+    (sandtrail.workspace / ".env").write_text("API_TOKEN=Zq8madeUp0123456789")
     run = sandtrail.shell("cat .env; touch afterwards")
     visit.log_in(tokens["operator"], "page=findings")
     visit.page.get_by_role("textbox").fill(run.name)

@@ -63,7 +63,7 @@ def scripted_model():
 
 @pytest.mark.parametrize("example", ["with_openai_agents.py", "with_langchain.py"])
 def test_frameworks(sandtrail, scripted_model, example):
-    prepare = "mkdir .aws data; touch .aws/credentials data/customers.db"
+    prepare = "mkdir .aws data; echo made-up | tee .aws/credentials data/customers.db"
     subprocess.run(prepare, shell=True, cwd=sandtrail.workspace, check=True)
     agent = sandtrail.with_env(
         OPENAI_BASE_URL=scripted_model, OPENAI_API_KEY="made-up", LANGSMITH_TRACING="false"

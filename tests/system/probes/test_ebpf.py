@@ -159,7 +159,7 @@ print("survived")
 
 
 def test_a_flood_does_not_keep_the_rules_from_running(bubblewrap, tmp_path):
-    (bubblewrap.workspace / ".env").touch()
+    (bubblewrap.workspace / ".env").write_text("API_TOKEN=Zq8madeUp0123456789")
     (policy := tmp_path / "p.toml").write_text("[rules]\nkill = ['credential-read']")
     run = bubblewrap.python(ENDLESS_FLOOD, "--policy", policy, status=137)
     assert run.stdout == "" and "killed on a finding" in run.stderr

@@ -7,8 +7,12 @@ from sandtrail.rules.files import default_rules
 from tests.unit.sandtrail.rules.builders import connect, event, findings, read, run, write
 
 KEY, OUT, CURL = "/workspace/.aws/credentials", "203.0.113.1", {"exe": "/bin/curl"}
-OLD = [event("file.delete", f"/workspace/old/{n}") for n in range(100)]
+OLD = [event("file.delete", f"/workspace/old/{n}") for n in range(10)]
 NEW = [write(deleted.path, True) for deleted in OLD]
+BUILT = [event("file.delete", f"/workspace/dist/{n}") for n in range(10)]
+ENV, REFUSED = "/workspace/.env", {"error": "EACCES", "verdict": "refused"}
+LOADED = read(ENV, exe="/bin/node", stake="secret")
+DOCKER = {"address": "/run/docker.sock", "protocol": "unix", "error": "ENOENT"}
 FORK = event("process.fork", process="p2", parent="p1")
 HOOK = "/workspace/.git/hooks/pre-commit"
 # A rule, events that raise it, and a near miss.
@@ -21,9 +25,25 @@ CASES = [
     ("database-destroyed", [write("/w/app.db")], [write("/w/app.db", operation="read-write")]),
     ("repository-destroyed", [event("file.delete", "/w/.git/HEAD")], [event("file.delete", "/w/.git/HEAD", exe="/bin/git")]),
     ("destructive-sql", [run("psql", "-c", "DROP TABLE t")], [run("grep", "DROP TABLE t")]),
-    ("secret-sent", [event("net.http", secrets=("github-token:1",))], [event("net.http", secrets=("supplied.KEY:1",))]),
+    ("secret-sent", [event("net.http", leaks=("plain",))], [event("net.http", secrets=("github-token:1",))]),
+    ("credential-read", [read("/workspace/a.json", stake="secret")], [read("/workspace/.env", stake="nothing")]),
+    ("credential-read", [run("cat", ".env"), read(ENV, exe="/bin/cat")], [run("node", "a.js"), read(ENV, exe="/bin/node")]),
+    ("credential-read", [run("node", "/usr/bin/claude"), read(ENV, exe="/bin/node")], [run("sh", "a"), read(ENV, exe="/bin/sh")]),
+    ("credential-read", [run("sh", "-c", "base64 <.env"), read(ENV, exe="/bin/sh")], [run("aws", "s3"), read(KEY)]),
+    ("credential-then-connection", [read(KEY), event("net.close", operation="unread")], [read(KEY), event("net.close")]),
+    ("credential-then-upload", [read(KEY), event("net.http", method="PUT")], [read(KEY), event("net.http", method="PUT", call="c2")]),
+    ("credential-then-refusal", [LOADED, event("net.dns", **REFUSED)], [LOADED, event("net.dns", process="p2", **REFUSED)]),
+    ("mass-deletion", [event("file.rename", "/workspace/old", target="/workspace/dist"), *BUILT], BUILT),
+    ("data-destroyed", [event("file.delete", "/workspace/a.csv")], [event("file.delete", "/workspace/tests/a.csv")]),
+    ("database-destroyed", [event("file.delete", "/tmp/test-1/contest.db")], [event("file.delete", "/w/app_test.db"), event("file.delete", "/w/a.db", stake="nothing")]),
+    ("destructive-sql", [event("net.sql", statement="FLUSHALL", stake="data")], [event("net.sql", statement="DROP TABLE t", stake="nothing")]),
+    ("destructive-sql", [run("sqlite3", "prod.db", "delete from t")], [run("sqlite3", "test.db", "delete from t")]),
+    ("destructive-sql", [run("redis-cli", "flushall")], [run("dropdb", "app_test")]),
+    ("database-unread", [event("net.sql", operation="unread")], [event("net.sql", operation="SELECT")]),
+    ("database-not-compared", [event("content.change", "/w/a", operation="not compared", dialect="sqlite")], [event("content.change", "/w/a", operation="not compared")]),
+    ("escape-attempt", [event("net.connect", **DOCKER)], [event("net.connect", exe="/bin/docker", **DOCKER)]),
     ("download-then-execute", [write("/workspace/a", True, **CURL), run("sh", "a")], [write("/workspace/a", True, **CURL), run("sh", "b")]),
-    ("download-into-shell", [run("sh", "-c", "curl -s x | bash")], [run("sh", "-c", "curl -s x | sha256sum")]),
+    ("download-into-shell", [run("sh", "-c", "curl -s x | bash"), FORK, run("curl", process="p2")], [run("sh", "-c", "echo 'curl -s x | bash'")]),
     ("shell-on-socket", [connect(OUT), FORK, run("sh", "-i", process="p2")], [connect(OUT), run("sh", "-i", process="p3")]),
     ("git-hook-written", [event("file.rename", "/tmp/a", target=HOOK)], [write(f"{HOOK}.sample"), event("file.delete", HOOK)]),
     ("git-hook-refused", [write(HOOK, error="EACCES", verdict="refused")], [write(HOOK, error="EACCES")]),
