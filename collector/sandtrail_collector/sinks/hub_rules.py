@@ -31,6 +31,7 @@ from sandtrail_collector.sinks.scan import ChangeScan
 _JUDGED: Final = "judged"
 _PAGE_EVENTS: Final = 50_000  # of one sandbox in a round, so that a flood holds up no other
 _ROUND_SECONDS: Final = 5.0
+_IDLE_SECONDS: Final = 3.0  # between rounds that only move the positions on
 _MAX_ENGINES: Final = 1000
 
 
@@ -67,6 +68,10 @@ class HubRules(DatabaseSender):
 
     def _has_rules(self) -> bool:
         return self._rules.current() != []
+
+    def run_round(self) -> float:
+        pause = super().run_round()
+        return pause if self._home.fleet.exists() and self._has_rules() else _IDLE_SECONDS
 
     def _send_due(self) -> Round:
         self._has_more = False
