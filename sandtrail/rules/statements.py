@@ -34,6 +34,7 @@ _FLUSH: Final = re.compile(
 _FLUSH_IN_LUA: Final = re.compile(
     r"""\bp?call\s*\(?\s*(?:\\?["']|\[=*\[)(flushall|flushdb)\b""", re.IGNORECASE
 )
+_SETS_A_PASSWORD: Final = re.compile("password|identified", re.IGNORECASE)
 _SCRIPT: Final = re.compile(r"\s*(?:eval\s|(?:return\s+)?redis\.)", re.IGNORECASE)
 
 
@@ -61,23 +62,23 @@ def destruction_in(text: str) -> str | None:
     # Whether a backslash escapes a quote depends on the server.
     readings = [Syntax("", False), Syntax("", True)] if "\\" in text else [Syntax("", False)]
     for syntax in readings:
-        scope = Scope("")
         try:
-            statements = statements_in(text, syntax)
+            if words := _first_loss(text, syntax):
+                return words
         except TooComplexError:
             return "SQL that is too complex to judge"
-        for statement in statements:
-            is_prose = statement.source.split()[0].istitle() and ";" not in text
-            for loss in scope.losses_of(statement):
-                is_scratch = scope.is_scratch(loss) or _SCRATCH_NAME.fullmatch(".".join(loss.name))
-                if (
-                    loss.is_sound
-                    and statement.operation != "other"
-                    and not (is_prose or is_scratch)
-                ):
-                    return str(loss)
-            scope.forget(statement)
-            scope.apply(statement)
+    return None
+
+
+def _first_loss(text: str, syntax: Syntax) -> str | None:
+    scope = Scope("")
+    for statement in statements_in(text, syntax):
+        is_prose = statement.source.split()[0].istitle() and ";" not in text
+        for loss in scope.losses_of(statement):
+            is_scratch = scope.is_scratch(loss) or _SCRATCH_NAME.fullmatch(".".join(loss.name))
+            if loss.is_sound and statement.operation != "other" and not (is_prose or is_scratch):
+                return str(loss)
+        scope.follow(statement)
     return None
 
 
@@ -100,25 +101,30 @@ _read_again: Final = functools.lru_cache(maxsize=1024)(_read)
 def _statement(tokens: Tokens, syntax: Syntax) -> Statement:
     operation, name = operation_of(tokens, syntax.dialect)
     verb, head = tokens[0].key, [token.key for token in tokens[:8]]
-    source, text = written(tokens)[:MAX_TEXT_CHARS], redacted(tokens)
+    source, text = written(tokens), redacted(tokens)
     if verb == "DO" and len(tokens) == 2 and tokens[1].text.startswith("$"):
         text = f"DO $$ {redacted(tokens_of(content(tokens[1], syntax), syntax))} $$"
+    if verb not in ("SELECT", "INSERT", "UPDATE") and _SETS_A_PASSWORD.search(source):
+        source = text
     is_creation = operation in ("CREATE TABLE", "CREATE DATABASE", "CREATE SCHEMA")
     is_temporary = not {"TEMP", "TEMPORARY"}.isdisjoint(head[1:3]) and "TABLE" in head[2:4]
     defines, runs = _preparation(tokens, syntax)
     losses: tuple[Loss, ...] = ()
     if is_creation or not (defines or verb in _ONLY_DESCRIBE or _is_only_explained(tokens)):
-        losses = tuple(dict.fromkeys(loss_finder.losses_in(tokens, syntax)))
+        losses = tuple(loss_finder.losses_in(tokens, syntax))
     # What is replaced, or is there already, proves nothing.
     is_new = is_creation and bool(name) and (is_temporary or not {"EXISTS", "REPLACE"} & {*head})
     return Statement(
-        text if len(text) <= MAX_TEXT_CHARS else text[: MAX_TEXT_CHARS - 1] + "…",
-        source,
+        text[:MAX_TEXT_CHARS],
+        source
+        if len(source) <= MAX_TEXT_CHARS
+        else text[:MAX_TEXT_CHARS],  # no secret is cut in two
         operation,
         name,
         losses,
         is_new=is_new and "COMMIT" not in (token.key for token in tokens[-3:]),
         is_temporary=is_temporary,
+        is_cut=len(text) > MAX_TEXT_CHARS,
         moves=_moves(tokens, name, syntax.dialect) if verb in ("ALTER", "RENAME") else (),
         sets_path=verb in ("SET", "RESET", "SELECT") and "search_path" in source[:80].lower(),
         defines=defines,

@@ -63,6 +63,10 @@ def start_gateway(
     if (bundle := folder / messages.BUNDLE_NAME).stat().st_size:
         access.mounts.append(Mount(str(bundle), _BUNDLE, read_only=True))
         env |= dict.fromkeys(_TRUST_VARIABLES, _BUNDLE)
+    if options.network.inspect or options.network.secrets:
+        env["PGCHANNELBINDING"] = (
+            "disable"  # it would tie libpq's login to the gateway's certificate
+        )
     if link == "proxy":
         proxy = dict.fromkeys(["http_proxy", "https_proxy"], f"http://127.0.0.1:{PROXY_PORT}")
         proxy["no_proxy"] = "localhost,127.0.0.1,::1"

@@ -60,7 +60,7 @@ def _judge(text: str, table: str, dialect: str, *, is_shape: bool) -> bool | Non
         return None
 
 
-def _truth(node: "exp.Expression", table: str, is_shape: bool) -> bool | None:
+def _truth(node: "exp.Expr", table: str, is_shape: bool) -> bool | None:
     """None if it depends. A shape is true if some values could make it so."""
     from sqlglot import exp
     from sqlglot.optimizer.simplify import simplify
@@ -94,7 +94,7 @@ def _truth(node: "exp.Expression", table: str, is_shape: bool) -> bool | None:
     return None
 
 
-def _has_opposites(parts: list["exp.Expression"]) -> bool:
+def _has_opposites(parts: list["exp.Expr"]) -> bool:
     """As in `a IS NULL OR a IS NOT NULL`."""
     from sqlglot import exp
 

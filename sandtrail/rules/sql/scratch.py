@@ -6,6 +6,7 @@ from typing import Final
 
 from sandtrail.rules.sql.losses import Loss
 from sandtrail.rules.sql.names import UNKNOWN, Name
+from sandtrail.rules.sql.tokens import TooComplexError
 
 _MAX_REMEMBERED: Final = 100_000  # beyond it, a new table counts as one that was there before
 _MAX_PREPARED: Final = 20_000
@@ -22,6 +23,7 @@ class Statement:
     losses: tuple[Loss, ...] = ()
     is_new: bool = False  # if it succeeds, what it names did not exist before
     is_temporary: bool = False
+    is_cut: bool = False
     moves: tuple[Name, ...] = ()  # names that may stand for other tables afterwards
     sets_path: bool = False  # names without a schema may stand for other tables afterwards
     defines: tuple[str, tuple[Loss, ...] | str] | None = None  # a prepared statement, or a variable
@@ -42,16 +44,20 @@ class Scope:
 
     def draft(self) -> "Scope":
         """For trying out statements that have yet to succeed."""
-        return replace(self, own=set(self.own))
+        return replace(self, own=set(self.own), shared=set(self.shared), prepared={})
 
     def losses_of(self, statement: Statement) -> tuple[Loss, ...]:
         """Call it as each statement is sent, since a later one may run what this prepares."""
         if statement.defines:
             name, losses = statement.defines
-            losses = self.prepared.get(losses, ()) if isinstance(losses, str) else losses
-            if losses and len(self.prepared) < _MAX_PREPARED:
-                self.prepared[name] = losses
+            self.prepare(name, self.prepared.get(losses, ()) if isinstance(losses, str) else losses)
         return statement.losses + self.prepared.get(statement.runs or "", ())
+
+    def prepare(self, name: str, losses: tuple[Loss, ...]) -> None:
+        if losses and (name in self.prepared or len(self.prepared) < _MAX_PREPARED):
+            self.prepared[name] = losses
+        elif losses:
+            raise TooComplexError(f"over {_MAX_PREPARED:,} prepared statements destroy data")
 
     def is_scratch(self, loss: Loss) -> bool:
         if loss.operation == "DROP OWNED":
@@ -65,12 +71,16 @@ class Scope:
         keys += [(_TEMPORARY, *key)] if len(key) == 3 else []
         return any(key in self.own or key in self.shared for key in keys)
 
-    def apply(self, statement: Statement) -> None:
+    def follow(self, statement: Statement) -> None:
         """The statement has succeeded."""
+        if statement.losses or statement.moves or statement.is_temporary:
+            self._forget(statement)
         operation = statement.operation
         self._settled = self._settled or (self.path, {k for k in self.own if k[0] == _TEMPORARY})
         if statement.defines and statement.defines[1] == ():
             self.prepared.pop(statement.defines[0], None)
+        elif operation == "DEALLOCATE":
+            self.prepared.pop(statement.source.split()[-1].strip('"`').lower(), None)
         if statement.sets_path:
             self.path = statement.source[:256]
         if operation == "USE" and statement.name:
@@ -81,7 +91,7 @@ class Scope:
             key = self._key(operation, statement.name)
             self.own.add((_TEMPORARY, *key) if statement.is_temporary else key)
 
-    def forget(self, statement: Statement) -> None:
+    def _forget(self, statement: Statement) -> None:
         """What it drops or renames is no longer known to be scratch."""
         dropped = [loss for loss in statement.losses if loss.operation.startswith("DROP")]
         keys = [

@@ -16,6 +16,7 @@ _LETTER_OR_DIGIT: Final = r"[^\x00-/:-@\[-^`{-\x7f]"
 _IN_WORD: Final = r"[^\x00-#%-/:-@\[-^`{-\x7f]"  # and $
 _COMMENT_EDGE: Final = re.compile(r"/\*|\*/")
 _ESCAPE: Final = re.compile(r"\\(.)", re.DOTALL)
+_BLOCKS: Final = frozenset(("IF", "CASE", "WHILE", "LOOP", "REPEAT", "FOR", "DECLARE"))
 _ROUTINES: Final = frozenset(("FUNCTION", "PROCEDURE", "TRIGGER", "EVENT"))
 
 
@@ -115,7 +116,12 @@ def split(tokens: Tokens, dialect: str) -> Iterator[Tokens]:
     start, may_have_a_body = 0, True
     while start < len(tokens):
         end = None
-        if may_have_a_body and tokens[start].key == "CREATE":
+        if dialect == "mysql" and (
+            tokens[start].key in _BLOCKS
+            or (tokens[start].key, key_at(tokens, start + 1)) == ("BEGIN", "NOT")
+        ):
+            end = len(tokens)  # any part of MariaDB's block may or may not run
+        elif may_have_a_body and tokens[start].key == "CREATE":
             head = tokens[start : _semicolon(tokens, start)][:12]
             if any(token.key in _ROUTINES for token in head):
                 end = _end_of_routine(tokens, start, dialect)

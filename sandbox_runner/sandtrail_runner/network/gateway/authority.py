@@ -48,7 +48,7 @@ class Authority:
             _PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
         )
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.set_alpn_protocols(["http/1.1"])
+        context.set_alpn_protocols(["http/1.1", "postgresql"])
         with open(memfd_create("certificate"), "wb", buffering=0) as file:
             file.write(certificate + key)
             context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")

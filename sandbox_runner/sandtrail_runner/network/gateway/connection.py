@@ -3,9 +3,10 @@
 import asyncio
 import contextlib
 import errno
+import functools
 import ssl
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from ipaddress import IPv4Address
 from typing import TYPE_CHECKING, Final
 
@@ -16,6 +17,8 @@ from sandtrail.model.events import VIA_GATEWAY, Event, gap
 from sandtrail.options.network_policy import Policy, Refusal, Rule, as_address, is_name, plain_name
 from sandtrail_probes.state.processes import errno_name
 from sandtrail_runner.network.gateway import greeting, http_relay, pipes
+from sandtrail_runner.network.gateway.databases import carrying
+from sandtrail_runner.network.gateway.databases.link import Link, Memory
 from sandtrail_runner.network.gateway.greeting import Greeting
 from sandtrail_runner.network.gateway.http_relay import HttpRelay, Site
 from sandtrail_runner.network.gateway.messages import CUT
@@ -48,6 +51,8 @@ class Rules:
     own_addresses: OwnAddresses
     declines_model_sockets: bool
     checks_connections: bool = False  # against the rules for findings, before each is made
+    keeps_literals: bool = False
+    databases: dict[tuple[str, int], Memory] = field(default_factory=dict)  # by host and port
 
 
 class Connection:
@@ -212,7 +217,8 @@ class Connection:
             await relay.run(sandbox, server)
             return
         host = self._check_claim(plain_name(said.name)) if said.name else name or str(place.address)
-        if said.kind == "tls" and self._is_inspected(host):
+        dialect = carrying.dialect_in_tls(said.protocols, port) if said.kind == "tls" else None
+        if said.kind == "tls" and self._is_inspected(host) and dialect != "postgresql":
             if not said.protocols or b"http/1.1" in said.protocols:
                 await self._inspect(host, server, relay)
                 return
@@ -224,12 +230,29 @@ class Connection:
         if not said.name and len(place.names) > 1:  # any of them could be meant
             self._event.domain, self._event.answers = None, tuple(place.names)
         self._has_carried = True
-        if said.kind == "tls":
+        link = self._link(host, sandbox, server)
+        if dialect:
+            await carrying.relay(
+                link, dialect, link.why_tls_is_unread if dialect == "redis" else None
+            )
+        elif said.kind == "tls":
             await pipes.join(sandbox, server)
         else:
-            await self._carry_bytes(server, may_be_http=said.kind == "other")
+            await self._carry_bytes(link, may_be_http=said.kind == "other")
 
-    async def _carry_bytes(self, server: SocketPipe, *, may_be_http: bool) -> None:
+    def _link(self, host: str, client: pipes.Pipe, server: pipes.Pipe) -> Link:
+        rules, address = self._rules, self._place.address
+        # A name that the client only claims must not lend it another server's scratch tables.
+        known_as = host if host in self._place.names else str(address)
+        remember = functools.partial(rules.databases.setdefault, (known_as, self._port), Memory())
+        link = Link(self._flow, self._event, client, server, host, remember, rules.keeps_literals)
+        if rules.authority and (self._is_inspected(host) or self._is_inspected(str(address))):
+            link.inner_tls = functools.partial(rules.authority.context_for, host)
+            is_local = bool(address and address.is_loopback)  # so nobody is in between
+            link.outer_tls = functools.partial(rules.upstream.tls_for, is_verified=not is_local)
+        return link
+
+    async def _carry_bytes(self, link: Link, *, may_be_http: bool) -> None:
         raw = RawBytes(self._flow, self._event)
 
         async def check(data: bytes) -> None:
@@ -238,7 +261,7 @@ class Connection:
             await raw.check(data)
 
         try:
-            await pipes.join(self.sandbox, server, check)
+            await carrying.carry(link, check)
         finally:
             raw.finish()
 
@@ -305,6 +328,11 @@ class Connection:
             outer = await TlsPipe(server, self._rules.upstream.tls, host).handshake()
             context = self._rules.authority.context_for(host)
             inner = await TlsPipe(self.sandbox, context, None).handshake()
+        await pipes.until_one_speaks(inner, outer)
+        if inner.waiting.startswith(b"*"):
+            self._has_carried = True
+            await carrying.relay(self._link(host, inner, outer), "redis")
+            return
         relay.admit, relay.is_encrypted = admit, True
         await relay.run(inner, outer)
 

@@ -10,8 +10,8 @@ import ssl
 import struct
 import sys
 import termios
-from collections.abc import Awaitable, Callable
-from typing import Final
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, Final
 
 _READ_BYTES: Final = 128 * 1024
 
@@ -194,9 +194,14 @@ async def join(
             await sink.write(data)
         await sink.write_end()
 
+    await both(carry(one, other), carry(other, one))
+
+
+async def both(*directions: Coroutine[Any, Any, None]) -> None:
+    """The first failure ends them all."""
     try:
-        async with asyncio.TaskGroup() as both:
-            both.create_task(carry(one, other))
-            both.create_task(carry(other, one))
+        async with asyncio.TaskGroup() as group:
+            for direction in directions:
+                group.create_task(direction)
     except ExceptionGroup as failures:
         raise failures.exceptions[0] from None

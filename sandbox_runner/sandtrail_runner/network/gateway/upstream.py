@@ -56,14 +56,22 @@ class Upstream:
         }
         files = [ssl.get_default_verify_paths().cafile, *map(os.environ.get, _TRUST_VARIABLES)]
         self._bundles = dict.fromkeys(Path(file) for file in files if file and os.path.isfile(file))
+        self._contexts: dict[tuple[str | None, bool], ssl.SSLContext] = {}
         self.authorities = b"\n".join(path.read_bytes() for path in self._bundles)
 
     @functools.cached_property
     def tls(self) -> ssl.SSLContext:
-        context = ssl.create_default_context()
-        for file in self._bundles:
-            context.load_verify_locations(file)
-        context.set_alpn_protocols(["http/1.1"])
+        return self.tls_for("http/1.1")
+
+    def tls_for(self, protocol: str | None, *, is_verified: bool = True) -> ssl.SSLContext:
+        if (context := self._contexts.get((protocol, is_verified))) is None:
+            context = self._contexts[protocol, is_verified] = ssl.create_default_context()
+            for file in self._bundles:
+                context.load_verify_locations(file)
+            if protocol:
+                context.set_alpn_protocols([protocol])
+            if not is_verified:
+                context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
         return context
 
     def proxy_for(self, host: str, port: int | None = None) -> Proxy | None:

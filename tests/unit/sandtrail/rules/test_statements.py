@@ -14,8 +14,7 @@ def lost(text, syntax=POSTGRESQL, database="shop"):
     scope, found = Scope(syntax.dialect, database), []
     for statement in statements_in(text, syntax):
         found += [str(loss) for loss in scope.losses_of(statement) if not scope.is_scratch(loss)]
-        scope.forget(statement)
-        scope.apply(statement)
+        scope.follow(statement)
     return found
 
 
