@@ -18,7 +18,7 @@ from sandtrail.summary.render_data import content_lines, statement_lines, times
 LABEL_WIDTH: Final = 11
 _UNLIMITED: Final = 10**9
 _NOTABLE_FACTOR: Final = 4  # how many times its usual lines a section gets for what matters
-BEFOREHAND: Final = {"block": "refused before it happened", "ask": "approved by a person"}
+BEFOREHAND: Final = {"block": "blocked", "ask": "approved by a person"}
 _VERBS: Final = {"connect": "to", "bind": "bound", "accept": "accepted from", "send": "sent to"}
 
 
@@ -228,7 +228,8 @@ def _refusal(refusal: Refusal, width: int) -> str:
     subject = shorten(
         " → ".join(map(short_path, names)) if is_path else refusal.subject, width - 40
     )
-    why = "by a rule: " * refusal.by_rule + (refusal.reason or refusal.error)
+    why = refusal.reason or refusal.error
+    why = f"by a rule: {why}" if refusal.by_rule and "rule" not in why else why
     return f"{refusal.action} {subject}".strip() + f" ({why}){times(refusal.count)}"
 
 

@@ -1,5 +1,6 @@
 """Numbered calls as lines for a terminal: a list of them, and one in full."""
 
+import re
 import shlex
 from collections.abc import Callable, Sequence
 from typing import Final
@@ -14,6 +15,7 @@ from sandtrail.summary.folding import short_path
 from sandtrail.summary.render import Room, effect_lines, finding_line, fit, labelled
 
 _REPEATS: Final = 12
+_LITERALS: Final = re.compile(r"(?m)^GIT binary patch\n(?:literal \d+\n(?:\S+\n)++\n)+")
 FILTERS: Final[dict[str, Callable[[CallSummary], object]]] = {
     "wrote": lambda call: call.written_count,
     "failed": lambda call: call.failure,
@@ -101,7 +103,7 @@ def render_call(details: CallDetails, room: Room) -> list[str]:
         labelled("finding", fit(findings, 2 * room.section_lines, room.width)),
         labelled("gap", fit(gaps * (not effects.complete), room.section_lines, room.width)),
         labelled("note", [printable(note) for note in details.notes]),
-        _both_ends(details.patch, room.lines, room),
+        _both_ends(_LITERALS.sub("(binary; `diff` has it)\n", details.patch), room.lines, room),
     ]
     return [line for section in sections if section for line in ["", *section]][1:]
 

@@ -87,7 +87,7 @@ def test_a_finding_says_that_its_act_was_stopped_however_minor_it_is():
         id="f", rule="r", severity="low", message="rm: a", time_ns=1, sandbox="a", sandbox_id="a",
         events=[], response="block",
     )  # fmt: skip
-    assert finding_lines([finding], Room()) == ["finding    LOW rm: a (refused before it happened)"]
+    assert finding_lines([finding], Room()) == ["finding    LOW rm: a (blocked)"]
     finding.response = "ask"
     assert finding_line(finding) == "rm: a (r, approved by a person)"
 
