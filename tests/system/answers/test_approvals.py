@@ -13,7 +13,7 @@ from sandtrail.home.layout import Owner
 from tests.support import assert_one_clear_line, wait_for
 from tests.unit.collector.sinks.receiver import Receiver, in_folder
 
-ASK = '[rules]\nask = ["database-destroyed"]\n'
+ASK = '[rules]\nask = ["database-destroyed"]\nask_seconds = 900\n'
 ACTIONS = """SELECT action, user, role, subject, detail FROM actions
     WHERE action IN ('ask', 'approve', 'deny') ORDER BY time_ns"""
 
@@ -79,7 +79,7 @@ def test_a_run_and_its_child_are_posted_answered_and_journaled(
 
 
 def test_an_approval_expires_and_a_stuck_recorder_hangs_nothing(alone, databases, tmp_path):
-    (policy := tmp_path / "ask.toml").write_text(f"{ASK}ask_seconds = 1")
+    (policy := tmp_path / "ask.toml").write_text(ASK.replace("900", "1"))
     with alone.created(f"--policy={policy}") as name:
         assert alone("exec", name, "--", "rm", "a.db").returncode == 1
         asked, denied = alone.json_lines("sql", ACTIONS)

@@ -6,7 +6,9 @@ DIALOG = "[role=dialog]"
 
 
 def test_a_click_answers_only_its_own_approval(visit, browser, sandtrail, tokens, tmp_path):
-    (policy := tmp_path / "ask.toml").write_text('[rules]\nask = ["database-destroyed"]')
+    (policy := tmp_path / "ask.toml").write_text(
+        '[rules]\nask = ["database-destroyed"]\nask_seconds = 900'
+    )
     names, client = ["first.db", "<b>second.db", "third.db"], Client(home=sandtrail.home)
     for name in names:
         (sandtrail.workspace / name).write_text("rows")
