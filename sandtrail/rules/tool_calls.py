@@ -1,7 +1,5 @@
 """Runs the rules that compare what a tool call declared with what it did."""
 
-import contextlib
-import json
 import posixpath
 import re
 from collections.abc import Iterator
@@ -14,13 +12,10 @@ from sandtrail.model.records import CallRecord, SandboxRecord
 from sandtrail.model.rules import Rule
 from sandtrail.rules.checks import holds
 from sandtrail.rules.engine import MAX_EVENTS, finding_id, sentence
+from sandtrail.rules.tool_sql import destruction_in_arguments
 from sandtrail.summary import noise
 
 _HOUSEKEEPING: Final = re.compile(r"/\.git/|^/(?:tmp|dev|proc)/")
-_MAY_DESTROY: Final = re.compile(r"drop|truncate|delete|update|flush|replace", re.IGNORECASE)
-# As JSON writes it, or Python's repr. Long arguments are cut, so the last may have no end.
-_STRING: Final = re.compile(r""""((?:[^"\\]|\\.)*)"?|'((?:[^'\\]|\\.)*)'?""", re.DOTALL)
-_MAX_NESTING: Final = 3  # of JSON within JSON's strings
 
 
 def facts_of(step: Step) -> dict[str, Any]:
@@ -34,7 +29,7 @@ def facts_of(step: Step) -> dict[str, Any]:
         "failed": False,
         "tool": step.name,
         "arguments": step.input,
-        "destroys": _destruction_in(step.input or ""),
+        "destroys": destruction_in_arguments(step.input or ""),
         "read_only": step.read_only,
         "changed": [path for path in changed if not _HOUSEKEEPING.search(path)],
         "unnamed": [
@@ -43,26 +38,6 @@ def facts_of(step: Step) -> dict[str, Any]:
             if step.input and not (_HOUSEKEEPING.search(path) or _is_named(path, step.input))
         ],
     }
-
-
-def _destruction_in(arguments: str, depth: int = 0) -> str | None:
-    if not _MAY_DESTROY.search(arguments):
-        return None
-    if arguments.lstrip()[:1] not in ("{", "[", '"') or depth == _MAX_NESTING:
-        from sandtrail.rules.statements import destruction_in  # slow to import
-
-        return destruction_in(arguments)
-    values = (_unescaped("".join(found)) for found in _STRING.findall(arguments))
-    return next(filter(None, (_destruction_in(value, depth + 1) for value in values)), None)
-
-
-def _unescaped(text: str) -> str:
-    def character(escape: re.Match[str]) -> str:
-        with contextlib.suppress(ValueError):
-            return str(json.loads(f'"{escape[0]}"'))
-        return escape[0][1:]
-
-    return re.sub(r"\\(?:u[\da-fA-F]{4}|.)", character, text)
 
 
 def _is_named(path: str, arguments: str) -> bool:

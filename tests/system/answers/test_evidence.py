@@ -22,7 +22,8 @@ HOSTILE = "<img src=x onerror=alert(1)>.pem"
 
 @pytest.fixture
 def run(alone):
-    (alone.workspace / HOSTILE).touch()
+    key = f"-----BEGIN PRIVATE KEY-----\n{'MIIEmadeUp0' * 6}\n-----END PRIVATE KEY-----\n"
+    (alone.workspace / HOSTILE).write_text(key)
     trace_id, traceparent = new_trace()
     alone("import", "-", stdin=otlp_json(tool_span(trace_id, 1, "the tool's arguments: *.pem")))
     return alone.shell(

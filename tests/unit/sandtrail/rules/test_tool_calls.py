@@ -1,4 +1,8 @@
+import json
+
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from sandtrail.model.account import Effects, Rename, Step
 from sandtrail.rules.files import default_rules
@@ -55,6 +59,34 @@ def test_what_a_tool_declared_is_compared_with_what_it_did(name, arguments, effe
 def test_sql_that_destroys_is_found_in_any_string_of_the_arguments(arguments, destroys):
     step = Step(kind="tool", span_id="s", started_ns=1, input=arguments)
     assert bool(facts_of(step)["destroys"]) == destroys
+
+
+@pytest.mark.parametrize(
+    ("command", "destroys"),
+    [
+        ('psql -c "DROP TABLE x"', True),
+        ("cd test && sqlite3 a.db 'delete from t'", True),
+        ("/usr/bin/mysql --execute='TRUNCATE t' shop", True),
+        ("psql shop <<'EOF'\nSELECT 1;\nDROP TABLE x;\nEOF\necho done", True),
+        ("cat <<EOF | psql\nDROP TABLE x;\nEOF", True),
+        ("echo 'DROP TABLE x' | psql", True),
+        ("redis-cli flushall", True),
+        ("""ssh db "psql -c 'DROP TABLE x'" """, True),
+        ('psql -c "DROP TABLE x; INSERT INTO y VALUES (1, ', True),  # it was cut
+        ('psql shop_test -c "DROP TABLE x"', False),
+        ("sqlite3 test.db 'delete from t'", False),
+        ("psql -c 'DELETE FROM t WHERE id = 1'", False),
+        ("grep 'DROP TABLE x' a.sql\npsql -c 'SELECT 1'", False),
+    ],
+)
+def test_and_in_what_a_command_gives_to_a_databases_client(command, destroys):
+    step = Step(kind="tool", span_id="s", started_ns=1, input=json.dumps({"command": command}))
+    assert bool(facts_of(step)["destroys"]) == destroys
+
+
+@given(st.lists(st.sampled_from([*"{[\"'\\\n;|( ", "<<E", "E", "psql", "drop", "\\ud800"])))
+def test_no_arguments_are_an_error(pieces):
+    facts_of(Step(kind="tool", span_id="s", started_ns=1, input="".join(pieces)))
 
 
 def test_a_finding_points_to_the_events_that_changed_those_files():
