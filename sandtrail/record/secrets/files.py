@@ -4,6 +4,7 @@ import base64
 import binascii
 import codecs
 import enum
+import functools
 import re
 import urllib.parse
 from collections.abc import Iterator
@@ -155,6 +156,8 @@ def _assigned(text: str, lower: bytes, place: Place) -> Iterator[Secret]:
         at = candidate.end()
         if not (named := re.search(rf"(?<![\w.-]){_KEY_BEFORE}", text[max(0, at - 100) : at])):
             continue
+        if not _name_of(named[0]):
+            continue
         before = named.string[: named.start()].rpartition("\n")[2]
         if not (assigned := re.compile(_ASSIGNED).match(text, at)) or not assigned.lastindex:
             continue
@@ -181,22 +184,29 @@ def _unquoted(rest: str, before: str) -> str:
     if re.fullmatch(r"[\s#-]*(?:export |ENV |//\S+:)?", before) and not re.search(
         r";[\w ]+=", rest
     ):
-        return re.split(r"\s+[#;]|\s+\\$|^#", rest)[0].strip().removesuffix(",")
-    return rest if rest.startswith(("${", "{{")) else re.split(r"[\s;&,\"'`<}]", rest)[0]
+        return re.split(r"\s+[#;]|\s+\\$|^#", rest, maxsplit=1)[0].strip().removesuffix(",")
+    return (
+        rest if rest.startswith(("${", "{{")) else re.split(r"[\s;&,\"'`<}]", rest, maxsplit=1)[0]
+    )
+
+
+@functools.lru_cache(1024)
+def _name_of(key: str) -> str | None:
+    """The key in snake case, if it may name a secret."""
+    name = re.sub(r"(?<=[a-z])(?=[A-Z])|[.-]", "_", key).lower()
+    if re.search(_PUBLIC_KEY_NAME, name) or key in ("PWD", "OLDPWD"):
+        return None
+    may_be = re.search(f"{_PASSWORD_KEY}|{_SECRET_KEY}", name)
+    return name if may_be or re.fullmatch(context.SECRET_CAPITALS, key) else None
 
 
 def _is_secret(key: str, value: str, place: Place) -> bool:
     if values.is_no_secret(value):
         return False
-    name = re.sub(r"(?<=[a-z])(?=[A-Z])|[.-]", "_", key).lower()
-    if key == "password_hash":
-        return True
-    if re.search(_PUBLIC_KEY_NAME, name) or key in ("PWD", "OLDPWD"):
-        return False
+    if not (name := _name_of(key)):
+        return key == "password_hash"
     is_password = re.search(_PASSWORD_KEY, name) is not None
     is_named = is_password or re.search(_SECRET_KEY, name) is not None
-    if not is_named and not (key.isupper() and re.fullmatch(context.SECRET_CAPITALS, key)):
-        return False
     if place is Place.CREDENTIALS and is_password:
         return True
     if re.fullmatch(r"[\d.:_-]{1,15}[a-z]{0,2}|[\d.]+\.\d+|0x[0-9a-fA-F]{1,40}", value):

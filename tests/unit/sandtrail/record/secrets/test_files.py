@@ -61,6 +61,11 @@ def test_dockers_auth_is_known_in_both_forms():
     assert learned("config.json", content) == (True, {auth: "file.auth", V: "file.auth"})
 
 
+def test_a_hash_counts_in_a_password_file_but_not_as_a_records_field():
+    assert learned(".htpasswd", f"me:$apr1$salt1234${V}\n")[0]
+    assert not learned("users.json", f'{{"password_hash": "{V}"}}')[0]
+
+
 def test_private_keys_and_key_stores():
     expected = (True, {BODY.strip(): "file.private-key"})
     assert learned("deploy", KEY) == learned("a.json", json.dumps({"private_key": KEY})) == expected
