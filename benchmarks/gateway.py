@@ -1,6 +1,7 @@
 """What the gateway costs, beside the same client with no sandbox, in namespaces with no route out.
 
 Usage, as root in the checkout: python -m benchmarks.gateway [gvisor|bubblewrap|rootless]...
+With `statements` in their place: what a statement costs, against PostgreSQL on loopback.
 """
 
 import json
@@ -12,10 +13,13 @@ import sys
 import tempfile
 from pathlib import Path
 
+from sandtrail.options.network_policy import HOST_ALIAS
 from tests.support import PLAIN_USER, Sandtrail
+from tests.system.databases import servers
 from tests.system.network.world import World, make_world
 
 CONNECTIONS = 500
+STATEMENTS = 2000
 CLIENT = f"""
 import json, os, socket, time
 def connect(port):
@@ -73,7 +77,47 @@ def report(world: World, way: str) -> None:
     )
 
 
-if __name__ == "__main__":
+def report_statements(port: int, backend: str, policy: str, folder: Path) -> None:
+    """One client waits for each answer. Every statement has a new literal, so none is cached."""
+    (folder / "script.sql").write_text(
+        "\\set n random(1, 1000000000)\nSELECT relname FROM pg_class WHERE oid = :n"
+    )
+    (folder / "policy.toml").write_text(f"[rules]\n{policy}")
+    runsc = {"SANDTRAIL_RUNSC": os.environ.get("SANDTRAIL_RUNSC", "")}
+    sandtrail = Sandtrail(folder.with_name("home"), folder, runsc, backend)
+
+    def pgbench(host: str) -> list[str]:
+        url = f"postgresql://app:{servers.PASSWORD}@{host}:{port}/postgres?sslmode=disable"
+        return [servers.program("pgbench", "postgresql"), f"-nt{STATEMENTS}", "-fscript.sql", url]
+
+    rounds = []
+    with sandtrail.created(f"--allow=127.0.0.1:{port}", "--policy=policy.toml") as name:
+        sandtrail("ls")  # or the daemon's start is measured
+        for _ in range(5):
+            direct = subprocess.check_output(pgbench("127.0.0.1"), cwd=folder, text=True)
+            through = sandtrail("exec", name, "--", *pgbench(HOST_ALIAS)).stdout
+            times = re.findall(r"latency average = ([\d.]+)", direct + through)
+            rounds.append([float(milliseconds) for milliseconds in times])
+    recorded = len(sandtrail.json_lines("events", name, "--kind=net.sql"))
+    sandtrail("down")
+    if recorded != len(rounds) * STATEMENTS:
+        sys.exit(f"{recorded} statements are on record, so this means nothing")
+    alone, carried = map(statistics.median, zip(*rounds, strict=True))
+    ratios = sorted(b / a for a, b in rounds)
+    print(
+        f"{backend:<11} {policy or 'no policy':<28} {alone:.3f} ms direct, {carried:.3f} ms in "
+        f"a sandbox: ×{statistics.median(ratios):.1f} ({ratios[0]:.1f} to {ratios[-1]:.1f})"
+    )
+
+
+if __name__ == "__main__" and sys.argv[1:] == ["statements"]:
+    with servers.postgresql() as server:
+        for backend in ("gvisor", "bubblewrap"):
+            for policy in ("", 'block = ["destructive-sql"]'):
+                with tempfile.TemporaryDirectory() as name:
+                    (work := Path(name, "work")).mkdir()
+                    report_statements(server.port, backend, policy, work)
+elif __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name, make_world(Path(name)) as made:
         for chosen in sys.argv[1:] or ["gvisor", "bubblewrap", "rootless"]:
             report(made, chosen)

@@ -145,7 +145,8 @@ def _preparation(
     """What it prepares for later, and what it runs that was prepared."""
 
     def label(position: int) -> str:
-        return "".join(name_at(tokens, position, syntax.dialect)[0]).lower()
+        name = "".join(name_at(tokens, position, syntax.dialect)[0])
+        return name if syntax.dialect == "postgresql" else name.lower()
 
     verb = tokens[0].key
     if verb == "PREPARE" and key_at(tokens, 2) == "FROM" and label(3).startswith("@"):

@@ -14,6 +14,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from sandtrail.protocol.frames import Frame
 from sandtrail_runner.backends.firecracker.archive import header
 from sandtrail_runner.backends.firecracker.protocol import MESSAGE
+from sandtrail_runner.network.gateway.databases.mysql_packets import packet
+from sandtrail_runner.network.gateway.databases.postgresql_answers import message
 from tests.fuzz.targets import NEXT, SECRET
 from tests.support import otlp_json, otlp_span, tool_span
 from tests.system.network import scripted_model
@@ -144,6 +146,27 @@ def _otlp_requests():
         )
 
 
+def _database_exchanges():
+    def postgresql(*texts):
+        return b"".join(message(text[:1], text[1:]) for text in texts)
+
+    yield (
+        b"\0\0\0\x08\x04\xd2\x16\x2f\0\0\0\x10\0\3\0\0user\0a\0\0"
+        + postgresql(b"Pp\0SELECT 1\0\0\0", b"B\0p\0\0\0", b"E\0\0\0\0\0", b"S", b"QDROP TABLE a\0", b"X"),
+        b"N" + postgresql(b"R\0\0\0\0", b"Sa\0b\0", b"ZI", b"1", b"2", b"D\0\0", b"Cx\0", b"ZI", b"E\0C42P01\0", b"ZI"),
+    )  # fmt: skip
+    fine, capabilities = b"\0\0\0\2\0\0\0", b"\x08\x82\0\x08"
+    yield (
+        packet(1, capabilities + b"\0\0\0\1\x21" + bytes(23) + b"a\0\0db\0")
+        + packet(0, b"\3\1\1\0\1\xfe\0\1k\1vDROP TABLE a") + packet(0, b"\x16DO 1") + packet(0, b"\x17\1\0\0\0"),
+        packet(0, b"\x0a8.0\0" + bytes(13) + b"\xff\xff\x21\2\0\xff\xff") + packet(2, fine),
+    )  # fmt: skip
+    yield (
+        b"*2\r\n$6\r\nSELECT\r\n$1\r\n2\r\nEVAL \"redis.call('\\x66lushdb')\" 0\r\nsubscribe a\n",
+        b"+OK\r\n>1\r\n_\r\n%1\r\n$1\r\na\r\n*-1\r\n-ERR no\r\n",
+    )
+
+
 def _made_inputs():
     common = {"session_id": "s", "tool_name": "Bash", "tool_use_id": "1", "cwd": "/workspace"}
     hooks = [
@@ -175,6 +198,12 @@ def _made_inputs():
             + NEXT + b"HTTP/1.1 101 Go\r\nUpgrade: websocket\r\n\r\nraw",
             b"PUT / HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\nContent-Encoding: gzip\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\nA: b\r\n\r\nGET / HTTP/1.0\r\n\r\n"
             + NEXT + b"HTTP/1.1 100 Go\r\n\r\n" + fine % (len(SECRET), SECRET.encode()),
+        ],
+        "database_relay": [asked + NEXT + answered for asked, answered in _database_exchanges()],
+        "sql": [
+            b"WITH a AS (DELETE FROM t WHERE (1 = 1 OR b IN (1, 'c')) RETURNING *) SELECT $x$;$x$",
+            b"DO $$ BEGIN EXECUTE format('DROP TABLE %I', n); END $$; ALTER TABLE a RENAME TO b",
+            b"SET @s = 'TRUNCATE `a`'; PREPARE p FROM @s; /*!50000 EXECUTE p */; CREATE PROCEDURE p() BEGIN END",
         ],
         "model_traffic": [NEXT.join([api.encode(), asked, answer]) for api, _, asked, answer in exchanges],
         "intake": [

@@ -33,6 +33,8 @@ from sandtrail.options.sandbox import Children, checked_options
 from sandtrail.protocol.frames import CHUNK_BYTES, MAX_PAYLOAD_BYTES, Frame, FrameError, FrameReader
 from sandtrail.record.redaction import Redactor
 from sandtrail.rules.files import default_rules
+from sandtrail.rules.sql.tokens import Syntax, TooComplexError
+from sandtrail.rules.statements import destruction_in, statements_in
 from sandtrail.sdk.result import CodeResult, Result
 from sandtrail.spans import otlp
 from sandtrail.spans.privacy import Privacy
@@ -53,6 +55,8 @@ from sandtrail_runner.backends.firecracker.protocol import ClockOffset, Guest, N
 from sandtrail_runner.host.loop import Loop
 from sandtrail_runner.network.gateway import messages
 from sandtrail_runner.network.gateway.connection import Connection, Rules
+from sandtrail_runner.network.gateway.databases import carrying
+from sandtrail_runner.network.gateway.databases.link import Link, Memory
 from sandtrail_runner.network.gateway.greeting import MAX_BYTES, read_greeting
 from sandtrail_runner.network.gateway.http_relay import HttpRelay, Site
 from sandtrail_runner.network.gateway.model_traffic import Endpoint
@@ -311,6 +315,34 @@ def http_relay(data):
             await relay.run(sandbox, server)
 
     asyncio.run(carry())
+
+
+@target
+def database_relay(data):
+    """What the client sends, then what the server says. With nothing refused, all of it passes."""
+    asked, answered = parts(data, 2)
+    recorder, connection = Recorder(), Event("net.close", 0, address="127.0.0.1", port=1)
+
+    async def check(data):
+        pass
+
+    async def carry():
+        client, server = _Speaker(asked, waits=False), _Speaker(answered, waits=False)
+        await carrying.carry(
+            Link(Flow(recorder, 1), connection, client, server, "a", Memory), check
+        )
+        assert asked.startswith(server.heard) and answered.startswith(client.heard)
+
+    asyncio.run(carry())
+    store([messages.message_in(frame).event for frame in recorder.frames])
+
+
+@target
+def sql(data):
+    destruction_in(text := data.decode(errors="replace"))
+    for syntax in (Syntax("postgresql", False), Syntax("mysql", True)):
+        with contextlib.suppress(TooComplexError):
+            statements_in(text, syntax)
 
 
 @target

@@ -1,5 +1,6 @@
 """Finds what a statement destroys, wherever in it that is said."""
 
+import itertools
 import re
 from collections.abc import Iterator
 from typing import Final, NamedTuple
@@ -18,7 +19,9 @@ from sandtrail.rules.sql.tokens import (
 
 MAX_NESTING: Final = 8  # of SQL in strings that are run
 _MAX_VERBS: Final = 1000  # in one statement, since each is read to its end
-_VERBS: Final = frozenset(("DROP", "TRUNCATE", "DELETE", "UPDATE", "ALTER", "CREATE", "EXECUTE"))
+_VERBS: Final = frozenset(
+    ("DROP", "TRUNCATE", "DELETE", "UPDATE", "ALTER", "CREATE", "EXECUTE", "DO")
+)
 _BEFORE_A_STATEMENT: Final = frozenset((
     ";", "(", ")", "BEGIN", "ATOMIC", "THEN", "ELSE", "LOOP", "DO", "REPEAT", "ANALYZE", "ANALYSE",
     "VERBOSE", "FOR", "JSON", "IN", "QUERY",
@@ -49,28 +52,32 @@ class Loss(NamedTuple):
 
 def losses_in(tokens: Tokens, syntax: Syntax, nesting: int = 0) -> Iterator[Loss]:
     """The tokens may be those of a block, with many statements."""
-    verbs = 0
+    verbs, runs_a_variable = 0, False
     for n, token in enumerate(tokens):
-        if (
-            token.key == "DO"
-            and key_at(tokens, n - 1) in (";", "BEGIN")
-            and syntax.dialect != "mysql"
-        ):
-            for body in (part for part in tokens[n + 1 : n + 4] if part.kind == "string"):
-                yield from losses_in_text(content(body, syntax), syntax, nesting + 1)
         if token.key not in _VERBS or key_at(tokens, n - 1) not in _BEFORE_A_STATEMENT:
             continue
         if (verbs := verbs + 1) > _MAX_VERBS:
             raise TooComplexError(f"one statement holds more than {_MAX_VERBS:,} others")
-        if token.key == "EXECUTE":
+        if token.key == "DO":
+            for body in tokens[n + 1 : n + 4] if syntax.dialect != "mysql" else ():
+                if body.kind == "string":
+                    yield from losses_in_text(content(body, syntax), syntax, nesting + 1)
+        elif token.key == "EXECUTE":
             if nesting or key_at(tokens, n + 1) == "IMMEDIATE":
-                yield from losses_in_text(assembled(tokens[n:], syntax), syntax, nesting + 1)
+                text = assembled(tokens[n : _end(tokens, n)], syntax)
+                runs_a_variable |= not text
+                yield from losses_in_text(text, syntax, nesting + 1)
         elif token.key in ("DELETE", "UPDATE"):
             yield from _rows(tokens, n, syntax.dialect)
         elif token.key == "ALTER":
             yield from _columns(tokens, n, syntax.dialect)
         else:
             yield from _wholes(tokens, n, syntax.dialect)
+    if runs_a_variable:  # any of the block's strings may have become its text
+        for is_end, part in itertools.groupby(tokens, lambda token: token.key in (";", "FROM")):
+            piece = [*part]
+            if not is_end and all(token.key != "RAISE" for token in piece):
+                yield from losses_in_text(assembled(piece, syntax), syntax, nesting + 1)
 
 
 def losses_in_text(text: str, syntax: Syntax, nesting: int) -> Iterator[Loss]:
@@ -81,14 +88,14 @@ def losses_in_text(text: str, syntax: Syntax, nesting: int) -> Iterator[Loss]:
 
 def assembled(tokens: Tokens, syntax: Syntax) -> str:
     """What an expression's strings add up to, with a mark for each part that is computed."""
-    text, is_computed = "", False
+    text, is_computed, is_format = "", False, any(token.key == "FORMAT" for token in tokens)
     for token in tokens:
         if token.key in (";", "USING"):
             break
         if token.kind == "string":
             text += UNKNOWN * is_computed + _FORMAT_FIELD.sub(UNKNOWN, content(token, syntax))
             is_computed = False
-            if UNKNOWN in text and any(t.key == "FORMAT" for t in tokens[:3]):
+            if is_format and UNKNOWN in text:
                 return text  # the other strings fill its fields
         elif text and token.kind != "sign":
             is_computed = True

@@ -11,6 +11,10 @@ _OBJECTS: Final = frozenset((
     "TABLE", "DATABASE", "SCHEMA", "INDEX", "VIEW", "SEQUENCE", "FUNCTION", "PROCEDURE", "TRIGGER",
     "TYPE", "EXTENSION", "ROLE", "USER", "POLICY", "RULE", "EVENT", "DOMAIN", "SYSTEM", "OWNED",
 ))  # fmt: skip
+_MODIFIERS: Final = frozenset((
+    "OR", "REPLACE", "GLOBAL", "LOCAL", "TEMP", "TEMPORARY", "UNLOGGED", "UNIQUE", "MATERIALIZED",
+    "FULLTEXT", "SPATIAL", "ONLINE", "IGNORE", "RECURSIVE", "CONSTRAINT",
+))  # fmt: skip
 _ROW_VERBS: Final = ("SELECT", "INSERT", "UPDATE", "DELETE", "MERGE", "REPLACE")
 _VERBS: Final = frozenset((
     *_ROW_VERBS, "ABORT", "ALTER", "ANALYZE", "BEGIN", "CALL", "CHECK", "CHECKPOINT", "CLOSE",
@@ -77,7 +81,14 @@ def operation_of(tokens: Tokens, dialect: str) -> tuple[str, Name]:
         return "other", ()
     lead = _LEADS_TO_THE_TABLE.get(verb)
     if verb in ("CREATE", "ALTER", "DROP", "RENAME"):
-        kind = next((token.key for token in tokens[start:][:12] if token.key in _OBJECTS), None)
+        keys = [
+            token.key for token in tokens[start + 1 : start + 20] if token.key not in _MODIFIERS
+        ]
+        if keys and keys[0] in ("DEFINER", "ALGORITHM", "SQL"):  # MySQL's, before a view or routine
+            keys = [
+                key for key in keys if key in ("VIEW", "FUNCTION", "PROCEDURE", "TRIGGER", "EVENT")
+            ]
+        kind = keys[0] if keys and keys[0] in _OBJECTS else None
         verb = f"{verb} {kind}" if kind else verb
         lead = _LEADS_TO_THE_TABLE.get(verb, kind)
     if lead:

@@ -32,6 +32,7 @@ class Front:
             policy, [rule] * inspects, secrets, authority, upstream, names, set(), False
         )
         self.refuses = lambda event: event.stake == "data"
+        self.is_a_proxy = False
         self.events, self.searched = [], b""
         self._server, self._open = server, set()
         self._listener = socket.create_server((LOOPBACK, 0))
@@ -61,7 +62,8 @@ class Front:
         async def carry(accepted):
             try:
                 connection = Connection(self.rules, Flow(self, 1), SocketPipe(accepted))
-                await connection.run((IPv4Address(LOOPBACK), self._server.port), True)
+                destination = IPv4Address(LOOPBACK), self._server.port
+                await connection.run(None if self.is_a_proxy else destination, True)
             finally:
                 self._open.remove(accepted)
 

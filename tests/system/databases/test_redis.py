@@ -91,6 +91,14 @@ def test_a_first_command_in_slow_pieces_is_still_judged(front):
     assert front.statements("operation", "verdict") == [("FLUSHALL", "blocked")]
 
 
+def test_through_connect(front, redis_server):
+    front.is_a_proxy = True
+    with socket.create_connection(("127.0.0.1", front.port), timeout=60) as client:
+        tunnel = f"CONNECT 127.0.0.1:{redis_server.port} HTTP/1.1\r\n\r\n"
+        client.sendall(f"{tunnel}AUTH {PASSWORD}\r\nFLUSHDB\r\nQUIT\r\n".encode())
+        assert REFUSAL.encode() in b"".join(iter(lambda: client.recv(4096), b""))
+
+
 def test_inspection(monkeypatch):
     with servers.redis(is_encrypted=True) as server:
         monkeypatch.setenv("SSL_CERT_FILE", server.certificate)

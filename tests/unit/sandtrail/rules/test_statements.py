@@ -41,6 +41,7 @@ def lost(text, syntax=POSTGRESQL, database="shop"):
         ("DO $$ BEGIN IF true THEN DELETE FROM t; END IF; END $$", EVERY_ROW),
         ("DO $x$ BEGIN EXECUTE format('DROP TABLE %I', r.name); END $x$", "DROP TABLE ?"),
         ("DO $$ BEGIN EXECUTE 'TRUNCATE ' || quote_ident(n) || ' CASCADE'; END $$", "TRUNCATE ?"),
+        ("DO $$ DECLARE s text := 'DROP TABLE t'; BEGIN EXECUTE s; END $$", "DROP TABLE t"),
         ("PREPARE p AS DELETE FROM t; EXECUTE p", EVERY_ROW),
         ("SET @s = 'DROP TABLE t'; PREPARE p FROM @s; EXECUTE p", "DROP TABLE t"),
         ("EXECUTE IMMEDIATE 'DROP TABLE t'", "DROP TABLE t"),
@@ -116,6 +117,7 @@ def test_quotes_and_comments_end_where_the_server_ends_them():
     "text",
     [
         "CREATE TABLE other.t (a int); DROP TABLE t",
+        "CREATE PUBLICATION p FOR TABLE t; DROP TABLE t",
         "CREATE TABLE t (a int); DROP TABLE t; ALTER TABLE u RENAME TO t; DROP TABLE t",
         "BEGIN; CREATE TABLE t (a int); ROLLBACK; DROP TABLE t",
         "SET search_path = a; CREATE TABLE t (a int); RESET search_path; DROP TABLE t",

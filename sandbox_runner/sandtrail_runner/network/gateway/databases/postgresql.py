@@ -25,6 +25,7 @@ from sandtrail_runner.network.gateway.databases.sql_relay import (
     TOO_MANY_PREPARED,
     Reading,
     SqlRelay,
+    may_destroy,
     unknown,
 )
 
@@ -184,7 +185,7 @@ class PostgresqlRelay(SqlRelay):
         step = Step(b"P", name=data[5:end][:_NAME_BYTES], reading=reading)
         if step.name and not isinstance(reading, str):  # SQL's EXECUTE can run it too
             for statement in reading:
-                self.scope.prepare(step.name.decode(errors="replace").lower(), statement.losses)
+                self.scope.prepare(step.name.decode(errors="replace"), statement.losses)
         prepared.asked[step.name] = step
         self.answers.expect(step)
 
@@ -196,14 +197,15 @@ class PostgresqlRelay(SqlRelay):
         await self.until(lambda: answers.is_sure_of(answers.prepared, name))
         reading, label = answers.prepared.get(name), name.decode(errors="replace")
         # SQL's PREPARE may have made it, or made it anew.
-        if reading is None or (label.lower() in self.scope.prepared and not _destroys(reading)):
+        is_from_sql = label in self.scope.prepared and name not in answers.prepared.asked
+        if reading is None or (is_from_sql and not may_destroy(reading)):
             reading = unknown("EXECUTE", label)
         answers.portals.asked[portal] = step = Step(b"B", name=portal, reading=reading)
         answers.expect(step)
 
     async def _run(self, step: Step, reading: Reading, data: bytes, size: int) -> None:
         answers = self.answers
-        if _destroys(reading):  # whether it is scratch depends on how earlier requests end
+        if may_destroy(reading):  # whether it is scratch depends on how earlier requests end
             await self.until(lambda: answers.has_caught_up)
         entries = self.entries(reading, answers.under_way())
         refusal = await self.judge(entries, data, size)
@@ -217,7 +219,3 @@ class PostgresqlRelay(SqlRelay):
             await self.pass_on(size, is_dropped=bool(refusal))
         else:
             self.send(self.take(size))
-
-
-def _destroys(reading: Reading) -> bool:
-    return not isinstance(reading, str) and any(s.losses or s.runs for s in reading)

@@ -9,7 +9,7 @@ from typing import Final
 from sandtrail.rules.sql.scratch import Scope, Statement
 from sandtrail_runner.network.gateway.databases.answers import Answers
 from sandtrail_runner.network.gateway.databases.ledger import Entry, Ledger
-from sandtrail_runner.network.gateway.databases.sql_relay import Reading
+from sandtrail_runner.network.gateway.databases.sql_relay import Reading, may_destroy
 
 _ROW: Final = ord("D")
 _ENDS_WITH_READY: Final = (b"Q", b"S", b"F")  # a query, a sync or a function call
@@ -164,6 +164,9 @@ class PostgresqlAnswers(Answers):
         self._leave(step, has_succeeded=True)
         if is_suspended:
             self.portals.known[step.name] = ()  # more rows of it are no new statement
+        elif step.kind == b"P" and not may_destroy(step.reading or ()):
+            if step.name not in self.prepared.asked:  # the name was free, so it is harmless now
+                self._scope.prepared.pop(step.name.decode(errors="replace"), None)
         elif step.kind == b"C":
             (self.prepared if step.name[:1] == b"S" else self.portals).known.pop(
                 step.name[1:], None

@@ -78,4 +78,8 @@ class SqlRelay(Relay):
 def unknown(operation: str, name: str = "") -> Reading:
     """For running something whose text did not pass this way."""
     text = f"{operation} {name}".rstrip()
-    return [Statement(text, text, operation, runs=name.lower())]
+    return [Statement(text, text, operation, runs=name)]
+
+
+def may_destroy(reading: Reading) -> bool:
+    return not isinstance(reading, str) and any(s.losses or s.runs for s in reading)
