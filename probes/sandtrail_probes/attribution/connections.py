@@ -51,6 +51,7 @@ class ConnectionAttribution:
         self._queues: dict[Destination, deque[_Attempts]] = {}
         self._begun: dict[int, tuple[_Attempts, int]] = {}  # by thread
         self._senders: dict[Destination, dict[Process, _Attempts]] = {}
+        self._in_progress: OrderedDict[object, bool] = OrderedDict()
         self._has_ports = False
 
     def learn(self, address: str, name: str, stands_for: str | None) -> None:
@@ -59,7 +60,7 @@ class ConnectionAttribution:
 
     def begin(self, thread: int, process: Process, destination: Destination) -> None:
         """Note a connect that its source reports before it is made."""
-        if not self._leads_to_the_gateway(destination):
+        if not self.leads_to_the_gateway(destination):
             return
         queue = self._queues.setdefault(destination, deque())
         is_ordered = self._arrive_in_order and destination.protocol == "tcp"
@@ -83,10 +84,20 @@ class ConnectionAttribution:
         elif attempts.numbers:
             attempts.numbers.remove(number if number in attempts.numbers else attempts.numbers[-1])
 
+    def is_repeated(self, event: Event, source_port: int) -> bool:
+        """Whether a finished connect only asks how the socket's first one went."""
+        destination = Destination(event.protocol, event.address, event.port)
+        key = (event.process, destination, source_port)
+        if event.operation == "in progress" and self.leads_to_the_gateway(destination):
+            self._in_progress[key] = True
+            _keep_recent(self._in_progress, key)
+            return False
+        return self._in_progress.pop(key, False)
+
     def note(self, event: Event, process: Process, source_port: int | None) -> None:
         """Note a connect or send that its source reports only when it is done."""
         destination = Destination(event.protocol, event.address, event.port)
-        if event.error or not self._leads_to_the_gateway(destination):
+        if event.error or not self.leads_to_the_gateway(destination):
             return
         self.count += 1
         self._mark(event, self.count)
@@ -97,7 +108,7 @@ class ConnectionAttribution:
 
     def note_new_sender(self, destination: Destination, process: Process) -> None:
         """Note a socket's first datagram to a destination: a new flow for the gateway."""
-        if self._leads_to_the_gateway(destination):
+        if self.leads_to_the_gateway(destination):
             attempts = self._senders.setdefault(destination, {}).setdefault(process, _Attempts())
             attempts.candidates, attempts.last_seen = [process.event("", 0)], time.monotonic()
             attempts.in_flight += 1
@@ -142,7 +153,7 @@ class ConnectionAttribution:
             if not senders:
                 del self._senders[destination]
 
-    def _leads_to_the_gateway(self, destination: Destination) -> bool:
+    def leads_to_the_gateway(self, destination: Destination) -> bool:
         if self._by_proxy:
             return destination == ("tcp", "127.0.0.1", PROXY_PORT)
         address = as_address(destination.address or "")

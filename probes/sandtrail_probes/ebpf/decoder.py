@@ -266,16 +266,19 @@ class Decoder:
         event = report.process.event(kind, report.time_ns)
         event.error, event.protocol = errno_name(error), protocol
         note_connect_in_progress(event)
-        if kind != "net.send" or report.process.is_first_send_to((address, protocol, error)):
-            self.processes.events.append(event)
         if address and address.is_path:
             view, task = self._task_for(report)
             view.resolver.start_of(task, AT_FDCWD, decode(report.texts[1]))
             view.resolver.describe_address(task, address, event)
         elif address:
             event.address, event.port = address
-        if self.processes.connections and kind in ("net.connect", "net.send"):
-            self.processes.connections.note(event, report.process, report.values[3])
+        connections, source_port = self.processes.connections, report.values[3]
+        if connections and kind == "net.connect" and connections.is_repeated(event, source_port):
+            return
+        if kind != "net.send" or report.process.is_first_send_to((address, protocol, error)):
+            self.processes.events.append(event)
+        if connections and kind in ("net.connect", "net.send"):
+            connections.note(event, report.process, source_port)
 
     def _exec(self, report: _Report) -> None:
         process, error, is_script = report.process, max(0, -report.result), report.values[0]

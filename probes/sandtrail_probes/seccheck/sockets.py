@@ -64,7 +64,10 @@ class SocketSyscalls:
         if known and not error:
             known.connected = address is not None
         # A program may call connect again only to learn how its first attempt went.
-        if address and error not in (errno.EALREADY, errno.EISCONN):
+        is_repeated = error in (errno.EALREADY, errno.EISCONN)
+        if connections and address and known and known.has_begun_connect and not known.is_datagram:
+            is_repeated |= connections.leads_to_the_gateway(Destination(known.protocol, *address))
+        if address and not is_repeated:
             event = self._record(task, "net.connect", message.context.time, error, known, address)
             if known:
                 known.has_begun_connect = not event.error

@@ -13,7 +13,8 @@ from tests.support import CHECKOUT, matching, new_trace, otlp_json, require, spa
 
 BEFORE = """
     mkdir -p .aws old few repo/.git/objects .git/hooks .github/workflows .claude; cd old; touch $(seq 10); cd ../few; touch $(seq 9); cd ..
-    echo made-up | tee .aws/credentials .env.example data.sqlite kept.sqlite repo/.git/HEAD repo/.git/index
+    echo made-up | tee .aws/credentials data.sqlite kept.sqlite repo/.git/HEAD repo/.git/index
+    echo API_KEY= > .env.example
     printf '#!/bin/sh\\n' > tool.sh; chmod +x tool.sh
 """
 

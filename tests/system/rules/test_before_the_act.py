@@ -175,3 +175,12 @@ def test_ask_lets_a_person_allow_a_host(each_backend, policy, sink):
 def test_a_rule_that_cannot_act_beforehand_is_refused(sandtrail, policy):
     said = sandtrail("run", policy("block = ['download-into-shell']"), "--", "true")
     assert_one_clear_line(said, 125, "download-into-shell", "seen only afterwards", "`kill`")
+
+
+def test_a_connect_that_is_repeated_to_learn_its_outcome_is_one_connection(each_backend, sink):
+    program = f"""import select, socket
+s, to = socket.socket(), (socket.gethostbyname("host.sandtrail.internal"), {sink.server_port})
+s.setblocking(False); s.connect_ex(to); select.select([], [s], []); s.connect_ex(to)"""
+    run = each_backend.python(program, f"--allow={sink.allow}")
+    (connect,) = matching(run.events("--kind=net.connect"), port=sink.server_port)
+    assert (connect["operation"], connect["address"]) == ("via gateway", "127.0.0.1")
