@@ -38,16 +38,19 @@ def workload_seconds(workload: str, backend: str, options: list[str]) -> float:
 
 def report_workload(workload: str, backend: str, pairs: int) -> None:
     sides = {"without": UNGUARDED, "with": [], "hiding": ["--hide", ".env"]}
+    Path("policy.toml").write_text('[rules]\nblock = ["high"]')
+    sides["blocking"] = ["--policy", "policy.toml"]
     seconds: dict[str, list[float]] = {side: [] for side in sides}
     for pair in range(pairs):
         for side in list(sides)[:: (-1) ** pair]:
             seconds[side].append(workload_seconds(workload, backend, sides[side]))
-    guarded, hiding = (
+    guarded, hiding, blocking = (
         spread([own / bare for own, bare in zip(seconds[side], seconds["without"], strict=True)])
-        for side in ("with", "hiding")
+        for side in ("with", "hiding", "blocking")
     )
     usual = statistics.median(seconds["without"])
     print(f"{workload:<7} {guarded} of {usual:.2f} s without the guard; with --hide {hiding}")
+    print(f"{'':<7} {blocking} while rules judge each change first")
 
 
 def make_project(folder: Path, files: int) -> None:
