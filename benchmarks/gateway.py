@@ -80,7 +80,7 @@ def report(world: World, way: str) -> None:
 def report_statements(port: int, backend: str, policy: str, folder: Path) -> None:
     """One client waits for each answer. Every statement has a new literal, so none is cached."""
     (folder / "script.sql").write_text(
-        "\\set n random(1, 1000000000)\nSELECT relname FROM pg_class WHERE oid = :n"
+        "\\set n random(1, 1000000000)\nSELECT relname FROM pg_class WHERE oid = :n;\n"
     )
     (folder / "policy.toml").write_text(f"[rules]\n{policy}")
     runsc = {"SANDTRAIL_RUNSC": os.environ.get("SANDTRAIL_RUNSC", "")}
