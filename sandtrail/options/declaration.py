@@ -118,6 +118,9 @@ class Options(TypedDict, total=False):
     secrets: Annotated[Iterable[str], Option(
         "--secret NAME@HOST", "inspect it, and add $NAME only outside the sandbox",
         policy="network.secrets", local_users=True, group=_NETWORK)]
+    sql_literals: Annotated[bool, Option(
+        "--sql-literals", "keep the values in recorded database statements",
+        policy="network.sql_literals", group=_NETWORK)]
 
 
 _WORKSPACE: Final = Annotated[StrPath | None, Option(

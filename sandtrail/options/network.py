@@ -26,6 +26,7 @@ class NetworkOptions(msgspec.Struct):
     secrets: list[Secret]
     host_stack: bool = True
     declines_model_sockets: bool = False  # so that the client falls back to HTTP, which is read
+    keeps_literals: bool = False  # in statements; it is set only for the gateway
 
     def in_words(self) -> list[str]:
         return [

@@ -59,6 +59,7 @@ class SandboxOptions(msgspec.Struct, kw_only=True):
     is_guarded: bool = False  # not in a snapshot from when mounts protected those paths
     allow_git_hooks: bool = False
     keeps_changes: bool = True
+    sql_literals: bool = False
     agent: Agent | None = None
     policy_digest: str | None = None
     children: Children = Children()

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
 
+import msgspec
+
 from sandtrail.home.spawning import python_module
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.events import PROXY_PORT
@@ -49,7 +51,8 @@ def start_gateway(
     with theirs:
         process = subprocess.Popen(python_module(gateway.__name__), stdin=theirs.fileno())
     access = Access(process, connection, None, False, [], {})
-    settings = messages.Settings(options.network, str(folder), link, tap_owner, key)
+    network = msgspec.structs.replace(options.network, keeps_literals=options.sql_literals)
+    settings = messages.Settings(network, str(folder), link, tap_owner, key)
     settings.checks_connections = options.rules.responds
     settings.asks_about_hosts = UNLISTED_HOST in options.rules.ask
     try:

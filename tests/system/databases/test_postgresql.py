@@ -68,6 +68,12 @@ def test_each_statement_is_recorded_with_its_outcome(front):
     ]
 
 
+def test_literals_can_be_kept(front):
+    front.rules.keeps_literals = True
+    psql(front, "SELECT 'kept', 7")
+    assert front.statements("statement") == ["SELECT 'kept', 7"]
+
+
 def test_a_refusal_fails_the_transaction_like_any_error(front, direct):
     with connect(front) as connection:
         connection.execute("BEGIN; INSERT INTO customers VALUES (4)")
