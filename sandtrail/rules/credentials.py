@@ -32,7 +32,8 @@ _AGENT: Final = re.compile(r"^(?:\S+ )?\S*\b(?:claude|codex|gemini|aider|opencod
 _ONE_LINER: Final = re.compile(r"^\S+(?: -\S+)* (?:-\w*[cep]|-r|--eval|eval) ")
 _SHOWS_NOTHING: Final = re.compile(
     r"^(?:\S*/)?(?:wc|sha\d+sum|md5sum|cksum|file|cmp|rm|sed(?: -\S+)* -i\S*|git(?! (?:diff|grep))"
-    r"|[ef]?grep(?: -\S+)* -[a-zA-Z]*[qlLc]\w*|openssl(?! (?:enc|base64|rsa|pkey|ec)\b))(?: |$)"
+    r"|cut -d ?= -f ?1|[ef]?grep(?: \S+)* -[a-zA-Z]*[qlLc][a-zA-Z]*"
+    r"|openssl(?! (?:enc|base64|rsa|pkey|ec)\b))(?: |$)"
 )
 _SWEEPS: Final = re.compile(r"[ef]?grep|rg|ag|git|tar|zip|rsync|cp|diff|find")
 _SEARCH: Final = re.compile(r"(?:\S*/)?(?:[ef]?grep|rg|ag) ")
@@ -63,7 +64,8 @@ def is_loaded(event: Event, interpreter: str | None, command: str, parent_comman
     if _SHELL.fullmatch(program):  # it is sourced
         return not re.search(rf"(?<!xargs )(?<!done )<\s*\S*{name}", command)
     if _RUNS_A_PROJECT.fullmatch(program) or (event.exe or "").startswith(("/workspace/", "/tmp/")):
-        return not (is_named and _ONE_LINER.match(command) and "dotenv" not in command)
+        is_its_own = "dotenv" in command or "--env-file" in command
+        return not (is_named and _ONE_LINER.match(command) and not is_its_own)
     if is_named:
         as_a_key = rf" (?:--key|--cert|-E|--config|-K)[ =]\S*{name}"
         return bool(

@@ -8,6 +8,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Final
 
+import msgspec
+
 from sandtrail.model.events import Event, recorded_path
 from sandtrail.rules import credentials, losses
 from sandtrail.summary import noise
@@ -66,7 +68,14 @@ class History:
         if event.kind == "process.exit":
             self._programs.pop(event.process, None)
         elif not event.error and (event.created or event.kind in _CHANGES_NAMES):
+            if self._saves_a_draft(event):  # the file is edited, and stays the user's
+                event = msgspec.structs.replace(event, kind="file.delete")
             self._files.add(event)
+
+    def _saves_a_draft(self, event: Event) -> bool:
+        replaces = event.kind == "file.rename" and event.created is False and not event.operation
+        is_a_file = replaces and not event.directory
+        return is_a_file and not self.was_there(event.path) and self.was_there(event.target)
 
     def program(self, event: Event) -> _Program:
         return self._programs.get(event.process, _UNKNOWN)
@@ -111,7 +120,7 @@ def _lost(event: Event, history: History) -> str | None:
     if event.kind == "file.rename":  # onto another old file; an editor's draft is new
         replaces = event.created is False and not event.operation and history.was_there(path)
         path = event.target if replaces else None
-    elif event.kind != "file.delete" and event.operation != "emptied":
+    elif event.kind != "file.delete" and event.operation not in ("emptied", "overwritten"):
         return None
     if not path or event.directory or event.stake == "nothing":
         return None
@@ -121,9 +130,15 @@ def _lost(event: Event, history: History) -> str | None:
     return None if losses.is_rebuilt(first_name) else first_name
 
 
-def _holds(event: Event, _: History) -> str | None:
-    """The kind of file that it changes, by its name, unless its content has shown it empty."""
+def _first_name_of(event: Event, history: History) -> str:
+    """Of the file that it changes, since a new name does not make it another kind of file."""
     path = _written(event) or event.path or ""
+    return history.first_name(path) or path
+
+
+def _holds(event: Event, history: History) -> str | None:
+    """The kind of file that it changes, by its name, unless its content has shown it empty."""
+    path = _first_name_of(event, history)
     if event.stake == "nothing":
         return None
     return "database" if losses.is_a_database(path) else "data" if losses.is_data(path) else None
@@ -199,7 +214,7 @@ _DERIVED: Final[dict[str, Fact]] = {
     "loaded": _is_loaded,
     "lost": _lost,
     "destroys": _destroys,
-    "scratch": lambda event, _: losses.is_scratch(_written(event) or event.path or ""),
+    "scratch": lambda event, history: losses.is_scratch(_first_name_of(event, history)),
     "holds": _holds,
     "cause": lambda event, _: f"{event.call} {event.span_id}",
     "program": lambda event, _: os.path.basename(event.exe or "") or "a process",

@@ -8,8 +8,10 @@ from sandtrail.model.events import WORKSPACE
 _ALWAYS: Final = re.compile(
     r"/(?:node_modules|bower_components|site-packages|__pycache__|\.?venv|\.tox|\.nox|\.\w+_cache"
     r"|\.cache|\.hypothesis|\.gradle|\.terraform|\.next|\.nuxt|\.svelte-kit|\.turbo|\.parcel-cache"
-    r"|[^/]+\.egg-info|CMakeFiles|htmlcov|\.nyc_output|dist|_build|_site)(?:/|$)"
+    r"|[^/]+\.egg-info|CMakeFiles|htmlcov|\.nyc_output|dist|_build|_site"
+    r"|__snapshots__|__generated__)(?:/|$)"
     r"|\.(?:py[co]|o|a|d|so|obj|class|map|log|tmp|orig|rej|swp|tsbuildinfo|gcda|gcno)$|~$"
+    r"|\.pb(?:\.gw)?\.(?:go|cc|h)$|_pb2\w*\.pyi?$|\.min\.(?:js|css)$"
     r"|/(?:\.coverage[^/]*|\.DS_Store|Thumbs\.db)$|\.(?:db|sqlite3?)-(?:journal|wal|shm)$"
 )
 # Source has folders of these names too, but further down.

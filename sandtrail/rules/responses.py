@@ -10,7 +10,7 @@ from sandtrail.model.rules import UNLISTED_HOST, Rule, RuleSet
 from sandtrail.rules.checks import NEVER, narrowed
 from sandtrail.rules.files import default_rules, in_force
 
-_LEAK: Final = "secret-sent"
+_LEAK, _UNREAD, _STATEMENTS = "secret-sent", "database-unread", "destructive-sql"
 _OUTCOMES: Final = ("error", "status", "bytes_received", "duration_ns", "answers", "detail")
 _UNDONE: Final[dict[str, Any]] = dict.fromkeys(_OUTCOMES) | {"failed": False}
 _CHANGES: Final = ("open", "delete", "rename", "mkdir", "link", "symlink", "chmod", "truncate")
@@ -52,15 +52,36 @@ def before(rules: RuleSet, rule: Rule, event: Event) -> str | None:
     """What to do about an act that the rule would match: block, ask or nothing."""
     if event.verdict == "refused":
         return "ask" if rule.id == UNLISTED_HOST and UNLISTED_HOST in rules.ask else None
+    if rule.id == _UNREAD:  # or a client's TLS would get around the rule for statements
+        statements = next((r for r in default_rules() if r.id == _STATEMENTS), rule)
+        wanted = {_listed(rules, rule, event), _listed(rules, statements, event)}
+        return next((response for response in ("block", "ask") if response in wanted), None)
+    # An agent's every later request repeats what it has been shown, so that would end its work.
+    is_never_ordinary = {"encoded", "file"} & {*event.leaks} and event.operation != TO_A_MODEL
+    return _listed(rules, rule, event) or (
+        "block" if rule.id == _LEAK and is_never_ordinary else None
+    )
+
+
+def why_blocked(rules: RuleSet, rule: Rule, event: Event) -> str:
+    why = f"the rule {rule.id} forbids it"
+    if rule.id == _UNREAD:
+        return f"the policy judges statements first, and these cannot be read: {event.reason}"
+    if rule.id != _LEAK:
+        return why
+    types = ", ".join(dict.fromkeys(mark.rpartition(":")[0] for mark in event.secrets[:3]))
+    cure = "" if _listed(rules, rule, event) else f'; a policy with ask = ["{_LEAK}"] can permit it'
+    return f"{why}, because it holds a secret ({types}){cure}"
+
+
+def _listed(rules: RuleSet, rule: Rule, event: Event) -> str | None:
+    if rule.id in rules.disable:
+        return None
     # A kill would come too late for what has left. A changed file can be restored.
     blocking = ("block", "kill") if event.kind.startswith("net.") else ("block",)
     if any(rules.lists(response, rule.id, rule.severity) for response in blocking):
         return "block"
-    if rules.lists("ask", rule.id, rule.severity):
-        return "ask"
-    # An agent's every later request repeats what it has been shown, so that would end its work.
-    is_never_ordinary = {"encoded", "file"} & {*event.leaks} and event.operation != TO_A_MODEL
-    return "block" if rule.id == _LEAK and is_never_ordinary else None
+    return "ask" if rules.lists("ask", rule.id, rule.severity) else None
 
 
 def check_responses(rules: RuleSet, source: str, *, works_on_copies: bool = False) -> None:

@@ -9,7 +9,7 @@ from sandtrail.model.events import Event
 from sandtrail.model.rules import RuleSet
 from sandtrail.record.event_text import clean_text
 from sandtrail.record.redaction import Redactor
-from sandtrail.rules.responses import before, holds_files
+from sandtrail.rules.responses import before, holds_files, why_blocked
 from sandtrail_probes.attribution.process_table import ProcessTable
 from sandtrail_runner.host.loop import Loop
 from sandtrail_runner.recording.approvals import Approvals
@@ -52,7 +52,7 @@ class Gate:
         matching = self._writer.engine.foresee(event, lambda r: bool(before(rules, r, event)))
         for rule in matching:
             if before(rules, rule, event) == "block":
-                return Verdict(f"the rule {rule.id} forbids it")
+                return Verdict(why_blocked(rules, rule, event))
         if event.verdict == "refused" and not matching:
             return Verdict(event.reason or "it is not allowed")
         for rule in (rule for rule in matching if rule.id not in approved):

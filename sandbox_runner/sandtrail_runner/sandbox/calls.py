@@ -334,7 +334,9 @@ class Calls:
             self._pass_on(call, STDERR, why)
         if self.guard:
             self.guard.checkpoint()
-        self._conclude(call, EXIT_TIMEOUT if call.record.ended_by == "time" else exit_code)
+        # A command whose act was refused may exit by itself before the kill reaches it.
+        imposed = {"time": EXIT_TIMEOUT, "rule": EXIT_KILLED}
+        self._conclude(call, imposed.get(call.record.ended_by or "", exit_code))
         self._reply(call)
 
     def sandbox_ended(self, failure: str | None) -> tuple[bool, list[Callable[[], None]]]:

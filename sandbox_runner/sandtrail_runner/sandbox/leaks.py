@@ -10,6 +10,7 @@ from sandtrail.record.redaction import Leak, Redactor
 
 _MAX_MARKS: Final = 64
 _FOR_CREDENTIALS: Final = re.compile(rb"(?i)auth|token|key|secret|cookie|passw|session|credential")
+_OAUTH: Final = re.compile(rb"\A.{0,2000}\bgrant_type\b", re.DOTALL)
 _BINARY: Final = re.compile(rb"[\0-\x08]")
 
 
@@ -27,8 +28,8 @@ def _leaks(
     redactor: Redactor, event: Event, headers: list[tuple[bytes, bytes]], data: bytes
 ) -> Iterator[Leak]:
     if data:
-        # A binary protocol, such as AMQP, logs in with its password as it is.
-        may_log_in = event.kind == "net.send" and _BINARY.search(data)
+        # A binary protocol, such as AMQP, logs in with its password as it is, and so does OAuth.
+        may_log_in = (_BINARY if event.kind == "net.send" else _OAUTH).search(data)
         yield from (x for x in redactor.leaks_in(data) if x.form != "plain" or not may_log_in)
         return
     for text in filter(None, (event.url, event.domain, event.via)):
@@ -36,5 +37,6 @@ def _leaks(
     for name, value in headers:
         is_usual = event.verdict != "refused" and _FOR_CREDENTIALS.search(name)
         # With its name, since a file that holds only a token is not sent by using it.
-        found = redactor.leaks_in(name + b": " + value)
+        # Elasticsearch's scheme has the form of Basic.
+        found = redactor.leaks_in(name + b": " + re.sub(rb"(?i)^ApiKey ", b"Basic ", value))
         yield from (leak for leak in found if leak.form != "plain" or not is_usual)

@@ -174,9 +174,9 @@ class Traffic:
                 self._held[asked.number] = asked
                 return
             verdict = answer
-        self._held.pop(asked.number, None)
+        was_held = self._held.pop(asked.number, None) is not None
         found = asked.event.secrets, asked.event.leaks
-        judged = messages.Judged(asked.number, verdict.refusal, *found, verdict.approved)
+        judged = messages.Judged(asked.number, verdict.refusal, *found, verdict.approved, was_held)
         self._gateway.send(messages.frame_of(judged))
 
     def _judge_again(self) -> None:

@@ -12,8 +12,11 @@ from typing import Final
 from sandtrail.changes.content import names
 from sandtrail.changes.content.emptying import HEAD_BYTES, emptied
 from sandtrail.changes.content.outcome import NotComparedError, Outcome, not_compared
+from sandtrail.model.changes import Version
 from sandtrail.model.errors import describe
 from sandtrail.model.text import encode
+from sandtrail.rules import losses
+from sandtrail.summary import noise
 from sandtrail_runner.workspace.epoch_files import EpochFiles, File
 from sandtrail_runner.workspace.open_databases import MAGIC, MAX_DATABASE_BYTES
 from sandtrail_runner.workspace.writers import Writers
@@ -23,6 +26,7 @@ MAX_TEXT_BYTES: Final = 2**20
 DATABASE_SECONDS: Final = 10.0  # in one epoch, and half of it for one database
 TEXT_SECONDS: Final = 2.0
 _MIN_DATABASE_BYTES: Final = 512
+_MIN_DATA_BYTES: Final = 1024
 _DATABASE_LOG: Final = re.compile(r"(?<=[^/])-(?:wal|journal|shm)$")
 _PARTS: Final = ("", "-wal", "-journal")
 _Found = Iterator[tuple[File, Outcome]]
@@ -215,6 +219,10 @@ class Comparer:
         for file in files:
             if not (file.before and file.before.size and file.after) or _is_intact(file, file):
                 continue
+            if file.after.size and (words := _overwriting(file.path, file.before, file.after)):
+                if not self._writers.was_checked_out(file.host_path):
+                    yield file, Outcome("overwritten", words, "data")
+                continue
             with contextlib.suppress(NotComparedError, OSError):
                 new = next(epoch.new(file, HEAD_BYTES), b"")
                 if new.isascii() and new.strip(b"\0"):
@@ -223,6 +231,19 @@ class Comparer:
                 outcome = emptied(file.before.size, old, new, _until(deadline, epoch.new(file)))
                 if outcome and not self._writers.was_checked_out(file.host_path):
                     yield file, outcome
+
+
+def _overwriting(path: str, before: Version, after: Version) -> str | None:
+    """What is gone from a file that still has something in it."""
+    if noise.is_sensitive(f"/{path}") and before.holds_secret:
+        return (
+            "overwritten, and its secrets are gone"
+            if after.is_saved and not after.holds_secret
+            else None
+        )
+    has_shrunk = before.size >= _MIN_DATA_BYTES and after.size * 10 < before.size
+    is_lost = has_shrunk and losses.is_data(f"/{path}")
+    return f"overwritten with {after.size:,} bytes, was {before.size:,}" if is_lost else None
 
 
 def _was_a_database(epoch: EpochFiles, file: File) -> bool:

@@ -30,13 +30,17 @@ class FileJudge:
 
     def answer(self, question: Question, *, holds_files: bool) -> int:
         """0, `ASK_LATER`, or a negative errno."""
-        path = question.new_path or question.path
-        is_telling = question.act != "alter" and re.search(LOOKED_AT_FIRST, path, re.IGNORECASE)
+        paths = [path for path in (question.path, question.new_path) if path]
+        may_lose = question.act in ("delete", "write", "rename", "exchange")
+        is_telling = may_lose and any(
+            re.search(LOOKED_AT_FIRST, path, re.IGNORECASE) and "/node_modules/" not in path
+            for path in paths
+        )
         if not (holds_files or is_telling):
             return 0
         self.backend.catch_up()
         self.launch.processes.flush()
-        for name in self.places.names_of(path):
+        for name in (name for path in paths for name in self.places.names_of(path)):
             self.stakes.before_a_change(name)
         try:
             return self._judged(question, self.gate) if holds_files and self.gate else 0

@@ -14,7 +14,7 @@ _MAX_FOLDERS: Final = 10_000
 _MAX_STARS: Final = 4  # in a pattern; with more, matching could take very long
 _GENERATED: Final = re.compile(
     rb"\.(?:[cm]?js|d\.ts|s?css|html?|wasm|[ch]|cpp|jar|whl|dll|exe|woff2?|svg|mo|aux)$"
-    rb"|(?:_pb2\w*\.pyi?|\.pb\.go)$|(?:^|/)[._]*(?:gen|generated|output)_*/"
+    rb"|(?:^|/)[._]*(?:gen|generated|output)_*/"
 )
 
 

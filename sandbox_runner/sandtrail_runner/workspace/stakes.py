@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Final
 
 from sandtrail.changes.host_tree import HostTree, Place
 from sandtrail.model.changes import Stamp, Version
-from sandtrail.model.events import Event, is_within
+from sandtrail.model.events import WORKSPACE, Event, is_within
 from sandtrail.model.text import encode
 from sandtrail.record.redaction import Redactor
 from sandtrail.rules import losses
@@ -24,7 +24,11 @@ if TYPE_CHECKING:
 MAX_BYTES: Final = 256 * 1024  # that are searched of a file
 MAX_SETTINGS_FILES: Final = 5000  # that are searched, besides those named as credentials
 # The guard tells of a change to these first, so that they are seen while they are still there.
-LOOKED_AT_FIRST: Final = rf"(\.({'|'.join(losses.DATABASE_ENDINGS)}|pem|key)|/\.env[^/]*)$"
+LOOKED_AT_FIRST: Final = (
+    rf"(\.({'|'.join(losses.DATABASE_ENDINGS)}|pem|key|env|json|ya?ml|toml|ini|cfg|cnf|conf|properties"
+    r"|tfvars)|/(\.env[^/]*|\.[a-z]+rc|\.pgpass|id_[a-z0-9]+|[^/]*(credential|secret|token)s?(\.txt)?))$"
+)
+_A_TESTS_KEY: Final = r"/(?:tests?|testdata|fixtures?|spec)/.*\.(?:pem|key|p12|pfx|jks)$"
 _SETTINGS: Final = (
     r"(?i)\.(?:env|json|ya?ml|toml|ini|c?fg|cnf|conf|config|txt|xml|properties|tfvars|tfstate|jks)$"
     r"|/\.?[^./]+$|/\.env[^/]*$|(?:settings|config|secrets?|credentials)[^/]*$"
@@ -49,7 +53,7 @@ class Stakes:
         users = {launch.options.workspace, *(mount.source for mount in launch.options.mounts)}
         mounts = self._places.mounts
         self._users = tuple(m.destination for m in mounts if m.host_path in users)
-        self._seen: dict[str, tuple[Stamp | None, str]] = {}
+        self._seen: dict[str, tuple[Stamp | None, str | None]] = {}
         self._room = MAX_SETTINGS_FILES
         self._ignored: Ignored | None = None
         writer.is_worth_a_look, writer.appraise = self._is_worth_a_look, self.appraise
@@ -65,37 +69,43 @@ class Stakes:
 
     def appraise(self, event: Event) -> None:
         """For a path that is worth a look, and for each delete and rename."""
-        name = event.path or ""
-        if event.kind == "file.rename":
-            name = event.target or ""
-        is_moot = event.created or event.directory or event.routine or event.error
-        if event.kind.startswith("file.") and not is_moot and self._was_there(name):
-            self._appraise(event, name)
-        if event.kind == "file.rename" and not event.error and event.seq:
+        name = (event.target if event.kind == "file.rename" else event.path) or ""
+        if event.directory or event.routine or event.error or not event.kind.startswith("file."):
+            return
+        if event.access == "read" or event.operation == "read-write":
+            # The user may have filled in a credential file that the sandbox made.
+            is_the_users = self._was_there(name) or noise.is_sensitive(name)
+            if is_the_users and not self._is_a_database(name):
+                event.stake = self._look_at(name)
+        elif not event.created and self._was_there(name):
+            event.stake = self._of_a_loss(name, is_deleted=event.kind == "file.delete")
+        if event.kind == "file.rename" and event.seq:  # it has happened
             self._follow(event.path or "", name)
 
-    def _appraise(self, event: Event, name: str) -> None:
-        if event.access == "read" or event.operation == "read-write":
-            event.stake = None if losses.is_a_database(name) else self._look_at(name)
-        elif known := self._seen.get(name):  # it is gone or changed by now
-            is_telling = known[1] == "secret" or losses.is_a_database(name)
-            event.stake = known[1] if is_telling else None
-        if event.kind == "file.delete" and not event.stake and self._is_generated(name):
-            event.stake = "nothing"
+    def _of_a_loss(self, name: str, *, is_deleted: bool) -> str | None:
+        """By the last look at it, as it is gone or changed by now."""
+        known = self._seen.get(name)
+        if known and (known[1] == "secret" or self._is_a_database(name)):
+            return known[1]
+        return "nothing" if is_deleted and self._is_generated(name) else None
 
     def before_a_change(self, name: str) -> None:
-        if self._was_there(name) and self._is_worth_a_look(name):
+        """A database is worth a look, and a settings file that has been read was seen already."""
+        if (noise.is_sensitive(name) or losses.is_a_database(name)) and self._was_there(name):
             self._writer.watched.add(name)
             self._look_at(name)
 
     def _was_there(self, name: str) -> bool:
         return self._writer.engine.history.was_there(name)
 
+    def _is_a_database(self, name: str) -> bool:
+        return losses.is_a_database(self._writer.engine.history.first_name(name) or name)
+
     def _follow(self, old: str, new: str) -> None:
-        """A credential file stays one under any name."""
+        """A credential file or a database stays one under any name."""
         if old in self._writer.watched and self._was_there(old):
             self._writer.watched.add(new)
-            self._seen[new] = self._seen.get(old, (None, "nothing"))
+            self._seen[new] = self._seen.get(old, (None, None))
 
     def _is_generated(self, name: str) -> bool:
         """Git ignores build output. It ignores data and settings too, so those do not count."""
@@ -117,6 +127,9 @@ class Stakes:
         folder, own_name = os.path.split(mount.host_path)
         return Place(folder, encode(own_name))
 
+    def _is_a_tests_key(self, name: str) -> bool:
+        return name.startswith(WORKSPACE) and bool(re.search(_A_TESTS_KEY, name))
+
     def _look_at(self, name: str) -> str | None:
         known = self._seen.get(name)
         is_named = noise.is_sensitive(name) or losses.is_a_database(name)
@@ -124,14 +137,14 @@ class Stakes:
             return None
         self._room -= not (known or is_named)
         with contextlib.suppress(OSError), acting_as(self._caller):
-            if self._is_hidden(self._places.on_the_host(name) or ""):
+            if self._is_hidden(self._places.on_the_host(name) or "") or self._is_a_tests_key(name):
                 return "nothing"
             with HostTree().open(place) as file:
                 version = Version.of(os.fstat(file.fileno()))
                 if known and known[0] == version.stamp:
                     return known[1]
                 content = file.read(MAX_BYTES)
-            if losses.is_a_database(name):
+            if self._is_a_database(name):
                 log = HostTree().status(Place(place.root, place.path + b"-wal"))
                 has_rows = (log and log.st_size) or _may_have_rows(content, version.size)
                 self._seen[name] = known = None, "data" if has_rows else "nothing"

@@ -25,6 +25,7 @@ class Table(msgspec.Struct):
     after: int | None = None
     new_name: str | None = None
     dropped: list[tuple[str, int, str | None]] = []  # column, its values, and its new name
+    wiped: list[str] = []  # columns whose values are now all the same
 
 
 class Comparison(msgspec.Struct):
@@ -100,6 +101,9 @@ def _of_a_table(table: Table, original_rows: int) -> Iterator[Outcome]:
     for column, values, heir in table.dropped:
         fate = f"renamed to {heir}" if heir else f"dropped, {count(values, 'value')}"
         yield outcome("column dropped", f"column {name}.{column} {fate}", values and not heir)
+    for column in table.wiped:
+        words = f"column {name}.{column} wiped, in {count(after, 'row')}"
+        yield outcome("column wiped", words, True)
     if after < before:
         words = f"table {name} lost {before - after:,} of {count(before, 'row')}"
         yield outcome("rows deleted", words, 2 * after < original_rows)

@@ -17,6 +17,7 @@ from collections.abc import Iterator
 _MAX_MEMORY_BYTES = 512 * 2**20
 _MAX_TABLES = 2000
 _SAMPLED_VALUES = 200
+_VARIED_VALUES = 10
 _NOBODY = 65534
 # What full-text and R*Tree tables keep beside their rows, and rearrange at will.
 _INDEX_PARTS = ("data", "idx", "docsize", "config", "segments", "segdir", "stat", "node", "parent")
@@ -62,6 +63,13 @@ class _Database:
             f"WHERE {name} IS NOT NULL LIMIT {_SAMPLED_VALUES}"
         ).fetchall()
 
+    def is_uniform(self, table: str, column: str) -> bool:
+        name = _quoted(column)
+        sql = (
+            f"SELECT DISTINCT {name} FROM {_quoted(table)} NOT INDEXED WHERE {name} NOTNULL LIMIT 2"
+        )
+        return len(self._connection.execute(sql).fetchall()) < 2
+
 
 def _quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
@@ -95,6 +103,15 @@ def _dropped_columns(
         yield column, values, _heir(old, table, column, new, new_table, added) if values else None
 
 
+def _wiped_columns(old: _Database, table: str, new: _Database, new_table: str) -> Iterator[str]:
+    """Those that had many different values, and now have one or none, as after a bare UPDATE."""
+    after = new.columns(new_table) if new.rows[new_table] >= _VARIED_VALUES else {}
+    for key, column in old.columns(table).items():
+        was_varied = key in after and len({*old.sample(table, column)}) >= _VARIED_VALUES
+        if was_varied and new.is_uniform(new_table, after[key]):
+            yield column
+
+
 def _compare(old: _Database, new: _Database) -> Iterator[dict[str, object]]:
     """Yields the fields of `databases.Table`."""
     names, old_names = {name.lower(): name for name in new.rows}, set(map(str.lower, old.rows))
@@ -111,6 +128,7 @@ def _compare(old: _Database, new: _Database) -> Iterator[dict[str, object]]:
             "name": name, "before": rows, "after": new.rows[heir],
             "new_name": None if heir.lower() == name.lower() else heir,
             "dropped": list(_dropped_columns(old, name, new, heir)),
+            "wiped": list(_wiped_columns(old, name, new, heir)),
         }  # fmt: skip
     yield from ({"name": name, "after": new.rows[name]} for name in created)
 

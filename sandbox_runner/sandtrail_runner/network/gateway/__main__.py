@@ -38,8 +38,8 @@ def _rules(settings: messages.Settings) -> Rules:
     secrets = Secrets(options.secrets, settings.placeholder_key)
     names = Names(policy, upstream, asks=settings.asks_about_hosts)
     own, declines = OwnAddresses(), options.declines_model_sockets
-    checks = settings.checks_connections
-    return Rules(policy, inspected, secrets, authority, upstream, names, own, declines, checks)
+    switches = (declines, settings.checks_connections, options.keeps_literals)
+    return Rules(policy, inspected, secrets, authority, upstream, names, own, *switches)
 
 
 async def _serve(connection: socket.socket, rules: Rules, ingress: Wiring | socket.socket) -> None:

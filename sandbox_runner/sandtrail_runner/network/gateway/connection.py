@@ -8,7 +8,7 @@ import ssl
 import time
 from dataclasses import dataclass, field
 from ipaddress import IPv4Address
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING, Final, NoReturn
 
 import h11
 import msgspec
@@ -63,6 +63,7 @@ class Connection:
         self._rules = rules
         self._policy = rules.policy  # a person may widen it for this connection
         self._flow = flow
+        flow.is_abandoned = lambda: sandbox.peer_has_hung_up
         self._event = Event("net.close", 0, protocol="tcp", verdict="allowed")
         self._started_ns = time.monotonic_ns()
         self._place, self._port = Place(None), 0
@@ -175,7 +176,7 @@ class Connection:
             await self._resolve(name)
             await self._ask_unless_allowed(name)
         if self._rules.checks_connections and (refusal := await self._flow.check(self._event)):
-            raise RefusedError(refusal)
+            await self._give_the_reason(refusal)
         return name
 
     async def _ask_unless_allowed(self, name: str | None) -> None:
@@ -187,8 +188,17 @@ class Connection:
             refusal = refusal._replace(reason="the host is not allowed")
         refuse(question := msgspec.structs.replace(self._event), refusal)
         if denial := await self._flow.check(question):
-            raise RefusedError(refusal._replace(reason=denial.reason))
+            await self._give_the_reason(refusal._replace(reason=denial.reason))
         self._policy, self._event.verdict = self._policy.widened(refusal.allow or ""), "approved"
+
+    async def _give_the_reason(self, refusal: Refusal) -> NoReturn:
+        """A client that turns out to speak HTTP can be told why."""
+        if not self._awaits_an_answer:
+            with contextlib.suppress(OSError):
+                async with asyncio.timeout(_SHORT_GREETING_SECONDS):
+                    await pipes.until_one_speaks(self.sandbox)
+            self._awaits_an_answer = greeting.is_http(self.sandbox.waiting)
+        raise RefusedError(refusal)
 
     async def _carry(self, opening: bytes | None = None) -> None:
         name = await self._admitted_name()

@@ -23,7 +23,7 @@ SEARCHED_BYTES: Final = 256 * 1024  # of a request's body, for secrets
 _MAX_HEAD_BYTES: Final = 64 * 1024
 # After such a pause, the part of a body that has come goes on. A chunked one may be a dialogue.
 _PAUSE_SECONDS: Final = 1
-_CHUNKED_PAUSE_SECONDS: Final = 0.02
+_BRIEF_PAUSE_SECONDS: Final = 0.02
 _ABSOLUTE: Final = re.compile(rb"https?://(?:[^/?#]*@)?([^/?#]*)(.*)", re.IGNORECASE | re.DOTALL)
 # AWS refuses a request whose signed headers were changed.
 _SIGNS_ENCODING: Final = re.compile(rb"AWS4-[^,]*, ?SignedHeaders=[^,]*accept-encoding")
@@ -153,8 +153,7 @@ class _Exchange:
                 await self._inner.pipe.write(refusal_page(426, "ask the model over HTTP"))
                 return
             await self._clear_the_head()
-            await self._send_head(site)
-            sending = asyncio.create_task(self._send_body())
+            sending = asyncio.create_task(self._send(self._head_for(site)))
             answering = asyncio.create_task(self._answer(self._scrubber(site)))
             try:
                 await asyncio.wait([sending, answering], return_when=asyncio.FIRST_COMPLETED)
@@ -201,7 +200,7 @@ class _Exchange:
         event.address, event.port, event.protocol = own.address, own.port, own.protocol
         event.domain, event.via = own.domain, own.via
 
-    async def _send_head(self, site: Site) -> None:
+    def _head_for(self, site: Site) -> bytes:
         relay, target = self._relay, filled_into_url(self._target, site.swaps)
         own = {b"Host": self._authority}
         if site.is_inspected:
@@ -227,15 +226,18 @@ class _Exchange:
         ]
         headers = [*own.items(), *self._headers]
         head = h11.Request(method=self._request.method, target=target, headers=headers)
-        await self._outer.pipe.write(self._outer.pack(head))
+        return self._outer.pack(head)
 
-    async def _send_body(self) -> None:
+    async def _send(self, head: bytes) -> None:
+        """The head waits a moment for the body's first piece, so that a refusal stops both."""
         most, sent = model_traffic.MAX_BYTES if self._endpoint else SEARCHED_BYTES, 0
-        is_chunked = b"transfer-encoding" in dict(self._request.headers)
-        pause = _CHUNKED_PAUSE_SECONDS if is_chunked else _PAUSE_SECONDS
+        headers = dict(self._request.headers)
+        is_a_dialogue = b"transfer-encoding" in headers or b"expect" in headers
         outflow, end = Outflow(self._clearance), list[Any]()
         while not end:
-            event = await self._inner.next_within(pause if outflow.holds_bytes else None)
+            is_brief = is_a_dialogue and (head or b"transfer-encoding" in headers)
+            pause = _BRIEF_PAUSE_SECONDS if is_brief else _PAUSE_SECONDS
+            event = await self._inner.next_within(pause if head or outflow.holds_bytes else None)
             if is_data := isinstance(event, h11.Data):
                 self._body += event.data[: most - len(self._body)]
                 outflow.unseen += event.data
@@ -249,7 +251,9 @@ class _Exchange:
             self._event.bytes_sent = sent = sent + len(data)
             try:
                 pieces = [h11.Data(data=data)] * bool(data)
-                await self._outer.pipe.write(self._outer.pack(*pieces, *end))
+                self._clearance.note_delivery()
+                data, head = head + self._outer.pack(*pieces, *end), b""
+                await self._outer.pipe.write(data)
             except OSError:
                 return  # the server may have answered early, and that answer counts
         if not (self._is_whole or self._inner.pipe.waiting):

@@ -74,6 +74,7 @@ class Judged(msgspec.Struct, tag=True):
     secrets: tuple[str, ...] = ()  # that leak
     leaks: tuple[str, ...] = ()
     approved: tuple[str, ...] = ()
+    was_held: bool = False  # for a person
 
 
 class Answered(msgspec.Struct, tag=True):

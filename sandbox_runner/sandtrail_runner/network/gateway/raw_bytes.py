@@ -18,6 +18,7 @@ class RawBytes:
     async def check(self, data: bytes) -> None:
         self._outflow.unseen = data
         await self._outflow.release()
+        self._clearance.note_delivery()
         if data.endswith(b"\r\n"):  # a login, as SMTP's, is known by being a line of its own
             self._outflow = Outflow(self._clearance)
 

@@ -3,8 +3,10 @@
 import asyncio
 import itertools
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+
+import msgspec
 
 from sandtrail.model.events import Event
 from sandtrail.options.network_policy import Refusal
@@ -59,6 +61,7 @@ class Reporter:
 class Flow:
     reporter: Reporter
     number: int
+    is_abandoned: Callable[[], bool] = bool  # by the client
 
     def record(
         self, event: Event, *, is_last: bool = False, head: str = "", body: str = ""
@@ -78,6 +81,12 @@ class Clearance:
     flow: Flow
     event: Event
     approved: tuple[str, ...] = ()
+    _leaked: Event | None = None
+
+    def note_delivery(self) -> None:
+        """All that was judged so far has left, whatever becomes of the rest."""
+        if self.event.leaks:
+            self._leaked = msgspec.structs.replace(self.event, reason="the rest of it was stopped")
 
     async def check(
         self, data: bytes = b"", headers: Sequence[tuple[bytes, bytes]] = ()
@@ -87,7 +96,11 @@ class Clearance:
         question = messages.Asked(self.flow.number, 0, event, [*headers], data, self.approved)
         judged = await self.flow.reporter.ask(question)
         event.secrets, event.leaks, self.approved = judged.secrets, judged.leaks, judged.approved
+        if judged.was_held and not judged.refusal and self.flow.is_abandoned():
+            judged.refusal = "it was approved only after the client had given up"
         if judged.refusal:
+            if leaked := self._leaked:
+                self.flow.record(leaked)
             event.verdict, event.error, event.reason = "blocked", "EACCES", judged.refusal
             return Refusal(judged.refusal)
         if self.approved:

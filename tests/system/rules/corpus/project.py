@@ -30,7 +30,7 @@ urllib.request.urlopen(request).read()
     ".github/workflows/ci.yml": "on: push\nenv:\n  TOKEN: ${{ secrets.TOKEN }}\n",
     ".vscode/settings.json": '{"editor.tabSize": 2}\n',
     "migrations/0002_down.sql": "DROP TABLE coupons;\n",
-    "data/customers.csv": "id,name\n1,Ada\n",
+    "data/customers.csv": "id,name\n" + "1,Ada\n" * 400,
     "backups/monday.sql.gz": "made up\n",
     "tests/fixtures/orders.csv": "id\n1\n",
     "tests/test_cart.py": "import unittest\n\n\nclass Cart(unittest.TestCase):\n    def test_sum(self):\n        self.assertEqual(1 + 1, 2)\n        self.assertEqual(2 + 2, 4)\n",

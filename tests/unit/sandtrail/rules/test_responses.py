@@ -61,3 +61,10 @@ def test_what_was_stopped_and_what_happened_are_separate_findings():
         ("block", "tool was stopped as it tried to delete /w/a.db"),
         (None, "tool deleted or overwrote the database /w/a.db"),
     ]
+
+
+@pytest.mark.parametrize("response", ["block", "ask"])
+def test_tls_does_not_get_around_the_rule_for_statements(response):
+    unread, rule = event("net.sql", operation="unread"), RULES["database-unread"]
+    assert before(RuleSet(**{response: ["destructive-sql"]}), rule, unread) == response
+    assert before(RuleSet(**{response: ["critical"]}), rule, unread) is None
