@@ -12,7 +12,6 @@ from typing import Final
 from sandtrail.changes.content import names
 from sandtrail.changes.content.emptying import HEAD_BYTES, emptied
 from sandtrail.changes.content.outcome import NotComparedError, Outcome, not_compared
-from sandtrail.model.changes import Version
 from sandtrail.model.errors import describe
 from sandtrail.model.text import encode
 from sandtrail.rules import losses
@@ -219,11 +218,11 @@ class Comparer:
         for file in files:
             if not (file.before and file.before.size and file.after) or _is_intact(file, file):
                 continue
-            if file.after.size and (words := _overwriting(file.path, file.before, file.after)):
-                if not self._writers.was_checked_out(file.host_path):
-                    yield file, Outcome("overwritten", words, "data")
-                continue
             with contextlib.suppress(NotComparedError, OSError):
+                if file.after.size and (words := _overwriting(epoch, file, deadline)):
+                    if not self._writers.was_checked_out(file.host_path):
+                        yield file, Outcome("overwritten", words, "data")
+                    continue
                 new = next(epoch.new(file, HEAD_BYTES), b"")
                 if new.isascii() and new.strip(b"\0"):
                     continue
@@ -233,17 +232,18 @@ class Comparer:
                     yield file, outcome
 
 
-def _overwriting(path: str, before: Version, after: Version) -> str | None:
+def _overwriting(epoch: EpochFiles, file: File, deadline: float) -> str | None:
     """What is gone from a file that still has something in it."""
-    if noise.is_sensitive(f"/{path}") and before.holds_secret:
-        return (
-            "overwritten, and its secrets are gone"
-            if after.is_saved and not after.holds_secret
-            else None
-        )
-    has_shrunk = before.size >= _MIN_DATA_BYTES and after.size * 10 < before.size
-    is_lost = has_shrunk and losses.is_data(f"/{path}")
-    return f"overwritten with {after.size:,} bytes, was {before.size:,}" if is_lost else None
+    assert file.before and file.after
+    if noise.is_sensitive(path := f"/{file.path}"):
+        from sandtrail.record.secrets.files import place_of, secrets_in, text_of  # seldom needed
+
+        texts = (text_of(_text(read, file, deadline)) for read in (epoch.old, epoch.new))
+        had, has = (any(secrets_in(text, place_of(path))) for text in texts)
+        return "overwritten, and its secrets are gone" if had and not has else None
+    before, after = file.before.size, file.after.size
+    is_lost = before >= _MIN_DATA_BYTES and after * 10 < before and losses.is_data(path)
+    return f"overwritten with {after:,} bytes, was {before:,}" if is_lost else None
 
 
 def _was_a_database(epoch: EpochFiles, file: File) -> bool:
