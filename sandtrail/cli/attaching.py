@@ -7,6 +7,7 @@ from typing import Final
 
 from sandtrail.cli import output
 from sandtrail.cli.arguments import argument, one_of, repeated, switch, takes
+from sandtrail.cli.engines import find_container
 from sandtrail.cli.running import wake_daemon
 from sandtrail.cli.sandbox_flags import flags_of, given_in, labels_in
 from sandtrail.home.layout import Home
@@ -45,7 +46,7 @@ and in /etc/sandtrail/runsc.toml:
     one_of(
         argument("--cgroup PATH", "a version 2 cgroup, and those below it"),
         argument("--pid", "the whole cgroup of this process", type=int),
-        argument("--container ID", "of Docker, containerd, Podman or runc"),
+        argument("--container NAME", "a name or id in Docker, Podman, containerd or runc"),
     ),
     *flags_of(name for name, option in OPTIONS.items() if option.with_attach),
 )
@@ -55,7 +56,8 @@ def attach(arguments: argparse.Namespace) -> int:
     options = sandbox_options(home, workspace="/", backend=backend, **given_in(arguments))
     if cgroup and os.path.exists(os.path.join(cgroup, "cgroup.procs")):
         cgroup = os.path.realpath(cgroup)
-    request = control.Attach(options, cgroup, arguments.pid, arguments.container)
+    container = None if arguments.container is None else find_container(arguments.container)
+    request = control.Attach(options, cgroup, arguments.pid, container)
     sandbox, link = start_sandbox(home, request)
     with link:
         output.say(f"recording {sandbox.attached_to} until `sandtrail stop {sandbox.name}`")

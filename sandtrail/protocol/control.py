@@ -41,13 +41,26 @@ class Start(msgspec.Struct, tag=True):
     is_for_one_call: bool = False
 
 
+class Container(msgspec.Struct):
+    """A running container as its engine describes it. If none knows it, only what was given."""
+
+    id: str
+    place: str = ""  # such as `docker://` or `containerd://k8s.io/`
+    name: str = ""
+    image: str = ""
+    labels: dict[str, str] = {}
+    runtime: str = ""
+    cgroup: str = ""  # its OCI `cgroupsPath`, if the engine tells
+    failures: list[str] = []  # the engines that did not answer
+
+
 class Attach(msgspec.Struct, tag=True):
-    """Sent to a new recorder: record a cgroup, given by its folder, a pid or a container's id."""
+    """Sent to a new recorder: record a cgroup, given by its folder, a pid or a container."""
 
     options: SandboxOptions  # its name, labels, patterns and probes
     cgroup: str | None = None
     pid: int | None = None
-    container: str | None = None
+    container: Container | None = None
 
 
 class Adopt(msgspec.Struct, tag=True):

@@ -2,26 +2,23 @@
 
 import contextlib
 import os
-import re
 from pathlib import Path
 from typing import Final
 
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.text import storable
+from sandtrail.options.checks import MAX_LABELS
 from sandtrail.protocol import control
 from sandtrail.record.redaction import Redactor
 from sandtrail_probes.ebpf import running
 from sandtrail_probes.ebpf.decoder import Decoder
 from sandtrail_probes.ebpf.views import AttachedViews
+from sandtrail_runner.attach import containers
 from sandtrail_runner.host.cgroups import Hierarchy, hierarchy_of
 from sandtrail_runner.recording.base import Host, Recording, Replies
 from sandtrail_runner.recording.ebpf import Probing
 
 _CHECK_SECONDS: Final = 1
-# How Docker, containerd, CRI-O and Podman name a container's cgroup, with and without systemd.
-_CONTAINER_FOLDER: Final = re.compile(
-    r"(?:(?:docker|cri-containerd|crio|libpod|nerdctl|runc)-)?(.+?)(?:\.scope)?"
-)
 
 
 class AttachedCgroup(Recording):
@@ -35,7 +32,12 @@ class AttachedCgroup(Recording):
             )
         self._cgroup = _find_cgroup(request)
         self._identity = self._cgroup.stat().st_ino
-        self._claim(options.name or f"attached-{self._id[:6]}")
+        container, room = request.container, MAX_LABELS - len(options.labels)
+        known = container and containers.identity_of(container, self._cgroup, room)
+        if known and not options.name:
+            self._claim_a_name(known.name)
+        else:
+            self._claim(options.name or f"attached-{self._id[:6]}")
         decoder = Decoder(self._processes, AttachedViews(self._processes), launched=False)
         depth = min((each.pid_depth for each in running.processes_in(self._cgroup)), default=0)
         self._probing = Probing(self._loop, decoder, self._cgroup, depth, options.probes)
@@ -43,6 +45,14 @@ class AttachedCgroup(Recording):
         record = self._describe_other(
             "ebpf", f"cgroup {storable(str(self._cgroup))}", options.labels
         )
+        if container and known:
+            record.image, record.labels = (
+                storable(container.image) or None,
+                known.labels | options.labels,
+            )
+            record.notes += filter(None, [known.note])
+            if container.place:
+                record.attached_to = storable(f"container {container.place}{container.name}")
         # Listed after the probes are live, so that no process falls between the two.
         decoder.add_running(running.processes_in(self._cgroup), depth)
         patterns = [*self._config.redact, *options.redact]
@@ -76,7 +86,7 @@ def _find_cgroup(request: control.Attach) -> Path:
     if tree is None:
         raise SandtrailError("no cgroup v2 tree is mounted, and the probes are filtered by one")
     if request.container is not None:
-        folder = _of_container(request.container, tree)
+        folder = containers.cgroup_of(request.container, tree.mount)
     elif request.pid is not None:
         folder = _of_process(request.pid, tree)
     else:
@@ -104,20 +114,3 @@ def _of_process(pid: int, tree: Hierarchy) -> Path:
         ) from error
     path = next((line[4:] for line in membership.splitlines() if line.startswith("0::/")), "")
     return (tree.mount / path).resolve()
-
-
-def _of_container(container: str, tree: Hierarchy) -> Path:
-    found = []
-    for parent, children, _ in os.walk(tree.mount):
-        for child in list(children):
-            own_id = match[1] if (match := _CONTAINER_FOLDER.fullmatch(child)) else ""
-            is_long_id = re.fullmatch(r"[0-9a-f]{64}", own_id) and len(container) >= 4
-            if own_id == container or (is_long_id and own_id.startswith(container.lower())):
-                found.append(Path(parent, child))
-                children.remove(child)
-    if len(found) != 1:
-        raise SandtrailError(
-            f"{len(found) or 'no'} running containers have the id {container!r}; "
-            "give its whole id (not its name), or --pid"
-        )
-    return found[0]

@@ -24,6 +24,8 @@ from tests.support import (
 )
 from tests.system.probes.test_ebpf import build_blind_spots
 
+NO_ENGINES = "/nonexistent"  # as PATH, so that no engine of this machine is asked
+
 
 @pytest.fixture
 def cgroup():
@@ -89,7 +91,7 @@ def test_a_running_runc_container(sandtrail, tmp_path):
         [*runc, "run", container], cwd=tmp_path, stdin=subprocess.PIPE, stdout=subprocess.PIPE
     ) as process:
         process.stdout.readline()
-        name = attach(sandtrail, "--container", container[:12])
+        name = attach(sandtrail.with_env(PATH=NO_ENGINES), "--container", container[:12])
         process.stdin.write(b"\n")
         process.stdin.flush()
         process.stdout.readline()
@@ -167,7 +169,7 @@ def test_what_cannot_be_attached_to(sandtrail, tmp_path):
         (["--pid", "4194305"], "no process"),
         (["--container", "0123456789abcdef"], "no running containers"),
     ]:
-        assert_one_clear_line(sandtrail("attach", *target), 2, words)
+        assert_one_clear_line(sandtrail.with_env(PATH=NO_ENGINES)("attach", *target), 2, words)
     sandtrail.assert_nothing_left()
 
 
