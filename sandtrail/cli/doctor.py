@@ -54,6 +54,10 @@ def _examine() -> Iterator[Finding]:
     else:
         yield "home", "ok", detail
     yield from examine_sandboxes(home, config)
+    if skopeo := shutil.which("skopeo"):
+        yield "images", "ok", f"{skopeo} pulls them"
+    else:
+        yield "images", "limited", "only files and a local engine's; `apt install skopeo` to pull"
     if home.system:
         yield _attempt("system mode", lambda: _ask_the_system(home))
         return

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Final, NoReturn
@@ -14,7 +15,8 @@ from sandtrail.home.layout import LAUNCH_SOCKET, Home, connect_to_the_system
 from sandtrail.model.errors import SandtrailError
 
 RECORDER_LOG: Final = "recorder.log"
-_waiting: dict[Path, socket.socket] = {}
+_HEAD_START_SECONDS: Final = 60  # half of what a recorder waits for its request
+_waiting: dict[Path, tuple[socket.socket, float]] = {}
 
 
 def python_module(module: str, *arguments: str) -> list[str]:
@@ -72,7 +74,10 @@ def start_recorder(home: Home, handed_on: Sequence[int] = ()) -> socket.socket:
     if home.system:
         return connect_to_the_system(home.system / LAUNCH_SOCKET)
     if not handed_on and (waiting := _waiting.pop(home.path, None)):
-        return waiting
+        connection, since = waiting
+        if time.monotonic() - since < _HEAD_START_SECONDS:
+            return connection
+        connection.close()  # it may have given up, as during a long pull
     ours, theirs = socket.socketpair()
     with theirs:
         command = python_module("sandtrail_runner")
@@ -87,7 +92,7 @@ def give_a_recorder_a_head_start() -> None:
     """Start a recorder early, so that it loads its code while this process loads its own."""
     with contextlib.suppress(SandtrailError, OSError):  # asking for it will say what is wrong
         if not (home := Home.open()).system:
-            _waiting[home.path] = start_recorder(home)
+            _waiting[home.path] = start_recorder(home), time.monotonic()
 
 
 def as_owner(home: Home) -> dict[str, Any]:

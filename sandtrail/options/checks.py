@@ -51,6 +51,21 @@ def checked_workspace(workspace: StrPath) -> str:
     return folder
 
 
+def checked_image(image: StrPath) -> str:
+    """An absolute path, or else a name."""
+    from sandtrail.options.images.names import ImageName, is_a_path  # start-up time counts
+
+    if not isinstance(image, str) or is_a_path(image):
+        return existing(image, "image")
+    return str(ImageName.parse(image))
+
+
+def checked_pull(pull: str) -> str:
+    if pull not in ("missing", "always", "never"):
+        raise SandtrailError(f"--pull takes missing, always or never, not {pull!r}")
+    return pull
+
+
 def checked_record(record: str) -> str:
     if record not in ("all", "none"):
         raise SandtrailError(f"--record takes all or none, not {record!r}")

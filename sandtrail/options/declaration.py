@@ -87,8 +87,11 @@ class Options(TypedDict, total=False):
     lend: Annotated[bool, Option(
         "--no-lend", "no toolchains, caches or repository from outside it", local_users=True)]
     image: Annotated[StrPath | None, Option(
-        "--image PATH", "a root folder, tarball or OCI archive",
-        functools.partial(checks.existing, role="image"), api="operator", local_users=True)]
+        "--image NAME|PATH", "such as python:3.12-slim; or a root folder or archive",
+        checks.checked_image, api="operator", local_users=True)]
+    pull: Annotated[str, Option(
+        "--pull missing|always|never", "when to ask the image's registry (default: missing)",
+        checks.checked_pull, "missing")]
     env: Annotated[Mapping[str, str] | None, Option(
         "--env NAME[=VALUE]", "set a variable, or pass this one on", checks.checked_env,
         api="operator", local_users=True)]

@@ -17,7 +17,8 @@ from sandtrail.options.sandbox import SandboxOptions, checked_options
 
 
 def sandbox_options(home: Home, **given: Any) -> SandboxOptions:
-    """Without `lend`, the caller is remote, and gets no host path and no git identity either."""
+    """Without `lend`, the caller is remote, and gets no host path, git identity, container engine
+    or registry login."""
     if (template := given.get("template")) is not None:
         from sandtrail.options.templates import load_template  # start-up time counts
 
@@ -39,6 +40,7 @@ def sandbox_options(home: Home, **given: Any) -> SandboxOptions:
         is_hidden = names_git(given["hidden"])
         access: Access = "read-only" if names_git(given["read_only"]) else "writable"
         add_project(options, home, lends=given["lend"], repository=None if is_hidden else access)
+        options.pulls_as_owner = bool(options.image_name) and not home.system
     if options.network:
         options.network.host_stack = allows_host_stack
     return options

@@ -40,7 +40,9 @@ class SandboxOptions(msgspec.Struct, kw_only=True):
     name: str | None
     labels: dict[str, str]
     mounts: list[Mount]
-    image: str | None
+    image: str | None  # an absolute path, or a name
+    pull: str = "missing"
+    pulls_as_owner: bool = False  # the client is to pin the name, with its own engines and logins
     env: dict[bytes, bytes]
     memory: int | None
     cpus: float | None
@@ -75,6 +77,15 @@ class SandboxOptions(msgspec.Struct, kw_only=True):
     @property
     def has_the_hosts_root(self) -> bool:
         return not (self.image or self.capabilities.has_own_root)
+
+    @property
+    def image_name(self) -> str | None:
+        return None if (self.image or "/").startswith("/") else self.image
+
+    @property
+    def writable_folders(self) -> list[str]:
+        sources = (mount.source for mount in self.mounts if not mount.read_only)
+        return list(filter(None, (self.workspace, *sources)))
 
     @property
     def hides(self) -> bool:
@@ -118,4 +129,7 @@ def checked_options(**given: Any) -> SandboxOptions:
         "agent": None,
     }
     fields = values.keys() & SandboxOptions.__struct_fields__
-    return SandboxOptions(**{name: values[name] for name in fields})
+    options = SandboxOptions(**{name: values[name] for name in fields})
+    if options.pull != OPTIONS["pull"].default and not options.image_name:
+        raise SandtrailError("--pull goes with an --image that is a name, and no file or folder")
+    return options

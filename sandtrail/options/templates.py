@@ -9,6 +9,7 @@ import msgspec
 from sandtrail.home.layout import Home
 from sandtrail.home.settings_file import SettingsFile, suggestion
 from sandtrail.model.errors import NotFoundError
+from sandtrail.options.images.names import SCHEME, is_a_path
 from sandtrail.options.policy import Limits
 
 VERSION: Final = 1
@@ -37,7 +38,7 @@ def template_files(home: Home) -> dict[str, Path]:
 
 
 def load_template(name: str, home: Home) -> Template:
-    """Its image and policy are relative to its own folder."""
+    """The paths of its image and policy are relative to its own folder."""
     known = template_files(home)
     if not (path := known.get(name.lower())):
         if name.lower() == DEFAULT:
@@ -49,8 +50,10 @@ def load_template(name: str, home: Home) -> Template:
     template = file.convert(file.table, Template, VERSION)
     if not 0 <= template.warm <= MAX_WARM:
         raise file.error("warm", f"warm takes a number from 0 to {MAX_WARM}")
-    template.image, template.policy = (
-        given and os.path.join(path.parent, os.path.expanduser(given))
-        for given in (template.image, template.policy)
-    )
+    if template.policy:
+        template.policy = os.path.join(path.parent, os.path.expanduser(template.policy))
+    if template.image and is_a_path(template.image, path.parent):
+        template.image = os.path.join(path.parent, os.path.expanduser(template.image))
+    elif template.image:  # so that no file in the working directory takes its place
+        template.image = SCHEME + template.image.removeprefix(SCHEME)
     return template

@@ -105,6 +105,12 @@ def start_sandbox(
     home: Home, request: control.Opening, meanwhile: Callable[[], object] = lambda: None
 ) -> tuple[SandboxRecord, Link]:
     """Start a recorder and its sandbox, which unless detached lives as long as the link."""
+    if isinstance(request, control.Start) and (options := request.options).pulls_as_owner:
+        from sandtrail.options.images.pulling import pin_as_owner  # start-up time counts
+
+        assert options.image
+        options.image = pin_as_owner(options.image, home, options.pull, options.writable_folders)
+        options.pulls_as_owner = False
     ours = start_recorder(home, [request.fd] if isinstance(request, control.Adopt) else [])
     link = Link(ours, request)
     try:

@@ -10,6 +10,7 @@ from sandtrail.model.api import Identity
 from sandtrail.model.errors import AccessError, SandtrailError
 from sandtrail.options.checks import check_own_labels
 from sandtrail.options.declaration import LIMITS, OPTIONS
+from sandtrail.options.images.names import is_a_path, is_listed
 from sandtrail.options.policy import load_policy, system_policy
 from sandtrail.options.resolving import sandbox_options
 from sandtrail.options.sandbox import SandboxOptions
@@ -64,7 +65,9 @@ def options_for(asked: Create, caller: Identity, home: Home, config: Config) -> 
             raise AccessError(f"refused: only a template, or an administrator, sets {name}")
     folder = None if (asked.workspace or "").startswith("@") else asked.workspace
     # Before anything looks at them, so that an error does not tell what exists.
-    for path in (folder, asked.image, *(mount.split(":")[0] for mount in asked.mounts)):
+    if asked.image is not None:
+        _check_image(asked.image, config)
+    for path in (folder, *(mount.split(":")[0] for mount in asked.mounts)):
         if path is not None:
             _check_mountable(path, config)
     if any("\0" in text for text in asked.mounts):
@@ -106,10 +109,22 @@ def _empty_folder(home: Home) -> Path:
     return folder
 
 
-def _check_mountable(path: str, config: Config) -> None:
+def _is_mountable(path: str, config: Config) -> bool:
     """Only a listed folder itself: a sandbox could swap one below it for a link."""
-    listed = [Path(os.path.expanduser(folder)) for folder in config.mountable]
-    if Path(path) not in listed:
+    return Path(path) in [Path(os.path.expanduser(folder)) for folder in config.mountable]
+
+
+def _check_image(image: str, config: Config) -> None:
+    is_a_listed_name = is_listed(image, config.mountable) and not is_a_path(image)
+    if not (is_a_listed_name or _is_mountable(image, config)):
+        raise AccessError(
+            f"refused: {image!r} is not an image that `mountable` lists in the daemon's "
+            "config.toml; use a template, or ask the administrator"
+        )
+
+
+def _check_mountable(path: str, config: Config) -> None:
+    if not _is_mountable(path, config):
         raise AccessError(
             f"refused: {path!r} is not a folder that `mountable` lists in the daemon's "
             "config.toml; use a named workspace, such as @data"

@@ -14,6 +14,7 @@ from sandtrail.model.rules import RuleSet
 from sandtrail.model.text import decode
 from sandtrail.options.checks import check_name, check_own_labels, checked_destination, checked_env
 from sandtrail.options.declaration import OPTIONS
+from sandtrail.options.images.names import is_listed
 from sandtrail.options.network_policy import MAX_RULES, Rule
 from sandtrail.options.policy import MAX_CHILDREN, MAX_DEPTH, system_policy
 from sandtrail.options.project.places import (
@@ -45,7 +46,8 @@ def admitted(asked: SandboxOptions, caller: Caller, home: Home, config: Config) 
         raise BusyError(f"you have {config.max_sandboxes} sandboxes, which is max_sandboxes")
     with acting_as(caller):
         options = checked_again(asked)
-    if options.image is not None and options.image not in config.mountable:
+    image = options.image
+    if not (image is None or image in config.mountable or is_listed(image, config.mountable)):
         raise AccessError("refused: in system mode an image must be one that `mountable` lists")
     options.caller = caller
     if options.project:

@@ -22,13 +22,13 @@ import zstandard
 from sandtrail.home.layout import Home
 from sandtrail.model.errors import SandtrailError, describe
 from sandtrail.model.text import encode
-from sandtrail.options.checks import Mount
+from sandtrail.options.checks import Mount, StrPath
+from sandtrail.options.images.pulling import place_of
+from sandtrail.options.images.tools import ARCHITECTURE
 from sandtrail_runner.rootfs.unpacking import ImageError, RootBuilder, walk
 
 _CACHE_VERSION: Final = 1
 _MAX_MANIFEST_BYTES: Final = 4 * 1024 * 1024
-_MACHINE: Final = os.uname().machine
-_ARCHITECTURE: Final = {"x86_64": "amd64", "aarch64": "arm64"}.get(_MACHINE, _MACHINE)
 _BROKEN: Final = (
     tarfile.TarError, zlib.error, lzma.LZMAError, zstandard.ZstdError, EOFError, ValueError,
     LookupError, TypeError, AttributeError, RecursionError, OverflowError,
@@ -45,14 +45,22 @@ _DAMAGED: Final = "it is cut short, damaged, or no tar archive"
 
 
 def image_root(
-    image: Path, home: Home, mounts: list[Mount], live_folder: Path
+    image: StrPath, home: Home, mounts: list[Mount], live_folder: Path
 ) -> tuple[Path, dict[bytes, bytes]]:
-    """The unpacked root, and the environment that the image asks for."""
-    if home.path.is_relative_to(image) or image.is_relative_to(home.path):
-        raise SandtrailError(f"the image {image} overlaps Sandtrail's home; use another folder")
+    """The unpacked root, and the environment that the image asks for. `image` is an absolute
+    path, or a pinned name."""
+    cure = "give a name, a root folder, a tarball of one, or an archive from `docker save`"
+    if os.path.isabs(image):
+        source = Path(image)
+        if home.path.is_relative_to(source) or source.is_relative_to(home.path):
+            raise SandtrailError(f"the image {image} overlaps Sandtrail's home; use another folder")
+    elif pulled := place_of(os.fspath(image), home):
+        source, cure = pulled, f"to fetch it anew, remove {pulled}"
+    else:
+        raise SandtrailError(f"{image} is no longer in the cache; try again")
     try:
         with home.owner.acting():
-            folder = _cached(image, home.cache / "images")
+            folder = _cached(source, home.cache / "images")
         root = folder / "root"
         # The runtime makes missing mount points in the root, where later sandboxes would see them.
         if not all(os.path.lexists(f"{root}{mount.destination}") for mount in mounts):
@@ -60,10 +68,7 @@ def image_root(
         variables = json.loads((folder / "env.json").read_text())
     except (ImageError, OSError, *_BROKEN) as error:
         cause = describe(error) if isinstance(error, OSError) else str(error).partition("\n")[0]
-        raise SandtrailError(
-            f"cannot use the image {image} ({cause}); give a root folder, a tarball of one, "
-            "or an archive from `docker save`"
-        ) from error
+        raise SandtrailError(f"cannot use the image {image} ({cause}); {cure}") from error
     pairs = (encode(variable).partition(b"=") for variable in variables)
     return root, {name: value for name, _, value in pairs if name and b"\0" not in name + value}
 
@@ -130,8 +135,8 @@ def _apply_layers(folder: Path, builder: RootBuilder) -> list[str]:
         manifest = _oci_manifest(folder)
         config, layers = _blob(manifest["config"]), map(_blob, manifest["layers"])
     settings = _read_json(folder, config)
-    if settings.get("architecture", _ARCHITECTURE) != _ARCHITECTURE:
-        raise ImageError(f"it is for {settings['architecture']}, not {_ARCHITECTURE}")
+    if settings.get("architecture", ARCHITECTURE) != ARCHITECTURE:
+        raise ImageError(f"it is for {settings['architecture']}, not {ARCHITECTURE}")
     for layer in layers:
         with _open_tar(_member(folder, layer)) as archive:
             builder.apply(archive, whiteouts=True)
@@ -146,10 +151,10 @@ def _oci_manifest(folder: Path) -> Any:
         fitting = [
             entry
             for entry in document["manifests"]
-            if entry.get("platform", {}).get("architecture") in (None, _ARCHITECTURE)
+            if entry.get("platform", {}).get("architecture") in (None, ARCHITECTURE)
         ]
         if len(fitting) != 1:
-            raise ImageError(f"it holds {len(fitting)} images for {_ARCHITECTURE}, not one")
+            raise ImageError(f"it holds {len(fitting)} images for {ARCHITECTURE}, not one")
         document = _read_json(folder, _blob(fitting[0]))
     raise ImageError("its indexes nest too deeply")
 

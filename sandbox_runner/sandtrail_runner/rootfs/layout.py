@@ -107,10 +107,14 @@ def plan_layout(
         if not options.image and os.path.exists("/bin/bash"):
             shell, env[b"SHELL"] = "/bin/bash", b"/bin/bash"
     if options.image:
-        from sandtrail_runner.rootfs.images import image_root  # its imports would slow every start
+        # Their imports would slow every start.
+        from sandtrail.options.images.pulling import pin_for_a_caller
+        from sandtrail_runner.rootfs.images import image_root
 
+        if options.image_name:  # the owner's own client has pinned it already
+            options.image = pin_for_a_caller(options.image, home, options.writable_folders)
         points = [] if in_a_guest else [*asked, *further, *extras.lent]
-        root, image_env = image_root(Path(options.image), home, points, live_folder)
+        root, image_env = image_root(options.image, home, points, live_folder)
         system: list[Mount] = []
         env |= image_env
         _keep_the_images_git_settings(root, extras)

@@ -1,0 +1,1 @@
+"""Images by name: taken from a local engine or a registry, into the home's cache."""
