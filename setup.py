@@ -42,8 +42,12 @@ class BuildWithPrograms(build_py):
             sources = sorted(Path(folder).rglob("*.c"))
             subprocess.run([*compiler, *C_FLAGS, *sources, "-o", output / program], check=True)
         self.build_guest_agent(compiler)
-        # It goes where every sandbox sees it.
-        shutil.copy("probes/sandtrail_probes/kernel.py", self.output_of("sandtrail_probes"))
+        # They go where every sandbox sees them.
+        for kernel in (
+            "probes/sandtrail_probes/kernel.py",
+            "sandbox_runner/sandtrail_runner/rootfs/plain_kernel.py",
+        ):
+            shutil.copy(kernel, self.output_of("sandtrail_probes"))
         probes = self.output_of("sandtrail_probes") / "probes.bpf.o"
         subprocess.run(["clang", *BPF_FLAGS, "probes/bpf/probes.bpf.c", "-o", probes], check=True)
 

@@ -22,6 +22,7 @@ from sandtrail_runner.sandbox.parts import Parts
 
 _START_SECONDS: Final = 300
 _MAX_WAITING: Final = 100
+_NOT_FOUND: Final = 127
 
 
 class Cells:
@@ -81,7 +82,8 @@ class Cells:
         reader, client = (Channel(launch.loop, end) for end in socket.socketpair())
         reader.on_frame = on_frame
         python = lent[1] if lent and not os.path.exists("/usr/bin/python3") else "python3"
-        argv = [word.encode() for word in (python, f"{TOOLS_IN_SANDBOX}/kernel.py", *lent)]
+        program = f"{TOOLS_IN_SANDBOX}/{'kernel' if lent else 'plain_kernel'}.py"
+        argv = [word.encode() for word in (python, program, *lent)]
         self._calls.start(client, control.Exec(argv=argv, timeout=_START_SECONDS))
         reader.send(Frame(Message.CLOSE, STDIN))
 
@@ -94,6 +96,8 @@ class Cells:
         left = [process for process in living if process.call and process.call.id == call.id]
         if call.exit_code or not left:
             last_line = printable(shorten(stderr.strip().rpartition("\n")[2], 300))
+            if call.exit_code == _NOT_FOUND and self._launch.options.image:
+                last_line = "the image has no python3; use one that has, such as python:3.12-slim"
             self._fail(f"it hit the {call.ended_by} limit" if call.ended_by else last_line)
             return
         if notice := re.search(r"(?m)^note: (.*)", stderr):
