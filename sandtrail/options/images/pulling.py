@@ -129,6 +129,7 @@ def _keep(name: str, fill: Callable[[Path], None], home: Home, scratch: Path) ->
     if (place := cache_of(home) / name.removeprefix("sha256:")).exists():
         return
     fill(scratch / "image")
+    say("unpacking it, which only this first start has to do")
     try:
         with home.owner.acting():
             (scratch / "image").rename(place)

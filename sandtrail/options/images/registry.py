@@ -20,6 +20,8 @@ from sandtrail.options.images.tools import ToolError, Tools, check_platform
 _LOOKUP_SECONDS: Final = 120
 _AUTHORITIES: Final = ("/etc/containers/certs.d", "/etc/docker/certs.d")
 _POLICY: Final = "containers/policy.json"
+# skopeo puts this before any failure to reach the image, however good its name.
+_PREAMBLE: Final = re.compile(r"(?i)^(?:error parsing image name|initializing source) \S+ ")
 _HEX: Final = re.compile(r"[0-9a-f]{64}")
 
 
@@ -46,7 +48,7 @@ class Registry:
         if not any(Path(top, _POLICY).exists() for top in ("/etc", f"{env['HOME']}/.config")):
             flags.append("--insecure-policy")  # it refuses to work without one
         source = f"docker://{self._name._replace(digest=digest).canonical}"
-        progress = {"stdout": 2} if os.isatty(2) else {}
+        progress: dict[str, Any] = {"stdout": 2} if os.isatty(2) else {}
         command = ("skopeo", "copy", *flags, source, f"dir:{folder}")
         self._tools.run(*command, seconds=None, **self._options | progress)
         with self._tools.owner.acting():
@@ -77,7 +79,8 @@ def opened(name: ImageName, tools: Tools, scratch: Path) -> Iterator[Registry]:
         try:
             yield Registry(name, tools, flags, env=env, pass_fds=[file.fileno()])
         except ToolError as error:
-            raise SandtrailError(f"{error}{_cure(str(error), name, tools)}") from error
+            said = _PREAMBLE.sub("", str(error))
+            raise SandtrailError(said + _cure(said, name, tools)) from error
 
 
 def _is_loopback(registry: str) -> bool:
@@ -108,6 +111,8 @@ def _cure(said: str, name: ImageName, tools: Tools) -> str:
         return "; check the name and the tag"
     if re.search(r"(?i)digest did not match|does not match", said):
         return "; what the registry sent is damaged, and none of it was kept"
+    if "pinging container registry" in said:
+        return "; check the registry's name, the network and $https_proxy"
     return ""
 
 

@@ -55,7 +55,7 @@ class Tools:
 
     def start(self, *command: str, **options: Any) -> "subprocess.Popen[bytes]":
         usual = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        chosen = usual | {"env": self.env, "cwd": "/"} | self._rights | options
+        chosen: dict[str, Any] = usual | {"env": self.env, "cwd": "/"} | self._rights | options
         try:
             return subprocess.Popen(command, **chosen)
         except OSError as error:
