@@ -14,6 +14,7 @@ from clickhouse_connect.driver.exceptions import ClickHouseError
 
 from sandtrail.model.errors import SandtrailError
 from sandtrail_collector.store.clickhouse import Store
+from sandtrail_collector.store.failures import LOGIN_CODES, code_of
 
 MAX_QUERY_CHARS: Final = 100_000
 _LIMITS: Final = {
@@ -49,7 +50,8 @@ _CATALOGUE: Final = ("tables", "columns")  # on a server, they describe other da
 _OTHER_DATABASES: Final = (
     "SELECT name FROM system.databases WHERE name NOT IN (currentDatabase(), 'system')"
 )
-_OUTAGE_CODES: Final = (None, 192, 193, 194, 516)  # no answer, or the login was refused
+# Not the query's fault: no answer, a refused login, or a replica that has lost its Keeper.
+_OUTAGE_CODES: Final = (None, *LOGIN_CODES, 225, 242, 372, 999)
 _TOKEN: Final = re.compile(
     r"""'(?:[^'\\]|\\.)*'|`(?:[^`\\]|\\.)*`|"(?:[^"\\]|\\.)*"|\w+|\S""", re.DOTALL
 )
@@ -70,7 +72,7 @@ def run_user_sql(store: Store, query: str) -> bytes:
             checked = _checked(client, query.removeprefix("\ufeff"), system_tables)
         return store.select_read_only(checked, _LIMITS, "JSONCompactEachRowWithNames")
     except ClickHouseError as error:
-        if store.server and getattr(error, "code", None) in _OUTAGE_CODES:
+        if store.server and code_of(error) in _OUTAGE_CODES:
             raise store.failure(error) from None
         raise SandtrailError(f"ClickHouse refused the query: {_gist(str(error))}") from error
 

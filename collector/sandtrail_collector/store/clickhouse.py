@@ -4,11 +4,8 @@ import contextlib
 import copy
 import itertools
 import os
-import random
-import re
 import shutil
 import threading
-import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,7 +17,9 @@ from clickhouse_connect.driver import Client
 from clickhouse_connect.driver.exceptions import ClickHouseError
 
 from sandtrail.model.errors import SandtrailError
-from sandtrail_collector.store import schema
+from sandtrail_collector.store import failures, schema
+from sandtrail_collector.store.failures import BAD_ROW_CODES, code_of, refusal, with_retries
+from sandtrail_collector.store.replicas import Replicas, copy_tables
 from sandtrail_collector.store.server import DATABASE, Server
 from sandtrail_probes.linux import memfd_create
 
@@ -52,13 +51,6 @@ _SERVER_INSERT_SETTINGS: Final = {
     "input_format_allow_errors_ratio": 0,
     "input_format_skip_unknown_fields": 1,
 }
-# ClickHouse's codes for a value that it cannot parse, convert or hold.
-_BAD_ROW_CODES: Final = (
-    6, 25, 26, 27, 38, 41, 53, 69, 70, 72, 117, 130, 131, 321, 349, 407, 467, 469,
-)  # fmt: skip
-# Another daemon's DDL or quorum insert is under way, or this replica is catching up.
-_RETRY_CODES: Final = (57, 82, 253, 286, 289, 473, 517)
-_ATTEMPTS: Final = 20
 _NAMES_A_QUERY: Final = 3000  # a server takes 128 KiB in one parameter
 
 
@@ -68,6 +60,10 @@ class DatabaseError(SandtrailError):
 
 class RowsRefusedError(DatabaseError):
     """The fault is in the rows, and none of them was stored."""
+
+
+class TooOldError(DatabaseError):
+    """ClickHouse answers, and is older than the queries need."""
 
 
 @dataclass
@@ -88,6 +84,7 @@ class Store:
         self._folder = folder
         self.filter_settings: dict[str, Any] = {}
         self._pool = _Pool()
+        self._replicas = Replicas()
         self._plain_types: dict[str, dict[str, tuple[str, str]]] = {}  # with their defaults
         if not server:
             # The engine would take a ? in the home's path for the start of its options.
@@ -138,18 +135,30 @@ class Store:
         self, row_type: type[T], sql: str, parameters: Mapping[str, Any] | None = None
     ) -> list[T]:
         given = dict(parameters or {})
-        lines = self._run(
-            lambda c: c.raw_query(sql, given, self.filter_settings, fmt="JSONEachRow")
-        )
+        lines = self._run(lambda client: self._read(client, sql, given, {}, "JSONEachRow"))
         if self.pruned and not self.pruned.isdisjoint([given.get("id"), *given.get("ids", ())]):
             raise DatabaseError("a record was pruned while it was being read; ask again")
         return msgspec.json.Decoder(row_type).decode_lines(lines)
 
     def select_read_only(self, sql: str, limits: Mapping[str, Any], fmt: str) -> bytes:
         """The embedded engine never leaves read-only mode, so its client serves only once."""
-        settings = {**limits, **self.filter_settings, "readonly": 1}  # last: it bars the rest
         with self.client(reusable=bool(self.server)) as client:
-            return client.raw_query(sql, settings=settings, fmt=fmt)
+            # Last, because it bars the other settings.
+            return self._read(client, sql, None, {**limits, "readonly": 1}, fmt)
+
+    def _read(
+        self,
+        client: Client,
+        sql: str,
+        parameters: dict[str, Any] | None,
+        settings: dict[str, Any],
+        fmt: str,
+    ) -> bytes:
+        def run(on_a_replica: dict[str, Any]) -> bytes:
+            chosen = on_a_replica | self.filter_settings | settings
+            return client.raw_query(sql, parameters, chosen, fmt=fmt)
+
+        return self._replicas.read(client, f"{sql} {self.filter_settings}", run)
 
     def insert(
         self, table: str, json_lines: bytes | list[bytes], columns: Sequence[str] | None = None
@@ -159,7 +168,7 @@ class Store:
         if self.server:
             # The same for each attempt, yet never again: going by content, replicas would
             # drop rows that are loaded anew after a delete.
-            settings |= _SERVER_INSERT_SETTINGS
+            settings |= {**_SERVER_INSERT_SETTINGS, **self._replicas.insert_settings(table)}
             settings["insert_deduplication_token"] = os.urandom(16).hex()
 
         def insert(client: Client) -> None:
@@ -169,8 +178,8 @@ class Store:
                 else:
                     client.raw_insert(table, columns, b"".join(pieces), settings, fmt="JSONEachRow")
             except ClickHouseError as error:
-                if _code_of(error) in _BAD_ROW_CODES:
-                    raise RowsRefusedError(_refusal(error)) from None
+                if code_of(error) in BAD_ROW_CODES:
+                    raise RowsRefusedError(refusal(error)) from None
                 raise
 
         self._run(insert)
@@ -215,11 +224,8 @@ class Store:
     def migrate(self, *, from_the_start: bool = False) -> None:
         """Apply the missing migrations, or all of them, which recreates dropped tables."""
         with self._as_database_error():
-            exists = self._anchor.command(f"EXISTS DATABASE {self.database}")
-            if not exists:  # asked first, as a server's user may have no right to create one
-                sql = schema.adapted(f"CREATE DATABASE IF NOT EXISTS {self.database}", self.server)
-                _with_retries(lambda: self._anchor.command(sql or ""))
-        if not self.select(dict[str, int], "EXISTS TABLE migrations")[0]["result"]:
+            self._prepare(on_every_node=from_the_start)
+        if not self._run(lambda client: client.command("EXISTS TABLE migrations")):
             self._define(schema.LEDGER)
         rows = self.select(dict[str, int], "SELECT max(number) AS latest FROM migrations")
         applied, scripts = rows[0]["latest"], schema.migrations()
@@ -231,6 +237,22 @@ class Store:
                 for statement in statements:
                     self._define(statement)
                 self.insert("migrations", b'{"number": %d}' % number)
+
+    def _prepare(self, *, on_every_node: bool) -> None:
+        """Create the database, and give a cluster's new nodes the tables that the others have."""
+        server, anchor = self.server, self._anchor
+        lacks_tables = server and self._replicas.inspect(anchor, server)
+        cluster = server if server and server.cluster and (lacks_tables or on_every_node) else None
+        exists = anchor.command(f"EXISTS DATABASE {self.database}")
+        if cluster or not exists:
+            sql = schema.adapted(f"CREATE DATABASE IF NOT EXISTS {self.database}", server)
+            try:
+                with_retries(lambda: anchor.command(sql or ""))
+            except ClickHouseError as error:
+                if not exists or code_of(error) != failures.ACCESS_DENIED:
+                    raise
+        if cluster:
+            copy_tables(anchor, cluster, self.command)
 
     def close(self) -> None:
         pool = self._pool
@@ -244,11 +266,7 @@ class Store:
     def failure(self, error: Exception) -> DatabaseError:
         if not self.server:
             return unusable(error)
-        cause = self.server.without_password(str(error).partition("\n")[0])[:400]
-        return DatabaseError(
-            f"ClickHouse at {self.server} is not usable ({cause}); recording goes on, and "
-            "the journals are loaded when it is back"
-        )
+        return DatabaseError(failures.of_server(self.server, error))
 
     def _define(self, statement: str) -> None:
         if sql := schema.adapted(statement, self.server):
@@ -256,14 +274,19 @@ class Store:
 
     def _connect(self, database: str | None, settings: dict[str, Any]) -> Client:
         if self.server:
-            return self.server.connect(database, settings)
-        options: dict[str, Any] = {"path": f"file:{self._folder.name}", "settings": settings}
-        options |= {"database": database} if database else {}
-        return clickhouse_connect.get_client(interface="chdb", **options)
+            client = self.server.connect(database, settings)
+        else:
+            options: dict[str, Any] = {"path": f"file:{self._folder.name}", "settings": settings}
+            options |= {"database": database} if database else {}
+            client = clickhouse_connect.get_client(interface="chdb", **options)
+        if not client.min_version(failures.OLDEST_VERSION):
+            client.close()
+            raise TooOldError(failures.too_old(self.server, client.server_version or "unknown"))
+        return client
 
     def _run(self, work: Callable[[Client], T]) -> T:
         with self._as_database_error(), self.client() as client:
-            return _with_retries(lambda: work(client))
+            return with_retries(lambda: work(client))
 
     @contextlib.contextmanager
     def _as_database_error(self) -> Iterator[None]:
@@ -298,28 +321,6 @@ def in_batches(names: Collection[str]) -> Iterator[list[str]]:
     remaining = iter(sorted(names))
     while batch := list(itertools.islice(remaining, _NAMES_A_QUERY)):
         yield batch
-
-
-def _with_retries(work: Callable[[], T]) -> T:
-    for attempt in range(1, _ATTEMPTS):
-        try:
-            return work()
-        except ClickHouseError as error:
-            if _code_of(error) not in _RETRY_CODES:
-                raise
-        time.sleep(random.uniform(0, 0.1 * attempt))
-    return work()
-
-
-def _code_of(error: ClickHouseError) -> int | None:
-    return getattr(error, "code", None)
-
-
-def _refusal(error: ClickHouseError) -> str:
-    """The error's name and column, without the quoted rows, which may be another record's."""
-    key = re.search(r"while reading the value of key (\w{1,40})\)", str(error))
-    name = getattr(error, "name", None) or f"error {_code_of(error)}"
-    return f"{name} in {key[1]}" if key else name
 
 
 def _quoted(text: str) -> str:

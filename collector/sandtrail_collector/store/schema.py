@@ -4,6 +4,7 @@ A crash can repeat a migration, and daemons that share a server may run one at t
 each statement must bear repeating, even after those of later migrations.
 """
 
+import functools
 import re
 from importlib import resources
 from typing import Final
@@ -19,6 +20,22 @@ def migrations() -> dict[int, list[str]]:
     files = resources.files(__package__).joinpath("migrations").iterdir()
     scripts = {int(f.name[:4]): f.read_text() for f in files if f.name.endswith(".sql")}
     return {n: list(filter(str.strip, scripts[n].split(";\n"))) for n in sorted(scripts)}
+
+
+@functools.cache
+def tables() -> set[str]:
+    statements = "\n".join([LEDGER, *(sql for script in migrations().values() for sql in script)])
+    return set(re.findall(r"^CREATE TABLE IF NOT EXISTS (\w+)", statements, re.MULTILINE))
+
+
+def is_replicated(definition: str) -> bool:
+    return " ENGINE = Replicated" in definition
+
+
+def on_every_node(definition: str, server: Server) -> str:
+    """A `create_table_query` from `system.tables`, for the nodes that lack that table."""
+    start = rf"CREATE TABLE IF NOT EXISTS \1 ON CLUSTER '{server.cluster}'"
+    return re.sub(r"^CREATE TABLE (\S+)", start, definition)
 
 
 def adapted(statement: str, server: Server | None) -> str | None:

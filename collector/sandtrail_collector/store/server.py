@@ -13,13 +13,9 @@ from sandtrail.model.errors import SandtrailError
 DATABASE: Final = "sandtrail"
 _PORTS: Final = {"http": 8123, "https": 8443}
 _TLS_FILES: Final = ("ca_cert", "client_cert", "client_cert_key")
-# An insert counts once most replicas have it, and a replica that lacks one refuses to answer.
-_ON_REPLICAS: Final = {
-    "insert_quorum": "auto",
-    "insert_quorum_parallel": 0,
-    "select_sequential_consistency": 1,
-    "alter_sync": 2,
-}
+# ClickHouse Cloud has several nodes and no cluster name. By default a node there may not yet show
+# what another has inserted or altered. A single server ignores both settings.
+_ON_ANY_NODE: Final = {"select_sequential_consistency": 1, "alter_sync": 2}
 
 
 @dataclass(frozen=True)
@@ -73,7 +69,7 @@ class Server:
             username=self.user,
             password=self.password,
             database=database or "system",
-            settings=settings | (_ON_REPLICAS if self.cluster else {}),
+            settings=settings | (_ON_ANY_NODE if database else {}),
             autogenerate_session_id=False,
             connect_timeout=5,
             send_receive_timeout=120,

@@ -8,6 +8,7 @@ import contextlib
 import email.policy
 import http.client
 import http.server
+import os
 import re
 import ssl
 import subprocess
@@ -34,7 +35,10 @@ class Front:
         return f"https://{login}@127.0.0.1:{self.port}/{database}?ca_cert={self.certificate}"
 
     def order(self, fault):
-        """`down`, `up`; for the next insert of events `lose-answer` or `delay`; then `land`."""
+        """`down`, `up`; for the next insert of events `lose-answer` or `delay`; then `land`.
+
+        After `version/NUMBER`, it claims to be of that version.
+        """
         return self._post(f"/{fault}", "")
 
     def sql(self, query):
@@ -52,11 +56,13 @@ class Front:
 
 
 @contextlib.contextmanager
-def running_front(folder):
+def running_front(folder, chdb=None):
+    """`chdb` is a folder with another build of the engine."""
     make = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1 -out cert.pem -keyout key.pem"
     subprocess.run(make.split(), cwd=folder, check=True, capture_output=True)
     command = [sys.executable, "-P", __file__]
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE) as process:
+    env = os.environ | ({"PYTHONPATH": str(chdb)} if chdb else {})
+    with subprocess.Popen(command, cwd=folder, env=env, stdout=subprocess.PIPE) as process:
         try:
             yield Front(int(process.stdout.readline()), folder / "cert.pem")
         finally:
@@ -102,6 +108,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             # As a careless proxy would, it repeats what it was given.
             given = base64.b64decode(self.headers["Authorization"].split()[1])
             return self._answer(403, b"Code: 516. Authentication failed for " + given)
+        if server.fault.startswith("version/"):
+            query = query.replace(b"version()", b"'%s'" % server.fault[8:].encode())
         is_for_events = re.match(rb"INSERT INTO \W?events", query)
         if server.fault == "down" or (is_for_events and server.fault in ("lose-answer", "delay")):
             if server.fault == "lose-answer":

@@ -82,10 +82,22 @@ def test_clickhouse_down_then_back(front, database, alone):
 def test_the_password_is_never_shown(front, database, alone):
     wrong = "made-up:wrong"
     done = alone.with_env(SANDTRAIL_CLICKHOUSE_URL=front.url(database, wrong))("ls")
-    assert_one_clear_line(done, 2, "Authentication failed")
+    assert_one_clear_line(done, 2, "Authentication failed", "check the user and password")
     log = (alone.home / "daemon.log").read_text()
     assert "Authentication failed" in log and "made-up" not in log + done.stderr
     assert PASSWORD not in repr(Server.at(front.url()))
+
+
+def test_a_server_that_is_too_old_is_no_outage_and_is_left_untouched(front, database, alone):
+    front.order("version/25.8.2.1")
+    daemon = alone.with_env(SANDTRAIL_CLICKHOUSE_URL=front.url(database))
+    Journal(alone, "a").add(3).finish()
+    done = daemon("ls")
+    assert_one_clear_line(done, 2, "is version 25.8.2.1", "needs 26.3 or later", "upgrade it")
+    assert "when it is back" not in done.stderr
+    assert front.sql(f"EXISTS DATABASE {database}") == "0"
+    front.order("version/26.10.1.1")
+    assert stored(daemon) == {"a": [3] * 3}
 
 
 def test_an_unknown_certificate_is_refused(front, tmp_path):
@@ -197,6 +209,12 @@ def test_user_sql_and_filters_on_a_server(front, host):
             narrow = one.services.synced().store
         assert narrow.select(dict, sql) == [{"events": events, "actions": 0}]
         assert run_user_sql(narrow, sql).endswith(b"[%d, 0]\n" % events)
+
+
+def test_every_server_is_asked_for_what_its_other_nodes_wrote(host):
+    """ClickHouse Cloud needs these, and has no cluster name."""
+    sql = "SELECT getSetting('select_sequential_consistency') AS reads, getSetting('alter_sync') AS alters"
+    assert host("one").services.synced().store.select(dict, sql) == [{"reads": True, "alters": 2}]
 
 
 def test_a_clusters_tables_are_replicated_and_their_statements_parse(front, database):
