@@ -12,7 +12,7 @@ x-sandtrail: &sandtrail
 
 services:
   clickhouse:
-    image: clickhouse/clickhouse-server:25.8
+    image: clickhouse/clickhouse-server:26.3
     restart: unless-stopped
     environment:
       CLICKHOUSE_USER: sandtrail

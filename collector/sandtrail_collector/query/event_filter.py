@@ -1,6 +1,7 @@
 """Which events a caller asks for: `--kind` and `--path`."""
 
 import re
+import string
 from dataclasses import dataclass
 
 from sandtrail.model.errors import SandtrailError
@@ -41,4 +42,5 @@ def glob_to_regex(glob: str) -> str:
 
 
 def _literal(char: str) -> str:
-    return f"\\x{ord(char):02x}" if char.isascii() and not char.isalnum() else char
+    # Not as \x2e: ClickHouse 26.3 takes those digits for text that every match must contain.
+    return f"\\{char}" if char in string.punctuation else char

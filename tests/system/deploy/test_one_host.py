@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from sandtrail.cli.commands import parse as parse_command
+from sandtrail_collector.store.failures import OLDEST_VERSION
 from tests.support import require
 from tests.system.deploy.tools import DEPLOY, cluster_tool, run
 
@@ -40,6 +41,7 @@ def test_the_compose_file():
     url = daemon["environment"]["SANDTRAIL_CLICKHOUSE_URL"]
     assert url == "http://sandtrail:made-up@clickhouse:8123/"
     assert Path(daemon["build"]["context"], daemon["build"]["dockerfile"]).is_file()
+    assert services["clickhouse"]["image"].endswith(f":{OLDEST_VERSION}")  # which the suite runs
     assert "ports" not in services["clickhouse"]
     assert "made-up" not in json.dumps(services["dashboard"])
     for service in (daemon, services["dashboard"]):
