@@ -19,7 +19,7 @@ from tests.support import (
 )
 from tests.system.containers.engine import IMAGE, PROGRAMS, WITH_PROGRAMS
 
-DESTROY = "echo 'SQLite format 3' > /tmp/app.db; rm /tmp/app.db"
+CREATE, DESTROY = "echo rows > /root/app.db", "rm /root/app.db"
 
 
 def with_clients(sandtrail, folder, clients, **variables):
@@ -45,6 +45,7 @@ def test_dockers_container_by_its_name_or_service(sandtrail, docker, tmp_path):
     options = [f"--label={key}={value}" for key, value in labels.items()]
     options += ["--detach", "--rm", f"--name={name}", "--network=none", *WITH_PROGRAMS]
     container = docker("run", *options, IMAGE, "sleep", "600").stdout.strip()
+    docker("exec", name, "sh", "-c", CREATE)
 
     assert attach(asking, name, "--label=team=b") == name
     again = attach(asking, service)  # the name is taken by now
@@ -61,7 +62,7 @@ def test_dockers_container_by_its_name_or_service(sandtrail, docker, tmp_path):
     assert "made-up" not in record["labels"].pop("api_token")
     assert record["labels"] == {"container.id": container, "com.docker.compose.service": service, "team": "b"}  # fmt: skip
     assert matching(
-        sandtrail.json_lines("events", trace_id), kind="file.delete", path="/tmp/app.db"
+        sandtrail.json_lines("events", trace_id), kind="file.delete", path="/root/app.db"
     )
     assert matching(sandtrail.json_lines("findings", trace_id), rule="database-destroyed")
 
@@ -76,7 +77,7 @@ def containerd(tmp_path, docker):
     require(Path("/bin/busybox").exists(), "needs busybox-static")
     address, started = docker.folder / "run/containerd/containerd.sock", []
     (tmp_path / "root/bin").mkdir(parents=True)
-    (tmp_path / "root/tmp").mkdir()
+    (tmp_path / "root/root").mkdir()
     shutil.copy("/bin/busybox", tmp_path / "root/bin/sh")
 
     def ctr(namespace, *arguments):
@@ -113,7 +114,7 @@ def test_containerds_containers_in_their_namespaces(sandtrail, containerd, tmp_p
     assert attach(asking.with_env(CONTAINERD_NAMESPACE=one), name) == name
     of_a_pod = f"{two}.web.app"
     assert attach(asking, of_a_pod) == of_a_pod
-    containerd(one, "tasks", "exec", "--exec-id=e", name, "/bin/sh", "-c", DESTROY)
+    containerd(one, "tasks", "exec", "--exec-id=e", name, "/bin/sh", "-c", f"{CREATE}; {DESTROY}")
     for recording, deletes in ((name, 1), (of_a_pod, 0)):
         sandtrail("stop", recording)
         assert len(sandtrail.json_lines("events", recording, "--kind=file.delete")) == deletes
