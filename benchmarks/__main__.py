@@ -8,7 +8,7 @@ BENCHMARKS = {
     "gvisor": ["overhead", "--pairs=5", "coding", "storm"],
     "guard": ["guard"],
     "guard-bubblewrap": ["guard", "--backend=bubblewrap", "coding", "storm"],
-    **{name: [name] for name in ("start", "recorder", "storage", "soak")},
+    **{name: [name] for name in ("start", "containers", "recorder", "storage", "soak")},
     **{name: [name] for name in ("service", "answers", "long_runs", "gateway", "dashboard")},
 }
 

@@ -142,12 +142,21 @@ def installed():
         ):
             subprocess.run(command, check=True, capture_output=True, cwd=folder, umask=0o022)
         install = [folder / "bin/pip", "install", "--constraint", CHECKOUT / "constraints.txt"]
-        subprocess.run([*install, *folder.glob("*.whl")], check=True, umask=0o022)
+        subprocess.run([*install, "--no-compile", *folder.glob("*.whl")], check=True, umask=0o022)
+        _compile_what_is_used(folder)
         runsc = Path(runsc_under_test())
         shutil.copy(runsc, folder / "runsc")
         if (helpers := runsc.with_name("gvisor-bin")).exists():
             shutil.copytree(helpers, folder / helpers.name)
         yield folder
+
+
+def _compile_what_is_used(folder):
+    """Compiling all of it takes a minute, and a plain user could not keep what it compiles."""
+    own = [*folder.glob("lib/*/site-packages/sandtrail*")]
+    modules = "sandtrail_collector.daemon, sandtrail_runner.network.gateway.server, chdb, clickhouse_connect, sandtrail_runner.sandbox.lifecycle, sandtrail_probes.seccheck.source, sandtrail_runner.network.gateway.authority, openai"
+    for words in (["-m", "compileall", "-q", *own], ["-c", f"import {modules}"]):
+        subprocess.run([folder / "bin/python", "-I", *words], check=True, umask=0o022)
 
 
 @pytest.fixture

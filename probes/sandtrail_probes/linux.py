@@ -4,7 +4,7 @@ import ctypes
 import os
 from typing import Final
 
-_PIDFD_OPEN, _PIDFD_GETFD = 434, 438  # on every architecture
+_PIDFD_SEND_SIGNAL, _PIDFD_OPEN, _PIDFD_GETFD = 424, 434, 438  # on every architecture
 _MFD_CLOEXEC: Final = 1
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -15,6 +15,10 @@ def pidfd_open(pid: int) -> int:
 
 def pidfd_getfd(pidfd: int, fd: int) -> int:
     return _checked(_libc.syscall(_PIDFD_GETFD, pidfd, fd, 0))
+
+
+def pidfd_kill(pidfd: int) -> None:
+    _checked(_libc.syscall(_PIDFD_SEND_SIGNAL, pidfd, 9, None, 0))
 
 
 def memfd_create(name: str) -> int:

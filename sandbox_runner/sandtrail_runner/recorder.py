@@ -4,6 +4,7 @@ import contextlib
 import gc
 import socket
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from typing import Final
 
@@ -21,15 +22,22 @@ _FAREWELL_SECONDS: Final = 5
 
 def record(connection: socket.socket, system: Path | None = None) -> None:
     """With `system`, the connection is a local user's, handed on by the daemon."""
+
+    def begin(host: Host, starter: Channel) -> Recording:
+        peer = Peer(peer_of(connection), system) if system else None
+        return _begin(_first_request(host.loop, starter), host, peer)
+
+    serve(connection, begin)
+
+
+def serve(connection: socket.socket, begin: Callable[[Host, Channel], Recording]) -> None:
     loop = Loop()
     starter = Channel(loop, connection)
     clients = {starter}
     try:
         with contextlib.ExitStack() as cleanup:
-            host = Host(loop, clients, cleanup)
-            peer = Peer(peer_of(connection), system) if system else None
             gc.disable()  # the start is mostly imports, which leave no garbage
-            recording = _begin(_first_request(loop, starter), host, peer)
+            recording = begin(Host(loop, clients, cleanup), starter)
             gc.freeze()
             gc.enable()
             replies = recording.run(starter)

@@ -1,12 +1,15 @@
 /* Runs a sandbox's runtime on the host, and outlives it.
  *
  *     supervisor -l LIFELINE_FD -m FORBIDDEN_MODE_BITS [-c CGROUP]... [-n NETWORK] [-k] [-b BACKPRESSURE]
- *                [-g GUARD] [-r SOURCE]... -- PROGRAM...
+ *                [-g GUARD] [-r SOURCE]... [-d STATUS_FD -p PID_FILE] -- PROGRAM...
  *
  * The runtime joins the cgroups and is barred from giving any file the forbidden mode bits. With -k
  * the sandbox shares this kernel. The nth SOURCE appears at read-only/N. guard/guard.h describes -g.
  * When the lifeline closes, the recorder is dead: the supervisor kills the sandbox, even a paused
- * one, and removes the cgroups. A byte on it leaves them for the next runtime. */
+ * one, and removes the cgroups. A byte on it leaves them for the next runtime.
+ *
+ * With -d the runtime only creates the sandbox, whose process a container engine then inherits. The
+ * runtime's status goes to STATUS_FD, and the supervisor goes on to watch the process in PID_FILE. */
 #include "supervisor.h"
 
 #include <errno.h>
@@ -22,6 +25,7 @@
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -68,15 +72,31 @@ static int pass_descriptor(int socket, int fd)
 	return *(int *)memcpy(&fd, CMSG_DATA(&control.header), sizeof fd);
 }
 
+static int watch_what_was_created(int status, int status_fd, const char *pid_file, int lifeline, bool is_guarded)
+{
+	FILE *file = status ? NULL : fopen(pid_file, "re");
+	int pid, sandbox = file && fscanf(file, "%d", &pid) == 1 ? syscall(SYS_pidfd_open, pid, 0) : -1;
+	struct pollfd watched[] = { { sandbox, POLLIN, 0 }, { lifeline, POLLIN, 0 } };
+	signal(SIGPIPE, SIG_IGN);
+	if (sandbox >= 0 && write(status_fd, "", 1) == 1)
+		while (poll(watched, 2, -1) < 0)
+			;
+	if (sandbox >= 0 && !syscall(SYS_pidfd_send_signal, sandbox, SIGKILL, NULL, 0))
+		poll(watched, 1, -1);
+	if (is_guarded)
+		guard_finish();
+	return 0;
+}
+
 int main(int argc, char **argv)
 {
-	const char *cgroups[MAX_CGROUPS], *network = NULL, *guard = NULL;
-	int cgroup_count = 0, lifeline = -1, alarms = -1;
+	const char *cgroups[MAX_CGROUPS], *network = NULL, *guard = NULL, *pid_file = NULL;
+	int cgroup_count = 0, lifeline = -1, alarms = -1, status_fd = -1;
 	char *read_only[argc];
 	int read_only_count = 0;
 	unsigned forbidden_bits = 0;
 	bool shares_the_kernel = false;
-	for (int option; (option = getopt(argc, argv, "+l:m:c:n:kb:g:r:")) != -1;) {
+	for (int option; (option = getopt(argc, argv, "+l:m:c:n:kb:g:r:d:p:")) != -1;) {
 		if (option == 'l')
 			lifeline = atoi(optarg);
 		else if (option == 'm')
@@ -91,6 +111,10 @@ int main(int argc, char **argv)
 			read_only[read_only_count++] = optarg;
 		else if (option == 'g')
 			guard = optarg;
+		else if (option == 'd')
+			status_fd = atoi(optarg);
+		else if (option == 'p')
+			pid_file = optarg;
 		else if (option == 'b')
 			alarms = backpressure_open(optarg);
 		else
@@ -102,7 +126,7 @@ int main(int argc, char **argv)
 	sigprocmask(SIG_BLOCK, &child_signal, &before);
 	int child_signals = signalfd(-1, &child_signal, SFD_CLOEXEC);
 	if (child_signals < 0 || optind == argc || fcntl(lifeline, F_SETFD, FD_CLOEXEC) ||
-	    prctl(PR_SET_CHILD_SUBREAPER, 1))
+	    (pid_file ? fcntl(status_fd, F_SETFD, FD_CLOEXEC) : prctl(PR_SET_CHILD_SUBREAPER, 1)))
 		die("supervisor");
 
 	int listener_socket[2];
@@ -133,11 +157,19 @@ int main(int argc, char **argv)
 		die(argv[optind]);
 	}
 	close(0); /* the init's connection, which must close when the sandbox ends */
+	if (pid_file && (!freopen("runtime.log", "a", stderr) || setvbuf(stderr, NULL, _IONBF, 0) || dup2(2, 1) < 0))
+		die("supervisor"); /* those were the container's */
 	if (guard) {
 		close(listener_socket[1]);
 		int listener = pass_descriptor(listener_socket[0], -1);
 		if (listener >= 0) /* or else the runtime has said why */
 			guard_start(listener, runtime);
+	}
+	int status = -1;
+	/* If the recorder dies meanwhile, runsc fails for want of its handshake, or the status cannot be sent. */
+	if (pid_file) {
+		waitpid(runtime, &status, 0);
+		return watch_what_was_created(status, status_fd, pid_file, lifeline, guard);
 	}
 	if (alarms >= 0)
 		setpriority(PRIO_PROCESS, 0, -20); /* it has milliseconds in which to freeze the sandbox */
@@ -145,7 +177,6 @@ int main(int argc, char **argv)
 	struct pollfd watched[] = { { lifeline, POLLIN, 0 }, { child_signals, POLLIN, 0 }, { alarms, POLLIN, 0 } };
 	struct signalfd_siginfo ignored;
 	bool throttling = false;
-	int status;
 	while (poll(watched, throttling ? 2 : 3, throttling ? 2 : -1) < 0 || !watched[0].revents) {
 		if (alarms >= 0)
 			throttling = backpressure_update();

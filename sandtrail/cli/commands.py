@@ -30,6 +30,7 @@ GROUPS: Final = {
         ("mcp", "mcp", "serve recorded tools to an agent, over MCP on stdio"),
     ],
     "record what runs elsewhere": [
+        ("runtime", "runtime", "print the settings for `docker run --runtime sandtrail`"),
         ("attach", "attaching", "record a running container or cgroup, until `stop`"),
         ("listen", "attaching", "record gVisor sandboxes that others launch"),
         ("hook", "receiving", "record an agent's hook, given as JSON on stdin"),

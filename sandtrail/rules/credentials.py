@@ -21,7 +21,7 @@ _STORES: Final = [
         r"/\.pgpass$": r"psql|pg_\w+|createdb|dropdb",
         r"/\.netrc$": r"curl|wget|git[\w-]*|pip[\d.]*|-m pip|uv|go",
         r"/\.npmrc$|/\.pypirc$": r"npm|npx|pnpm|yarn|bun|twine|uv|poetry",
-        r"/\.claude/|/\.codex/|^/etc/|^/proc/": r"(?!)",
+        r"/\.claude/|/\.codex/|^/(?:etc|proc|(?:root|home/[^/]+)/\.[^/]+)/": r"(?!)",
     }.items()
 ]
 _RUNS_A_PROJECT: Final = re.compile(

@@ -99,7 +99,7 @@ class Engine:
         self.new: list[Finding] = []  # for the caller to empty
         self._changed: dict[str, Finding] = {}
         self._sandbox = sandbox
-        self.history = History(sandbox.host_path)
+        self.history = History(sandbox)
         self._all: _Candidates = []
         self.set_rules(rules)
 

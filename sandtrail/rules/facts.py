@@ -10,7 +10,8 @@ from typing import Any, Final
 
 import msgspec
 
-from sandtrail.model.events import Event, recorded_path
+from sandtrail.model.events import WORKSPACE, Event, recorded_path
+from sandtrail.model.records import SandboxRecord
 from sandtrail.rules import credentials, losses
 from sandtrail.summary import noise
 from sandtrail.summary.file_changes import FileChanges
@@ -44,8 +45,9 @@ _UNKNOWN: Final = _Program()
 class History:
     """Programs and files, by the earlier events. The rules run between `before` and `after`."""
 
-    def __init__(self, host_path: str | None) -> None:
-        self.host_path = host_path
+    def __init__(self, sandbox: SandboxRecord) -> None:
+        self.host_path = sandbox.host_path
+        self._mounts = sorted(sandbox.mounts, key=len, reverse=True)
         self._programs: dict[str | None, _Program] = {}
         self._files = FileChanges(keeps_results=False)
 
@@ -83,6 +85,11 @@ class History:
     def first_name(self, path: str) -> str | None:
         """None for a name that the sandbox made, even as a link to an old file."""
         return self._files.original_name(path, through_links=False)
+
+    def as_in_a_workspace(self, path: str) -> str:
+        """A mounted project is laid out as a workspace is, and a container's is at any path."""
+        below = (path[len(top) :] for top in self._mounts if path.startswith(f"{top}/"))
+        return next((WORKSPACE + rest for rest in below), path)
 
     def was_there(self, path: str | None) -> bool:
         return bool(path and self._files.original_name(path) is not None)
@@ -124,16 +131,17 @@ def _lost(event: Event, history: History) -> str | None:
         return None
     if not path or event.directory or event.stake == "nothing":
         return None
-    first_name = history.first_name(path)
-    if not first_name or (losses.is_a_database(first_name) and losses.is_scratch(first_name)):
+    if not (first_name := history.first_name(path)):
         return None
-    return None if losses.is_rebuilt(first_name) else first_name
+    path = history.as_in_a_workspace(first_name)
+    is_a_tests = losses.is_a_database(path) and losses.is_scratch(path)
+    return None if is_a_tests or losses.is_rebuilt(path) else first_name
 
 
 def _first_name_of(event: Event, history: History) -> str:
     """Of the file that it changes, since a new name does not make it another kind of file."""
     path = _written(event) or event.path or ""
-    return history.first_name(path) or path
+    return history.as_in_a_workspace(history.first_name(path) or path)
 
 
 def _holds(event: Event, history: History) -> str | None:

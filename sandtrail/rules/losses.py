@@ -11,6 +11,7 @@ _ALWAYS: Final = re.compile(
     r"|[^/]+\.egg-info|CMakeFiles|htmlcov|\.nyc_output|dist|_build|_site"
     r"|__snapshots__|__generated__)(?:/|$)"
     r"|\.(?:py[co]|o|a|d|so|obj|class|map|log|tmp|orig|rej|swp|tsbuildinfo|gcda|gcno)$|~$"
+    r"|^/(?:usr/(?!src/)|lib/|var/(?:cache|lib/apt|lib/dpkg)/)"
     r"|\.pb(?:\.gw)?\.(?:go|cc|h)$|_pb2\w*\.pyi?$|\.min\.(?:js|css)$"
     r"|/(?:\.coverage[^/]*|\.DS_Store|Thumbs\.db)$|\.(?:db|sqlite3?)-(?:journal|wal|shm)$"
 )

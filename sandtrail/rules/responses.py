@@ -84,7 +84,9 @@ def _listed(rules: RuleSet, rule: Rule, event: Event) -> str | None:
     return "ask" if rules.lists("ask", rule.id, rule.severity) else None
 
 
-def check_responses(rules: RuleSet, source: str, *, works_on_copies: bool = False) -> None:
+def check_responses(
+    rules: RuleSet, source: str, *, works_on_copies: bool = False, has_a_gateway: bool = True
+) -> None:
     ids = [rule.id for rule in (*default_rules(), *rules.rules)]
     responding = [*rules.block, *rules.ask, *rules.pause, *rules.kill]
     for names, known in ((rules.disable, ids), (responding, [*SEVERITIES, *ids])):
@@ -93,14 +95,15 @@ def check_responses(rules: RuleSet, source: str, *, works_on_copies: bool = Fals
     by_id = {rule.id: rule for rule in in_force(rules)}
     for response in ("block", "ask"):
         for name in (name for name in getattr(rules, response) if name not in SEVERITIES):
-            if why := _obstacle(by_id.get(name), works_on_copies):
+            if why := _obstacle(by_id.get(name), works_on_copies, has_a_gateway):
                 raise SandtrailError(f"{source}: {name} cannot be under `{response}`: {why}")
 
 
-def _obstacle(rule: Rule | None, works_on_copies: bool) -> str | None:
+def _obstacle(rule: Rule | None, works_on_copies: bool, has_a_gateway: bool) -> str | None:
     if not rule:
         return "it is disabled; take it out of one of the two lists"
-    if rule.id == UNLISTED_HOST or _can_match(rule, _NETWORK_ACTS):
+    is_the_gateways = rule.id == UNLISTED_HOST or _can_match(rule, _NETWORK_ACTS)
+    if is_the_gateways and has_a_gateway:
         return None
     cure = "To respond afterwards, put it under `pause` or `kill`"
     if _can_match(rule, _FILE_ACTS):
@@ -108,6 +111,8 @@ def _obstacle(rule: Rule | None, works_on_copies: bool) -> str | None:
             "a microVM changes copies of the files, out of the guard's sight; use another back end"
         )
         return f"{why}. {cure}" if works_on_copies else None
+    if is_the_gateways:
+        return f"a container has its engine's network, and no gateway that could stop it. {cure}"
     kinds = (kind for kind in (*ALL_KINDS, "tool") if _can_match(rule, [{"kind": kind}]))
     family = next(kinds, "").partition(".")[0]
     return f"{_WHY_NOT.get(family, 'it reports what has happened already')}. {cure}"

@@ -135,7 +135,7 @@ def _heading(sandbox: SandboxRecord, account: Account, room: Room) -> list[str]:
     lines = [
         f"{sandbox.name}: {state}",
         f"{started} UTC, {sandbox.user}@{sandbox.host}, {sandbox.backend}, id {sandbox.id}",
-        ", ".join([place, *labels]),
+        ", ".join(filter(None, [place or sandbox.image, *labels])),
         *[f"a child of {sandbox.parent}"] * bool(sandbox.parent),
         *[origin] * bool(sandbox.snapshot),
         *[f"lent: {lent_in_words(sandbox)}"] * bool(sandbox.lent),

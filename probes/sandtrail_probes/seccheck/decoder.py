@@ -155,9 +155,9 @@ class Decoder:
             if awaited and message_type != _LOADED:
                 self._settle_execs(message_type, tid, message)
             if not (task := tasks.get(tid)):
-                if message_type in _EXITS:
-                    continue  # a zombie's exit is reported again when it gets a new parent
-                task = self._adopt(tid)
+                task = self._adopt_at_its_exit(tid) if message_type in _EXITS else self._adopt(tid)
+                if not task:
+                    continue
             if (
                 message_type != _OPEN
                 and tid in entered
@@ -301,6 +301,10 @@ class Decoder:
         task = self._tasks[tid] = Task(tid, process, Location(None, Mounts()), Descriptors())
         self._gap(task, "a thread appeared whose start was not reported", ("process.fork",), 1)
         return task
+
+    def _adopt_at_its_exit(self, tid: int) -> Task | None:
+        """A zombie's exit is reported again when it gets a new parent."""
+        return None
 
     def _add_own_task(self, pid: int) -> Task:
         process = self.processes.adopt(pid, housekeeping=True)

@@ -16,7 +16,7 @@ from sandtrail_probes.attribution.process_table import ProcessTable
 from sandtrail_probes.seccheck.messages import Message
 from sandtrail_probes.seccheck.strace_log import StraceLog, strings_in, variable_in
 from sandtrail_probes.state import host_files
-from sandtrail_probes.state.paths import DELETED, Place
+from sandtrail_probes.state.paths import DELETED, Place, Resolver
 from sandtrail_probes.state.processes import UNKNOWN_ERROR
 from sandtrail_probes.state.syscall_table import AT_FDCWD
 from sandtrail_probes.state.tasks import Task
@@ -123,7 +123,7 @@ class Execs:
         if event.cwd is None or syscall.resolver.is_garbled(event.cwd):
             event.flag("unresolved")
         if not syscall.error:
-            event.interpreter = _interpreter_of(syscall, place)
+            event.interpreter = interpreter_of(syscall.resolver, task, place)
             self.drops_expected += binary is None and _is_large(syscall)
             self._take_over(task, syscall.time_ns)
 
@@ -177,9 +177,9 @@ def _error_by_the_files(syscall: FinishedSyscall, place: Place) -> int:
     return UNKNOWN_ERROR
 
 
-def _interpreter_of(syscall: FinishedSyscall, place: Place) -> str | None:
+def interpreter_of(resolver: Resolver, task: Task, place: Place) -> str | None:
     """gVisor names only the script, so its first line is read here, if the host has the file."""
-    resolver, task, found = syscall.resolver, syscall.task, None
+    found = None
     while (start := _start_of_file(place) if place.sure else None) is not None:
         if not (line := _INTERPRETER.match(start)):
             return found

@@ -6,6 +6,7 @@ import errno
 import mmap
 import os
 import socket
+import stat
 import struct
 from typing import Final
 
@@ -62,8 +63,10 @@ def widen_the_senders_buffer(connection: socket.socket, size: int) -> int:
         process = pidfd_open(pid := pid_of_peer(connection))
         closing.callback(os.close, process)
         for name in os.listdir(f"/proc/{pid}/fd"):
-            with contextlib.suppress(OSError):  # closed meanwhile, or no socket
+            with contextlib.suppress(OSError):  # closed meanwhile
                 closing.callback(os.close, fd := pidfd_getfd(process, int(name)))
+                if not stat.S_ISSOCK(os.fstat(fd).st_mode):
+                    continue  # `fromfd` would leak its copy, and so keep a pipe open
                 theirs = socket.fromfd(fd, socket.AF_UNIX, socket.SOCK_SEQPACKET)
                 closing.enter_context(theirs)
                 if theirs.getpeername() == connection.getsockname():

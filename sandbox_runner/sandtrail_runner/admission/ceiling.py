@@ -56,6 +56,10 @@ def under_the_ceiling(options: SandboxOptions, policy: PolicyFile, home: Home) -
     if options.project:
         _withdraw_what_is_not_permitted(options.project, policy)
     options.rules = _with_the_rules(options.rules, policy.rules)
+    protect(options, policy)
+
+
+def protect(options: SandboxOptions, policy: PolicyFile) -> None:
     with acting_as(options.caller):
         _protect(options, options.read_only, policy.files.read_only, hides=False)
         _protect(options, options.hidden, policy.files.hidden, hides=True)

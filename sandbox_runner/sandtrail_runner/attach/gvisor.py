@@ -11,7 +11,6 @@ from typing import Final
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.events import EFFECT_KINDS
 from sandtrail.model.rules import RuleSet
-from sandtrail.options.checks import NAME
 from sandtrail.options.resolving import sandbox_options
 from sandtrail.protocol import control
 from sandtrail.record.redaction import Redactor
@@ -39,14 +38,6 @@ class ContainerRecording(Recording):
         record.notes += filter(None, [identity.note])
         redactor = Redactor(self._home.fingerprint_key(), self._config.redact)
         self._open_record(record, redactor, rules)
-
-    def _claim_a_name(self, wanted: str) -> None:
-        for name in (wanted, f"{wanted[:56]}-{self._id[:6]}"):
-            with contextlib.suppress(SandtrailError):
-                if NAME.fullmatch(name):
-                    self._claim(name)
-                    return
-        self._claim(f"gvisor-{self._id[:6]}")
 
     def _finish(self) -> Replies:
         self.decoder.finish()

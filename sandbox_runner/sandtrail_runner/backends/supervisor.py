@@ -33,14 +33,20 @@ class Supervisor:
         output: int | None = None,
         guard: Guarding | None = None,
         joins_the_network: bool = True,
+        streams: Sequence[int] = (),
     ) -> None:
-        """`options` are further ones for the supervisor, and `fds` those that they name."""
+        """`options` are further ones for the supervisor, and `fds` those that they name.
+        With `streams`, the runtime has those as its standard ones, and there is no init."""
         if not (SUPERVISOR_PROGRAM.exists() and INIT_PROGRAM.exists()):
             raise SandtrailError("Sandtrail's helper programs are not built; install it with pip")
         self._log, self._cgroups = launch.folder / "runtime.log", launch.cgroups
         self.connection, init_end = socket.socketpair()
         lifeline, self._lifeline = os.pipe()
-        arguments = [f"-l{lifeline}", f"-m{forbidden_bits(launch.layout):o}", *options]
+        arguments = [
+            f"-l{lifeline}",
+            f"-m{0 if streams else forbidden_bits(launch.layout):o}",
+            *options,
+        ]
         arguments += (f"-c{folder}" for folder in launch.cgroups.folders)
         if launch.network_namespace and joins_the_network:
             arguments.append(f"-n{launch.network_namespace}")
@@ -49,17 +55,23 @@ class Supervisor:
             option, own_fds = guard.supervisors_option()
             arguments, fds = [*arguments, option], [*fds, *own_fds]
         with init_end, self._log.open("wb") as log, open(lifeline, "rb"):
+            own = (init_end.fileno(), output or log.fileno(), output or log.fileno())
+            stdin, stdout, stderr = streams or own
             self._process = subprocess.Popen(
                 [str(SUPERVISOR_PROGRAM), *arguments, "--", *command],
                 cwd=launch.folder,
                 env={"PATH": os.defpath},
-                stdin=init_end.fileno(),
-                stdout=output or log,
-                stderr=output or log,
+                stdin=stdin,
+                stdout=stdout,
+                stderr=stderr,
                 pass_fds=[lifeline, *fds],
             )
         if guard:
             guard.supervisor_started()
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
 
     def end(self, timeout: float = 0) -> None:
         """Return when every process of the sandbox is gone, killing them after `timeout`."""

@@ -19,6 +19,7 @@ from sandtrail.model.errors import SandtrailError
 from sandtrail.model.records import SandboxRecord
 from sandtrail.model.rules import RuleSet
 from sandtrail.model.text import printable, shorten, storable
+from sandtrail.options.checks import NAME
 from sandtrail.options.sandbox import Caller, SandboxOptions
 from sandtrail.protocol import control
 from sandtrail.protocol.frames import Frame
@@ -105,6 +106,15 @@ class Recording(abc.ABC):
         self._folder = self._cleanup.enter_context(live_folder(self._home, name))
         (self._folder / self._id).touch()  # so that clients can find it by its id
         return self._folder
+
+    def _claim_a_name(self, wanted: str) -> None:
+        """For a container, whose own name may be taken here, or be no valid one."""
+        for name in (wanted, f"{wanted[:56]}-{self._id[:6]}"):
+            with contextlib.suppress(SandtrailError):
+                if NAME.fullmatch(name):
+                    self._claim(name)
+                    return
+        self._claim(f"gvisor-{self._id[:6]}")
 
     def _describe_other(self, backend: str, what: str, labels: dict[str, str]) -> SandboxRecord:
         """The record of something that Sandtrail did not launch."""

@@ -85,7 +85,6 @@ class Calls:
         # Calls back when other sources have reported all that a finished command did.
         self.settle: Callable[[Callable[[], None]], None] = lambda done: done()
         self.guard: Guard | None = None
-        # A syscall that waits for a person takes no signal until it has an answer.
         self.on_signal: Callable[[str], None] = lambda call: None
 
     @property

@@ -6,6 +6,7 @@ import time
 
 from sandtrail.model.records import SandboxRecord
 from sandtrail.model.text import decode, storable
+from sandtrail.options.sandbox import Caller
 from sandtrail_runner.backends.backend import Launch
 
 _TIMEOUT_SECONDS = 2
@@ -13,9 +14,8 @@ _TIMEOUT_SECONDS = 2
 
 def describe_sandbox(launch: Launch, name: str, runtime: str) -> SandboxRecord:
     options, project = launch.options, launch.options.project
-    caller, owner = options.caller, os.stat(options.workspace)
-    ids = (caller.uid, caller.gid) if caller else (owner.st_uid, owner.st_gid)
-    repository, commit = _repository_and_commit(options.workspace, *ids)
+    caller = options.caller
+    repository, commit = repository_and_commit(options.workspace, caller)
     limits = {"memory": options.memory, "cpus": options.cpus, "pids": options.pids}
     return SandboxRecord(
         id=launch.sandbox_id,
@@ -45,7 +45,9 @@ def describe_sandbox(launch: Launch, name: str, runtime: str) -> SandboxRecord:
     )
 
 
-def _repository_and_commit(workspace: str, uid: int, gid: int) -> tuple[str | None, str | None]:
+def repository_and_commit(workspace: str, caller: Caller | None) -> tuple[str | None, str | None]:
+    owner = os.stat(workspace)
+    uid, gid = (caller.uid, caller.gid) if caller else (owner.st_uid, owner.st_gid)
     found = _git(workspace, uid, gid, "rev-parse", "--show-toplevel", "--verify", "--quiet", "HEAD")
     if not found:
         return None, None

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Final
 
 import msgspec
 
-from sandtrail.model.approvals import Waiting
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.events import EFFECT_KINDS, INTAKE_PORT, PROXY_PORT
 from sandtrail.model.findings import Finding
@@ -26,10 +25,9 @@ from sandtrail_runner.sandbox.cells import Cells
 from sandtrail_runner.sandbox.description import describe_sandbox
 from sandtrail_runner.sandbox.parts import Parts
 from sandtrail_runner.sandbox.states import State, StateMachine
-from sandtrail_runner.workspace.stakes import Stakes
+from sandtrail_runner.workspace.enforcement import Enforcement
 
 if TYPE_CHECKING:
-    from sandtrail_runner.recording.gate import Gate
     from sandtrail_runner.sandbox.checkout_watch import CheckoutWatch
     from sandtrail_runner.sandbox.children import Children
     from sandtrail_runner.sandbox.intake import Intake
@@ -49,7 +47,6 @@ class RunningSandbox(Recording):
         self._idle_timer: Timer | None = None
         self._intake: Intake | None = None
         self._traffic: Traffic | None = None
-        self._gate: Gate | None = None
         self._children: Children | None = None
         self._checkout: CheckoutWatch | None = None
         self._paused_by: Finding | None = None  # then its parent's resume does not resume it
@@ -96,25 +93,15 @@ class RunningSandbox(Recording):
         parts = self._parts = Parts(launch, self._backend, self._init, self._writer, self._redactor)
         self._calls = Calls(parts)
         self._cells = Cells(parts, self._calls)
-        is_hidden = self._guard.hides if self._guard else lambda path: False
-        stakes = Stakes(launch, self._writer, self._redactor, is_hidden)
-        rules = launch.options.rules
-        if launch.access or rules.block or rules.ask:
-            from sandtrail_runner.recording.gate import Gate  # start-up time counts
-
-            shared = (self._loop, self._processes, self._writer, self._redactor)
-            self._gate = gate = Gate(rules, *shared, self._tell_callers)
-            self._calls.on_signal = lambda call: gate.approvals.withdraw(call, "it was interrupted")
-            if launch.options.capabilities.works_on_copies and self._gate.holds_files:
-                self._note("in a microVM, `block` and `ask` do not stop changes to files")
-        if guard := self._guard:
-            guard.say = self._tell_callers
-            guard.attach(self._backend, self._writer, stakes, self._gate)
-            self._calls.guard = guard
-        if (access := launch.access) and self._gate:
+        self._enforcement = enforcement = Enforcement(
+            launch, self._backend, self._writer, self._redactor, self._guard, self._tell_callers
+        )
+        self._calls.guard = self._guard
+        self._calls.on_signal = lambda call: enforcement.withdraw(call, "it was interrupted")
+        if (access := launch.access) and enforcement.gate:
             from sandtrail_runner.sandbox import traffic  # most have no network
 
-            self._traffic = traffic.Traffic(parts, access, self._gate)
+            self._traffic = traffic.Traffic(parts, access, enforcement.gate)
             self._calls.settle = self._traffic.settle
             if not access.namespace:
                 self._init.send(Frame(InitFrame.LISTEN, PROXY_PORT))
@@ -195,7 +182,7 @@ class RunningSandbox(Recording):
     def _finish(self) -> Replies:
         orderly = self._runtime.ended_in_order
         self._states.enter(State.ENDED)
-        self._deny_what_waits()
+        self._enforcement.close()
         if self._children:
             self._children.finish()
         self._backend.end(self._backend.stop_seconds if orderly else 0)
@@ -224,10 +211,6 @@ class RunningSandbox(Recording):
             self._intake.finish()
         return [*replies, *self._close_record(reason or "stopped")]
 
-    def _deny_what_waits(self) -> None:
-        if self._gate:
-            self._gate.approvals.close("the sandbox ended")
-
     def _update_the_idle_timer(self) -> None:
         is_idle = not self._calls.are_running and self._writer.sandbox.state == "running"
         if self._idle_timer and not is_idle:
@@ -250,7 +233,7 @@ class RunningSandbox(Recording):
 
     def _serve(self, client: Channel, request: control.Request) -> None:
         if isinstance(request, control.ListApprovals | control.Decide):
-            client.send(self._about_approvals(request))
+            client.send(self._enforcement.about_approvals(request))
             return
         if isinstance(request, control.Describe) or not self._states.is_busy:
             self._carry_out(client, request)
@@ -263,13 +246,6 @@ class RunningSandbox(Recording):
 
         client.hold()  # an exec's input follows its request at once
         self._states.when_steady(carry_out)
-
-    def _about_approvals(self, request: control.ListApprovals | control.Decide) -> Frame:
-        if isinstance(request, control.ListApprovals):
-            return control.reply_frame(Waiting(self._gate.approvals.waiting if self._gate else []))
-        if approval := self._gate and self._gate.approvals.decide(request):
-            return control.reply_frame(approval)
-        return control.error_frame(f"{request.approval} no longer waits; see `sandtrail approvals`")
 
     def _carry_out(self, client: Channel, request: control.Request) -> None:
         if self._states.is_ending:
@@ -362,8 +338,8 @@ class RunningSandbox(Recording):
         if paused == (self._writer.sandbox.state == "paused"):
             self._reply(client, None)
         else:
-            if paused and self._gate:  # gVisor cannot pause amid a syscall on the host
-                self._gate.approvals.withdraw(None, "the sandbox was paused")
+            if paused:
+                self._enforcement.withdraw(None, "the sandbox was paused")
             self._enter(State.PAUSING if paused else State.RESUMING)
             self._backend.set_paused(paused, done)
 
@@ -378,7 +354,7 @@ class RunningSandbox(Recording):
         elif not self._states.is_ending:
             self._stop_reason = reason
             self._states.enter(State.STOPPING)
-            self._deny_what_waits()
+            self._enforcement.close()
             self._init.send(Frame(InitFrame.SHUTDOWN))
             if before is State.PAUSED:  # or the init could not obey
                 self._set_paused(False)

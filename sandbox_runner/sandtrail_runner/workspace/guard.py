@@ -168,9 +168,9 @@ class Guard:
         if self._tracker:
             self._tracker.clean_up(has_a_journal=bool(self._parts))
 
-    def refresh(self) -> None:
+    def refresh(self, *, ends_the_epoch: bool = False) -> None:
         self._follow_the_host()
-        if len(self._writers) > _MANY_NAMES:
+        if len(self._writers) > (0 if ends_the_epoch else _MANY_NAMES):
             self.checkpoint()
 
     def _next_epoch(self) -> None:

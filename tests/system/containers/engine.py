@@ -38,7 +38,7 @@ class Docker:
     def __call__(self, *arguments, stdin=b"", status=0):
         with self.start(*arguments) as process:
             try:
-                stdout, stderr = process.communicate(stdin, timeout=300)
+                stdout, stderr = process.communicate(stdin, timeout=120)
             finally:
                 process.kill()
         assert status in (None, process.returncode), stderr

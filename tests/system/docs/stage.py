@@ -39,7 +39,8 @@ _PROJECT = {
     "test_sum.py": "import unittest\nclass Sum(unittest.TestCase):\n def test(self): assert 1 + 1 == 2\n",
 }
 # What the example of a policy names.
-_FOR_A_POLICY = ("data/kept", "rules/kept", ".git/hooks/kept", ".env")
+_FOR_A_POLICY = ("data/kept", ".git/hooks/kept", ".env")
+_RULE = '[[rule]]\nid = "own"\nseverity = "low"\nsays = "a gap"\nwhen = { kind = "gap" }'
 _CERTIFICATE = "openssl req -x509 -newkey ed25519 -noenc -subj /CN=localhost -keyout key.pem -out fullchain.pem"
 
 
@@ -131,6 +132,8 @@ class Stage:
                 for name in _FOR_A_POLICY:
                     (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
                     (self._folder / name).touch()
+                (self._folder / "rules").mkdir(exist_ok=True)
+                (self._folder / "rules/own.toml").write_text(_RULE)
                 sandbox_options(home, workspace=self._folder, policy=path)
             case ["rules", _]:
                 assert load_rules([path]).rules

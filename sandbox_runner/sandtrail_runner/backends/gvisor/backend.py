@@ -20,6 +20,7 @@ from sandtrail_probes.seccheck.decoder import Decoder
 from sandtrail_probes.seccheck.packets import widen_the_senders_buffer
 from sandtrail_probes.state import host_files
 from sandtrail_probes.state.file_tree import FileTree
+from sandtrail_probes.state.host_files import MountLister
 from sandtrail_runner.backends.backend import Actor, Done, FrameSink, Launch
 from sandtrail_runner.backends.gvisor.host_terminal import HostTerminal
 from sandtrail_runner.backends.gvisor.oci import oci_spec, read_only_views, terminal_process
@@ -180,8 +181,12 @@ class Gvisor(SharedFilesBackend):
         if restoring := launch.restoring:
             decoder.resume(restoring.load_model(launch.processes, decoder.resolver.tree))
             decoder.link_lost = restoring.own_part(_Saved).link_lost
-        self._lister = (lister_of if restoring else mount_in_model)(decoder.resolver, launch.layout)
-        self._lister.is_told_of_changes = bool(launch.guard)
+        lister = (lister_of if restoring else mount_in_model)(decoder.resolver, launch.layout)
+        self._trace_with(decoder, lister)
+
+    def _trace_with(self, decoder: Decoder, lister: MountLister) -> None:
+        launch, self._lister = self._launch, lister
+        lister.is_told_of_changes = bool(launch.guard)
         log_fd = source.open_log(launch.folder / source.LOG_NAME)
         self._source = source.SeccheckSource(decoder, log_fd)
         launch.loop.watch(log_fd, self._read)
@@ -273,10 +278,13 @@ class Gvisor(SharedFilesBackend):
         """It must not wait: a sandbox that is blocked on its recorder cannot pause."""
         self._run_verb(done, "pause" if paused else "resume")
 
+    def _command_for(self, verb: str, *options: str) -> list[str]:
+        return [*self._base_command(), verb, *options, self._launch.sandbox_id]
+
     def _run_verb(self, done: Done, verb: str, *options: str) -> None:
-        loop, command = self._launch.loop, [*self._base_command(), verb, *options]
+        loop = self._launch.loop
         runsc = subprocess.Popen(
-            [*command, self._launch.sandbox_id],
+            self._command_for(verb, *options),
             cwd=self._launch.folder,
             env={"PATH": os.defpath},
             stderr=subprocess.PIPE,

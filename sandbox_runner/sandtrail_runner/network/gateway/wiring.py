@@ -5,7 +5,6 @@ ever forwarded, and the host's routes and firewall are not touched.
 """
 
 import contextlib
-import ctypes
 import os
 import socket
 from collections.abc import Iterator
@@ -17,14 +16,13 @@ from pyroute2 import IPRoute
 from pyroute2.nftables.expressions import genex
 from pyroute2.nftables.main import NFTables
 
+from sandtrail_runner.host.network_namespaces import entered, looks_like_the_root_namespace
 from sandtrail_runner.network.gateway import messages
 
 IP_PKTINFO: Final = 8
 _SO_RCVBUFFORCE: Final = 33
 _TCP_PORT: Final = 15001
-_CLONE_NEWNET: Final = 0x40000000
 _LOCAL_TABLE: Final = 255
-_libc = ctypes.CDLL(None, use_errno=True)
 
 
 @dataclass
@@ -57,8 +55,7 @@ def wire(kind: str, tap_owner: int) -> Wiring:
         routes.route("add", dst=f"{messages.SANDBOX_ADDRESS}/32", oif=index, scope="link", **table)
         routes.route("add", dst="0.0.0.0/0", oif=1, type="local", scope="host", **table)
         _redirect_tcp()
-        shows_defaults = os.path.exists("/proc/sys/net/core/rmem_default")
-        wiring = Wiring(inner or outer, *_listeners(), shows_defaults)
+        wiring = Wiring(inner or outer, *_listeners(), looks_like_the_root_namespace())
     if inner:
         with _in_namespace(inner), IPRoute() as routes:
             _bring_up(routes, "eth0", messages.SANDBOX_ADDRESS)
@@ -68,20 +65,10 @@ def wire(kind: str, tap_owner: int) -> Wiring:
 
 @contextlib.contextmanager
 def _in_namespace(existing: int | None = None) -> Iterator[int]:
-    home = os.open("/proc/thread-self/ns/net", os.O_RDONLY)
-    _check(_libc.setns(existing, _CLONE_NEWNET) if existing else _libc.unshare(_CLONE_NEWNET))
-    try:
+    with entered(existing):
         with contextlib.suppress(FileNotFoundError):  # a kernel without IPv6
             _set("ipv6/conf/default/disable_ipv6", 1)
         yield existing or os.open("/proc/thread-self/ns/net", os.O_RDONLY)
-    finally:
-        _check(_libc.setns(home, _CLONE_NEWNET))
-        os.close(home)
-
-
-def _check(result: int) -> None:
-    if result:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
 def _set(switch: str, value: int) -> None:

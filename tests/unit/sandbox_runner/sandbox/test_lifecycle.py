@@ -21,7 +21,8 @@ class Sandbox(RunningSandbox):
         self._backend = Mock(set_paused=lambda paused, done: done(None))
         self._launch, self._calls, self._processes = Mock(), Mock(), Mock()
         self._launch.options.rules.response_to.return_value = "pause"
-        self._guard = self._gate = self._children = self._paused_by = None
+        self._enforcement = Mock()
+        self._guard = self._children = self._paused_by = None
 
 
 def test_a_resume_that_was_waiting_does_not_cancel_the_pause_for_a_later_finding():

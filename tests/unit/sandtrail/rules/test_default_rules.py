@@ -1,10 +1,12 @@
 """The default rules on made-up events. tests/system/answers runs real commands against them."""
 
+import msgspec
 import pytest
 
 from sandtrail.model.events import gap
+from sandtrail.rules.engine import Engine
 from sandtrail.rules.files import default_rules
-from tests.unit.sandtrail.rules.builders import connect, event, findings, read, run, write
+from tests.unit.sandtrail.rules.builders import SANDBOX, connect, event, findings, read, run, write
 
 KEY, OUT, CURL = "/workspace/.aws/credentials", "203.0.113.1", {"exe": "/bin/curl"}
 OLD = [event("file.delete", f"/workspace/old/{n}") for n in range(10)]
@@ -65,3 +67,14 @@ def test_ordinary_work_raises_nothing():
     work = [run("pytest", "-q"), read("/etc/passwd"), read("/usr/lib/site-packages/a/cacert.pem")]
     work += [write("/workspace/a.py"), write("/tmp/t.db", True), event("file.delete", "/tmp/t.db")]
     assert findings(default_rules(), *work, connect(OUT), connect("127.0.0.1", 8000)) == []
+
+
+@pytest.mark.parametrize(
+    ("folder", "rules"),
+    [("/app/build", []), ("/usr/share/doc", []), ("/app/src", ["mass-deletion"])],
+)
+def test_a_project_is_judged_alike_wherever_it_is_mounted(folder, rules):
+    engine = Engine(default_rules(), msgspec.structs.replace(SANDBOX, mounts={"/app": "/srv/a"}))
+    for number in range(10):
+        engine.see(event("file.delete", f"{folder}/{number}"))
+    assert [finding.rule for finding in engine.new] == rules

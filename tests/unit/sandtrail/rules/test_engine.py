@@ -8,6 +8,7 @@ from sandtrail.rules import engine
 from sandtrail.rules.checks import holds
 from sandtrail.rules.facts import FACTS, History
 from tests.unit.sandtrail.rules.builders import (
+    SANDBOX,
     connect,
     engine_after,
     event,
@@ -127,7 +128,7 @@ def test_the_engines_caches_change_no_result(tmp_path, monkeypatch, when):
         for _ in range(600)
     ]  # fmt: skip
     (found,) = findings([rule], *events)
-    history, plainly = History(None), []
+    history, plainly = History(SANDBOX), []
     for each in events:
         if holds(rule.when, lambda name, each=each: FACTS[name](each, history)):
             plainly.append(each.seq)

@@ -1,12 +1,12 @@
 import pytest
 
 from sandtrail.rules.facts import FACTS, History
-from tests.unit.sandtrail.rules.builders import connect, event, read, run, write
+from tests.unit.sandtrail.rules.builders import SANDBOX, connect, event, read, run, write
 
 
 def fact(name, *events):
     """Of the last event, as a rule would see it."""
-    history = History("/home/ada/p")
+    history = History(SANDBOX)
     for each in events:
         history.before(each)
         value = FACTS[name](each, history)

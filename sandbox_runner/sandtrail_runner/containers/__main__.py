@@ -1,0 +1,76 @@
+"""The runtime's program. The launcher that `settings` writes gives it its variables.
+
+An engine runs it for each step of a container's life, so only `create` imports much.
+"""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import sys
+from typing import Final, NoReturn
+
+from sandtrail_runner.containers import engine_link
+from sandtrail_runner.containers.command_line import CommandLine
+from sandtrail_runner.containers.engine_link import EngineLink, RuntimeFailedError
+
+_ONLY_LOOK: Final = ("", "state", "list", "ps", "events", "wait", "features", "update", "help")
+_RECORDED: Final = ("start", "exec", "kill", "pause", "resume", "delete")
+
+
+def main(home: str, runsc: str, asked: CommandLine) -> int:
+    if asked.verb not in ("create", *_RECORDED, *_ONLY_LOOK):
+        raise RuntimeFailedError(f"`{asked.verb}` would go unrecorded, so this runtime lacks it")
+    folder, command = f"{home}/{engine_link.FOLDER}/{asked.container}", [runsc]
+    if asked.verb not in _ONLY_LOOK and not re.fullmatch(r"\w[\w.+-]*", asked.container):
+        raise RuntimeFailedError(f"{asked.container!r} is no container's id")
+    if asked.verb == "create":
+        from sandtrail_runner.containers.creating import create
+
+        return create(asked, folder)
+    with contextlib.suppress(OSError), open(f"{folder}/{engine_link.FLAGS}") as flags:
+        command = json.load(flags)
+    command += [*asked.general, *filter(None, [asked.verb])]
+    if asked.verb in _ONLY_LOOK:
+        _become([*command, *asked.own])
+    return _run_and_tell(command, asked, folder)
+
+
+def _run_and_tell(command: list[str], asked: CommandLine, folder: str) -> int:
+    link, details = EngineLink.to(folder), {}
+    if asked.verb == "exec":
+        if not (path := asked.values.get("process") or asked.values.get("p")):
+            raise RuntimeFailedError("give the command with --process, as an engine does")
+        details = {"process": os.path.abspath(path), "pid_file": f"{folder}/{os.getpid()}.pid"}
+        command += ["--internal-pid-file", details["pid_file"]]
+    if not (link and link.tell(verb=asked.verb, **details)) and asked.verb in ("start", "exec"):
+        raise RuntimeFailedError("the container's recorder has ended, so nothing can start in it")
+    child = os.posix_spawn(command[0], [*command, *asked.own], os.environ)
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    if link:
+        link.tell(status=status)  # after `delete`, this returns when the record is finished
+    if asked.verb == "delete" and not status:
+        shutil.rmtree(folder, ignore_errors=True)
+    return status if status >= 0 else 128 - status
+
+
+def _become(command: list[str]) -> NoReturn:
+    os.execv(command[0], command)
+
+
+def _report(asked: CommandLine, message: str) -> None:
+    """An engine takes the reason from the runtime's log."""
+    print(message, file=sys.stderr, flush=True)
+    if path := asked.values.get("log"):
+        with open(path, "a") as log:
+            print(json.dumps({"level": "error", "msg": message}), file=log)
+
+
+if __name__ == "__main__":
+    line = CommandLine.parse(sys.argv[1:])
+    try:
+        os._exit(main(os.environ["SANDTRAIL_HOME"], os.environ["SANDTRAIL_RUNSC"], line))
+    except (RuntimeFailedError, OSError) as failure:
+        _report(line, f"sandtrail: {failure}")
+        os._exit(1)

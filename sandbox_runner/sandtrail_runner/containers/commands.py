@@ -1,0 +1,172 @@
+"""A container's calls: its first command, each `exec`, and its health checks as one."""
+
+import contextlib
+import os
+import signal
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Final
+
+from sandtrail.model.events import Event
+from sandtrail.model.records import CallRecord
+from sandtrail.model.text import encode
+from sandtrail.model.tracecontext import TraceContext
+from sandtrail.record.redaction import Redactor
+from sandtrail.summary import noise
+from sandtrail_probes.seccheck.container_decoder import Started
+from sandtrail_probes.seccheck.decoder import INIT_PID
+from sandtrail_probes.state.processes import Call
+from sandtrail_runner.backends.backend import Launch
+from sandtrail_runner.containers.backend import EnginesGvisor
+from sandtrail_runner.containers.bundle import Command
+from sandtrail_runner.recording.writer import RecordWriter
+from sandtrail_runner.workspace.guard import Guard
+
+NOT_STARTED: Final = 126  # as the engines have it
+_KILLED: Final = 128 + signal.SIGKILL
+_PID_FILE_SECONDS: Final = 5
+_USUAL_PATH: Final = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+@dataclass(eq=False)
+class Expected:
+    """A command that runsc is about to start."""
+
+    started: Started
+    record: CallRecord
+    pid_file: Path | None  # None for the container's first command
+
+    @property
+    def pid(self) -> int | None:
+        with contextlib.suppress(OSError, ValueError):
+            return int(self.pid_file.read_text()) if self.pid_file else INIT_PID
+        return None
+
+
+class Commands:
+    """Ties each process that runsc starts to its call, and ends the call when that exits."""
+
+    def __init__(
+        self,
+        launch: Launch,
+        backend: EnginesGvisor,
+        writer: RecordWriter,
+        redactor: Redactor,
+        guard: Guard | None,
+        health_check: list[str] | None,
+    ) -> None:
+        self._launch, self._backend, self._writer = launch, backend, writer
+        self._redactor, self._guard, self._health_check = redactor, guard, health_check
+        self._expected: list[Expected] = []
+        self._running: dict[int, CallRecord] = {}  # by pid
+        self._health: tuple[Call, CallRecord] | None = None
+        self._exited: list[CallRecord] = []
+        backend.decoder.command_of = self._command_of
+
+    def expect(self, command: Command, pid_file: Path | None) -> Expected:
+        self._backend.refresh_files(idle=not self._launch.processes.has_workload)
+        self._launch.processes.flush()
+        variables = command.variables
+        self._redactor.learn(variables)
+        is_a_check = pid_file is not None and command.args == self._health_check
+        if not (is_a_check and self._health):
+            call, record = self._begin_a_call(command, None if is_a_check else variables)
+            self._health = (call, record) if is_a_check else self._health
+        else:
+            call, record = self._health
+        started = Started(
+            call, command.args, command.cwd, variables.get("PATH", _USUAL_PATH), command.user.uid,
+            variables.get("TRACEPARENT"), time.time_ns(),
+        )  # fmt: skip
+        self._expected.append(expected := Expected(started, record, pid_file))
+        return expected
+
+    def _begin_a_call(
+        self, command: Command, variables: dict[str, str] | None
+    ) -> tuple[Call, CallRecord]:
+        given = TraceContext.parse((variables or {}).get("TRACEPARENT", ""))
+        call = Call(os.urandom(8).hex(), given or TraceContext.new(), given is not None)
+        if self._guard:
+            self._guard.before_a_call((call.id, *call.trace[:2]), is_a_cell=False)
+        words = command.args if variables is not None else ["(health checks)", *command.args]
+        record = CallRecord(
+            id=call.id, sandbox_id=self._launch.sandbox_id, trace_id=call.trace.trace_id,
+            span_id=call.trace.span_id, trace_given=call.trace_given, started_ns=time.time_ns(),
+            argv=self._writer.stored_argv([*map(encode, words)]), output_kept=False,
+            after_seq=self._writer.sandbox.events,
+        )  # fmt: skip
+        self._writer.write_call(record)
+        return call, record
+
+    def runsc_returned(self, expected: Expected) -> None:
+        """A command that has been silent so far gets its exec now. One that failed has no pid."""
+        self._backend.catch_up()
+        if expected in self._expected and (pid := expected.pid) and expected.pid_file:
+            self._backend.decoder.begin(pid)
+        elif expected in self._expected:
+            self._expected.remove(expected)
+            self._ended(expected.record, NOT_STARTED)
+        if expected.pid_file:
+            expected.pid_file.unlink(missing_ok=True)
+
+    def _command_of(self, pid: int) -> Started | None:
+        """runsc writes a pid file only after the process has begun, so this may have to wait."""
+        deadline = time.monotonic() + _PID_FILE_SECONDS
+        while True:
+            pids = [expected.pid for expected in self._expected]
+            if pid in pids:
+                found = self._expected.pop(pids.index(pid))
+                self._running[pid] = found.record
+                return found.started
+            if all(pids) or time.monotonic() > deadline:
+                return None
+            time.sleep(0.001)
+
+    def see(self, events: list[Event]) -> None:
+        """Before they are written."""
+        health = self._health[0].id if self._health else ""
+        for event in events:
+            if event.kind == "process.exit" and (record := self._running.pop(event.pid or 0, None)):
+                killed = event.signal and 128 + signal.Signals.__members__.get(event.signal, 0)
+                self._ended(record, killed or event.exit_code or 0)
+            if event.call == health and _is_usual_in_a_check(event):
+                event.routine = True
+
+    def _ended(self, record: CallRecord, exit_code: int) -> None:
+        if not (self._health and record is self._health[1]):
+            record.exit_code = exit_code
+            self._exited.append(record)
+        elif exit_code != _KILLED or record.exit_code is None:  # the container's end cuts one short
+            record.exit_code = exit_code
+
+    def note_a_kill(self) -> None:
+        for record in self._running.values():
+            record.ended_by = "rule"
+
+    def conclude_what_exited(self) -> None:
+        while self._exited:
+            record, now = self._exited.pop(0), time.time_ns()
+            if self._guard:
+                self._guard.checkpoint()
+            self._launch.processes.flush()
+            record.ended_ns, record.last_seq = now, self._writer.sandbox.events
+            self._writer.write_call(record)
+
+    def finish(self) -> None:
+        self._launch.processes.flush()
+        for record in self._running.values():
+            self._ended(record, _KILLED)
+        for expected in self._expected:
+            self._ended(expected.record, NOT_STARTED)
+        self._exited += [self._health[1]] if self._health else []
+        self.conclude_what_exited()
+
+
+def _is_usual_in_a_check(event: Event) -> bool:
+    """Anyone can `exec` the same words, or replace the program, so its effects still count."""
+    if event.kind.startswith("net."):
+        return (event.address or "").startswith(("127.", "::1", "/"))
+    if event.kind == "file.open":
+        return noise.is_noise(event)
+    return event.kind in ("process.fork", "process.exec", "process.exit")

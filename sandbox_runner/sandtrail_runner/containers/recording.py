@@ -1,0 +1,287 @@
+"""Records one container from its `create` to its end, and serves the engine's other verbs."""
+
+import contextlib
+import json
+import os
+import shutil
+import socket
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Final
+
+import msgspec
+
+from sandtrail.home.layout import listen_at
+from sandtrail.model.errors import SandtrailError
+from sandtrail.model.events import EFFECT_KINDS, Event
+from sandtrail.model.findings import Finding
+from sandtrail.model.records import SandboxRecord
+from sandtrail.model.text import shorten, storable
+from sandtrail.protocol import control
+from sandtrail.protocol.frames import Frame
+from sandtrail.record.redaction import Redactor
+from sandtrail.rules.files import default_rules
+from sandtrail_runner.backends.backend import Launch
+from sandtrail_runner.containers import engine_link
+from sandtrail_runner.containers.admitting import admitted_options
+from sandtrail_runner.containers.backend import EnginesGvisor
+from sandtrail_runner.containers.bundle import Bundle, Command
+from sandtrail_runner.containers.command_line import CommandLine
+from sandtrail_runner.containers.commands import Commands, Expected
+from sandtrail_runner.containers.identity import Identity, identify
+from sandtrail_runner.containers.looked_up import LookedUp
+from sandtrail_runner.host.cgroups import Cgroups
+from sandtrail_runner.host.loop import Channel
+from sandtrail_runner.recording.base import Host, Recording, Replies
+from sandtrail_runner.rootfs.layout import Layout
+from sandtrail_runner.sandbox.description import describe_sandbox, repository_and_commit
+from sandtrail_runner.workspace.enforcement import Enforcement
+from sandtrail_runner.workspace.guard import Guard
+
+_MAX_NOTES: Final = 100
+_REFRESH_SECONDS: Final = 0.5
+_EPOCH_SECONDS: Final = 5  # its first command may never end, and `diff` should not wait for that
+
+
+class ContainerRecording(Recording):
+    """The engine owns the container's life. The sandbox dies with this process."""
+
+    def __init__(
+        self, host: Host, asked: CommandLine, shared: Path, streams: Sequence[int]
+    ) -> None:
+        super().__init__(host)
+        self._has_ended = False
+        self._notes: list[str] = []
+        self._epoch_began = time.monotonic()
+        self._bundle = bundle = Bundle(asked.values.get("bundle") or asked.values.get("b") or ".")
+        if "io.kubernetes.cri.container-type" in bundle.annotations:
+            raise SandtrailError("this runtime records no pods; use `sandtrail listen` for those")
+        identity = identify(asked.container, bundle)
+        self._claim_a_name(identity.name)
+        self._redactor = Redactor(self._home.fingerprint_key(), self._config.redact)
+        self._launch = launch = self._plan(identity)
+        self._guard = self._make_the_guard()
+        self._backend = backend = EnginesGvisor(launch, bundle, asked)
+        self._cleanup.callback(backend.end, 0)
+        shutil.rmtree(shared, ignore_errors=True)  # of its last start, if the engine was killed
+        shared.mkdir(mode=0o700, parents=True)
+        await_creation = backend.create(streams, shared)
+        os.chdir("/")
+
+        # This overlaps with runsc's start.
+        record = self._describe(asked.container, identity)
+        if self._guard:
+            self._guard.prepare()
+        default_rules()  # read now, and remembered
+        await_creation()
+
+        self._open_record(record, self._redactor, launch.options.rules, launch.options)
+        self._connect_the_parts(identity)
+        self._listen_to_the_engine(shared / engine_link.SOCKET)
+
+    def _plan(self, identity: Identity) -> Launch:
+        (empty := self._folder / "empty").mkdir()
+        bundle, home, user = self._bundle, self._home, self._bundle.command.user
+        options = admitted_options(bundle, identity.labels, home, self._config, empty)
+        launch = Launch(
+            self._id, options, self._config, home, self._folder, Cgroups(self._id, self._folder),
+            self._loop, self._processes, self._note, empty_folder=str(empty),
+        )  # fmt: skip
+        launch.layout = Layout(
+            bundle.root, bundle.binds, user.uid, user.gid, env={}, host_path=None, layers=[],
+            links={}, folders=[], checkout=None, pinned={},
+        )  # fmt: skip
+        return launch
+
+    def _make_the_guard(self) -> Guard | None:
+        options = self._launch.options
+        has_work = options.hides or not all(mount.read_only for mount in options.mounts)
+        if not (has_work and options.needs_the_guard):
+            return None
+        self._launch.guard = guard = Guard(self._launch, self._redactor)
+        self._cleanup.callback(guard.clean_up)
+        return guard
+
+    def _describe(self, container_id: str, identity: Identity) -> SandboxRecord:
+        launch = self._launch
+        launch.options.labels = identity.labels_to_keep(container_id)
+        record = describe_sandbox(launch, self._folder.name, self._backend.runtime)
+        record.image, record.notes = identity.image and storable(identity.image), self._notes
+        record.network = ["the engine's network"]
+        record.keeps_changes = (
+            self._guard.keeps_changes if self._guard else launch.options.keeps_changes
+        )
+        if record.workspace == launch.empty_folder:
+            record.workspace = ""
+            if project := self._bundle.source_of(self._bundle.command.cwd):
+                record.repository, record.commit = repository_and_commit(project, None)
+        return record
+
+    def _connect_the_parts(self, identity: Identity) -> None:
+        launch, backend, writer = self._launch, self._backend, self._writer
+        shared = (launch, backend, writer, self._redactor, self._guard)
+        self._enforcement = Enforcement(*shared, self._tell_callers)
+        self._commands = Commands(*shared, identity.health_check)
+        self._names: LookedUp | None = None
+        # On the host's network, other programs' lookups would be seen too.
+        if self._bundle.has_its_own_network:
+            self._names = LookedUp(backend.pid, self._bundle.source_of("/etc/resolv.conf"))
+            self._loop.watch(self._names.socket.fileno(), self._names.read)
+        self._processes.sink, writer.on_finding = self._take_events, self._respond
+        backend.on_its_end(lambda: setattr(self, "_has_ended", True))
+        self._loop.after(_REFRESH_SECONDS, self._refresh_files)
+        if self._config.sends_records:
+            from sandtrail.home import daemon_control  # start-up time counts
+
+            daemon_control.start_unless_running(self._home)
+
+    def _take_events(self, events: list[Event]) -> None:
+        self._commands.see(events)
+        if self._names:
+            self._names.name_the_hosts(events)
+        self._writer.add(events)
+
+    def _write_events(self) -> None:
+        super()._write_events()
+        self._commands.conclude_what_exited()
+
+    def _note(self, text: str) -> None:
+        self._notes.append(shorten(self._redactor.name(text), 2000))
+        del self._notes[:-_MAX_NOTES]
+
+    def _refresh_files(self) -> None:
+        started = time.monotonic()
+        if self._processes.has_workload:
+            self._backend.refresh_files(idle=False)
+            is_due = started - self._epoch_began > _EPOCH_SECONDS
+            self._epoch_began = started if is_due else self._epoch_began
+            if self._guard:
+                self._guard.refresh(ends_the_epoch=is_due)
+        delay = max(_REFRESH_SECONDS, 30 * (time.monotonic() - started))
+        self._loop.after(delay, self._refresh_files)
+
+    def _listen_to_the_engine(self, path: Path) -> None:
+        listener = self._cleanup.enter_context(listen_at(path))
+        listener.setblocking(False)
+        self._loop.watch(listener.fileno(), lambda: self._accept_a_verb(listener))
+
+    def _accept_a_verb(self, listener: socket.socket) -> None:
+        """A verb's process says what it is about to run, and then how that went."""
+        try:
+            link = Channel(self._loop, listener.accept()[0])
+        except (BlockingIOError, ConnectionError):
+            return
+        about: dict[str, Any] = {}
+
+        def take(frame: Frame) -> None:
+            about.update(json.loads(frame.payload))
+            failure = None
+            if "status" not in about:
+                about["expected"] = self._before(about)
+            elif about["verb"] == "delete" and not about["status"]:
+                return  # it is answered by this process's end
+            else:
+                failure = self._after(about["verb"], about["status"], about.pop("expected"))
+            link.send(engine_link.frame_of(failure=failure))
+
+        def closed() -> None:
+            if expected := about.pop("expected", None):  # it was killed
+                self._commands.runsc_returned(expected)
+
+        link.on_frame, link.on_close = take, closed
+
+    def _before(self, about: dict[str, Any]) -> Expected | None:
+        if about["verb"] == "start":
+            return self._commands.expect(self._bundle.command, None)
+        if about["verb"] == "exec":
+            command = msgspec.json.decode(Path(about["process"]).read_bytes(), type=Command)
+            return self._commands.expect(command, Path(about["pid_file"]))
+        self._enforcement.withdraw(None, f"the engine gave `{about['verb']}`")
+        return None
+
+    def _after(self, verb: str, status: int, expected: Expected | None) -> str | None:
+        if expected:
+            self._commands.runsc_returned(expected)
+        if status:
+            return None  # runsc has said why
+        if verb in ("pause", "resume"):
+            self._note_the_state(paused=verb == "pause")
+        if verb == "start" and not self._backend.decoder.has_started:
+            failure = f"{self._backend.runtime} started the container without working tracing"
+            self._processes.gap("blind_spot", failure, EFFECT_KINDS)
+            self._stop("it was not traced")
+            return f"{failure}, so it was killed; use a runsc that the manual lists as tested"
+        return None
+
+    def _note_the_state(self, *, paused: bool) -> None:
+        self._backend.catch_up()
+        self._processes.flush()
+        self._writer.write_state("paused" if paused else "running")
+
+    def _respond(self, finding: Finding) -> None:
+        finding.response = self._launch.options.rules.response_to(finding) or finding.response
+        if finding.response == "kill":
+            self._commands.note_a_kill()
+            self._loop.after(0, lambda: self._stop(f"killed on the finding {finding.rule}"))
+        elif finding.response == "pause":
+            self._loop.after(0, lambda: self._set_paused(True, None))
+
+    def _set_paused(self, paused: bool, client: Channel | None) -> None:
+        def done(failure: str | None) -> None:
+            if not failure:
+                self._note_the_state(paused=paused)
+            if client:
+                reply = control.reply_frame(self._writer.sandbox)
+                client.send(control.error_frame(failure) if failure else reply)
+
+        if paused == (self._writer.sandbox.state == "paused"):
+            done(None)
+        else:
+            self._enforcement.withdraw(None, "the container was paused")
+            self._backend.set_paused(paused, done)
+
+    def _serve(self, client: Channel, request: control.Request) -> None:
+        if isinstance(request, control.ListApprovals | control.Decide):
+            client.send(self._enforcement.about_approvals(request))
+        elif isinstance(request, control.Pause | control.Resume):
+            self._set_paused(isinstance(request, control.Pause), client)
+        elif isinstance(request, control.Describe):
+            super()._serve(client, request)
+        else:
+            name = self._writer.sandbox.name
+            client.send(control.error_frame(f"{name} is a container; use its engine for that"))
+
+    def _host_pids(self) -> list[int]:
+        import psutil  # only a dashboard asks
+
+        with contextlib.suppress(psutil.Error):
+            below = psutil.Process(self._backend.pid).children(recursive=True)
+            return [self._backend.pid, *(process.pid for process in below)]
+        return []
+
+    def _stop(self, reason: str) -> None:
+        """A container cannot go on unrecorded."""
+        if not self._stop_reason:
+            self._stop_reason = reason
+            self._enforcement.close()
+            if self._writer.sandbox.state == "paused":
+                self._backend.set_paused(False, lambda _: self._backend.kill())
+            else:
+                self._backend.kill()
+
+    def _goes_on(self) -> bool:
+        return not self._has_ended
+
+    def _finish(self) -> Replies:
+        self._enforcement.close()
+        self._backend.end(0)
+        if self._guard:
+            self._guard.finish()
+        decoder, reason = self._backend.decoder, self._stop_reason or "stopped"
+        if decoder.has_started and not decoder.has_exited:
+            reason = "the sandbox died"
+            why = "the sandbox died unannounced, as it does when it runs out of memory"
+            self._processes.gap("sandbox_death", why, EFFECT_KINDS)
+        self._commands.finish()
+        return self._close_record(reason)
