@@ -246,6 +246,11 @@ class ContainerRecording(Recording):
             client.send(self._enforcement.about_approvals(request))
         elif isinstance(request, control.Pause | control.Resume):
             self._set_paused(isinstance(request, control.Pause), client)
+        elif isinstance(request, control.Sync):
+            if self._guard:
+                self._guard.checkpoint()
+            sandbox = msgspec.structs.replace(self._writer.sandbox, notes=[])
+            client.send(control.reply_frame(sandbox))
         elif isinstance(request, control.Describe):
             super()._serve(client, request)
         else:

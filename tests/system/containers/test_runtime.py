@@ -14,18 +14,34 @@ from tests.system.containers.engine import IMAGE, WITH_PROGRAMS
 from tests.system.network.world import started
 from tests.system.probes.cases import CASES, PRELUDE
 
-AS_IN_A_SANDBOX = ("--cap-drop=ALL", "--sysctl=net.ipv6.conf.all.disable_ipv6=0")
 RUN = ("run", "--runtime=sandtrail", *WITH_PROGRAMS)
 
 
-def options_for(workspace, name):
+@pytest.fixture(scope="module")
+def with_ipv6(docker):
+    """Docker turns it off, even on loopback, unless the network has it."""
+    docker(
+        "network", "create", "--ipv6", "--subnet=2001:db8::/64", "--subnet=198.51.100.0/24", "six"
+    )
+    return "six"
+
+
+def options_for(workspace, name, network="none"):
     volume = ("-v", f"{workspace}:/workspace", "-w", "/workspace")
-    return (*RUN, "--network=none", f"--name={name}", "-e", "LANG=C.UTF-8", *volume)
+    return (
+        *RUN,
+        "--cap-drop=ALL",
+        f"--network={network}",
+        f"--name={name}",
+        "-e",
+        "LANG=C.UTF-8",
+        *volume,
+    )
 
 
 @contextlib.contextmanager
-def container(docker, workspace, *options, command=("sleep", "600")):
-    docker(*options_for(workspace, name := new_name()), "-d", *options, IMAGE, *command)
+def container(docker, workspace, *options, command=("sleep", "600"), network="none"):
+    docker(*options_for(workspace, name := new_name(), network), "-d", *options, IMAGE, *command)
     try:
         yield name
     finally:
@@ -43,15 +59,16 @@ def assert_it_holds(case, events):
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-def test_the_record_holds_what_a_command_did(docker, recording, workspace, case):
+def test_the_record_holds_what_a_command_did(docker, recording, workspace, with_ipv6, case):
     program = ["/usr/bin/python3", "-S", "-c", PRELUDE + case.program]
     subprocess.run(case.before, shell=True, cwd=workspace, check=True)
-    docker(*options_for(workspace, name := new_name()), "--rm", *AS_IN_A_SANDBOX, IMAGE, *program)
+    network = with_ipv6 if "AF_INET6" in case.program else "none"
+    docker(*options_for(workspace, name := new_name(), network), "--rm", IMAGE, *program)
     assert_it_holds(case, recording.json_lines("events", name))
 
 
-def test_the_record_holds_what_each_exec_did(docker, recording, workspace):
-    with container(docker, workspace, *AS_IN_A_SANDBOX) as name:
+def test_the_record_holds_what_each_exec_did(docker, recording, workspace, with_ipv6):
+    with container(docker, workspace, network=with_ipv6) as name:
         traces = []
         for case in CASES:
             clear = "find . /tmp -mindepth 1 -maxdepth 1 -exec rm -rf {} +"
