@@ -26,12 +26,13 @@ _LIMITS: Final = {
     "date_time_output_format": "iso",
 }
 # Functions are barred by the engine's own categories, so that a new one is barred until examined.
+# Aggregate and window functions see only their rows, and 26.3 gives many of them no category.
 _BARRED_FUNCTIONS: Final = """
     WITH risky AS (
-        SELECT name FROM system.functions WHERE toString(categories) IN (
-            'Other', 'AI', 'Introspection', 'Internal', 'Machine Learning', 'Dictionary',
-            'Embedded Dictionary'
-        ) OR (toString(categories) = '' AND alias_to = '')
+        SELECT name FROM system.functions WHERE toString(categories) = 'Machine Learning'
+            OR NOT is_aggregate AND (toString(categories) IN (
+                'Other', 'AI', 'Introspection', 'Internal', 'Dictionary', 'Embedded Dictionary'
+            ) OR (toString(categories) = '' AND alias_to = ''))
     )
     SELECT lower(name) || call FROM (
         SELECT name, alias_to, '' AS call FROM system.functions

@@ -34,7 +34,7 @@ def test_each_kind_of_query_on_the_oldest_clickhouse(alone, tmp_path):
         assert row["version"].startswith(f"{OLDEST_VERSION}.")
         assert row["last"] == max(schema.migrations())
         sql = "SELECT count() AS n FROM events WHERE kind = 'file.delete' AND path LIKE '%.db'"
-        assert client.sql(sql) == [{"n": 1}]
+        assert client.sql(sql) == client.sql("SELECT row_number() OVER () AS n") == [{"n": 1}]
         for barred in ("file('/etc/hostname')", "* FROM numbers(1), system.disks"):
             with pytest.raises(SandtrailError, match="does not allow"):
                 client.sql(f"SELECT {barred}")
