@@ -12,7 +12,7 @@ import msgspec
 
 from sandtrail.model.events import WORKSPACE, Event, recorded_path
 from sandtrail.model.records import SandboxRecord
-from sandtrail.rules import credentials, losses
+from sandtrail.rules import losses
 from sandtrail.summary import noise
 from sandtrail.summary.file_changes import FileChanges
 
@@ -160,6 +160,8 @@ def _is_credential(event: Event, _: History) -> bool:
 
 
 def _is_loaded(event: Event, history: History) -> bool:
+    from sandtrail.rules import credentials  # start-up time counts
+
     program = history.program(event)
     parent = (program.parent or _UNKNOWN).command
     return credentials.is_loaded(event, program.interpreter, program.command or "", parent or "")
