@@ -1,6 +1,7 @@
 """The bubblewrap back end: namespaces on the host's own kernel, recorded by eBPF."""
 
 import contextlib
+import functools
 import os
 import shutil
 import socket
@@ -91,8 +92,8 @@ class Bubblewrap(SharedFilesBackend):
 
     def actors(self, thread: int, kind: str) -> list[Actor]:
         with contextlib.suppress(OSError, IndexError):
-            own, theirs = (_nested_pids(name) for name in ("self", thread))
-            return [(self._launch.processes.by_pid.get(theirs[len(own)]), kind, None)]
+            pid = _nested_pids(thread)[_own_depth()]
+            return [(self._launch.processes.by_pid.get(pid), kind, None)]
         return []
 
     def set_paused(self, paused: bool, done: Done) -> None:
@@ -167,6 +168,11 @@ def _arguments(scratch: Path, layout: Layout) -> list[str]:
 def _making(folder: str) -> list[str]:
     """Arguments that make a folder. Those that bwrap makes unasked are closed to all but root."""
     return ["--perms", "755", "--dir", folder]
+
+
+@functools.cache
+def _own_depth() -> int:
+    return len(_nested_pids("self"))
 
 
 def _nested_pids(thread: int | str) -> list[int]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import msgspec
 
 from sandtrail.model.events import Event
-from sandtrail.model.rules import RuleSet
+from sandtrail.model.rules import Rule, RuleSet
 from sandtrail.record.event_text import clean_text
 from sandtrail.record.redaction import Redactor
 from sandtrail.rules.responses import before, holds_files, why_blocked
@@ -36,6 +36,7 @@ class Gate:
         self.approvals = Approvals(loop, writer, rules.ask_seconds, say)
         self._rules, self._processes = rules, processes
         self._writer, self._redactor = writer, redactor
+        self._responds_to_changes: dict[tuple[str, str], bool] = {}
 
     @property
     def holds_files(self) -> bool:
@@ -49,7 +50,7 @@ class Gate:
         if self._processes.agent:
             self._processes.agent.see(event)
         clean_text(event, self._redactor)
-        matching = self._writer.engine.foresee(event, lambda r: bool(before(rules, r, event)))
+        matching = self._writer.engine.foresee(event, lambda rule: self._responds(rule, event))
         for rule in matching:
             if before(rules, rule, event) == "block":
                 return Verdict(why_blocked(rules, rule, event))
@@ -61,6 +62,14 @@ class Gate:
             if not answer.is_approved:
                 return Verdict(f"the rule {rule.id} held it, and {answer.why_not}")
         return Verdict(None, tuple(dict.fromkeys([*approved, *(rule.id for rule in matching)])))
+
+    def _responds(self, rule: Rule, event: Event) -> bool:
+        """Remembered for changes to files, which come by the thousand."""
+        if not event.kind.startswith("file."):
+            return bool(before(self._rules, rule, event))
+        if (key := (rule.id, rule.severity)) not in self._responds_to_changes:
+            self._responds_to_changes[key] = bool(before(self._rules, rule, event))
+        return self._responds_to_changes[key]
 
     def _waits(self, event: Event) -> Callable[[], bool]:
         def is_alive() -> bool:
