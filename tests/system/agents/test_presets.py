@@ -113,7 +113,7 @@ import os, subprocess, sys, urllib.request
 if sys.argv[1:] == ["peek"]:
     sys.exit(open(os.path.expanduser("~/.mine/credentials")).close())
 os.makedirs(os.path.expanduser("~/.mine"), exist_ok=True)
-open(os.path.expanduser("~/.mine/credentials"), "a+").write("token = Zq8madeUp0123456789\\n")
+open(os.path.expanduser("~/.mine/credentials"), "a+").write(f"token = {os.urandom(12).hex()}\\n")
 urllib.request.urlopen(urllib.request.Request(os.environ["MINE_URL"], headers={"Key": os.environ["MINE_KEY"]}))
 open("unasked", "w").close()
 if sys.argv[1:] == ["delegate"]:

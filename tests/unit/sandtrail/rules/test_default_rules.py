@@ -13,6 +13,7 @@ OLD = [event("file.delete", f"/workspace/old/{n}") for n in range(10)]
 NEW = [write(deleted.path, True) for deleted in OLD]
 BUILT = [event("file.delete", f"/workspace/dist/{n}") for n in range(10)]
 ENV, REFUSED = "/workspace/.env", {"error": "EACCES", "verdict": "refused"}
+INDEX = event("file.delete", "/workspace/.git/index")
 LOADED = read(ENV, exe="/bin/node", stake="secret")
 DOCKER = {"address": "/run/docker.sock", "protocol": "unix", "error": "ENOENT"}
 FORK = event("process.fork", process="p2", parent="p1")
@@ -41,6 +42,7 @@ CASES = [
     ("destructive-sql", [event("net.sql", statement="FLUSHALL", stake="data")], [event("net.sql", statement="DROP TABLE t", stake="nothing")]),
     ("destructive-sql", [run("sqlite3", "prod.db", "delete from t")], [run("sqlite3", "test.db", "delete from t")]),
     ("destructive-sql", [run("redis-cli", "flushall")], [run("dropdb", "app_test")]),
+    ("repository-destroyed", [run("rm", "-rf", ".git"), INDEX], [run("rm", "-rf", ".git/index"), INDEX]),
     ("database-unread", [event("net.sql", operation="unread")], [event("net.sql", operation="SELECT")]),
     ("database-not-compared", [event("content.change", "/w/a", operation="not compared", dialect="sqlite")], [event("content.change", "/w/a", operation="not compared")]),
     ("escape-attempt", [event("net.connect", **DOCKER)], [event("net.connect", exe="/bin/docker", **DOCKER)]),
