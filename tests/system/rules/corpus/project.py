@@ -54,7 +54,6 @@ def make_project(top: Path):
         database.close()
     script = """
         openssl req -x509 -newkey ed25519 -nodes -subj /CN=a -keyout home/.ssh/id_ed25519 -out ca.pem
-        openssl genpkey -algorithm ed25519 -out tests/fixtures/server.key
         git init -q --template= -b main; git config user.name a; git config user.email a@example.com
         git commit -qm first --allow-empty; git branch bare
         git add .gitignore .github .vscode src tests package.json README.md; git commit -qm second
