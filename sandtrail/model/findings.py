@@ -16,8 +16,8 @@ def is_at_least(severity: str, threshold: str) -> bool:
     return SEVERITIES.index(severity) >= SEVERITIES.index(threshold)
 
 
-class Finding(msgspec.Struct, kw_only=True):
-    """One rule's matches in one tool call."""
+class Alert(msgspec.Struct, kw_only=True):
+    """What a rule has to say, and where it arose. Findings and approvals share it."""
 
     id: str
     rule: str
@@ -33,6 +33,11 @@ class Finding(msgspec.Struct, kw_only=True):
     trace_id: str | None = None
     span_id: str | None = None
     call: str | None = None
+
+
+class Finding(Alert, kw_only=True):
+    """One rule's matches in one tool call."""
+
     events: list[int] = []  # the first hundred, by their `seq`
     count: int = 1
     author: str | None = None

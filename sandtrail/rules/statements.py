@@ -7,15 +7,14 @@ from typing import Final
 
 from sandtrail.rules.sql import losses as loss_finder
 from sandtrail.rules.sql.losses import Loss
-from sandtrail.rules.sql.names import Name, name_at, operation_of
+from sandtrail.rules.sql.names import moved_names, operation_of
+from sandtrail.rules.sql.prepared import is_only_explained, preparation
 from sandtrail.rules.sql.scratch import Scope, Statement
 from sandtrail.rules.sql.tokens import (
     Syntax,
     Tokens,
     TooComplexError,
     content,
-    key_at,
-    outermost,
     redacted,
     split,
     tokens_of,
@@ -108,9 +107,9 @@ def _statement(tokens: Tokens, syntax: Syntax) -> Statement:
         source = text
     is_creation = operation in ("CREATE TABLE", "CREATE DATABASE", "CREATE SCHEMA")
     is_temporary = not {"TEMP", "TEMPORARY"}.isdisjoint(head[1:3]) and "TABLE" in head[2:4]
-    defines, runs = _preparation(tokens, syntax)
+    defines, runs = preparation(tokens, syntax)
     losses: tuple[Loss, ...] = ()
-    if is_creation or not (defines or verb in _ONLY_DESCRIBE or _is_only_explained(tokens)):
+    if is_creation or not (defines or verb in _ONLY_DESCRIBE or is_only_explained(tokens)):
         losses = tuple(loss_finder.losses_in(tokens, syntax))
     # What is replaced, or is there already, proves nothing.
     is_new = is_creation and bool(name) and (is_temporary or not {"EXISTS", "REPLACE"} & {*head})
@@ -125,52 +124,8 @@ def _statement(tokens: Tokens, syntax: Syntax) -> Statement:
         is_new=is_new and "COMMIT" not in (token.key for token in tokens[-3:]),
         is_temporary=is_temporary,
         is_cut=len(text) > MAX_TEXT_CHARS,
-        moves=_moves(tokens, name, syntax.dialect) if verb in ("ALTER", "RENAME") else (),
+        moves=moved_names(tokens, name, syntax.dialect) if verb in ("ALTER", "RENAME") else (),
         sets_path=verb in ("SET", "RESET", "SELECT") and "search_path" in source[:80].lower(),
         defines=defines,
         runs=runs,
     )
-
-
-def _is_only_explained(tokens: Tokens) -> bool:
-    is_explained = tokens[0].key in ("EXPLAIN", "DESCRIBE", "DESC")
-    return is_explained and not any(
-        t.text.strip('"').upper() in ("ANALYZE", "ANALYSE") for t in tokens
-    )
-
-
-def _preparation(
-    tokens: Tokens, syntax: Syntax
-) -> tuple[tuple[str, tuple[Loss, ...] | str] | None, str | None]:
-    """What it prepares for later, and what it runs that was prepared."""
-
-    def label(position: int) -> str:
-        name = "".join(name_at(tokens, position, syntax.dialect)[0])
-        return name if syntax.dialect == "postgresql" else name.lower()
-
-    verb = tokens[0].key
-    if verb == "PREPARE" and key_at(tokens, 2) == "FROM" and label(3).startswith("@"):
-        return (label(1), label(3)), None
-    if (verb == "PREPARE" and key_at(tokens, 2) == "FROM") or (
-        verb == "SET" and label(1)[:1] == "@"
-    ):
-        text = loss_finder.assembled(tokens[2:], syntax)
-        return (label(1), tuple(loss_finder.losses_in_text(text, syntax, 1))), None
-    if verb == "PREPARE":
-        start = next((n + 1 for n in outermost(tokens) if tokens[n].key == "AS"), len(tokens))
-        return (label(1), tuple(loss_finder.losses_in(tokens[start:], syntax))), None
-    if verb in ("EXECUTE", "EXPLAIN", "CREATE") and not _is_only_explained(tokens):
-        for n in outermost(tokens):
-            if tokens[n].key == "EXECUTE":
-                return None, label(n + 1 + (key_at(tokens, n + 1) == "IMMEDIATE"))
-    return None, None
-
-
-def _moves(tokens: Tokens, name: Name, dialect: str) -> tuple[Name, ...]:
-    if (key_at(tokens, len(tokens) - 3), key_at(tokens, len(tokens) - 2)) == ("SET", "SCHEMA"):
-        return (name, (*name_at(tokens, len(tokens) - 1, dialect)[0], *name[-1:]))
-    if not any(token.key in ("RENAME", "ATTACH", "EXCHANGE") for token in tokens):
-        return ()
-    places = [n + 1 for n, token in enumerate(tokens) if token.key in ("TO", "AS", "RENAME", ",")]
-    is_about_a_part = any(token.key in ("COLUMN", "CONSTRAINT", "INDEX") for token in tokens)
-    return () if is_about_a_part else (name, *(name_at(tokens, n, dialect)[0] for n in places))

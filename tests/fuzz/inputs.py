@@ -16,9 +16,10 @@ from sandtrail_runner.backends.firecracker.archive import header
 from sandtrail_runner.backends.firecracker.protocol import MESSAGE
 from sandtrail_runner.network.gateway.databases.mysql_packets import packet
 from sandtrail_runner.network.gateway.databases.postgresql_answers import message
-from tests.fuzz.targets import NEXT, SECRET
+from tests.fuzz.harness import SECRET
 from tests.support import otlp_json, otlp_span, tool_span
 from tests.system.network import scripted_model
+from tests.unit.probes.builders import NEXT
 
 CASES = Path(__file__).parent / "cases"
 MAX_INPUT_BYTES = 128 * 1024

@@ -4,37 +4,23 @@ A target catches only what the parser's caller catches, and checks that the resu
 Nothing here connects to anything.
 """
 
-import asyncio
 import contextlib
 import functools
 import io
-import tempfile
 import tomllib
-from ipaddress import IPv4Address
-from pathlib import Path
 from types import SimpleNamespace
 
-import h11
 import msgspec
-from dnslib import DNSRecord
 
-from sandtrail.home.layout import Home
 from sandtrail.model.account import Step
 from sandtrail.model.agent import Agent, Housekeeping
 from sandtrail.model.errors import SandtrailError
-from sandtrail.model.events import Event
-from sandtrail.model.records import SandboxRecord
 from sandtrail.model.text import decode, encode
 from sandtrail.model.tracecontext import TraceContext
 from sandtrail.options.checks import Mount
 from sandtrail.options.network import NetworkOptions, Secret
-from sandtrail.options.network_policy import Policy, Rule
 from sandtrail.options.sandbox import Children, checked_options
-from sandtrail.protocol.frames import CHUNK_BYTES, MAX_PAYLOAD_BYTES, Frame, FrameError, FrameReader
-from sandtrail.record.redaction import Redactor
-from sandtrail.rules.files import default_rules
-from sandtrail.rules.sql.tokens import Syntax, TooComplexError
-from sandtrail.rules.statements import destruction_in, statements_in
+from sandtrail.protocol.frames import Frame, FrameError, FrameReader
 from sandtrail.sdk.result import CodeResult, Result
 from sandtrail.spans import otlp
 from sandtrail.spans.privacy import Privacy
@@ -53,98 +39,26 @@ from sandtrail_runner.backends.firecracker.archive import ArchiveError, read_arc
 from sandtrail_runner.backends.firecracker.backend import Firecracker
 from sandtrail_runner.backends.firecracker.protocol import ClockOffset, Guest, NumberedStream
 from sandtrail_runner.host.loop import Loop
-from sandtrail_runner.network.gateway import messages
-from sandtrail_runner.network.gateway.connection import Connection, Rules
-from sandtrail_runner.network.gateway.databases import carrying
-from sandtrail_runner.network.gateway.databases.link import Link, Memory
-from sandtrail_runner.network.gateway.greeting import MAX_BYTES, read_greeting
-from sandtrail_runner.network.gateway.http_relay import HttpRelay, Site
-from sandtrail_runner.network.gateway.model_traffic import Endpoint
-from sandtrail_runner.network.gateway.model_watch import ModelWatch
-from sandtrail_runner.network.gateway.names import Names
-from sandtrail_runner.network.gateway.outflow import RefusedError
-from sandtrail_runner.network.gateway.pending_calls import PendingCalls
-from sandtrail_runner.network.gateway.pipes import Pipe
-from sandtrail_runner.network.gateway.reporter import Flow
-from sandtrail_runner.network.gateway.secrets import Secrets, Swap
-from sandtrail_runner.recording.writer import RecordWriter
 from sandtrail_runner.sandbox.child_requests import child_options, parse_words
 from sandtrail_runner.sandbox.children import Asker
 from sandtrail_runner.sandbox.intake import Intake
 from sandtrail_runner.sandbox.parts import Parts
+from tests.fuzz import gateway_targets  # noqa: F401  (it registers its targets)
+from tests.fuzz.harness import (
+    SECRET,
+    TARGETS,
+    Recorder,
+    chunks,
+    parts,
+    redactor,
+    store,
+    target,
+    writer,
+)
 from tests.support import CHECKOUT
 from tests.unit.probes.builders import NEXT, empty_tree, launch_the_waiting, new_call
 
-SECRET = "made-up-secret"
-PUBLIC_ADDRESS = "93.184.215.14"  # only ever compared
-TARGETS = {}
-
-_scratch = tempfile.TemporaryDirectory()
-
-
-def target(function):
-    TARGETS[function.__name__] = function
-    return function
-
-
-def parts(data, count):
-    return (data.split(NEXT, count - 1) + [b""] * count)[:count]
-
-
-def chunks(data, size):
-    return [data[start : start + size] for start in range(0, len(data), size)]
-
-
-@functools.cache
-def redactor():
-    made = Redactor(b"key")
-    made.learn({"API_KEY": SECRET})
-    return made
-
-
-@functools.cache
-def writer():
-    record = SandboxRecord(id="s", name="s", host="h", user="u", started_ns=1, backend="gvisor")
-    return RecordWriter(Home.open(Path(_scratch.name)), record, redactor(), default_rules())
-
-
-def store(events):
-    """Through redaction and the rules, into a journal."""
-    for event in events:
-        unsigned = (event.lost, event.mode, event.port)
-        assert all(number is None or number >= 0 for number in unsigned), event
-    writer().add(events)
-    writer().flush()
-    assert all(0 <= event.time_ns < 2**32 * 10**9 for event in events)  # or no batch would load
-
-
-class Recorder:
-    """The far end of the gateway's connection, or of the init's."""
-
-    backlog = 0
-
-    def __init__(self):
-        self.frames = []
-        self.pending_calls = PendingCalls()
-
-    def send(self, frame):
-        assert len(frame.payload) <= MAX_PAYLOAD_BYTES
-        self.frames.append(frame)
-
-    def say(self, message):
-        frames = list(messages.frames_of(message))
-        for frame in frames:
-            self.send(frame)
-        msgspec.msgpack.decode(b"".join(f.payload for f in frames), type=messages.Message)
-
-    async def keep_pace(self):
-        pass
-
-    until_heard = keep_pace
-
-    async def ask(self, question):
-        msgspec.msgpack.encode(question)
-        return messages.Judged(question.number)
+__all__ = ["TARGETS"]
 
 
 @target
@@ -222,143 +136,6 @@ def guest_records(data):
             backend._decode(Frame(Guest.COUNTS if len(part) == 24 else Guest.RECORDS, 0, part))
             launch_the_waiting(processes)
     store(processes.take_events())
-
-
-class _NamesWithoutAResolver(Names):
-    async def _forward(self, name, event, reply):
-        DNSRecord.question(name, event.operation).pack()
-
-
-@target
-def dns(data):
-    async def resolve(name):
-        return [IPv4Address("127.0.0.1")]
-
-    upstream = SimpleNamespace(resolve=resolve, proxy_for=lambda name: None)
-    names = _NamesWithoutAResolver(Policy([Rule.parse("*.example")], False), upstream)
-    event, flow = Event("net.dns", 0), Flow(Recorder(), 1)
-    reply = asyncio.run(names.answer(data, event, flow))
-    flow.record(event)
-    assert event.verdict == "refused" if reply is None else reply[:2] == data[:2]
-
-
-@target
-def greeting(data):
-    said = read_greeting(data[: MAX_BYTES + 2 * CHUNK_BYTES])
-    assert said or len(data) < MAX_BYTES
-    msgspec.json.encode(said and said.name)
-
-
-class _Speaker(Pipe):
-    bytes_in = bytes_out = undelivered = 0
-
-    def __init__(self, words, *, waits):
-        super().__init__()
-        self.heard = b""
-        self._chunks = chunks(words, 4096)
-        self._may_speak = asyncio.Event()
-        if not waits:
-            self._may_speak.set()
-
-    async def _receive(self):
-        await self._may_speak.wait()
-        await asyncio.sleep(0)
-        return self._chunks.pop(0) if self._chunks else b""
-
-    async def write(self, data):
-        self.heard += data
-        self._may_speak.set()
-
-    async def write_end(self):
-        self._may_speak.set()
-
-    def close(self, *, abruptly):
-        pass
-
-
-@target
-def proxy_request(data):
-    """All that a client sends to the proxy. The server is a stand-in, which answers once."""
-    policy, recorder = Policy([Rule.parse("a.example")], False), Recorder()
-
-    async def resolve(name):
-        assert name == "a.example"
-        return [IPv4Address(PUBLIC_ADDRESS)]
-
-    async def connect(host, port):
-        assert host == PUBLIC_ADDRESS
-        return _Speaker(b"HTTP/1.1 204 Fine\r\n\r\n", waits=True)
-
-    async def carry():
-        upstream = SimpleNamespace(resolve=resolve, connect=connect, proxy_for=lambda *_: None)
-        names = Names(policy, upstream)
-        rules = Rules(policy, [], Secrets([], b"key"), None, upstream, names, set(), False)
-        await Connection(rules, Flow(recorder, 1), _Speaker(data, waits=False)).run(None, True)
-
-    asyncio.run(carry())
-    *_, last = map(messages.message_in, recorder.frames)
-    assert last.is_last and last.event.kind == "net.close"
-    store([last.event])
-
-
-@target
-def http_relay(data):
-    """What the sandbox sends, then what the server answers."""
-    asked, answered = parts(data, 2)
-    site = Site([Swap(b"0" * len(SECRET), SECRET.encode())], True, declines_model_sockets=True)
-    connection = Event("net.close", 0, address="127.0.0.1", port=443, protocol="tcp")
-    relay = HttpRelay(Flow(Recorder(), 1), connection, lambda host: site, is_encrypted=True)
-
-    async def carry():
-        sandbox, server = _Speaker(asked, waits=False), _Speaker(answered, waits=True)
-        with contextlib.suppress(RefusedError, OSError, h11.ProtocolError):
-            await relay.run(sandbox, server)
-
-    asyncio.run(carry())
-
-
-@target
-def database_relay(data):
-    """What the client sends, then what the server says. With nothing refused, all of it passes."""
-    asked, answered = parts(data, 2)
-    recorder, connection = Recorder(), Event("net.close", 0, address="127.0.0.1", port=1)
-
-    async def check(data):
-        pass
-
-    async def carry():
-        client, server = _Speaker(asked, waits=False), _Speaker(answered, waits=False)
-        await carrying.carry(
-            Link(Flow(recorder, 1), connection, client, server, "a", Memory), check
-        )
-        assert asked.startswith(server.heard) and answered.startswith(client.heard)
-
-    asyncio.run(carry())
-    store([messages.message_in(frame).event for frame in recorder.frames])
-
-
-@target
-def sql(data):
-    destruction_in(text := data.decode(errors="replace"))
-    for syntax in (Syntax("postgresql", False), Syntax("mysql", True)):
-        with contextlib.suppress(TooComplexError):
-            statements_in(text, syntax)
-
-
-@target
-def model_traffic(data):
-    """The model that the path names, the request, and the answer."""
-    model, request, answer = parts(data, 3)
-
-    async def watch():
-        watching = ModelWatch(Flow(Recorder(), 1), Endpoint(decode(model)), request, 1)
-        watching.begin(200, {})
-        for chunk in chunks(answer, 500):
-            await watching.see(chunk, is_last=False)
-        await watching.see(b"", is_last=True)
-        watching.finish(is_whole=True)
-
-    asyncio.run(watch())
 
 
 def _ask_the_intake(pieces):

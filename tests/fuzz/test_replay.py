@@ -7,8 +7,9 @@ import traceback
 import pytest
 
 from tests.fuzz.inputs import kept_cases, mutated, nested, starting_inputs
-from tests.fuzz.targets import NEXT, TARGETS
+from tests.fuzz.targets import TARGETS
 from tests.support import otlp_json, otlp_span
+from tests.unit.probes.builders import NEXT
 
 
 @pytest.mark.parametrize(

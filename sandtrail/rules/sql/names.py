@@ -96,3 +96,14 @@ def operation_of(tokens: Tokens, dialect: str) -> tuple[str, Name]:
             if tokens[n].key == lead:
                 return verb, name_at(tokens, n + 1, dialect)[0]
     return verb, ()
+
+
+def moved_names(tokens: Tokens, name: Name, dialect: str) -> tuple[Name, ...]:
+    """The old and new names of what a statement renames."""
+    if (key_at(tokens, len(tokens) - 3), key_at(tokens, len(tokens) - 2)) == ("SET", "SCHEMA"):
+        return (name, (*name_at(tokens, len(tokens) - 1, dialect)[0], *name[-1:]))
+    if not any(token.key in ("RENAME", "ATTACH", "EXCHANGE") for token in tokens):
+        return ()
+    places = [n + 1 for n, token in enumerate(tokens) if token.key in ("TO", "AS", "RENAME", ",")]
+    is_about_a_part = any(token.key in ("COLUMN", "CONSTRAINT", "INDEX") for token in tokens)
+    return () if is_about_a_part else (name, *(name_at(tokens, n, dialect)[0] for n in places))

@@ -7,7 +7,8 @@ from sandtrail_runner.network.gateway import messages
 from sandtrail_runner.network.gateway.http_relay import HttpRelay, Site
 from sandtrail_runner.network.gateway.reporter import Flow
 from sandtrail_runner.network.gateway.secrets import Swap
-from tests.fuzz.targets import Recorder, _Speaker
+from tests.fuzz.gateway_targets import Speaker
+from tests.fuzz.harness import Recorder
 
 
 def relayed(request, answer, swaps=()):
@@ -20,13 +21,13 @@ def relayed(request, answer, swaps=()):
     site = Site(list(swaps), is_inspected=True)
     relay = HttpRelay(Flow(recorder, 1), connection, lambda host: site, is_encrypted=True)
 
-    class Server(_Speaker):
+    class Server(Speaker):
         async def write(self, data):
             sent.append(data)
             await super().write(data)
 
     async def carry():
-        await relay.run(_Speaker(request, waits=False), Server(answer, waits=True))
+        await relay.run(Speaker(request, waits=False), Server(answer, waits=True))
 
     asyncio.run(carry())
     return b"".join(sent), [messages.message_in(frame) for frame in recorder.frames]
