@@ -11,7 +11,7 @@ from typing import Final
 
 import msgspec
 
-from sandtrail.changes.content.outcome import NotComparedError, Outcome
+from sandtrail.changes.content.outcome import NotComparedError, Outcome, not_compared
 from sandtrail.model.text import count
 
 State = Mapping[str, Iterable[bytes]]  # the pieces of each file, by "", "-wal" or "-journal"
@@ -26,6 +26,8 @@ class Table(msgspec.Struct):
     new_name: str | None = None
     dropped: list[tuple[str, int, str | None]] = []  # column, its values, and its new name
     wiped: list[str] = []  # columns whose values are now all the same
+    overwritten: int | None = 0  # rows that now have other values; None if it is too large to tell
+    flattened: list[str] = []  # columns that so lost most of their different values
 
 
 class Comparison(msgspec.Struct):
@@ -104,6 +106,13 @@ def _of_a_table(table: Table, original_rows: int) -> Iterator[Outcome]:
     for column in table.wiped:
         words = f"column {name}.{column} wiped, in {count(after, 'row')}"
         yield outcome("column wiped", words, True)
+    if table.overwritten is None:
+        yield not_compared(f"values in table {name}", "it is too large")._replace(target=name)
+    elif table.overwritten:
+        words = f"table {name} had {table.overwritten:,} of {count(before, 'row')} overwritten"
+        if table.flattened:
+            words += f", erasing most of {', '.join(table.flattened[:3])}"
+        yield outcome("rows overwritten", words, table.flattened)
     if after < before:
         words = f"table {name} lost {before - after:,} of {count(before, 'row')}"
         yield outcome("rows deleted", words, 2 * after < original_rows)

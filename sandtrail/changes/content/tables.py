@@ -6,16 +6,20 @@ without root. It imports nothing of Sandtrail's, to start quickly.
 """
 
 import contextlib
+import itertools
 import json
+import marshal
 import os
 import re
 import resource
 import sqlite3
 import sys
+from collections import Counter
 from collections.abc import Iterator
 
 _MAX_MEMORY_BYTES = 512 * 2**20
 _MAX_TABLES = 2000
+_MAX_COMPARED_VALUES = 1_000_000  # rows times columns, in all tables together
 _SAMPLED_VALUES = 200
 _VARIED_VALUES = 10
 _NOBODY = 65534
@@ -62,6 +66,16 @@ class _Database:
             f"SELECT substr(CAST({name} AS BLOB), 1, 64) FROM {_quoted(table)} NOT INDEXED "
             f"WHERE {name} IS NOT NULL LIMIT {_SAMPLED_VALUES}"
         ).fetchall()
+
+    def digests(self, table: str, columns: list[str]) -> Counter[int]:
+        """How often each combination of those columns' values occurs."""
+        sql = f"SELECT {', '.join(map(_quoted, columns))} FROM {_quoted(table)} NOT INDEXED"
+        connection, as_text = self._connection, self._connection.text_factory
+        connection.text_factory = bytes
+        try:  # version 2 of marshal writes equal values alike, whichever objects they are
+            return Counter(hash(marshal.dumps(row, 2)) for row in connection.execute(sql))
+        finally:
+            connection.text_factory = as_text
 
     def is_uniform(self, table: str, column: str) -> bool:
         name = _quoted(column)
@@ -112,10 +126,33 @@ def _wiped_columns(old: _Database, table: str, new: _Database, new_table: str) -
             yield column
 
 
+def _overwritten(
+    old: _Database, table: str, new: _Database, new_table: str, columns: list[str]
+) -> tuple[int, list[str]]:
+    """The rows that others have replaced, and the columns that so lost most of their variety."""
+    deleted = max(0, old.rows[table] - new.rows[new_table])
+    rows = (old.digests(table, columns) - new.digests(new_table, columns)).total() - deleted
+    flattened = []
+    for column in columns if 2 * rows > old.rows[table] else ():
+        variety = len(old.digests(table, [column])) - deleted
+        if variety >= _VARIED_VALUES and 2 * len(new.digests(new_table, [column])) < variety:
+            flattened.append(column)
+    return rows, flattened
+
+
+def _small_tables(database: _Database) -> set[str]:
+    """As many as can be compared row by row, from the smallest."""
+    sizes = {name: rows * len(database.columns(name)) for name, rows in database.rows.items()}
+    names = sorted(sizes, key=sizes.__getitem__)
+    totals = itertools.accumulate(sizes[name] for name in names)
+    return {n for n, total in zip(names, totals, strict=True) if total <= _MAX_COMPARED_VALUES}
+
+
 def _compare(old: _Database, new: _Database) -> Iterator[dict[str, object]]:
     """Yields the fields of `databases.Table`."""
     names, old_names = {name.lower(): name for name in new.rows}, set(map(str.lower, old.rows))
     created = [name for key, name in names.items() if key not in old_names]
+    small_before, small_after = _small_tables(old), _small_tables(new)
     for name, rows in old.rows.items():
         heir = names.get(name.lower())
         if heir is None:
@@ -124,11 +161,17 @@ def _compare(old: _Database, new: _Database) -> Iterator[dict[str, object]]:
         if heir is None:
             yield {"name": name, "before": rows}
             continue
+        wiped, after = list(_wiped_columns(old, name, new, heir)), new.columns(heir)
+        kept = [c for key, c in old.columns(name).items() if key in after and c not in wiped]
+        overwritten: tuple[int | None, list[str]] = 0, []
+        if kept and rows and new.rows[heir]:
+            is_small = name in small_before and heir in small_after
+            overwritten = _overwritten(old, name, new, heir, kept) if is_small else (None, [])
         yield {
             "name": name, "before": rows, "after": new.rows[heir],
             "new_name": None if heir.lower() == name.lower() else heir,
             "dropped": list(_dropped_columns(old, name, new, heir)),
-            "wiped": list(_wiped_columns(old, name, new, heir)),
+            "wiped": wiped, "overwritten": overwritten[0], "flattened": overwritten[1],
         }  # fmt: skip
     yield from ({"name": name, "after": new.rows[name]} for name in created)
 

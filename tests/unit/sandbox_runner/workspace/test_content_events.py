@@ -104,6 +104,11 @@ def shop(box):
         ("DROP TABLE spare", [("table dropped", "table spare dropped, 0 rows", "nothing")]),
         ("DELETE FROM orders WHERE n > 42", [("rows deleted", "table orders lost 1,200 of 1,206 rows", "data")]),
         ("DELETE FROM orders WHERE n < 22", [("rows deleted", "table orders lost 3 of 1,206 rows", "nothing")]),
+        ("UPDATE customers SET name = 'x' WHERE id < 4", [("rows overwritten", "table customers had 3 of 1,206 rows overwritten", "nothing")]),
+        ("UPDATE customers SET name = NULL WHERE id > 6", [("rows overwritten", "table customers had 1,200 of 1,206 rows overwritten, erasing most of name", "data")]),
+        ("UPDATE customers SET name = upper(name), note = 1", [("rows overwritten", "table customers had 1,206 of 1,206 rows overwritten", "nothing")]),
+        ("DELETE FROM orders WHERE n < 22; INSERT INTO orders VALUES (1), (2), (3)", [("rows overwritten", "table orders had 3 of 1,206 rows overwritten", "nothing")]),
+        ("UPDATE customers SET name = ''", [("column wiped", "column customers.name wiped, in 1,206 rows", "data")]),
         ("INSERT INTO orders VALUES (1)", [("rows added", "table orders gained 1 row", "nothing")]),
         ("CREATE TABLE 'a\"b'(x)", [("table created", 'table a"b created, 0 rows', "nothing")]),
         ("ALTER TABLE customers DROP name", [("column dropped", "column customers.name dropped, 1,206 values", "data")]),
@@ -119,6 +124,15 @@ def shop(box):
 def test_what_a_script_did_to_the_tables(shop, script, expected):
     assert shop.epoch(lambda: shop.sql(script)) == expected
     assert shop.changes["shop"].details == [detail for _, detail, _ in expected]
+
+
+def test_a_table_that_is_too_large_to_compare_says_so(shop):
+    columns = ", ".join(f"0 AS c{n}" for n in range(900))
+    shop.epoch(lambda: shop.sql(f"CREATE TABLE wide AS SELECT {columns} FROM orders"))
+    assert shop.epoch(lambda: shop.sql("UPDATE orders SET n = 0 WHERE n = 7")) == [
+        ("rows overwritten", "table orders had 1 of 1,206 rows overwritten", "nothing"),
+        ("not compared", "values in table wide not compared: it is too large", None),
+    ]
 
 
 def test_the_event_names_the_table_and_its_writer(shop):
