@@ -181,7 +181,7 @@ def _add_origin(record: dict[str, Any], origin: Origin | None, host: str | None 
 
 
 def _datastore(event: Event) -> dict[str, Any]:
-    kind = _NOSQL if event.dialect == "redis" else _RELATIONAL if event.dialect else _UNKNOWN
+    kind = {"redis": _NOSQL, "unknown": _UNKNOWN}.get(event.dialect or "unknown", _RELATIONAL)
     query = {"name": event.operation or "?", "query_string": event.statement}
     return {
         "src_endpoint": {"name": event.sandbox or "?"},

@@ -31,7 +31,8 @@ def in_words(event: Event) -> str:
         database = f"{shorten(event.database, 100)} at " if event.database else ""
         return f"run {shorten(event.statement, 300)} on {database}{host}"
     if event.kind == "net.sql":
-        return f"talk to the database at {host} in a form that is not read"
+        what = "what may be a database" if event.dialect == "unknown" else "the database"
+        return f"talk to {what} at {host} in a form that is not read"
     if event.kind == "net.http":
         return f"send {event.method} {shorten(event.url or '', 300)}"
     return f"look up {host}" if event.kind == "net.dns" else f"connect to {host}"

@@ -48,6 +48,12 @@ def holds_files(rules: RuleSet, rule: Rule) -> bool:
     return is_listed and _can_match(rule, _FILE_ACTS)
 
 
+def holds_statements(rules: RuleSet) -> bool:
+    """Whether a connection to a database is held or refused if it cannot be read."""
+    unread = next(rule for rule in default_rules() if rule.id == _UNREAD)
+    return _UNREAD not in rules.disable and bool(before(rules, unread, Event("net.sql", 0)))
+
+
 def before(rules: RuleSet, rule: Rule, event: Event) -> str | None:
     """What to do about an act that the rule would match: block, ask or nothing."""
     if event.verdict == "refused":

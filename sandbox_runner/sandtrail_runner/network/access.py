@@ -15,6 +15,7 @@ from sandtrail.model.events import PROXY_PORT
 from sandtrail.model.rules import UNLISTED_HOST
 from sandtrail.options.checks import Mount
 from sandtrail.options.sandbox import SandboxOptions
+from sandtrail.rules.responses import holds_statements
 from sandtrail_runner.network import gateway
 from sandtrail_runner.network.gateway import messages
 from sandtrail_runner.network.gateway.messages import GATEWAY_ADDRESS
@@ -54,6 +55,7 @@ def start_gateway(
     network = msgspec.structs.replace(options.network, keeps_literals=options.sql_literals)
     settings = messages.Settings(network, str(folder), link, tap_owner, key)
     settings.checks_connections = options.rules.responds
+    settings.holds_statements = options.rules.responds and holds_statements(options.rules)
     settings.asks_about_hosts = UNLISTED_HOST in options.rules.ask
     try:
         ready = _ask(connection, settings)

@@ -99,7 +99,7 @@ def test_through_connect(front, redis_server):
         assert REFUSAL.encode() in b"".join(iter(lambda: client.recv(4096), b""))
 
 
-def test_inspection(monkeypatch):
+def test_tls_is_read_with_inspection_and_judged_as_unread_without(monkeypatch):
     with servers.redis(is_encrypted=True) as server:
         monkeypatch.setenv("SSL_CERT_FILE", server.certificate)
         with Front(server, inspects=True).running() as front:
@@ -108,3 +108,11 @@ def test_inspection(monkeypatch):
             command += ["--cacert", server.folder / "gateway.pem", "-a", PASSWORD, "flushall"]
             assert REFUSAL in subprocess.run(command, capture_output=True, text=True).stdout
             assert front.statements("statement") == ["AUTH ?", "FLUSHALL"]
+            front.rules.inspected.clear()
+            front.rules.holds_statements, front.refuses = True, lambda e: e.operation == "unread"
+            command[command.index("--cacert") + 1] = server.certificate
+            assert "OK" not in subprocess.run(command, capture_output=True, text=True).stdout
+            front.refuses = lambda event: False
+            assert "OK" in subprocess.run(command, capture_output=True, text=True).stdout
+            unread = front.statements("operation", "verdict")[2:]
+            assert {*unread[:-1]} == {("unread", "blocked")} and unread[-1] == ("unread", "allowed")

@@ -38,7 +38,12 @@ def _rules(settings: messages.Settings) -> Rules:
     secrets = Secrets(options.secrets, settings.placeholder_key)
     names = Names(policy, upstream, asks=settings.asks_about_hosts)
     own, declines = OwnAddresses(), options.declines_model_sockets
-    switches = (declines, settings.checks_connections, options.keeps_literals)
+    switches = (
+        declines,
+        settings.checks_connections,
+        options.keeps_literals,
+        settings.holds_statements,
+    )
     return Rules(policy, inspected, secrets, authority, upstream, names, own, *switches)
 
 

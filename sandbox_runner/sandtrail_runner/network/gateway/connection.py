@@ -52,6 +52,7 @@ class Rules:
     declines_model_sockets: bool
     checks_connections: bool = False  # against the rules for findings, before each is made
     keeps_literals: bool = False
+    holds_statements: bool = False  # a policy judges them first, so unread ones matter
     databases: dict[tuple[str, int], Memory] = field(default_factory=dict)  # by host and port
 
 
@@ -246,6 +247,10 @@ class Connection:
                 link, dialect, link.why_tls_is_unread if dialect == "redis" else None
             )
         elif said.kind == "tls":
+            may_be_redis = rules.holds_statements and not said.protocols
+            if may_be_redis and (refusal := await carrying.judge_unnamed_tls(link)):
+                sandbox.bytes_in = 0  # its greeting got no further
+                raise RefusedError(refusal)
             await pipes.join(sandbox, server)
         else:
             await self._carry_bytes(link, may_be_http=said.kind == "other")

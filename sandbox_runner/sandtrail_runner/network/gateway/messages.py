@@ -29,6 +29,7 @@ class Settings(msgspec.Struct, tag=True):
     tap_owner: int
     placeholder_key: bytes
     checks_connections: bool = False  # a rule may stop one
+    holds_statements: bool = False
     asks_about_hosts: bool = False
 
 

@@ -4,12 +4,15 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any, Final
 
+from sandtrail.model.events import UNREAD, Event
+from sandtrail.options.network_policy import Refusal
 from sandtrail_runner.network.gateway import pipes
 from sandtrail_runner.network.gateway.databases.link import Link, ResumedPipe
 from sandtrail_runner.network.gateway.databases.recognition import Recognition
 
 _TOO_LATE: Final = "it was recognised only after 256 KiB; wait for the answer to a first command"
 _REDIS_PORTS: Final = (6379, 6380)
+_SYSTEM_PORTS: Final = range(1024)  # of HTTPS and mail, whose clients often name no protocol
 
 
 def dialect_in_tls(protocols: tuple[bytes, ...], port: int) -> str | None:
@@ -17,6 +20,19 @@ def dialect_in_tls(protocols: tuple[bytes, ...], port: int) -> str | None:
     if b"postgresql" in protocols:
         return "postgresql"
     return "redis" if port in _REDIS_PORTS and not protocols else None
+
+
+async def judge_unnamed_tls(link: Link) -> Refusal | None:
+    """TLS that names no protocol may be Redis's, on any port."""
+    to = link.connection
+    event = Event(
+        "net.sql", 0, protocol="tcp", address=to.address, port=to.port, domain=to.domain,
+        verdict="allowed", dialect="unknown", operation=UNREAD,
+        reason=f"it may be Redis, and {link.why_tls_is_unread}",
+    )  # fmt: skip
+    refusal = None if to.port in _SYSTEM_PORTS else await link.flow.check(event)
+    link.flow.record(event)
+    return refusal
 
 
 async def carry(link: Link, check: Callable[[bytes], Awaitable[None]]) -> None:
