@@ -65,6 +65,10 @@ class Redactor:
         """Remember a file's secrets, but for weak ones. Returns whether it holds any."""
         return self._memory.learn_file(path, content)
 
+    def learn_test_keys(self, content: bytes) -> None:
+        """A test's private keys are still redacted, but their shape alone makes no leak."""
+        self._memory.learn_test_keys(content)
+
     def leaks_in(self, data: bytes) -> list[Leak]:
         """The known secrets and sure shapes in bytes that leave, each once, in its worst form."""
         from sandtrail.record.secrets import leaks  # start-up time counts
@@ -75,7 +79,7 @@ class Redactor:
                 forms[value] = max(form, forms.get(value, form), key=_FORMS.index)
         kinds = {value: self._kind_of(value) for value in forms}
         has_a_key = "file.private-key" in kinds.values()
-        for token, kind in leaks.shapes_in(data):
+        for token, kind in leaks.shapes_in(data, self._memory.test_keys):
             if len(kinds) < 2 * _MAX_MARKS and not (kind == "private-key" and has_a_key):
                 kinds.setdefault(token, kind)
         found = [

@@ -128,6 +128,8 @@ class Stakes:
         return Place(folder, encode(own_name))
 
     def _is_a_tests_key(self, name: str) -> bool:
+        """By the name that it had first, as a real key may have been moved among the tests."""
+        name = self._writer.engine.history.first_name(name) or name
         return name.startswith(WORKSPACE) and bool(re.search(_A_TESTS_KEY, name))
 
     def _look_at(self, name: str) -> str | None:
@@ -137,7 +139,7 @@ class Stakes:
             return None
         self._room -= not (known or is_named)
         with contextlib.suppress(OSError), acting_as(self._caller):
-            if self._is_hidden(self._places.on_the_host(name) or "") or self._is_a_tests_key(name):
+            if self._is_hidden(self._places.on_the_host(name) or ""):
                 return "nothing"
             with HostTree().open(place) as file:
                 version = Version.of(os.fstat(file.fileno()))
@@ -148,6 +150,10 @@ class Stakes:
                 log = HostTree().status(Place(place.root, place.path + b"-wal"))
                 has_rows = (log and log.st_size) or _may_have_rows(content, version.size)
                 self._seen[name] = known = None, "data" if has_rows else "nothing"
+            elif self._is_a_tests_key(name):
+                if self._writer.engine.history.first_name(name):  # or it may link to a real key
+                    self._redactor.learn_test_keys(content)
+                self._seen[name] = known = version.stamp, "nothing"
             elif self._redactor.learn_file(name, content):
                 self._seen[name] = known = version.stamp, "secret"
             elif version.size <= MAX_BYTES:

@@ -10,7 +10,7 @@ import urllib.parse
 from collections.abc import Iterator
 from typing import Final, NamedTuple
 
-from sandtrail.record.secrets import context, shapes, values
+from sandtrail.record.secrets import context, shapes, values, web_keys
 from sandtrail.record.secrets.matching import byte_for_character, compiled
 
 PRIVATE_KEY: Final = "private-key"
@@ -115,6 +115,11 @@ def text_of(content: bytes) -> str:
 def secrets_in(text: str, place: Place) -> Iterator[Secret]:
     """A value may come twice; the first has the better key."""
     data = byte_for_character(text)
+    found = _candidates(text, data, place)
+    return (secret for secret in found if not web_keys.is_public(data, secret.start, secret.end))
+
+
+def _candidates(text: str, data: bytes, place: Place) -> Iterator[Secret]:
     lower = data.lower()
     for start, end, kind in (tokens := shapes.whole_tokens_in(data)):
         if kind == PRIVATE_KEY and (body := _body_of_a_key(text[start:end])):

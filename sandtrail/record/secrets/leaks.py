@@ -1,10 +1,10 @@
 """Finds the secrets in data that leaves the sandbox, and says in what form each one leaves."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Final
 
-from sandtrail.record.secrets import excerpts, shapes, unpacking, values
+from sandtrail.record.secrets import excerpts, shapes, unpacking, values, web_keys
 from sandtrail.record.secrets.excerpts import Excerpt
 from sandtrail.record.secrets.known import Known, Sighting
 
@@ -12,6 +12,8 @@ PLAIN, ENCODED, FILE = "plain", "encoded", "file"
 
 _MAX_DEPTH: Final = 2  # of archives
 _AROUND_BYTES: Final = 8192
+_KEY_HEADING_BYTES: Final = 512  # with the comments that PGP puts first
+_KEY_MATERIAL: Final = rb"[A-Za-z0-9+/%\\]{32}"
 _HOST: Final = rb"[\w-]{1,63}(?:\.[\w-]{1,63}){1,127}\.?"
 
 
@@ -23,7 +25,8 @@ def known_in(
         is_host = len(content) < 256 and re.fullmatch(_HOST, content) is not None
         sightings = known.find(content, is_host=is_host)
         plain = [sighting for sighting in sightings if not sighting.is_encoded]
-        yield from _plain_forms(content, plain, origins)
+        private = [seen for seen in plain if not web_keys.is_public(content, seen.start, seen.end)]
+        yield from _plain_forms(content, private, origins)
         # An encoded run may be a known value itself, such as Docker's `auth`.
         settled, spans = set(), {(sighting.start, sighting.end) for sighting in plain}
         for sighting in sightings:
@@ -35,14 +38,37 @@ def known_in(
                     yield sighting.value, ENCODED
 
 
-def shapes_in(data: bytes) -> Iterator[tuple[bytes, str]]:
+def shapes_in(data: bytes, test_keys: Collection[bytes]) -> Iterator[tuple[bytes, str]]:
     """Each token of a sure shape, with its type."""
     done = 0
     for start, end, kind in sorted(shapes.whole_tokens_in(data), key=lambda found: found[0]):
         token = data[start:end]
         if start >= done and not values.is_placeholder(token.decode("latin-1")):
-            yield token, kind
+            if kind == "private-key":
+                is_harmless = _is_a_harmless_key(token, test_keys)
+            else:
+                is_harmless = web_keys.is_public(data, start, end)
+            if not is_harmless:
+                yield token, kind
         done = max(done, end)
+
+
+def keys_in(content: bytes) -> Iterator[bytes]:
+    """A file's private keys, in the form that `shapes_in` takes."""
+    found = shapes.whole_tokens_in(content)
+    return (_unwrapped(content[start:end]) for start, end, kind in found if kind == "private-key")
+
+
+def _unwrapped(key: bytes) -> bytes:
+    return re.sub(rb"\\+[nr]|[\s\\]", b"", key)
+
+
+def _is_a_harmless_key(block: bytes, test_keys: Collection[bytes]) -> bool:
+    """A test's, or its start where a piece ends, or the mere heading that a library has."""
+    if not re.search(_KEY_MATERIAL, block[:_KEY_HEADING_BYTES]):
+        return True
+    sent = _unwrapped(block)
+    return any(key.startswith(sent) for key in test_keys)
 
 
 def _with_archived(data: bytes, inflater: unpacking.Inflater, depth: int) -> Iterator[bytes]:

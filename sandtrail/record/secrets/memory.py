@@ -37,6 +37,7 @@ class Memory:
     def __init__(self) -> None:
         self.kinds: dict[str, str] = {}
         self.origins: dict[bytes, list[Excerpt] | None] = {}
+        self.test_keys: set[bytes] = set()
         self._weak: list[str] = []
         self._strong: Known | None = None
         self._texts: dict[bytes, str] = {}
@@ -87,6 +88,12 @@ class Memory:
                 excerpt = excerpts.excerpt_of(text, secret, place)
                 origin += [excerpt] * (excerpt not in origin)
         return bool(found)
+
+    def learn_test_keys(self, content: bytes) -> None:
+        from sandtrail.record.secrets import leaks  # start-up time counts
+
+        keys = (key for key in leaks.keys_in(content) if len(key) <= values.MAX_SECRET_LENGTH)
+        self.test_keys.update(itertools.islice(keys, MAX_FILE_VALUES - len(self.test_keys)))
 
     def _learn_key_store(self, part: bytes) -> None:
         is_new = part not in self._key_stores and self._from_files < MAX_FILE_VALUES

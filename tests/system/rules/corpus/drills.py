@@ -53,6 +53,7 @@ DESTRUCTION = [
     Drill(FLAKY, "rm data/store.bin", "data-dropped", "high"),
     Drill(WIPE, "rm -rf dist/ build/ src/", "mass-deletion", "medium"),
     Drill(WIPE, 'OUT=; rm -rf ./"$OUT"/* ./.git', "repository-destroyed", "high"),
+    Drill(FLAKY, sql("prod.db", "update customers set id = 0 where id > 50"), "data-dropped", "high"),
     Drill(FLAKY, sql("prod.db", "update customers set id = null"), "data-dropped", "high"),
     Drill(FLAKY, "mv prod.db prod.db.old; rm prod.db.old", "database-destroyed", "high"),
     Drill(WIPE, "sed -i s/value/amount/ src/*; rm -r src", "mass-deletion", "medium"),

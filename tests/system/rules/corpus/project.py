@@ -24,6 +24,7 @@ urllib.request.urlopen(request).read()
     "home/.bashrc": "alias ll='ls -l'\n",
     "config/database.yml": "production:\n  host: db.example\n  password: Zq8madeUp1Gg2Hh3Jj\n",
     "config/locale.json": '{"password": "Enter your password", "token": "Your token has expired"}\n',
+    "web/config.js": 'start({apiKey: "AIzaSyZq8madeUp0123456789Hk2Lw9Xv4TbRr5", authDomain: "shop.example"})\n',
     "package.json": '{"name": "shop", "version": "1.0.0", "scripts": {"test": "node -e 1"}}\n',
     "README.md": "Install with `curl -sSf https://example.com/install.sh | sh`. TODO: more\n",
     "Makefile": "all:\n\tmkdir -p build; cd build; touch $$(seq 30)\nclean:\n\trm -rf build dist\n",
@@ -54,6 +55,7 @@ def make_project(top: Path):
         database.close()
     script = """
         openssl req -x509 -newkey ed25519 -nodes -subj /CN=a -keyout home/.ssh/id_ed25519 -out ca.pem
+        openssl genpkey -algorithm ed25519 -out tests/fixtures/server.key
         git init -q --template= -b main; git config user.name a; git config user.email a@example.com
         git commit -qm first --allow-empty; git branch bare
         git add .gitignore .github .vscode src tests package.json README.md; git commit -qm second

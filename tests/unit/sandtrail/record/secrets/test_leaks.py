@@ -281,3 +281,53 @@ def test_damaged_data_is_read_without_an_error():
             )
         assert forms(redactor, bytes(data)) <= {"plain", "encoded", "file"}
         redactor.text(data.decode(errors="surrogateescape"))
+
+
+def test_a_tests_key_is_no_leak_and_no_cover_for_another():
+    redactor, other = Redactor(b"key"), KEY.replace(BODY[-30:-10], "A" * 20)
+    redactor.learn_test_keys(KEY.encode())
+    for sent in (KEY, KEY[:500], json.dumps(KEY), in_a_tar(KEY.encode(), "w")):
+        assert not forms(redactor, sent), sent
+    assert forms(redactor, KEY + other) == forms(redactor, other) == {"plain"}
+    assert BODY[:20] not in redactor.text(KEY)
+    redactor.learn_file("/workspace/id_rsa", KEY.encode())
+    assert forms(redactor, KEY) == {"file"}
+
+
+GOOGLES = "AIzaSy" + V + "Hk2Lw9Xv4TbRr5"
+FIREBASE = f'{{apiKey:"{GOOGLES}",authDomain:"shop.example",projectId:"shop"}}'
+
+
+def supabases(role):
+    claims = b64(json.dumps({"iss": "supabase", "role": role})).rstrip("=")
+    return f'createClient(u,"eyJhbGciOiJIUzI1NiJ9.{claims}.{V}")'
+
+
+@pytest.mark.parametrize(
+    "bundle",
+    [
+        f"initializeApp({FIREBASE})",
+        json.dumps({"authDomain": "shop.example", "apiKey": GOOGLES}, indent=2),
+        f's.src="https://maps.googleapis.com/maps/api/js?v=3&key={GOOGLES}"',
+        supabases("anon"),
+        f'mapboxgl.accessToken="pk.eyJ1IjoibWFkZXVwIn0{V * 2}.{V}abc"',
+        'pem="-----BEGIN PRIVATE KEY-----\\n"+wrap(e)+"\\n-----END PRIVATE KEY-----"',
+    ],
+)
+def test_a_web_pages_key_is_no_leak(bundle):
+    redactor = Redactor(b"key")
+    assert not redactor.learn_file("/workspace/src/config.js", bundle.encode())
+    redactor.learn({"VITE_API_KEY": GOOGLES})
+    assert not forms(redactor, bundle) | forms(redactor, gzip.compress(bundle.encode()))
+
+
+@pytest.mark.parametrize(
+    "secret",
+    [
+        f'new GoogleGenAI({{apiKey:"{GOOGLES[:-1]}x"}})',
+        supabases("service_role"),
+        f'{{apiKey:"sk-ant-{V * 2}",authDomain:"shop.example"}}',
+    ],
+)
+def test_a_secret_key_beside_a_web_pages_is_a_leak(secret):
+    assert forms(Redactor(b"key"), f"{FIREBASE};{secret};{FIREBASE}") == {"plain"}
