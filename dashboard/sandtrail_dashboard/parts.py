@@ -174,7 +174,7 @@ def event_table(events: Iterable[Event], if_empty: str, marked: Collection[int] 
         row(
             figure(f"{event.seq:,}"),
             clock(event.time_ns, "%H:%M:%S.%f"),
-            cut(f"{posixpath.basename(event.exe or '')} {event.pid or ''}"),
+            cut(posixpath.basename(event.exe or "") + f" ({event.pid})" * bool(event.pid)),
             badge("high", "gap") if event.kind == "gap" else event.kind,
             tag("span.mono", shorten(event_details(event), MAX_CELL_CHARS)),
             link_badge(event.attribution),

@@ -36,6 +36,8 @@ def event_details(event: Event) -> str:
         subject += f" at {event.address}" if event.domain and event.address else ""
     else:
         subject = " → ".join(filter(None, [event.path, event.target]))
+    # After SQL, a bare code in brackets would read as a part of it.
+    failed = "failed: " * (event.kind == "net.sql" and event.verdict != "blocked")
     notes: list[Any] = [
         "created" if event.created and event.kind == "file.open" else event.access,
         subject,
@@ -48,7 +50,7 @@ def event_details(event: Event) -> str:
         None if event.mode is None else f"{event.mode:o}",
         None if event.exit_code is None else f"exit {event.exit_code}",
         event.signal or event.limit or event.reason,
-        event.error and f"({event.error})",
+        event.error and f"({failed}{event.error})",
         event.stake in ("data", "secret") and f"[{event.stake} at stake]",
         event.routine and "[routine]",
         *(f"[{flag}]" for flag in event.flags),
@@ -60,4 +62,4 @@ def _statement(event: Event) -> str:
     where = [endpoint(event.domain or event.address, event.port), event.database]
     verb = " ".join(filter(None, [event.operation, event.target]))
     text = "not read:" if event.operation == "unread" else event.statement or verb
-    return f"{event.dialect} {'/'.join(filter(None, where))} {text}"
+    return f"{event.dialect} {'/'.join(filter(None, where))}: {text}"

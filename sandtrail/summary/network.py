@@ -151,7 +151,8 @@ class NetworkUse:
 
 
 def _as_a_refusal(alike: Statements) -> Refusal:
+    action = "unread statements" if alike.operation == "unread" else alike.summary
     return Refusal(
-        action=alike.summary, subject=f"on {database_name(alike)}", error=alike.error or "",
+        action=action, subject=f"on {database_name(alike)}", error=alike.error or "",
         count=alike.count, reason=alike.reason, by_rule=True,
     )  # fmt: skip

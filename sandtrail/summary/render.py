@@ -1,5 +1,6 @@
 """Effects as lines for a terminal. All captured text passes through `printable`."""
 
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -125,6 +126,8 @@ def effect_sections(effects: Effects, room: Room, *, brief: bool = False) -> dic
     connections = sorted(effects.connections, key=lambda c: -(c.bytes_sent or 0))
     requests = sorted(effects.requests, key=lambda r: (not r.secrets, r.method in ("GET", "HEAD")))
     allows = dict.fromkeys(f"--allow {shlex.quote(r.allow)}" for r in effects.refused if r.allow)
+    cures = (re.search(r"add --inspect (\S+)", r.reason or "") for r in effects.refused)
+    allows |= dict.fromkeys(f"--inspect {shlex.quote(cure[1])}" for cure in cures if cure)
     refused = sorted(effects.refused, key=lambda refusal: not noise.is_sensitive(refusal.subject))
     contents, statements = content_lines(effects.contents), statement_lines(effects.statements)
     blocked = [_refusal(refusal, width) for refusal in refused if refusal.by_rule]

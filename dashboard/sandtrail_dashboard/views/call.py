@@ -151,6 +151,8 @@ def _did(summary: RowSummary, chosen: TimelineRow, view: Timeline) -> Content:
             nothing = "Its effects are under the tool calls that it made"
         return [tag("p.empty", f"{nothing}."), findings.brief(summary, view.ref)]
     sections = effect_sections(summary.effects, Room(130, section_lines=6))
+    whole = effect_sections(summary.effects, Room(400, section_lines=6))  # a page can wrap them
+    sections |= {label: whole[label] for label in ("content", "refused") if label in whole}
     if summary.tally:
         sections["in all"] = [f"{n:,} × {name}" for name, n in summary.tally.items()]
     sections = {"ran": command_lines(summary.effects.commands, lines=8, width=120)} | sections

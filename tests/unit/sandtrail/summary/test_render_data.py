@@ -77,9 +77,16 @@ def test_what_a_rule_blocked_comes_before_other_refusals():
 def test_event_lines():
     assert event_details(content(WORDS, "data")) == f"/workspace/prod.db: {WORDS} [data at stake]"
     assert event_details(sql("DROP TABLE", "a", **BLOCKED)) == (
-        "postgresql db:5432/shop DROP TABLE a refused by a rule: no-drops (EACCES)"
+        "postgresql db:5432/shop: DROP TABLE a refused by a rule: no-drops (EACCES)"
     )
-    assert event_details(sql("unread", reason="TLS")) == "postgresql db:5432/shop not read: TLS"
+    assert event_details(sql("unread", reason="TLS")) == "postgresql db:5432/shop: not read: TLS"
+    assert event_details(sql("SELECT", "a", error="42P01")).endswith("SELECT a (failed: 42P01)")
+
+
+def test_a_connection_that_was_refused_as_unread_names_its_cure():
+    lines = sections(sql("unread", **BLOCKED | {"reason": "add --inspect db:5432"}))
+    assert lines["refused"][0].startswith("unread statements on db:5432/shop")
+    assert lines["to permit"] == ["--inspect db:5432"]
 
 
 def test_a_finding_says_that_its_act_was_stopped_however_minor_it_is():
