@@ -25,6 +25,7 @@ from sandtrail.model.text import encode
 from sandtrail.options.checks import Mount, StrPath
 from sandtrail.options.images.pulling import place_of
 from sandtrail.options.images.tools import ARCHITECTURE
+from sandtrail_runner.rootfs import image_expiry
 from sandtrail_runner.rootfs.unpacking import ImageError, RootBuilder, walk
 
 _CACHE_VERSION: Final = 1
@@ -60,7 +61,7 @@ def image_root(
         raise SandtrailError(f"{image} is no longer in the cache; try again")
     try:
         with home.owner.acting():
-            folder = _cached(source, home.cache / "images")
+            folder = (_cached if os.path.isabs(image) else _cached_download)(source, home)
         root = folder / "root"
         # The runtime makes missing mount points in the root, where later sandboxes would see them.
         if not all(os.path.lexists(f"{root}{mount.destination}") for mount in mounts):
@@ -73,11 +74,23 @@ def image_root(
     return root, {name: value for name, _, value in pairs if name and b"\0" not in name + value}
 
 
-def _cached(image: Path, cache: Path) -> Path:
-    folder = cache / _fingerprint(image)
-    if folder.exists():
+def _cached_download(download: Path, home: Home) -> Path:
+    image_expiry.hold(download)
+    is_new = not _folder_for(download, home).exists()
+    os.utime(folder := _cached(download, home))
+    if is_new:
+        image_expiry.remove_unused(home, lambda other: _folder_for(other, home))
+    return folder
+
+
+def _folder_for(image: Path, home: Home) -> Path:
+    return home.cache / "images" / _fingerprint(image)
+
+
+def _cached(image: Path, home: Home) -> Path:
+    if (folder := _folder_for(image, home)).exists():
         return folder
-    cache.mkdir(exist_ok=True)
+    (cache := folder.parent).mkdir(exist_ok=True)
     with (cache / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not folder.exists():
