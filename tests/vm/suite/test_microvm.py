@@ -191,6 +191,15 @@ def test_streams_files_and_limits(guest):
     assert (hog.exit_code, hog.effects.limits) == (137, ["memory"])
 
 
+def test_cells_share_their_variables_and_each_has_its_own_effects(guest):
+    first = guest.box.run_code("import os; x = 6 * 7; open('by-a-cell', 'w').close()")
+    assert (first.error, first.effects.created) == (None, [f"{W}/by-a-cell"])
+    second = guest.box.run_code("!rm by-a-cell; : > by-its-child\nx")
+    assert (second.output, second.effects.deleted) == ("42\n", [f"{W}/by-a-cell"])
+    assert second.effects.created == [f"{W}/by-its-child"] and second.effects.complete
+    assert guest.box.run_code("os._exit(0)").error.name == "KernelDied"
+
+
 def test_a_pause_stops_the_guest(guest):
     guest.box.run(
         "(while :; do : > /tmp/tick; sleep 0.1; done) > /dev/null 2>&1 & echo $! > /tmp/pid"
