@@ -23,17 +23,18 @@ from sandtrail.protocol.client import start_sandbox
 _MAX_SOCKET_BYTES: Final = 99
 _SETTINGS: Final = """\
 sandtrail: save what stdout gets as /etc/sandtrail/pod-init.json, and keep `listen` running.
+If you can change the runtime's program, `sandtrail runtime` records more.
 
 Plain runsc:
   runsc --pod-init-config=/etc/sandtrail/pod-init.json run ...
 
-Docker (restart it, then `docker run --runtime=sandtrail ...`):
-  runsc install --runtime=sandtrail -- --pod-init-config=/etc/sandtrail/pod-init.json
+Docker (restart it, then `docker run --runtime=runsc-listen ...`):
+  runsc install --runtime=runsc-listen -- --pod-init-config=/etc/sandtrail/pod-init.json
 
 containerd, in config.toml (version 2):
-  [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.sandtrail]
+  [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runsc-listen]
     runtime_type = "io.containerd.runsc.v1"
-  [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.sandtrail.options]
+  [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runsc-listen.options]
     TypeUrl = "io.containerd.runsc.v1.options"
     ConfigPath = "/etc/sandtrail/runsc.toml"
 and in /etc/sandtrail/runsc.toml:

@@ -7,6 +7,6 @@ from sandtrail.home.layout import Home
 from sandtrail.home.spawning import become
 
 
-@takes(choice("--config", ("docker",), "print this engine's settings", required=True))
+@takes(choice("--config", ("docker", "containerd"), "print this engine's settings", required=True))
 def runtime(arguments: argparse.Namespace) -> int:
     become(Home.open(), "sandtrail_runner.containers.settings", arguments.config)

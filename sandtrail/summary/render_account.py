@@ -27,6 +27,7 @@ from sandtrail.summary.render import (
 from sandtrail.summary.render_calls import call_lines, notable_calls
 
 _INDENT: Final = " " * LABEL_WIDTH
+_IDS: Final = ("k8s.", "container.")  # labels that repeat the name and the image
 _STEP_COMMAND_LINES: Final = 5
 _ENDING_LINES: Final = 60
 _FEWEST_CALL_LINES: Final = 8
@@ -129,7 +130,8 @@ def _heading(sandbox: SandboxRecord, account: Account, room: Room) -> list[str]:
     if sandbox.attached_to:
         state = "recording" if sandbox.state == "running" else sandbox.end_reason or sandbox.state
         place = sandbox.attached_to
-    labels = [f"{key}={value}" for key, value in sandbox.labels.items()]
+    own = ((key, value) for key, value in sandbox.labels.items() if not key.startswith(_IDS))
+    labels = [f"{key}={value}" for key, value in own]
     origin = f"from the snapshot {sandbox.snapshot} of {sandbox.origin}"
     origin += f", taken after its event {sandbox.origin_seq:,}"
     lines = [

@@ -7,6 +7,7 @@ from sandtrail_probes.attribution.process_table import ProcessTable
 from sandtrail_probes.seccheck.decoder import INIT_PID, Decoder, by_message_type
 from sandtrail_probes.seccheck.execs import interpreter_of
 from sandtrail_probes.seccheck.messages import Message
+from sandtrail_probes.seccheck.strace_log import StraceLog
 from sandtrail_probes.state.file_tree import FileTree
 from sandtrail_probes.state.paths import Place
 from sandtrail_probes.state.processes import Call
@@ -29,8 +30,11 @@ class Started(NamedTuple):
 class ContainerDecoder(Decoder):
     """Asks `command_of` about each process that no fork explains."""
 
-    def __init__(self, processes: ProcessTable, tree: FileTree) -> None:
-        super().__init__(processes, tree)
+    def __init__(
+        self, processes: ProcessTable, tree: FileTree, log: StraceLog | None = None
+    ) -> None:
+        super().__init__(processes, tree, log)
+        self.first_pid: int | None = INIT_PID
         self.command_of: Callable[[int], Started | None] = lambda pid: None
         self.has_started = self.has_exited = False
         self._last_exit: tuple[int, int] | None = None  # time and status, of a thread of pid 1

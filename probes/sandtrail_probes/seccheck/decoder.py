@@ -53,8 +53,10 @@ class Decoder:
     Feed `log` before each `decode`: a syscall's log record is written before its packet.
     """
 
-    def __init__(self, processes: ProcessTable, tree: FileTree) -> None:
-        self.log = StraceLog()
+    def __init__(
+        self, processes: ProcessTable, tree: FileTree, log: StraceLog | None = None
+    ) -> None:
+        self.log = log or StraceLog()
         self.processes = processes
         self.helpers_expected = 0  # Sandtrail's own, whose start gVisor does not report
         self._tasks: dict[int, Task] = {}
@@ -187,7 +189,7 @@ class Decoder:
             parse, handle = self._by_type[message_type]
             message = parse(packet[header_size:])
         except (struct.error, DecodeError):
-            self._gap(None, "gVisor sent a message that cannot be decoded", EFFECT_KINDS, 1)
+            self.note_an_undecodable_message()
             return None
         context = message.context
         known = (message_type, drops, context.tid, handle, message)
@@ -197,6 +199,9 @@ class Decoder:
                 self._parsed.clear()
             self._parsed[packet] = known
         return known
+
+    def note_an_undecodable_message(self) -> None:
+        self._gap(None, "gVisor sent a message that cannot be decoded", EFFECT_KINDS, 1)
 
     def finish(self) -> None:
         """End the stream, with a gap for each syscall that may or may not have had its effect."""

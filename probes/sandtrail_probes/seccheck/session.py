@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, Final
 
+from sandtrail_probes.seccheck.strace_log import INTRODUCTION
 from sandtrail_probes.seccheck.unread_syscalls import numbers_to_watch
 from sandtrail_probes.state.syscall_table import BY_NUMBER, ID_COUNTS, ON_ARM, OPENS
 
@@ -12,8 +13,8 @@ _TYPED: Final = [
 ]  # fmt: skip
 
 
-def logged_names() -> list[str]:
-    return [spec.name for spec in BY_NUMBER.values() if spec.logged]
+def logged_names(*, is_a_pod: bool = False) -> list[str]:
+    return [spec.name for spec in BY_NUMBER.values() if spec.logged] + [INTRODUCTION] * is_a_pod
 
 
 def trace_session(
@@ -21,6 +22,7 @@ def trace_session(
     *,
     with_log: bool = True,
     with_connect_entries: bool = False,
+    is_a_pod: bool = False,
     implemented: Iterable[int] = (),
 ) -> dict[str, Any]:
     """The content of `--pod-init-config`.
@@ -32,7 +34,7 @@ def trace_session(
     """
 
     def point(name: str, *context: str, optional: str = "") -> dict[str, Any]:
-        fields = ["thread_id", *context] if with_log else ["thread_id", "container_id", *context]
+        fields = ["thread_id", *["container_id"] * (is_a_pod or not with_log), *context]
         return {"name": name, "context_fields": fields, "optional_fields": optional.split()}
 
     place = [] if with_log else ["time", "cwd", "credentials"]

@@ -24,8 +24,10 @@ MAX_IMITATIONS: Final = 6  # of one pointer in one record; more are not worth we
 _PROCESS_NAME_CHARS: Final = 15
 
 _RECORD_START: Final = b'{"msg":"'  # cannot occur inside a JSON string
-_THREAD: Final = r":\d+\] \[ *\d+(?:\( *\d+\))?: *(\d{1,9})(?:\( *\d+\))?\] "
-_OF_A_THREAD: Final = re.compile(rf"strace\.go{_THREAD}(?=.{{0,15}} [EX] \w+\()", re.DOTALL)
+# Every C library calls it at its start, and the record has the thread's id in its own namespace.
+INTRODUCTION: Final = "set_tid_address"
+_THREAD: Final = r":\d+\] \[ *\d+(?:\( *\d+\))?: *(\d{1,9})(?:\( *(\d{1,9})\))?\] "
+_OF_A_THREAD: Final = re.compile(rf"strace\.go{_THREAD}(?=.{{0,15}} [EX] (\w+)\()", re.DOTALL)
 _LOAD_FAILURE: Final = re.compile(rf"loader\.go{_THREAD}(Error |Unknown magic|cannot open|\")")
 _LOAD_ERRORS: Final = {
     "too many symbolic links encountered": errno.ELOOP,
@@ -60,6 +62,7 @@ class StraceLog:
 
     def __init__(self) -> None:
         self.warnings: deque[str] = deque(maxlen=5)  # gVisor's own, for a failed start
+        self.inner_ids: dict[int, int] = {}  # of threads in pid namespaces below the sandbox's
         self._unfinished = bytearray()
         self._by_thread: dict[int, deque[str]] = {}
         self._waiting_chars = 0
@@ -87,10 +90,13 @@ class StraceLog:
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             return False
         if match := _OF_A_THREAD.match(record.msg):
-            self._keep(int(match[1]), record.msg[match.end() :])
+            if match[2]:
+                self.inner_ids[int(match[1])] = int(match[2])
+            if match[3] != INTRODUCTION:
+                self._keep(int(match[1]), record.msg[match.end() :])
         elif match := _LOAD_FAILURE.match(record.msg):
             words = record.msg.rpartition(": ")[2].lower()
-            error = _LOAD_ERRORS_BY_OPENING.get(match[2]) or _LOAD_ERRORS.get(words, UNKNOWN_ERROR)
+            error = _LOAD_ERRORS_BY_OPENING.get(match[3]) or _LOAD_ERRORS.get(words, UNKNOWN_ERROR)
             self._keep(int(match[1]), f"{_FAILURE_MARK}{error}")
         elif record.level == "warning":
             self.warnings.append(record.msg[:300])

@@ -16,6 +16,7 @@ from sandtrail_probes.state.tasks import Descriptors, Location, Mounts, Task
 _LOST_BYTE: Final = "\ufffd"  # what the strace log makes of a byte that is not UTF-8
 DELETED: Final = " (deleted)"
 _MAX_SYMLINKS: Final = 40
+_PID_DIGITS: Final = 9
 _PROCESS_FOLDER: Final = re.compile(r"/proc/(\d{1,9})(?:/task/(\d{1,9}))?(/fd)?")
 DEVICES: Final = ("null", "zero", "full", "random", "urandom", "tty")
 _DEVICE_LINKS: Final = {
@@ -70,6 +71,12 @@ class _ProcNode(Node):
     __slots__ = ()
 
 
+class _UnknownProcess(_ProcNode):
+    """A name under /proc/PID, where the pid is of a namespace whose numbers are not known."""
+
+    __slots__ = ()
+
+
 class Resolver:
     """Walks paths as the kernel does: through symlinks, `..` and the links under /proc."""
 
@@ -84,6 +91,8 @@ class Resolver:
         self._garbles = garbles
         # Once any process has its own mounts, it can pass on a descriptor that is named by them.
         self.has_other_mounts = False
+        # Where /proc is of a pid namespace below the sandbox's: the sandbox's id for a pid there.
+        self.outer_pid: Callable[[int], int | None] | None = None
         self.tree = tree
         self._tasks = tasks
         self._link_may_be_unseen = link_may_be_unseen
@@ -241,17 +250,24 @@ class Resolver:
 
     def _proc_child(self, task: Task, folder: Node, name: str, follow: bool) -> Node | None:
         """Look a name up under /proc. None for a link whose target is not known."""
-        plain = _ProcNode(name, folder, folder=True)
+        is_a_pid = name.isdecimal() and (folder is self._proc or folder.name == "task")
+        if self.outer_pid and is_a_pid:
+            if len(name) <= _PID_DIGITS and (pid := self.outer_pid(int(name))):
+                return _ProcNode(str(pid), folder, folder=True)
+            return _UnknownProcess(name, folder, folder=True)
+        plain = type(folder)(name, folder, folder=True)
         if folder is self._proc:
             pid = task.process.pid
             links = {"self": f"{pid}", "thread-self": f"{pid}/task/{task.tid}"}
+            if self.outer_pid and follow and name in links:
+                return self.folder_at(f"/proc/{links[name]}")
             plain.link = links.get(name)
             return plain
         match = _PROCESS_FOLDER.fullmatch(folder.path)
         if not match or not follow or not (match[3] or name in ("cwd", "root", "exe")):
             return plain
         owner = self._tasks.get(int(match[2] or match[1]))
-        if owner is None or owner.location.mounts.altered:
+        if owner is None or owner.location.mounts.altered or isinstance(folder, _UnknownProcess):
             return None
         if match[3]:
             target = owner.fds.open.get(int(name)) if name.isdecimal() else None

@@ -51,7 +51,6 @@ class PodNames:
         self._pod_labels: dict[str, str] = {}
 
     def identify(self, container_id: str) -> Identity:
-        short_id = container_id[:12] if re.fullmatch("[0-9a-f]{64}", container_id) else container_id
         own = {"container.id": storable(container_id[:_MAX_VALUE_CHARS])} if container_id else {}
         try:
             annotations, problem = self._annotations(container_id), None
@@ -63,13 +62,13 @@ class PodNames:
             annotations, problem = {}, problem or "it is not of this pod"
         self._pod_labels = self._pod_labels or _labels(annotations, _POD_LABELS)
         labels = self._pod_labels | _labels(annotations, _CONTAINER_LABELS) | own
-        namespace, pod = labels.get("k8s.namespace.name"), labels.get("k8s.pod.name")
         note = problem and storable(f"its bundle in {self._bundles} does not name it: {problem}")
-        if not (namespace and pod):  # which is as it should be on a host without Kubernetes
-            return Identity(short_id, labels, note if os.path.exists(self._bundles) else None)
-        is_pause = annotations.get("container-type") == "sandbox"
-        container = PAUSE if is_pause else labels.get("k8s.container.name", short_id)
-        return Identity(record_name(namespace, pod, container), labels, note)
+        if not (name := pod_name(labels, annotations, container_id)):
+            # That is as it should be on a host without Kubernetes.
+            return Identity(
+                short_id(container_id), labels, note if os.path.exists(self._bundles) else None
+            )
+        return Identity(name, labels, note)
 
     def _annotations(self, container_id: str) -> dict[str, str]:
         if not _ID.fullmatch(container_id):
@@ -83,7 +82,26 @@ class PodNames:
             annotations = msgspec.json.decode(text, type=_Spec).annotations
         except (msgspec.DecodeError, RecursionError) as error:
             raise ValueError("config.json is no OCI configuration") from error
-        return {k.removeprefix(_CRI): v for k, v in annotations.items() if k.startswith(_CRI)}
+        return cri_annotations(annotations)
+
+
+def cri_annotations(annotations: dict[str, str]) -> dict[str, str]:
+    return {k.removeprefix(_CRI): v for k, v in annotations.items() if k.startswith(_CRI)}
+
+
+def short_id(container_id: str) -> str:
+    return container_id[:12] if re.fullmatch("[0-9a-f]{64}", container_id) else container_id
+
+
+def pod_labels(annotations: dict[str, str]) -> dict[str, str]:
+    return _labels(annotations, _POD_LABELS | _CONTAINER_LABELS)
+
+
+def pod_name(labels: dict[str, str], annotations: dict[str, str], container_id: str) -> str | None:
+    namespace, pod = labels.get("k8s.namespace.name"), labels.get("k8s.pod.name")
+    is_pause = annotations.get("container-type") == "sandbox"
+    container = PAUSE if is_pause else labels.get("k8s.container.name", short_id(container_id))
+    return record_name(namespace, pod, container) if namespace and pod else None
 
 
 def _labels(annotations: dict[str, str], wanted: dict[str, str]) -> dict[str, str]:

@@ -17,6 +17,7 @@ from sandtrail_runner.containers.engine_link import EngineLink, RuntimeFailedErr
 
 _ONLY_LOOK: Final = ("", "state", "list", "ps", "events", "wait", "features", "update", "help")
 _RECORDED: Final = ("start", "exec", "kill", "pause", "resume", "delete")
+_WAITER: Final = ["/bin/sh", "-c", "read status; exit ${status:-137}", "sandtrail-waiter"]
 
 
 def main(home: str, runsc: str, asked: CommandLine) -> int:
@@ -26,6 +27,10 @@ def main(home: str, runsc: str, asked: CommandLine) -> int:
     if asked.verb not in _ONLY_LOOK and not re.fullmatch(r"\w[\w.+-]*", asked.container):
         raise RuntimeFailedError(f"{asked.container!r} is no container's id")
     if asked.verb == "create":
+        with open(f"{asked.bundle}/config.json", "rb") as config:
+            annotations = json.load(config).get("annotations") or {}
+        if annotations.get(engine_link.ROLE_IN_A_POD) == "container":
+            return _join_a_pod(f"{home}/{engine_link.FOLDER}/{annotations.get(engine_link.POD_ID)}")
         from sandtrail_runner.containers.creating import create
 
         return create(asked, folder)
@@ -37,6 +42,17 @@ def main(home: str, runsc: str, asked: CommandLine) -> int:
     return _run_and_tell(command, asked, folder)
 
 
+def _join_a_pod(pods_folder: str) -> int:
+    """The engine takes a process's exit for the container's. So a shell waits to be told that."""
+    told, telling = os.pipe()
+    streams = [(os.POSIX_SPAWN_DUP2, told, 0), (os.POSIX_SPAWN_CLOSE, 1), (os.POSIX_SPAWN_CLOSE, 2)]
+    if link := EngineLink.to(pods_folder):
+        waiter = os.posix_spawn(_WAITER[0], _WAITER, {}, file_actions=streams, setsid=True)
+        if link.tell(verb="create", words=sys.argv[1:], fds=[0, 1, 2, telling], waiter=waiter):
+            return 0
+    raise RuntimeFailedError("the pod's recorder has ended, so nothing can start in it")
+
+
 def _run_and_tell(command: list[str], asked: CommandLine, folder: str) -> int:
     link, details = EngineLink.to(folder), {}
     if asked.verb == "exec":
@@ -44,12 +60,17 @@ def _run_and_tell(command: list[str], asked: CommandLine, folder: str) -> int:
             raise RuntimeFailedError("give the command with --process, as an engine does")
         details = {"process": os.path.abspath(path), "pid_file": f"{folder}/{os.getpid()}.pid"}
         command += ["--internal-pid-file", details["pid_file"]]
-    if not (link and link.tell(verb=asked.verb, **details)) and asked.verb in ("start", "exec"):
+    answer = link.tell(verb=asked.verb, **details) if link else None
+    if not answer and asked.verb in ("start", "exec"):
         raise RuntimeFailedError("the container's recorder has ended, so nothing can start in it")
+    if answer and answer["is_done"]:
+        return 0
     child = os.posix_spawn(command[0], [*command, *asked.own], os.environ)
     status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     if link:
-        link.tell(status=status)  # after `delete`, this returns when the record is finished
+        answer = link.tell(status=status)  # after `delete`, it returns when the record is finished
+    if asked.verb == "kill" and status and not answer:
+        raise RuntimeFailedError("container not running")  # words that containerd looks for
     if asked.verb == "delete" and not status:
         shutil.rmtree(folder, ignore_errors=True)
     return status if status >= 0 else 128 - status

@@ -1,6 +1,7 @@
 """gVisor for an engine's container: the engine's bundle, network and cgroups, and our tracing."""
 
 import contextlib
+import io
 import json
 import os
 import select
@@ -13,6 +14,7 @@ from sandtrail_probes.linux import pidfd_kill, pidfd_open
 from sandtrail_probes.seccheck.container_decoder import ContainerDecoder
 from sandtrail_probes.state import host_files
 from sandtrail_probes.state.file_tree import FileTree
+from sandtrail_probes.state.host_files import MountLister
 from sandtrail_runner.backends.backend import Launch
 from sandtrail_runner.backends.gvisor.backend import Gvisor
 from sandtrail_runner.backends.gvisor.runsc import HOST_STACK_CAUSE
@@ -24,7 +26,7 @@ from sandtrail_runner.host.network_namespaces import entered, looks_like_the_roo
 from sandtrail_runner.rootfs.layout import lister_of
 
 _PROMPT_SECONDS: Final = 0.005  # an engine tells its user of an exit without waiting for us
-_KILL_SECONDS: Final = 5
+KILL_SECONDS: Final = 5
 
 
 class EnginesGvisor(Gvisor):
@@ -33,11 +35,13 @@ class EnginesGvisor(Gvisor):
     def __init__(self, launch: Launch, bundle: Bundle, asked: CommandLine) -> None:
         self._bundle, self._asked = bundle, asked
         super().__init__(launch)
-        self.decoder = ContainerDecoder(
-            launch.processes, FileTree(str(bundle.root), host_files.inspect)
-        )
+        self.decoder = self._make_the_decoder(FileTree(str(bundle.root), host_files.inspect))
         self.pid = 0  # of the sandbox's process, once it is created
+        self.on_its_end: Callable[[], object] = lambda: None
         self._sandbox = -1
+
+    def _make_the_decoder(self, tree: FileTree) -> ContainerDecoder:
+        return ContainerDecoder(self._launch.processes, tree)
 
     def _choose_the_network(self) -> str:
         shows_as_the_hosts = not self._runsc.knows_namespaces and _namespaces_look_alike()
@@ -56,6 +60,7 @@ class EnginesGvisor(Gvisor):
             self._runsc.path,
             f"--platform={self._runsc.platform}",
             f"--network={self._network}",
+            *["--systemd-cgroup"] * self._bundle.has_a_systemd_cgroup,
         ]
 
     def _command_for(self, verb: str, *options: str) -> list[str]:
@@ -66,39 +71,72 @@ class EnginesGvisor(Gvisor):
     def create(self, streams: Sequence[int], shared: Path) -> Callable[[], None]:
         """Start runsc. Returns a function that waits until it has created the container."""
         launch, asked = self._launch, self._asked
-        (shared / FLAGS).write_text(json.dumps(self._base_command()))
-        self._bundle.save(["dcache=0"] * bool(launch.guard and self._runsc.caches_by_mount))
-        self._mount_in_the_model()
+        lister = self._prepare(shared)
+        self._trace_with(self.decoder, lister)
         command = [*self._base_command(), *asked.general, *self._listen()]
-        command += ["--dcache=0"] * bool(launch.guard and not self._runsc.caches_by_mount)
+        may_be_guarded = launch.guard or self._is_a_pod
+        command += ["--dcache=0"] * bool(may_be_guarded and not self._runsc.caches_by_mount)
         pid_file = Path(asked.values.get("pid-file") or shared / "sandbox.pid").absolute()
-        command += ["create", f"--bundle={self._bundle.folder}", f"--pid-file={pid_file}"]
-        if console := asked.values.get("console-socket"):
-            command.append(f"--console-socket={os.path.abspath(console)}")
-        created, theirs = os.pipe()
-        self._supervisor = Supervisor(
-            [*command, asked.container], launch, [f"-d{theirs}", f"-p{pid_file}"], [theirs],
-            guard=launch.guard, streams=streams,
-        )  # fmt: skip
+        command += ["create", *self._creation_options(), f"--pid-file={pid_file}", asked.container]
+        await_runsc = self._supervise(command, streams, f"-p{pid_file}")
+
+        def await_creation() -> None:
+            await_runsc()
+            self.pid = int(pid_file.read_text())
+            self._sandbox = pidfd_open(self.pid)
+
+        return await_creation
+
+    def _prepare(self, shared: Path) -> MountLister:
+        (shared / FLAGS).write_text(json.dumps(self._base_command()))
+        self._bundle.save(["dcache=0"] * bool(self._launch.guard and self._runsc.caches_by_mount))
+        return self._mount_in_the_model()
+
+    def _creation_options(self) -> list[str]:
+        console = self._asked.values.get("console-socket")
+        terminal = [f"--console-socket={os.path.abspath(console)}"] if console else []
+        return [f"--bundle={self._bundle.folder}", *terminal]
+
+    def _supervise(
+        self, command: list[str], streams: Sequence[int], *options: str
+    ) -> Callable[[], None]:
+        """Start a verb that leaves a process behind. Returns a function that waits for the verb."""
+        launch, loop, outcomes = self._launch, self._launch.loop, list[bytes]()
+        status, theirs = os.pipe()
+        self._supervisor = supervisor = Supervisor(
+            command,
+            launch,
+            [f"-d{theirs}", *options],
+            [theirs],
+            guard=launch.guard,
+            streams=streams,
+        )
         for fd in (theirs, *streams):
             os.close(fd)
-        return lambda: self._await_creation(created, pid_file)
 
-    def _await_creation(self, created: int, pid_file: Path) -> None:
-        loop, outcomes = self._launch.loop, list[bytes]()
+        def wait() -> None:
+            self._when_readable(io.FileIO(status), lambda pipe: outcomes.append(pipe.read(1)))
+            loop.turn_until(lambda: outcomes)  # an engine's hooks may take any time
+            if not outcomes[0]:
+                raise SandtrailError(self._runscs_error() or "runsc could not set the container up")
+            # The supervisor ends with the container, which must not go on without it.
+            self._when_readable(
+                io.FileIO(pidfd_open(supervisor.pid)), lambda _: self._unsupervised()
+            )
 
-        def read() -> None:
-            if select.select([created], [], [], 0)[0]:
-                outcomes.append(os.read(created, 1))
+        return wait
 
-        loop.watch(created, read)
-        loop.turn_until(lambda: outcomes)  # an engine's hooks may take any time
-        loop.forget(created)
-        os.close(created)
-        if not outcomes[0]:
-            raise SandtrailError(self._runscs_error() or "runsc could not create the container")
-        self.pid = int(pid_file.read_text())
-        self._sandbox = pidfd_open(self.pid)
+    def _unsupervised(self) -> None:
+        self.on_its_end()
+
+    def _when_readable(self, file: io.FileIO, callback: Callable[[io.FileIO], object]) -> None:
+        def check() -> None:
+            if select.select([file], [], [], 0)[0]:
+                self._launch.loop.forget(file.fileno())
+                with file:
+                    callback(file)
+
+        self._launch.loop.watch(file.fileno(), check)
 
     def _runscs_error(self) -> str:
         with contextlib.suppress(OSError, ValueError, LookupError):
@@ -106,7 +144,7 @@ class EnginesGvisor(Gvisor):
             return str(json.loads(lines[-1])["msg"]).strip()
         return self.error_message()
 
-    def _mount_in_the_model(self) -> None:
+    def _mount_in_the_model(self) -> MountLister:
         resolver, layout = self.decoder.resolver, self._launch.layout
         binds = {mount.destination: mount for mount in layout.binds}
         for path in sorted({*binds, *self._bundle.empty_mounts}, key=lambda p: p.count("/")):
@@ -115,36 +153,26 @@ class EnginesGvisor(Gvisor):
                 resolver.tree.mount(place, None, shared=False)
             elif os.path.isdir(bind.source):
                 resolver.tree.mount(place, bind.source, shared=not bind.read_only)
-        self._trace_with(self.decoder, lister_of(resolver, layout))
+        return lister_of(resolver, layout)
 
     def _rest_after(self, size: int) -> float:
         return min(super()._rest_after(size), _PROMPT_SECONDS)
 
-    def on_its_end(self, callback: Callable[[], None]) -> None:
-        """The supervisor ends with the sandbox, and the sandbox must not go on without it."""
-        assert self._supervisor
-        loop, exit_notice = self._launch.loop, pidfd_open(self._supervisor.pid)
-
-        def check() -> None:
-            if select.select([exit_notice], [], [], 0)[0]:
-                loop.forget(exit_notice)
-                callback()
-
-        loop.watch(exit_notice, check)
+    def take_over(self, verb: str) -> bool:
+        """Carry out the engine's verb, if the engine's own process must not."""
+        return False
 
     def kill(self) -> None:
         """By runsc, so that each process's end is reported; or else by force."""
-        self._run_verb(
-            lambda failure: self._kill_the_sandbox() if failure else None, "kill", "--all"
-        )
-        self._launch.loop.after(_KILL_SECONDS, self._kill_the_sandbox)
+        self._run_verb(lambda failure: self.kill_by_force() if failure else None, "kill", "--all")
+        self._launch.loop.after(KILL_SECONDS, self.kill_by_force)
 
-    def _kill_the_sandbox(self) -> None:
+    def kill_by_force(self) -> None:
         with contextlib.suppress(OSError):
             pidfd_kill(self._sandbox)
 
     def end(self, timeout: float) -> None:
-        self._kill_the_sandbox()
+        self.kill_by_force()
         super().end(timeout)
 
 

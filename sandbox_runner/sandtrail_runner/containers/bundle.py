@@ -8,8 +8,11 @@ import msgspec
 
 from sandtrail.model.errors import SandtrailError
 from sandtrail.options.checks import Mount
+from sandtrail_runner.containers.engine_link import ROLE_IN_A_POD
 
-_ENGINES_FILES: Final = ("/etc/hosts", "/etc/hostname", "/etc/resolv.conf", "/dev/shm")
+_ENGINES_FILES: Final = (
+    "/etc/hosts", "/etc/hostname", "/etc/resolv.conf", "/dev/shm", "/dev/termination-log",
+)  # fmt: skip
 _CPU_PERIOD_US: Final = 100_000
 
 
@@ -93,6 +96,21 @@ class Bundle:
     @property
     def has_its_own_network(self) -> bool:
         return any(space.get("type") == "network" for space in self._linux.get("namespaces") or [])
+
+    @property
+    def has_its_own_pids(self) -> bool:
+        spaces = self._linux.get("namespaces") or []
+        return any(space.get("type") == "pid" and not space.get("path") for space in spaces)
+
+    @property
+    def is_a_pod(self) -> bool:
+        """Whether this is a pod's pause container, whose sandbox the others join."""
+        return self.annotations.get(ROLE_IN_A_POD) == "sandbox"
+
+    @property
+    def has_a_systemd_cgroup(self) -> bool:
+        """Its cgroup is named SLICE:PREFIX:NAME, as a kubelet that uses systemd does."""
+        return str(self._linux.get("cgroupsPath")).count(":") == 2
 
     def source_of(self, destination: str) -> str | None:
         return next((m.source for m in self.binds if m.destination == destination), None)

@@ -25,6 +25,10 @@ class CommandLine(NamedTuple):
         verb = "".join(words[at : at + 1])
         return cls(words[:at], verb, words[at + 1 :], values, "".join(operands[:1]))
 
+    @property
+    def bundle(self) -> str:
+        return self.values.get("bundle") or self.values.get("b") or "."
+
 
 def _skip_options(words: list[str], at: int, values: dict[str, str]) -> int:
     while at < len(words) and words[at].startswith("-"):

@@ -15,11 +15,11 @@ from sandtrail.model.tracecontext import TraceContext
 from sandtrail.record.redaction import Redactor
 from sandtrail.summary import noise
 from sandtrail_probes.seccheck.container_decoder import Started
-from sandtrail_probes.seccheck.decoder import INIT_PID
 from sandtrail_probes.state.processes import Call
 from sandtrail_runner.backends.backend import Launch
 from sandtrail_runner.containers.backend import EnginesGvisor
 from sandtrail_runner.containers.bundle import Command
+from sandtrail_runner.containers.health_checks import HealthChecks
 from sandtrail_runner.recording.writer import RecordWriter
 from sandtrail_runner.workspace.guard import Guard
 
@@ -37,12 +37,6 @@ class Expected:
     record: CallRecord
     pid_file: Path | None  # None for the container's first command
 
-    @property
-    def pid(self) -> int | None:
-        with contextlib.suppress(OSError, ValueError):
-            return int(self.pid_file.read_text()) if self.pid_file else INIT_PID
-        return None
-
 
 class Commands:
     """Ties each process that runsc starts to its call, and ends the call when that exits."""
@@ -54,13 +48,15 @@ class Commands:
         writer: RecordWriter,
         redactor: Redactor,
         guard: Guard | None,
-        health_check: list[str] | None,
+        health_checks: HealthChecks,
     ) -> None:
         self._launch, self._backend, self._writer = launch, backend, writer
-        self._redactor, self._guard, self._health_check = redactor, guard, health_check
+        self._redactor, self._guard, self._health_checks = redactor, guard, health_checks
         self._expected: list[Expected] = []
         self._running: dict[int, CallRecord] = {}  # by pid
-        self._health: tuple[Call, CallRecord] | None = None
+        self._checks: dict[tuple[str, ...], tuple[Call, CallRecord]] = {}  # by their words
+        self._check_ids: set[str] = set()
+        self._containers_trace: str | None = None  # each command inherits it
         self._exited: list[CallRecord] = []
         backend.decoder.command_of = self._command_of
 
@@ -69,12 +65,16 @@ class Commands:
         self._launch.processes.flush()
         variables = command.variables
         self._redactor.learn(variables)
-        is_a_check = pid_file is not None and command.args == self._health_check
-        if not (is_a_check and self._health):
-            call, record = self._begin_a_call(command, None if is_a_check else variables)
-            self._health = (call, record) if is_a_check else self._health
+        words, now = tuple(command.args), time.monotonic()
+        has_a_trace = variables.get("TRACEPARENT") != self._containers_trace
+        if pid_file and self._health_checks.is_one(command.args, now, has_a_trace=has_a_trace):
+            call, record = self._checks.get(words) or self._begin_a_call(command, None)
+            self._checks[words] = call, record
+            self._check_ids.add(call.id)
         else:
-            call, record = self._health
+            call, record = self._begin_a_call(command, variables)
+        if not pid_file:
+            self._containers_trace = variables.get("TRACEPARENT")
         started = Started(
             call, command.args, command.cwd, variables.get("PATH", _USUAL_PATH), command.user.uid,
             variables.get("TRACEPARENT"), time.time_ns(),
@@ -102,7 +102,7 @@ class Commands:
     def runsc_returned(self, expected: Expected) -> None:
         """A command that has been silent so far gets its exec now. One that failed has no pid."""
         self._backend.catch_up()
-        if expected in self._expected and (pid := expected.pid) and expected.pid_file:
+        if expected in self._expected and (pid := self._pid_of(expected)) and expected.pid_file:
             self._backend.decoder.begin(pid)
         elif expected in self._expected:
             self._expected.remove(expected)
@@ -110,11 +110,17 @@ class Commands:
         if expected.pid_file:
             expected.pid_file.unlink(missing_ok=True)
 
+    def _pid_of(self, expected: Expected) -> int | None:
+        with contextlib.suppress(OSError, ValueError):
+            file = expected.pid_file
+            return int(file.read_text()) if file else self._backend.decoder.first_pid
+        return None
+
     def _command_of(self, pid: int) -> Started | None:
         """runsc writes a pid file only after the process has begun, so this may have to wait."""
         deadline = time.monotonic() + _PID_FILE_SECONDS
         while True:
-            pids = [expected.pid for expected in self._expected]
+            pids = [*map(self._pid_of, self._expected)]
             if pid in pids:
                 found = self._expected.pop(pids.index(pid))
                 self._running[pid] = found.record
@@ -125,16 +131,15 @@ class Commands:
 
     def see(self, events: list[Event]) -> None:
         """Before they are written."""
-        health = self._health[0].id if self._health else ""
         for event in events:
             if event.kind == "process.exit" and (record := self._running.pop(event.pid or 0, None)):
                 killed = event.signal and 128 + signal.Signals.__members__.get(event.signal, 0)
                 self._ended(record, killed or event.exit_code or 0)
-            if event.call == health and _is_usual_in_a_check(event):
+            if event.call in self._check_ids and _is_usual_in_a_check(event):
                 event.routine = True
 
     def _ended(self, record: CallRecord, exit_code: int) -> None:
-        if not (self._health and record is self._health[1]):
+        if record.id not in self._check_ids:
             record.exit_code = exit_code
             self._exited.append(record)
         elif exit_code != _KILLED or record.exit_code is None:  # the container's end cuts one short
@@ -159,7 +164,7 @@ class Commands:
             self._ended(record, _KILLED)
         for expected in self._expected:
             self._ended(expected.record, NOT_STARTED)
-        self._exited += [self._health[1]] if self._health else []
+        self._exited += [record for _, record in self._checks.values()]
         self.conclude_what_exited()
 
 

@@ -21,9 +21,10 @@ def create(asked: CommandLine, folder: str) -> int:
         home = Home.open()
     except SandtrailError as error:
         raise RuntimeFailedError(error) from error
+    shim = os.getppid()
     if not os.fork():
         ours.close()
-        _record(home, theirs, asked, Path(folder))
+        _record(home, theirs, asked, Path(folder), shim)
         os._exit(0)
     theirs.close()
     if not (answer := EngineLink(ours).next()):
@@ -33,7 +34,9 @@ def create(asked: CommandLine, folder: str) -> int:
     return 0
 
 
-def _record(home: Home, connection: socket.socket, asked: CommandLine, folder: Path) -> None:
+def _record(
+    home: Home, connection: socket.socket, asked: CommandLine, folder: Path, shim: int
+) -> None:
     """It stays a descendant of the engine's shim, which then inherits the sandbox's process."""
     streams = [os.dup(fd) for fd in range(3)]  # the container's
     log = os.open(home.path / RECORDER_LOG, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
@@ -43,6 +46,18 @@ def _record(home: Home, connection: socket.socket, asked: CommandLine, folder: P
     os.umask(0o022)
     gc.disable()  # until the recorder has started, as imports leave no garbage
     from sandtrail_runner import recorder
-    from sandtrail_runner.containers.recording import ContainerRecording
+    from sandtrail_runner.containers.bundle import Bundle
+    from sandtrail_runner.containers.identity import identify
+    from sandtrail_runner.containers.recording import ContainerRecording, Creation
+    from sandtrail_runner.recording.base import Host
 
-    recorder.serve(connection, lambda host, _: ContainerRecording(host, asked, folder, streams))
+    def begin(host: Host, _: object) -> ContainerRecording:
+        bundle = Bundle(asked.bundle)
+        creation = Creation(asked, bundle, identify(asked.container, bundle, shim), folder, streams)
+        if not bundle.is_a_pod:
+            return ContainerRecording(host, creation)
+        from sandtrail_runner.containers.pods import PodRecording
+
+        return PodRecording(host, creation)
+
+    recorder.serve(connection, begin)

@@ -1,4 +1,7 @@
-"""How the runtime's later verbs reach a container's recorder. Each verb is a short process."""
+"""How the runtime's later verbs reach a container's recorder. Each verb is a short process.
+
+After an upgrade, new verbs talk to old recorders. So messages may only gain fields.
+"""
 
 import json
 import os
@@ -10,6 +13,8 @@ from sandtrail.protocol.frames import CHUNK_BYTES, Frame, FrameReader
 FOLDER: Final = "containers"  # in the home, with a folder for each container
 SOCKET: Final = "engine.sock"
 FLAGS: Final = "runsc.json"  # the program, and the flags that all of its verbs must share
+ROLE_IN_A_POD: Final = "io.kubernetes.cri.container-type"
+POD_ID: Final = "io.kubernetes.cri.sandbox-id"
 
 
 class RuntimeFailedError(Exception):
@@ -34,15 +39,18 @@ class EngineLink:
             return None
         return cls(connection)
 
-    def tell(self, **fields: Any) -> bool:
-        """Returns when the recorder has taken it in, or False if it has ended."""
+    def tell(self, **fields: Any) -> dict[str, Any] | None:
+        """Returns the recorder's answer, or None if it has ended."""
         try:
             self._connection.sendall(frame_of(**fields).pack())
         except OSError:
-            return False
-        if (answer := self.next()) and (failure := json.loads(answer.payload).get("failure")):
-            raise RuntimeFailedError(failure)
-        return answer is not None
+            return None
+        answer: dict[str, Any] | None = (
+            json.loads(frame.payload) if (frame := self.next()) else None
+        )
+        if answer and answer["failure"]:
+            raise RuntimeFailedError(answer["failure"])
+        return answer
 
     def next(self) -> Frame | None:
         try:

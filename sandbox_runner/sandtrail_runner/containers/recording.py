@@ -1,6 +1,7 @@
 """Records one container from its `create` to its end, and serves the engine's other verbs."""
 
 import contextlib
+import importlib.util
 import json
 import os
 import shutil
@@ -8,7 +9,7 @@ import socket
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 import msgspec
 
@@ -20,6 +21,7 @@ from sandtrail.model.records import SandboxRecord
 from sandtrail.model.text import shorten, storable
 from sandtrail.protocol import control
 from sandtrail.protocol.frames import Frame
+from sandtrail.protocol.peers import pid_of_peer
 from sandtrail.record.redaction import Redactor
 from sandtrail.rules.files import default_rules
 from sandtrail_runner.backends.backend import Launch
@@ -29,8 +31,10 @@ from sandtrail_runner.containers.backend import EnginesGvisor
 from sandtrail_runner.containers.bundle import Bundle, Command
 from sandtrail_runner.containers.command_line import CommandLine
 from sandtrail_runner.containers.commands import Commands, Expected
-from sandtrail_runner.containers.identity import Identity, identify
+from sandtrail_runner.containers.health_checks import HealthChecks
+from sandtrail_runner.containers.identity import Identity
 from sandtrail_runner.containers.looked_up import LookedUp
+from sandtrail_runner.containers.pausing import Pausing
 from sandtrail_runner.host.cgroups import Cgroups
 from sandtrail_runner.host.loop import Channel
 from sandtrail_runner.recording.base import Host, Recording, Replies
@@ -44,25 +48,30 @@ _REFRESH_SECONDS: Final = 0.5
 _EPOCH_SECONDS: Final = 5  # its first command may never end, and `diff` should not wait for that
 
 
+class Creation(NamedTuple):
+    asked: CommandLine
+    bundle: Bundle
+    identity: Identity
+    shared: Path  # the folder through which the later verbs find the recorder
+    streams: Sequence[int]  # the container's standard ones
+
+
 class ContainerRecording(Recording):
     """The engine owns the container's life. The sandbox dies with this process."""
 
-    def __init__(
-        self, host: Host, asked: CommandLine, shared: Path, streams: Sequence[int]
-    ) -> None:
+    def __init__(self, host: Host, creation: Creation, pausing: Pausing | None = None) -> None:
         super().__init__(host)
+        asked, self._bundle, identity, shared, streams = creation
         self._has_ended = False
-        self._notes: list[str] = []
+        self._notes = [identity.note] if identity.note else []
         self._epoch_began = time.monotonic()
-        self._bundle = bundle = Bundle(asked.values.get("bundle") or asked.values.get("b") or ".")
-        if "io.kubernetes.cri.container-type" in bundle.annotations:
-            raise SandtrailError("this runtime records no pods; use `sandtrail listen` for those")
-        identity = identify(asked.container, bundle)
+        self._pausing = pausing or Pausing()
+        self._links: set[Channel] = set()  # to the verbs that are under way
         self._claim_a_name(identity.name)
         self._redactor = Redactor(self._home.fingerprint_key(), self._config.redact)
         self._launch = launch = self._plan(identity)
         self._guard = self._make_the_guard()
-        self._backend = backend = EnginesGvisor(launch, bundle, asked)
+        self._backend = backend = self._make_the_backend(asked)
         self._cleanup.callback(backend.end, 0)
         shutil.rmtree(shared, ignore_errors=True)  # of its last start, if the engine was killed
         shared.mkdir(mode=0o700, parents=True)
@@ -94,6 +103,9 @@ class ContainerRecording(Recording):
         )  # fmt: skip
         return launch
 
+    def _make_the_backend(self, asked: CommandLine) -> EnginesGvisor:
+        return EnginesGvisor(self._launch, self._bundle, asked)
+
     def _make_the_guard(self) -> Guard | None:
         options = self._launch.options
         has_work = options.hides or not all(mount.read_only for mount in options.mounts)
@@ -122,19 +134,27 @@ class ContainerRecording(Recording):
         launch, backend, writer = self._launch, self._backend, self._writer
         shared = (launch, backend, writer, self._redactor, self._guard)
         self._enforcement = Enforcement(*shared, self._tell_callers)
-        self._commands = Commands(*shared, identity.health_check)
-        self._names: LookedUp | None = None
-        # On the host's network, other programs' lookups would be seen too.
-        if self._bundle.has_its_own_network:
-            self._names = LookedUp(backend.pid, self._bundle.source_of("/etc/resolv.conf"))
-            self._loop.watch(self._names.socket.fileno(), self._names.read)
+        is_in_a_pod = engine_link.ROLE_IN_A_POD in self._bundle.annotations
+        checks = HealthChecks(identity.health_check, is_in_a_pod=is_in_a_pod)
+        self._commands = Commands(*shared, checks)
+        self._names = self._watch_lookups()
+        self._pausing.listeners.append(self._note_the_state)
+        self._cleanup.callback(self._pausing.listeners.remove, self._note_the_state)
         self._processes.sink, writer.on_finding = self._take_events, self._respond
-        backend.on_its_end(lambda: setattr(self, "_has_ended", True))
+        backend.on_its_end = lambda: setattr(self, "_has_ended", True)
         self._loop.after(_REFRESH_SECONDS, self._refresh_files)
-        if self._config.sends_records:
+        # A node's copy of the runtime has no daemon: that one is in the DaemonSet's pod.
+        if self._config.sends_records and importlib.util.find_spec("sandtrail_collector"):
             from sandtrail.home import daemon_control  # start-up time counts
 
             daemon_control.start_unless_running(self._home)
+
+    def _watch_lookups(self) -> LookedUp | None:
+        if not self._bundle.has_its_own_network:
+            return None  # other programs' lookups would be seen too
+        names = LookedUp(self._backend.pid, self._bundle.source_of("/etc/resolv.conf"))
+        self._loop.watch(names.socket.fileno(), names.read)
+        return names
 
     def _take_events(self, events: list[Event]) -> None:
         self._commands.see(events)
@@ -169,52 +189,64 @@ class ContainerRecording(Recording):
     def _accept_a_verb(self, listener: socket.socket) -> None:
         """A verb's process says what it is about to run, and then how that went."""
         try:
-            link = Channel(self._loop, listener.accept()[0])
+            connection, _ = listener.accept()
         except (BlockingIOError, ConnectionError):
             return
-        about: dict[str, Any] = {}
+        link = Channel(self._loop, connection)
+        about: dict[str, Any] = {"pid": pid_of_peer(connection)}
 
         def take(frame: Frame) -> None:
             about.update(json.loads(frame.payload))
-            failure = None
-            if "status" not in about:
-                about["expected"] = self._before(about)
-            elif about["verb"] == "delete" and not about["status"]:
-                return  # it is answered by this process's end
-            else:
-                failure = self._after(about["verb"], about["status"], about.pop("expected"))
-            link.send(engine_link.frame_of(failure=failure))
+            failure, is_done = None, False
+            try:
+                if "status" not in about:
+                    is_done = self._before(about)
+                elif about["verb"] == "delete" and not about["status"]:
+                    self._has_ended = True
+                    return  # it is answered by the link's end
+                if is_done or "status" in about:
+                    self._after(about["verb"], about.get("status", 0), about.pop("expected", None))
+            except SandtrailError as error:
+                failure = str(error)
+            link.send(engine_link.frame_of(failure=failure, is_done=is_done))
 
         def closed() -> None:
-            if expected := about.pop("expected", None):  # it was killed
+            self._links.discard(link)
+            if expected := about.pop("expected", None):  # it was killed, or it failed here
                 self._commands.runsc_returned(expected)
 
         link.on_frame, link.on_close = take, closed
+        self._links.add(link)
 
-    def _before(self, about: dict[str, Any]) -> Expected | None:
-        if about["verb"] == "start":
-            return self._commands.expect(self._bundle.command, None)
-        if about["verb"] == "exec":
+    def _before(self, about: dict[str, Any]) -> bool:
+        """Returns whether the verb has been carried out here."""
+        if (verb := about["verb"]) == "start":
+            about["expected"] = self._commands.expect(self._bundle.command, None)
+        elif verb == "exec":
             command = msgspec.json.decode(Path(about["process"]).read_bytes(), type=Command)
-            return self._commands.expect(command, Path(about["pid_file"]))
-        self._enforcement.withdraw(None, f"the engine gave `{about['verb']}`")
-        return None
+            about["expected"] = self._commands.expect(command, Path(about["pid_file"]))
+        elif verb == "kill" and self._pausing.is_unknown_to_the_engine:
+            self._stop("its engine stopped it while it was paused")
+            return True
+        else:
+            self._enforcement.withdraw(None, f"the engine gave `{verb}`")
+        return self._backend.take_over(verb)
 
-    def _after(self, verb: str, status: int, expected: Expected | None) -> str | None:
+    def _after(self, verb: str, status: int, expected: Expected | None) -> None:
         if expected:
             self._commands.runsc_returned(expected)
         if status:
-            return None  # runsc has said why
+            return  # runsc has said why
         if verb in ("pause", "resume"):
-            self._note_the_state(paused=verb == "pause")
+            self._pausing.note(self._backend, verb == "pause")
         if verb == "start" and not self._backend.decoder.has_started:
             failure = f"{self._backend.runtime} started the container without working tracing"
             self._processes.gap("blind_spot", failure, EFFECT_KINDS)
             self._stop("it was not traced")
-            return f"{failure}, so it was killed; use a runsc that the manual lists as tested"
-        return None
+            cure = "use a runsc that the manual lists as tested"
+            raise SandtrailError(f"{failure}, so it was killed; {cure}")
 
-    def _note_the_state(self, *, paused: bool) -> None:
+    def _note_the_state(self, paused: bool) -> None:
         self._backend.catch_up()
         self._processes.flush()
         self._writer.write_state("paused" if paused else "running")
@@ -229,17 +261,13 @@ class ContainerRecording(Recording):
 
     def _set_paused(self, paused: bool, client: Channel | None) -> None:
         def done(failure: str | None) -> None:
-            if not failure:
-                self._note_the_state(paused=paused)
             if client:
                 reply = control.reply_frame(self._writer.sandbox)
                 client.send(control.error_frame(failure) if failure else reply)
 
-        if paused == (self._writer.sandbox.state == "paused"):
-            done(None)
-        else:
+        if paused:
             self._enforcement.withdraw(None, "the container was paused")
-            self._backend.set_paused(paused, done)
+        self._pausing.set(self._backend, paused, done)
 
     def _serve(self, client: Channel, request: control.Request) -> None:
         if isinstance(request, control.ListApprovals | control.Decide):
@@ -270,10 +298,7 @@ class ContainerRecording(Recording):
         if not self._stop_reason:
             self._stop_reason = reason
             self._enforcement.close()
-            if self._writer.sandbox.state == "paused":
-                self._backend.set_paused(False, lambda _: self._backend.kill())
-            else:
-                self._backend.kill()
+            self._pausing.set(self._backend, False, lambda _: self._backend.kill())
 
     def _goes_on(self) -> bool:
         return not self._has_ended

@@ -16,7 +16,23 @@ from sandtrail_runner import containers
 from sandtrail_runner.backends.gvisor.runsc import find_runsc
 
 NAME: Final = "sandtrail"
-_PASSED_ON: Final = ("SANDTRAIL_CONFIG", "SUDO_UID", "SUDO_GID")
+_PASSED_ON: Final = ("SANDTRAIL_CONFIG", "SANDTRAIL_HOST_NAME", "SUDO_UID", "SUDO_GID")
+_CONTAINERD: Final = """\
+# In a file of version 3, the plugin is named "io.containerd.cri.v1.runtime".
+version = 2
+
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.{name}]
+runtime_type = "io.containerd.runc.v2"
+pod_annotations = ["sandtrail.*"]
+
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.{name}.options]
+BinaryName = {launcher}"""
+_NEXT_STEPS: Final = {
+    "docker": "merge this into /etc/docker/daemon.json, and reload Docker. "
+    f"Then: docker run --runtime {NAME} ...",
+    "containerd": "merge this into /etc/containerd/config.toml, and restart containerd. "
+    f"Then give pods a RuntimeClass whose handler is {NAME}",
+}
 
 
 def write_launcher(home: Home) -> Path:
@@ -32,21 +48,20 @@ def write_launcher(home: Home) -> Path:
     return draft.replace(launcher)
 
 
-def main() -> None:
+def main(engine: str) -> None:
     if os.geteuid():
         raise SandtrailError("an engine runs its runtime as root; run this with sudo")
-    launcher = write_launcher(Home.open())
-    print(json.dumps({"runtimes": {NAME: {"path": str(launcher)}}}, indent=2))
-    print(
-        "sandtrail: merge this into /etc/docker/daemon.json, and reload Docker. "
-        f"Then: docker run --runtime {NAME} ...",
-        file=sys.stderr,
-    )
+    launcher = str(write_launcher(Home.open()))
+    if engine == "docker":
+        print(json.dumps({"runtimes": {NAME: {"path": launcher}}}, indent=2))
+    else:
+        print(_CONTAINERD.format(name=NAME, launcher=json.dumps(launcher, ensure_ascii=False)))
+    print(f"sandtrail: {_NEXT_STEPS[engine]}", file=sys.stderr)
 
 
 if __name__ == "__main__":
     try:
-        main()
+        main(sys.argv[1])
     except (SandtrailError, OSError) as failure:
         print(f"sandtrail: {printable(describe(failure))}", file=sys.stderr)
         sys.exit(2)

@@ -77,6 +77,31 @@ class Loop:
                 callback()
 
 
+class Scope(Loop):
+    """A share of a loop, for a part that ends before the process. Closing ends its callbacks."""
+
+    def __init__(self, loop: Loop) -> None:
+        self._poller, self._callbacks, self._timers = loop._poller, loop._callbacks, loop._timers  # noqa: SLF001
+        self._watched: dict[int, Callback] = {}
+        self._is_open = True
+
+    def watch(
+        self, fd: int, callback: Callback, *, readable: bool = True, writable: bool = False
+    ) -> None:
+        super().watch(fd, callback, readable=readable, writable=writable)
+        self._watched[fd] = callback
+
+    def after(self, seconds: float, callback: Callback) -> Timer:
+        return super().after(seconds, lambda: self._is_open and callback())
+
+    def close(self) -> None:
+        """Call it before the descriptors are closed."""
+        self._is_open = False
+        for fd, callback in self._watched.items():
+            if self._callbacks.get(fd) is callback:
+                self.forget(fd)
+
+
 class Channel:
     """A framed connection. Its owner sets the three callbacks."""
 

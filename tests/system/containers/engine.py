@@ -73,19 +73,23 @@ def running_docker(settings=None):
         try:
             wait_for(lambda: daemon.poll() is not None or not docker("version", status=None).returncode)  # fmt: skip
             assert daemon.poll() is None, (folder / "log").read_text()
-            docker("import", "-", IMAGE, stdin=_bare_root())
+            docker("import", "-", IMAGE, stdin=bare_root())
             yield docker
         finally:
             if left := docker("ps", "-aq", status=None).stdout.split():
                 docker("rm", "-f", *left, status=None)
             daemon.terminate()
             daemon.wait()
-            for top in (*Path("/sys/fs/cgroup").glob(f"*/{cgroup}"), f"/sys/fs/cgroup/{cgroup}"):
-                for below, _, _ in os.walk(top, topdown=False):
-                    os.rmdir(below)
+            remove_the_cgroup(cgroup)
 
 
-def _bare_root():
+def remove_the_cgroup(name):
+    for top in (*Path("/sys/fs/cgroup").glob(f"*/{name}"), f"/sys/fs/cgroup/{name}"):
+        for below, _, _ in os.walk(top, topdown=False):
+            os.rmdir(below)
+
+
+def bare_root():
     users = b"root:x:0:0::/root:/bin/sh\nada:x:1000:1000::/tmp:/bin/sh\n"
     with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w") as archive:
         for name in ("etc", "root", "tmp", "usr", "bin", "sbin", "lib", "lib64", "etc/passwd"):

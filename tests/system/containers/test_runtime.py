@@ -48,14 +48,20 @@ def container(docker, workspace, *options, command=("sleep", "600"), network="no
         docker("rm", "-f", name)
 
 
-def assert_it_holds(case, events):
+def recorder_of(recording, name):
+    lock = os.stat(recording.home / "live" / name).st_ino
+    (holder,) = [line.split()[4] for line in Path("/proc/locks").read_text().splitlines() if f":{lock} " in line]  # fmt: skip
+    return int(holder)
+
+
+def assert_it_holds(case, events, attribution="launched"):
     assert matching(events, kind="gap") == []
     assert matching(events, flags=lambda flags: "unresolved" in flags) == []
     for pattern in case.once:
         assert len(matching(events, **pattern)) == 1, (case.name, pattern)
     for pattern in case.never:
         assert matching(events, **pattern) == []
-    assert {event["attribution"] for event in events} == {"launched"}
+    assert {event["attribution"] for event in events} == {attribution}
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
@@ -144,9 +150,7 @@ def test_the_container_outlives_the_daemon_and_not_its_recorder(docker, recordin
         recording("down")
         docker("exec", name, "touch", "later")
         assert recording("touched", name, "later").returncode == 0
-        lock = os.stat(recording.home / "live" / name).st_ino
-        (holder,) = [line.split()[4] for line in Path("/proc/locks").read_text().splitlines() if f":{lock} " in line]  # fmt: skip
-        os.kill(int(holder), signal.SIGKILL)
+        os.kill(recorder_of(recording, name), signal.SIGKILL)
         assert docker("wait", name).stdout == "137\n"
     assert not recording.show(name)["complete"]
 

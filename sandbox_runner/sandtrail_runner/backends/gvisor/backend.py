@@ -1,12 +1,14 @@
 """The gVisor back end."""
 
 import contextlib
+import io
 import json
 import os
 import shutil
 import socket
 import subprocess
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Final
 
@@ -53,6 +55,8 @@ class _Saved(msgspec.Struct):
 class Gvisor(SharedFilesBackend):
     """Runs runsc, and reads its seccheck stream and strace log."""
 
+    _is_a_pod = False
+
     def __init__(self, launch: Launch) -> None:
         super().__init__(launch)
         self._runsc = find_runsc(launch.config, launch.home)
@@ -62,6 +66,7 @@ class Gvisor(SharedFilesBackend):
         self._has_room = False
         self._views: dict[str, str] = {}
         self._source: source.SeccheckSource[Decoder] | None = None
+        self._decoder: Decoder | None = None  # the source's, but in a pod's further container
 
     def _choose_the_network(self) -> str:
         launch = self._launch
@@ -184,15 +189,20 @@ class Gvisor(SharedFilesBackend):
         lister = (lister_of if restoring else mount_in_model)(decoder.resolver, launch.layout)
         self._trace_with(decoder, lister)
 
+    def _decode_with(self, decoder: Decoder, lister: MountLister) -> None:
+        self._decoder, self._lister = decoder, lister
+        lister.is_told_of_changes = bool(self._launch.guard)
+
     def _trace_with(self, decoder: Decoder, lister: MountLister) -> None:
-        launch, self._lister = self._launch, lister
-        lister.is_told_of_changes = bool(launch.guard)
+        launch = self._launch
+        self._decode_with(decoder, lister)
         log_fd = source.open_log(launch.folder / source.LOG_NAME)
         self._source = source.SeccheckSource(decoder, log_fd)
         launch.loop.watch(log_fd, self._read)
         wanted = session.trace_session(
             source.SOCKET_NAME,
             with_connect_entries=bool(launch.access),
+            is_a_pod=self._is_a_pod,
             implemented=self._runsc.syscalls,
         )
         (launch.folder / "trace.json").write_text(json.dumps(wanted))
@@ -204,7 +214,7 @@ class Gvisor(SharedFilesBackend):
         return [
             f"--pod-init-config={launch.folder}/trace.json",
             "--strace",
-            f"--strace-syscalls={','.join(session.logged_names())}",
+            f"--strace-syscalls={','.join(session.logged_names(is_a_pod=self._is_a_pod))}",
             "--strace-log-size=1",
             f"--debug-log={source.LOG_NAME}",
             "--debug-log-format=json",
@@ -244,24 +254,24 @@ class Gvisor(SharedFilesBackend):
 
     def prove_tracing(self) -> None:
         self.catch_up()
-        if self._source and (fault := self._source.decoder.take_proof()):
+        if self._decoder and (fault := self._decoder.take_proof()):
             raise SandtrailError(
                 f"{self.runtime} started without working tracing ({fault}), so "
                 "nothing was run; use a runsc that docs/reference/supported.md lists as tested"
             )
 
     def _settle(self) -> bool:
-        assert self._source
+        assert self._decoder
         self.catch_up()
-        if unsettled := self._source.decoder.names_may_be_changing:
+        if unsettled := self._decoder.names_may_be_changing:
             time.sleep(_GATHER_SECONDS)
         return not unsettled
 
     def sink_for_terminal(self, init: Channel, number: int, window: int) -> FrameSink:
         launch = self._launch
         (launch.folder / "terminal.json").write_text(json.dumps(terminal_process()))
-        if self._source:
-            self._source.decoder.helpers_expected += 1
+        if self._decoder:
+            self._decoder.helpers_expected += 1
         command = [*self._base_command(), "exec", "--process=terminal.json", launch.sandbox_id]
         return HostTerminal(command, launch.folder, launch.loop, init, number, window)
 
@@ -272,7 +282,7 @@ class Gvisor(SharedFilesBackend):
     def actors(self, thread: int, kind: str) -> list[Actor]:
         """The host's thread is gVisor's own. It truncates a file by opening it."""
         kinds = (kind, "file.truncate") if kind == "file.open" else (kind,)
-        return [*self._source.decoder.changing(kinds)] if self._source else []
+        return [*self._decoder.changing(kinds)] if self._decoder else []
 
     def set_paused(self, paused: bool, done: Done) -> None:
         """It must not wait: a sandbox that is blocked on its recorder cannot pause."""
@@ -282,30 +292,43 @@ class Gvisor(SharedFilesBackend):
         return [*self._base_command(), verb, *options, self._launch.sandbox_id]
 
     def _run_verb(self, done: Done, verb: str, *options: str) -> None:
+        self._ask_runsc(lambda failure, _: done(failure), verb, *options)
+
+    def _ask_runsc(
+        self,
+        done: Callable[[str | None, bytes], None],
+        verb: str,
+        *options: str,
+        seconds: float = _VERB_SECONDS,
+    ) -> subprocess.Popen[bytes]:
+        """`done` gets what went wrong, if anything, and runsc's answer."""
         loop = self._launch.loop
         runsc = subprocess.Popen(
             self._command_for(verb, *options),
             cwd=self._launch.folder,
             env={"PATH": os.defpath},
+            stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
         )
 
         def exited() -> None:
             if runsc.poll() is not None:
                 timer.cancel()
-                loop.forget(exit_notice)
-                os.close(exit_notice)
-                cause = runsc.communicate()[1].decode(errors="replace").partition("\n")[0][:400]
+                loop.forget(exit_notice.fileno())
+                exit_notice.close()
+                answer, errors = runsc.communicate()
+                cause = errors.decode(errors="replace").partition("\n")[0][:400]
                 failure = f"runsc cannot {verb}: {cause or 'it gave no reason'}"
-                done(failure if runsc.returncode else None)
+                done(failure if runsc.returncode else None, answer)
 
-        timer, exit_notice = loop.after(_VERB_SECONDS, runsc.kill), pidfd_open(runsc.pid)
-        loop.watch(exit_notice, exited)
+        timer, exit_notice = loop.after(seconds, runsc.kill), io.FileIO(pidfd_open(runsc.pid))
+        loop.watch(exit_notice.fileno(), exited)
+        return runsc
 
     def end(self, timeout: float) -> None:
         self.catch_up()
         if self._supervisor:
             self._supervisor.end(timeout)
-        if self._source:
+        if self._decoder:
             self.catch_up()
-            self._source.decoder.finish()
+            self._decoder.finish()

@@ -1,0 +1,143 @@
+"""Records a pod. Its pause container's recorder also keeps the record of each other container."""
+
+import contextlib
+import gc
+import io
+import os
+from typing import Any, Final
+
+from sandtrail.model.errors import SandtrailError, describe
+from sandtrail_probes.linux import pidfd_getfd, pidfd_open
+from sandtrail_runner.containers.backend import KILL_SECONDS
+from sandtrail_runner.containers.bundle import Bundle
+from sandtrail_runner.containers.command_line import CommandLine
+from sandtrail_runner.containers.identity import identify_in_a_pod
+from sandtrail_runner.containers.looked_up import LookedUp
+from sandtrail_runner.containers.pausing import Pausing
+from sandtrail_runner.containers.pod_backends import MembersGvisor, PodsGvisor
+from sandtrail_runner.containers.recording import ContainerRecording, Creation
+from sandtrail_runner.host.loop import Loop, Scope
+from sandtrail_runner.recording.base import Host, Replies
+
+MAX_CONTAINERS: Final = 64  # at one time
+_TIMERS_END_SECONDS: Final = 2
+
+
+class MemberRecording(ContainerRecording):
+    """It shares the pod's process, and may end before it."""
+
+    _backend: MembersGvisor
+
+    def __init__(
+        self,
+        loop: Loop,
+        creation: Creation,
+        pausing: Pausing,
+        pod: PodsGvisor,
+        names: LookedUp | None,
+        waiter: tuple[int, int],
+    ) -> None:
+        self._pod, self._pods_names, self._waiter = pod, names, waiter
+        self._scope, cleanup = Scope(loop), contextlib.ExitStack()
+        cleanup.callback(os.close, waiter[1])
+        try:
+            super().__init__(Host(self._scope, set(), cleanup), creation, pausing)
+        except BaseException:
+            self._scope.close()
+            cleanup.close()
+            raise
+
+    def _make_the_backend(self, asked: CommandLine) -> MembersGvisor:
+        return MembersGvisor(self._launch, self._bundle, asked, self._pod, *self._waiter)
+
+    def _watch_lookups(self) -> LookedUp | None:
+        return self._pods_names
+
+    def _watch_signals(self) -> None:
+        """The pod's recording does that for all."""
+
+    def stop(self, reason: str) -> None:
+        self._stop(reason)
+
+    @property
+    def is_over(self) -> bool:
+        has_exited = self._backend.exit_status is not None and not self._processes.by_pid
+        return has_exited or self._has_ended
+
+    def keep_up(self) -> None:
+        self._write_events()
+
+    def close(self) -> None:
+        replies = self._finish()
+        self.abandon()
+        for reply in replies:
+            reply()
+        for channel in (*self._clients, *self._links):
+            channel.on_close = lambda: None
+            channel.close(timeout=1)
+
+    def abandon(self) -> None:
+        """Give up the name. An unfinished journal is read as a crash, which ends in a gap."""
+        self._scope.close()
+        self._cleanup.close()
+
+
+class PodRecording(ContainerRecording):
+    _backend: PodsGvisor
+
+    def __init__(self, host: Host, creation: Creation) -> None:
+        self._creation, self._members = creation, list[MemberRecording]()
+        super().__init__(host, creation)
+        self._cleanup.callback(self._abandon_the_members)
+
+    def _abandon_the_members(self) -> None:
+        for member in self._members:
+            member.abandon()
+
+    def _make_the_backend(self, asked: CommandLine) -> PodsGvisor:
+        return PodsGvisor(self._launch, self._bundle, asked)
+
+    def _before(self, about: dict[str, Any]) -> bool:
+        if about["verb"] != "create":
+            return super()._before(about)
+        if len(self._members) >= MAX_CONTAINERS:
+            raise SandtrailError(f"a pod may run {MAX_CONTAINERS} containers at once; split it")
+        try:
+            self._add(CommandLine.parse(about["words"]), about)
+        except OSError as error:  # the other containers go on
+            raise SandtrailError(f"the container cannot be recorded: {describe(error)}") from error
+        return True
+
+    def _add(self, asked: CommandLine, about: dict[str, Any]) -> None:
+        bundle = Bundle(asked.bundle)
+        identity = identify_in_a_pod(asked.container, bundle, self._creation.identity)
+        with io.FileIO(pidfd_open(about["pid"])) as verb, contextlib.ExitStack() as lent:
+            *streams, telling = (pidfd_getfd(verb.fileno(), fd) for fd in about["fds"])
+            for fd in streams:
+                lent.callback(os.close, fd)
+            shared = self._creation.shared.with_name(asked.container)
+            creation = Creation(asked, bundle, identity, shared, streams)
+            parts = (self._pausing, self._backend, self._names, (about["waiter"], telling))
+            self._members.append(MemberRecording(self._loop, creation, *parts))
+
+    def _write_events(self) -> None:
+        super()._write_events()
+        for member in list(self._members):
+            member.keep_up()
+            if member.is_over:
+                self._members.remove(member)
+                member.close()
+                self._loop.after(_TIMERS_END_SECONDS, gc.collect)  # it closes what is left open
+
+    def _stop(self, reason: str) -> None:
+        """The others first: the pause container's end is the sandbox's, and cuts reports short."""
+        for member in self._members:
+            member.stop(reason)
+        self._loop.turn_until(lambda: all(each.is_over for each in self._members), KILL_SECONDS)
+        super()._stop(reason)
+
+    def _finish(self) -> Replies:
+        self._backend.end(0)
+        while self._members:
+            self._members.pop().close()
+        return super()._finish()

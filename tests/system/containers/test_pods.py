@@ -1,0 +1,147 @@
+"""Pods under the runtime `sandtrail`, with a real containerd."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import grpc
+import pytest
+
+from tests.support import matching, new_name, new_trace, require_root, wait_for
+from tests.system.containers.cri import GATEWAY, IMAGE, running_containerd
+from tests.system.containers.test_runtime import RESOLVER, assert_it_holds, recorder_of
+from tests.system.network.world import started
+from tests.system.probes.cases import CASES, PRELUDE
+
+SLEEP = ("sleep", "600")
+
+
+@pytest.fixture(scope="module")
+def cri(recording):
+    require_root()
+    with running_containerd(recording("runtime", "--config", "containerd").stdout) as engine:
+        yield engine
+
+
+def test_the_record_holds_what_each_exec_did(cri, recording, workspace):
+    with cri.pod() as pod:
+        agent, traces = pod.start("agent", *SLEEP, volumes={"/workspace": workspace}), []
+        pod.start("noise", "sh", "-c", "while sleep 0.05; do mkdir /tmp/n; rmdir /tmp/n; done")
+        for case in CASES:
+            pod.exec(agent, "sh", "-c", "find . /tmp -mindepth 1 -maxdepth 1 -exec rm -rf {} +")
+            subprocess.run(case.before, shell=True, cwd=workspace, check=True)
+            traces.append(trace := new_trace())
+            program = ["/usr/bin/python3", "-S", "-c", PRELUDE + case.program]
+            assert pod.exec(agent, "env", f"TRACEPARENT={trace[1](1)}", *program)[0] == 0, case.name
+    events = recording.json_lines("events", f"{pod.name}.agent")
+    assert [gap["reason"] for gap in matching(events, kind="gap")] == []
+    assert matching(events, path="/tmp/n") == []
+    for case, (trace_id, _) in zip(CASES, traces, strict=True):
+        assert_it_holds(case, matching(events, trace_id=trace_id), "claimed")
+    assert all(recording.show(f"{pod.name}.{name}")["complete"] for name in ("noise", "POD"))
+
+
+def test_each_container_has_its_own_record_and_undo(cri, recording, workspace):
+    for name in ("prod.db", "notes.txt"):
+        (workspace / name).write_text(name)
+    os.chown(workspace, 1000, 1000)
+    with cri.pod(labels={"app": "coder", "k8s.pod.name": "other"}) as pod:
+        first = pod.start("init", "sh", "-c", "echo made >/proc/1/cwd/new; echo said; exit 3", volumes={"/w": workspace}, uid=1000)  # fmt: skip
+        assert pod.wait(first) == 3 and (workspace / "new").stat().st_uid == 1000
+        agent = pod.start("agent", *SLEEP, volumes={"/data": workspace}, uid=1000)
+        helper = pod.start("helper", *SLEEP, volumes={"/notes": workspace}, uid=1000)
+        assert pod.exec(agent, "rm", "prod.db") == (0, "")
+        assert pod.exec(helper, "sh", "-c", "rm /proc/self/cwd/notes.txt; echo made") == (
+            0,
+            "made\n",
+        )
+        assert pod.exec(helper, "sh", "-c", "read x </proc/$$/cwd/new; echo $x") == (0, "made\n")
+        assert pod.log("init") == ["said"]
+    account = recording.show(name := f"{pod.name}.agent")
+    (sandbox,), (_, removal) = account["sandboxes"], account["calls"]
+    assert account["complete"] and (removal["argv"][0], removal["exit_code"]) == ("rm", 0)
+    assert [(f["rule"], f["sandbox"]) for f in account["findings"]] == [
+        ("database-destroyed", name)
+    ]
+    labels = sandbox["labels"]
+    assert (sandbox["image"], labels["app"], f"team.{labels['k8s.pod.name']}") == (IMAGE, "coder", pod.name)  # fmt: skip
+    assert recording.show(f"{pod.name}.init")["calls"][0]["exit_code"] == 3
+    helpers = recording.json_lines("events", f"{pod.name}.helper")
+    assert [e["path"] for e in matching(helpers, kind="file.delete")] == ["/notes/notes.txt"]
+    # The container's own pids are not those that gVisor reports.
+    assert len(matching(helpers, path="/notes/new", via=lambda via: via.startswith("/proc/"))) == 1
+    assert recording("restore", name, "--yes").returncode == 0
+    assert sorted(path.name for path in workspace.iterdir()) == ["new", "prod.db"]
+
+
+def test_containers_come_and_go_and_leave_nothing_in_the_recorder(cri, recording, workspace):
+    with cri.pod() as pod:
+        descriptors = f"/proc/{recorder_of(recording, f'{pod.name}.POD')}/fd"
+        before = len(os.listdir(descriptors))
+        for _ in range(3):
+            assert pod.wait(pod.start("job", "touch", "x", volumes={"/w": workspace})) == 0
+        wait_for(lambda: len(os.listdir(descriptors)) <= before + 1)
+        with pytest.raises(grpc.RpcError, match="absent"):
+            pod.start("broken", "absent")
+        assert pod.wait(pod.start("tty", "sh", "-c", "test -t 1 && echo on", terminal=True)) == 0
+        leaver = pod.start("leaver", "sh", "-c", "sleep 600 & exit 4", shares_pids=True)
+        graceful = pod.start(
+            "graceful", "sh", "-c", "trap 'exit 7' TERM; echo up; sleep 600 & wait"
+        )
+        wait_for(lambda: pod.log("graceful"))
+        cri("StopContainer", {1: graceful, 2: 60})
+        assert (pod.wait(graceful), pod.wait(leaver), pod.log("tty")) == (7, 4, ["on"])
+        stopped, other = pod.start("stopped", *SLEEP), pod.start("other", *SLEEP)
+        recording("stop", f"{pod.name}.stopped")
+        assert pod.wait(stopped) == 137 and pod.exec(other, "true") == (0, "")
+        recording("pause", f"{pod.name}.other")
+        assert recording.show(f"{pod.name}.POD")["sandboxes"][0]["state"] == "paused"
+    names = ("job", "broken", "leaver", "graceful", "stopped", "other", "POD")
+    accounts = [recording.show(f"{pod.name}.{name}") for name in names]
+    assert [each["calls"][0]["exit_code"] for each in accounts] == [0, 126, 4, 7, 137, 137, 137]
+    assert all(each["complete"] for each in accounts)
+
+
+def test_the_pod_outlives_the_daemon_and_not_its_recorder(cri, recording):
+    program = "import socket; socket.create_connection(('web.test', 80))"
+    with cri.pod() as pod:
+        agent, name = pod.start("agent", *SLEEP), f"{pod.name}.agent"
+        recording("down")
+        with started("nsenter", f"--net=/proc/{cri.pid}/ns/net", sys.executable, "-c", RESOLVER):
+            assert pod.exec(agent, "python3", "-Sc", program) == (0, "")
+        (connect,) = matching(recording.json_lines("events", name, "--kind=net.connect"), port=80)
+        assert (connect["domain"], connect["address"]) == ("web.test", GATEWAY)
+        os.kill(recorder_of(recording, name), signal.SIGKILL)
+        assert pod.wait(agent) == 137
+        wait_for(lambda: b"RUNNING" not in cri.ctr("tasks", "ls").stdout)
+    assert not recording.show(name)["complete"]
+
+
+@pytest.mark.parametrize("by", ["labels", "annotations"])
+def test_a_pod_chooses_a_policy(cri, recording, workspace, by):
+    (policies := recording.home / "policies").mkdir(exist_ok=True)
+    (policies / "pods.toml").write_text(
+        "[files]\nhidden = ['.env']\n"
+        "[rules]\nblock = ['database-destroyed']\nkill = ['ci-file-written']"
+    )
+    for name in (".env", "prod.db"):
+        (workspace / name).write_text("API_TOKEN=Zq8madeUp0123456789")
+    script = "cat .env; rm prod.db 2>&-; echo $?; touch Jenkinsfile; sleep 600"
+    with cri.pod(**{by: {"sandtrail.policy": "pods"}}) as pod:
+        assert pod.wait(pod.start("agent", "sh", "-c", script, volumes={"/w": workspace})) == 137
+        assert pod.log("agent") == ["1"] and (workspace / "prod.db").exists()
+        with pytest.raises(grpc.RpcError, match="Sandtrail's home"):
+            pod.start("spy", "true", volumes={"/all": recording.home.parent})
+    findings = recording.json_lines("findings", f"{pod.name}.agent")
+    assert {finding["response"] for finding in findings} == {"block", "kill"}
+
+
+def test_a_container_of_containerd_without_a_pod(cri, recording):
+    options = ["--rm", "--snapshotter=native", f"--cgroup=/{cri.cgroup}/alone", "--label=app=solo"]
+    launcher = f"--runc-binary={recording.home}/sandtrail-runtime"
+    done = cri.ctr("run", *options, launcher, IMAGE, name := new_name(), "/busybox", "rm", "/etc/passwd")  # fmt: skip
+    assert done.returncode == 0, done.stderr
+    (sandbox,) = recording.show(name)["sandboxes"]
+    assert (sandbox["image"], sandbox["labels"]["app"]) == (IMAGE, "solo")
+    assert recording("touched", name, "/etc/passwd").returncode == 0
