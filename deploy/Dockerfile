@@ -8,6 +8,7 @@ RUN python3 -m venv /opt/sandtrail \
     && /opt/sandtrail/bin/pip install --no-cache-dir --constraint /src/constraints.txt /src
 # Its test command cannot run in a build, so its status says nothing about the download.
 RUN /opt/sandtrail/bin/sandtrail setup; /opt/sandtrail/lib/sandtrail-gvisor/runsc --version
+RUN /opt/sandtrail/bin/python /src/deploy/kubernetes/pack_runtime.py /opt/sandtrail-node
 
 FROM debian:bookworm-slim
 RUN apt-get update \
@@ -16,6 +17,9 @@ RUN apt-get update \
     && useradd --uid 10001 --user-group --no-create-home --home-dir /var/lib/sandtrail sandtrail \
     && install -d -m 0700 -o sandtrail -g sandtrail /var/lib/sandtrail
 COPY --from=build /opt/sandtrail /opt/sandtrail
+# What the DaemonSet puts on each node.
+COPY --from=build /opt/sandtrail-node /opt/sandtrail-node
+COPY deploy/kubernetes/install-runtime /usr/local/bin/
 ENV PATH=/opt/sandtrail/bin:$PATH SANDTRAIL_HOME=/var/lib/sandtrail
 USER 10001:10001
 VOLUME /var/lib/sandtrail

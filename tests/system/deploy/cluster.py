@@ -1,6 +1,7 @@
 """A real kube-apiserver and its etcd, in a network namespace that has only loopback."""
 
 import contextlib
+import json
 import subprocess
 
 from tests.support import require_root, wait_for
@@ -9,11 +10,8 @@ from tests.system.deploy.tools import cluster_tool, make_certificate, run
 _TOKEN = "made-up-for-this-test"
 
 
-@contextlib.contextmanager
-def api_server(folder):
-    """Gives a function that runs kubectl against it."""
-    require_root()
-    etcd, server, client = map(cluster_tool, ("etcd", "kube-apiserver", "kubectl"))
+def control_plane(folder):
+    """The commands of etcd and the server. Their clients' settings are written to `kubeconfig`."""
     certificate, key = make_certificate(folder, "IP:127.0.0.1")
     (folder / "tokens").write_text(f"{_TOKEN},tester,1,system:masters\n")
     settings = {
@@ -30,6 +28,31 @@ def api_server(folder):
         "service-account-key-file": key,
         "service-account-signing-key-file": key,
     }
+    cluster = {"server": "https://127.0.0.1:6443", "certificate-authority": str(certificate)}
+    access = {
+        "clusters": [{"name": "test", "cluster": cluster}],
+        "users": [{"name": "test", "user": {"token": _TOKEN}}],
+        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+        "current-context": "test",
+    }
+    (folder / "kubeconfig").write_text(json.dumps(access))
+    return (
+        [cluster_tool("etcd"), f"--data-dir={folder}/etcd"],
+        [cluster_tool("kube-apiserver"), *(f"--{key}={value}" for key, value in settings.items())],
+    )
+
+
+def kubectl_command(folder):
+    """It knows none of the user's clusters."""
+    own = [f"--kubeconfig={folder}/kubeconfig", f"--cache-dir={folder}/cache"]
+    return ["env", "-i", cluster_tool("kubectl"), *own]
+
+
+@contextlib.contextmanager
+def api_server(folder):
+    """Gives a function that runs kubectl against it."""
+    require_root()
+    commands = control_plane(folder)
     with contextlib.ExitStack() as running:
         log = running.enter_context((folder / "log").open("w"))
 
@@ -43,15 +66,10 @@ def api_server(folder):
         holder = start("unshare", "--net", "sh", "-c", hold, stdout=subprocess.PIPE)
         assert holder.stdout.readline() == b"up\n", (folder / "log").read_text()
         inside = ["nsenter", f"--net=/proc/{holder.pid}/ns/net"]
-        servers = [
-            start(*inside, etcd, f"--data-dir={folder}/etcd"),
-            start(*inside, server, *(f"--{name}={value}" for name, value in settings.items())),
-        ]
+        servers = [start(*inside, *command) for command in commands]
 
         def kubectl(*words, stdin=""):
-            access = ["--server=https://127.0.0.1:6443", f"--certificate-authority={certificate}"]
-            own = {"HOME": str(folder), "PATH": "/usr/bin:/bin"}  # so none of the user's clusters
-            return run(*inside, client, *access, f"--token={_TOKEN}", *words, stdin=stdin, env=own)
+            return run(*inside, *kubectl_command(folder), *words, stdin=stdin)
 
         def is_ready():
             assert all(s.poll() is None for s in servers), (folder / "log").read_text()

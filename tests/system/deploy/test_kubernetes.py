@@ -1,22 +1,28 @@
-"""The manifests, on a real API server. With no kubelet, no pod runs there."""
+"""The manifests on a real API server, and the runtime as they install it. See also tests/vm/kubelet."""
 
 import json
-import re
-import tempfile
+import shutil
+import sys
 import tomllib
-from pathlib import Path
 
+import grimp
 import pytest
 import yaml
 
-from tests.support import matching, new_name, require_root, wait_for
+from tests.support import CHECKOUT, matching, new_name, require_root, wait_for
 from tests.system.deploy.cluster import api_server
-from tests.system.deploy.pods import Pod, listening, runsc_command
+from tests.system.deploy.packed import another_version, pack
+from tests.system.deploy.pods import Pod
 from tests.system.deploy.tools import DEPLOY, run
 
 MANIFESTS = DEPLOY / "kubernetes"
 DAEMON_SET = (MANIFESTS / "daemonset.yaml").read_text()
-NODE_POD = yaml.safe_load(DAEMON_SET)["spec"]["template"]["spec"]
+# Nothing is left of this machine's Python, its libraries or Sandtrail's installation.
+ON_A_BARE_NODE = f"""
+mount --bind "$0" /usr
+for folder in {sys.prefix} {CHECKOUT}/sandtrail; do /bin/busybox mount -t tmpfs tmpfs $folder; done
+exec "$@"
+"""
 
 
 @pytest.fixture(scope="module")
@@ -34,9 +40,10 @@ def admit(kubectl, namespace, spec):
     return kubectl("create", "-n", namespace, "-ojson", "-f-", stdin=json.dumps(pod))
 
 
-def test_recorded_pods_go_only_where_the_recorder_goes(kubectl):
+@pytest.mark.parametrize("example", ["agent-sandbox.yaml", "agent-sandbox-pool.yaml"])
+def test_recorded_pods_go_only_where_the_runtime_goes(kubectl, example):
     stored = json.loads(kubectl("get", "daemonset/sandtrail", "-nsandtrail", "-ojson").stdout)
-    sandbox = yaml.safe_load((MANIFESTS / "agent-sandbox.yaml").read_text())
+    sandbox = next(yaml.safe_load_all((MANIFESTS / example).read_text()))
     admitted = [
         admit(kubectl, "sandtrail", stored["spec"]["template"]["spec"]),
         admit(kubectl, "default", sandbox["spec"]["podTemplate"]["spec"]),
@@ -50,8 +57,8 @@ def test_recorded_pods_go_only_where_the_recorder_goes(kubectl):
 @pytest.mark.parametrize(
     ("right", "wrong", "complaint"),
     [
-        ("readOnly: true", "readonly: true", "unknown field"),
-        ("name: bundles, mountPath", "name: absent, mountPath", "Not found"),
+        ("maxSurge: 0", "maxsurge: 0", "unknown field"),
+        ("name: home, mountPath", "name: absent, mountPath", "Not found"),
     ],
 )
 def test_the_server_refuses_a_wrong_manifest(kubectl, right, wrong, complaint):
@@ -59,39 +66,54 @@ def test_the_server_refuses_a_wrong_manifest(kubectl, right, wrong, complaint):
     assert done.returncode == 1 and complaint in done.stderr
 
 
-def test_the_daemon_sets_commands_record_a_pod(sandtrail):
-    """A folder stands for the node, and each container's paths are put where its mounts lead."""
+@pytest.fixture(scope="module")
+def packed(tmp_path_factory):
+    yield pack(folder := tmp_path_factory.mktemp("image") / "packed")
+    shutil.rmtree(folder)
+
+
+def test_the_packed_runtime_has_every_library_that_it_may_import(packed):
+    """Many are imported late, so that a missing one would end a recorder in mid-run."""
+    own = ("sandtrail", "sandtrail_probes", "sandtrail_runner")
+    graph = grimp.build_graph(*own, include_external_packages=True, cache_dir=None)
+    for unused in ("sandtrail_runner.sandbox.lifecycle", "sandtrail.options.images.pulling"):
+        graph.remove_module(unused)  # only for the sandboxes that Sandtrail launches
+    starts = ("sandtrail_runner.containers", "sandtrail.rules", "sandtrail.changes")
+    needed = set().union(*(graph.find_upstream_modules(s, as_package=True) for s in starts))
+    libraries = {name for name in needed if name.partition(".")[0] not in own}
+    assert {"dnslib", "sigma"} < libraries
+    done = run(packed / "python", "-c", f"import {', '.join(libraries)}")
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_node_without_python_records_a_pod_through_upgrades(sandtrail, packed, tmp_path):
     require_root()
-    with tempfile.TemporaryDirectory() as node:
-        volumes = {v["name"]: v["hostPath"]["path"] for v in NODE_POD["volumes"] if "hostPath" in v}
-        for path in volumes.values():
-            Path(node + path).mkdir(parents=True)
+    (tmp_path / "usr/bin").mkdir(parents=True)
+    for name in ("busybox", "sh"):
+        shutil.copy("/bin/busybox", tmp_path / "usr/bin" / name)
+    home, name = sandtrail.home, new_name()
+    home.mkdir(exist_ok=True)
+    (home / "config.toml").write_text(f'feed = "{tmp_path}/feed"')  # which needs a daemon
 
-        def on_the_node(words, mounts):
-            leads_to = {m["mountPath"]: node + volumes[m["name"]] for m in mounts}
-            return [re.sub("|".join(leads_to), lambda m: leads_to[m[0]], word) for word in words]
-
-        (settings,), (listen, _) = NODE_POD["initContainers"], NODE_POD["containers"]
-        # What it writes is read by the node's runsc, so its paths must be the node's own.
-        unmoved = [{"name": name, "mountPath": path} for name, path in volumes.items()]
-        path = {"PATH": f"{Path(sandtrail.program[0]).parent}:/usr/bin:/bin"}
-        done = run(*on_the_node(settings["command"], unmoved), env=sandtrail.environment | path)
+    def install(version):
+        variables = {"SANDTRAIL_HOME": home, "SANDTRAIL_HOST_NAME": "node-1", "PATH": "/usr/bin"}
+        image = another_version(packed, tmp_path / version)
+        done = run(MANIFESTS / "install-runtime", image, env=variables)
         assert done.returncode == 0, done.stderr
+        return {path.name for path in (home / "runtimes").iterdir()} - {"current"}
 
-        handler = yaml.safe_load((MANIFESTS / "runtimeclass.yaml").read_text())["handler"]
-        (cri,) = tomllib.loads((MANIFESTS / "containerd.toml").read_text())["plugins"].values()
-        shim = Path(node + cri["containerd"]["runtimes"][handler]["options"]["ConfigPath"])
-        flags = tomllib.loads(shim.read_text())["runsc_config"]
-        runsc = runsc_command(sandtrail, f"{node}/state", flags["pod-init-config"])
-        bundles, name = (
-            Path(node, "run/containerd/io.containerd.runtime.v2.task/k8s.io"),
-            new_name(),
-        )
-        with (
-            listening(sandtrail, *on_the_node(listen["args"], listen["volumeMounts"])),
-            Pod(runsc, bundles, "default", name) as pod,
-        ):
-            pod.runsc("wait", pod.start("agent", ": > made"))
-        wait_for(lambda: not sandtrail.processes("sandtrail_runner"))
-    assert matching(sandtrail.json_lines("events", f"default.{name}.agent"), path="/data/made")
+    install("1")
+    handler = yaml.safe_load((MANIFESTS / "runtimeclass.yaml").read_text())["handler"]
+    (cri,) = tomllib.loads((home / "containerd.toml").read_text())["plugins"].values()
+    launcher = cri["containerd"]["runtimes"][handler]["options"]["BinaryName"]
+    node = ["env", "-i", "PATH=/usr/bin", "unshare", "-m", "sh", "-ec", ON_A_BARE_NODE]
+    flags = [f"--root={tmp_path}/state", "--network=none", "--ignore-cgroups"]
+    with Pod([*node, tmp_path / "usr", launcher, *flags], tmp_path, "default", name) as pod:
+        assert [*map(install, "234")][-1] == {"1", "3", "4"}  # in use, the previous one, the newest
+        pod.runsc("wait", pod.start("agent", ": > made; rm made"))
+    wait_for(lambda: not sandtrail.processes("sandtrail_runner.containers"))
+    assert install("5") == {"4", "5"} and not (home / "daemon.log").exists()
+    account = sandtrail.show(record := f"default.{name}.agent")
+    assert account["complete"] and account["sandboxes"][0]["host"] == "node-1"
+    assert matching(sandtrail.json_lines("events", record), kind="file.delete", path="/data/made")
     sandtrail.assert_nothing_left()
