@@ -1,7 +1,7 @@
 /* Runs a sandbox's runtime on the host, and outlives it.
  *
  *     supervisor -l LIFELINE_FD -m FORBIDDEN_MODE_BITS [-c CGROUP]... [-n NETWORK] [-k] [-b BACKPRESSURE]
- *                [-g GUARD] [-r SOURCE]... [-d STATUS_FD [-p PID_FILE]] -- PROGRAM...
+ *                [-g GUARD] [-r SOURCE]... [-d STATUS_FD -p PID_FILE] -- PROGRAM...
  *
  * The runtime joins the cgroups and is barred from giving any file the forbidden mode bits. With -k
  * the sandbox shares this kernel. The nth SOURCE appears at read-only/N. guard/guard.h describes -g.
@@ -9,8 +9,7 @@
  * one, and removes the cgroups. A byte on it leaves them for the next runtime.
  *
  * With -d the runtime only creates the sandbox, whose process a container engine then inherits. The
- * runtime's status goes to STATUS_FD, and the supervisor goes on to watch the process in PID_FILE.
- * Without -p it watches the one process that the runtime left behind. */
+ * runtime's status goes to STATUS_FD, and the supervisor goes on to watch the process in PID_FILE. */
 #include "supervisor.h"
 
 #include <errno.h>
@@ -31,7 +30,6 @@
 #include <unistd.h>
 
 #define MAX_CGROUPS 8
-#define CHILDREN "/proc/thread-self/children"
 
 _Noreturn void die(const char *subject)
 {
@@ -52,7 +50,7 @@ static void join_cgroup(const char *folder)
 static void kill_descendants(void)
 {
 	do {
-		FILE *children = fopen(CHILDREN, "re");
+		FILE *children = fopen("/proc/thread-self/children", "re");
 		for (int pid; children && fscanf(children, "%d", &pid) == 1;)
 			kill(pid, SIGKILL);
 		if (children)
@@ -128,7 +126,7 @@ int main(int argc, char **argv)
 	sigprocmask(SIG_BLOCK, &child_signal, &before);
 	int child_signals = signalfd(-1, &child_signal, SFD_CLOEXEC);
 	if (child_signals < 0 || optind == argc || fcntl(lifeline, F_SETFD, FD_CLOEXEC) ||
-	    (status_fd >= 0 && fcntl(status_fd, F_SETFD, FD_CLOEXEC)) || (!pid_file && prctl(PR_SET_CHILD_SUBREAPER, 1)))
+	    (pid_file ? fcntl(status_fd, F_SETFD, FD_CLOEXEC) : prctl(PR_SET_CHILD_SUBREAPER, 1)))
 		die("supervisor");
 
 	int listener_socket[2];
@@ -159,7 +157,7 @@ int main(int argc, char **argv)
 		die(argv[optind]);
 	}
 	close(0); /* the init's connection, which must close when the sandbox ends */
-	if (status_fd >= 0 && (!freopen("runtime.log", "a", stderr) || setvbuf(stderr, NULL, _IONBF, 0) || dup2(2, 1) < 0))
+	if (pid_file && (!freopen("runtime.log", "a", stderr) || setvbuf(stderr, NULL, _IONBF, 0) || dup2(2, 1) < 0))
 		die("supervisor"); /* those were the container's */
 	if (guard) {
 		close(listener_socket[1]);
@@ -169,9 +167,9 @@ int main(int argc, char **argv)
 	}
 	int status = -1;
 	/* If the recorder dies meanwhile, runsc fails for want of its handshake, or the status cannot be sent. */
-	if (status_fd >= 0) {
+	if (pid_file) {
 		waitpid(runtime, &status, 0);
-		return watch_what_was_created(status, status_fd, pid_file ?: CHILDREN, lifeline, guard);
+		return watch_what_was_created(status, status_fd, pid_file, lifeline, guard);
 	}
 	if (alarms >= 0)
 		setpriority(PRIO_PROCESS, 0, -20); /* it has milliseconds in which to freeze the sandbox */

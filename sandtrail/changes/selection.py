@@ -56,7 +56,7 @@ class Saved:
         roots = msgspec.json.decode((folder / ROOTS).read_bytes(), type=list[str])
         for path in logs:
             log = self._held.enter_context(contextlib.closing(UndoLog(path)))
-            for logged in log.changes():
+            for logged in (each for each in log.changes() if each.lies_in(roots)):
                 root, change = logged.change(roots)
                 change.before = self._kept(log, logged.before, logged)
                 change.after = self._kept(log, logged.after, None)

@@ -23,6 +23,7 @@ import msgspec
 
 from sandtrail.model.changes import Change, Version
 from sandtrail.model.errors import SandtrailError
+from sandtrail.model.events import is_within
 from sandtrail.model.text import decode, has_undecodable_bytes, storable
 
 _PREAMBLE: Final = b"SANDTRAIL UNDO\0\1"
@@ -73,6 +74,9 @@ class Logged:
     flags: int = _HELD  # until an AFTER record says otherwise
     was_open: bool = False  # since the epoch before
 
+    def lies_in(self, roots: list[str]) -> bool:
+        return any(is_within(decode(self.host_path), root) for root in roots)
+
     def change(self, roots: list[str]) -> tuple[str, Change]:
         """The outermost of `roots` that it lies in, and the change, without contents."""
         path = decode(self.host_path)
@@ -97,7 +101,7 @@ class UndoLog:
     """Reads a log, and pairs its records into changes."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self._path = path.resolve()  # in a pod, a container's log is a link to the pod's
         self._file = path.open("rb")
 
     def close(self) -> None:
@@ -165,7 +169,13 @@ class UndoLog:
 
 
 def logs_in(folder: Path) -> list[Path]:
-    return sorted(folder.glob("*.log"), key=lambda path: int(path.stem))
+    return sorted(filter(Path.exists, folder.glob("*.log")), key=lambda path: int(path.stem))
+
+
+def remove_the_files_of(log: Path) -> None:
+    for name in filter(str.isdecimal, os.listdir(log.parent)):
+        if int(name) >> 32 == int(log.stem):
+            log.with_name(name).unlink()
 
 
 def with_digest(version: Version, digest: str, *, holds_secret: bool) -> Version:

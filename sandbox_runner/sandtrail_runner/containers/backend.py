@@ -1,8 +1,8 @@
 """gVisor for an engine's container: the engine's bundle, network and cgroups, and our tracing."""
 
 import contextlib
-import io
 import json
+import math
 import os
 import select
 from collections.abc import Callable, Sequence
@@ -27,6 +27,7 @@ from sandtrail_runner.rootfs.layout import lister_of
 
 _PROMPT_SECONDS: Final = 0.005  # an engine tells its user of an exit without waiting for us
 KILL_SECONDS: Final = 5
+_REPORT_BYTES: Final = 16
 
 
 class EnginesGvisor(Gvisor):
@@ -74,18 +75,30 @@ class EnginesGvisor(Gvisor):
         lister = self._prepare(shared)
         self._trace_with(self.decoder, lister)
         command = [*self._base_command(), *asked.general, *self._listen()]
-        may_be_guarded = launch.guard or self._is_a_pod
-        command += ["--dcache=0"] * bool(may_be_guarded and not self._runsc.caches_by_mount)
+        command += ["--dcache=0"] * bool(launch.guard and not self._runsc.caches_by_mount)
         pid_file = Path(asked.values.get("pid-file") or shared / "sandbox.pid").absolute()
         command += ["create", *self._creation_options(), f"--pid-file={pid_file}", asked.container]
-        await_runsc = self._supervise(command, streams, f"-p{pid_file}")
+        status, theirs = os.pipe()
+        self._supervisor = supervisor = Supervisor(
+            self._under_the_guard(command), launch, [f"-d{theirs}", f"-p{pid_file}"], [theirs],
+            guard=launch.guard, streams=streams,
+        )  # fmt: skip
+        for fd in (theirs, *streams):
+            os.close(fd)
 
         def await_creation() -> None:
-            await_runsc()
+            if not self._await_a_report(status):  # an engine's hooks may take any time
+                raise SandtrailError(self._runscs_error() or "runsc could not create the container")
             self.pid = int(pid_file.read_text())
             self._sandbox = pidfd_open(self.pid)
+            # The supervisor ends with the sandbox, which must not go on without it.
+            self._when_readable(pidfd_open(supervisor.pid), lambda: self.on_its_end())
 
         return await_creation
+
+    def _under_the_guard(self, create: list[str]) -> list[str]:
+        """What the supervisor is to run."""
+        return create
 
     def _prepare(self, shared: Path) -> MountLister:
         (shared / FLAGS).write_text(json.dumps(self._base_command()))
@@ -97,46 +110,22 @@ class EnginesGvisor(Gvisor):
         terminal = [f"--console-socket={os.path.abspath(console)}"] if console else []
         return [f"--bundle={self._bundle.folder}", *terminal]
 
-    def _supervise(
-        self, command: list[str], streams: Sequence[int], *options: str
-    ) -> Callable[[], None]:
-        """Start a verb that leaves a process behind. Returns a function that waits for the verb."""
-        launch, loop, outcomes = self._launch, self._launch.loop, list[bytes]()
-        status, theirs = os.pipe()
-        self._supervisor = supervisor = Supervisor(
-            command,
-            launch,
-            [f"-d{theirs}", *options],
-            [theirs],
-            guard=launch.guard,
-            streams=streams,
-        )
-        for fd in (theirs, *streams):
-            os.close(fd)
+    def _await_a_report(self, pipe: int, seconds: float = math.inf) -> bytes:
+        reports = list[bytes]()
+        self._when_readable(pipe, lambda: reports.append(os.read(pipe, _REPORT_BYTES)))
+        self._launch.loop.turn_until(lambda: reports, seconds)
+        return b"".join(reports)
 
-        def wait() -> None:
-            self._when_readable(io.FileIO(status), lambda pipe: outcomes.append(pipe.read(1)))
-            loop.turn_until(lambda: outcomes)  # an engine's hooks may take any time
-            if not outcomes[0]:
-                raise SandtrailError(self._runscs_error() or "runsc could not set the container up")
-            # The supervisor ends with the container, which must not go on without it.
-            self._when_readable(
-                io.FileIO(pidfd_open(supervisor.pid)), lambda _: self._unsupervised()
-            )
+    def _when_readable(self, fd: int, callback: Callable[[], object]) -> None:
+        """Once, and then it is closed."""
 
-        return wait
-
-    def _unsupervised(self) -> None:
-        self.on_its_end()
-
-    def _when_readable(self, file: io.FileIO, callback: Callable[[io.FileIO], object]) -> None:
         def check() -> None:
-            if select.select([file], [], [], 0)[0]:
-                self._launch.loop.forget(file.fileno())
-                with file:
-                    callback(file)
+            if select.select([fd], [], [], 0)[0]:
+                self._launch.loop.forget(fd)
+                callback()
+                os.close(fd)
 
-        self._launch.loop.watch(file.fileno(), check)
+        self._launch.loop.watch(fd, check)
 
     def _runscs_error(self) -> str:
         with contextlib.suppress(OSError, ValueError, LookupError):

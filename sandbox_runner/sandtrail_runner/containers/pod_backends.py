@@ -4,6 +4,7 @@ import contextlib
 import json
 import math
 import os
+import shlex
 import signal
 import subprocess
 from collections.abc import Callable, Sequence
@@ -22,7 +23,12 @@ from sandtrail_runner.containers.command_line import CommandLine
 from sandtrail_runner.host import private_mounts
 
 _KILLED: Final = 128 + signal.SIGKILL
+_START_SECONDS: Final = 600
 _CGROUPS: Final = "/sys/fs/cgroup"
+_WITH_A_STARTER: Final = """
+while read -r name; do (cd "../$name" && /bin/sh start &); done <starts >/dev/null 2>&1 &
+exec "$@"
+"""
 
 
 class PodsGvisor(EnginesGvisor):
@@ -34,9 +40,15 @@ class PodsGvisor(EnginesGvisor):
     def _make_the_decoder(self, tree: FileTree) -> PauseDecoder:
         return PauseDecoder(self._launch.processes, tree, self._asked.container)
 
-    def _base_command(self) -> list[str]:
-        """Each container's own gofer then makes its changes, so each can have its own guard."""
-        return [*super()._base_command(), "--directfs=false"]
+    def _under_the_guard(self, create: list[str]) -> list[str]:
+        """A process is guarded only by descent, and each container's `start` launches its gofer."""
+        os.mkfifo(starts := self._launch.folder / "starts", 0o600)
+        self._starts = os.open(starts, os.O_RDWR)  # the starter ends when this is closed
+        return ["/bin/sh", "-c", _WITH_A_STARTER, "sandtrail-starter", *create]
+
+    def run_under_the_guard(self, folder: Path, script: str) -> None:
+        (folder / "start").write_text(script)
+        os.write(self._starts, f"{folder.name}\n".encode())
 
     @property
     def shared(self) -> tuple[str, list[str], SeccheckSource[Decoder] | None]:
@@ -44,7 +56,7 @@ class PodsGvisor(EnginesGvisor):
 
 
 class MembersGvisor(EnginesGvisor):
-    """A further container's. Its supervisor watches its gofer, which runsc launches at `start`.
+    """A further container's.
 
     The engine watches `waiter`, a process that exits with the status that it reads from `telling`.
     """
@@ -65,7 +77,7 @@ class MembersGvisor(EnginesGvisor):
         super().__init__(launch, bundle, asked)
         self.pid, self._source = pod.pid, source
         self.exit_status: int | None = None
-        self._streams: Sequence[int] = ()
+        self._streams: list[int] = []
         self._waiting: subprocess.Popen[bytes] | None = None
 
     def _choose_the_network(self) -> str:
@@ -97,21 +109,34 @@ class MembersGvisor(EnginesGvisor):
 
     def take_over(self, verb: str) -> bool:
         if verb == "start":
-            streams, self._streams = self._streams, ()
-            if not streams:
-                raise SandtrailError("the container has been started before")
-            try:
-                self._supervise(self._command_for("start"), streams)()
-            except SandtrailError:
-                # gVisor keeps a file there open, and the engine could never remove the container.
-                private_mounts.unmount(self._bundle.root)
-                raise
+            self._start()
             self._waiting = self._ask_runsc(self._waited, "wait", seconds=math.inf)
         elif verb == "kill" and not self._waiting:
             self._tell_the_engine(_KILLED)
         else:
             return False
         return True
+
+    def _start(self) -> None:
+        if not self._streams:
+            raise SandtrailError("the container has been started before")
+        status, telling = os.pipe()
+        stdin, stdout, stderr, report = (
+            f"/proc/{os.getpid()}/fd/{fd}" for fd in (*self._streams, telling)
+        )
+        command = f"{shlex.join(self._command_for('start'))} <{stdin} >>{stdout} 2>>{stderr}"
+        self._pod.run_under_the_guard(self._launch.folder, f"{command}; echo $? >{report}")
+        outcome = self._await_a_report(status, _START_SECONDS)
+        os.close(telling)
+        self._close_the_streams()
+        if outcome != b"0\n":
+            # gVisor keeps a file there open, and the engine could never remove the container.
+            private_mounts.unmount(self._bundle.root)
+            raise SandtrailError(self._runscs_error() or "runsc could not start the container")
+
+    def _close_the_streams(self) -> None:
+        while self._streams:
+            os.close(self._streams.pop())
 
     def _waited(self, failure: str | None, answer: bytes) -> None:
         self.catch_up()
@@ -122,12 +147,6 @@ class MembersGvisor(EnginesGvisor):
             self.exit_status = status
             with contextlib.suppress(BrokenPipeError):
                 os.write(self._telling, b"%d\n" % status)
-
-    def _unsupervised(self) -> None:
-        """Its gofer has ended, as it does after the container. Or the supervisor was killed."""
-        self.catch_up()
-        if self._launch.processes.by_pid:
-            self.kill()
 
     def kill(self) -> None:
         if not self.take_over("kill"):
@@ -142,9 +161,7 @@ class MembersGvisor(EnginesGvisor):
     def end(self, timeout: float) -> None:
         super().end(timeout)
         self._pod.decoder.members.pop(self._asked.container.encode(), None)
-        streams, self._streams = self._streams, ()
-        for fd in streams:
-            os.close(fd)
+        self._close_the_streams()
         if self._waiting:
             self._waiting.kill()
             self._waiting.wait()

@@ -4,7 +4,7 @@ import contextlib
 import gc
 import io
 import os
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 from sandtrail.model.errors import SandtrailError, describe
 from sandtrail_probes.linux import pidfd_getfd, pidfd_open
@@ -15,6 +15,7 @@ from sandtrail_runner.containers.identity import identify_in_a_pod
 from sandtrail_runner.containers.looked_up import LookedUp
 from sandtrail_runner.containers.pausing import Pausing
 from sandtrail_runner.containers.pod_backends import MembersGvisor, PodsGvisor
+from sandtrail_runner.containers.pod_guard import MemberGuard, PodGuard
 from sandtrail_runner.containers.recording import ContainerRecording, Creation
 from sandtrail_runner.host.loop import Loop, Scope
 from sandtrail_runner.recording.base import Host, Replies
@@ -23,35 +24,47 @@ MAX_CONTAINERS: Final = 64  # at one time
 _TIMERS_END_SECONDS: Final = 2
 
 
+class Pod(NamedTuple):
+    """What its containers share."""
+
+    loop: Loop
+    backend: PodsGvisor
+    guard: PodGuard | None
+    pausing: Pausing
+    names: LookedUp | None
+
+
 class MemberRecording(ContainerRecording):
     """It shares the pod's process, and may end before it."""
 
     _backend: MembersGvisor
 
-    def __init__(
-        self,
-        loop: Loop,
-        creation: Creation,
-        pausing: Pausing,
-        pod: PodsGvisor,
-        names: LookedUp | None,
-        waiter: tuple[int, int],
-    ) -> None:
-        self._pod, self._pods_names, self._waiter = pod, names, waiter
-        self._scope, cleanup = Scope(loop), contextlib.ExitStack()
-        cleanup.callback(os.close, waiter[1])
+    def __init__(self, pod: Pod, creation: Creation, waiter: int, telling: int) -> None:
+        self._pod, self._waiter, self._telling = pod, waiter, telling
+        self._scope, cleanup = Scope(pod.loop), contextlib.ExitStack()
+        cleanup.callback(os.close, telling)
         try:
-            super().__init__(Host(self._scope, set(), cleanup), creation, pausing)
+            super().__init__(Host(self._scope, set(), cleanup), creation, pod.pausing)
         except BaseException:
             self._scope.close()
             cleanup.close()
             raise
 
     def _make_the_backend(self, asked: CommandLine) -> MembersGvisor:
-        return MembersGvisor(self._launch, self._bundle, asked, self._pod, *self._waiter)
+        waiter = (self._waiter, self._telling)
+        return MembersGvisor(self._launch, self._bundle, asked, self._pod.backend, *waiter)
+
+    def _make_the_guard(self) -> MemberGuard | None:
+        if not self._needs_a_guard:
+            return None
+        if not self._pod.guard:
+            raise SandtrailError(
+                "the policy guards files, unlike at the pod's start; restart the pod"
+            )
+        return MemberGuard(self._launch, self._redactor, self._pod.guard)
 
     def _watch_lookups(self) -> LookedUp | None:
-        return self._pods_names
+        return self._pod.names
 
     def _watch_signals(self) -> None:
         """The pod's recording does that for all."""
@@ -84,6 +97,7 @@ class MemberRecording(ContainerRecording):
 
 class PodRecording(ContainerRecording):
     _backend: PodsGvisor
+    _guard: PodGuard | None
 
     def __init__(self, host: Host, creation: Creation) -> None:
         self._creation, self._members = creation, list[MemberRecording]()
@@ -96,6 +110,11 @@ class PodRecording(ContainerRecording):
 
     def _make_the_backend(self, asked: CommandLine) -> PodsGvisor:
         return PodsGvisor(self._launch, self._bundle, asked)
+
+    def _make_the_guard(self) -> PodGuard | None:
+        """It has to be there from the start, though the volumes come with the other containers."""
+        is_needed = self._launch.options.needs_the_guard
+        return PodGuard(self._launch, self._redactor) if is_needed else None
 
     def _before(self, about: dict[str, Any]) -> bool:
         if about["verb"] != "create":
@@ -117,8 +136,8 @@ class PodRecording(ContainerRecording):
                 lent.callback(os.close, fd)
             shared = self._creation.shared.with_name(asked.container)
             creation = Creation(asked, bundle, identity, shared, streams)
-            parts = (self._pausing, self._backend, self._names, (about["waiter"], telling))
-            self._members.append(MemberRecording(self._loop, creation, *parts))
+            pod = Pod(self._loop, self._backend, self._guard, self._pausing, self._names)
+            self._members.append(MemberRecording(pod, creation, about["waiter"], telling))
 
     def _write_events(self) -> None:
         super()._write_events()

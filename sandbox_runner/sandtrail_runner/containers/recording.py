@@ -70,7 +70,9 @@ class ContainerRecording(Recording):
         self._claim_a_name(identity.name)
         self._redactor = Redactor(self._home.fingerprint_key(), self._config.redact)
         self._launch = launch = self._plan(identity)
-        self._guard = self._make_the_guard()
+        launch.guard = self._guard = self._make_the_guard()
+        if self._guard:
+            self._cleanup.callback(self._guard.clean_up)
         self._backend = backend = self._make_the_backend(asked)
         self._cleanup.callback(backend.end, 0)
         shutil.rmtree(shared, ignore_errors=True)  # of its last start, if the engine was killed
@@ -106,14 +108,14 @@ class ContainerRecording(Recording):
     def _make_the_backend(self, asked: CommandLine) -> EnginesGvisor:
         return EnginesGvisor(self._launch, self._bundle, asked)
 
-    def _make_the_guard(self) -> Guard | None:
+    @property
+    def _needs_a_guard(self) -> bool:
         options = self._launch.options
         has_work = options.hides or not all(mount.read_only for mount in options.mounts)
-        if not (has_work and options.needs_the_guard):
-            return None
-        self._launch.guard = guard = Guard(self._launch, self._redactor)
-        self._cleanup.callback(guard.clean_up)
-        return guard
+        return has_work and options.needs_the_guard
+
+    def _make_the_guard(self) -> Guard | None:
+        return Guard(self._launch, self._redactor) if self._needs_a_guard else None
 
     def _describe(self, container_id: str, identity: Identity) -> SandboxRecord:
         launch = self._launch

@@ -8,6 +8,7 @@ import sqlite3
 import stat
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, Final
 
 from sandtrail.model.changes import Cause
@@ -78,6 +79,10 @@ class Guard:
     def is_alive(self) -> bool:
         return bool(self._link and self._link.is_open)
 
+    @property
+    def _log_folder(self) -> Path | None:
+        return self._tracker.folder if self._tracker else None
+
     def supervisors_option(self) -> tuple[str, list[int]]:
         """The supervisor's -g option, and the descriptors that it names."""
         layout, options = self._launch.layout, self._launch.options
@@ -97,8 +102,8 @@ class Guard:
             word = "keep" if mount.is_the_users and self._tracker else "place"
             for name in {mount.destination, layout.second_name_of(mount.destination)}:
                 link.order(word, mount.source, mount.host_path, name)
-        if self._tracker:
-            link.order("log", self._tracker.folder)
+        if self._log_folder:
+            link.order("log", self._log_folder)
             self._next_epoch()
         if self._launch.options.recorded:
             link.order("announce")
@@ -115,11 +120,15 @@ class Guard:
         """Find the repositories and protected files. This overlaps with the runtime's start."""
         options = self._launch.options
         if not (self._git or options.allow_git_hooks):
-            user_folder = os.path.realpath((options.caller or self._launch.home.owner).folder)
-            known = options.project.repositories if options.project else []
-            with acting_as(options.caller):
-                self._git = GitProtection(self._places.roots, known, user_folder)
+            self._git = self._protect_git(self._places.roots)
         self._follow_the_host(at_first=True)
+
+    def _protect_git(self, roots: list[str]) -> GitProtection:
+        options = self._launch.options
+        user_folder = os.path.realpath((options.caller or self._launch.home.owner).folder)
+        known = options.project.repositories if options.project else []
+        with acting_as(options.caller):
+            return GitProtection(roots, known, user_folder)
 
     def hides(self, host_path: str) -> bool:
         return self._launch.options.hides and bool(
@@ -158,11 +167,15 @@ class Guard:
         if self._tracker and self._parts and self._link and self._link.is_open:
             self._next_epoch()
             self._link.wait()
-            self._tracker.take_logs(self._epoch, *self._parts)
+            self._take_logs(self._epoch)
 
     def finish(self) -> None:
         if self._tracker and self._parts:
-            self._tracker.take_logs(self._epoch + 1, *self._parts)
+            self._take_logs(self._epoch + 1)
+
+    def _take_logs(self, current: int) -> None:
+        assert self._tracker and self._parts
+        self._tracker.take_logs(current, *self._parts)
 
     def clean_up(self) -> None:
         if self._tracker:
@@ -191,14 +204,18 @@ class Guard:
         if not (self._link and (at_first or has_changed or git_version != self._git_version)):
             return
         for identity in self._protection.pins.keys() - known:
-            self._link.order("pin", *identity)
+            self._order("pin", *identity)
         changes = self._protection.expressions(of_hidden=False)
         changes += self._git.expressions() if self._git else []
         changes = ["^"] if holds_files else [*changes, LOOKED_AT_FIRST]
         reads = self._protection.expressions(of_hidden=True)
         for word, found in (("changes", changes), ("reads", reads)):
             if found:
-                self._link.order(word, "|".join(found))
+                self._order(word, "|".join(found))
+
+    def _order(self, word: str, *arguments: object) -> None:
+        assert self._link
+        self._link.order(word, *arguments)
 
     def _answer(self, question: Question) -> int:
         """0, `_STAGE`, or a negative errno."""
@@ -288,7 +305,7 @@ class Guard:
         finally:
             if self._log and self._tracker and self._parts:
                 self._log.close()
-                self._tracker.take_logs(self._epoch + 1, *self._parts)
+                self._take_logs(self._epoch + 1)
 
     @contextlib.contextmanager
     def changing(

@@ -8,6 +8,7 @@ import sqlite3
 import stat
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Final
 
@@ -21,7 +22,15 @@ from sandtrail.model.text import decode, encode, has_undecodable_bytes, storable
 from sandtrail.options.checks import parse_size
 from sandtrail.record.contents import Contents
 from sandtrail.record.redaction import Redactor
-from sandtrail.record.undo_log import ROOTS, WHY_NOT_SAVED, Content, Logged, UndoLog, logs_in
+from sandtrail.record.undo_log import (
+    ROOTS,
+    WHY_NOT_SAVED,
+    Content,
+    Logged,
+    UndoLog,
+    logs_in,
+    remove_the_files_of,
+)
 from sandtrail.summary import noise
 from sandtrail_runner.backends.backend import Backend, Launch
 from sandtrail_runner.host.rights import acting_as
@@ -50,6 +59,7 @@ class Tracker:
         self._saver = Saver(Contents(home), redactor, launch.options.caller, budget)
         self._content_events: ContentEvents | None = None
         self._next_epoch = 1  # the first whose log has not been read
+        self.is_its_own: Callable[[str], bool] = lambda host_path: True  # a pod shares one log
         self.folder = home.undo_of(launch.sandbox_id)
         with home.owner.acting():
             self.folder.mkdir(mode=0o700, parents=True)
@@ -75,7 +85,7 @@ class Tracker:
         self._next_epoch, still_open = current, []
         if (path := self.folder / f"{current}.log").exists():
             with contextlib.closing(UndoLog(path)) as log:
-                still_open = [decode(path) for path in log.still_open()]
+                still_open = [*filter(self.is_its_own, map(decode, log.still_open()))]
         self._writers.next_epoch(still_open)
         if self._launch.options.recorded and (still_open or self._content_events):
             self._contents().next_epoch(still_open)
@@ -91,7 +101,8 @@ class Tracker:
 
     def _take(self, path: Path, backend: Backend, writer: RecordWriter) -> None:
         with contextlib.closing(UndoLog(path)) as log:
-            found = [(logged, *logged.change(self._places.roots)) for logged in log.changes()]
+            own = (each for each in log.changes() if self.is_its_own(decode(each.host_path)))
+            found = [(logged, *logged.change(self._places.roots)) for logged in own]
             try:
                 if found:
                     self._saver.save(log, found)
@@ -112,9 +123,7 @@ class Tracker:
             return  # they are read from the log once the sandbox has ended
         writer.write_changes([c for _, _, c in found] + [change for _, change in others])
         path.unlink()
-        for name in filter(str.isdecimal, os.listdir(self.folder)):
-            if int(name) >> 32 == int(path.stem):
-                (self.folder / name).unlink()
+        remove_the_files_of(path)
 
     def _contents(self) -> "ContentEvents":
         from sandtrail_runner.workspace.content_events import ContentEvents

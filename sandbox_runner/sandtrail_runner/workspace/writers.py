@@ -70,6 +70,13 @@ class Writers:
             found = _look_up(self._previous, names) or self._of_open_files.get(host_path, [])
         return list(dict.fromkeys(found))
 
+    def evidence_for(self, host_path: str) -> int:
+        """2 if it was written or held open in this epoch, 1 if written in the last, or else 0."""
+        names = self.names_of(host_path)
+        if _entries(self._recent, names) or self._of_open_files.get(host_path):
+            return 2
+        return bool(_entries(self._previous, names))
+
     def last_write(self, host_path: str) -> Event | None:
         """The latest event that may have changed its content."""
         return max(self._events_of(host_path), key=lambda event: event.seq, default=None)

@@ -1,12 +1,9 @@
 """A real containerd in namespaces of its own, driven through its CRI as a kubelet does."""
 
 import contextlib
-import hashlib
-import io
 import json
 import shutil
 import subprocess
-import tarfile
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,7 +14,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 
 from tests.support import new_name, require, require_root, wait_for
 from tests.system.containers.engine import PROGRAMS, bare_root, remove_the_cgroup
-from tests.system.containers.registry import ARCHITECTURE
+from tests.system.containers.saved_images import layer, saved_image
 
 IMAGE = "docker.io/library/bare:1"
 CNI = Path("/usr/lib/cni")
@@ -171,22 +168,6 @@ def running_containerd(runtime):
 
 
 def _image():
-    """As `docker save` writes it. Its own command serves as the pause container's."""
-    layers = [bare_root(), _packed({"busybox": Path(shutil.which("busybox")).read_bytes()})]
-    config = {
-        "architecture": ARCHITECTURE, "os": "linux",
-        "config": {"Cmd": ["/busybox", "sleep", "9999"], "Env": ["PATH=/usr/bin"]},
-        "rootfs": {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(x).hexdigest()}" for x in layers]},
-    }  # fmt: skip
-    manifest = [{"Config": "config", "RepoTags": [IMAGE], "Layers": ["0", "1"]}]
-    texts = {"config": json.dumps(config).encode(), "manifest.json": json.dumps(manifest).encode()}
-    return _packed(texts | {"0": layers[0], "1": layers[1]})
-
-
-def _packed(files):
-    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w") as archive:
-        for name, content in files.items():
-            member = tarfile.TarInfo(name)
-            member.size, member.mode = len(content), 0o755
-            archive.addfile(member, io.BytesIO(content))
-    return packed.getvalue()
+    """Its own command serves as the pause container's."""
+    layers = [bare_root(), layer({"busybox": Path(shutil.which("busybox")).read_bytes()})]
+    return saved_image(IMAGE, layers, Cmd=["/busybox", "sleep", "9999"], Env=["PATH=/usr/bin"])

@@ -75,6 +75,31 @@ def test_each_container_has_its_own_record_and_undo(cri, recording, workspace):
     assert sorted(path.name for path in workspace.iterdir()) == ["new", "prod.db"]
 
 
+def test_containers_that_share_a_volume_are_told_apart(cri, recording, workspace, tmp_path):
+    (tmp_path / "settings").mkdir()
+    (single := tmp_path / "single").write_text("old\n")
+    (workspace / "large").write_bytes(large := os.urandom(2**21))
+    volumes = {"/w": workspace, "/w/conf/app": tmp_path / "settings", "/single": single}
+    git = "git init -q && git config user.name ada && ! git config core.fsmonitor x"
+    with cri.pod() as pod:
+        loop = "until test -e stop; do date >>$0.log; echo $0 >>both; sleep 0.02; done; sleep 600"
+        one, two = (
+            pod.start(name, "sh", "-c", loop, name, volumes=volumes) for name in ("one", "two")
+        )
+        assert pod.exec(one, "sh", "-c", f"{git} && echo new >/single && rm large")[0] == 0
+        assert pod.exec(two, "touch", "stop")[0] == 0
+    changed = {}
+    for name in ("one", "two"):
+        assert recording.show(f"{pod.name}.{name}")["complete"]
+        diff = recording("diff", f"{pod.name}.{name}").stdout
+        changed[name] = {word for word in ("one.log", "two.log", "both", "large", "+new", "conf/") if word in diff}  # fmt: skip
+    assert changed == {"one": {"one.log", "both", "large", "+new"}, "two": {"two.log", "both"}}
+    assert (
+        recording("restore", f"{pod.name}.one", str(workspace / "large"), "--yes").returncode == 0
+    )
+    assert (workspace / "large").read_bytes() == large
+
+
 def test_containers_come_and_go_and_leave_nothing_in_the_recorder(cri, recording, workspace):
     with cri.pod() as pod:
         descriptors = f"/proc/{recorder_of(recording, f'{pod.name}.POD')}/fd"
@@ -103,19 +128,25 @@ def test_containers_come_and_go_and_leave_nothing_in_the_recorder(cri, recording
     assert all(each["complete"] for each in accounts)
 
 
-def test_the_pod_outlives_the_daemon_and_not_its_recorder(cri, recording):
+def test_the_pod_outlives_the_daemon_and_not_its_recorder(cri, recording, workspace):
+    (workspace / "notes").write_text("kept")
     program = "import socket; socket.create_connection(('web.test', 80))"
     with cri.pod() as pod:
-        agent, name = pod.start("agent", *SLEEP), f"{pod.name}.agent"
+        agent, name = pod.start("agent", *SLEEP, volumes={"/w": workspace}), f"{pod.name}.agent"
         recording("down")
         with started("nsenter", f"--net=/proc/{cri.pid}/ns/net", sys.executable, "-c", RESOLVER):
             assert pod.exec(agent, "python3", "-Sc", program) == (0, "")
         (connect,) = matching(recording.json_lines("events", name, "--kind=net.connect"), port=80)
         assert (connect["domain"], connect["address"]) == ("web.test", GATEWAY)
+        pod.exec(agent, "sh", "-c", "(until test -e go; do sleep 0.02; done; rm notes) >&- 2>&- &")
+        (workspace / "go").touch()
+        wait_for(lambda: not (workspace / "notes").exists())
         os.kill(recorder_of(recording, name), signal.SIGKILL)
         assert pod.wait(agent) == 137
         wait_for(lambda: b"RUNNING" not in cri.ctr("tasks", "ls").stdout)
     assert not recording.show(name)["complete"]
+    recording("restore", name, "--yes")
+    assert (workspace / "notes").read_text() == "kept"
 
 
 @pytest.mark.parametrize("by", ["labels", "annotations"])
