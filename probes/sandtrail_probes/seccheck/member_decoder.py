@@ -21,7 +21,6 @@ _CLONE_NEWPID: Final = 0x20000000
 _START, _CLONE = TYPE_NUMBERS["Start"], TYPE_NUMBERS["Clone"]
 _EXITS: Final = (TYPE_NUMBERS["ThreadExit"], TYPE_NUMBERS["ProcessExit"])
 _KNOWN_TYPES: Final = frozenset(TYPE_NUMBERS.values())
-_parse_envelope: Final = CLASSES["Envelope"].FromString
 
 
 class MemberDecoder(ContainerDecoder):
@@ -87,13 +86,13 @@ class PauseDecoder(ContainerDecoder):
 
     def decode(self, packets: Iterable[bytes]) -> None:
         parts: dict[bytes, list[bytes]] = {}
-        drops = 0
+        drops, parse_envelope = 0, CLASSES["Envelope"].FromString
         for packet in packets:
             try:
                 header_size, message_type, drops = HEADER.unpack_from(packet)
                 if message_type not in _KNOWN_TYPES:
                     continue
-                context = _parse_envelope(packet[header_size:]).context
+                context = parse_envelope(packet[header_size:]).context
             except (struct.error, DecodeError):
                 for decoder in (self, *self.members.values()):  # it may be any one's
                     decoder.note_an_undecodable_message()

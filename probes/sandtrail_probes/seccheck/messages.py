@@ -6,20 +6,10 @@ Text is declared as bytes, so that no content can make a message undecodable.
 import struct
 from typing import Any, Final
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-
 HEADER: Final = struct.Struct("<HHI")  # header size, message type, messages dropped so far
 HANDSHAKE: Final = b"\x08\x01"  # protocol version 1
 MAX_PACKET_BYTES: Final = 4 * 1024 * 1024 + 4096  # not a power of two, for the caches
 
-_Field = descriptor_pb2.FieldDescriptorProto
-_SCALARS: Final = {
-    "int": _Field.TYPE_INT64,
-    "int32": _Field.TYPE_INT32,
-    "uint": _Field.TYPE_UINT64,
-    "bytes": _Field.TYPE_BYTES,
-    "list": _Field.TYPE_BYTES,
-}
 _WHO: Final = "tid:2:int32 pid:4:int32 container:6:bytes"
 _SYSCALL: Final = "context:1:Context exit:2:Exit"
 # Message name -> its type number on the wire, and its fields as name:number:type.
@@ -51,15 +41,22 @@ Message = Any  # its class is made at run time
 
 
 def _build() -> dict[str, Any]:
+    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+    of = descriptor_pb2.FieldDescriptorProto
+    scalars = {
+        "int": of.TYPE_INT64, "int32": of.TYPE_INT32, "uint": of.TYPE_UINT64,
+        "bytes": of.TYPE_BYTES, "list": of.TYPE_BYTES,
+    }  # fmt: skip
     file = descriptor_pb2.FileDescriptorProto(name="seccheck", package="sandtrail", syntax="proto3")
     for name, (_, fields) in _SCHEMA.items():
         message = file.message_type.add(name=name)
         for field_name, number, kind in (field.split(":") for field in fields.split()):
             field = message.field.add(name=field_name, number=int(number))
-            field.label, field.type = _Field.LABEL_OPTIONAL, _SCALARS.get(kind, _Field.TYPE_MESSAGE)
+            field.label, field.type = of.LABEL_OPTIONAL, scalars.get(kind, of.TYPE_MESSAGE)
             if kind == "list":
-                field.label = _Field.LABEL_REPEATED
-            if kind not in _SCALARS:
+                field.label = of.LABEL_REPEATED
+            if kind not in scalars:
                 field.type_name = f".sandtrail.{kind}"
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
@@ -69,5 +66,13 @@ def _build() -> dict[str, Any]:
     }
 
 
-CLASSES: Final = _build()
+class _Classes(dict[str, Any]):
+    """Built on first use, so that importing protobuf can overlap with runsc's start."""
+
+    def __missing__(self, name: str) -> Any:
+        self.update(built := _build())
+        return built[name]
+
+
+CLASSES: Final = _Classes()
 TYPE_NUMBERS: Final = {name: number for name, (number, _) in _SCHEMA.items() if number}

@@ -7,7 +7,6 @@ import contextlib
 import json
 import os
 import re
-import shutil
 import sys
 from typing import Final, NoReturn
 
@@ -72,7 +71,10 @@ def _run_and_tell(command: list[str], asked: CommandLine, folder: str) -> int:
     if asked.verb == "kill" and status and not answer:
         raise RuntimeFailedError("container not running")  # words that containerd looks for
     if asked.verb == "delete" and not status:
-        shutil.rmtree(folder, ignore_errors=True)
+        with contextlib.suppress(OSError):
+            for name in os.listdir(folder):
+                os.unlink(f"{folder}/{name}")
+            os.rmdir(folder)
     return status if status >= 0 else 128 - status
 
 

@@ -33,10 +33,11 @@ _REPORT_BYTES: Final = 16
 class EnginesGvisor(Gvisor):
     """Runs `runsc create` under the supervisor. The engine gives the other verbs."""
 
+    decoder: ContainerDecoder
+
     def __init__(self, launch: Launch, bundle: Bundle, asked: CommandLine) -> None:
         self._bundle, self._asked = bundle, asked
         super().__init__(launch)
-        self.decoder = self._make_the_decoder(FileTree(str(bundle.root), host_files.inspect))
         self.pid = 0  # of the sandbox's process, once it is created
         self.on_its_end: Callable[[], object] = lambda: None
         self._sandbox = -1
@@ -72,8 +73,8 @@ class EnginesGvisor(Gvisor):
     def create(self, streams: Sequence[int], shared: Path) -> Callable[[], None]:
         """Start runsc. Returns a function that waits until it has created the container."""
         launch, asked = self._launch, self._asked
-        lister = self._prepare(shared)
-        self._trace_with(self.decoder, lister)
+        self._prepare(shared)
+        self._ask_for_tracing()
         command = [*self._base_command(), *asked.general, *self._listen()]
         command += ["--dcache=0"] * bool(launch.guard and not self._runsc.caches_by_mount)
         pid_file = Path(asked.values.get("pid-file") or shared / "sandbox.pid").absolute()
@@ -85,6 +86,8 @@ class EnginesGvisor(Gvisor):
         )  # fmt: skip
         for fd in (theirs, *streams):
             os.close(fd)
+        lister = self._make_the_model()
+        self._trace_with(self.decoder, lister)
 
         def await_creation() -> None:
             if not self._await_a_report(status):  # an engine's hooks may take any time
@@ -100,10 +103,9 @@ class EnginesGvisor(Gvisor):
         """What the supervisor is to run."""
         return create
 
-    def _prepare(self, shared: Path) -> MountLister:
+    def _prepare(self, shared: Path) -> None:
         (shared / FLAGS).write_text(json.dumps(self._base_command()))
         self._bundle.save(["dcache=0"] * bool(self._launch.guard and self._runsc.caches_by_mount))
-        return self._mount_in_the_model()
 
     def _creation_options(self) -> list[str]:
         console = self._asked.values.get("console-socket")
@@ -133,7 +135,8 @@ class EnginesGvisor(Gvisor):
             return str(json.loads(lines[-1])["msg"]).strip()
         return self.error_message()
 
-    def _mount_in_the_model(self) -> MountLister:
+    def _make_the_model(self) -> MountLister:
+        self.decoder = self._make_the_decoder(FileTree(str(self._bundle.root), host_files.inspect))
         resolver, layout = self.decoder.resolver, self._launch.layout
         binds = {mount.destination: mount for mount in layout.binds}
         for path in sorted({*binds, *self._bundle.empty_mounts}, key=lambda p: p.count("/")):

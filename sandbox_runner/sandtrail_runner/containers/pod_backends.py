@@ -96,7 +96,9 @@ class MembersGvisor(EnginesGvisor):
         self._streams = [
             os.open(os.devnull, os.O_RDWR) if has_a_terminal else os.dup(fd) for fd in streams
         ]
-        self._decode_with(self.decoder, self._prepare(shared))
+        self._prepare(shared)
+        lister = self._make_the_model()
+        self._decode_with(self.decoder, lister)
         self._pod.decoder.members[self._asked.container.encode()] = self.decoder
         _share_the_cgroups(self.pid, self._waiter)
 

@@ -202,6 +202,7 @@ class ContainerRecording(Recording):
             failure, is_done = None, False
             try:
                 if "status" not in about:
+                    link.on_close = lambda: None  # while the verb may be carried out here
                     is_done = self._before(about)
                 elif about["verb"] == "delete" and not about["status"]:
                     self._has_ended = True
@@ -211,6 +212,9 @@ class ContainerRecording(Recording):
             except SandtrailError as error:
                 failure = str(error)
             link.send(engine_link.frame_of(failure=failure, is_done=is_done))
+            link.on_close = closed
+            if link.closed:
+                closed()
 
         def closed() -> None:
             self._links.discard(link)

@@ -14,6 +14,7 @@ from sandtrail.model.errors import SandtrailError, describe
 from sandtrail.model.text import printable
 from sandtrail_runner import containers
 from sandtrail_runner.backends.gvisor.runsc import find_runsc
+from sandtrail_runner.containers.engine_link import FOLDER
 
 NAME: Final = "sandtrail"
 _PASSED_ON: Final = ("SANDTRAIL_CONFIG", "SANDTRAIL_HOST_NAME", "SUDO_UID", "SUDO_GID")
@@ -27,6 +28,16 @@ pod_annotations = ["sandtrail.*"]
 
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.{name}.options]
 BinaryName = {launcher}"""
+# An engine deletes each container a second time, which need not cost a start of Python.
+_LAUNCHER: Final = """\
+#!/bin/sh
+export {exports}
+for id; do :; done
+case "$*" in *" delete --force $id")
+    [ -e "$SANDTRAIL_HOME/{folder}/$id" ] || exec "$SANDTRAIL_RUNSC" "$@"
+esac
+exec {command} "$@"
+"""
 _NEXT_STEPS: Final = {
     "docker": "merge this into /etc/docker/daemon.json, and reload Docker. "
     f"Then: docker run --runtime {NAME} ...",
@@ -43,7 +54,7 @@ def write_launcher(home: Home) -> Path:
     exports = " ".join(f"{name}={shlex.quote(value)}" for name, value in variables.items())
     command = shlex.join(python_module(containers.__name__))
     launcher, draft = home.path / f"{NAME}-runtime", home.path / f"{NAME}-runtime.new"
-    draft.write_text(f'#!/bin/sh\nexport {exports}\nexec {command} "$@"\n')
+    draft.write_text(_LAUNCHER.format(exports=exports, folder=FOLDER, command=command))
     draft.chmod(0o700)
     return draft.replace(launcher)
 

@@ -66,6 +66,7 @@ class Gvisor(SharedFilesBackend):
         self._has_room = False
         self._views: dict[str, str] = {}
         self._source: source.SeccheckSource[Decoder] | None = None
+        self._log_fd: int | None = None
         self._decoder: Decoder | None = None  # the source's, but in a pod's further container
 
     def _choose_the_network(self) -> str:
@@ -98,8 +99,12 @@ class Gvisor(SharedFilesBackend):
         if launch.restoring:
             launch.restoring.check_programs(self.runtime)
         if launch.options.recorded:
-            self._start_tracing()
+            self._ask_for_tracing()
+        if launch.options.recorded and launch.restoring:  # it goes to work at once
+            self._start_decoding()
         connection = self._run(launch.restoring.folder if launch.restoring else None)
+        if launch.options.recorded and not launch.restoring:
+            self._start_decoding()  # this overlaps with runsc's start
         if launch.options.memory:
             self._watch_for_memory_kills()
         return connection
@@ -109,7 +114,7 @@ class Gvisor(SharedFilesBackend):
         command = [*self._base_command(), f"--network={self._network}", "--overlay2=root:memory"]
         if launch.guard and not self._runsc.caches_by_mount:
             command.append("--dcache=0")
-        if self._source:
+        if self._log_fd is not None:
             command += self._listen()
         project = launch.options.project
         if snapshot and project and "git" in project.names():  # a copy has it read-only
@@ -180,7 +185,7 @@ class Gvisor(SharedFilesBackend):
             *(["--rootless"] if os.geteuid() else []),
         ]
 
-    def _start_tracing(self) -> None:
+    def _start_decoding(self) -> None:
         launch = self._launch
         decoder = Decoder(launch.processes, FileTree(str(launch.layout.root), host_files.inspect))
         if restoring := launch.restoring:
@@ -194,11 +199,14 @@ class Gvisor(SharedFilesBackend):
         lister.is_told_of_changes = bool(self._launch.guard)
 
     def _trace_with(self, decoder: Decoder, lister: MountLister) -> None:
-        launch = self._launch
+        assert self._log_fd is not None
         self._decode_with(decoder, lister)
-        log_fd = source.open_log(launch.folder / source.LOG_NAME)
-        self._source = source.SeccheckSource(decoder, log_fd)
-        launch.loop.watch(log_fd, self._read)
+        self._source = source.SeccheckSource(decoder, self._log_fd)
+        self._launch.loop.watch(self._log_fd, self._read)
+
+    def _ask_for_tracing(self) -> None:
+        launch = self._launch
+        self._log_fd = source.open_log(launch.folder / source.LOG_NAME)
         wanted = session.trace_session(
             source.SOCKET_NAME,
             with_connect_entries=bool(launch.access),
