@@ -22,12 +22,14 @@ if TYPE_CHECKING:
     from sandtrail.sdk.result import CodeResult, Result
     from sandtrail.sdk.sandbox import Sandbox
     from sandtrail.sdk.span_exporter import SpanExporter
+    from sandtrail.sdk.tool_calls import agent_run, tool_call
     from sandtrail.summary.touched import Verdict
 
 __all__ = [
     "Account", "Approval", "AsyncSandbox", "Blame", "CallDetails", "CallRecord", "Client",
     "CodeResult", "Effects", "Event", "Finding", "NotFoundError", "Result", "Sandbox",
     "SandboxRecord", "SandtrailError", "SpanExporter", "SpanRecord", "Step", "Verdict", "Why",
+    "agent_run", "tool_call",
 ]  # fmt: skip
 __version__ = VERSION
 
@@ -44,6 +46,7 @@ _MODULES = {
     "sdk.async_sandbox": ("AsyncSandbox",),
     "sdk.result": ("CodeResult", "Result"),
     "sdk.sandbox": ("Sandbox",),
+    "sdk.tool_calls": ("agent_run", "tool_call"),
     "sdk.span_exporter": ("SpanExporter",),
 }
 

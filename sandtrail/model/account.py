@@ -140,11 +140,17 @@ class Step(msgspec.Struct, kw_only=True):
     input_tokens: int | None = None
     output_tokens: int | None = None
     reported_by: str | None = None  # the sandbox that sent the span, if it came from inside one
+    recorded_with: str | None = None  # the sandbox whose client reported it, through the SDK
     read_only: bool = False
     subagent: str | None = None
     calls: list[str] = []
     attribution: list[str] = []
     effects: Effects | None = None
+
+    @property
+    def sandbox_id(self) -> str | None:
+        """The sandbox whose record holds its span, if any does."""
+        return self.reported_by or self.recorded_with
 
 
 class CallSummary(msgspec.Struct, kw_only=True):

@@ -7,6 +7,7 @@ import msgspec
 
 MAX_SHOWN_BYTES: Final = 4 * 2**20  # that are kept of a stream or a tool's result
 CUT_MARK: Final = "[… cut from "  # and how large it was
+FROM_THE_SDK: Final = "sdk"  # the source of a span that a sandbox's client reported, from outside
 
 
 class SandboxRecord(msgspec.Struct, kw_only=True):
@@ -108,7 +109,7 @@ class SpanRecord(msgspec.Struct, kw_only=True):
     received_ns: int = 0
     sandbox_id: str = ""  # set if it came from inside a sandbox, and is thus only that one's word
     user: str = ""  # in system mode, the local user who sent it
-    source: str = "otlp"  # or hook
+    source: str = "otlp"  # or hook, gateway, FROM_THE_SDK
     service: str = ""
     role: str = "other"  # or agent, model, tool
     conversation: str | None = None

@@ -10,7 +10,7 @@ from typing import Final
 import msgspec
 
 from sandtrail.model.errors import SandtrailError
-from sandtrail.model.records import CallRecord, SandboxRecord
+from sandtrail.model.records import CallRecord, SandboxRecord, SpanRecord
 from sandtrail.options.sandbox import SandboxOptions
 from sandtrail.protocol.frames import Frame
 
@@ -117,6 +117,14 @@ class Claim(msgspec.Struct, tag=True):
     idle_timeout: float | None
 
 
+class Report(msgspec.Struct, tag=True):
+    """A run or a tool call of the client's agent has begun or ended."""
+
+    span: SpanRecord
+    has_ended: bool
+    is_a_copy: bool = False  # of a span that the client's own tracing exports
+
+
 class Measure(msgspec.Struct, tag=True):
     pass
 
@@ -137,7 +145,7 @@ class Decide(msgspec.Struct, tag=True, kw_only=True):
 
 Opening = Start | Attach | Adopt
 Switch = Stop | Pause | Resume | Measure | ListApprovals | Decide
-Request = Opening | Switch | Exec | Sync | Save | Describe | Claim
+Request = Opening | Switch | Exec | Sync | Save | Describe | Claim | Report
 
 
 class Usage(msgspec.Struct):

@@ -51,7 +51,7 @@ def owner_of(
     step: Step, sandboxes: list[SandboxRecord], calls: list[CallRecord]
 ) -> SandboxRecord | None:
     """The sandbox that ran the tool call's command, or else the one that reported it."""
-    owner = calls[0].sandbox_id if calls else step.reported_by
+    owner = calls[0].sandbox_id if calls else step.sandbox_id
     return next((sandbox for sandbox in sandboxes if sandbox.id == owner), None)
 
 

@@ -3,7 +3,8 @@
 import os
 import sys
 import warnings
-from typing import Any
+from contextvars import ContextVar
+from typing import Any, Final, NamedTuple
 
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.tracecontext import FORM, TraceContext
@@ -12,14 +13,28 @@ from sandtrail.model.tracecontext import FORM, TraceContext
 _SPAN_SOURCES = ("opentelemetry.trace", "openinference.instrumentation.langchain")
 
 
+class OwnSpan(NamedTuple):
+    """A span of `tool_call` or `agent_run`."""
+
+    context: TraceContext
+    started_ns: int
+    is_a_tool_call: bool
+
+
+own_span: Final = ContextVar[OwnSpan | None]("sandtrail_span", default=None)
+
+
 def traceparent_for(given: str | None) -> str | None:
     if given is not None:
         if not TraceContext.parse(given):
             raise SandtrailError(f"the traceparent {given!r} is not of the form {FORM}")
         return given
-    if span := _innermost_span():
-        context = span.get_span_context()
-        return f"00-{context.trace_id:032x}-{context.span_id:016x}-{context.trace_flags:02x}"
+    # The user's tracing does not know our tool call, so its newer spans would lead out of it.
+    own = own_span.get()
+    if not (own and own.is_a_tool_call) and (span := users_span()):
+        return context_of(span).traceparent()
+    if own:
+        return own.context.traceparent()
     inherited = os.environ.get("TRACEPARENT")
     if inherited and not TraceContext.parse(inherited):
         warnings.warn(f"ignoring $TRACEPARENT, which is not of the form {FORM}", stacklevel=5)
@@ -27,8 +42,19 @@ def traceparent_for(given: str | None) -> str | None:
     return inherited or None
 
 
-def _innermost_span() -> Any:
+def users_span() -> Any:
+    """The innermost span of the user's own tracing, unless one of ours lies inside it."""
     sources = _SPAN_SOURCES if "langchain_core" in sys.modules else _SPAN_SOURCES[:1]
     spans = [sys.modules[name].get_current_span() for name in sources if name in sys.modules]
     valid = [span for span in spans if span and span.get_span_context().is_valid]
-    return max(valid, key=lambda span: getattr(span, "start_time", 0) or 0, default=None)
+    span, own = max(valid, key=_start_of, default=None), own_span.get()
+    return None if own and _start_of(span) <= own.started_ns else span
+
+
+def context_of(span: Any) -> TraceContext:
+    context = span.get_span_context()
+    return TraceContext(f"{context.trace_id:032x}", f"{context.span_id:016x}", context.trace_flags)
+
+
+def _start_of(span: Any) -> int:
+    return getattr(span, "start_time", 0) or 0

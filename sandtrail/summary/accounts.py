@@ -137,4 +137,4 @@ def _add_steps(account: Account, numbers: CallNumbers, parts: _Parts, recorded: 
             part.complete &= recorded and not account.unattributed.gaps
     account.steps = sorted(steps.values(), key=lambda step: step.started_ns)
     if account.trace_id is None:  # the trace's other tool calls may have run in other sandboxes
-        account.steps = [s for s in account.steps if s.kind != "tool" or s.effects or s.reported_by]
+        account.steps = [s for s in account.steps if s.kind != "tool" or s.effects or s.sandbox_id]

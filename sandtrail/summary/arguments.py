@@ -32,7 +32,7 @@ def values_of(arguments: str | None) -> str:
 def gist(step: Step, sandboxes: list[SandboxRecord]) -> str:
     """The patch's files, the command, or the edited file; or else all of it on one line."""
     arguments = step.input
-    host_path = next((s.host_path for s in sandboxes if s.id == step.reported_by), None)
+    host_path = next((s.host_path for s in sandboxes if s.id == step.sandbox_id), None)
     asked = Hook.of_arguments(arguments)
     command = asked.command if isinstance(asked.command, str) else ""
     if asked.files and (command.startswith("***") or '"file_path"' in (arguments or "")):

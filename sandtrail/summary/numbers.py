@@ -88,7 +88,7 @@ class CallNumbers:
             numbered.commands.append(call)
             self._of_commands[call.id] = latest[call.sandbox_id, call.trace_id] = numbered
         # A trace's other tool calls may have run in other sandboxes.
-        here = (t for t in self._tools.values() if trace_id or (t.step and t.step.reported_by))
+        here = (t for t in self._tools.values() if trace_id or (t.step and t.step.sandbox_id))
         self.all = sorted({*here, *self._of_commands.values()}, key=lambda c: (c.started_ns, c.ids))
         for number, numbered in enumerate(self.all, 1):
             numbered.number = number

@@ -6,12 +6,16 @@ from typing import Final
 import msgspec
 
 from sandtrail.model.account import Step
-from sandtrail.model.records import CallRecord, SandboxRecord, SpanRecord
+from sandtrail.model.records import FROM_THE_SDK, CallRecord, SandboxRecord, SpanRecord
 from sandtrail.summary.family import ancestors
 
 MAX_UNKNOWN_SPANS: Final = 1000  # a sandbox can claim any number
 _MAX_DEPTH: Final = 256
-_RANKS: Final = {"hook": 1, "gateway": 2}  # spans that Sandtrail makes for an agent
+_RANKS: Final = {
+    "hook": 1,
+    "gateway": 2,
+    FROM_THE_SDK: 3,
+}  # spans that Sandtrail makes for an agent
 _OF_A_REQUEST: Final = ("model", "input", "output", "requests", "error")
 SpanKey = tuple[str | None, str | None]  # trace and span
 
@@ -26,16 +30,18 @@ class SpanTree:
         self._spans: dict[SpanKey, SpanRecord] = {}
         # A span from the host wins over a sandbox's, and the agent's own over a hook's.
         for span in sorted(
-            spans, key=lambda s: (bool(s.sandbox_id), _RANKS.get(s.source, 0), s.received_ns)
+            spans, key=lambda s: (bool(_inside(s)), _RANKS.get(s.source, 0), s.received_ns)
         ):
             self._spans.setdefault((span.trace_id, span.span_id), span)
         self._tools: dict[SpanKey, SpanKey] = {}  # a tool span -> the one that stands for its call
         first: dict[tuple[str, str, str], SpanKey] = {}
         for key, span in self._spans.items():
             if span.role == "tool":
-                identity = (span.trace_id, span.sandbox_id, span.tool_call_id or span.span_id)
+                identity = (span.trace_id, _inside(span), span.tool_call_id or span.span_id)
                 standing = first.setdefault(identity, key)
                 is_duplicate = span.source in _RANKS or self._is_below(key, standing)
+                if span.source == FROM_THE_SDK:  # a model may use an id again
+                    is_duplicate = _is_traced_too(span, self._spans[standing])
                 self._tools[key] = standing if is_duplicate else key
         for key, standing in self._tools.items():
             self._tools[key] = self._outermost_tool(standing)
@@ -55,7 +61,7 @@ class SpanTree:
 
     def _find_step(self, key: SpanKey, sandbox_id: str | None) -> SpanKey | None:
         for above, span in self._ancestry(key):
-            if span.sandbox_id not in ("", sandbox_id, *ancestors(sandbox_id, self._sandboxes)):
+            if _inside(span) not in ("", sandbox_id, *ancestors(sandbox_id, self._sandboxes)):
                 break  # one sandbox cannot explain another's events, but for its children's
             if span.role == "tool":
                 return self._tools[above]
@@ -78,7 +84,7 @@ class SpanTree:
         """The nearest step above, if it has the same role and reporter and was still running."""
         for key, above in self._ancestry((span.trace_id, span.parent_id)):
             if above.role != "other":
-                is_alike = (above.role, above.sandbox_id) == (span.role, span.sandbox_id)
+                is_alike = (above.role, _inside(above)) == (span.role, _inside(span))
                 is_around = above.started_ns <= span.started_ns < (above.ended_ns or 2**63)
                 return key if is_alike and is_around and above is not span else None
         return None
@@ -147,13 +153,23 @@ class SpanTree:
                 output_tokens=span.output_tokens,
                 read_only=span.read_only,
                 subagent=span.subagent,
-                reported_by=span.sandbox_id or None,
+                reported_by=_inside(span) or None,
+                recorded_with=None if _inside(span) else span.sandbox_id or None,
             )
         for duplicate, key in self._tools.items():
             step, span = steps[key], self._spans[duplicate]
             step.input, step.output = step.input or span.input, step.output or span.output
             step.error = step.error or span.error
         return steps
+
+
+def _inside(span: SpanRecord) -> str:
+    """The sandbox that it came from inside of, if any."""
+    return "" if span.source == FROM_THE_SDK else span.sandbox_id
+
+
+def _is_traced_too(span: SpanRecord, other: SpanRecord) -> bool:
+    return other.source != FROM_THE_SDK and other.tool == span.tool
 
 
 def _is_one_tool_call(inner: SpanRecord, outer: SpanRecord) -> bool:

@@ -190,7 +190,7 @@ class TimelineRows:
         for entry in (*self._of_steps.values(), *self._of_calls.values(), self._rest):
             step = entry.step
             # A trace's other tool calls may have run in other sandboxes.
-            is_here = step and (self.scope.trace_id or step.kind != "tool" or step.reported_by)
+            is_here = step and (self.scope.trace_id or step.kind != "tool" or step.sandbox_id)
             if is_here or entry.groups or entry.calls:
                 yield entry
 

@@ -98,9 +98,23 @@ class Recording(abc.ABC):
             client.send(control.reply_frame(sandbox))
         elif isinstance(request, control.ListApprovals):
             client.send(control.reply_frame(Waiting()))
+        elif isinstance(request, control.Report):
+            self._store_report(client, request)
         else:
             why = f"Sandtrail did not launch {sandbox.name}; it can only record it, or stop that"
             client.send(control.error_frame(why))
+
+    def _store_report(self, client: Channel, report: control.Report) -> None:
+        from sandtrail.spans.privacy import Privacy  # start-up time counts
+        from sandtrail_runner.recording.reports import store_report
+
+        privacy = Privacy(self._span_redactor, self._config.store_prompts, keep_attributes=False)
+        try:
+            store_report(report, self._writer, privacy)
+        except SandtrailError as error:
+            client.send(control.error_frame(str(error)))
+        else:
+            client.send(control.reply_frame(self._writer.sandbox))
 
     def _claim(self, name: str) -> Path:
         self._folder = self._cleanup.enter_context(live_folder(self._home, name))
@@ -147,6 +161,7 @@ class Recording(abc.ABC):
             self._listen(self._home.switch_of(self._id), is_switch=True)
         caller = launched.caller if launched else None
         record.tool_rules = _tool_rules(rules, caller)
+        self._span_redactor = redactor
         self._writer = RecordWriter(self._home, record, redactor, in_force(rules))
         if record.recorded and (launched or record.attached_to):
             self._watch_rules(rules, redactor, launched)

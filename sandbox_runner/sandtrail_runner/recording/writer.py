@@ -14,7 +14,13 @@ from sandtrail.model.changes import Change
 from sandtrail.model.errors import SandtrailError, describe
 from sandtrail.model.events import MAX_TIME_NS, Event
 from sandtrail.model.findings import Finding
-from sandtrail.model.records import ActionRecord, CallRecord, SandboxRecord, SpanRecord
+from sandtrail.model.records import (
+    FROM_THE_SDK,
+    ActionRecord,
+    CallRecord,
+    SandboxRecord,
+    SpanRecord,
+)
 from sandtrail.model.rules import Rule
 from sandtrail.model.text import decode, storable
 from sandtrail.record.event_text import TEXT_FIELDS, bounded_argv, clean_text
@@ -46,6 +52,7 @@ class RecordWriter:
         self.watched: set[str] = set()
         self.kept_watched: Callable[[], Iterable[str]] = tuple  # the rest are found again
         self.lent: tuple[str, ...] = ()  # how the paths in lent toolchains begin
+        self.open_reports: dict[tuple[str, str], int] = {}  # clients' spans -> when they began
         self.engine = Engine(rules, sandbox)
         self._signer = Signer(home)
         self.sandbox = sandbox
@@ -149,7 +156,10 @@ class RecordWriter:
         self._append(Kind.CALL, [call])
 
     def write_spans(self, spans: list[SpanRecord]) -> None:
-        for batch in span_batches(spans):
+        """The sandbox knows the id of its tool call, and must not end that span in its place."""
+        taken = self.open_reports
+        own = [s for s in spans if s.source == FROM_THE_SDK or (s.trace_id, s.span_id) not in taken]
+        for batch in span_batches(own):
             self._append(Kind.SPANS, batch)
 
     def write_action(self, action: ActionRecord) -> None:
