@@ -11,10 +11,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
-from typing import Any, Final
-
-import uvicorn
-from fastapi import FastAPI
+from typing import Final
 
 import sandtrail
 from sandtrail.home.config import load_config
@@ -29,8 +26,10 @@ from sandtrail_collector.api.system_sockets import LocalProtocol, SystemSockets
 from sandtrail_collector.hub.hub import Hub
 from sandtrail_collector.ingest.span_inbox import SpanInbox
 from sandtrail_collector.investigation.investigator import Investigation
+from sandtrail_collector.sandboxes.exposing import Exposures
 from sandtrail_collector.sandboxes.launcher import Launcher
 from sandtrail_collector.sandboxes.pools import Pools
+from sandtrail_collector.sandboxes.servers import server_for
 from sandtrail_collector.services import Services
 from sandtrail_collector.sinks.hub_rules import HubRules
 from sandtrail_collector.sinks.senders import Senders
@@ -90,15 +89,18 @@ def serve(home: Home, *, on_demand: bool, tcp: Address | None, system: Path | No
         services.needed_by.append(hub_rules.still_needs)
         if not on_demand:  # or it would never be idle, and never end
             pools.start()
-        serving = (services, inbox, investigation, tokens, Launcher(home, config, pools), hub)
+        launcher = Launcher(home, config, pools)
+        exposures = parts.enter_context(closing(Exposures(home, tcp and config.expose_url)))
+        serving = (services, inbox, investigation, tokens, launcher, exposures, hub)
         app = build_app(Daemon(*serving, senders, config, describe_daemon, shut_down))
         # One each, because TLS is set for a whole server.
-        servers = {_server(app): own_socket}
+        servers = {server_for(app, ws="none"): own_socket}
         if tcp and port:
-            servers[_server(app, ssl_certfile=tcp.certificate, ssl_keyfile=tcp.key)] = port
+            outer = exposures.in_front_of(app)
+            servers[server_for(outer, ssl_certfile=tcp.certificate, ssl_keyfile=tcp.key)] = port
         if system:
             public = parts.enter_context(closing(SystemSockets(home, system, config.max_sandboxes)))
-            servers[_server(app, http=LocalProtocol)] = public.api
+            servers[server_for(app, http=LocalProtocol, ws="none")] = public.api
         threads = [threading.Thread(target=s.run, args=([at],)) for s, at in servers.items()]
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: shut_down())
@@ -112,19 +114,6 @@ def serve(home: Home, *, on_demand: bool, tcp: Address | None, system: Path | No
         for thread in threads:
             while thread.is_alive():  # an endless wait would hold a signal that came just before
                 thread.join(_WATCH_SECONDS)
-
-
-def _server(app: FastAPI, **options: Any) -> uvicorn.Server:
-    settings = uvicorn.Config(
-        app,
-        log_level="warning",
-        proxy_headers=False,
-        timeout_graceful_shutdown=5,
-        lifespan="off",
-        ws="none",
-        **options,
-    )
-    return uvicorn.Server(settings)
 
 
 def _watch(home: Home, is_idle: Callable[[], bool], shut_down: Callable[[], None]) -> None:

@@ -10,7 +10,7 @@ from sandtrail.home.layout import Home
 from sandtrail.mcp.servers import investigating_server, sandbox_server
 from sandtrail.protocol import control
 from sandtrail.sdk.client import Client
-from sandtrail.sdk.handle import Handle
+from sandtrail.sdk.handle import LocalHandle
 
 
 @takes(switch("--investigate", "only tools that read records"), *SANDBOX_FLAGS)
@@ -18,7 +18,7 @@ def mcp(arguments: argparse.Namespace) -> int:
     if arguments.investigate:
         investigating_server(Client()).run()
         return 0
-    handle = Handle(Home.open(), control.Start(options_in(arguments)))
+    handle = LocalHandle(Home.open(), control.Start(options_in(arguments)))
     output.say(f"its tools run in the sandbox {handle.start().name}")
     try:
         sandbox_server(AsyncSandbox.from_handle(handle)).run()

@@ -15,12 +15,13 @@ OTLP_PREFIX: Final = "OTEL_EXPORTER_OTLP_"
 _VARIABLES: Final = (
     "url", "token", "runsc", "firecracker", "guest", "webhook", "dashboard_url", "clickhouse_url",
     "clickhouse_cluster", "feed", "feed_authorization", "hub", "hub_token", "host_name",
-    "identity_header",
+    "identity_header", "expose_url",
 )  # fmt: skip
 _NOT_THE_DAEMONS: Final = (
     "url", "token", "runsc", "firecracker", "guest", "store_output", "allow_host_stack", "policy",
     "undo_size",
 )  # fmt: skip
+_WILDCARD_URL: Final = r"https?://\*(\.[A-Za-z0-9-]+)+(:\d{1,5})?/?"
 Severity = Literal["info", "low", "medium", "high", "critical"]
 
 
@@ -31,6 +32,7 @@ class Config(msgspec.Struct, kw_only=True):
     url: str | None = None
     token: str | None = None
     dashboard_url: str | None = None  # as colleagues reach it
+    expose_url: str | None = None  # such as https://*.example.com, which leads to the API's port
     runsc: str | None = None
     firecracker: str | None = None
     guest: str | None = None  # the folder that `sandtrail guest` builds in
@@ -108,6 +110,8 @@ def load_config(path: Path) -> Config:
     for name, url in (("the webhook", config.webhook), ("dashboard_url", config.dashboard_url)):
         if url and not url.startswith(("http://", "https://")):
             raise SandtrailError(f"{name} must be a URL that starts with http:// or https://")
+    if config.expose_url and not re.fullmatch(_WILDCARD_URL, config.expose_url):
+        raise SandtrailError("expose_url must be like https://*.sandboxes.example.com:8700")
     for pattern in config.redact:
         check_pattern(pattern, f"{path}: redact")
     _check_named_files(config)

@@ -64,6 +64,17 @@ class Address(NamedTuple):
             ) from error
 
 
+def listen_on_an_own_address() -> tuple[socket.socket, str]:
+    """On loopback, with an origin whose host, and so whose cookies, nothing else has."""
+    first, second, third = os.urandom(3)
+    host = f"127.{1 + first % 254}.{second}.{1 + third % 254}"
+    try:
+        listener = socket.create_server((host, 0))
+    except OSError:  # macOS has only the one address. Browsers take every such name for it
+        listener, host = socket.create_server(("127.0.0.1", 0)), f"{os.urandom(8).hex()}.localhost"
+    return listener, f"http://{host}:{listener.getsockname()[1]}"
+
+
 def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback

@@ -205,3 +205,19 @@ class Reindexed(msgspec.Struct):
     actions: int
     loaded_elsewhere: list[str] = []  # copies of journals that another home loads
     unreadable: dict[str, str] = {}
+
+
+class Expose(msgspec.Struct, forbid_unknown_fields=True):
+    port: Annotated[int, msgspec.Meta(ge=1, le=65535)]
+
+
+class Exposure(msgspec.Struct):
+    url: str  # it has the token in it, and a path can be added to it
+    is_on_loopback: bool  # then only the daemon's own machine can reach it
+
+
+class Refusal(msgspec.Struct):
+    """A WebSocket's only text message: what an HTTP request would have been answered."""
+
+    status: int
+    detail: str

@@ -2,7 +2,6 @@
 
 import os
 import time
-import urllib.parse
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, BinaryIO, Final, Self
@@ -24,7 +23,7 @@ from sandtrail.model.text import storable
 from sandtrail.model.views import Page
 from sandtrail.options.checks import StrPath
 from sandtrail.protocol.control import CallResult
-from sandtrail.sdk.transport import Transport, route
+from sandtrail.sdk.transport import Transport, route, segment
 from sandtrail.summary.touched import Verdict
 
 _FOLLOW_SECONDS: Final = 0.25
@@ -133,6 +132,12 @@ class Client:
 
     # For the command line and the MCP server.
 
+    @classmethod
+    def over(cls, transport: Transport) -> Self:
+        client = cls.__new__(cls)
+        client._http = transport  # noqa: SLF001 (an instance of this very class)
+        return client
+
     @property
     def is_remote(self) -> bool:
         """Whether the records are in another home than this process's."""
@@ -187,7 +192,7 @@ class Client:
 
     def order(self, ref: str, verb: str) -> SandboxRecord:
         """`verb` is pause, resume or stop."""
-        return self._http.post(SandboxRecord, f"sandboxes/{_segment(ref)}/{_segment(verb)}", None)
+        return self._http.post(SandboxRecord, f"sandboxes/{segment(ref)}/{segment(verb)}", None)
 
     def describe(self) -> api.DaemonInfo:
         return self._http.get(api.DaemonInfo, "daemon")
@@ -203,7 +208,7 @@ class Client:
         return self._http.post(api.NewToken, "tokens", asked)
 
     def revoke_token(self, name: str) -> None:
-        with self._http.request("DELETE", route(f"tokens/{_segment(name)}")):
+        with self._http.request("DELETE", route(f"tokens/{segment(name)}")):
             pass
 
     def holds(self) -> list[api.Hold]:
@@ -270,7 +275,3 @@ class Client:
 
     def row_diff(self, ref: str, call: str) -> views.Diff:
         return self._http.get(views.Diff, "views/diff", ref=ref, call=call)
-
-
-def _segment(text: str) -> str:
-    return urllib.parse.quote(storable(text), safe="")

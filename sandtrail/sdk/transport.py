@@ -15,6 +15,7 @@ from sandtrail.home.layout import DAEMON_SOCKET, Home, connect_to, connect_to_th
 from sandtrail.model.api import DaemonInfo
 from sandtrail.model.errors import (
     AccessError,
+    BusyError,
     NotFoundError,
     SandtrailError,
     TokenError,
@@ -25,9 +26,10 @@ from sandtrail.model.text import storable
 
 T = TypeVar("T")
 Parameter = str | int | list[str] | None
+CONNECT_SECONDS: Final = 30
 _START_SECONDS: Final = 120
 _ATTEMPTS: Final = 3  # a daemon may be stopping just as it is asked
-_ERRORS: Final = {401: TokenError, 403: AccessError, 404: NotFoundError}
+_ERRORS: Final = {401: TokenError, 403: AccessError, 404: NotFoundError, 429: BusyError}
 
 
 class Transport:
@@ -57,11 +59,7 @@ class Transport:
         body: bytes | None = None,
         content_type: str = "application/json",
     ) -> Iterator[http.client.HTTPResponse]:
-        headers = {"Content-Type": content_type} | self.headers
-        if self._token is not None:
-            if not (self._token.isascii() and self._token.isprintable()):
-                raise TokenError("a token is one line of ASCII; copy it again")
-            headers["Authorization"] = f"Bearer {self._token}"
+        headers = {"Content-Type": content_type} | self.authorized()
         for attempt in range(1, _ATTEMPTS + 1):
             connection, prefix = self._connect()
             with contextlib.closing(connection):
@@ -69,27 +67,43 @@ class Transport:
                 try:
                     connection.request(method, prefix + target, body, headers)
                     answer = connection.getresponse()
-                    _raise_for_status(answer)
+                    if answer.status >= 300:
+                        raise error_for(answer.status, answer.read(), answer.reason)
                     yield answer
                     return
                 except (OSError, http.client.HTTPException, msgspec.DecodeError) as error:
                     if answer or attempt == _ATTEMPTS:
                         raise self.broke_off() from error
 
+    def authorized(self) -> dict[str, str]:
+        if self._token is None:
+            return self.headers
+        if not (self._token.isascii() and self._token.isprintable()):
+            raise TokenError("a token is one line of ASCII; copy it again")
+        return self.headers | {"Authorization": f"Bearer {self._token}"}
+
+    def checked_url(self) -> urllib.parse.SplitResult:
+        try:
+            url = urllib.parse.urlsplit(self._url or "")
+            if url.scheme not in ("http", "https") or not url.hostname:
+                raise ValueError("it must start with http:// or https://")
+        except ValueError as error:
+            raise self.unreachable(error) from error
+        return url
+
+    def unreachable(self, error: Exception) -> SandtrailError:
+        return UnreachableError(f"cannot reach {self._url} ({error}); check SANDTRAIL_URL, or url=")
+
     def _connect(self) -> tuple[http.client.HTTPConnection, str]:
         if not self._url:
             return _over(_connect_to_own_daemon(self._home)), ""
+        url = self.checked_url()
+        kinds = {"http": http.client.HTTPConnection, "https": http.client.HTTPSConnection}
         try:
-            url = urllib.parse.urlsplit(self._url)
-            kinds = {"http": http.client.HTTPConnection, "https": http.client.HTTPSConnection}
-            if url.scheme not in kinds or not url.hostname:
-                raise ValueError("it must start with http:// or https://")
-            connection = kinds[url.scheme](url.hostname, url.port, timeout=30)
+            connection = kinds[url.scheme](url.hostname, url.port, timeout=CONNECT_SECONDS)
             connection.connect()
         except (OSError, ValueError) as error:
-            raise UnreachableError(
-                f"cannot reach {self._url} ({error}); check SANDTRAIL_URL"
-            ) from error
+            raise self.unreachable(error) from error
         connection.sock.settimeout(None)
         return connection, url.path.rstrip("/")
 
@@ -108,15 +122,17 @@ def route(name: str, /, **parameters: Parameter) -> str:
     return f"/api/v1/{name}?{urllib.parse.urlencode(pairs)}"
 
 
-def _raise_for_status(answer: http.client.HTTPResponse) -> None:
-    if answer.status < 300:
-        return
+def segment(text: str) -> str:
+    return urllib.parse.quote(storable(text), safe="")
+
+
+def error_for(status: int, body: bytes, reason: str) -> SandtrailError:
     try:
-        fields = msgspec.json.decode(answer.read(), type=dict[str, Any])
+        fields = msgspec.json.decode(body, type=dict[str, Any])
         detail = fields.get("detail") or fields["message"]
     except (msgspec.DecodeError, KeyError):
-        detail = f"the daemon answered {answer.status} {answer.reason}; see daemon.log in its home"
-    raise _ERRORS.get(answer.status, SandtrailError)(str(detail))
+        detail = f"the daemon answered {status} {reason}; see daemon.log in its home"
+    return _ERRORS.get(status, SandtrailError)(str(detail))
 
 
 def _over(connected: socket.socket) -> http.client.HTTPConnection:

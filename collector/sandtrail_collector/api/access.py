@@ -5,6 +5,7 @@ import re
 from typing import Annotated, Any, Final
 
 from fastapi import Depends, Request
+from starlette.requests import HTTPConnection
 
 from sandtrail.home.config import Config
 from sandtrail.model.api import Identity
@@ -33,7 +34,7 @@ class Authenticator:
         self._header = config.identity_header
         self._roles = {name.lower(): role for name, role in config.roles.items()}
 
-    def identify(self, request: Request) -> Identity:
+    def identify(self, request: HTTPConnection) -> Identity:
         header = request.headers.get("authorization")
         if header is None and request.client is None:
             # Whoever can reach the Unix socket can read the home itself.
@@ -50,7 +51,7 @@ class Authenticator:
             return self._behind_the_proxy(request) if identity.role == "proxy" else identity
         raise TokenError("that token is unknown or revoked; `sandtrail token create` makes one")
 
-    def _behind_the_proxy(self, request: Request) -> Identity:
+    def _behind_the_proxy(self, request: HTTPConnection) -> Identity:
         names = request.headers.getlist(self._header)
         if len(names) != 1 or not re.fullmatch(r"[!-+\--~]{1,256}", name := names[0].strip()):
             raise TokenError(f"a proxy's token needs exactly one name in {self._header}")

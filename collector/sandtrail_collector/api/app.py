@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Awaitable, Callable
-from typing import Final
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -22,21 +21,12 @@ from sandtrail_collector.api.otlp import add_otlp_routes
 from sandtrail_collector.api.parts import Daemon
 from sandtrail_collector.api.reading import add_reading_routes
 from sandtrail_collector.api.reference import add_reference_routes
-from sandtrail_collector.api.routing import Routes, as_error, completed
+from sandtrail_collector.api.routing import Routes, as_error, completed, status_of
 from sandtrail_collector.api.running import add_running_routes
 from sandtrail_collector.api.snapshots import add_snapshot_routes
+from sandtrail_collector.api.tunnels import add_tunnel_routes
 from sandtrail_collector.api.views import add_view_routes
-from sandtrail_collector.store.clickhouse import DatabaseError
 from sandtrail_collector.store.visibility import seeing_as
-
-_STATUS: Final = {
-    errors.TokenError: 401,
-    errors.AccessError: 403,
-    errors.NotFoundError: 404,
-    errors.BusyError: 429,
-    DatabaseError: 503,
-    errors.UnreachableError: 503,
-}
 
 
 def build_app(daemon: Daemon) -> FastAPI:
@@ -57,10 +47,11 @@ def build_app(daemon: Daemon) -> FastAPI:
     add_view_routes(routes, daemon)
     add_metric_routes(routes, daemon)
     app.include_router(routes.router)
+    add_tunnel_routes(app, daemon, authenticator)
 
     @app.exception_handler(errors.SandtrailError)
     def explain(_: Request, error: errors.SandtrailError) -> Response:
-        return as_error(_STATUS.get(type(error), 400), str(error))
+        return as_error(status_of(error), str(error))
 
     @app.exception_handler(RequestValidationError)
     def explain_parameters(_: Request, error: RequestValidationError) -> Response:

@@ -11,6 +11,7 @@ from sandtrail.record.journal import Kind
 from sandtrail_collector.hub.hub import Hub
 from sandtrail_collector.ingest.span_inbox import SpanInbox
 from sandtrail_collector.investigation.investigator import Investigation
+from sandtrail_collector.sandboxes.exposing import Exposures
 from sandtrail_collector.sandboxes.launcher import Launcher
 from sandtrail_collector.services import Services
 from sandtrail_collector.sinks.senders import Senders
@@ -24,6 +25,7 @@ class Daemon:
     investigation: Investigation
     tokens: Tokens
     launcher: Launcher
+    exposures: Exposures
     hub: Hub
     senders: Senders
     config: Config

@@ -13,9 +13,11 @@ from typing import Annotated, Any, Final, TypeVar, get_args, get_origin
 import msgspec
 from fastapi import APIRouter, Depends, Request, Response
 
+from sandtrail.model import errors
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.text import well_formed
 from sandtrail_collector.api.access import Roles, require
+from sandtrail_collector.store.clickhouse import DatabaseError
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 MAX_JSON_BYTES: Final = 16 * 2**20
@@ -23,6 +25,14 @@ BYTES: Final = "application/octet-stream"
 JSON_LINES: Final = "application/x-ndjson"
 _JSON: Final = "application/json"
 _SCHEMAS: Final[dict[str, Any]] = {}
+_STATUS: Final = {
+    errors.TokenError: 401,
+    errors.AccessError: 403,
+    errors.NotFoundError: 404,
+    errors.BusyError: 429,
+    DatabaseError: 503,
+    errors.UnreachableError: 503,
+}
 
 
 class Problem(msgspec.Struct):
@@ -86,13 +96,16 @@ def _encoding(handler: Callable[..., Any]) -> Any:
 
 def _parser(struct: Any) -> Any:
     async def parse(request: Request) -> Any:
-        body = await body_of(request, MAX_JSON_BYTES)
-        try:
-            return msgspec.json.decode(body.removeprefix(codecs.BOM_UTF8), type=struct)
-        except (ValueError, RecursionError) as error:
-            raise SandtrailError(f"the request is malformed: {error}") from error
+        return decoded(await body_of(request, MAX_JSON_BYTES), struct)
 
     return Depends(parse)
+
+
+def decoded(body: bytes, kind: Any) -> Any:
+    try:
+        return msgspec.json.decode(body.removeprefix(codecs.BOM_UTF8), type=kind)
+    except (ValueError, RecursionError) as error:
+        raise SandtrailError(f"the request is malformed: {error}") from error
 
 
 async def body_of(request: Request, most: int) -> bytes:
@@ -102,6 +115,10 @@ async def body_of(request: Request, most: int) -> bytes:
         if len(body) > most:
             raise SandtrailError(f"this request holds up to {most // 2**20} MiB")
     return bytes(body)
+
+
+def status_of(error: SandtrailError) -> int:
+    return _STATUS.get(type(error), 400)
 
 
 def as_error(status: int, message: str) -> Response:

@@ -9,10 +9,11 @@ from fastapi import Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
 from sandtrail import AsyncSandbox, Result, SandboxRecord
+from sandtrail.model.api import Expose, Exposure
 from sandtrail.model.errors import NotFoundError, SandtrailError, describe
 from sandtrail.sdk.ambient import traceparent_for
 from sandtrail.sdk.exchange import MAX_FILE_BYTES, CodeOptions
-from sandtrail_collector.api.access import OPERATORS, Caller
+from sandtrail_collector.api.access import OPERATORS, USERS, Caller
 from sandtrail_collector.api.parts import Daemon
 from sandtrail_collector.api.routing import BYTES, JSON_LINES, Routes, body_of
 from sandtrail_collector.api.streaming import Listener, pieces
@@ -62,6 +63,18 @@ def add_running_routes(routes: Routes, daemon: Daemon) -> None:
         sandbox = (await asyncio.to_thread(launcher.launch, asked, caller, detached=True)).start()
         daemon.audit(caller, "create", sandbox.id, template_of(asked))
         return sandbox
+
+    @routes.get("/api/v1/sandboxes/{ref}", OPERATORS)
+    def describe_sandbox(caller: Caller, ref: str) -> SandboxRecord:
+        """One of the caller's own, while it runs."""
+        return launcher.reach(ref, caller).start()
+
+    @routes.post("/api/v1/sandboxes/{ref}/expose", USERS + OPERATORS)
+    def expose(caller: Caller, ref: str, asked: Expose) -> Exposure:
+        """A URL for a server in the sandbox. Whoever has it can reach that server."""
+        exposure = daemon.exposures.expose(handle := launcher.reach(ref, caller), asked.port)
+        daemon.audit(caller, "expose", handle.start().id, str(asked.port))
+        return exposure
 
     async def call(
         request: Request, caller: Caller, ref: str, asked: Run | RunCode, traceparent: str | None

@@ -2,15 +2,16 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from sandtrail.home.config import Config
 from sandtrail.home.layout import Home, connect_to
 from sandtrail.model.api import Identity
 from sandtrail.model.errors import AccessError, BusyError
+from sandtrail.options.sandbox import SandboxOptions
 from sandtrail.protocol import control
 from sandtrail.protocol.client import ask
-from sandtrail.sdk.handle import Handle
+from sandtrail.sdk.handle import Handle, LocalHandle
 from sandtrail_collector.sandboxes.pools import Pools
 from sandtrail_collector.sandboxes.requests import (
     CALLER_LABEL,
@@ -27,17 +28,29 @@ class Launcher:
         self._lock = threading.Lock()
         self._starting: set[object] = set()
 
-    def launch(self, asked: Create, caller: Identity, *, detached: bool) -> Handle:
+    def launch(
+        self,
+        asked: Create,
+        caller: Identity,
+        *,
+        detached: bool,
+        adjust: Callable[[SandboxOptions], None] | None = None,
+    ) -> Handle:
         """Start a sandbox, or take a ready one. Unless detached, it ends with the daemon."""
         options = options_for(asked, caller, self._home, self._config)
+        if adjust:
+            adjust(options)
         plain = Create(
             template=asked.template, labels=asked.labels, idle_timeout=asked.idle_timeout
         )
         claim = control.Claim(labels_for(asked, caller), detached, asked.idle_timeout)
         with self._room():
-            handle = self._pools.claim(template_of(asked), claim) if asked == plain else None
+            is_plain = asked == plain and not adjust
+            handle = self._pools.claim(template_of(asked), claim) if is_plain else None
             if not handle:
-                handle = Handle(self._home, control.Start(options, detached, asked.idle_timeout))
+                handle = LocalHandle(
+                    self._home, control.Start(options, detached, asked.idle_timeout)
+                )
                 handle.start()
         if detached:
             handle.disconnect()
@@ -46,9 +59,12 @@ class Launcher:
     def reach(self, ref: str, caller: Identity) -> Handle:
         """The caller's own sandbox. Another's may have mounts and keys that are not theirs."""
         sandbox = ask(self._home, ref, control.Describe())
-        if caller.role != "administrator" and sandbox.labels.get(CALLER_LABEL) != caller.name:
+        owner = sandbox.labels.get(CALLER_LABEL)
+        if caller.role == "user":  # in system mode
+            owner = None if owner else sandbox.user
+        if caller.role != "administrator" and owner != caller.name:
             raise AccessError(f"refused: {caller.name} did not create {sandbox.name}")
-        return Handle(self._home, sandbox)
+        return LocalHandle(self._home, sandbox)
 
     @contextlib.contextmanager
     def _room(self) -> Iterator[None]:

@@ -12,7 +12,7 @@ from sandtrail.model.errors import SandtrailError
 from sandtrail.options.sandbox import SandboxOptions
 from sandtrail.options.templates import load_template, template_files
 from sandtrail.protocol import control
-from sandtrail.sdk.handle import Handle
+from sandtrail.sdk.handle import Handle, LocalHandle
 from sandtrail_collector.sandboxes.requests import POOL_LABEL, template_options
 
 _CHECK_SECONDS: Final = 1.0
@@ -93,7 +93,7 @@ class Pools:
             return False
         options, labelled = (template_options(name, self._home) for _ in range(2))
         labelled.labels = {POOL_LABEL: name}
-        sandbox, self._warming = Handle(self._home, control.Start(labelled)), 1
+        sandbox, self._warming = LocalHandle(self._home, control.Start(labelled)), 1
         try:
             if template.warm_kernel:
                 Sandbox.from_handle(sandbox).run_code("")

@@ -24,8 +24,9 @@ FOR_OPERATORS = {f"POST /api/v1/{name}" for name in ("triage", "scan", "fingerpr
 }
 FOR_OPERATORS |= {
     f"POST /api/v1/sandboxes/x/{verb}"
-    for verb in ("run", "run_code", "sync", "snapshot", "pause", "resume", "stop")
+    for verb in ("run", "run_code", "sync", "snapshot", "pause", "resume", "stop", "expose")
 }
+FOR_OPERATORS |= {"GET /api/v1/sandboxes/x"}
 FOR_OPERATORS |= {"GET /api/v1/snapshots", "DELETE /api/v1/snapshots/x"}
 FOR_OPERATORS |= {"POST /api/v1/hook", "POST /api/v1/holds"}
 FOR_OPERATORS |= {"POST /api/v1/approvals/approve", "POST /api/v1/approvals/deny"}

@@ -25,7 +25,7 @@ from sandtrail.model.errors import AccessError
 from sandtrail.options.images.pulling import pin_as_owner, place_of
 from sandtrail.options.images.tools import ARCHITECTURE
 from sandtrail.protocol import control
-from sandtrail.sdk.handle import Handle
+from sandtrail.sdk.handle import LocalHandle
 from sandtrail_collector.sandboxes.requests import options_for
 from sandtrail_collector.sandboxes.types import Create
 from sandtrail_runner.rootfs.images import image_root
@@ -284,7 +284,7 @@ def test_a_caller_of_the_api_gets_no_login_or_engine(with_docker, registry, user
 
     def word_for_a_caller(image):
         options = options_for(Create(image=image), Identity("ada", "operator"), home, config)
-        with Sandbox.from_handle(Handle(home, control.Start(options))) as box:
+        with Sandbox.from_handle(LocalHandle(home, control.Start(options))) as box:
             return box.run("cat /bin/word").stdout
 
     with pytest.raises(AccessError, match="mountable"):
