@@ -87,6 +87,10 @@ class CallRecord(msgspec.Struct, kw_only=True):
     stderr: str = ""
     output_kept: bool = True
     redirected: dict[str, str] = {}  # stdin, stdout or stderr -> the host's file that it was
+    # Of a browser's action, as the browser reports them:
+    url: str = ""  # of the page at its end
+    hosts: list[str] = []  # those that answered, also over connections that were open already
+    screenshot: str = ""  # the digest of a JPEG among the saved contents
 
 
 class ToolRequest(msgspec.Struct):
