@@ -141,4 +141,4 @@ def test_deleting_the_pod_ends_its_records(node):
     node.kubectl("delete", "pod/coder", "--grace-period=1", "--timeout=10m")
     eventually(lambda: not any((HOME / "live").iterdir()))
     (account,) = ask(node, "show", RECORD)
-    assert account["complete"] and account["sandboxes"][0]["state"] == "stopped"
+    assert account["complete"] and account["sandboxes"][0]["state"] == "finished"
