@@ -26,6 +26,7 @@ version = 2
 runtime_type = "io.containerd.runc.v2"
 pod_annotations = ["sandtrail.*"]
 
+# If the options of runc have SystemdCgroup = true, add that to these.
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.{name}.options]
 BinaryName = {launcher}"""
 # An engine deletes each container a second time, which need not cost a start of Python.
