@@ -80,6 +80,8 @@ class Home:
         self.rules = path / "rules"
         self.templates = path / "templates"
         self.workspaces = path / "workspaces"
+        self.workspace_disks = path / "workspace-disks"
+        self.empty_folder = self.cache / "empty"  # stands in for a workspace that is yet to be made
         self.snapshots = path / "snapshots"
         self.presets = path / "agents"
         self.contents = path / "contents.sqlite"

@@ -15,7 +15,9 @@ from sandtrail.model.events import WORKSPACE, is_within
 from sandtrail.model.text import encode, has_undecodable_bytes
 
 MIN_MEMORY_BYTES: Final = 64 * 2**20
-MAX_COMMAND_BYTES: Final = 2**20
+MIN_DISK_BYTES: Final = 16 * 2**20
+MAX_COMMAND_BYTES: Final = 3 * 2**19  # Linux takes 2 MiB, with the environment
+_MAX_ENV_BYTES: Final = 2**20
 _MAX_ARGUMENT_BYTES: Final = 128 * 1024 - 1
 _SHELL: Final = re.compile(rb"(?:.*/)?(?:ba|da)?sh")
 # Cut between words if it can, so that a secret is redacted whole, and else between characters.
@@ -104,7 +106,7 @@ def checked_env(env: Mapping[str, str]) -> dict[bytes, bytes]:
             raise SandtrailError(f"the value of {name} must be a string, not {value!r}")
         if not name or "=" in name or "\0" in name + value:
             raise SandtrailError(f"{name!r} cannot be set: no '=' in a name, and no NUL at all")
-    if sum(len(encode(name + value)) for name, value in env.items()) > MAX_COMMAND_BYTES:
+    if sum(len(encode(name + value)) for name, value in env.items()) > _MAX_ENV_BYTES:
         raise SandtrailError("the environment holds up to 1 MiB; pass data in a file")
     return {encode(name): encode(value) for name, value in env.items()}
 
@@ -116,7 +118,7 @@ def checked_command(argv: Iterable[StrPath]) -> list[bytes]:
     is_a_script = len(command) == 3 and command[1] == b"-c" and _SHELL.fullmatch(command[0])
     size = len(command[2]) if is_a_script else sum(map(len, command)) + len(command)
     if size > MAX_COMMAND_BYTES or b"\0" in b"".join(command):
-        raise SandtrailError("a command holds up to 1 MiB and no NUL; pass data through stdin")
+        raise SandtrailError("a command holds up to 1.5 MiB and no NUL; pass data through stdin")
     if max(map(len, command)) <= _MAX_ARGUMENT_BYTES:
         return command
     if not is_a_script:
@@ -190,6 +192,12 @@ def parse_size(size: int | str, option: str) -> int:
     if not (match := _SIZE.fullmatch(str(size).strip())):
         raise SandtrailError(f"{option} takes a size such as 512M or 2G, not {size!r}")
     return int(float(match[1]) * 1024 ** " kmgt".index((match[2] or " ").lower()))
+
+
+def checked_disk(disk: int | str) -> int:
+    if not MIN_DISK_BYTES <= (size := parse_size(disk, "--disk")) <= 2**43:
+        raise SandtrailError(f"--disk {disk} is out of range; give from 16M to 8T")
+    return size
 
 
 def checked_memory(memory: int | str) -> int:

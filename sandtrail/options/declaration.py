@@ -104,6 +104,9 @@ class Options(TypedDict, total=False):
     pids: Annotated[int | None, Option(
         "--pids N", "processes and threads at once", checks.checked_pids,
         policy="limits.pids", api="operator", local_users=True)]
+    disk: Annotated[int | str | None, Option(
+        "--disk SIZE", "the workspace's quota, such as 10G", checks.checked_disk,
+        policy="limits.disk", api="operator", local_users=True)]
     record: Annotated[str, Option(
         "--record all|none", "none only isolates", checks.checked_record, "all", local_users=True)]
     intake: Annotated[bool, Option(

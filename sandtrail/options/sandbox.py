@@ -47,6 +47,8 @@ class SandboxOptions(msgspec.Struct, kw_only=True):
     memory: int | None
     cpus: float | None
     pids: int | None
+    disk: int | None = None
+    lasting_workspace: str | None = None  # an API caller's own, as NAME@CALLER
     recorded: bool
     redact: list[str]
     allow_broad_mount: bool
@@ -69,6 +71,8 @@ class SandboxOptions(msgspec.Struct, kw_only=True):
     caller: Caller | None = None
     snapshot: str | None = None  # the name of the one to restore
     project: Project | None = None  # if the caller is on this machine
+    account: str | None = None  # the name of the commands' user, whose home is then the workspace
+    has_one_trace: bool = False  # for all the calls that are given none
 
     @property
     def capabilities(self) -> Capabilities:

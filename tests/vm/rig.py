@@ -18,7 +18,7 @@ import zipfile
 from pathlib import Path
 
 from sandtrail_runner.backends.firecracker import debian, disks, kernel
-from sandtrail_runner.host import private_mounts
+from sandtrail_runner.host import ext4, private_mounts
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 TOOLS = CHECKOUT / ".tools"
@@ -203,7 +203,7 @@ def main():
         cleanup.callback(private_mounts.unmount, root)
         launch = UNDER_SYSTEMD if arguments.systemd else DIRECTLY
         stage(root, tools, shares, arguments.command, launch)
-        disks.empty_disk(scratch / "disk", 64 * 2**30)
+        ext4.empty_disk(scratch / "disk", 64 * 2**30)
         subprocess.run(["mount", "-nt", "tmpfs", "tmpfs", "/run"], check=True)  # for its pid file
         serve = [virtiofsd, "--socket-path=files.sock", "-o", f"source={root},cache=always"]
         server = cleanup.enter_context(running([*serve, "-o", "sandbox=chroot"], scratch))

@@ -9,7 +9,7 @@ from pathlib import Path
 from sandtrail.home.layout import Home
 from sandtrail.home.locks import REAL_FOLDER, locked
 from sandtrail.model.errors import SandtrailError
-from sandtrail_runner.host import cgroups
+from sandtrail_runner.host import cgroups, private_mounts
 
 
 @contextlib.contextmanager
@@ -42,6 +42,7 @@ def _remove(home: Home, folder: Path) -> None:
             for name in names:
                 home.switch_of(name).unlink(missing_ok=True)
     cgroups.remove_listed(folder)
+    private_mounts.unmount(folder / "workspace")  # it may be a disk that is to last
     shutil.rmtree(folder, ignore_errors=True)
     for written in filter(Path.exists, (folder / "workspace", folder / "checkout")):
         with contextlib.suppress(OSError):  # the sandbox closed some of its folders

@@ -6,6 +6,7 @@ import time
 
 from sandtrail.model.records import SandboxRecord
 from sandtrail.model.text import decode, storable
+from sandtrail.options.declaration import LIMITS
 from sandtrail.options.sandbox import Caller
 from sandtrail_runner.backends.backend import Launch
 
@@ -16,7 +17,7 @@ def describe_sandbox(launch: Launch, name: str, runtime: str) -> SandboxRecord:
     options, project = launch.options, launch.options.project
     caller = options.caller
     repository, commit = repository_and_commit(options.workspace, caller)
-    limits = {"memory": options.memory, "cpus": options.cpus, "pids": options.pids}
+    limits = {name: getattr(options, name) for name in LIMITS}
     return SandboxRecord(
         id=launch.sandbox_id,
         name=name,

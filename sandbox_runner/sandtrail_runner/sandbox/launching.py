@@ -50,11 +50,10 @@ def prepare(launch: Launch, redactor: Redactor, cleanup: ExitStack, is_for_one_c
     may_run_cells = options.snapshot or not is_for_one_call
     if lends_a_kernel := may_run_cells and options.has_the_hosts_root:
         mounts = [*mounts, *kernel_packages.lending_mounts(home)]
-    if not options.workspace:  # it gets one that ends with it
-        (folder / "workspace").mkdir()
-        options.workspace = str(folder / "workspace")
-        if options.caller:
-            os.chown(options.workspace, options.caller.uid, options.caller.gid)
+    if options.workspace in ("", os.path.realpath(home.empty_folder)):
+        from sandtrail_runner.workspace.making import make_workspace  # start-up time counts
+
+        make_workspace(options, home, folder)
     if options.snapshot:
         from sandtrail_runner.backends.snapshots import Restoring  # start-up time counts
 

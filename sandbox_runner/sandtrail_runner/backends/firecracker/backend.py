@@ -26,6 +26,7 @@ from sandtrail_runner.backends.firecracker.link import Link, SavedLink
 from sandtrail_runner.backends.firecracker.protocol import Guest
 from sandtrail_runner.backends.firecracker.transfer import Transfer
 from sandtrail_runner.backends.supervisor import forbidden_bits
+from sandtrail_runner.host.ext4 import empty_disk
 from sandtrail_runner.host.loop import Channel
 from sandtrail_runner.network.gateway.messages import (
     GATEWAY_ADDRESS,
@@ -106,7 +107,7 @@ class Firecracker(Backend):
             for name in _SNAPSHOT_FILES:
                 self._vmm.show(restoring.folder / name, name)
         else:
-            disks.empty_disk(folder / "scratch", self._transfer.disk_bytes)
+            empty_disk(folder / "scratch", self._transfer.disk_bytes)
             initramfs = self._guest.modules.read_bytes() + disks.initramfs(own)
             (folder / "initramfs").write_bytes(initramfs)
             self._vmm.show(self._guest.kernel, "kernel")
