@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Final, NoReturn
 
+from sandtrail.home.installation import python_of_sandtrail
 from sandtrail.home.layout import LAUNCH_SOCKET, Home, connect_to_the_system
 from sandtrail.model.errors import SandtrailError
 
@@ -21,7 +22,7 @@ _waiting: dict[Path, tuple[socket.socket, float]] = {}
 
 def python_module(module: str, *arguments: str) -> list[str]:
     # -P and -E keep the working directory and PYTHONPATH off the import path.
-    return [sys.executable, "-P", "-E", "-m", module, *arguments]
+    return [python_of_sandtrail(), "-P", "-E", "-m", module, *arguments]
 
 
 def own_runsc_folders(home: Home) -> tuple[Path, Path]:
@@ -70,7 +71,9 @@ def start_detached(
 def start_recorder(home: Home, handed_on: Sequence[int] = ()) -> socket.socket:
     """Start a recorder, and return the connection on which it waits for its request."""
     if os.uname().sysname != "Linux":
-        raise SandtrailError("sandboxes need Linux; use a Linux machine's REST API")
+        raise SandtrailError(
+            "sandboxes need Linux; use Sandbox(url=…) with a Linux machine's daemon"
+        )
     if home.system:
         return connect_to_the_system(home.system / LAUNCH_SOCKET)
     if not handed_on and (waiting := _waiting.pop(home.path, None)):

@@ -79,8 +79,10 @@ def _read(source: Path) -> RuleSet:
     loaded = RuleSet()
     for file in rule_files(source):
         if file.suffix.lower() in SIGMA_SUFFIXES:
-            from sandtrail.rules import sigma  # slow to import
-
+            try:
+                from sandtrail.rules import sigma  # slow to import
+            except ModuleNotFoundError as error:
+                raise SandtrailError(f"{file} needs the SDK's extra `sigma`; install it") from error
             sigma.read_into(loaded, file)
         else:
             loaded.rules += _read_toml(file)

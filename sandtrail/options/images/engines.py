@@ -1,11 +1,13 @@
 """Takes an image from the user's Docker or Podman, through their own commands, so that
 DOCKER_HOST, contexts and rootless storage count as usual."""
 
+import contextlib
+import importlib.util
 import os
 import re
 import shutil
 from pathlib import Path
-from typing import IO, Final, NamedTuple, cast
+from typing import BinaryIO, Final, NamedTuple, cast
 
 from sandtrail.options.images.names import ImageName
 from sandtrail.options.images.tools import ToolError, Tools, failure_of
@@ -41,21 +43,22 @@ def find(name: ImageName, tools: Tools) -> tuple[LocalImage | None, list[str]]:
     return None, troubles
 
 
-def export(image: LocalImage, archive: Path, tools: Tools) -> None:
-    """By its id, because the tag may move meanwhile."""
+def _with_progress(stream: BinaryIO, size: int) -> contextlib.AbstractContextManager[BinaryIO]:
+    if not (os.isatty(2) and importlib.util.find_spec("rich")):  # the light client has none
+        return contextlib.nullcontext(stream)
     from rich import console, progress  # only a first use needs it
 
+    terminal = console.Console(stderr=True)
+    return progress.wrap_file(stream, size, description="Copying", console=terminal)
+
+
+def export(image: LocalImage, archive: Path, tools: Tools) -> None:
+    """By its id, because the tag may move meanwhile."""
     with tools.owner.acting():
         file, log = archive.open("xb"), archive.with_name("log").open("x+b")
     with file, log, tools.start(image.engine, "save", image.id, stderr=log) as process:
         try:
-            with progress.wrap_file(
-                cast("IO[bytes]", process.stdout),  # type: ignore[arg-type]
-                image.size,
-                description="Copying",
-                console=console.Console(stderr=True),
-                disable=not os.isatty(2),
-            ) as stream:
+            with _with_progress(cast(BinaryIO, process.stdout), image.size) as stream:
                 shutil.copyfileobj(stream, file)
             process.wait()
         finally:
