@@ -17,8 +17,14 @@ if TYPE_CHECKING:
     from sandtrail.model.events import Event
     from sandtrail.model.findings import Finding
     from sandtrail.model.records import CallRecord, SandboxRecord, SpanRecord
+    from sandtrail.protocol.control import ProcessInfo
+    from sandtrail.sdk.async_files import AsyncWatch
+    from sandtrail.sdk.async_process import AsyncProcess
     from sandtrail.sdk.async_sandbox import AsyncSandbox
     from sandtrail.sdk.client import Client
+    from sandtrail.sdk.file_operations import FileChange, FileInfo
+    from sandtrail.sdk.files import Watch
+    from sandtrail.sdk.process import Process
     from sandtrail.sdk.result import CodeResult, Result
     from sandtrail.sdk.sandbox import Sandbox
     from sandtrail.sdk.span_exporter import SpanExporter
@@ -26,10 +32,36 @@ if TYPE_CHECKING:
     from sandtrail.summary.touched import Verdict
 
 __all__ = [
-    "Account", "Approval", "AsyncSandbox", "Blame", "CallDetails", "CallRecord", "Client",
-    "CodeResult", "Effects", "Event", "Finding", "NotFoundError", "Result", "Sandbox",
-    "SandboxRecord", "SandtrailError", "SpanExporter", "SpanRecord", "Step", "Verdict", "Why",
-    "agent_run", "tool_call",
+    "Account",
+    "Approval",
+    "AsyncProcess",
+    "AsyncSandbox",
+    "AsyncWatch",
+    "Blame",
+    "CallDetails",
+    "CallRecord",
+    "Client",
+    "CodeResult",
+    "Effects",
+    "Event",
+    "FileChange",
+    "FileInfo",
+    "Finding",
+    "NotFoundError",
+    "Process",
+    "ProcessInfo",
+    "Result",
+    "Sandbox",
+    "SandboxRecord",
+    "SandtrailError",
+    "SpanExporter",
+    "SpanRecord",
+    "Step",
+    "Verdict",
+    "Watch",
+    "Why",
+    "agent_run",
+    "tool_call",
 ]  # fmt: skip
 __version__ = VERSION
 
@@ -45,6 +77,12 @@ _MODULES = {
     "model.findings": ("Finding",),
     "sdk.async_sandbox": ("AsyncSandbox",),
     "sdk.result": ("CodeResult", "Result"),
+    "protocol.control": ("ProcessInfo",),
+    "sdk.async_files": ("AsyncWatch",),
+    "sdk.async_process": ("AsyncProcess",),
+    "sdk.file_operations": ("FileChange", "FileInfo"),
+    "sdk.files": ("Watch",),
+    "sdk.process": ("Process",),
     "sdk.sandbox": ("Sandbox",),
     "sdk.tool_calls": ("agent_run", "tool_call"),
     "sdk.span_exporter": ("SpanExporter",),

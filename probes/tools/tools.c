@@ -1,8 +1,8 @@
-/* The `sandtrail` command inside a sandbox. It has no more rights than the workload, so what it
- * does is recorded like any program's, and no symlink can lead it out of the sandbox. */
+/* Hooks, cells and children, and the choice among all verbs. */
+#include "tools.h"
+
 #include <arpa/inet.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <stddef.h>
@@ -10,7 +10,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -20,7 +19,7 @@
 #define HOOK_SECONDS 2
 #define KERNEL_SOCKET "\0sandtrail-kernel" /* as in sandtrail_probes/kernel.py */
 
-static int write_all(int fd, const char *bytes, size_t length)
+int write_all(int fd, const char *bytes, size_t length)
 {
 	for (ssize_t done; length; bytes += done, length -= done)
 		if ((done = write(fd, bytes, length)) < 0)
@@ -64,40 +63,6 @@ static int hook(void)
 	return 0;
 }
 
-static int copy(int from, int to)
-{
-	static char chunk[64 * 1024];
-	ssize_t length;
-	while ((length = read(from, chunk, sizeof chunk)) > 0)
-		if (write_all(to, chunk, length))
-			return -1;
-	return length;
-}
-
-static void make_parents(char *path)
-{
-	for (char *slash = path; *slash && (slash = strchr(slash + 1, '/')); *slash = '/') {
-		*slash = 0;
-		if (access(path, F_OK))
-			mkdir(path, 0777);
-	}
-}
-
-/* The exit status is an errno. */
-static int transfer(char *path, int writing)
-{
-	struct stat status;
-	if (writing)
-		make_parents(path);
-	/* Not blocking, in case it is a FIFO. */
-	int fd = open(path, O_NONBLOCK | (writing ? O_WRONLY | O_CREAT | O_TRUNC : O_RDONLY), 0666);
-	if (fd < 0 || fstat(fd, &status))
-		return errno;
-	if (!S_ISREG(status.st_mode))
-		return S_ISDIR(status.st_mode) ? EISDIR : EINVAL;
-	return (writing ? copy(0, fd) : copy(fd, 1)) || close(fd) ? errno : 0;
-}
-
 static int kernel;
 
 static void interrupt_cell(int number)
@@ -127,20 +92,21 @@ static int cell(void)
 	return 2;
 }
 
-/* As in sandtrail/protocol/control.py, but that a reply's subject is the exit status. */
-enum { REPLY = 2, DATA = 4, ACK = 5, CLOSE = 6 };
-struct frame {
-	uint32_t type, subject, length;
-	char payload[64 * 1024];
-};
-#define HEADER_BYTES offsetof(struct frame, payload)
-
-static int read_all(int fd, void *bytes, size_t length)
+static bool read_all(int fd, char *bytes, size_t length)
 {
-	return length && recv(fd, bytes, length, MSG_WAITALL) != (ssize_t)length;
+	for (ssize_t done; length; bytes += done, length -= done)
+		if ((done = read(fd, bytes, length)) <= 0)
+			return false;
+	return true;
 }
 
-/* The recorder reads the words, and relays the child's streams. */
+bool read_frame(int fd, struct frame *frame)
+{
+	return read_all(fd, (char *)frame, HEADER_BYTES) && frame->length <= sizeof frame->payload &&
+	       read_all(fd, frame->payload, frame->length);
+}
+
+/* The recorder reads the words, and relays the child's streams. A reply's subject is the status. */
 static int child(int argc, char **argv)
 {
 	static struct frame frame;
@@ -156,8 +122,7 @@ static int child(int argc, char **argv)
 			write_all(fd, (char *)&frame, HEADER_BYTES + frame.length);
 			continue;
 		}
-		if (read_all(fd, &frame, HEADER_BYTES) || frame.length > sizeof frame.payload ||
-		    read_all(fd, frame.payload, frame.length))
+		if (!read_frame(fd, &frame))
 			break;
 		if (frame.type == REPLY)
 			return frame.subject;
@@ -176,8 +141,11 @@ int main(int argc, char **argv)
 		return hook();
 	if (argc == 2 && !strcmp(argv[1], "cell"))
 		return cell();
-	if (argc == 3 && (!strcmp(argv[1], "read") || !strcmp(argv[1], "write")))
-		return transfer(argv[2], argv[1][0] == 'w');
+	if (argc == 3 && !strcmp(argv[1], "port"))
+		return forward(atoi(argv[2]));
+	int status = argc >= 3 ? file_operation(argv[1], argc - 2, argv + 2) : NO_SUCH_VERB;
+	if (status != NO_SUCH_VERB)
+		return status;
 	const char *verbs[] = { "run", "create", "exec", "stop", NULL };
 	for (const char **verb = verbs; argc >= 2 && *verb; verb++)
 		if (!strcmp(argv[1], *verb))

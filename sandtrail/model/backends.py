@@ -9,12 +9,13 @@ class Capabilities(NamedTuple):
     takes_probes: bool = False  # commands run on the host's kernel, where a user's probe sees them
     runs_in_system_mode: bool = True
     snapshots_need_root: bool = False
+    has_own_users: bool = False  # its kernel checks their rights, and the host sees none of them
     link: Literal["veth", "tap"] = "veth"  # to the gateway
 
 
 # A back end `name` is the class `Name` in sandtrail_runner/backends/name.py or name/backend.py.
 BACKENDS: Final = {
-    "gvisor": Capabilities(snapshots_need_root=True),
+    "gvisor": Capabilities(snapshots_need_root=True, has_own_users=True),
     "bubblewrap": Capabilities(takes_probes=True),
     "firecracker": Capabilities(
         works_on_copies=True, has_own_root=True, runs_in_system_mode=False, link="tap"

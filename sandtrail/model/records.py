@@ -78,7 +78,7 @@ class CallRecord(msgspec.Struct, kw_only=True):
     trace_given: bool  # false if Sandtrail made the trace up
     started_ns: int
     ended_ns: int | None = None
-    exit_code: int | None = None
+    exit_code: int | None = None  # None also for a background call that ended with its sandbox
     ended_by: str | None = None  # the limit that ended it
     # Its events up to its end lie between these; its background processes' may come later.
     after_seq: int = 0

@@ -5,6 +5,7 @@ reply or an error. Between them, a call's connection carries its input, output a
 """
 
 import enum
+import signal
 from typing import Final
 
 import msgspec
@@ -14,15 +15,18 @@ from sandtrail.model.records import CallRecord, SandboxRecord, SpanRecord
 from sandtrail.options.sandbox import SandboxOptions
 from sandtrail.protocol.frames import Frame
 
-VERSION: Final = 1
+VERSION: Final = 2
 STOP_REASONS: Final = ("stopped", "its parent ended")
 SOCKET_NAME: Final = "control.sock"
 CONTAINERD_BUNDLES: Final = "/run/containerd/io.containerd.runtime.v2.task/k8s.io"
 STDIN, STDOUT, STDERR, RESULTS = range(4)
+MAX_CELL_BYTES: Final = 2**20
+MAX_INPUT_BYTES: Final = 256 * 1024  # in one frame or request
+MAX_TAG_CHARS: Final = 256
 
 
 class Message(enum.IntEnum):
-    REQUEST = 1  # subject: VERSION
+    REQUEST = 1  # subject: the oldest VERSION that understands it
     REPLY = 2
     ERROR = 3
     DATA = 4  # subject: the stream. Input waits for ACK before its next chunk.
@@ -30,6 +34,7 @@ class Message(enum.IntEnum):
     CLOSE = 6  # subject: the stream
     SIGNAL = 7  # subject: its number
     RESIZE = 8  # subject: see `window_size`
+    SKIPPED = 9  # how many bytes of a process's output are no longer kept, in decimal
 
 
 class Start(msgspec.Struct, tag=True):
@@ -81,6 +86,64 @@ class Exec(msgspec.Struct, tag=True, kw_only=True):
     redirected: dict[str, bytes] = {}  # stream -> the host's file that the client has as that
     cell: bytes | None = None  # code for the sandbox's kernel, in place of `argv`
     parents_secrets: list[tuple[bytes, str]] = []  # values to redact, and their types
+    # A recorder of version 1 would ignore all that follows.
+    user: str | None = None  # a name or a number
+    operation: list[bytes] | None = None  # what the call is recorded as, in place of `argv`
+    kept_bytes: int | None = None  # of its stdout for the record, if less than usual
+    is_open_ended: bool = False  # it is no failure if it ends with its client or its sandbox
+    language: str | None = None  # of a cell
+    context: str | None = None
+    browser: bool = False  # start Chromium; see sandtrail/protocol/browser.py
+
+
+class StartProcess(msgspec.Struct, tag=True):
+    """Start a call that outlasts this connection. The reply is its `ProcessInfo`."""
+
+    command: Exec
+    has_input: bool = False
+    tag: str | None = None
+
+
+class ListProcesses(msgspec.Struct, tag=True):
+    """The reply is `Processes`, with those that still run."""
+
+
+class FindProcess(msgspec.Struct, tag=True):
+    """The reply is `Processes`, with one or none. It may have ended."""
+
+    id_or_pid: str | int
+
+
+class ReadProcess(msgspec.Struct, tag=True):
+    """Answered by SKIPPED, DATA and at last a `CallResult`, or by CLOSE after `seconds`."""
+
+    id: str
+    offset: int = 0  # in its output, both streams counted together
+    seconds: float | None = None
+
+
+class DriveProcess(msgspec.Struct, tag=True):
+    """The reply is `Driven`, once the process has been given the input."""
+
+    id: str
+    input: bytes = b""
+    closes_input: bool = False
+    signal: int = 0
+    window: int | None = None
+
+
+class ConnectPort(msgspec.Struct, tag=True):
+    """Answered by an empty ACK with an errno as its subject. After 0, both sides send raw bytes."""
+
+    port: int
+    traceparent: str | None = None
+
+
+class Lifetime(msgspec.Struct, tag=True):
+    """The reply is a `Deadline`."""
+
+    is_changed: bool = False
+    seconds: float | None = None
 
 
 class Stop(msgspec.Struct, tag=True):
@@ -123,6 +186,7 @@ class Report(msgspec.Struct, tag=True):
     span: SpanRecord
     has_ended: bool
     is_a_copy: bool = False  # of a span that the client's own tracing exports
+    ago_ns: int = 0  # since that happened
 
 
 class Measure(msgspec.Struct, tag=True):
@@ -145,7 +209,49 @@ class Decide(msgspec.Struct, tag=True, kw_only=True):
 
 Opening = Start | Attach | Adopt
 Switch = Stop | Pause | Resume | Measure | ListApprovals | Decide
-Request = Opening | Switch | Exec | Sync | Save | Describe | Claim | Report
+AboutProcesses = StartProcess | ListProcesses | FindProcess | ReadProcess | DriveProcess
+Request = (
+    Opening
+    | Switch
+    | Exec
+    | Sync
+    | Save
+    | Describe
+    | Claim
+    | Report
+    | AboutProcesses
+    | ConnectPort
+    | Lifetime
+)
+
+_OF_VERSION_1 = Opening | Switch | Exec | Sync | Save | Describe | Claim
+_LATER_FIELDS: Final = Exec.__struct_fields__[Exec.__struct_fields__.index("user") :]
+_PLAIN: Final = Exec(argv=[])
+_CELL_BYTES_OF_VERSION_1: Final = 127 * 1024
+
+
+class ProcessInfo(msgspec.Struct, kw_only=True):
+    id: str  # its call's
+    pid: int
+    argv: list[str]  # redacted, and cut at 16 KiB
+    cwd: str
+    tag: str | None
+    has_pty: bool
+    started_ns: int
+    exit_code: int | None = None
+    output_bytes: int = 0  # so far
+
+
+class Processes(msgspec.Struct):
+    processes: list[ProcessInfo]
+
+
+class Driven(msgspec.Struct):
+    took_the_input: bool = True
+
+
+class Deadline(msgspec.Struct):
+    time_ns: int | None
 
 
 class Usage(msgspec.Struct):
@@ -162,17 +268,30 @@ class CallResult(msgspec.Struct):
     journal_link: bytes
     notes: list[str] = []  # those of the sandbox's that came during the call
 
+    @property
+    def exit_code(self) -> int:
+        """A background call that ended with its sandbox has none on record."""
+        return 128 + signal.SIGKILL if self.call.exit_code is None else self.call.exit_code
+
 
 def window_size(rows: int, columns: int) -> int:
     return (rows & 0xFFFF) << 16 | (columns & 0xFFFF)
 
 
 def request_frame(request: Request) -> Frame:
-    return Frame(Message.REQUEST, VERSION, msgspec.msgpack.encode(request))
+    """A recorder outlasts an upgrade. It must serve what it knows, and refuse all else."""
+    is_new = not isinstance(request, _OF_VERSION_1) or (
+        isinstance(request, Exec)
+        and any(getattr(request, name) != getattr(_PLAIN, name) for name in _LATER_FIELDS)
+    )
+    if isinstance(request, Exec) and request.cell is not None:
+        is_new |= bool(request.env or request.cwd not in (b"", b"."))
+        is_new |= len(request.cell) > _CELL_BYTES_OF_VERSION_1
+    return Frame(Message.REQUEST, VERSION if is_new else 1, msgspec.msgpack.encode(request))
 
 
 def parse_request(frame: Frame) -> Request:
-    if frame.type != Message.REQUEST or frame.subject != VERSION:
+    if frame.type != Message.REQUEST or not 1 <= frame.subject <= VERSION:
         raise SandtrailError("another version of Sandtrail started this sandbox; use that one")
     try:
         request: Request = msgspec.msgpack.decode(frame.payload, type=Request)

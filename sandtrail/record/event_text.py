@@ -55,8 +55,7 @@ def clean_text(event: Event, redactor: Redactor) -> int:
     return len(everything)
 
 
-def bounded_argv(argv: list[str]) -> list[str]:
-    room = MAX_ARGV_BYTES
+def bounded_argv(argv: list[str], room: int = MAX_ARGV_BYTES) -> list[str]:
     for index, argument in enumerate(argv):
         raw = encode(argument)
         if max(len(raw), 1) > room:

@@ -2,14 +2,17 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable
 from typing import Self, Unpack
 
-from sandtrail.options.checks import StrPath
+from sandtrail.model.records import SandboxRecord
 from sandtrail.protocol import control
-from sandtrail.protocol.frames import CHUNK_BYTES
+from sandtrail.sdk.async_files import AsyncFiles
+from sandtrail.sdk.async_process import AsyncProcess
+from sandtrail.sdk.async_sessions import AsyncSession, finish
 from sandtrail.sdk.base import BaseSandbox
-from sandtrail.sdk.exchange import CodeOptions, Command, Exchange, RunOptions
+from sandtrail.sdk.conversation import PortOpening, for_the_deadline, to_set_the_lifetime
+from sandtrail.sdk.exchange import Cell, CodeOptions, Command, Run, RunOptions
+from sandtrail.sdk.process_requests import StartOptions, to_find, to_list, to_start
 from sandtrail.sdk.result import CodeResult, Result
 
 
@@ -28,17 +31,46 @@ class AsyncSandbox(BaseSandbox):
         await asyncio.to_thread(self._handle.stop_if_owner)
 
     @property
-    def files(self) -> "AsyncFiles":
-        return AsyncFiles(self._exchange)
+    def files(self) -> AsyncFiles:
+        return AsyncFiles(self._handle)
 
     async def run(self, command: Command, **options: Unpack[RunOptions]) -> Result:
         """As `Sandbox.run`. Cancelling it kills the command's processes."""
-        return (await self._exchange(Exchange(command, options))).result(self._handle.home)
+        return await finish(self._handle, Run(command, options))
 
     async def run_code(self, code: str, **options: Unpack[CodeOptions]) -> CodeResult:
         """As `Sandbox.run_code`. Cancelling it interrupts the cell."""
-        exchange = await self._exchange(Exchange.of_cell(code, options))
-        return exchange.code_result(self._handle.home)
+        return await finish(self._handle, Cell(code, options))
+
+    async def start(self, command: Command, **options: Unpack[StartOptions]) -> AsyncProcess:
+        return AsyncProcess(self._handle, await finish(self._handle, to_start(command, options)))
+
+    async def processes(self) -> list[control.ProcessInfo]:
+        return await finish(self._handle, to_list())
+
+    async def process(self, id_or_pid: str | int) -> AsyncProcess:
+        return AsyncProcess(self._handle, await finish(self._handle, to_find(id_or_pid)))
+
+    async def connect_port(
+        self, port: int, traceparent: str | None = None
+    ) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        session = await AsyncSession.open(self._handle, PortOpening(port, traceparent))
+        with contextlib.ExitStack() as on_failure:
+            await on_failure.enter_context(session).finish()
+            on_failure.pop_all()
+        return await asyncio.open_connection(sock=session.connection)
+
+    async def expose(self, port: int) -> str:
+        return await asyncio.to_thread(self._handle.expose, port)
+
+    async def set_lifetime(self, seconds: float | None) -> None:
+        await finish(self._handle, to_set_the_lifetime(seconds))
+
+    async def deadline_ns(self) -> int | None:
+        return await finish(self._handle, for_the_deadline())
+
+    async def describe(self) -> SandboxRecord:
+        return await asyncio.to_thread(self._handle.request, control.Describe())
 
     async def pause(self) -> None:
         await asyncio.to_thread(self._handle.request, control.Pause())
@@ -54,36 +86,3 @@ class AsyncSandbox(BaseSandbox):
 
     async def stop(self) -> None:
         await asyncio.to_thread(self._handle.stop)
-
-    async def _exchange(self, exchange: Exchange) -> Exchange:
-        if not self._handle.has_started:
-            await asyncio.to_thread(self._handle.start)
-        loop = asyncio.get_running_loop()
-        with self._handle.connection() as connection:
-            connection.setblocking(False)
-            outgoing = exchange.opening()
-            while exchange.outcome is None:
-                incoming = b""
-                with contextlib.suppress(ConnectionError):  # what it said last tells why
-                    await loop.sock_sendall(connection, outgoing)
-                with contextlib.suppress(ConnectionError):
-                    incoming = await loop.sock_recv(connection, 4 * CHUNK_BYTES)
-                outgoing = exchange.receive(incoming)
-                await asyncio.sleep(0)  # a flood of output must not starve other tasks
-        return exchange
-
-
-class AsyncFiles:
-    def __init__(self, exchange: Callable[[Exchange], Awaitable[Exchange]]) -> None:
-        self._exchange = exchange
-
-    async def read(self, path: StrPath, *, traceparent: str | None = None) -> str:
-        return (await self.read_bytes(path, traceparent=traceparent)).decode()
-
-    async def read_bytes(self, path: StrPath, *, traceparent: str | None = None) -> bytes:
-        return (await self._exchange(Exchange.to_read(path, traceparent))).transferred()
-
-    async def write(
-        self, path: StrPath, content: str | bytes, *, traceparent: str | None = None
-    ) -> None:
-        (await self._exchange(Exchange.to_write(path, content, traceparent))).transferred()

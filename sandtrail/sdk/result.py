@@ -25,6 +25,8 @@ class Result:
     span_id: str
     call: str
     _read_account: Callable[[], Account] = field(repr=False, compare=False)
+    stdout_bytes: bytes = field(default=b"", repr=False, kw_only=True)
+    stderr_bytes: bytes = field(default=b"", repr=False, kw_only=True)
 
     @property
     def timed_out(self) -> bool:
@@ -67,10 +69,12 @@ class CodeResult(Result):
     output: str  # both streams as they came, then the last expression's value or the traceback
     results: list[dict[str, Any]]  # each by media type; an image is in base64
     error: CodeError | None
+    value: dict[str, Any] | None = field(default=None, repr=False)  # the last expression's result
 
     @classmethod
     def of(cls, result: Result, text: str, messages: bytes, *, is_cut: bool) -> "CodeResult":
         results, error, ending, has_ended = [], None, "", False
+        value = None
         for line in messages.splitlines():
             try:
                 message = msgspec.json.decode(line, type=_Message)
@@ -85,14 +89,14 @@ class CodeResult(Result):
             else:
                 results.append(message.data)
             if message.kind == "execute_result":
-                ending = str(message.data.get("text/plain", ""))
+                value, ending = message.data, str(message.data.get("text/plain", ""))
         if cut_off := _why_cut_off(result, error, has_ended):
             error, ending = cut_off, f"{ending}\n{cut_off.name}: {cut_off.value}".lstrip("\n")
         if ending:
             text += "\n" * (text[-1:] not in ("", "\n")) + ending + "\n"
         common = {field.name: getattr(result, field.name) for field in fields(Result)}
         common["truncated"] |= is_cut
-        return cls(**common, output=text, results=results, error=error)
+        return cls(**common, output=text, results=results, error=error, value=value)
 
 
 def _why_cut_off(result: Result, error: CodeError | None, has_ended: bool) -> CodeError | None:

@@ -1,15 +1,19 @@
 """The sandbox for code that blocks. Any number of threads may use one at once."""
 
 import contextlib
-from collections.abc import Callable
+import socket
 from typing import Self, Unpack
 
-from sandtrail.options.checks import StrPath
+from sandtrail.model.records import SandboxRecord
 from sandtrail.protocol import control
-from sandtrail.protocol.frames import CHUNK_BYTES
 from sandtrail.sdk.base import BaseSandbox
-from sandtrail.sdk.exchange import CodeOptions, Command, Exchange, RunOptions
+from sandtrail.sdk.conversation import PortOpening, for_the_deadline, to_set_the_lifetime
+from sandtrail.sdk.exchange import Cell, CodeOptions, Command, Run, RunOptions
+from sandtrail.sdk.files import Files
+from sandtrail.sdk.process import Process
+from sandtrail.sdk.process_requests import StartOptions, to_find, to_list, to_start
 from sandtrail.sdk.result import CodeResult, Result
+from sandtrail.sdk.sessions import Session, finish
 
 
 class Sandbox(BaseSandbox):
@@ -23,8 +27,8 @@ class Sandbox(BaseSandbox):
         self._handle.stop_if_owner()
 
     @property
-    def files(self) -> "Files":
-        return Files(self._exchange)
+    def files(self) -> Files:
+        return Files(self._handle)
 
     def run(self, command: Command, **options: Unpack[RunOptions]) -> Result:
         """Run a string with `sh -c`, or a list as it is, under the current OpenTelemetry span.
@@ -32,11 +36,45 @@ class Sandbox(BaseSandbox):
         A command that fails or times out is a result, not an exception. If this call is
         interrupted, the command's processes are killed.
         """
-        return self._exchange(Exchange(command, options)).result(self._handle.home)
+        return finish(self._handle, Run(command, options))
 
     def run_code(self, code: str, **options: Unpack[CodeOptions]) -> CodeResult:
         """Run a cell on the sandbox's Jupyter kernel. Variables last, also through a timeout."""
-        return self._exchange(Exchange.of_cell(code, options)).code_result(self._handle.home)
+        return finish(self._handle, Cell(code, options))
+
+    def start(self, command: Command, **options: Unpack[StartOptions]) -> Process:
+        """Start a command in the background."""
+        return Process(self._handle, finish(self._handle, to_start(command, options)))
+
+    def processes(self) -> list[control.ProcessInfo]:
+        """Those from `start` that still run."""
+        return finish(self._handle, to_list())
+
+    def process(self, id_or_pid: str | int) -> Process:
+        return Process(self._handle, finish(self._handle, to_find(id_or_pid)))
+
+    def connect_port(self, port: int, traceparent: str | None = None) -> socket.socket:
+        """A recorded byte stream to that port on the sandbox's loopback."""
+        with contextlib.ExitStack() as on_failure:
+            opening = PortOpening(port, traceparent)
+            (session := on_failure.enter_context(Session(self._handle, opening))).finish()
+            on_failure.pop_all()
+        return session.connection
+
+    def expose(self, port: int) -> str:
+        """A URL, with its token, for an HTTP server in the sandbox."""
+        return self._handle.expose(port)
+
+    def set_lifetime(self, seconds: float | None) -> None:
+        """Stop the sandbox that long from now, whatever runs."""
+        finish(self._handle, to_set_the_lifetime(seconds))
+
+    def deadline_ns(self) -> int | None:
+        """When its lifetime ends, since the epoch."""
+        return finish(self._handle, for_the_deadline())
+
+    def describe(self) -> SandboxRecord:
+        return self._handle.request(control.Describe())
 
     def pause(self) -> None:
         self._handle.request(control.Pause())
@@ -54,32 +92,3 @@ class Sandbox(BaseSandbox):
 
     def stop(self) -> None:
         self._handle.stop()
-
-    def _exchange(self, exchange: Exchange) -> Exchange:
-        with self._handle.connection() as connection:
-            outgoing = exchange.opening()
-            while exchange.outcome is None:
-                incoming = b""
-                with contextlib.suppress(ConnectionError):  # what it said last tells why
-                    connection.sendall(outgoing)
-                with contextlib.suppress(ConnectionError):
-                    incoming = connection.recv(4 * CHUNK_BYTES)
-                outgoing = exchange.receive(incoming)
-        return exchange
-
-
-class Files:
-    """Transfers are commands in the sandbox: recorded, and unable to reach anything outside it."""
-
-    def __init__(self, exchange: Callable[[Exchange], Exchange]) -> None:
-        self._exchange = exchange
-
-    def read(self, path: StrPath, *, traceparent: str | None = None) -> str:
-        return self.read_bytes(path, traceparent=traceparent).decode()
-
-    def read_bytes(self, path: StrPath, *, traceparent: str | None = None) -> bytes:
-        return self._exchange(Exchange.to_read(path, traceparent)).transferred()
-
-    def write(self, path: StrPath, content: str | bytes, *, traceparent: str | None = None) -> None:
-        """Missing folders are made."""
-        self._exchange(Exchange.to_write(path, content, traceparent)).transferred()

@@ -1,5 +1,7 @@
 """Folds events into effects: the commands, files and hosts that a reader is shown."""
 
+import contextlib
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
@@ -143,6 +145,9 @@ class _CommandTree:
         own, argv = self._own[event.process], event.argv or [event.path or "?"]
         if event.requested:
             argv = ["sh", "-c", event.requested]
+        elif event.detail:  # the operation that a helper script performs
+            with contextlib.suppress(ValueError):
+                argv = shlex.split(event.detail) or argv
         command = Command(
             argv=argv,
             exe=event.path if event.error else event.exe,

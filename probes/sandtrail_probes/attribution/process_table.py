@@ -11,7 +11,8 @@ from sandtrail.model.tracecontext import TraceContext
 from sandtrail_probes.attribution.tool_calls import ToolCalls
 from sandtrail_probes.state.processes import Call, Cause, Process, errno_name, signal_name
 
-if TYPE_CHECKING:  # most sandboxes need neither, and start-up time counts
+if TYPE_CHECKING:  # most sandboxes need none, and start-up time counts
+    from sandtrail_probes.attribution.browser import BrowserHousekeeping
     from sandtrail_probes.attribution.connections import ConnectionAttribution
     from sandtrail_probes.attribution.housekeeping import AgentHousekeeping
 
@@ -29,6 +30,7 @@ class ProcessTable:
         self.times_behind = 0
         self.tool_calls = ToolCalls()
         self.agent: AgentHousekeeping | None = None  # if the sandbox has a preset
+        self.browsers: list[BrowserHousekeeping] = []
         self.connections: ConnectionAttribution | None = None  # if the sandbox has a gateway
 
     @property
@@ -48,6 +50,9 @@ class ProcessTable:
             for event in events:
                 if event.attribution == "launched" and event.kind.startswith("file."):
                     self.tool_calls.attribute(event)
+        for browser in self.browsers:
+            for event in events:
+                browser.see(event)
         return events
 
     def record(self, process: Process, kind: str, time_ns: int, error: int = 0) -> Event:
@@ -122,6 +127,8 @@ class ProcessTable:
             process.update(exe=exe, cause=cause or process.cause, traceparent=traceparent)
         event = self.record(process, "process.exec", time_ns, error)
         event.argv, event.parent = argv, process.parent_id
+        if process.call and process.call.operation and not error:
+            event.detail, process.call.operation = process.call.operation, None
         # The failures of a search along PATH belong with the exec that ends it.
         if error and cause:
             event.trace_id, event.span_id, event.attribution = astuple(cause)

@@ -40,6 +40,7 @@ class Call:
     trace_given: bool
     pids: set[int] = field(default_factory=set)
     hit_process_limit: bool = False
+    operation: str | None = None  # what its first program stands for, until that has started
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,7 @@ class Process:
     # The init and its children are Sandtrail's own until a call's first exec.
     housekeeping: bool = False
     is_idle: bool = False  # a kernel between cells
+    context: tuple[str, str, str, str] | None = None  # a kernel's name, language, cwd and socket
     destinations: set[object] = field(default_factory=set)
     _fields: tuple[Any, ...] = ()
 

@@ -130,7 +130,7 @@ class Channel:
 
     def hold(self) -> None:
         """Stop reading, and keep the frames that were read already, until `release`."""
-        self._held = []
+        self._held = self._held or []
         self.set_reading(False)
 
     def release(self) -> None:
@@ -167,6 +167,12 @@ class Channel:
             self._connection.shutdown(socket.SHUT_RD)
         while not self.closed:
             self._serve()
+
+    def detach(self) -> socket.socket:
+        """Give up the connection, for bytes that are no frames."""
+        self.closed = True
+        self._loop.forget(self._connection.fileno())
+        return self._connection
 
     def close_when_sent(self) -> None:
         self.on_sent = self.close

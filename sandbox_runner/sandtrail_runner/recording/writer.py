@@ -12,7 +12,7 @@ import msgspec
 from sandtrail.home.layout import Home
 from sandtrail.model.changes import Change
 from sandtrail.model.errors import SandtrailError, describe
-from sandtrail.model.events import MAX_TIME_NS, Event
+from sandtrail.model.events import MAX_ARGV_BYTES, MAX_TIME_NS, Event
 from sandtrail.model.findings import Finding
 from sandtrail.model.records import (
     FROM_THE_SDK,
@@ -147,8 +147,8 @@ class RecordWriter:
         for start in range(0, len(changes), _BATCH_EVENTS):
             self._append(Kind.CHANGES, changes[start : start + _BATCH_EVENTS])
 
-    def stored_argv(self, argv: list[bytes]) -> list[str]:
-        kept = bounded_argv(self._redactor.argv([decode(argument) for argument in argv]))
+    def stored_argv(self, argv: list[bytes], room: int = MAX_ARGV_BYTES) -> list[str]:
+        kept = bounded_argv(self._redactor.argv([decode(argument) for argument in argv]), room)
         return [storable(argument) for argument in kept]
 
     def write_call(self, call: CallRecord) -> None:

@@ -2,16 +2,17 @@
 
 import functools
 import os
+import shlex
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Final
 
 import msgspec
 
 from sandtrail.model.errors import SandtrailError
-from sandtrail.model.events import WORKSPACE, Event
+from sandtrail.model.events import MAX_ARGV_BYTES, WORKSPACE, Event
 from sandtrail.model.records import CallRecord
 from sandtrail.model.text import decode, encode, storable
 from sandtrail.model.tracecontext import TraceContext
@@ -26,6 +27,8 @@ from sandtrail_runner.backends.backend import FrameSink
 from sandtrail_runner.host.loop import Channel, Timer
 from sandtrail_runner.sandbox.kept_output import KeptOutput
 from sandtrail_runner.sandbox.parts import Parts
+from sandtrail_runner.sandbox.stand_in import StandIn
+from sandtrail_runner.sandbox.users import User
 from sandtrail_runner.workspace.guard import Guard
 
 EXIT_TIMEOUT, EXIT_FAILURE, EXIT_KILLED = 124, 125, 128 + signal.SIGKILL
@@ -38,6 +41,7 @@ _ENDING_SIGNALS: Final = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.S
 _KILL_SECONDS: Final = 30
 _INTERRUPT_SECONDS: Final = 5
 _KILL_AGAIN_SECONDS: Final = 0.01
+_LEAVE_SECONDS: Final = 1
 _INPUT_ANSWERS: Final[dict[int, int]] = {InitFrame.ACK: Message.ACK, InitFrame.CLOSE: Message.CLOSE}
 
 
@@ -76,9 +80,10 @@ class _Running:
 class Calls:
     """Starts calls, relays their streams, enforces their timeouts, and records how they end."""
 
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, parts: Parts, users: Mapping[str | None, User]) -> None:
         launch, self._backend, self._init, self._writer, self._redactor = parts
         self._launch, self._processes = launch, launch.processes
+        self._users = users
         self._running: dict[int, _Running] = {}
         self.started = launch.restoring.calls if launch.restoring else 0
         self._memory_kills = 0
@@ -91,18 +96,28 @@ class Calls:
     def are_running(self) -> bool:
         return bool(self._running)
 
+    @property
+    def are_active(self) -> bool:
+        """A background call counts only while a client attends to it."""
+        clients = (call.client for call in self._running.values())
+        return any(not isinstance(client, StandIn) or client.is_activity for client in clients)
+
+    @property
+    def are_ending(self) -> bool:
+        return self.are_running and all(call.client.closed for call in self._running.values())
+
     def start(
         self,
         client: Channel,
         request: control.Exec,
         kernel: Process | None = None,
         then: Callable[[], None] | None = None,
-    ) -> None:
+    ) -> Call | None:
         """A cell has its `kernel`. `then` is called when the call is over, or refused."""
         if len(self._running) >= MAX_RUNNING_CALLS:
             client.send(control.error_frame(f"{MAX_RUNNING_CALLS} commands run here already; wait"))
             self._launch.loop.after(0, then or (lambda: None))
-            return
+            return None
         has_workload = self._processes.has_workload
         self._backend.refresh_files(idle=not (has_workload or self._running))
         self._processes.flush()
@@ -113,11 +128,10 @@ class Calls:
         lineage = Call(os.urandom(8).hex(), given or TraceContext.new(), given is not None)
         if self.guard:
             self.guard.before_a_call((lineage.id, *lineage.trace[:2]), is_a_cell=bool(kernel))
-        argv = request.argv if request.cell is None else [b"cell", request.cell]
         record = CallRecord(
             id=lineage.id,
             sandbox_id=self._launch.sandbox_id,
-            argv=self._writer.stored_argv(argv),
+            argv=self._listed_as(request, lineage),
             trace_id=lineage.trace.trace_id,
             span_id=lineage.trace.span_id,
             trace_given=lineage.trace_given,
@@ -142,13 +156,27 @@ class Calls:
         client.on_sent = lambda: self._acknowledge_output(call)
         client.on_close = lambda: self._abandon(call)
         if record.output_kept:
-            call.outputs = {fd: KeptOutput(len(self._running)) for fd in (STDOUT, STDERR)}
+            limits = {STDOUT: 0 if request.browser else request.kept_bytes, STDERR: None}
+            running = len(self._running)
+            call.outputs = {fd: KeptOutput(running, n) for fd, n in limits.items() if n != 0}
         call.seconds_left = request.timeout
         self._start_clock(call)
         call.sink.send(Frame(InitFrame.SPAWN, call.number, self._spawn_payload(request, lineage)))
         if (cell := request.cell) is not None:
             call.code = [cell[n : n + CHUNK_BYTES] for n in range(0, len(cell), CHUNK_BYTES)]
             self._send_code(call)
+        return lineage
+
+    def _listed_as(self, request: control.Exec, lineage: Call) -> list[str]:
+        if request.cell is not None:  # with room for the marks of redaction
+            words = request.operation or [b"cell", request.cell]
+            return self._writer.stored_argv(words, 2 * control.MAX_CELL_BYTES)
+        # With no events, only the call can say what really ran.
+        if not (request.operation and self._launch.options.recorded):
+            return self._writer.stored_argv(request.argv)
+        operation = self._writer.stored_argv(request.operation, MAX_ARGV_BYTES // 8)
+        lineage.operation = shlex.join(operation)
+        return operation
 
     def _send_code(self, call: _Running) -> None:
         if call.code:
@@ -177,14 +205,16 @@ class Calls:
 
     def _spawn_payload(self, request: control.Exec, lineage: Call) -> bytes:
         layout, by_cgroup = self._launch.layout, self._backend.counts_processes_by_cgroup
+        user = self._users[request.user]
+        env = layout.env | ({b"HOME": user.home} if user.home else {}) | request.env
         return init_protocol.spawn_payload(
             window=request.terminal,
-            uid=layout.uid,
-            gid=layout.gid,
+            uid=user.uid,
+            gid=user.gid,
             max_processes=0 if by_cgroup else self._launch.options.pids or 0,
             cwd=self._cwd_of(request),
             argv=request.argv,
-            env={b"TRACEPARENT": lineage.trace.traceparent().encode()} | layout.env | request.env,
+            env={b"TRACEPARENT": lineage.trace.traceparent().encode()} | env,
             has_results=request.cell is not None,
         )
 
@@ -260,13 +290,15 @@ class Calls:
             call.client.send(control.error_frame(f"cannot start a process: {os.strerror(-pid)}"))
             return
         self._backend.catch_up()
-        seen = self._processes.launch(pid, call.lineage, self._launch.layout.uid)
+        seen = self._processes.launch(pid, call.lineage, self._users[call.request.user].uid)
         if self._launch.options.recorded and not seen:
             raise SandtrailError("tracing has stopped working, so the sandbox was stopped")
         call.pid = pid
         if call.kernel:
             call.give_back = call.kernel.lend_to(call.lineage)
         call.sink.send(Frame(InitFrame.GO, call.number))
+        if isinstance(call.client, StandIn):
+            call.client.spawned(call.record, pid)
 
     def _time_out(self, call: _Running) -> None:
         self._backend.catch_up()
@@ -278,9 +310,17 @@ class Calls:
             self._kill(call)
 
     def _abandon(self, call: _Running) -> None:
+        def kill() -> None:
+            if call.number in self._running:
+                self._kill(call)
+
         if call.number in self._running:
             self._acknowledge_output(call)
-            self._kill(call)
+            if call.request.is_open_ended:  # it ends by itself when its input does
+                call.send_on_stream(InitFrame.CLOSE, STDIN)
+                self._launch.loop.after(_LEAVE_SECONDS, kill)
+            else:
+                kill()
 
     def _kill(self, call: _Running) -> None:
         """End this call's processes and no others, again and again while they fork."""
@@ -348,7 +388,8 @@ class Calls:
             if out_of_memory:
                 self._hit_limit(call, "memory")
             exit_code = EXIT_TIMEOUT if call.record.ended_by == "time" else EXIT_KILLED
-            self._conclude(call, EXIT_FAILURE if failure else exit_code)
+            was_to_last = call.request.is_open_ended and not call.record.ended_by
+            self._conclude(call, EXIT_FAILURE if failure else None if was_to_last else exit_code)
         if failure:
             refusal = control.error_frame(failure)
             return out_of_memory, [functools.partial(call.client.send, refusal) for call in calls]
@@ -365,7 +406,7 @@ class Calls:
         event.call, event.trace_id, event.span_id = record.id, record.trace_id, record.span_id
         self._processes.events.append(event)
 
-    def _conclude(self, call: _Running, exit_code: int) -> None:
+    def _conclude(self, call: _Running, exit_code: int | None) -> None:
         del self._running[call.number]
         if call.timer:
             call.timer.cancel()

@@ -12,8 +12,9 @@ _MARGIN_BYTES: Final = 4 * CONTEXT_CHARS  # beyond a cut, so that a secret acros
 
 
 class KeptOutput:
-    def __init__(self, calls_running: int) -> None:
-        self._limit = MAX_SHOWN_BYTES if calls_running <= _MANY_CALLS else _SMALL_BYTES
+    def __init__(self, calls_running: int, most: int | None = None) -> None:
+        room = MAX_SHOWN_BYTES if calls_running <= _MANY_CALLS else _SMALL_BYTES
+        self._limit = room if most is None else min(room, max(most, _BINARY_BYTES))
         self._head, self._tail = bytearray(), bytearray()
         self._total = 0
 

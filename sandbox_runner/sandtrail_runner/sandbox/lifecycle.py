@@ -17,24 +17,29 @@ from sandtrail.rules.files import default_rules
 from sandtrail_probes.init_protocol import INTAKE_STREAM, PROXY_STREAM, InitFrame
 from sandtrail_runner.backends.backend import Launch
 from sandtrail_runner.host.cgroups import Cgroups
-from sandtrail_runner.host.loop import Channel, Timer
+from sandtrail_runner.host.loop import Channel
 from sandtrail_runner.recording.base import Host, Peer, Recording, Replies
 from sandtrail_runner.sandbox import launching
 from sandtrail_runner.sandbox.calls import Calls
 from sandtrail_runner.sandbox.cells import Cells
+from sandtrail_runner.sandbox.deadlines import Deadlines
 from sandtrail_runner.sandbox.description import describe_sandbox
 from sandtrail_runner.sandbox.parts import Parts
 from sandtrail_runner.sandbox.states import State, StateMachine
+from sandtrail_runner.sandbox.users import Users
 from sandtrail_runner.workspace.enforcement import Enforcement
 
 if TYPE_CHECKING:
+    from sandtrail_runner.sandbox.background import Background
     from sandtrail_runner.sandbox.checkout_watch import CheckoutWatch
     from sandtrail_runner.sandbox.children import Children
     from sandtrail_runner.sandbox.intake import Intake
+    from sandtrail_runner.sandbox.ports import Ports
     from sandtrail_runner.sandbox.traffic import Traffic
 
 _MAX_NOTES: Final = 100
 _REFRESH_SECONDS: Final = 0.5
+_SAVE_AGAIN_SECONDS: Final = 0.02
 
 
 class RunningSandbox(Recording):
@@ -44,7 +49,7 @@ class RunningSandbox(Recording):
         super().__init__(host)
         self._request = request
         self._states = StateMachine(functools.partial(self._loop.after, 0))
-        self._idle_timer: Timer | None = None
+        self._deadlines = Deadlines(self._loop, self._stop)
         self._intake: Intake | None = None
         self._traffic: Traffic | None = None
         self._children: Children | None = None
@@ -91,7 +96,8 @@ class RunningSandbox(Recording):
     def _connect_the_parts(self) -> None:
         launch = self._launch
         parts = self._parts = Parts(launch, self._backend, self._init, self._writer, self._redactor)
-        self._calls = Calls(parts)
+        self._users = Users(launch, self._serve)
+        self._calls = Calls(parts, self._users.known)
         self._cells = Cells(parts, self._calls)
         self._enforcement = enforcement = Enforcement(
             launch, self._backend, self._writer, self._redactor, self._guard, self._tell_callers
@@ -116,6 +122,18 @@ class RunningSandbox(Recording):
         self._runtime.on_frame = self._from_init
         if launch.options.intake and not launch.restoring:
             self._init.send(Frame(InitFrame.LISTEN, INTAKE_PORT))
+
+    @functools.cached_property
+    def _background(self) -> "Background":
+        from sandtrail_runner.sandbox.background import Background  # start-up time counts
+
+        return Background(self._loop, self._serve)
+
+    @functools.cached_property
+    def _ports(self) -> "Ports":
+        from sandtrail_runner.sandbox.ports import Ports  # start-up time counts
+
+        return Ports(self._loop, self._serve)
 
     def _tell_callers(self, message: str) -> None:
         self._calls.interrupt(message, is_fatal=False)
@@ -176,7 +194,10 @@ class RunningSandbox(Recording):
         return own_descendants()
 
     def _goes_on(self) -> bool:
-        self._update_the_idle_timer()
+        if self._calls.are_active or self._writer.sandbox.state != "running":
+            self._deadlines.note_activity()
+        else:
+            self._deadlines.note_idleness(self._request.idle_timeout)
         return not self._init.closed
 
     def _finish(self) -> Replies:
@@ -211,14 +232,6 @@ class RunningSandbox(Recording):
             self._intake.finish()
         return [*replies, *self._close_record(reason or "stopped")]
 
-    def _update_the_idle_timer(self) -> None:
-        is_idle = not self._calls.are_running and self._writer.sandbox.state == "running"
-        if self._idle_timer and not is_idle:
-            self._idle_timer.cancel()
-            self._idle_timer = None
-        elif is_idle and not self._idle_timer and (seconds := self._request.idle_timeout):
-            self._idle_timer = self._loop.after(seconds, lambda: self._stop("idle"))
-
     def _from_init(self, frame: Frame) -> None:
         if frame.subject & PROXY_STREAM and self._traffic:
             self._traffic.proxy_streams.from_init(frame)
@@ -234,13 +247,27 @@ class RunningSandbox(Recording):
     def _serve(self, client: Channel, request: control.Request) -> None:
         if isinstance(request, control.ListApprovals | control.Decide):
             client.send(self._enforcement.about_approvals(request))
-            return
-        if isinstance(request, control.Describe) or not self._states.is_busy:
+        elif isinstance(request, control.Lifetime):
+            client.send(self._deadlines.about_the_lifetime(request))
+        elif isinstance(request, control.AboutProcesses):
+            self._deadlines.note_activity()
+            self._background.serve(client, request)
+        elif isinstance(request, control.Exec) and request.user not in self._users.known:
+            client.hold()
+            go_on = functools.partial(self._when_steady, client, request)
+            self._users.look_up(request.user or "", request.traceparent, go_on)
+        elif isinstance(request, control.Describe) or not self._states.is_busy:
             self._carry_out(client, request)
-            return
+        else:
+            self._when_steady(client, request)
 
+    def _when_steady(
+        self, client: Channel, request: control.Request, refusal: str | None = None
+    ) -> None:
         def carry_out() -> None:
-            if not (client.closed and isinstance(request, control.Exec)):
+            if refusal:
+                self._reply(client, refusal)
+            elif not (client.closed and isinstance(request, control.Exec | control.ConnectPort)):
                 self._carry_out(client, request)
                 client.release()
 
@@ -262,13 +289,17 @@ class RunningSandbox(Recording):
             self._request.idle_timeout = request.idle_timeout
             self._writer.relabel(request.labels)
             self._set_paused(False, client)
-        elif not isinstance(request, control.Exec | control.Sync | control.Save):
+        elif not isinstance(
+            request, control.Exec | control.ConnectPort | control.Sync | control.Save
+        ):
             super()._serve(client, request)
         elif self._states.state is State.PAUSED:
             name = self._writer.sandbox.name
             self._reply(client, f"{name} is paused; `sandtrail resume {name}` first")
         elif isinstance(request, control.Sync):
             self._sync(client)
+        elif isinstance(request, control.ConnectPort):
+            self._ports.connect(client, request)
         elif isinstance(request, control.Save):
             self._save(client, request.name)
         else:
@@ -284,12 +315,19 @@ class RunningSandbox(Recording):
     def _save(self, client: Channel, name: str) -> None:
         from sandtrail_runner.backends.snapshots import saving  # start-up time counts
 
+        self._ports.end_the_idle()
+        if self._calls.are_ending:
+            self._loop.after(_SAVE_AGAIN_SECONDS, lambda: self._serve(client, control.Save(name)))
+            return
         sandbox, secrets = self._writer.sandbox, self._redactor.known_values
         source = (self._home, self._launch.options, self._folder, sandbox)
         self._states.enter(State.SAVING)
         try:
             if self._calls.are_running or self._cells.is_busy:
-                raise SandtrailError("a command is running there; take the snapshot when it ends")
+                raise SandtrailError(
+                    "a command is running there, or a process, watch or connection of the SDK's; "
+                    "take the snapshot when it ends"
+                )
             if self._children and self._children.are_running:
                 raise SandtrailError("a snapshot cannot hold a sandbox's children; stop them first")
             with saving(*source, name, self._calls.started, secrets) as draft:
