@@ -11,6 +11,7 @@ from sandtrail.model.events import EFFECT_KINDS, INTAKE_PORT, PROXY_PORT
 from sandtrail.model.findings import Finding
 from sandtrail.model.text import decode, printable, shorten, storable
 from sandtrail.protocol import control
+from sandtrail.protocol.contexts import ContextRequest, ListContexts
 from sandtrail.protocol.frames import Frame
 from sandtrail.record.redaction import Redactor
 from sandtrail.rules.files import default_rules
@@ -31,6 +32,7 @@ from sandtrail_runner.workspace.enforcement import Enforcement
 
 if TYPE_CHECKING:
     from sandtrail_runner.sandbox.background import Background
+    from sandtrail_runner.sandbox.browsers import Browsers
     from sandtrail_runner.sandbox.checkout_watch import CheckoutWatch
     from sandtrail_runner.sandbox.children import Children
     from sandtrail_runner.sandbox.intake import Intake
@@ -52,6 +54,7 @@ class RunningSandbox(Recording):
         self._deadlines = Deadlines(self._loop, self._stop)
         self._intake: Intake | None = None
         self._traffic: Traffic | None = None
+        self._browsers: Browsers | None = None
         self._children: Children | None = None
         self._checkout: CheckoutWatch | None = None
         self._paused_by: Finding | None = None  # then its parent's resume does not resume it
@@ -119,6 +122,10 @@ class RunningSandbox(Recording):
             from sandtrail_runner.sandbox import checkout_watch  # start-up time counts
 
             self._checkout = checkout_watch.CheckoutWatch(launch, copy)
+        if launch.options.disk:
+            from sandtrail_runner.workspace.quota import watching  # start-up time counts
+
+            self._cleanup.enter_context(watching(launch, self._end_over_quota))
         self._runtime.on_frame = self._from_init
         if launch.options.intake and not launch.restoring:
             self._init.send(Frame(InitFrame.LISTEN, INTAKE_PORT))
@@ -151,6 +158,11 @@ class RunningSandbox(Recording):
             self._calls.interrupt(f"paused, because {message}; {cure}", is_fatal=False)
             pause = functools.partial(self._pause_on, finding)
             self._loop.after(0, lambda: self._states.when_steady(pause))  # not amid a batch
+
+    def _end_over_quota(self, message: str) -> None:
+        self._note(message)
+        self._calls.interrupt(f"killed, because {message}", is_fatal=True)
+        self._stop("over its disk quota")
 
     def _pause_on(self, finding: Finding) -> None:
         if not self._states.is_ending:
@@ -220,6 +232,8 @@ class RunningSandbox(Recording):
                 "so the sandbox was stopped and its record is incomplete; "
                 f"see that there is free space in {self._home.path}"
             )
+        if self._browsers:
+            self._browsers.finish()
         out_of_memory, replies = self._calls.sandbox_ended(failure)
         reason = "out of memory" if out_of_memory and not orderly else self._stop_reason
         if not orderly and not out_of_memory:
@@ -290,18 +304,26 @@ class RunningSandbox(Recording):
             self._writer.relabel(request.labels)
             self._set_paused(False, client)
         elif not isinstance(
-            request, control.Exec | control.ConnectPort | control.Sync | control.Save
+            request,
+            control.Exec | control.ConnectPort | control.Sync | control.Save | ContextRequest,
         ):
             super()._serve(client, request)
-        elif self._states.state is State.PAUSED:
+        elif self._states.state is State.PAUSED and not isinstance(request, ListContexts):
             name = self._writer.sandbox.name
             self._reply(client, f"{name} is paused; `sandtrail resume {name}` first")
         elif isinstance(request, control.Sync):
             self._sync(client)
+        elif isinstance(request, ContextRequest):
+            self._cells.serve(client, request)
         elif isinstance(request, control.ConnectPort):
             self._ports.connect(client, request)
         elif isinstance(request, control.Save):
             self._save(client, request.name)
+        elif isinstance(request, control.Exec) and request.browser:
+            from sandtrail_runner.sandbox import browsers  # start-up time counts
+
+            self._browsers = self._browsers or browsers.Browsers(self._parts, self._calls)
+            self._browsers.start(client, request)
         else:
             if self._checkout:
                 self._checkout.look()

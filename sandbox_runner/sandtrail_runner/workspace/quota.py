@@ -5,13 +5,15 @@ Measuring visits every file, so it waits until the file system has grown by the 
 
 import contextlib
 import os
+import socket
 import stat
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Final
 
-from sandtrail_runner.host.loop import Loop
+from sandtrail.model.text import size
+from sandtrail_runner.backends.backend import Launch
 from sandtrail_runner.host.usage import own_descendants
 
 _LOOK_SECONDS: Final = 0.02
@@ -19,37 +21,46 @@ _MEASURE_SECONDS: Final = 5.0  # anyway, as what others delete can hide its grow
 _LEAST_BYTES: Final = 4096  # for a file, so that empty ones count too
 
 
-def needs_watching(workspace: str, quota: int) -> bool:
+@contextlib.contextmanager
+def watching(launch: Launch, on_excess: Callable[[str], None]) -> Iterator[None]:
+    """Calls `on_excess` once, in the loop. A disk of the quota's size needs no watch."""
+    workspace, quota, loop = launch.options.workspace, launch.options.disk or 0, launch.loop
     status = os.statvfs(workspace)
-    return not 0 < status.f_blocks * status.f_frsize <= quota
+    if 0 < status.f_blocks * status.f_frsize <= quota:
+        yield
+        return
+    heard, alarm = socket.socketpair()
+    watch = _Watch(workspace, quota, alarm)
+
+    def ring() -> None:
+        loop.forget(heard.fileno())
+        if heard.recv(1):
+            on_excess(f"its workspace is over the quota of {size(quota)}")
+
+    with heard:
+        loop.watch(heard.fileno(), ring)
+        watch.start()
+        try:
+            yield
+        finally:
+            watch.closing.set()
+            loop.forget(heard.fileno())
 
 
-class QuotaWatch:
-    """Calls `on_excess` once, in the loop. A workspace that is over its quota may only shrink."""
+class _Watch(threading.Thread):
+    """A workspace that begins over its quota may only shrink."""
 
-    def __init__(self, workspace: str, quota: int, loop: Loop, on_excess: Callable[[], None]):
-        self._workspace, self._quota, self._loop = workspace, quota, loop
-        self._taken = self._taken_by_all()
-        self._used = measure(workspace)[0]
-        self._closing = threading.Event()
-        self._alarm = os.eventfd(0)
+    def __init__(self, workspace: str, quota: int, alarm: socket.socket) -> None:
+        super().__init__(name="quota", daemon=True)
+        self._workspace, self._quota, self._alarm = workspace, quota, alarm
+        self._taken, self._used = self._taken_by_all(), measure(workspace)[0]
+        self.closing = threading.Event()
 
-        def ring() -> None:
-            loop.forget(self._alarm)
-            on_excess()
-
-        loop.watch(self._alarm, ring)
-        self._thread = threading.Thread(target=self._watch, name="quota", daemon=True)
-        self._thread.start()
-
-    def close(self) -> None:
-        self._closing.set()
-
-    def _watch(self) -> None:
+    def run(self) -> None:
         most, growth, pause = max(self._quota, self._used), 0, _LOOK_SECONDS
         due = time.monotonic() + _MEASURE_SECONDS
-        with contextlib.suppress(FileNotFoundError):  # it has been removed, with the sandbox
-            while not self._closing.wait(pause):
+        with self._alarm, contextlib.suppress(FileNotFoundError, BrokenPipeError):  # it has ended
+            while not self.closing.wait(pause):
                 before, self._taken = self._taken, self._taken_by_all()
                 growth, pause = growth + max(0, self._taken - before), _LOOK_SECONDS
                 if self._used + growth <= most and time.monotonic() < due:
@@ -59,7 +70,7 @@ class QuotaWatch:
                 # What a closed folder hides may be all that the file system has grown by.
                 self._used, growth = found if is_all else max(found, self._used + growth), 0
                 if self._used > most:
-                    os.eventfd_write(self._alarm, 1)
+                    self._alarm.send(b"!")
                     return
                 most, took = max(self._quota, self._used), time.monotonic() - started
                 pause, due = max(took, pause), started + max(_MEASURE_SECONDS, 30 * took)
