@@ -15,14 +15,17 @@ def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--on-demand", action="store_true")
     parser.add_argument("--system", type=Path)
-    parser.add_argument("address", nargs="*")
+    for flag in ("--port", "--e2b-port"):  # once for each word of its address
+        parser.add_argument(flag, action="append")
     arguments = parser.parse_args()
     logging.basicConfig(
         format=("%(asctime)s " if arguments.on_demand else "sandtrail: ") + "%(message)s"
     )
-    tcp = Address.from_words(arguments.address) if arguments.address else None
+    tcp, e2b = (
+        words and Address.from_words(words) for words in (arguments.port, arguments.e2b_port)
+    )
     try:
-        serve(Home.open(), on_demand=arguments.on_demand, tcp=tcp, system=arguments.system)
+        serve(Home.open(), on_demand=arguments.on_demand, tcp=tcp, e2b=e2b, system=arguments.system)
     except SandtrailError as error:
         logging.error("%s", error)
         sys.exit(2)

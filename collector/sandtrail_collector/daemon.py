@@ -17,7 +17,7 @@ import sandtrail
 from sandtrail.home.config import load_config
 from sandtrail.home.layout import Home, listen_at
 from sandtrail.home.listening import Address
-from sandtrail.model.api import DaemonInfo
+from sandtrail.model.api import DaemonInfo, Identity
 from sandtrail.record.redaction import Redactor
 from sandtrail.record.seals import Signer
 from sandtrail_collector.api.app import build_app
@@ -37,11 +37,20 @@ from sandtrail_collector.store.tokens import Tokens
 
 IDLE_SECONDS: Final = 15 * 60  # after which a daemon that was started on demand ends
 _WATCH_SECONDS: Final = 1.0
+_VISITOR: Final = Identity("(visitor)", "visitor")  # whoever has the URL of an exposed port
+_MAX_VISIT_CHARS: Final = 1000
 
 log = logging.getLogger(__name__)
 
 
-def serve(home: Home, *, on_demand: bool, tcp: Address | None, system: Path | None = None) -> None:
+def serve(
+    home: Home,
+    *,
+    on_demand: bool,
+    tcp: Address | None,
+    e2b: Address | None,
+    system: Path | None = None,
+) -> None:
     """The caller has taken the daemon's lock, and this process has inherited it."""
     os.umask(0o077)
     gc.freeze()  # an account makes many objects, and each full collection would visit every module
@@ -49,6 +58,7 @@ def serve(home: Home, *, on_demand: bool, tcp: Address | None, system: Path | No
     os.environ.pop("TRACEPARENT", None)  # of the command that started it, not of its callers
     config = load_config(home.config)
     port, own_socket = tcp.listen() if tcp else None, listen_at(home.daemon_socket)
+    e2b_port = e2b.listen() if e2b else None
     # Inserts pass through temporary files, which must be as private as the journals.
     scratch = home.cache / "daemon"
     shutil.rmtree(scratch, ignore_errors=True)
@@ -70,6 +80,9 @@ def serve(home: Home, *, on_demand: bool, tcp: Address | None, system: Path | No
             {subject: words for subject, words in warnings.items() if words},
         )  # fmt: skip
 
+    def note_visit(sandbox_id: str, line: str) -> None:
+        daemon.audit(_VISITOR, "visit", sandbox_id, redactor.head(line, _MAX_VISIT_CHARS))
+
     def is_idle() -> bool:
         has_rested = time.monotonic() - services.last_used > IDLE_SECONDS
         return on_demand and has_rested and not senders.are_needed
@@ -90,14 +103,21 @@ def serve(home: Home, *, on_demand: bool, tcp: Address | None, system: Path | No
         if not on_demand:  # or it would never be idle, and never end
             pools.start()
         launcher = Launcher(home, config, pools)
-        exposures = parts.enter_context(closing(Exposures(home, tcp and config.expose_url)))
+        exposures = parts.enter_context(
+            closing(Exposures(home, config.expose_url if tcp else None, note_visit))
+        )
         serving = (services, inbox, investigation, tokens, launcher, exposures, hub)
-        app = build_app(Daemon(*serving, senders, config, describe_daemon, shut_down))
+        daemon = Daemon(*serving, senders, config, describe_daemon, shut_down)
+        app = build_app(daemon)
         # One each, because TLS is set for a whole server.
         servers = {server_for(app, ws="none"): own_socket}
         if tcp and port:
             outer = exposures.in_front_of(app)
             servers[server_for(outer, ssl_certfile=tcp.certificate, ssl_keyfile=tcp.key)] = port
+        if e2b and e2b_port:
+            from sandtrail_collector.e2b.app import e2b_server  # start-up time counts
+
+            servers[parts.enter_context(e2b_server(daemon, e2b))] = e2b_port
         if system:
             public = parts.enter_context(closing(SystemSockets(home, system, config.max_sandboxes)))
             servers[server_for(app, http=LocalProtocol, ws="none")] = public.api
@@ -108,6 +128,7 @@ def serve(home: Home, *, on_demand: bool, tcp: Address | None, system: Path | No
         if not on_demand:
             also = f", for every user at {system}" * bool(system)
             also += f" and {tcp.url(port)}" if tcp and port else ""
+            also += f", and E2B's API on {e2b.url(e2b_port)}" if e2b and e2b_port else ""
             log.warning("serving %s on %s%s", home.path, home.daemon_socket.name, also)
         for thread in threads:
             thread.start()

@@ -22,6 +22,7 @@ _STOP_SECONDS = 120
 
 @takes(
     argument("--port", "listen on TCP too; clients need a token", type=int),
+    argument("--e2b-port PORT", "serve E2B's API there, with a token as the key", type=int),
     argument("--feed DIR_OR_URL", "ship events and findings as OCSF"),
     switch("--system", "as root: record for every local user"),
     *ADDRESS,
@@ -34,14 +35,16 @@ def serve(arguments: argparse.Namespace) -> int:
     (home := Home.open()).system = None
     if arguments.system:
         _check_only_root_can_change(home)
-    if arguments.port is not None:
-        options += ["--", *Address.asked_in(arguments).words()]
+    for flag, port in (("--port", arguments.port), ("--e2b-port", arguments.e2b_port)):
+        if port is None:
+            continue
+        options += [f"{flag}={word}" for word in Address.asked_in(arguments, flag).words()]
         if not (
             load_config(home.config).token
             or (home.tokens.exists() and Client(home=home.path).tokens())
         ):
             raise SandtrailError(
-                "--port needs a token for its clients; set SANDTRAIL_TOKEN, "
+                f"{flag} needs a token for its clients; set SANDTRAIL_TOKEN, "
                 "or run `sandtrail token create`"
             )
     lock, _ = _take_over(home, also_from_foreground=False)

@@ -19,7 +19,7 @@ _VARIABLES: Final = (
 )  # fmt: skip
 _NOT_THE_DAEMONS: Final = (
     "url", "token", "runsc", "firecracker", "guest", "store_output", "allow_host_stack", "policy",
-    "undo_size",
+    "undo_size", "store_screenshots",
 )  # fmt: skip
 _WILDCARD_URL: Final = r"https?://\*(\.[A-Za-z0-9-]+)+(:\d{1,5})?/?"
 Severity = Literal["info", "low", "medium", "high", "critical"]
@@ -39,10 +39,12 @@ class Config(msgspec.Struct, kw_only=True):
     redact: list[str] = []
     store_prompts: bool = True
     store_output: bool = True
+    store_screenshots: bool = True
     relay_spans: bool = False
     export_events: bool = False
     allow_host_stack: bool = True
     mountable: list[str] = []  # folders that callers of the API may mount
+    e2b_public_ports: bool = False  # as on E2B, where a sandbox's id is enough to reach them
     max_sandboxes: Annotated[int, msgspec.Meta(ge=1)] = 32
     webhook: str | None = None
     webhook_severity: Severity = "medium"

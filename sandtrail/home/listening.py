@@ -17,11 +17,11 @@ class Address(NamedTuple):
     key: str | None
 
     @classmethod
-    def asked_in(cls, arguments: argparse.Namespace) -> "Address":
+    def asked_in(cls, arguments: argparse.Namespace, flag: str = "--port") -> "Address":
         files = (name and os.path.abspath(name) for name in (arguments.tls_cert, arguments.tls_key))
-        address = cls(arguments.host, arguments.port, *files)
+        address = cls(arguments.host, getattr(arguments, flag[2:].replace("-", "_")), *files)
         if not 0 <= address.port <= 65535:
-            raise SandtrailError(f"--port takes a number up to 65535, not {address.port}")
+            raise SandtrailError(f"{flag} takes a number up to 65535, not {address.port}")
         if address.certificate or address.key:
             address._check_certificate()
         elif not is_loopback(address.host):

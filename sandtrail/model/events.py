@@ -21,6 +21,7 @@ MAX_ARGV_BYTES: Final = 128 * 1024
 MAX_TIME_NS: Final = 2**32 * 10**9  # the database holds none beyond it
 WORKSPACE: Final = "/workspace"
 HOME_IN_SANDBOX: Final = "/home/agent"
+E2B_HOME: Final = "/home/user"  # through E2B's API: the home, and the workspace's second name
 # A mount point, which the sandbox cannot rename to put programs of its own there.
 TOOLS_IN_SANDBOX: Final = "/.sandtrail"
 COMMAND_IN_SANDBOX: Final = f"{TOOLS_IN_SANDBOX}/sandtrail"
@@ -38,6 +39,7 @@ UNKNOWN_INTERPRETER: Final = "unknown"  # the program could not be read, so it m
 GapCode = Literal[
     "gvisor_drop", "gvisor_report", "ebpf_ring", "ebpf_skip", "user_probe", "gateway",
     "sandbox_death", "recorder_death", "journal", "database", "unexplained_change", "blind_spot",
+    "self_report",
 ]  # fmt: skip
 
 # The recorder redacts and bounds every text field of an event, unless it is `Plain`.

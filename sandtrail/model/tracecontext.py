@@ -1,11 +1,17 @@
 """W3C trace context."""
 
+import hashlib
 import os
 import re
 from typing import NamedTuple
 
 FORM = "00-<32 hex digits>-<16 hex digits>-01, in lower case"
 _TRACEPARENT = re.compile(r"([0-9a-f]{2})-([0-9a-f]{32})-([0-9a-f]{16})-([0-9a-f]{2})(-.*)?")
+
+
+def own_trace_of(sandbox_id: str) -> str:
+    """The id of a trace for what a sandbox does outside any other."""
+    return hashlib.sha256(sandbox_id.encode()).hexdigest()[:32]
 
 
 class TraceContext(NamedTuple):

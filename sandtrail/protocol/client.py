@@ -86,7 +86,7 @@ def connect_to_recorder(home: Home, name_or_id: str) -> socket.socket:
             return connect_to(public_socket(home.system, os.geteuid(), name_or_id))
         if NAME.fullmatch(name_or_id):
             folder = home.live / name_or_id
-            if not folder.exists() and _SANDBOX_ID.fullmatch(name_or_id):
+            if _SANDBOX_ID.fullmatch(name_or_id):  # another caller may have taken it as a name
                 folder = next((mark.parent for mark in home.live.glob(f"*/{name_or_id}")), folder)
             return connect_to(folder / control.SOCKET_NAME)
     except PermissionError as error:

@@ -12,6 +12,7 @@ import msgspec
 from sandtrail.model.events import (
     FILE_KINDS,
     GATEWAY_KINDS,
+    E2B_HOME,
     HOME_IN_SANDBOX,
     NET_KINDS,
     UNKNOWN_INTERPRETER,
@@ -22,7 +23,7 @@ from sandtrail.model.events import (
 from sandtrail.model.records import SandboxRecord
 from sandtrail.model.text import storable
 from sandtrail.summary import noise
-from sandtrail.summary.family import why_unrecorded
+from sandtrail.summary.family import why_unobserved, why_unrecorded
 from sandtrail.summary.network import OpenConnections
 
 MAX_EVIDENCE: Final = 1000
@@ -179,8 +180,8 @@ def on_the_host(sandbox: SandboxRecord, path: str) -> str | None:
 
 def _paths_in(sandbox: SandboxRecord, text: str) -> set[str]:
     """All names in the sandbox that `text` may mean. A path of the host's is translated."""
-    spelled = re.sub(r"^~(?=/|$)", HOME_IN_SANDBOX, text)
     start = sandbox.host_path or WORKSPACE
+    spelled = re.sub(r"^~(?=/|$)", E2B_HOME if start == E2B_HOME else HOME_IN_SANDBOX, text)
     path = "/" + posixpath.normpath(posixpath.join(start, spelled)).lstrip("/")
     places = [(outer, WORKSPACE) for outer in (sandbox.workspace, sandbox.host_path) if outer]
     places += [(source, destination) for destination, source in sandbox.mounts.items()]
@@ -211,6 +212,7 @@ def judge(subject: Subject, sandboxes: list[SandboxRecord], events: Iterable[Eve
     any_kinds = set().union(*kinds.values())
     at_stake = [sandbox for sandbox in sandboxes if kinds[sandbox.id]]
     doubts = dict.fromkeys(why_unrecorded(at_stake) if at_stake or not sandboxes else ())
+    doubts |= dict.fromkeys(why_unobserved(sandboxes))
     if "*" in subject.text:
         doubts["a pattern is taken as a plain name here; `events --path` takes patterns"] = None
     for event in _settled(events):

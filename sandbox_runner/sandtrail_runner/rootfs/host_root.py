@@ -5,7 +5,7 @@ import os
 import shutil
 import stat
 from pathlib import Path
-from typing import Final
+from typing import Final, NamedTuple
 
 from sandtrail.model.events import HOME_IN_SANDBOX
 from sandtrail.options.checks import Mount
@@ -26,8 +26,13 @@ _ETC_PATHS: Final = (
 )  # fmt: skip
 
 
+class Account(NamedTuple):
+    name: str
+    home: str
+
+
 def build_host_root(
-    root: Path, uid: int, gid: int, shell: str, files: dict[str, str]
+    root: Path, uid: int, gid: int, shell: str, files: dict[str, str], account: Account | None
 ) -> list[Mount]:
     """Make the skeleton in `root`, and return the read-only mounts that complete it."""
     for folder in ("etc", "var/tmp", "run", "root"):
@@ -50,25 +55,31 @@ def build_host_root(
             mounts.append(Mount(str(source.resolve()), str(source), read_only=True))
         else:
             shutil.copyfile(source, root / name)
-    write_etc(root / "etc", uid, gid, shell)
+    write_etc(root / "etc", uid, gid, shell, account)
     for place, text in files.items():
         (file := root / place.lstrip("/")).parent.mkdir(exist_ok=True)
         file.write_text(text)
     return mounts
 
 
-def write_etc(folder: Path, uid: int, gid: int, shell: str = "/bin/sh") -> list[Mount]:
+def write_etc(
+    folder: Path, uid: int, gid: int, shell: str = "/bin/sh", account: Account | None = None
+) -> list[Mount]:
     """Returns the mounts that put these files into another root."""
     folder.mkdir(exist_ok=True)
     users = {0: ("root", 0, "/root"), 65534: ("nobody", 65534, "/nonexistent")}
     users[uid] = ("agent" if uid else "root", gid, HOME_IN_SANDBOX)
     groups = {gid: "agent", 0: "root", 65534: "nogroup"}
+    logins, group_names = [*users.items()], [*groups.items()]
+    if account:  # of two names for one number, the first is shown
+        logins.insert(0, (uid, (account.name, gid, account.home)))
+        group_names.insert(0, (gid, account.name))
     files = {
         "passwd": "".join(
             f"{name}:x:{number}:{group}::{folder}:{shell}\n"
-            for number, (name, group, folder) in users.items()
+            for number, (name, group, folder) in logins
         ),
-        "group": "".join(f"{name}:x:{number}:\n" for number, name in groups.items()),
+        "group": "".join(f"{name}:x:{number}:\n" for number, name in group_names),
         "hostname": f"{HOSTNAME}\n",
         "hosts": f"127.0.0.1 localhost {HOSTNAME}\n::1 localhost\n",
         "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",

@@ -28,7 +28,7 @@ from sandtrail_probes.state.paths import Resolver
 from sandtrail_runner.rootfs import packages
 from sandtrail_runner.rootfs.agent_files import PROGRAMS, agent_mounts
 from sandtrail_runner.rootfs.guest import GuestFiles
-from sandtrail_runner.rootfs.host_root import build_host_root, write_etc
+from sandtrail_runner.rootfs.host_root import Account, build_host_root, write_etc
 from sandtrail_runner.rootfs.project_mounts import ProjectMounts, prepare_checkout, project_mounts
 
 if TYPE_CHECKING:
@@ -102,6 +102,7 @@ def plan_layout(
     further = [*further, *extras.made]
     env = {b"PATH": _DEFAULT_PATH.encode(), b"HOME": HOME_IN_SANDBOX.encode(), b"LANG": b"C.UTF-8"}
     shell = "/bin/sh"
+    account = Account(options.account, project.host_path or WORKSPACE) if options.account else None
     if options.agent:
         further = [*further, *agent_mounts(options.agent, home, live_folder, uid, gid)]
         if not options.image and os.path.exists("/bin/bash"):
@@ -120,10 +121,10 @@ def plan_layout(
         _keep_the_images_git_settings(root, extras)
     elif in_a_guest:
         root = GuestFiles(config, home).default_root()
-        system = write_etc(live_folder / "etc", uid, gid)
+        system = write_etc(live_folder / "etc", uid, gid, account=account)
     else:
         root = live_folder / "root"
-        system = build_host_root(root, uid, gid, shell, extras.root_files)
+        system = build_host_root(root, uid, gid, shell, extras.root_files, account)
         search_path = list(dict.fromkeys([*project.search_path, *_DEFAULT_PATH.split(":")]))
         packages.prepare_packages(root, search_path, list(project.lent()))
         extras.env["PATH"] = ":".join([packages.PROGRAMS, *search_path, packages.FALLBACKS])

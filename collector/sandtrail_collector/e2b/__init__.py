@@ -1,0 +1,1 @@
+"""E2B's API, so that its unmodified SDKs get recorded sandboxes."""
