@@ -17,10 +17,12 @@ if TYPE_CHECKING:
     from sandtrail.model.events import Event
     from sandtrail.model.findings import Finding
     from sandtrail.model.records import CallRecord, SandboxRecord, SpanRecord
+    from sandtrail.protocol.contexts import CodeContext
     from sandtrail.protocol.control import ProcessInfo
     from sandtrail.sdk.async_files import AsyncWatch
     from sandtrail.sdk.async_process import AsyncProcess
     from sandtrail.sdk.async_sandbox import AsyncSandbox
+    from sandtrail.sdk.browser import AsyncBrowser, Browser
     from sandtrail.sdk.client import Client
     from sandtrail.sdk.file_operations import FileChange, FileInfo
     from sandtrail.sdk.files import Watch
@@ -34,10 +36,12 @@ if TYPE_CHECKING:
 __all__ = [
     "Account",
     "Approval",
+    "AsyncBrowser",
     "AsyncProcess",
     "AsyncSandbox",
     "AsyncWatch",
     "Blame",
+    "Browser",
     "CallDetails",
     "CallRecord",
     "Client",
@@ -68,6 +72,8 @@ __version__ = VERSION
 _MODULES = {
     "model.account": ("Account", "Effects", "Step"),
     "summary.touched": ("Verdict",),
+    "sdk.browser": ("AsyncBrowser", "Browser"),
+    "protocol.contexts": ("CodeContext",),
     "sdk.client": ("Client",),
     "model.answers": ("Blame", "CallDetails", "Why"),
     "model.approvals": ("Approval",),
@@ -76,7 +82,7 @@ _MODULES = {
     "model.records": ("CallRecord", "SandboxRecord", "SpanRecord"),
     "model.findings": ("Finding",),
     "sdk.async_sandbox": ("AsyncSandbox",),
-    "sdk.result": ("CodeResult", "Result"),
+    "sdk.result": ("CodeContext", "CodeResult", "Result"),
     "protocol.control": ("ProcessInfo",),
     "sdk.async_files": ("AsyncWatch",),
     "sdk.async_process": ("AsyncProcess",),

@@ -9,7 +9,7 @@ class Capabilities(NamedTuple):
     takes_probes: bool = False  # commands run on the host's kernel, where a user's probe sees them
     runs_in_system_mode: bool = True
     snapshots_need_root: bool = False
-    has_own_users: bool = False  # its kernel checks their rights, and the host sees none of them
+    has_own_users: bool = False  # its own kernel checks their rights
     link: Literal["veth", "tap"] = "veth"  # to the gateway
 
 

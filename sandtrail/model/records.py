@@ -7,6 +7,7 @@ import msgspec
 
 MAX_SHOWN_BYTES: Final = 4 * 2**20  # that are kept of a stream or a tool's result
 CUT_MARK: Final = "[… cut from "  # and how large it was
+SELF_REPORTED: Final = "self-reported"  # the back end of such a record, and the flag of its events
 FROM_THE_SDK: Final = "sdk"  # the source of a span that a sandbox's client reported, from outside
 
 
@@ -56,6 +57,11 @@ class SandboxRecord(msgspec.Struct, kw_only=True):
     @property
     def complete(self) -> bool:
         return self.recorded and not self.gaps and self.state != "crashed"
+
+    @property
+    def is_self_reported(self) -> bool:
+        """Its events are its program's own word. Nothing observed them."""
+        return self.backend == SELF_REPORTED
 
 
 def lent_in_words(sandbox: SandboxRecord) -> str:

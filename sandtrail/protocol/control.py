@@ -12,7 +12,10 @@ import msgspec
 
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.records import CallRecord, SandboxRecord, SpanRecord
+from sandtrail.model.reports import NewReport, ReportBatch
+from sandtrail.model.rules import RuleSet
 from sandtrail.options.sandbox import SandboxOptions
+from sandtrail.protocol.contexts import ContextRequest
 from sandtrail.protocol.frames import Frame
 
 VERSION: Final = 2
@@ -74,6 +77,13 @@ class Adopt(msgspec.Struct, tag=True):
     fd: int
     labels: dict[str, str]
     bundles: str = CONTAINERD_BUNDLES  # the folder whose OCI bundles name a pod's containers
+
+
+class Receive(msgspec.Struct, tag=True):
+    """Sent to a new recorder: keep what a program reports on itself, in `ReportBatch`es."""
+
+    report: NewReport
+    rules: RuleSet
 
 
 class Exec(msgspec.Struct, tag=True, kw_only=True):
@@ -207,7 +217,7 @@ class Decide(msgspec.Struct, tag=True, kw_only=True):
     role: str
 
 
-Opening = Start | Attach | Adopt
+Opening = Start | Attach | Adopt | Receive
 Switch = Stop | Pause | Resume | Measure | ListApprovals | Decide
 AboutProcesses = StartProcess | ListProcesses | FindProcess | ReadProcess | DriveProcess
 Request = (
@@ -222,6 +232,8 @@ Request = (
     | AboutProcesses
     | ConnectPort
     | Lifetime
+    | ContextRequest
+    | ReportBatch
 )
 
 _OF_VERSION_1 = Opening | Switch | Exec | Sync | Save | Describe | Claim

@@ -2,21 +2,25 @@
 
 import asyncio
 import contextlib
-from typing import Self, Unpack
+from typing import TYPE_CHECKING, Self, Unpack
 
 from sandtrail.model.records import SandboxRecord
+from sandtrail.options.checks import StrPath
 from sandtrail.protocol import control
 from sandtrail.sdk.async_files import AsyncFiles
 from sandtrail.sdk.async_process import AsyncProcess
 from sandtrail.sdk.async_sessions import AsyncSession, finish
-from sandtrail.sdk.base import BaseSandbox
+from sandtrail.sdk.contexts import AsyncWithContexts
 from sandtrail.sdk.conversation import PortOpening, for_the_deadline, to_set_the_lifetime
 from sandtrail.sdk.exchange import Cell, CodeOptions, Command, Run, RunOptions
 from sandtrail.sdk.process_requests import StartOptions, to_find, to_list, to_start
 from sandtrail.sdk.result import CodeResult, Result
 
+if TYPE_CHECKING:
+    from sandtrail.sdk.browser import AsyncBrowser
 
-class AsyncSandbox(BaseSandbox):
+
+class AsyncSandbox(AsyncWithContexts):
     """A recorded sandbox whose methods are awaited."""
 
     async def __aenter__(self) -> Self:
@@ -62,6 +66,13 @@ class AsyncSandbox(BaseSandbox):
 
     async def expose(self, port: int) -> str:
         return await asyncio.to_thread(self._handle.expose, port)
+
+    async def browser(
+        self, executable: StrPath | None = None, traceparent: str | None = None
+    ) -> "AsyncBrowser":
+        from sandtrail.sdk.browser import AsyncBrowser  # start-up time counts
+
+        return await AsyncBrowser(self._handle, executable, traceparent).wait_for_start()
 
     async def set_lifetime(self, seconds: float | None) -> None:
         await finish(self._handle, to_set_the_lifetime(seconds))

@@ -57,13 +57,14 @@ class Question(Conversation[T]):
         self, request: control.Request, reply: type[Reply], then: Callable[[Reply], T]
     ) -> None:
         super().__init__(request)
-        self._read = lambda payload: then(msgspec.msgpack.decode(payload, type=reply))
+        self._decoder: msgspec.msgpack.Decoder[Any] = msgspec.msgpack.Decoder(reply)
+        self._then: Callable[[Any], T] = then
 
     def _take(self, frame: Frame) -> None:
         self._reply, self.is_over = frame.payload, frame.type == Message.REPLY
 
     def value(self, handle: Handle) -> T:
-        return self._read(self._reply)
+        return self._then(self._decoder.decode(self._reply))
 
 
 class PortOpening(Conversation[None]):

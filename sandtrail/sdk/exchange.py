@@ -2,7 +2,7 @@
 
 import codecs
 from collections.abc import Callable, Mapping, Sequence
-from typing import Final, TypedDict, TypeVar
+from typing import Final, TypedDict, TypeVar, cast
 
 import msgspec
 
@@ -47,6 +47,7 @@ class OutputOptions(TypedDict, total=False):
 class CodeOptions(CallOptions, OutputOptions, total=False):
     language: str | None
     context: str | None
+    operation: Sequence[StrPath] | None
 
 
 class RunOptions(CommandOptions, OutputOptions, total=False):
@@ -185,7 +186,7 @@ class Run(Exchange[Result]):
 class Cell(Exchange[CodeResult]):
     def __init__(self, code: str, options: CodeOptions) -> None:
         check_names(options, CodeOptions, "run_code")
-        request = call_request(["cell"], options)
+        request = command_request(["cell"], cast(CommandOptions, options))
         request.cell = code.encode(errors="replace")
         request.language, request.context = options.get("language"), options.get("context")
         if len(request.cell) > control.MAX_CELL_BYTES:

@@ -66,11 +66,10 @@ class FileChange:
 
 def _request(words: list[StrPath], options: FileOptions, *, is_streamed: bool) -> control.Exec:
     check_names(options, FileOptions, "files")
-    asked = CommandOptions(**options, timeout=None if is_streamed else _SECONDS)
-    # The record has always named these two by their argv, and an older recorder takes them so.
-    if is_streamed or words[0] not in ("read", "write"):
-        asked["operation"] = words[:2] if words[0] == "list" else words
+    asked = cast(CommandOptions, {**options, "timeout": None if is_streamed else _SECONDS})
     request = command_request([COMMAND_IN_SANDBOX, *words], asked)
+    if words[0] not in ("read", "write"):  # an older recorder has only those, and refuses this
+        request.operation = request.argv[:3] if words[0] == "list" else request.argv
     if is_streamed:
         request.kept_bytes, request.is_open_ended = _STREAM_KEPT_BYTES, "watch" in str(words[0])
     return request

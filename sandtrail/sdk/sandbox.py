@@ -2,11 +2,12 @@
 
 import contextlib
 import socket
-from typing import Self, Unpack
+from typing import TYPE_CHECKING, Self, Unpack
 
 from sandtrail.model.records import SandboxRecord
+from sandtrail.options.checks import StrPath
 from sandtrail.protocol import control
-from sandtrail.sdk.base import BaseSandbox
+from sandtrail.sdk.contexts import WithContexts
 from sandtrail.sdk.conversation import PortOpening, for_the_deadline, to_set_the_lifetime
 from sandtrail.sdk.exchange import Cell, CodeOptions, Command, Run, RunOptions
 from sandtrail.sdk.files import Files
@@ -15,8 +16,11 @@ from sandtrail.sdk.process_requests import StartOptions, to_find, to_list, to_st
 from sandtrail.sdk.result import CodeResult, Result
 from sandtrail.sdk.sessions import Session, finish
 
+if TYPE_CHECKING:
+    from sandtrail.sdk.browser import Browser
 
-class Sandbox(BaseSandbox):
+
+class Sandbox(WithContexts):
     """A recorded sandbox, in which to run commands and cells and to read and write files."""
 
     def __enter__(self) -> Self:
@@ -64,6 +68,14 @@ class Sandbox(BaseSandbox):
     def expose(self, port: int) -> str:
         """A URL, with its token, for an HTTP server in the sandbox."""
         return self._handle.expose(port)
+
+    def browser(
+        self, executable: StrPath | None = None, traceparent: str | None = None
+    ) -> "Browser":
+        """Start Chromium in the sandbox. Playwright connects to its `endpoint`."""
+        from sandtrail.sdk.browser import Browser  # start-up time counts
+
+        return Browser(self._handle, executable, traceparent).wait_for_start()
 
     def set_lifetime(self, seconds: float | None) -> None:
         """Stop the sandbox that long from now, whatever runs."""

@@ -1,5 +1,6 @@
 """Numbers a REF's calls from 1 by their start: its tool calls, and its commands outside any."""
 
+import os
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Final
@@ -15,6 +16,11 @@ from sandtrail.summary.steps import SpanKey, SpanTree
 
 MIN_ID_CHARS: Final = 6
 _ABOUT_CHARS: Final = 300
+_IMPOSED_STATUS: Final = 124
+_FILE_VERBS: Final = {
+    "read", "write", "list", "stat", "lstat", "exists", "mkdir", "move", "remove", "remove-tree",
+    "watch", "watch-tree",
+}  # fmt: skip
 
 
 @dataclass(eq=False)
@@ -41,12 +47,19 @@ class NumberedCall:
         last = self.commands[-1 if self.step else 0] if self.commands else None
         if last and last.ended_by:
             return "killed on a finding" if last.ended_by == "rule" else f"{last.ended_by} limit"
+        if last and _is_a_file_operation(last) and 0 < (last.exit_code or 0) < _IMPOSED_STATUS:
+            return os.strerror(last.exit_code or 0).lower()
         return f"exit {last.exit_code}" if last and last.exit_code else None
 
     def about(self, sandboxes: list[SandboxRecord]) -> str:
         asked = gist(self.step, sandboxes) if self.step else ""
         asked = asked or "; ".join(map(command_of, self.commands[: 3 if self.step else 1]))
         return shorten(f"{self.step.name} {asked}".strip() if self.step else asked, _ABOUT_CHARS)
+
+
+def _is_a_file_operation(call: CallRecord) -> bool:
+    """The exit status of these is an errno."""
+    return call.argv[:1] == [COMMAND_IN_SANDBOX] and not _FILE_VERBS.isdisjoint(call.argv[1:2])
 
 
 def command_of(call: CallRecord) -> str:

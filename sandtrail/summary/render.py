@@ -11,7 +11,7 @@ from sandtrail.model.findings import Finding, is_at_least
 from sandtrail.model.records import CallRecord, SandboxRecord
 from sandtrail.model.text import count, duration, printable, shorten, size
 from sandtrail.summary import noise
-from sandtrail.summary.family import why_unrecorded
+from sandtrail.summary.family import why_unobserved, why_unrecorded
 from sandtrail.summary.folding import fold_paths, short_path
 from sandtrail.summary.network import endpoint
 from sandtrail.summary.render_data import content_lines, statement_lines, times
@@ -169,6 +169,8 @@ def record_lines(account: Account, room: Room) -> list[str]:
     verdict = "complete" if account.complete else "INCOMPLETE"
     if account.complete and any(s.state in ("running", "paused") for s in account.sandboxes):
         verdict += " so far"
+    if account.self_reported:
+        verdict += " as reported"
     verdict += f", {count(effects.events, 'event')}"
     if effects.unresolved:
         verdict += f", of which {effects.unresolved:,} with a name that could not be established"
@@ -179,6 +181,7 @@ def record_lines(account: Account, room: Room) -> list[str]:
     folded = not_shown(effects)
     return [
         *labelled("record", [verdict]),
+        *labelled("source", fit(why_unobserved(account.sandboxes), room.section_lines, width)),
         *labelled("gap", fit(gaps, room.section_lines, width)),
         *labelled("not shown", [", ".join(folded)] * bool(folded)),
     ]

@@ -17,7 +17,7 @@ from sandtrail_probes.ebpf import decoder, layout
 from sandtrail_probes.seccheck import proof
 from sandtrail_runner.backends import supervisor
 from sandtrail_runner.backends.firecracker import archive, protocol
-from sandtrail_runner.sandbox import calls
+from sandtrail_runner.sandbox import calls, ports, users
 from sandtrail_runner.workspace import file_judge, guard, guard_link
 
 CHECKOUT = Path(__file__).parents[2]
@@ -54,6 +54,7 @@ SHARED = {
         "MAX_PAYLOAD_BYTES": frames.MAX_PAYLOAD_BYTES,
         "INTAKE_STREAM": init_protocol.INTAKE_STREAM,
         "PROXY_STREAM": init_protocol.PROXY_STREAM,
+        "INIT_UID": users.INIT_UID,
         "STREAM_OF(7, 3)": init_protocol.stream_of(7, 3),
         **{
             flag: init_protocol.spawn_payload(
@@ -68,8 +69,10 @@ SHARED = {
         "PROOF_FILE": proof._FILE,
         "PROOF_EXEC": proof._NO_PROGRAM,
     },
+    "probes/node/relay.c": {"KERNEL_SOCKET": events.KERNEL_SOCKET.replace("@", "\0")},
     "probes/tools/tools.c": {
-        **{name: control.Message[name].value for name in ("REPLY", "DATA", "ACK", "CLOSE")},
+        **{name: control.Message[name].value for name in ("REQUEST", "REPLY", "ERROR", "DATA", "ACK", "CLOSE")},
+        "MAX_CONNECTIONS": ports.MAX_CONNECTIONS,
         "INTAKE_PORT": events.INTAKE_PORT,
         "KERNEL_SOCKET": events.KERNEL_SOCKET.replace("@", "\0"),
         "HEADER_BYTES": frames._HEADER.size,

@@ -64,6 +64,7 @@ class Launch:
     access: "Access | None" = None
     restoring: "Restoring | None" = None
     guard: Guarding | None = None
+    has_other_users: bool = False  # commands may run as them, and the guard lets them own no file
     empty_folder: str = ""  # which the guard shows for a hidden one
 
     @property

@@ -113,6 +113,8 @@ class _Process(StandIn):
             return
 
         def leave() -> None:
+            if timer:
+                timer.cancel()
             if reader in self._readers:
                 self._readers.remove(reader)
                 reader.send(Frame(Message.CLOSE))
@@ -120,8 +122,7 @@ class _Process(StandIn):
 
         self._readers.add(reader)
         reader.on_sent, reader.on_close = self._go_on, leave
-        if request.seconds is not None:
-            self._loop.after(request.seconds, leave)
+        timer = None if request.seconds is None else self._loop.after(request.seconds, leave)
         self._wait_no_more()
 
     def drive(self, client: Channel, request: control.DriveProcess) -> None:

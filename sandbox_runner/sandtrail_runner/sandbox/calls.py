@@ -112,6 +112,7 @@ class Calls:
         request: control.Exec,
         kernel: Process | None = None,
         then: Callable[[], None] | None = None,
+        before_the_code: bytes = b"",
     ) -> Call | None:
         """A cell has its `kernel`. `then` is called when the call is over, or refused."""
         if len(self._running) >= MAX_RUNNING_CALLS:
@@ -127,7 +128,9 @@ class Calls:
         given = TraceContext.parse(request.traceparent or "")
         lineage = Call(os.urandom(8).hex(), given or TraceContext.new(), given is not None)
         if self.guard:
-            self.guard.before_a_call((lineage.id, *lineage.trace[:2]), is_a_cell=bool(kernel))
+            self.guard.before_a_call(
+                (lineage.id, *lineage.trace[:2]), kernel.id if kernel else None
+            )
         record = CallRecord(
             id=lineage.id,
             sandbox_id=self._launch.sandbox_id,
@@ -162,14 +165,16 @@ class Calls:
         call.seconds_left = request.timeout
         self._start_clock(call)
         call.sink.send(Frame(InitFrame.SPAWN, call.number, self._spawn_payload(request, lineage)))
-        if (cell := request.cell) is not None:
+        if request.cell is not None:
+            cell = before_the_code + request.cell
             call.code = [cell[n : n + CHUNK_BYTES] for n in range(0, len(cell), CHUNK_BYTES)]
             self._send_code(call)
         return lineage
 
     def _listed_as(self, request: control.Exec, lineage: Call) -> list[str]:
         if request.cell is not None:  # with room for the marks of redaction
-            words = request.operation or [b"cell", request.cell]
+            kind = "cell" if request.language == "python" else f"{request.language}-cell"
+            words = request.operation or [kind.encode(), request.cell]
             return self._writer.stored_argv(words, 2 * control.MAX_CELL_BYTES)
         # With no events, only the call can say what really ran.
         if not (request.operation and self._launch.options.recorded):

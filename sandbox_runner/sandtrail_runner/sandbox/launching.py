@@ -95,6 +95,8 @@ class Runtime:
         if launch.options.needs_the_guard:
             launch.guard = self.guard = Guard(launch, redactor)
             cleanup.callback(self.guard.clean_up)
+            is_roots = not (launch.options.caller or os.geteuid())
+            launch.has_other_users = is_roots and launch.options.capabilities.has_own_users
         cleanup.callback(self.backend.end, 0)
         self.init = Channel(launch.loop, self.backend.start())
         self.init.on_frame = self._from_init

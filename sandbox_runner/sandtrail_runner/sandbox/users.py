@@ -113,10 +113,8 @@ class Users:
             return "that uid is the init's"
         if not options.capabilities.has_own_users:
             return f"{options.backend} has only one user, and gvisor has more"
-        if options.caller or os.geteuid():
-            return "only a sandbox that root has started has more than one user"
-        if not self._launch.guard:
-            return "without the guard, it could leave files of its own on the host"
+        if not self._launch.has_other_users:
+            return "only a guarded sandbox that root has started has more than one user"
         return None
 
     def _search_the_host(self, user: User, done: Done) -> None:

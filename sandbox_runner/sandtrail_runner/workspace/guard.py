@@ -89,7 +89,7 @@ class Guard:
         self._link = GuardLink(self._launch.loop, self._answer, lambda: self.on_death())
         fds = [end.fileno() for end in self._link.far_ends]
         switches = (self._protection.is_needed, options.hides, bool(options.caller))
-        numbers = (*fds, layout.uid, layout.gid, *switches)
+        numbers = (*fds, layout.uid, layout.gid, *switches, self._launch.has_other_users)
         return "-g" + ",".join(f"{number:d}" for number in numbers), fds
 
     def supervisor_started(self) -> None:
@@ -154,13 +154,14 @@ class Guard:
             self._link.wait()
         self._is_armed = True
 
-    def before_a_call(self, cause: Cause, *, is_a_cell: bool) -> None:
+    def before_a_call(self, cause: Cause, kernel: str | None) -> None:
+        """A cell has the id of its kernel's process."""
         self._follow_the_host()
         self.checkpoint()
         self._writers.running = [cause]
         self._said.clear()
-        if is_a_cell:
-            self._writers.begin_a_cell(cause)
+        if kernel:
+            self._writers.begin_a_cell(cause, kernel)
 
     def checkpoint(self) -> None:
         """Journals all that has changed so far. A microVM's changes wait for its next return."""

@@ -30,16 +30,17 @@ static atomic_int workers = 1, resting_workers;
 static sem_t turn_to_listen;
 static __thread bool is_listening;
 
-/* Takes "ORDERS_FD,QUESTIONS_FD,UID,GID,PROTECTS,HIDES,CONFINES_READING". */
+/* Takes "ORDERS_FD,QUESTIONS_FD,UID,GID,PROTECTS,HIDES,CONFINES_READING,HAS_ONE_OWNER". */
 void guard_configure(const char *description, bool shares_the_kernel, unsigned forbidden_bits)
 {
-	int protects, hides, confines_reading;
-	if (sscanf(description, "%d,%d,%u,%u,%d,%d,%d", &orders, &settings.questions, &settings.uid, &settings.gid,
-		   &protects, &hides, &confines_reading) != 7 ||
+	int protects, hides, confines_reading, has_one_owner = 0;
+	if (sscanf(description, "%d,%d,%u,%u,%d,%d,%d,%d", &orders, &settings.questions, &settings.uid, &settings.gid,
+		   &protects, &hides, &confines_reading, &has_one_owner) < 7 ||
 	    fcntl(orders, F_SETFD, FD_CLOEXEC) || fcntl(settings.questions, F_SETFD, FD_CLOEXEC))
 		die(description);
 	settings.protects = protects, settings.hides = hides, settings.confines_reading = confines_reading;
 	settings.shares_the_kernel = shares_the_kernel, settings.forbidden_bits = forbidden_bits;
+	settings.has_one_owner = has_one_owner;
 }
 
 static void start_thread(void *(*work)(void *), void *argument)

@@ -76,7 +76,7 @@ struct request {
 };
 
 struct settings {
-	bool shares_the_kernel, protects, hides, confines_reading, announces;
+	bool shares_the_kernel, protects, hides, confines_reading, has_one_owner, announces;
 	uid_t uid;
 	gid_t gid;
 	unsigned forbidden_bits;

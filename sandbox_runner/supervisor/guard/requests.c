@@ -101,6 +101,10 @@ int guard_install_traps(void)
 		int index = flags ? flags - trap->arguments : 0;
 		if ((trap->verb == BIND || trap->verb == EXEC) && !settings.shares_the_kernel)
 			continue;
+		/* gVisor gives each new file to its maker. Its other users must own none on the host. */
+		if (trap->verb == CHOWN && settings.has_one_owner)
+			EMIT(IF_IS(trap->number, 0, 6), LOAD(args[0], 2 * strcspn(trap->arguments, "v")), IF_IS(-1U, 3, 0),
+			     IF_IS(0, 2, 0), IF_IS(settings.uid, 1, 0), RETURN(SECCOMP_RET_ERRNO | EPERM), LOAD(nr, 0));
 		if (trap->verb == CHOWN && !settings.shares_the_kernel && !settings.protects)
 			continue; /* gVisor makes one for each new file */
 		if (flags && !settings.hides)
