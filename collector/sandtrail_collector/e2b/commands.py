@@ -99,7 +99,7 @@ async def _start(call: Call, asked: _Start, emit: Emit) -> None:
         stdin=asked.stdin or bool(asked.pty),
         pty=(asked.pty.size.rows, asked.pty.size.cols) if asked.pty else None,
         env=env,
-        cwd=absolute(command.cwd),
+        cwd=absolute(command.cwd or ("~" if call.user in (None, "root") else "/")),
         user=call.user,
         timeout=connect.timeout_of(call),
         traceparent=traceparent,
