@@ -16,6 +16,7 @@ PROGRAMS = [
     ("sandtrail_probes", "init", "probes/init"),
     ("sandtrail_probes", "preinit", "probes/preinit"),
     ("sandtrail_probes", "sandtrail", "probes/tools"),
+    ("sandtrail_probes", "relay", "probes/node"),
     ("sandtrail_runner", "supervisor", "sandbox_runner/supervisor"),
 ]
 # Static, because the init runs inside images that have any C library or none.
@@ -46,6 +47,8 @@ class BuildWithPrograms(build_py):
         for kernel in (
             "probes/sandtrail_probes/kernel.py",
             "sandbox_runner/sandtrail_runner/rootfs/plain_kernel.py",
+            "probes/node/kernel.cjs",
+            "probes/node/cell_source.cjs",
         ):
             shutil.copy(kernel, self.output_of("sandtrail_probes"))
         probes = self.output_of("sandtrail_probes") / "probes.bpf.o"

@@ -49,6 +49,7 @@ class _Process(msgspec.Struct):
     housekeeping: bool
     is_idle: bool
     traceparent: bytes
+    context: tuple[str, str, str, str] | None = None
 
 
 class _Task(msgspec.Struct):
@@ -76,7 +77,7 @@ def save_model(processes: ProcessTable, tree: FileTree, tasks: Iterable[Task]) -
     for p in processes.by_pid.values():
         identity = (p.id, p.pid, p.ppid, p.parent_id, p.uid, p.gid)
         exe, traceparent = encode(p.exe or ""), encode(p.traceparent or "")
-        saved = _Process(*identity, exe, p.housekeeping, p.is_idle, traceparent)
+        saved = _Process(*identity, exe, p.housekeeping, p.is_idle, traceparent, p.context)
         saver.model.processes.append(saved)
     for task in tasks:
         saver.add_task(task)
@@ -161,6 +162,7 @@ def load_model(
     for p in model.processes:
         process = Process(p.id, p.pid, p.ppid, p.parent_id, p.uid, p.gid)
         process.update(exe=decode(p.exe) or None, housekeeping=p.housekeeping, is_idle=p.is_idle)
+        process.context = p.context
         process.traceparent = decode(p.traceparent) or None  # or its next exec would be a claim
         if not p.housekeeping:
             process.update(call=call, cause=Cause(*call.trace[:2], "launched"))

@@ -21,7 +21,7 @@ import threading
 import time
 from typing import Any
 
-SOCKET = "\0sandtrail-kernel"
+SOCKET = "\0sandtrail-kernel"  # and the suffix that the recorder gives
 _KEPT = ("execute_result", "display_data", "error")
 _POLL_SECONDS = 0.05
 _INTERRUPT_SECONDS = 1.5
@@ -96,7 +96,7 @@ def _serve(connection_file: str, ready: int) -> None:
         client.start_channels(stdin=False, hb=False, control=False)
         client.wait_for_ready()
         listener, null = socket.socket(socket.AF_UNIX), os.open(os.devnull, os.O_RDWR)
-        listener.bind(SOCKET)
+        listener.bind(SOCKET + os.environ.pop("SANDTRAIL_KERNEL", ""))
         listener.listen()
         os.write(ready, b"!")
         os.close(ready)
@@ -125,8 +125,13 @@ def _run_cell(client: Any, caller: socket.socket, null: int) -> None:
     with (
         open(lent[0], encoding="utf-8", errors="replace") as source,
         open(lent[3], "wb", 0) as sink,
+        contextlib.ExitStack() as undo,
     ):
-        asked = client.execute(source.read(), allow_stdin=False, stop_on_error=False)
+        try:
+            code = _apply_settings(source.read(), undo)
+        except OSError as error:
+            code = f"raise OSError({error.errno}, {error.strerror!a}, {error.filename!a})"
+        asked = client.execute(code, allow_stdin=False, stop_on_error=False)
         has_failed = _relay(client, asked, caller, sink)
         with contextlib.suppress(OSError):
             sink.write(b'{"kind": "end"}\n')
@@ -134,6 +139,25 @@ def _run_cell(client: Any, caller: socket.socket, null: int) -> None:
         os.dup2(null, standard)
     with contextlib.suppress(OSError):
         caller.send(bytes([has_failed]))
+
+
+def _apply_settings(text: str, undo: contextlib.ExitStack) -> str:
+    """A first line that begins with a zero byte has one cell's env and cwd. Returns the rest."""
+    if not text.startswith("\0"):
+        return text
+    line, _, code = text[1:].partition("\n")
+    settings = json.loads(line)
+    for name, value in settings["env"].items():
+        if name in os.environ:
+            undo.callback(os.environ.__setitem__, name, os.environ[name])
+        else:
+            undo.callback(os.environ.pop, name, None)
+        os.environ[name] = value
+    if settings["cwd"]:
+        undo.callback(os.close, before := os.open(".", os.O_PATH))
+        undo.callback(os.fchdir, before)
+        os.chdir(settings["cwd"])
+    return code
 
 
 def _relay(client: Any, asked: str, caller: socket.socket, sink: Any) -> bool:

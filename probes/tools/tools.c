@@ -75,7 +75,8 @@ static void interrupt_cell(int number)
 static int cell(void)
 {
 	struct sockaddr_un address = { AF_UNIX, KERNEL_SOCKET };
-	socklen_t size = offsetof(struct sockaddr_un, sun_path) + sizeof KERNEL_SOCKET - 1;
+	char *end = stpncpy(address.sun_path + sizeof KERNEL_SOCKET - 1, getenv("SANDTRAIL_KERNEL") ?: "", 32);
+	socklen_t size = end - (char *)&address;
 	char *trace = getenv("TRACEPARENT") ?: "-", status;
 	struct {
 		struct cmsghdr header;

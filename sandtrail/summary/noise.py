@@ -40,7 +40,7 @@ _ENV: Final = matches(r"/\.env\.[^/]*$") & ~matches(
 _PUBLIC_KEY: Final = matches(r"^/(?:usr/|etc/ssl/certs/|etc/sandtrail/|.*/cacert\.pem$)")
 _KEY: Final = matches(r"\.(?:pem|key|p12|pfx)$") & matches("^/") & ~_PUBLIC_KEY
 _SENSITIVE: Final = _CREDENTIAL | _ENV | _KEY
-_ROUTINE_READ: Final = (_SYSTEM | _LIBRARY | _CACHE) & ~_SENSITIVE
+_ROUTINE_READ: Final = (_SYSTEM | _LIBRARY | _CACHE | matches("^memfd:")) & ~_SENSITIVE
 _ROUTINE_READ.holds = functools.lru_cache(2**14)(_ROUTINE_READ.holds)  # most reads repeat
 
 is_sensitive: Final = _SENSITIVE.holds
@@ -100,7 +100,8 @@ TO_THE_GATEWAY: Final = one_of("operation", VIA_GATEWAY)
 AWAITS_ITS_END: Final = TO_THE_GATEWAY & _TCP & ~(_LOOPBACK & one_of("port", PROXY_PORT))
 ENDS_A_CONNECTION: Final = one_of("kind", "net.close", "net.dns") & _TCP
 EPHEMERAL_BIND: Final = one_of("kind", "net.bind") & one_of("port", 0) & ~FAILED
-OWN_TRAFFIC: Final = one_of("address", KERNEL_SOCKET) | (
+_TO_A_KERNEL: Final = matches(f"^{KERNEL_SOCKET}(?:-[0-9a-f]{{8}})?$").of("address")
+OWN_TRAFFIC: Final = _TO_A_KERNEL | (
     one_of("port", INTAKE_PORT) & _LOOPBACK & one_of("kind", "net.connect") & ~TO_THE_GATEWAY
 )
 # A failed request and a failed close that share these fields are one refusal.

@@ -88,7 +88,7 @@ class Commands:
         given = TraceContext.parse((variables or {}).get("TRACEPARENT", ""))
         call = Call(os.urandom(8).hex(), given or TraceContext.new(), given is not None)
         if self._guard:
-            self._guard.before_a_call((call.id, *call.trace[:2]), is_a_cell=False)
+            self._guard.before_a_call((call.id, *call.trace[:2]), kernel=None)
         words = command.args if variables is not None else ["(health checks)", *command.args]
         record = CallRecord(
             id=call.id, sandbox_id=self._launch.sandbox_id, trace_id=call.trace.trace_id,
@@ -133,7 +133,7 @@ class Commands:
         """Before they are written."""
         for event in events:
             if event.kind == "process.exit" and (record := self._running.pop(event.pid or 0, None)):
-                killed = event.signal and 128 + signal.Signals.__members__.get(event.signal, 0)
+                killed = event.signal and 128 + _number_of(event.signal)
                 self._ended(record, killed or event.exit_code or 0)
             if event.call in self._check_ids and _is_usual_in_a_check(event):
                 event.routine = True
@@ -166,6 +166,11 @@ class Commands:
             self._ended(expected.record, NOT_STARTED)
         self._exited += [record for _, record in self._checks.values()]
         self.conclude_what_exited()
+
+
+def _number_of(name: str) -> int:
+    """A real-time signal is named by its number."""
+    return signal.Signals.__members__.get(name) or int(name.removeprefix("SIG"))
 
 
 def _is_usual_in_a_check(event: Event) -> bool:

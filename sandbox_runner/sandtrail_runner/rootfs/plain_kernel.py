@@ -25,6 +25,7 @@ import threading
 import traceback
 import types
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 SOCKET = "\0sandtrail-kernel"
@@ -78,7 +79,7 @@ class Kernel:
         for standard in (1, 2):
             os.dup2(lent[standard], standard)
             os.close(lent[standard])
-        with open(lent[0], encoding="utf-8-sig", errors="replace") as file:
+        with open(lent[0], encoding="utf-8", errors="replace") as file:
             source = file.read()
         ours, its = socket.socketpair()
         watcher = threading.Thread(target=_interrupt_on_request, args=(caller, its), daemon=True)
@@ -103,7 +104,8 @@ class Kernel:
         try:
             try:
                 self._is_running = True
-                value = self._evaluate(source)
+                with _settings_of(source) as code:
+                    value = self._evaluate(code.removeprefix("\ufeff"))
                 value = None if source.rstrip().endswith(";") else value
                 if value is not None and os.getpid() == self._pid:
                     vars(self._module)["_"] = value
@@ -174,6 +176,26 @@ class Kernel:
                 pyplot.close("all")
 
 
+@contextlib.contextmanager
+def _settings_of(text: str) -> "Iterator[str]":
+    """Yields the code. As in kernel.py, a line with its env and cwd may come first."""
+    line, _, code = text[1:].partition("\n") if text[:1] == "\0" else ("{}", "", text)
+    env, cwd = (json.loads(line).get(part) or {} for part in ("env", "cwd"))
+    shadowed = {name: os.environ[name] for name in env if name in os.environ}
+    before = cwd and os.getcwd()
+    try:
+        os.environ.update(env)
+        if cwd:
+            os.chdir(str(cwd))
+        yield code
+    finally:
+        for name in env:
+            os.environ.pop(name, None)
+        os.environ.update(shadowed)
+        if before:
+            os.chdir(before)
+
+
 def _parse(source: str, name: str) -> ast.Module:
     """A line with `!` or `%pip` becomes a call, but only where Python cannot read it."""
     indent = re.match(r"(?:[ \t]*\n)*([ \t]*)", source)[1]  # type: ignore[index]
@@ -233,7 +255,7 @@ def main() -> None:
     if importlib.util.find_spec("ipykernel"):
         os.execv(sys.executable, [sys.executable, f"{os.path.dirname(__file__)}/kernel.py"])
     listener = socket.socket(socket.AF_UNIX)
-    listener.bind(SOCKET)
+    listener.bind(SOCKET + os.environ.pop("SANDTRAIL_KERNEL", ""))
     listener.listen()
     waiting, ready = os.pipe()
     if os.fork():

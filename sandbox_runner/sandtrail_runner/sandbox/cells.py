@@ -1,113 +1,86 @@
-"""Runs cells one after another, on a kernel that is started when it is needed."""
+"""A sandbox's contexts: finds or makes the one for each cell, and answers requests about them."""
 
 import os
 import re
-import socket
-from collections import deque
 from typing import Final
 
-import msgspec
-
 from sandtrail.model.errors import SandtrailError
-from sandtrail.model.events import COMMAND_IN_SANDBOX, TOOLS_IN_SANDBOX
-from sandtrail.model.text import printable, shorten
-from sandtrail.protocol import control
-from sandtrail.protocol.control import STDERR, STDIN, CallResult, Message
-from sandtrail.protocol.frames import Frame
-from sandtrail_probes.state.processes import Process
+from sandtrail.model.events import WORKSPACE
+from sandtrail.model.text import decode, shorten, storable
+from sandtrail.protocol import contexts, control
+from sandtrail.protocol.contexts import LANGUAGES, CodeContext, Contexts
 from sandtrail_runner.host.loop import Channel
-from sandtrail_runner.rootfs import kernel_packages
 from sandtrail_runner.sandbox.calls import Calls
+from sandtrail_runner.sandbox.context import Context
 from sandtrail_runner.sandbox.parts import Parts
 
-_START_SECONDS: Final = 300
-_MAX_WAITING: Final = 100
-_NOT_FOUND: Final = 127
+_MAX_CONTEXTS: Final = 32
+_NAME: Final = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}")
 
 
 class Cells:
-    """Queues cells, and runs each as a call once the kernel is free."""
+    """Each context runs one cell at a time, and all run side by side."""
 
     def __init__(self, parts: Parts, calls: Calls) -> None:
-        self._launch, self._backend, self._calls = parts.launch, parts.backend, calls
-        restored = (p for p in parts.launch.processes.by_pid.values() if p.is_idle)
-        self._kernel: Process | None = next(restored, None)
-        self._waiting: deque[tuple[Channel, control.Exec]] = deque()
-        self.is_busy = False
+        self._parts, self._calls = parts, calls
+        self._workspace = parts.launch.layout.host_path or WORKSPACE
+        restored = Context.restored(parts, calls, self._workspace)
+        self._contexts = {context.about.name: context for context in restored}
+
+    @property
+    def is_busy(self) -> bool:
+        return any(context.is_busy for context in self._contexts.values())
 
     def add(self, client: Channel, request: control.Exec) -> None:
-        if len(self._waiting) >= _MAX_WAITING:
-            client.send(control.error_frame(f"{_MAX_WAITING} cells are waiting already"))
-            return
-        self._waiting.append((client, request))
-        if not self.is_busy:
-            self._next()
-
-    def _next(self) -> None:
-        while self._waiting and self._waiting[0][0].closed:
-            self._waiting.popleft()
-        self.is_busy = bool(self._waiting)
-        if not self._waiting:
-            return
-        self._backend.catch_up()
-        kernel = self._kernel
-        if not (kernel and self._launch.processes.by_pid.get(kernel.pid) is kernel):
-            self._start_a_kernel()
-            return
-        client, request = self._waiting.popleft()
-        request.argv = [COMMAND_IN_SANDBOX.encode(), b"cell"]
-        self._calls.start(client, request, kernel, then=self._next)
-
-    def _start_a_kernel(self) -> None:
-        """Start it as a call with its own trace, so that no caller is charged with its start."""
-        launch, stderr = self._launch, bytearray()
-        if not launch.options.recorded:
-            self._fail("cells need the record to find their kernel; drop --record none")
-            return
-        lent: list[str] = []
+        name, language = request.context or request.language or "python", request.language
         try:
-            if launch.options.has_the_hosts_root:
-                lent = [kernel_packages.VERSION, *kernel_packages.lend(launch.home)]
-        except (SandtrailError, OSError, ImportError) as error:
-            self._fail(str(error))
-            return
+            if not (context := self._contexts.get(name)):
+                context = self._make(name, language or (name if name in LANGUAGES else "python"))
+            elif language not in (None, its := context.about.language):
+                raise SandtrailError(f"the context {name} runs {its}; name another, or none")
+            context.add(client, request)
+        except SandtrailError as error:
+            client.send(control.error_frame(str(error)))
 
-        def on_frame(frame: Frame) -> None:
-            if frame.type == Message.DATA and frame.subject == STDERR:
-                stderr[:] = (stderr + frame.payload)[-2000:]
-            elif frame.type in (Message.REPLY, Message.ERROR):
-                reader.close()
-                self._started(frame, stderr.decode(errors="replace"))
+    def serve(self, client: Channel, request: contexts.ContextRequest) -> None:
+        try:
+            if isinstance(request, contexts.CreateContext):
+                name = request.name or os.urandom(8).hex()
+                self._make(name, request.language, decode(request.cwd)).add(client, None)
+            elif isinstance(request, contexts.ListContexts):
+                _reply(client, *self._contexts.values())
+            elif not (context := self._contexts.get(request.name)):
+                _reply(client)
+            elif isinstance(request, contexts.RestartContext):
+                context.restart(client)
+            else:
+                self._contexts.pop(request.name).close("its context was removed")
+                _reply(client, context)
+        except SandtrailError as error:
+            client.send(control.error_frame(str(error)))
 
-        reader, client = (Channel(launch.loop, end) for end in socket.socketpair())
-        reader.on_frame = on_frame
-        python = lent[1] if lent and not os.path.exists("/usr/bin/python3") else "python3"
-        program = f"{TOOLS_IN_SANDBOX}/{'kernel' if lent else 'plain_kernel'}.py"
-        argv = [word.encode() for word in (python, program, *lent)]
-        self._calls.start(client, control.Exec(argv=argv, timeout=_START_SECONDS))
-        reader.send(Frame(Message.CLOSE, STDIN))
+    def _make(self, name: str, language: str, cwd: str = "") -> Context:
+        if language not in LANGUAGES:
+            known = ", ".join(LANGUAGES)
+            raise SandtrailError(f"cells are in {known}, not {shorten(language, 40)!r}")
+        if not _NAME.fullmatch(name):
+            raise SandtrailError("a context's name is up to 64 letters, digits, `_`, `.` and `-`")
+        if name in LANGUAGES and name != language:
+            raise SandtrailError(f"the context {name} is for that language; choose another name")
+        if name in self._contexts:
+            raise SandtrailError(f"there is a context {name} already; choose another name")
+        if len(self._contexts) >= _MAX_CONTEXTS:
+            raise SandtrailError(f"there are {_MAX_CONTEXTS} contexts already; remove one")
+        folder = storable(os.path.normpath(os.path.join(self._workspace, cwd)))
+        context = Context(self._parts, self._calls, CodeContext(name, language, folder))
+        context.on_failed_creation = lambda: self._forget(context)
+        self._contexts[name] = context
+        return context
 
-    def _started(self, answer: Frame, stderr: str) -> None:
-        if answer.type == Message.ERROR:
-            self._fail(answer.payload.decode())
-            return
-        call = msgspec.msgpack.decode(answer.payload, type=CallResult).call
-        living = self._launch.processes.by_pid.values()
-        left = [process for process in living if process.call and process.call.id == call.id]
-        if call.exit_code or not left:
-            last_line = printable(shorten(stderr.strip().rpartition("\n")[2], 300))
-            if call.exit_code == _NOT_FOUND and self._launch.options.image:
-                last_line = "the image has no python3; use one that has, such as python:3.12-slim"
-            self._fail(f"it hit the {call.ended_by} limit" if call.ended_by else last_line)
-            return
-        if notice := re.search(r"(?m)^note: (.*)", stderr):
-            self._launch.note(notice[1])
-        self._kernel = left[0]
-        self._kernel.is_idle = True
-        self._next()
+    def _forget(self, context: Context) -> None:
+        if self._contexts.get(context.about.name) is context:
+            del self._contexts[context.about.name]
 
-    def _fail(self, reason: str) -> None:
-        for client, _ in self._waiting:
-            client.send(control.error_frame(f"the kernel did not start: {reason}"))
-        self._waiting.clear()
-        self.is_busy = False
+
+def _reply(client: Channel, *found: Context) -> None:
+    client.send(control.reply_frame(Contexts([context.about for context in found])))

@@ -29,8 +29,8 @@ class Writers:
         self._previous: _Table = {}  # an event can be read before the epoch of its change begins
         self._of_open_files: dict[str, list[Writer]] = {}  # by host path
         self._editing_gits: dict[str | None, None] = {}  # by process
-        self._cells: set[str] = set()
-        self._cell: Cause | None = None
+        self._kernels: dict[str, str] = {}  # by the call of each cell
+        self._latest_cells: dict[str, Cause] = {}  # by kernel
         self.running: list[Cause] = []  # for a change that has no event
 
     def __len__(self) -> int:
@@ -54,15 +54,15 @@ class Writers:
                 if _alters_content(event) or writer not in events:
                     events[writer] = event
 
-    def begin_a_cell(self, cause: Cause) -> None:
-        self._cells.add(cause[0])
-        self._cell = cause
+    def begin_a_cell(self, cause: Cause, kernel: str) -> None:
+        self._kernels[cause[0]], self._latest_cells[kernel] = kernel, cause
 
     def of(self, host_path: str, *, was_open: bool = False) -> list[Writer]:
         holders = self._of_open_files.get(host_path, []) if was_open else []
-        if self._cell:  # a kernel keeps its files open from one cell to the next
+        if self._kernels:  # a kernel keeps its files open from one cell to the next
+            cells, kernels = self._latest_cells, self._kernels
             holders = [
-                w._replace(cause=self._cell) if w.cause[0] in self._cells else w for w in holders
+                w._replace(cause=cells.get(kernels.get(w.cause[0], ""), w.cause)) for w in holders
             ]
         names = self.names_of(host_path)
         found = [*holders, *_look_up(self._recent, names)]

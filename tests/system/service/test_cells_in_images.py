@@ -1,5 +1,6 @@
 """Cells on a root whose Python has nothing but its standard library."""
 
+import os
 import sysconfig
 
 import pytest
@@ -33,6 +34,11 @@ def test_cells_need_only_a_python(sdk_options, image, workspace):
         assert endless.error.name == "TimeoutError" and "variables are kept" in endless.output
         assert box.run_code("os._exit(x)").error.name == "KernelDied"
         assert box.run_code("x").error.name == "NameError"
+        where = "import os; os.environ.get('A'), os.getcwd() == '/usr'"
+        assert box.run_code(where, env={"A": "b"}, cwd="/usr").output == "('b', True)\n"
+        assert box.run_code(where).output == "(None, False)\n"
+        if os.path.exists("/usr/bin/node"):
+            assert box.run_code("6 * 7", language="javascript").output == "42\n"
 
 
 @pytest.mark.parametrize("each_backend", ["gvisor"], indirect=True)
@@ -44,9 +50,8 @@ def test_an_images_own_ipykernel_is_used(sdk_options, image):
 
 
 @pytest.mark.parametrize("each_backend", ["gvisor"], indirect=True)
-def test_an_image_without_python(sdk_options, image):
-    with (
-        Sandbox(**sdk_options, image=image) as box,
-        pytest.raises(SandtrailError, match="no python3"),
-    ):
-        box.run_code("1")
+def test_an_image_without_python_or_node(sdk_options, image):
+    with Sandbox(**sdk_options, image=image) as box:
+        for language, words in {"python": "no python3", "javascript": "has no node"}.items():
+            with pytest.raises(SandtrailError, match=words):
+                box.run_code("1", language=language)

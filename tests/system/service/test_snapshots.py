@@ -80,6 +80,7 @@ def test_a_kernel_keeps_its_variables_and_refusals_cost_nothing(sandtrail, monke
         with pytest.raises(SandtrailError, match="uses the deleted /workspace/gone"):
             box.snapshot()
         box.run_code("held.close()")
+        box.run_code("let y = 1", language="javascript", context="other")
         with sandtrail.start("exec", box.name, "--", "sh", "-c", "echo; cat") as busy:
             busy.stdout.readline()
             assert_one_clear_line(sandtrail("snapshot", box.name), 2, "a command is running")
@@ -92,6 +93,8 @@ def test_a_kernel_keeps_its_variables_and_refusals_cost_nothing(sandtrail, monke
         cell = copy.run_code("open('new', 'w').close(); x + 1", traceparent=new_trace()[1](7))
         assert (cell.output, cell.span_id) == ("42\n", span_id(7))
         assert cell.effects.created == [f"{W}/new"] and cell.effects.complete
+        assert copy.run_code("y + 1", context="other").output == "2\n"
+        assert {context.cwd for context in copy.contexts()} == {copy.run("pwd").stdout.strip()}
         second = copy.snapshot()
     with Sandbox.from_snapshot(second, home=sandtrail.home) as copy:
         assert copy.run_code("x, os.listdir()").output == "(41, ['new'])\n"
