@@ -106,7 +106,7 @@ async def _converse(http: Transport, name: str, connection: socket.socket, endin
                     return
                 sent = frames.feed(data)
             request, rest = sent[0], b"".join(map(Frame.pack, sent[1:])) + frames.unfinished
-            is_raw = type(control.parse_request(request)).__name__ == "ConnectPort"
+            is_raw = isinstance(control.parse_request(request), control.ConnectPort)
             await _carry(http, name, connection, [request.pack(), rest], is_raw=is_raw)
         except (SandtrailError, FrameError) as error:
             words = ending if isinstance(error, NotFoundError) else str(error)

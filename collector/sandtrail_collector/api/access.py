@@ -4,7 +4,7 @@ import hmac
 import re
 from typing import Annotated, Any, Final
 
-from fastapi import Depends, Request
+from fastapi import Depends
 from starlette.requests import HTTPConnection
 
 from sandtrail.home.config import Config
@@ -36,6 +36,8 @@ class Authenticator:
 
     def identify(self, request: HTTPConnection) -> Identity:
         header = request.headers.get("authorization")
+        if request.scope["type"] == "websocket":  # which does not tell who is on a Unix socket
+            header = header or ""
         if header is None and request.client is None:
             # Whoever can reach the Unix socket can read the home itself.
             return Identity(self._owner, "administrator")
@@ -62,7 +64,7 @@ class Authenticator:
         return Identity(name, role)
 
 
-async def _caller(request: Request) -> Identity:
+async def _caller(request: HTTPConnection) -> Identity:
     caller: Identity = request.state.caller
     return caller
 

@@ -1,17 +1,18 @@
 """Puts the routes together, behind one check of who is asking."""
 
 import time
-from collections.abc import Awaitable, Callable
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from starlette.requests import ClientDisconnect
+from starlette.requests import ClientDisconnect, HTTPConnection
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 import sandtrail
 from sandtrail.model import errors
 from sandtrail_collector.api.access import OPEN_PATHS, Authenticator
 from sandtrail_collector.api.approvals import add_approval_routes
 from sandtrail_collector.api.evidence import add_evidence_routes
+from sandtrail_collector.api.files import add_file_routes
 from sandtrail_collector.api.findings import add_finding_routes
 from sandtrail_collector.api.fleet import add_fleet_routes
 from sandtrail_collector.api.maintenance import add_maintenance_routes
@@ -19,8 +20,10 @@ from sandtrail_collector.api.metrics import add_metric_routes
 from sandtrail_collector.api.operating import add_operating_routes
 from sandtrail_collector.api.otlp import add_otlp_routes
 from sandtrail_collector.api.parts import Daemon
+from sandtrail_collector.api.processes import add_process_routes
 from sandtrail_collector.api.reading import add_reading_routes
 from sandtrail_collector.api.reference import add_reference_routes
+from sandtrail_collector.api.reports import add_report_routes
 from sandtrail_collector.api.routing import Routes, as_error, completed, status_of
 from sandtrail_collector.api.running import add_running_routes
 from sandtrail_collector.api.snapshots import add_snapshot_routes
@@ -36,7 +39,10 @@ def build_app(daemon: Daemon) -> FastAPI:
     routes = Routes()
     add_otlp_routes(routes, daemon)
     add_running_routes(routes, daemon)
+    add_process_routes(routes, daemon)
+    add_file_routes(routes, daemon)
     add_snapshot_routes(routes, daemon)
+    add_report_routes(routes, daemon)
     add_reading_routes(routes, daemon)
     add_maintenance_routes(routes, daemon)
     add_finding_routes(routes, daemon)
@@ -47,7 +53,7 @@ def build_app(daemon: Daemon) -> FastAPI:
     add_view_routes(routes, daemon)
     add_metric_routes(routes, daemon)
     app.include_router(routes.router)
-    add_tunnel_routes(app, daemon, authenticator)
+    add_tunnel_routes(app, daemon)
 
     @app.exception_handler(errors.SandtrailError)
     def explain(_: Request, error: errors.SandtrailError) -> Response:
@@ -62,19 +68,24 @@ def build_app(daemon: Daemon) -> FastAPI:
     def give_up(*_: object) -> Response:
         return as_error(400, "the request broke off")
 
-    @app.middleware("http")
-    async def authenticate(
-        request: Request, serve: Callable[[Request], Awaitable[Response]]
-    ) -> Response:
-        if OPEN_PATHS.fullmatch(request.scope["path"]):
-            return await serve(request)
-        try:
-            request.state.caller = caller = authenticator.identify(request)
-        except errors.SandtrailError as error:
-            return explain(request, error)
-        daemon.services.last_used = time.monotonic()
-        with seeing_as(caller.name if caller.role == "user" else None):
-            return await serve(request)
+    def authenticating(inner: ASGIApp) -> ASGIApp:
+        """Plain ASGI, which passes a stream on as it is, and also when it breaks off."""
+
+        async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+            if scope["type"] == "http" and OPEN_PATHS.fullmatch(scope["path"]):
+                return await inner(scope, receive, send)
+            request = HTTPConnection(scope)
+            try:
+                request.state.caller = caller = authenticator.identify(request)
+            except errors.SandtrailError as error:
+                return await as_error(status_of(error), str(error))(scope, receive, send)
+            daemon.services.last_used = time.monotonic()
+            with seeing_as(caller.name if caller.role == "user" else None):
+                return await inner(scope, receive, send)
+
+        return serve
+
+    app.add_middleware(authenticating)
 
     @app.get("/healthz", openapi_extra={"security": []})
     async def health() -> dict[str, str]:

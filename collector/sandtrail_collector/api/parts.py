@@ -1,9 +1,11 @@
 """The parts of the daemon that the routes work with."""
 
+import asyncio
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from sandtrail import AsyncSandbox
 from sandtrail.home.config import Config
 from sandtrail.model.api import DaemonInfo, Identity
 from sandtrail.model.records import ActionRecord
@@ -31,6 +33,9 @@ class Daemon:
     config: Config
     describe: Callable[[], DaemonInfo]
     shut_down: Callable[[], None]
+
+    async def reach(self, ref: str, caller: Identity) -> AsyncSandbox:
+        return AsyncSandbox.from_handle(await asyncio.to_thread(self.launcher.reach, ref, caller))
 
     def audit(self, caller: Identity, action: str, subject: str, detail: str = "") -> None:
         """Journal who did what."""

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Annotated, Any, Final, TypeVar, get_args, get_origin
 
 import msgspec
-from fastapi import APIRouter, Depends, Request, Response
+from fastapi import APIRouter, Depends, Header, Request, Response
 
 from sandtrail.model import errors
 from sandtrail.model.errors import SandtrailError
@@ -20,6 +20,7 @@ from sandtrail_collector.api.access import Roles, require
 from sandtrail_collector.store.clickhouse import DatabaseError
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
+Traceparent = Annotated[str | None, Header()]
 MAX_JSON_BYTES: Final = 16 * 2**20
 BYTES: Final = "application/octet-stream"
 JSON_LINES: Final = "application/x-ndjson"

@@ -2,45 +2,34 @@
 
 import asyncio
 import contextlib
+import functools
 import socket
 from collections.abc import AsyncIterator
 
 import msgspec
 from fastapi import FastAPI, WebSocket, WebSocketDisconnect
 
-from sandtrail.model.api import Identity, Refusal
-from sandtrail.model.errors import SandtrailError, TokenError
+from sandtrail.model.api import Refusal
+from sandtrail.model.errors import SandtrailError
 from sandtrail.model.text import well_formed
 from sandtrail.protocol import control
 from sandtrail.protocol.frames import FrameError, FrameReader
 from sandtrail.protocol.relaying import send_all, until_one_ends, write_all
-from sandtrail_collector.api.access import OPERATORS, Authenticator, refuse_unless
+from sandtrail_collector.api.access import OPERATORS, Caller, require
 from sandtrail_collector.api.parts import Daemon
-from sandtrail_collector.api.routing import as_error, decoded, status_of
+from sandtrail_collector.api.routing import decoded, status_of
 from sandtrail_collector.sandboxes.permitted import action_of
 from sandtrail_collector.sandboxes.requests import template_of
 from sandtrail_collector.sandboxes.types import Create
 
 
-def add_tunnel_routes(app: FastAPI, daemon: Daemon, authenticator: Authenticator) -> None:
+def add_tunnel_routes(app: FastAPI, daemon: Daemon) -> None:
     launcher = daemon.launcher
+    route = functools.partial(app.websocket, dependencies=[require(OPERATORS)])
 
-    async def admit(client: WebSocket) -> Identity | None:
-        """Always by a token: the kind of socket says nothing here."""
-        try:
-            if "authorization" not in client.headers:
-                raise TokenError("this daemon needs a token; set SANDTRAIL_TOKEN, or give token=")
-            refuse_unless(caller := authenticator.identify(client), OPERATORS)
-        except SandtrailError as error:
-            await client.send_denial_response(as_error(status_of(error), str(error)))
-            return None
-        return caller
-
-    @app.websocket("/api/v1/sandboxes")
-    async def own(client: WebSocket) -> None:
+    @route("/api/v1/sandboxes")
+    async def own(client: WebSocket, caller: Caller) -> None:
         """Takes the body of `POST /sandboxes`. The sandbox ends with this connection."""
-        if not (caller := await admit(client)):
-            return
         async with _accepted(client) as messages:
             asked = decoded(body := await anext(messages, b""), Create)
             if "idle_timeout" not in decoded(body, dict):
@@ -53,11 +42,9 @@ def add_tunnel_routes(app: FastAPI, daemon: Daemon, authenticator: Authenticator
             finally:
                 handle.disconnect()
 
-    @app.websocket("/api/v1/sandboxes/{ref}/recorder")
-    async def recorder(client: WebSocket, ref: str) -> None:
+    @route("/api/v1/sandboxes/{ref}/recorder")
+    async def recorder(client: WebSocket, caller: Caller, ref: str) -> None:
         """The first message is a request. A recorder takes no second one on a connection."""
-        if not (caller := await admit(client)):
-            return
         async with _accepted(client) as messages:
             request = _request_in(await anext(messages, b""))
             handle, action = (
@@ -69,11 +56,9 @@ def add_tunnel_routes(app: FastAPI, daemon: Daemon, authenticator: Authenticator
                     daemon.audit(caller, action, handle.start().id)
                 await _relay(client, messages, connection, control.request_frame(request).pack())
 
-    @app.websocket("/api/v1/sandboxes/{ref}/expose/{port}")
-    async def visit(client: WebSocket, ref: str, port: int) -> None:
+    @route("/api/v1/sandboxes/{ref}/expose/{port}")
+    async def visit(client: WebSocket, caller: Caller, ref: str, port: int) -> None:
         """To where an exposed port is on this machine's loopback."""
-        if not (caller := await admit(client)):
-            return
         async with _accepted(client) as messages:
             sandbox = (await asyncio.to_thread(launcher.reach, ref, caller)).start()
             address = daemon.exposures.address_of(sandbox.id, port)

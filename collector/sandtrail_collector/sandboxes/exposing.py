@@ -24,7 +24,7 @@ from sandtrail.protocol.client import ask
 from sandtrail.sdk.handle import Handle, LocalHandle
 from sandtrail_collector.sandboxes import ports
 from sandtrail_collector.sandboxes.servers import server_for
-from sandtrail_collector.sandboxes.visitors import PREFIX, Door
+from sandtrail_collector.sandboxes.visitors import PREFIX, Door, OnVisit
 
 MAX_PORTS: Final = 16  # of one sandbox, on loopback
 _LABEL: Final = re.compile(r"([1-9]\d{0,4})-([0-9a-f]{20})", re.ASCII)
@@ -38,12 +38,12 @@ class _Listening(NamedTuple):
 
 
 class Exposures:
-    def __init__(self, home: Home, url: str | None) -> None:
+    def __init__(self, home: Home, url: str | None, on_visit: OnVisit) -> None:
         """`url` is like https://*.example.com, and is given only if the daemon is on TCP."""
         self._home, self._url = home, url and url.lower().rstrip("/")
         self._domain = (urllib.parse.urlsplit(url or "").hostname or "").removeprefix("*")
         self._listening: dict[tuple[str, int], _Listening] = {}
-        self._lock = threading.Lock()
+        self._on_visit, self._lock = on_visit, threading.Lock()
 
     def expose(self, handle: Handle, port: int) -> Exposure:
         sandbox_id = handle.start().id
@@ -93,7 +93,9 @@ class Exposures:
         if sandbox.id != found[2]:  # it only has that id as its name
             return None
         handle, is_secure = LocalHandle(self._home, sandbox), str(self._url).startswith("https")
-        return Door(handle, port, self._token(sandbox.id, port), is_secure=is_secure)
+        return Door(
+            handle, port, self._token(sandbox.id, port), self._on_visit, is_secure=is_secure
+        )
 
     def _listen(self, handle: Handle, port: int) -> _Listening:
         key = (sandbox_id := handle.start().id, port)
@@ -103,7 +105,7 @@ class Exposures:
             if sum(other == sandbox_id for other, _ in self._listening) >= MAX_PORTS:
                 raise SandtrailError(f"a sandbox can expose up to {MAX_PORTS} ports")
             listener, origin = listen_on_an_own_address()
-            door = Door(handle, port, self._token(*key), is_secure=False)
+            door = Door(handle, port, self._token(*key), self._on_visit, is_secure=False)
 
             async def end_with_the_sandbox() -> None:
                 server.should_exit |= not self._home.switch_of(sandbox_id).exists()

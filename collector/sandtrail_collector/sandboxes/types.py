@@ -1,15 +1,23 @@
 """Requests and answers of the routes that run things."""
 
-from typing import TYPE_CHECKING, Annotated, Any, Final
+import base64
+from typing import TYPE_CHECKING, Annotated, Any, Final, Literal, TypeVar
 
 import msgspec
 
 from sandtrail import Effects, Finding
+from sandtrail.model.text import storable
 from sandtrail.options.checks import DEFAULT_IDLE_SECONDS
 from sandtrail.options.declaration import OPTIONS
+from sandtrail.protocol.contexts import Language
 from sandtrail.sdk.result import CodeResult, Result
 
+T = TypeVar("T", bound=msgspec.Struct)
 DEFAULT_SECONDS: Final = 30.0
+MAX_PATH_CHARS: Final = 4096
+Encoding = Literal["utf-8", "base64"]
+_Path = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_PATH_CHARS)]
+_Cells = Annotated[int, msgspec.Meta(ge=1, le=65535)]
 Seconds = Annotated[float, msgspec.Meta(gt=0, le=86400)]
 OutputBytes = Annotated[int, msgspec.Meta(ge=0, le=64 * 2**20)]
 
@@ -43,6 +51,10 @@ class RunCode(msgspec.Struct, forbid_unknown_fields=True):
     code: str
     timeout: Seconds = DEFAULT_SECONDS
     max_output: OutputBytes = 8 * 2**20
+    language: Language | None = None  # by default the context's, or else Python
+    context: str | None = None
+    env: dict[str, str] = {}
+    cwd: str | None = None
 
 
 class Execute(RunCode, forbid_unknown_fields=True):
@@ -58,6 +70,84 @@ class Run(msgspec.Struct, forbid_unknown_fields=True):
     stdin: str | None = None
     env: dict[str, str] = {}
     cwd: str | None = None
+    user: str | int | None = None
+    encoding: Encoding = "utf-8"  # of stdin, and of the answer's stdout and stderr
+
+
+class NewContext(msgspec.Struct, forbid_unknown_fields=True):
+    name: str | None = None
+    language: Language = "python"
+    cwd: str | None = None
+
+
+class Size(msgspec.Struct, forbid_unknown_fields=True):
+    rows: _Cells
+    columns: _Cells
+
+
+class Start(msgspec.Struct, forbid_unknown_fields=True):
+    command: str | list[str]
+    stdin: bool = False  # whether input will follow. A terminal always takes it
+    pty: Size | None = None
+    env: dict[str, str] = {}
+    cwd: str | None = None
+    user: str | int | None = None
+    timeout: Seconds | None = None
+    tag: str | None = None
+
+
+class ProcessState(msgspec.Struct):
+    id: str  # of its call
+    pid: int
+    argv: list[str]
+    cwd: str
+    tag: str | None
+    has_pty: bool
+    started_ns: int
+    exit_code: int | None = None
+
+
+class Signal(msgspec.Struct, forbid_unknown_fields=True):
+    number: Annotated[int, msgspec.Meta(ge=1, le=64)]
+
+
+class Wait(msgspec.Struct, forbid_unknown_fields=True):
+    timeout: Seconds = DEFAULT_SECONDS
+    encoding: Encoding = "utf-8"
+
+
+class NewLifetime(msgspec.Struct, forbid_unknown_fields=True):
+    seconds: Seconds | None  # from now; null for no end
+
+
+class Deadline(msgspec.Struct):
+    deadline_ns: int | None
+
+
+class Entry(msgspec.Struct):
+    name: str
+    path: str
+    kind: Literal["file", "directory", "symlink", "other"]
+    size: int
+    mode: int
+    uid: int
+    gid: int
+    modified_ns: int
+    target: str | None
+
+
+class Move(msgspec.Struct, forbid_unknown_fields=True):
+    old: _Path
+    new: _Path
+
+
+class Made(msgspec.Struct):
+    is_new: bool
+
+
+class Change(msgspec.Struct):
+    kind: str
+    path: str
 
 
 class RunAnswer(msgspec.Struct, kw_only=True):
@@ -95,8 +185,22 @@ class Piece(msgspec.Struct, omit_defaults=True):
     detail: str | None = None
 
 
-def answer_of(result: Result, sandbox_id: str) -> RunAnswer:
+def as_plain(kind: type[T], source: object) -> T:
+    """JSON cannot hold a name that is not UTF-8, so that is escaped as it is in a record."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(plain, value))
+        return storable(value) if isinstance(value, str) else value
+
+    return kind(**{name: plain(getattr(source, name, None)) for name in kind.__struct_fields__})
+
+
+def answer_of(result: Result, sandbox_id: str, encoding: Encoding = "utf-8") -> RunAnswer:
     """A result as the API gives it, with the call's effects from the journal."""
     kind = CodeAnswer if isinstance(result, CodeResult) else RunAnswer
     fields = {name: getattr(result, name, sandbox_id) for name in kind.__struct_fields__}
+    if encoding == "base64":
+        for name, data in (("stdout", result.stdout_bytes), ("stderr", result.stderr_bytes)):
+            fields[name] = base64.b64encode(data).decode()
     return msgspec.convert(fields, kind, from_attributes=True)

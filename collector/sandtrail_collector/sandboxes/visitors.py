@@ -6,6 +6,7 @@ on to the path without it, and has it in a cookie from then on. The server insid
 
 import hmac
 import re
+from collections.abc import Callable
 from typing import Final
 
 from starlette.datastructures import Headers
@@ -16,6 +17,7 @@ from starlette.types import Message, Receive, Scope, Send
 from sandtrail.sdk.handle import Handle
 from sandtrail_collector.sandboxes import ports
 
+OnVisit = Callable[[str, str], None]  # the sandbox's id, and the port with the request's line
 PREFIX: Final = "/.sandtrail/"
 _COOKIE: Final = "sandtrail_port"
 _IN_THE_PATH: Final = re.compile(re.escape(PREFIX).encode() + rb"([^/]*)(.*)", re.DOTALL)
@@ -25,7 +27,10 @@ _OWN_COOKIE: Final = re.compile(rb"\s*(__Host-)?%b\s*=" % _COOKIE.encode())
 class Door:
     """The ASGI application of one exposed port. `is_secure` if visitors reach it over TLS."""
 
-    def __init__(self, handle: Handle, port: int, token: str, *, is_secure: bool) -> None:
+    def __init__(
+        self, handle: Handle, port: int, token: str, on_visit: OnVisit, *, is_secure: bool
+    ) -> None:
+        self._on_visit = on_visit
         self._handle, self._port, self._token, self._is_secure = handle, port, token, is_secure
         # The prefix keeps a page on a neighbouring name from setting one for us.
         self._name = "__Host-" * is_secure + _COOKIE
@@ -46,6 +51,8 @@ class Door:
             await self._redirection(given[2], scope["query_string"])(scope, receive, send)
         else:
             inner = self._without_the_token(scope, (given[2] or b"/") if given else None)
+            line = f"{scope.get('method', 'WebSocket')} {inner['raw_path'].decode('latin-1')}"
+            self._on_visit(self._handle.start().id, f"{self._port} {line}")
             answer = self._with_the_cookie(send) if given else send
             await ports.forward(inner, receive, answer, self._handle, self._port)
 
@@ -62,7 +69,8 @@ class Door:
                 value = b";".join(c for c in value.split(b";") if not _OWN_COOKIE.match(c)).strip()
             elif name == b"referer":
                 value = value.replace((PREFIX + self._token).encode(), b"")
-            if value or name != b"cookie":
+            # With a traceparent, the sandbox's own page could put events into any trace.
+            if name != b"traceparent" and (value or name != b"cookie"):
                 headers.append((name, value))
         scheme = "https" if self._is_secure else "http"
         return {

@@ -27,6 +27,17 @@ FOR_OPERATORS |= {
     for verb in ("run", "run_code", "sync", "snapshot", "pause", "resume", "stop", "expose")
 }
 FOR_OPERATORS |= {"GET /api/v1/sandboxes/x"}
+FOR_OPERATORS |= {
+    f"{method} /api/v1/sandboxes/x/{rest}"
+    for method, rests in {
+        "GET": "files/list files/stat files/watch processes processes/x processes/x/output lifetime contexts",
+        "POST": "files/mkdir files/move processes processes/x/input processes/x/signal processes/x/kill "
+        "processes/x/resize processes/x/wait contexts contexts/x/restart",
+        "PUT": "lifetime",
+        "DELETE": "files contexts/x",
+    }.items()
+    for rest in rests.split()
+}
 FOR_OPERATORS |= {"GET /api/v1/snapshots", "DELETE /api/v1/snapshots/x"}
 FOR_OPERATORS |= {"POST /api/v1/hook", "POST /api/v1/holds"}
 FOR_OPERATORS |= {"POST /api/v1/approvals/approve", "POST /api/v1/approvals/deny"}

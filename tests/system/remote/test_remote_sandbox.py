@@ -1,0 +1,97 @@
+import asyncio
+import os
+import subprocess
+import sys
+
+import pytest
+
+from sandtrail import AsyncSandbox, Client, NotFoundError, Sandbox, SandtrailError, tool_call
+from sandtrail.model.errors import AccessError, TokenError, UnreachableError
+from sandtrail.protocol import control
+from sandtrail.protocol.client import Link
+from tests.support import W, new_trace, span_id, wait_for
+
+
+def test_it_is_the_same_class_and_its_effects_come_from_the_daemon(daemon, box):
+    trace_id, parent = new_trace()
+    result = box.run("cat >made; cat made /etc/shadow", stdin="x" * 300_000, traceparent=parent(1))
+    assert (result.stdout, result.span_id) == ("x" * 300_000, span_id(1))
+    assert result.effects.created == [f"{W}/made"] and result.effects.complete
+    assert [finding.trace_id for finding in result.findings] == [trace_id]
+    data = os.urandom(3_000_000)
+    box.files.write_stream("big", [data])
+    assert b"".join(box.files.read_stream("big")) == data
+    with pytest.raises(FileNotFoundError):
+        box.files.stat("missing")
+    with tool_call(box, "shell", {"command": "cat"}) as call:
+        process = box.start("cat", stdin=True)
+        again = Sandbox.connect(box.name, **daemon.as_("ada")).process(process.pid)
+        again.write("typed")
+        again.close_stdin()
+        assert process.wait(60).stdout == "typed"
+    client = Client(**daemon.as_("vic"))
+    assert [step.name for step in client.account(call.trace_id).steps] == ["shell"]
+    audited = client.sql(f"SELECT DISTINCT user, action FROM actions WHERE subject = '{box.id}'")
+    assert {("ada", "create"), ("ada", "run"), ("ada", "start")} <= {
+        tuple(row.values()) for row in audited
+    }
+
+
+def test_async_calls_overlap_and_cancelling_one_kills_it(daemon, box):
+    async def main():
+        twin = AsyncSandbox.connect(box.id, **daemon.as_("ada"))
+        waiting = twin.run("until [ -e go ]; do sleep 0.02; done; echo went")
+        assert (await asyncio.gather(waiting, twin.run("touch go")))[0].stdout == "went\n"
+        begun = asyncio.Event()
+        endless = asyncio.create_task(twin.run("echo; sleep 1000", on_stdout=lambda _: begun.set()))
+        await begun.wait()
+        endless.cancel()
+
+    asyncio.run(main())
+    client = Client(**daemon.as_("ada"))
+    wait_for(lambda: client.account(box.id).calls[-1].exit_code == 137)
+
+
+def test_each_refusal_has_its_kind_and_says_why(daemon, box):
+    ada = daemon.as_("ada")
+    for options, kind, words in [
+        (ada | {"token": "wrong"}, TokenError, "unknown or revoked"),
+        (daemon.as_("vic"), AccessError, "needs operator"),
+        (ada | {"workspace": "."}, AccessError, "mountable"),
+        (ada | {"allow": ["web.test"]}, AccessError, "administrator"),
+        (ada | {"template": "none"}, NotFoundError, "no template"),
+        (ada | {"policy": "p.toml"}, SandtrailError, "cannot go with url="),
+        (ada | {"url": None}, SandtrailError, "give url="),
+        (ada | {"url": "ftp://x"}, UnreachableError, "must start with http"),
+    ]:
+        with pytest.raises(kind, match=words), Sandbox(**options):
+            pass
+    with pytest.raises(AccessError, match="bob did not create"):
+        Sandbox.connect(box.name, **daemon.as_("bob"))
+    handle = box._handle
+    bobs = type(handle)(Client(**daemon.as_("bob"))._http, handle.start())
+    for way, request, words in [
+        (bobs, control.Exec(argv=[b"true"]), "bob did not create"),
+        (handle, control.Claim({"sandtrail.caller": "bob"}, True, None), "cannot ask for Claim"),
+    ]:
+        with pytest.raises(SandtrailError, match=words), Link(way.connection(), request) as link:
+            link.receive()
+
+
+def test_it_ends_with_its_block_or_its_process(daemon):
+    options = {name: str(value) for name, value in daemon.as_("ada").items()}
+    with Sandbox(**options) as box:
+        box.files.write("kept", "text")
+        snapshot = box.snapshot()
+    with pytest.raises(SandtrailError, match="has ended"):
+        box.run("true")
+    program = (
+        f"import sandtrail; box = sandtrail.Sandbox.from_snapshot({snapshot!r}, **{options})\n"
+        "print(box.files.read('kept'), box.id, flush=True); box.run('sleep 1000')"
+    )
+    with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) as owner:
+        text, copy = owner.stdout.readline().decode().split()
+        owner.kill()
+    client = Client(**options)
+    ended = wait_for(lambda: [s for s in client.sandboxes() if s.id == copy and s.ended_ns])
+    assert (text, ended[0].end_reason) == ("text", "its owner went away")
