@@ -67,6 +67,9 @@ class FileChange:
 def _request(words: list[StrPath], options: FileOptions, *, is_streamed: bool) -> control.Exec:
     check_names(options, FileOptions, "files")
     asked = cast(CommandOptions, {**options, "timeout": None if is_streamed else _SECONDS})
+    paths = words[1:] if words[0] == "move" else words[1:2]
+    if options.get("user") is not None and all(map(os.path.isabs, paths)):
+        asked["cwd"] = "/"  # the workspace may be closed to that user
     request = command_request([COMMAND_IN_SANDBOX, *words], asked)
     if words[0] not in ("read", "write"):  # an older recorder has only those, and refuses this
         request.operation = request.argv[:3] if words[0] == "list" else request.argv

@@ -15,7 +15,7 @@ from sandtrail.model.errors import SandtrailError
 from sandtrail.model.events import MAX_ARGV_BYTES, WORKSPACE, Event
 from sandtrail.model.records import CallRecord
 from sandtrail.model.text import decode, encode, storable
-from sandtrail.model.tracecontext import TraceContext
+from sandtrail.model.tracecontext import TraceContext, own_trace_of
 from sandtrail.protocol import control
 from sandtrail.protocol.control import STDERR, STDIN, STDOUT, CallResult, Message
 from sandtrail.protocol.frames import CHUNK_BYTES, Frame
@@ -126,7 +126,10 @@ class Calls:
         if self._launch.options.parent:
             self._redactor.known_values.update((decode(v), k) for v, k in request.parents_secrets)
         given = TraceContext.parse(request.traceparent or "")
-        lineage = Call(os.urandom(8).hex(), given or TraceContext.new(), given is not None)
+        trace = given or TraceContext.new()
+        if not given and self._launch.options.has_one_trace:
+            trace = trace._replace(trace_id=own_trace_of(self._launch.sandbox_id))
+        lineage = Call(os.urandom(8).hex(), trace, given is not None)
         if self.guard:
             self.guard.before_a_call(
                 (lineage.id, *lineage.trace[:2]), kernel.id if kernel else None

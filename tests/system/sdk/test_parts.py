@@ -184,7 +184,8 @@ def test_the_same_in_asyncio_and_a_snapshot(sdk_options):
         async with AsyncSandbox(**sdk_options) as box:
             watch = await box.files.watch(".")
             await box.files.write_stream("big", chunks())
-            assert await anext(changes := watch.changes()) == FileChange("create", "big")
+            changes = watch.changes()
+            assert await anext(changes) == FileChange("create", "big")
             digest = hashlib.sha256()
             async for chunk in box.files.read_stream("big"):
                 digest.update(chunk)
@@ -266,6 +267,7 @@ def test_another_user_has_no_more_on_the_host(sdk_options, workspace):
                 stdin="I ",
             )
             assert ann.stdout == "I ann\n4344\n/tmp/ann\n"
+            assert box.start("id -u", user="ann", pty=(9, 9)).wait().stdout == "4343\r\n"
             assert box.files.stat("/tmp/hers").uid == 4343
             assert [path.name for path in workspace.iterdir()] == ["theirs"]
             with pytest.raises(PermissionError):
