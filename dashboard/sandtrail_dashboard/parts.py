@@ -27,7 +27,11 @@ LINKS: Final = {
     "launched": ("good", "descends from a command that Sandtrail started for this call"),
     "matched": ("low", "its command was matched to the one that the call asked for"),
     "claimed": ("medium", "a TRACEPARENT set inside the sandbox says so"),
-    "window": ("medium", "linked only by time: a cell was running, or a tool named the file"),
+    "window": (
+        "medium",
+        "linked only by time: a cell or a browser action was running, or a tool named the file",
+    ),
+    "reported": ("medium", "the program says so itself; nothing observed it"),
     "none": ("info", "linked to no call"),
 }
 _OUTCOMES: Final = {"refused": "high", "failed": "medium", "attempted": "info", "reached": "good"}
@@ -51,9 +55,17 @@ def link_badge(attribution: str, text: str | None = None) -> Node:
     return badge(tone, text or attribution, meaning)
 
 
+def self_reported_badge(*, is_complete: bool) -> Node:
+    text = "self-reported" + ", incomplete" * (not is_complete)
+    meaning = "a program's own word, which nothing observed"
+    return badge("medium" if is_complete else "high", text, meaning)
+
+
 def record_badge(sandbox: SandboxRecord) -> Node:
     if not sandbox.recorded:
         return badge("medium", "unrecorded")
+    if sandbox.is_self_reported:
+        return self_reported_badge(is_complete=sandbox.complete)
     return badge("good", "complete") if sandbox.complete else badge("high", "incomplete")
 
 

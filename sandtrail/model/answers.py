@@ -21,6 +21,7 @@ class CallDetails(msgspec.Struct, kw_only=True):
     findings: list[Finding]
     patch: str
     notes: list[str] = []  # what is missing here, and why
+    pages: list[str] = []  # the URLs that a browser's actions ended on
 
 
 class BlamedLine(msgspec.Struct):

@@ -113,6 +113,12 @@ class Client:
         """One call in full, by its number or the start of its id."""
         return self._http.get(CallDetails, "calls", ref=ref, call=call)
 
+    def screenshot(self, ref: str, call: int | str) -> bytes:
+        """A JPEG of the page at the end of a browser's action."""
+        target = route("screenshot", ref=storable(ref), call=str(call))
+        with self._http.request("GET", target) as answer:
+            return answer.read()
+
     def blame(self, ref: str, path: StrPath) -> Blame:
         """A file's lines, each with the call that wrote it, and its history."""
         return self._http.get(Blame, "blame", ref=ref, path=os.fspath(path))

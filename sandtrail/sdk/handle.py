@@ -5,6 +5,7 @@ import contextlib
 import socket
 import threading
 import warnings
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Protocol
 
 from sandtrail.home import daemon_control
@@ -40,6 +41,7 @@ class Handle(abc.ABC):
         self._starting = threading.Lock()
         self._lifeline: Lifeline | None = None
         self._warned: set[str] = set()
+        self.before_stop: list[Callable[[], None]] = []  # so that a last action gets its page
 
     @abc.abstractmethod
     def connection(self) -> socket.socket:
@@ -93,6 +95,8 @@ class Handle(abc.ABC):
         try:
             with contextlib.suppress(SandtrailError):
                 if has_started:
+                    for close in self.before_stop[:] * (self.start().state != "paused"):
+                        close()
                     self._warn(self.request(control.Stop()))
         finally:
             self.disconnect()

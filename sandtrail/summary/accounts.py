@@ -44,6 +44,7 @@ def build_account(
     account = Account(
         ref=ref, trace_id=trace_id, complete=effects.complete, sandboxes=sandboxes, calls=calls,
         effects=effects, findings=most_severe_first(findings),
+        self_reported=any(sandbox.is_self_reported for sandbox in sandboxes),
     )  # fmt: skip
     if has_steps:
         _add_steps(account, numbers, parts, recorded)
@@ -76,6 +77,8 @@ def summary_of(
     hosts += [
         refusal.allow for refusal in effects.refused if refusal.allow and refusal.allow[0] != "-"
     ]
+    named = {host.partition(":")[0] for host in hosts}
+    hosts += [host for command in call.commands for host in command.hosts if host not in named]
     return CallSummary(
         number=call.number,
         started_ns=call.started_ns,

@@ -92,7 +92,8 @@ def render_call(details: CallDetails, room: Room) -> list[str]:
     )
     facts = [f"{plain_time(call.started_ns)} UTC", took, f"id {call.id}"]
     facts += [f"failed: {call.failure}"] * bool(call.failure)
-    texts = [("arguments", details.arguments), *((o.stream, o.text) for o in details.outputs)]
+    texts = [("arguments", details.arguments), ("page", "\n".join(details.pages))]
+    texts += [(output.stream, output.text) for output in details.outputs]
     findings = [f"{f.severity.upper()} {f.id} {finding_line(f)}" for f in details.findings]
     gaps = [gap.reason for gap in effects.gaps] or ["not all of it was recorded"]
     sections = [

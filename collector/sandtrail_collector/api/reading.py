@@ -17,6 +17,7 @@ from sandtrail_collector.api.parts import Daemon
 from sandtrail_collector.api.routing import BYTES, JSON_LINES, Routes
 from sandtrail_collector.investigation import blaming, downloads, touching
 from sandtrail_collector.investigation.calls import Calls
+from sandtrail_collector.investigation.screenshots import screenshot_of
 from sandtrail_collector.query.event_filter import EventFilter, expand_kinds
 from sandtrail_collector.query.search import search
 from sandtrail_collector.query.user_sql import run_user_sql
@@ -61,6 +62,13 @@ def add_reading_routes(routes: Routes, daemon: Daemon) -> None:
         return calls.details(
             calls.find(call), investigation.redactor, with_binaries=_gets_binaries(caller)
         )
+
+    @routes.get("/api/v1/screenshot", USERS + OPERATORS)
+    def screenshot(ref: str, call: str) -> Annotated[Response, "image/jpeg"]:
+        """The page at the end of a browser's action. It is not redacted, so no viewer gets it."""
+        commands = Calls(services, services.resolve(ref)[1]).find(call).commands
+        image = screenshot_of(services.home, commands, call)
+        return Response(image, 200, {"X-Content-Type-Options": "nosniff"}, "image/jpeg")
 
     @routes.get("/api/v1/blame", USERS + READERS)
     def blame(ref: str, path: str) -> Blame:

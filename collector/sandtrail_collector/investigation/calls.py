@@ -20,7 +20,7 @@ from sandtrail.summary import origins
 from sandtrail.summary.accounts import summary_of
 from sandtrail.summary.arguments import plain_arguments, values_of
 from sandtrail.summary.effects import effects_of
-from sandtrail.summary.family import why_unrecorded
+from sandtrail.summary.family import why_unobserved, why_unrecorded
 from sandtrail.summary.numbers import NumberedCall, command_of
 from sandtrail_collector.investigation.changes import Changes
 from sandtrail_collector.query.queries import CALLS_IN_SCOPE
@@ -86,6 +86,8 @@ class Calls:
         if result.strip() not in "".join(output.text for output in outputs):
             outputs.append(Output("result", result))
         notes = ["its output was not kept"] * any(not c.output_kept for c in commands)
+        if any(command.screenshot for command in commands):
+            notes.append("it has a screenshot, which the dashboard shows")
         try:
             chooser = self._changes.chooser(str(call.number))
             parts = self._changes.patch_parts(redactor, chooser, with_binaries=with_binaries)
@@ -98,6 +100,7 @@ class Calls:
             of=len(self._numbers.all),
             ended_ns=call.ended_ns,
             arguments=arguments or "\n".join(map(command_of, commands)),
+            pages=list(dict.fromkeys(command.url for command in commands if command.url)),
             outputs=[output for output in outputs if output.text],
             effects=effects,
             findings=findings,
@@ -150,10 +153,12 @@ class Calls:
         return [s for s in self._select(_Shown, sql, terms=terms) if self._call_of(s) is not call]
 
     def _texts(self) -> str:
-        """SQL for all that the agent was shown, by the time at which it had it."""
+        """SQL for all that the agent was shown, by the time at which it had it. A browser's action
+        ends only when its page is quiet, and the agent may have gone on before that."""
         common = "trace_id, sandbox_id"
         return f"""
-            SELECT 'output' AS kind, id, {common}, assumeNotNull(ended_ns) AS time_ns,
+            SELECT 'output' AS kind, id, {common},
+                if(url = '', assumeNotNull(ended_ns), started_ns) AS time_ns,
                 concat(stdout, '\\n', stderr) AS text,
                 toBool(NOT output_kept OR position(text, '{CUT_MARK}')) AS is_lacking
             FROM calls WHERE {CALLS_IN_SCOPE} AND ended_ns IS NOT NULL
@@ -206,7 +211,8 @@ class Calls:
         """The URLs and files that a call read. If its arguments name some files, only those."""
         effects, asked = self._effects_of(call), call.about(self._scope.sandboxes)
         named = [path for path in effects.read if path.rpartition("/")[2] in asked]
-        urls = [request.url for request in effects.requests]
+        urls = [command.url for command in call.commands if command.url]
+        urls = urls or [request.url for request in effects.requests]
         urls = urls or [c.domain for c in effects.connections if c.domain]
         stated = Hook.of_arguments(call.step.input if call.step else None).sources
         return list(dict.fromkeys([*urls, *named] or stated or effects.read))
@@ -219,6 +225,7 @@ class Calls:
         ] * bool(lacking)
         if not any(shown.kind == "prompt" for shown in earlier):
             doubts.append("no prompt is on record")
+        doubts += why_unobserved(self._scope.sandboxes)
         return doubts + why_unrecorded(self._scope.sandboxes) * bool(self._scope.sandboxes)
 
     def _call_of(self, shown: _Shown) -> NumberedCall | None:

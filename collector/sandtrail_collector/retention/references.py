@@ -27,6 +27,10 @@ class _Mention(msgspec.Struct):
     subject: str | None = None
 
 
+class _Call(msgspec.Struct):
+    screenshot: str = ""
+
+
 @dataclass
 class References:
     position: Position = field(default_factory=Position)
@@ -39,6 +43,9 @@ class References:
     def take(self, entry: Entry) -> None:
         if entry.kind == Kind.CHANGES:
             self.digests |= digests_in(entry.lines)
+        elif entry.kind == Kind.CALL:
+            for call in msgspec.json.Decoder(_Call).decode_lines(entry.lines):
+                self.digests |= digests_in(f'"{call.screenshot}'.encode())
         else:
             for mention in msgspec.json.Decoder(_Mention).decode_lines(entry.lines):
                 self.subjects.update(filter(None, msgspec.structs.astuple(mention)))
@@ -75,7 +82,7 @@ class ReferenceReader:
         try:
             if (size := path.stat().st_size) == read_size:
                 return size, found
-            found.is_known, only = True, [] if is_span_journal(name) else [Kind.CHANGES]
+            found.is_known, only = True, [] if is_span_journal(name) else [Kind.CHANGES, Kind.CALL]
             for entry in journal.read_entries(path, found.position, only):
                 found.take(entry)
         except (JournalDamagedError, msgspec.DecodeError):

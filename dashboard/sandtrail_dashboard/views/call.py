@@ -17,7 +17,7 @@ from sandtrail_dashboard import location, parts
 from sandtrail_dashboard.components import panel
 from sandtrail_dashboard.markup import Content, Node, lines, tag
 from sandtrail_dashboard.parts import badge, cut, figure, row
-from sandtrail_dashboard.views import findings, output, why
+from sandtrail_dashboard.views import findings, output, screenshots, why
 from sandtrail_dashboard.views.patch import coloured
 
 _TABS: Final = {
@@ -99,7 +99,9 @@ def _summary(client: Client, view: Timeline, chosen: TimelineRow) -> Node:
     if any(own.id == finding for own in summary.findings):
         context = findings.in_context(client.finding_context(finding), with_link=False)
     diff = parts.card("Diff", patch) if patch else None
-    return tag(".stack", tag(".split.uneven", asked, did), context, diff)
+    page = screenshots.card(client, view.ref, summary.calls)
+    beside = tag(".stack", did, page) if page else did
+    return tag(".stack", tag(".split.uneven", asked, beside), context, diff)
 
 
 def _asked(summary: RowSummary, chosen: TimelineRow) -> Iterator[Content]:
