@@ -207,6 +207,12 @@ class Calls:
             call.client.send(Frame(Message.DATA, STDERR, f"sandtrail: {message}\r\n".encode()))
             call.record.ended_by = "rule" if is_fatal else call.record.ended_by
 
+    def hit_the_disk_limit(self) -> None:
+        for call in self._running.values():
+            self._hit_limit(call, "disk")
+        if not self._running:
+            self._processes.events.append(Event("sandbox.limit", time.time_ns(), limit="disk"))
+
     def _start_clock(self, call: _Running) -> None:
         if call.seconds_left is not None:
             call.timer = self._launch.loop.after(call.seconds_left, lambda: self._time_out(call))
@@ -382,7 +388,7 @@ class Calls:
         if self.guard:
             self.guard.checkpoint()
         # A command whose act was refused may exit by itself before the kill reaches it.
-        imposed = {"time": EXIT_TIMEOUT, "rule": EXIT_KILLED}
+        imposed = {"time": EXIT_TIMEOUT, "rule": EXIT_KILLED, "disk": EXIT_KILLED}
         self._conclude(call, imposed.get(call.record.ended_by or "", exit_code))
         self._reply(call)
 

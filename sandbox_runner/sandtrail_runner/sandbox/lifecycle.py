@@ -161,7 +161,7 @@ class RunningSandbox(Recording):
 
     def _end_over_quota(self, message: str) -> None:
         self._note(message)
-        self._calls.interrupt(f"killed, because {message}", is_fatal=True)
+        self._calls.hit_the_disk_limit()
         self._stop("over its disk quota")
 
     def _pause_on(self, finding: Finding) -> None:

@@ -35,7 +35,8 @@ def watching(launch: Launch, on_excess: Callable[[str], None]) -> Iterator[None]
     def ring() -> None:
         loop.forget(heard.fileno())
         if heard.recv(1):
-            on_excess(f"its workspace is over the quota of {size(quota)}")
+            guess = "" if watch.saw_all else ", or may be, as it has a folder that cannot be read"
+            on_excess(f"killed, because its workspace is over the quota of {size(quota)}{guess}")
 
     with heard:
         loop.watch(heard.fileno(), ring)
@@ -54,7 +55,7 @@ class _Watch(threading.Thread):
         super().__init__(name="quota", daemon=True)
         self._workspace, self._quota, self._alarm = workspace, quota, alarm
         self._taken, self._used = self._taken_by_all(), measure(workspace)[0]
-        self.closing = threading.Event()
+        self.closing, self.saw_all = threading.Event(), True
 
     def run(self) -> None:
         most, growth, pause = max(self._quota, self._used), 0, _LOOK_SECONDS
@@ -66,9 +67,10 @@ class _Watch(threading.Thread):
                 if self._used + growth <= most and time.monotonic() < due:
                     continue
                 started = time.monotonic()
-                found, is_all = measure(self._workspace)
+                found, self.saw_all = measure(self._workspace)
                 # What a closed folder hides may be all that the file system has grown by.
-                self._used, growth = found if is_all else max(found, self._used + growth), 0
+                self._used = found if self.saw_all else max(found, self._used + growth)
+                growth = 0
                 if self._used > most:
                     self._alarm.send(b"!")
                     return

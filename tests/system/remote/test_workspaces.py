@@ -57,3 +57,4 @@ def test_a_plain_users_sandbox_is_stopped_past_the_quota(plain_user, hiding):
     script = f"{hiding}; for _ in $(seq 400); do head -c 1M /dev/zero; sleep 0.01; done; sleep 100"
     run = plain_user.shell(script, "--disk=16M", "--timeout=60", status=137)
     assert "its workspace is over the quota of 16" in run.stderr
+    assert "ended by the disk limit" in run.stderr
