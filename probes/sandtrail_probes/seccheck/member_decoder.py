@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Final
+from typing import Final, Literal
 
 from google.protobuf.message import DecodeError
 
@@ -27,12 +27,16 @@ class MemberDecoder(ContainerDecoder):
     """For a pod's container other than the pause container."""
 
     def __init__(
-        self, processes: ProcessTable, tree: FileTree, log: StraceLog, *, has_its_own_pids: bool
+        self,
+        processes: ProcessTable,
+        tree: FileTree,
+        log: StraceLog,
+        pid_namespace: Literal["own", "shared"] | None,
     ) -> None:
         super().__init__(processes, tree, log)
-        self.first_pid = None
+        self.first_pid, self._has_its_own_pids = None, pid_namespace == "own"
         self._has_deeper_pids = False  # the log has only the id in a thread's innermost namespace
-        if has_its_own_pids:
+        if pid_namespace:
             self.resolver.outer_pid = self._outer_pid
             for name in ("unshare", "setns"):
                 self._by_syscall[name] = partial(self._changed_namespaces, self._by_syscall[name])
@@ -41,7 +45,7 @@ class MemberDecoder(ContainerDecoder):
             )
 
     def _outer_pid(self, inner: int) -> int | None:
-        if inner == 1:
+        if inner == 1 and self._has_its_own_pids:
             return self.first_pid
         found = (tid for tid in self._tasks if self.log.inner_ids.get(tid) == inner)
         return None if self._has_deeper_pids else next(found, None)

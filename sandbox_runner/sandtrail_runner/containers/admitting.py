@@ -1,5 +1,6 @@
 """A container's options: the engine's mounts and limits, under its policy and the system's."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Final
 
@@ -16,7 +17,12 @@ POLICY_LABEL: Final = "sandtrail.policy"
 
 
 def admitted_options(
-    bundle: Bundle, labels: dict[str, str], home: Home, config: Config, empty: Path
+    bundle: Bundle,
+    labels: dict[str, str],
+    home: Home,
+    config: Config,
+    empty: Path,
+    note: Callable[[str], None],
 ) -> SandboxOptions:
     """The `empty` folder stands in for a workspace, if the container has none."""
     policy = _policy_file(home, labels[POLICY_LABEL]) if POLICY_LABEL in labels else None
@@ -39,7 +45,7 @@ def admitted_options(
     options.memory = min(filter(None, (options.memory, memory)), default=None)
     options.cpus = min(filter(None, (options.cpus, cpus)), default=None)
     if policy or config.policy is not None:
-        _apply_the_policies(options, policy, home)
+        _apply_the_policies(options, policy, home, note)
     bundle.limit(options.memory, options.cpus)
     return options
 
@@ -55,7 +61,9 @@ def _policy_file(home: Home, name: str) -> Path:
     return path
 
 
-def _apply_the_policies(options: SandboxOptions, own: Path | None, home: Home) -> None:
+def _apply_the_policies(
+    options: SandboxOptions, own: Path | None, home: Home, note: Callable[[str], None]
+) -> None:
     # Imported late, as most containers have no policy and start-up time counts.
     from sandtrail.options.policy import load_policy, system_policy
     from sandtrail.rules.responses import check_responses
@@ -66,3 +74,7 @@ def _apply_the_policies(options: SandboxOptions, own: Path | None, home: Home) -
         protect(options, load_policy(own))
     if ceiling := system_policy(home):
         under_the_ceiling(options, ceiling, home)
+        try:
+            check_responses(options.rules, "the system's policy", has_a_gateway=False)
+        except SandtrailError as error:  # it is for other sandboxes too, so it is not refused
+            note(f"not all is enforced here: {error}")

@@ -2,11 +2,11 @@
 
 import os
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, Final, Literal
 
 import msgspec
 
-from sandtrail.model.errors import SandtrailError
+from sandtrail.model.errors import SandtrailError, describe
 from sandtrail.options.checks import Mount
 from sandtrail_runner.containers.engine_link import ROLE_IN_A_POD
 
@@ -28,6 +28,14 @@ class Command(msgspec.Struct):
     cwd: str = "/"
     env: list[str] = []
     user: User = msgspec.field(default_factory=User)
+
+    @classmethod
+    def read(cls, path: str) -> "Command":
+        """An engine removes the file as soon as it gives up on the command."""
+        try:
+            return msgspec.json.decode(Path(path).read_bytes(), type=cls)
+        except (OSError, msgspec.DecodeError) as error:
+            raise SandtrailError(f"the command cannot be read: {describe(error)}") from error
 
     @property
     def variables(self) -> dict[str, str]:
@@ -97,10 +105,12 @@ class Bundle:
     def has_its_own_network(self) -> bool:
         return any(space.get("type") == "network" for space in self._linux.get("namespaces") or [])
 
-    @property
-    def has_its_own_pids(self) -> bool:
-        spaces = self._linux.get("namespaces") or []
-        return any(space.get("type") == "pid" and not space.get("path") for space in spaces)
+    def pid_namespace(self, sandbox: int) -> Literal["own", "shared"] | None:
+        """None for the sandbox's. gVisor makes any other one anew, as for `kubectl debug`."""
+        for space in self._linux.get("namespaces") or []:
+            if space.get("type") == "pid" and space.get("path") != f"/proc/{sandbox}/ns/pid":
+                return "shared" if space.get("path") else "own"
+        return None
 
     @property
     def is_a_pod(self) -> bool:

@@ -19,7 +19,8 @@ class HealthChecks:
         self._starts: dict[tuple[str, ...], deque[float]] = {}
 
     def is_one(self, argv: list[str], now: float, *, has_a_trace: bool) -> bool:
-        if has_a_trace:  # whoever gave it will look for this call
+        # Whoever gave a trace will look for this call. `kubectl exec` gives one through `env`.
+        if has_a_trace or any("TRACEPARENT=" in word for word in argv):
             return False
         words = tuple(argv)
         if self._is_in_a_pod and words not in self._known and len(self._known) < _MAX_COMMANDS:

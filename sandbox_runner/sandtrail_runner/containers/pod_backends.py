@@ -79,13 +79,14 @@ class MembersGvisor(EnginesGvisor):
         self.exit_status: int | None = None
         self._streams: list[int] = []
         self._waiting: subprocess.Popen[bytes] | None = None
+        self._is_starting = self._has_a_kill_pending = False
 
     def _choose_the_network(self) -> str:
         return super()._choose_the_network() if self._pods_network == "host" else "sandbox"
 
     def _make_the_decoder(self, tree: FileTree) -> MemberDecoder:
-        log, own_pids = self._pod.decoder.log, self._bundle.has_its_own_pids
-        return MemberDecoder(self._launch.processes, tree, log, has_its_own_pids=own_pids)
+        log, pids = self._pod.decoder.log, self._bundle.pid_namespace(self.pid)
+        return MemberDecoder(self._launch.processes, tree, log, pids)
 
     def _base_command(self) -> list[str]:
         return self._pods_command
@@ -111,8 +112,17 @@ class MembersGvisor(EnginesGvisor):
 
     def take_over(self, verb: str) -> bool:
         if verb == "start":
-            self._start()
-            self._waiting = self._ask_runsc(self._waited, "wait", seconds=math.inf)
+            if self._is_starting or not self._streams or self.exit_status is not None:
+                raise SandtrailError("the container has been started or stopped before")
+            self._is_starting = True
+            try:
+                self._start()
+            finally:
+                self._is_starting = False
+                if self._has_a_kill_pending:
+                    self.kill()
+        elif verb == "kill" and self._is_starting:  # it may be running, but runsc cannot tell yet
+            self._has_a_kill_pending = True
         elif verb == "kill" and not self._waiting:
             self._tell_the_engine(_KILLED)
         else:
@@ -120,21 +130,18 @@ class MembersGvisor(EnginesGvisor):
         return True
 
     def _start(self) -> None:
-        if not self._streams:
-            raise SandtrailError("the container has been started before")
-        status, telling = os.pipe()
-        stdin, stdout, stderr, report = (
-            f"/proc/{os.getpid()}/fd/{fd}" for fd in (*self._streams, telling)
-        )
+        os.mkfifo(report := self._launch.folder / "started", 0o600)
+        status = os.open(report, os.O_RDWR)
+        stdin, stdout, stderr = (f"/proc/{os.getpid()}/fd/{fd}" for fd in self._streams)
         command = f"{shlex.join(self._command_for('start'))} <{stdin} >>{stdout} 2>>{stderr}"
-        self._pod.run_under_the_guard(self._launch.folder, f"{command}; echo $? >{report}")
+        self._pod.run_under_the_guard(self._launch.folder, f"{command}; echo $? 1<>{report.name}")
         outcome = self._await_a_report(status, _START_SECONDS)
-        os.close(telling)
         self._close_the_streams()
         if outcome != b"0\n":
             # gVisor keeps a file there open, and the engine could never remove the container.
             private_mounts.unmount(self._bundle.root)
             raise SandtrailError(self._runscs_error() or "runsc could not start the container")
+        self._waiting = self._ask_runsc(self._waited, "wait", seconds=math.inf)
 
     def _close_the_streams(self) -> None:
         while self._streams:
@@ -164,9 +171,11 @@ class MembersGvisor(EnginesGvisor):
         super().end(timeout)
         self._pod.decoder.members.pop(self._asked.container.encode(), None)
         self._close_the_streams()
+        self._tell_the_engine(_KILLED)
         if self._waiting:
             self._waiting.kill()
             self._waiting.wait()
+            self._waiting = None  # so that a late kill does nothing
 
 
 def _share_the_cgroups(sandbox: int, waiter: int) -> None:

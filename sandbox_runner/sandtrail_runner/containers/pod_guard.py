@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Final
 
 from sandtrail.model.errors import SandtrailError
-from sandtrail.model.events import FILE_KINDS, is_within
+from sandtrail.model.events import is_within
 from sandtrail.model.text import decode
 from sandtrail.record.redaction import Redactor
 from sandtrail.record.undo_log import UndoLog, remove_the_files_of
 from sandtrail_runner.backends.backend import Backend, Launch
 from sandtrail_runner.recording.writer import RecordWriter
+from sandtrail_runner.workspace.file_acts import kind_of
 from sandtrail_runner.workspace.git_protection import GitProtection
 from sandtrail_runner.workspace.guard import Guard
 from sandtrail_runner.workspace.guard_link import GuardLink, Question
@@ -86,9 +87,10 @@ class PodGuard(Guard):
             return max([each.answer(question) for each in concerned], default=0)
         if question.act != "read":
             writable = [each for each in concerned if any(map(each.may_write, paths))]
-            concerned = [each for each in writable if each.is_acting()] or writable[:1]
+            concerned = _askers_among(writable, question)
         answers = [each.answer(question) for each in concerned]
-        return min(answers) if any(answer < 0 for answer in answers) else max(answers, default=0)
+        # A refusal comes before ASK_LATER, which is below every errno.
+        return max([answer for answer in answers if answer < 0] or answers, default=0)
 
     def _next_epoch(self) -> None:
         assert self._link and self._logs
@@ -152,7 +154,10 @@ class MemberGuard(Guard):
         word = "keep" if self._tracker else "place"
         for mount in (*self._places.mounts, *self._places.mounts_within()):
             if any(is_within(mount.source, volume) for volume in volumes):
-                self._order(word, mount.source, mount.host_path, mount.destination)
+                # The supervisor reads no inode. It makes this a new order if the host has
+                # replaced the volume since an earlier container had it.
+                inode = os.stat(mount.source).st_ino
+                self._order(word, mount.source, mount.host_path, mount.destination, inode)
 
     def attach(
         self, backend: Backend, writer: RecordWriter, stakes: Stakes, gate: "Gate | None"
@@ -202,10 +207,9 @@ class MemberGuard(Guard):
             if mount.host_path != host_path
         )
 
-    def is_acting(self) -> bool:
+    def is_amid(self, kind: str) -> bool:
         assert self._parts
-        self._parts[0].catch_up()
-        return any(self._parts[0].actors(0, kind) for kind in FILE_KINDS)
+        return bool(self._parts[0].actors(0, kind))
 
     def answer(self, question: Question) -> int:
         return self._answer(question)
@@ -231,6 +235,17 @@ class MemberGuard(Guard):
         self._tracker.is_its_own = own.__contains__
         self._tracker.take_logs(current, *self._parts)
         return not (self._tracker.folder / f"{current - 1}.log").exists()
+
+
+def _askers_among(members: list[MemberGuard], question: Question) -> list[MemberGuard]:
+    """Those that are amid such a syscall, or else the one that has written the file."""
+    if len(members) < 2:
+        return members
+    for member in members:
+        member.catch_up()
+    kind = kind_of(question)
+    acting = [member for member in members if kind and member.is_amid(kind)]
+    return acting or [max(members, key=lambda member: member.evidence_for(question.path))]
 
 
 def _changed_in(path: Path) -> set[str]:

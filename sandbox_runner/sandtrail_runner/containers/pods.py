@@ -1,9 +1,11 @@
 """Records a pod. Its pause container's recorder also keeps the record of each other container."""
 
 import contextlib
+import functools
 import gc
 import io
 import os
+from collections.abc import Callable
 from typing import Any, Final, NamedTuple
 
 from sandtrail.model.errors import SandtrailError, describe
@@ -69,9 +71,6 @@ class MemberRecording(ContainerRecording):
     def _watch_signals(self) -> None:
         """The pod's recording does that for all."""
 
-    def stop(self, reason: str) -> None:
-        self._stop(reason)
-
     @property
     def is_over(self) -> bool:
         has_exited = self._backend.exit_status is not None and not self._processes.by_pid
@@ -101,6 +100,7 @@ class PodRecording(ContainerRecording):
 
     def __init__(self, host: Host, creation: Creation) -> None:
         self._creation, self._members = creation, list[MemberRecording]()
+        self._stop_itself: Callable[[], None] | None = None  # once the others have ended
         super().__init__(host, creation)
         self._cleanup.callback(self._abandon_the_members)
 
@@ -119,6 +119,8 @@ class PodRecording(ContainerRecording):
     def _before(self, about: dict[str, Any]) -> bool:
         if about["verb"] != "create":
             return super()._before(about)
+        if self._stop_itself:
+            raise SandtrailError("the pod is being stopped, so nothing can start in it")
         if len(self._members) >= MAX_CONTAINERS:
             raise SandtrailError(f"a pod may run {MAX_CONTAINERS} containers at once; split it")
         try:
@@ -146,14 +148,19 @@ class PodRecording(ContainerRecording):
             if member.is_over:
                 self._members.remove(member)
                 member.close()
+                # The engine's `delete` follows, for which runsc pauses all for a moment.
+                self._pausing.withdraw("a container of its pod ended")
                 self._loop.after(_TIMERS_END_SECONDS, gc.collect)  # it closes what is left open
+        if self._stop_itself and not self._members:
+            self._stop_itself()
 
     def _stop(self, reason: str) -> None:
         """The others first: the pause container's end is the sandbox's, and cuts reports short."""
-        for member in self._members:
-            member.stop(reason)
-        self._loop.turn_until(lambda: all(each.is_over for each in self._members), KILL_SECONDS)
-        super()._stop(reason)
+        if not self._stop_itself:
+            self._stop_itself = functools.partial(super()._stop, reason)
+            self._loop.after(KILL_SECONDS, self._stop_itself)
+            for member in self._members:
+                member.stop(reason)
 
     def _finish(self) -> Replies:
         self._backend.end(0)

@@ -65,7 +65,6 @@ class ContainerRecording(Recording):
         self._has_ended = False
         self._notes = [identity.note] if identity.note else []
         self._epoch_began = time.monotonic()
-        self._pausing = pausing or Pausing()
         self._links: set[Channel] = set()  # to the verbs that are under way
         self._claim_a_name(identity.name)
         self._redactor = Redactor(self._home.fingerprint_key(), self._config.redact)
@@ -75,6 +74,7 @@ class ContainerRecording(Recording):
             self._cleanup.callback(self._guard.clean_up)
         self._backend = backend = self._make_the_backend(asked)
         self._cleanup.callback(backend.end, 0)
+        self._pausing = pausing or Pausing(backend)
         shutil.rmtree(shared, ignore_errors=True)  # of its last start, if the engine was killed
         shared.mkdir(mode=0o700, parents=True)
         await_creation = backend.create(streams, shared)
@@ -94,7 +94,7 @@ class ContainerRecording(Recording):
     def _plan(self, identity: Identity) -> Launch:
         (empty := self._folder / "empty").mkdir()
         bundle, home, user = self._bundle, self._home, self._bundle.command.user
-        options = admitted_options(bundle, identity.labels, home, self._config, empty)
+        options = admitted_options(bundle, identity.labels, home, self._config, empty, self._note)
         launch = Launch(
             self._id, options, self._config, home, self._folder, Cgroups(self._id, self._folder),
             self._loop, self._processes, self._note, empty_folder=str(empty),
@@ -140,8 +140,8 @@ class ContainerRecording(Recording):
         checks = HealthChecks(identity.health_check, is_in_a_pod=is_in_a_pod)
         self._commands = Commands(*shared, checks)
         self._names = self._watch_lookups()
-        self._pausing.listeners.append(self._note_the_state)
-        self._cleanup.callback(self._pausing.listeners.remove, self._note_the_state)
+        self._pausing.containers.append(self)
+        self._cleanup.callback(self._pausing.containers.remove, self)
         self._processes.sink, writer.on_finding = self._take_events, self._respond
         backend.on_its_end = lambda: setattr(self, "_has_ended", True)
         self._loop.after(_REFRESH_SECONDS, self._refresh_files)
@@ -229,13 +229,13 @@ class ContainerRecording(Recording):
         if (verb := about["verb"]) == "start":
             about["expected"] = self._commands.expect(self._bundle.command, None)
         elif verb == "exec":
-            command = msgspec.json.decode(Path(about["process"]).read_bytes(), type=Command)
+            command = Command.read(about["process"])
             about["expected"] = self._commands.expect(command, Path(about["pid_file"]))
         elif verb == "kill" and self._pausing.is_unknown_to_the_engine:
             self._stop("its engine stopped it while it was paused")
             return True
         else:
-            self._enforcement.withdraw(None, f"the engine gave `{verb}`")
+            self._pausing.withdraw(f"the engine gave `{verb}`")
         return self._backend.take_over(verb)
 
     def _after(self, verb: str, status: int, expected: Expected | None) -> None:
@@ -252,7 +252,13 @@ class ContainerRecording(Recording):
             cure = "use a runsc that the manual lists as tested"
             raise SandtrailError(f"{failure}, so it was killed; {cure}")
 
-    def _note_the_state(self, paused: bool) -> None:
+    def withdraw(self, why: str) -> None:
+        self._enforcement.withdraw(None, why)
+
+    def stop(self, reason: str) -> None:
+        self._stop(reason)
+
+    def note_the_state(self, paused: bool) -> None:
         self._backend.catch_up()
         self._processes.flush()
         self._writer.write_state("paused" if paused else "running")
@@ -271,9 +277,12 @@ class ContainerRecording(Recording):
                 reply = control.reply_frame(self._writer.sandbox)
                 client.send(control.error_frame(failure) if failure else reply)
 
-        if paused:
-            self._enforcement.withdraw(None, "the container was paused")
-        self._pausing.set(self._backend, paused, done)
+        if self._stop_reason:  # a pause would keep it from dying
+            done("the container is being stopped")
+        elif paused:
+            self._pausing.pause(self, done)
+        else:
+            self._pausing.resume(done)
 
     def _serve(self, client: Channel, request: control.Request) -> None:
         if isinstance(request, control.ListApprovals | control.Decide):
@@ -304,7 +313,7 @@ class ContainerRecording(Recording):
         if not self._stop_reason:
             self._stop_reason = reason
             self._enforcement.close()
-            self._pausing.set(self._backend, False, lambda _: self._backend.kill())
+            self._pausing.before_a_kill(lambda _: self._backend.kill())
 
     def _goes_on(self) -> bool:
         return not self._has_ended

@@ -20,10 +20,14 @@ _KINDS: Final = {
 }  # fmt: skip
 
 
+def kind_of(question: Question) -> str | None:
+    return _KINDS.get(question.detail.partition(" ")[0])
+
+
 def events_for(question: Question, places: Places, backend: Backend) -> Iterator[Event]:
     """One for each process that may be making it. Times, owners and attributes give none."""
     syscall, thread, flags, mode = question.detail.split()
-    if not (kind := _KINDS.get(syscall)):
+    if not (kind := kind_of(question)):
         return
     old, new = (next(iter(places.names_of(path)), None) for path in question[1:3])
     status = status_of(question.new_path or question.path)

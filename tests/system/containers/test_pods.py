@@ -1,6 +1,7 @@
 """Pods under the runtime `sandtrail`, with a real containerd."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -105,6 +106,8 @@ def test_containers_come_and_go_and_leave_nothing_in_the_recorder(cri, recording
         descriptors = f"/proc/{recorder_of(recording, f'{pod.name}.POD')}/fd"
         before = len(os.listdir(descriptors))
         for _ in range(3):
+            shutil.rmtree(workspace)
+            workspace.mkdir()
             assert pod.wait(pod.start("job", "touch", "x", volumes={"/w": workspace})) == 0
         wait_for(lambda: len(os.listdir(descriptors)) <= before + 1)
         with pytest.raises(grpc.RpcError, match="absent"):
@@ -126,6 +129,31 @@ def test_containers_come_and_go_and_leave_nothing_in_the_recorder(cri, recording
     accounts = [recording.show(f"{pod.name}.{name}") for name in names]
     assert [each["calls"][0]["exit_code"] for each in accounts] == [0, 126, 4, 7, 137, 137, 137]
     assert all(each["complete"] for each in accounts)
+    assert "/x" in recording("diff", f"{pod.name}.job").stdout  # in a volume that was made anew
+
+
+def test_an_approval_and_a_pause_among_other_containers(cri, recording, workspace):
+    (policies := recording.home / "policies").mkdir(exist_ok=True)
+    (policies / "asking.toml").write_text("[rules]\nask = ['database-destroyed']")
+    (workspace / "prod.db").write_text("rows")
+    with cri.pod(labels={"sandtrail.policy": "asking"}) as pod:
+        # It stays amid a syscall that changes a file.
+        busy = pod.start("busy", "sh", "-c", "mkfifo /tmp/f; echo up; echo >/tmp/f", volumes={"/w": workspace})  # fmt: skip
+        idle = pod.start("idle", *SLEEP)
+        agent = pod.start("agent", "sh", "-c", "rm prod.db; sleep 600", volumes={"/w": workspace})
+        wait_for(lambda: recording.json_lines("approvals", f"{pod.name}.agent"))
+        assert recording.json_lines("approvals", f"{pod.name}.busy") == []
+        assert recording("pause", f"{pod.name}.busy").returncode == 0
+        cri("StopContainer", {1: idle, 2: 60})
+        assert (pod.wait(idle), pod.wait(busy)) == (137, 137)
+        brief = pod.start("brief", *SLEEP)
+        assert pod.exec(agent, "sh", "-c", "rm prod.db >&- 2>&- &") == (0, "")
+        wait_for(lambda: recording.json_lines("approvals", f"{pod.name}.agent"))
+        cri("StopContainer", {1: brief})
+        assert pod.exec(agent, "ls") == (0, "prod.db\n")
+        recording("stop", f"{pod.name}.POD")
+        assert pod.wait(agent) == 137
+    assert all(recording.show(f"{pod.name}.{name}")["complete"] for name in ("agent", "idle", "POD"))  # fmt: skip
 
 
 def test_the_pod_outlives_the_daemon_and_not_its_recorder(cri, recording, workspace):

@@ -113,12 +113,14 @@ def test_execs_at_one_moment_each_get_their_own_call(docker, recording, workspac
         execs = [docker.start("exec", name, "sh", "-c", f"touch {n}; exit {n}") for n in range(6)]
         assert [(each.communicate(), each.returncode)[1] for each in execs] == [*range(6)]
         docker("exec", name, "absent", status=126)
+        docker("exec", name, "sh", "-c", "kill -35 $$", status=None)
     account, events = recording.show(name), recording.json_lines("events", name, "--kind=file.open")
     calls = {call["id"]: call for call in account["calls"]}
     for number in range(6):
         (touched,) = matching(events, path=f"/workspace/{number}")
         assert calls[touched["call"]]["exit_code"] == number
     assert account["complete"] and matching(calls.values(), argv=["absent"], exit_code=126)
+    assert matching(calls.values(), exit_code=128 + 35)
 
 
 def test_the_engines_features_keep_working(docker, recording, workspace):
@@ -176,6 +178,31 @@ def test_a_label_chooses_a_policy(docker, recording, workspace):
         (f"-v{recording.home.parent}:/all", "Sandtrail's home"),
     ]:
         assert words in docker(*options, option, IMAGE, "true", status=125).stderr
+
+
+def test_a_plain_user_under_the_systems_policy(docker, recording, workspace, tmp_path):
+    for name in (".env", "notes"):
+        (workspace / name).write_text("API_TOKEN=Zq8madeUp0123456789")
+    for path in (workspace, workspace / "notes"):
+        os.chown(path, 1000, 1000)
+    (config := recording.home / "config.toml").write_text(
+        f"[policy]\nfiles = {{mounts = ['{workspace}', '/usr:ro', '/etc:ro'], hidden = ['.env']}}\n"
+        "limits = {memory = '200M'}\nrules = {block = ['destructive-sql']}"
+    )
+    script = "cat .env; head -1 /proc/meminfo; rm notes; mkdir made"
+    options = (*options_for(workspace, name := new_name()), "--rm", "--user=1000:1000")
+    try:
+        done = docker(*options, IMAGE, "sh", "-c", script)
+        refused = docker(*options, f"-v{tmp_path}/other:/more", IMAGE, "true", status=125)  # fmt: skip
+    finally:
+        config.unlink()
+    assert done.stdout.split() == ["MemTotal:", "204800", "kB"]
+    assert "the system policy's mounts do not have" in refused.stderr
+    account = recording.show(name)
+    assert account["complete"] and (workspace / "made").stat().st_uid == 1000
+    assert any("destructive-sql" in note for note in account["sandboxes"][0]["notes"])
+    assert recording("restore", name, "--yes").returncode == 0
+    assert (workspace / "notes").stat().st_uid == 1000
 
 
 RESOLVER = """

@@ -21,6 +21,11 @@ def test_an_agents_repeated_command_is_no_probe(times):
     assert not any(verdicts(times))
 
 
+def test_a_command_that_is_given_a_trace_by_env_is_no_probe():
+    checks, argv = HealthChecks(None, is_in_a_pod=True), ["env", "TRACEPARENT=00-1-2-01", "ls"]
+    assert not any(checks.is_one(argv, now, has_a_trace=False) for now in range(9))
+
+
 def test_only_a_pod_has_undeclared_checks():
     assert not any(verdicts(range(9), is_in_a_pod=False))
     assert all(verdicts([0], is_in_a_pod=False, declared=["cat", "/ready"]))
