@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Final
 
 import uvicorn
@@ -14,6 +15,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from sandtrail.home.listening import Address
 from sandtrail.model.api import Identity
 from sandtrail.model.errors import TokenError
+from sandtrail.model.events import INTAKE_PORT, PROXY_PORT
 from sandtrail_collector.api.parts import Daemon
 from sandtrail_collector.e2b import hosts, transfers, wire
 from sandtrail_collector.e2b.calls import Call
@@ -34,6 +36,7 @@ _ACCESS_TOKEN: Final = "x-access-token"
 _TRAFFIC_TOKEN: Final = "e2b-traffic-access-token"
 _OUR_HEADERS: Final = (_TRAFFIC_TOKEN.encode(), b"e2b-sandbox-id", b"e2b-sandbox-port")
 _KEEP_ALIVE_SECONDS: Final = 330  # longer than the SDKs keep a connection, which they do not retry
+_SPARE_THREADS: Final = 16
 _VISITOR: Final = Identity("a visitor of a public port", "administrator")
 
 
@@ -43,6 +46,7 @@ def e2b_server(daemon: Daemon, address: Address) -> Iterator[uvicorn.Server]:
         yield server_for(
             E2bApp(daemon, registry),
             lifespan="on",
+            timeout_graceful_shutdown=1,  # a command's stream would not end in any case
             ssl_certfile=address.certificate,
             ssl_keyfile=address.key,
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
@@ -79,9 +83,14 @@ class E2bApp:
             await wire.as_error(error)(scope, receive, send)
         except ClientDisconnect:
             await Response(status_code=400)(scope, receive, send)
+        except asyncio.CancelledError:
+            pass  # the daemon is stopping, and this is the top of the request's task
 
     async def _live(self, receive: Receive, send: Send) -> None:
         await receive()
+        # A start holds its thread for long, and must not keep other requests waiting for one.
+        threads = ThreadPoolExecutor(self._daemon.config.max_sandboxes + _SPARE_THREADS)
+        asyncio.get_running_loop().set_default_executor(threads)
         clock = asyncio.create_task(self._sandboxes.keep_time())
         await send({"type": "lifespan.startup.complete"})
         await receive()
@@ -134,6 +143,8 @@ class E2bApp:
                 f"send the sandbox's traffic access token as {_TRAFFIC_TOKEN}, or create it with "
                 "allowPublicTraffic, or set e2b_public_ports in the daemon's configuration",
             )
+        if target.port in (INTAKE_PORT, PROXY_PORT):  # the proxy would lend a visitor its secrets
+            raise wire.Refusal(403, f"port {target.port} is Sandtrail's own; use another")
         sandbox = await self._sandboxes.reach_running(entry, caller)
 
         async def forward(scope: Scope, receive: Receive, send: Send) -> None:

@@ -14,6 +14,7 @@ from sandtrail_collector.e2b.wire import Refusal
 
 USER: Final = "user"
 HOME: Final = E2B_HOME
+SHELL_COMMAND: Final = ["sh", "-c"]  # a call recorded so is shown as its command alone
 _MAX_PATH_CHARS: Final = 4096
 
 

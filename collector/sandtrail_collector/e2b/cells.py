@@ -1,6 +1,7 @@
 """E2B's code interpreter: cells, answered in lines of JSON, and their contexts."""
 
 import asyncio
+import json
 import time
 import uuid
 from typing import Any, Final
@@ -9,11 +10,11 @@ import msgspec
 from starlette.responses import Response
 
 from sandtrail.protocol.contexts import CodeContext, Language
-from sandtrail.sdk.exchange import CodeOptions
+from sandtrail.sdk.exchange import CallOptions, OutputOptions
 from sandtrail.sdk.result import CodeResult, Result
 from sandtrail_collector.api.routing import JSON_LINES
 from sandtrail_collector.e2b import wire
-from sandtrail_collector.e2b.calls import Call, absolute
+from sandtrail_collector.e2b.calls import SHELL_COMMAND, Call, absolute
 from sandtrail_collector.e2b.connect import Handler, Message
 from sandtrail_collector.e2b.registry import Registry
 
@@ -38,6 +39,10 @@ _FORMATS: Final = {
     "application/json": "json",
     "application/javascript": "javascript",
 }
+
+
+class _Options(CallOptions, OutputOptions):
+    pass
 
 
 class _Cell(msgspec.Struct):
@@ -96,7 +101,7 @@ class Interpreter:
         cell, output = await wire.body_as(call.request, _Cell), Output()
         env, is_bash = dict(cell.env_vars or {}), (cell.language or "").lower() == "bash"
         traceparent = call.traceparent(env)
-        options = CodeOptions(
+        options = _Options(
             env=env,
             traceparent=traceparent,
             max_output=0,  # it is all passed on as it comes
@@ -109,7 +114,9 @@ class Interpreter:
 
         async def run() -> Result:
             if is_bash:
-                return await call.box.run(["bash", "-c", cell.code], **options)
+                return await call.box.run(
+                    ["bash", "-c", cell.code], operation=[*SHELL_COMMAND, cell.code], **options
+                )
             if cell.context_id:
                 return await call.box.run_code(cell.code, context=context, **options)
             language = _language_of(cell.language)
@@ -117,7 +124,8 @@ class Interpreter:
 
         async def produce(write: wire.Write) -> None:
             async def send(messages: list[Message]) -> None:
-                await write(msgspec.json.Encoder().encode_lines(messages))
+                # In ASCII, because the Python SDK also ends a line at U+0085 and U+2028.
+                await write("".join(f"{json.dumps(message)}\n" for message in messages).encode())
 
             running = asyncio.create_task(run())
             running.add_done_callback(lambda _: output.has_news.set())

@@ -9,13 +9,12 @@ import msgspec
 from sandtrail.model.errors import SandtrailError
 from sandtrail.sdk.async_process import AsyncProcess
 from sandtrail_collector.e2b import connect
-from sandtrail_collector.e2b.calls import Call, absolute
+from sandtrail_collector.e2b.calls import SHELL_COMMAND, Call, absolute
 from sandtrail_collector.e2b.connect import Emit, Message
 from sandtrail_collector.e2b.wire import Refusal
 
 _Cells = Annotated[int, msgspec.Meta(ge=0, le=65535)]
 _WRAPPER: Final = ["/bin/bash", "-l", "-c"]  # that the SDKs put around every command
-_UNWRAPPED: Final = ["sh", "-c"]  # how a call is recorded for accounts to show only its command
 _PING: Final[Message] = {"event": {"keepalive": {}}}
 
 
@@ -104,7 +103,7 @@ async def _start(call: Call, asked: _Start, emit: Emit) -> None:
         timeout=connect.timeout_of(call),
         traceparent=traceparent,
         tag=asked.tag,
-        operation=[*_UNWRAPPED, argv[-1]] if argv[:-1] == _WRAPPER else None,
+        operation=[*SHELL_COMMAND, argv[-1]] if argv[:-1] == _WRAPPER else None,
     )
     call.audit(process.id)
     await _follow(process, emit, replay=True)
@@ -140,7 +139,7 @@ async def _follow(process: AsyncProcess, emit: Emit, *, replay: bool) -> None:
 async def _list(call: Call, _: object) -> Message:
     listed = []
     for running in await call.box.processes():
-        argv = [*_WRAPPER, running.argv[-1]] if running.argv[:-1] == _UNWRAPPED else running.argv
+        argv = [*_WRAPPER, running.argv[-1]] if running.argv[:-1] == SHELL_COMMAND else running.argv
         config = {"cmd": argv[0], "args": argv[1:], "cwd": running.cwd}
         listed.append({"pid": running.pid, "config": config, "tag": running.tag})
     return {"processes": listed}

@@ -31,6 +31,7 @@ _ENV: Final = {
     "E2B_SANDBOX": "true",
     # The home is the workspace, and caches are no changes that anyone wants to read of.
     "XDG_CACHE_HOME": f"{HOME_IN_SANDBOX}/.cache",
+    "MPLCONFIGDIR": f"{HOME_IN_SANDBOX}/.cache/matplotlib",
     "NPM_CONFIG_CACHE": f"{HOME_IN_SANDBOX}/.npm",
 }
 

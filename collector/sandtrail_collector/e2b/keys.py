@@ -7,6 +7,7 @@ end when the caller's is revoked.
 import base64
 import hashlib
 import hmac
+import re
 import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Final, Literal
@@ -56,7 +57,7 @@ class Keys:
         """Of a URL from `download_url` or `upload_url`, which need not name its sandbox."""
         query, operation = request.query_params, "read" if request.method == "GET" else "write"
         expiry = query.get("signature_expiration")
-        if expiry is not None and not expiry.lstrip("-").isdecimal():
+        if expiry is not None and not re.fullmatch(r"-?[0-9]{1,20}", expiry):
             raise TokenError("signature_expiration is a number of seconds since 1970")
 
         def signature(token: str) -> str:
@@ -67,7 +68,7 @@ class Keys:
 
         for entry in entries:
             if holder := self.holder(entry, "access", query["signature"], signature):
-                if expiry is not None and float(expiry) < time.time():
+                if expiry is not None and int(expiry) < time.time():
                     raise TokenError("that URL's signature has expired")
                 return entry, holder
         raise TokenError("that URL's signature is wrong, or its sandbox has ended")

@@ -9,7 +9,7 @@ from typing import Final
 
 from sandtrail import AsyncSandbox, SandboxRecord
 from sandtrail.model.api import Identity
-from sandtrail.model.errors import NotFoundError, SandtrailError
+from sandtrail.model.errors import AccessError, NotFoundError, SandtrailError
 from sandtrail.protocol import control
 from sandtrail.sdk.handle import Handle
 from sandtrail_collector.api.parts import Daemon
@@ -57,11 +57,17 @@ class Sandboxes:
 
     async def reach(self, sandbox_id: str, caller: Identity, *, if_gone: int = 404) -> Reached:
         if entry := self.registry.entries.get(sandbox_id):
-            with contextlib.suppress(NotFoundError):
+            try:
                 handle = await asyncio.to_thread(self._daemon.launcher.reach, sandbox_id, caller)
                 if handle.start().id == sandbox_id:  # and not only named so
                     return Reached(entry, caller, handle)
-            self._forget(sandbox_id)
+                self._forget(sandbox_id)
+            except NotFoundError:
+                self._forget(sandbox_id)
+            except AccessError:
+                raise
+            except SandtrailError:
+                pass  # it is stopping
         raise not_found(sandbox_id, if_gone)
 
     async def reach_running(self, entry: Entry, caller: Identity) -> Reached:

@@ -1,6 +1,5 @@
 """Downloads and uploads of any size, in bounded memory."""
 
-import contextlib
 import posixpath
 import zlib
 from collections import deque
@@ -27,9 +26,8 @@ async def download(call: Call) -> Response:
     path = _path_in(call)
 
     async def produce(write: wire.Write) -> None:
-        async with contextlib.aclosing(call.box.files.read_stream(path, **call.as_asked)) as chunks:
-            async for chunk in chunks:
-                await write(chunk)
+        async for chunk in call.box.files.read_stream(path, **call.as_asked):
+            await write(chunk)
 
     # Never as a page, which would have the origin of the API.
     return wire.Stream(BYTES, produce)

@@ -19,6 +19,7 @@ T = TypeVar("T")
 Write = Callable[[bytes], Awaitable[None]]
 JSON: Final = "application/json"
 FAILURES: Final = (errors.SandtrailError, OSError)
+_LAST_SECOND: Final = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 _STATUS_OF_KIND: Final = {
     errors.TokenError: 401,
     errors.AccessError: 403,
@@ -69,7 +70,8 @@ def as_json(answer: Any, status: int = 200) -> Response:
 
 
 def as_time(nanoseconds: int) -> datetime:
-    return datetime.fromtimestamp(nanoseconds / 1e9, UTC)
+    """A file's time can be any number, and the SDKs take only these years."""
+    return datetime.fromtimestamp(min(max(nanoseconds / 1e9, 0), _LAST_SECOND), UTC)
 
 
 def decoded(data: bytes, kind: type[T]) -> T:

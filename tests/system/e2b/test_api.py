@@ -155,6 +155,7 @@ def test_a_port_needs_a_token(service):
         answer = visit(bare, sandbox.traffic_access_token)
         assert answer.status_code == 200 and sandbox.traffic_access_token not in answer.text
         assert "nothing listens" in visit(sandbox.get_host(3001)).text
+        assert "Sandtrail's own" in visit(sandbox.get_host(4318)).text
         to_the_daemon = socket.create_connection(("127.0.0.1", httpx.URL(service.url).port))
         with connect(f"ws://{host}/", sock=to_the_daemon) as websocket:
             assert websocket.recv(60) == "hi"
@@ -174,7 +175,6 @@ def test_lifetimes_and_a_restart_of_the_daemon(service, client):
     ]
     assert not pages.has_next
     cat = lasting.commands.run("head -1", background=True, stdin=True)
-    cat.disconnect()
     service.sandtrail("pause", brief.sandbox_id)
     with pytest.raises(SandboxException, match="a rule or a person has paused"):
         brief.connect()
@@ -188,6 +188,8 @@ def test_lifetimes_and_a_restart_of_the_daemon(service, client):
         brief.get_info()
     lasting.set_timeout(0)
     wait_for(lambda: lasting.get_info().state == "paused")
+    with pytest.raises(Exception, match="body"):  # its stream broke off, and did not just end
+        cat.wait()
     cat = lasting.commands.connect(cat.pid)
     cat.send_stdin("still here\n")
     assert cat.wait().stdout == "still here\n"

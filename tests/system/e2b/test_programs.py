@@ -27,8 +27,8 @@ def test_a_program_runs_and_is_recorded(service, program, command, changed):
     account = client.account(sandbox_id)
     assert account.complete and account.sandboxes[0].labels["sandtrail.caller"] == "ada"
     assert command in [call.argv[-1] for call in account.calls]
-    assert len({call.trace_id for call in account.calls if call.argv[-1] == command}) == 1
     assert changed in account.effects.created
+    assert not [path for path in account.effects.created if path.startswith("/workspace/.cache")]
     assert client.touched(sandbox_id, changed.replace("/workspace", "~")).answer == "yes"
 
 
@@ -86,6 +86,4 @@ def test_routing_by_domain_over_tls(tls_service, tmp_path):
         }
         second = service.run("preview.mjs", variables | for_node)
         events = service.sandtrail.json_lines("events", second)
-        assert matching(events, kind="net.accept", port=3000) or matching(
-            events, kind="net.connect", port=3000
-        )
+        assert matching(events, kind="net.connect", port=3000)

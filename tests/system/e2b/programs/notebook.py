@@ -31,6 +31,7 @@ async def main():
         assert "".join(message.line for message in heard) == "working\n"
         cell = await run("import os; os.getenv('COLOUR') + os.getenv('N')", envs={"N": "1"})
         assert cell.text == "green1", cell
+        assert "".join((await run("print('a\\u2028b')")).logs.stdout) == "a\u2028b\n"
         error = (await run("1 / 0")).error
         assert error.name == "ZeroDivisionError" and "1 / 0" in error.traceback
 

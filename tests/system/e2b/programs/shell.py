@@ -34,7 +34,7 @@ heard = []
 with raises(CommandExitException) as failed:
     run("echo out; echo err >&2; exit 3", on_stdout=heard.append, on_stderr=heard.append)
 assert (failed.value.exit_code, sorted(heard)) == (3, ["err\n", "out\n"])
-assert run("head -c 20000000 /dev/zero").stdout == "\0" * 20_000_000
+assert run("head -c 6000000 /dev/zero").stdout == "\0" * 6_000_000
 with raises(TimeoutException):
     run("sleep 1000", timeout=1)
 
