@@ -45,6 +45,7 @@ __all__ = [
     "CallDetails",
     "CallRecord",
     "Client",
+    "CodeContext",
     "CodeResult",
     "Effects",
     "Event",

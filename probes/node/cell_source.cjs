@@ -28,7 +28,8 @@ function asScript(source) {
   }
   script += source.slice(end);
   return script.replace(EXPRESSION, (text, at) => {
-    const compilesWith = (other) => compiles(script.slice(0, at) + other + script.slice(at + text.length));
+    const compilesWith = (other) =>
+      compiles(script.slice(0, at) + other + script.slice(at + text.length));
     if (compilesWith("@")) return text; // it is within a string or a comment
     if (text !== "import") return "$cell.meta";
     return compilesWith("a.b") ? "$cell.load" : text; // or it is a method's name
@@ -37,7 +38,10 @@ function asScript(source) {
 
 function asDeclarations({ first, all, names = "", from, how }) {
   const load = `await $cell.load(${from}${how ? `, { with: ${how.replaceAll("\n", " ")} }` : ""})`;
-  const listed = names.replace(/\/\/.*|\/\*[^]*?\*\//g, "").split(",").map((name) => name.trim());
+  const listed = names
+    .replace(/\/\/.*|\/\*[^]*?\*\//g, "")
+    .split(",")
+    .map((name) => name.trim());
   const pairs = [first && `default as ${first}`, ...listed].filter(Boolean);
   const pattern = pairs.map((pair) => pair.replace(/\s+as\s+/, ": ")).join(", ");
   return `;const ${all ? `${all} = ${load}, ` : ""}{ ${pattern} } = $cell.names(${load}, ${from});`;
@@ -90,13 +94,24 @@ function findTypeScript() {
 
 function transpile(ts, source) {
   // An import that this cell does not use must stay, for the next.
-  const keepImports = parseInt(ts.version, 10) < 5 ? "preserveValueImports" : "verbatimModuleSyntax";
-  const compilerOptions = { target: "esnext", module: "esnext", alwaysStrict: false, [keepImports]: true };
-  const output = ts.transpileModule(`${source}\nexport {}`, { compilerOptions, reportDiagnostics: true });
+  const keepImports =
+    parseInt(ts.version, 10) < 5 ? "preserveValueImports" : "verbatimModuleSyntax";
+  const compilerOptions = {
+    target: "esnext",
+    module: "esnext",
+    alwaysStrict: false,
+    [keepImports]: true,
+  };
+  const output = ts.transpileModule(`${source}\nexport {}`, {
+    compilerOptions,
+    reportDiagnostics: true,
+  });
   const fault = output.diagnostics.find((each) => each.file);
   if (!fault) return output.outputText;
   const line = fault.file.getLineAndCharacterOfPosition(fault.start).line + 1;
-  throw new SyntaxError(`${ts.flattenDiagnosticMessageText(fault.messageText, " ")} (line ${line})`);
+  throw new SyntaxError(
+    `${ts.flattenDiagnosticMessageText(fault.messageText, " ")} (line ${line})`,
+  );
 }
 
 module.exports = { asScript, typeStripper };

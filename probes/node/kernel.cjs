@@ -20,7 +20,8 @@ const [NUMBER, STATE] = [0, 1];
 const [IDLE, RUNNING, ASKED_TO_STOP, TERMINATING] = [0, 1, 2, 3];
 const SIGNATURES = { "image/png": "89504e470d0a1a0a", "image/jpeg": "ffd8ff" };
 // A cell may declare any global name, and so hide it from this file too.
-const { Atomics, Buffer, Error, JSON, Object, Promise, Proxy, Symbol, console, process } = globalThis;
+const { Atomics, Buffer, Error, JSON, Object, Promise, Proxy, Symbol, console, process } =
+  globalThis;
 const { setImmediate, setTimeout } = globalThis;
 
 class Kernel {
@@ -97,7 +98,10 @@ class Kernel {
     stopLooking();
     this.#unsettled.delete(count);
     const { objectId, value, unserializableValue } = exceptionDetails?.exception ?? result;
-    const holder = await this.#ask("Runtime.evaluate", { expression: "$cell", objectGroup: "cell" });
+    const holder = await this.#ask("Runtime.evaluate", {
+      expression: "$cell",
+      objectGroup: "cell",
+    });
     await this.#ask("Runtime.callFunctionOn", {
       objectId: holder.result.objectId,
       functionDeclaration: "function (value) { this.value = value; }",
@@ -175,7 +179,9 @@ function splitSettings(text) {
 function applySettings(env, cwd, undo) {
   for (const [name, value] of Object.entries(env)) {
     const before = process.env[name];
-    undo.push(() => (before === undefined ? delete process.env[name] : (process.env[name] = before)));
+    undo.push(() =>
+      before === undefined ? delete process.env[name] : (process.env[name] = before),
+    );
     process.env[name] = value;
   }
   if (cwd) {
@@ -217,7 +223,8 @@ function formsOf(value) {
 }
 
 function encoded(forms) {
-  const text = (form) => (util.types.isUint8Array(form) ? Buffer.from(form).toString("base64") : form);
+  const text = (form) =>
+    util.types.isUint8Array(form) ? Buffer.from(form).toString("base64") : form;
   const data = Object.fromEntries(Object.entries(forms).map(([kind, form]) => [kind, text(form)]));
   return JSON.parse(JSON.stringify(data)); // what JSON cannot hold is the cell's error
 }
@@ -225,20 +232,23 @@ function encoded(forms) {
 function reportOf(thrown) {
   const isError = util.types.isNativeError(thrown) || thrown instanceof Error;
   const text = attempt(() => util.inspect(thrown)) ?? "";
-  const isOurs = (line) => /^\s+at /.test(line) && (line.includes(__dirname) || /node:in/.test(line));
+  const isOurs = (line) =>
+    /^\s+at /.test(line) && (line.includes(__dirname) || /node:in/.test(line));
   const lines = text.split("\n").map((line) => (isOurs(line) ? line.endsWith(" {") && "{" : line));
   return {
     kind: "error",
     ename: (isError && attempt(() => `${thrown.name}`)) || "Error",
     evalue: attempt(() => `${isError ? thrown.message : thrown}`) ?? text,
-    traceback: [`${isError ? "" : "Uncaught "}${lines.filter((line) => line !== false).join("\n")}`],
+    traceback: [
+      `${isError ? "" : "Uncaught "}${lines.filter((line) => line !== false).join("\n")}`,
+    ],
   };
 }
 
 function send(kind, content) {
   const wellFormed = (_, part) => (typeof part === "string" ? `${Buffer.from(part)}` : part);
   const line = Buffer.from(`${JSON.stringify({ kind, ...content }, wellFormed)}\n`);
-  for (let done = 0; done < line.length; ) done += fs.writeSync(RESULTS, line, done);
+  for (let done = 0; done < line.length;) done += fs.writeSync(RESULTS, line, done);
 }
 
 function attempt(step) {

@@ -71,6 +71,10 @@ def _begin(request: control.Opening, host: Host, peer: Peer | None) -> Recording
         from sandtrail_runner.attach.gvisor import AdoptedGvisor
 
         return AdoptedGvisor(request, host)
+    if isinstance(request, control.Receive):
+        from sandtrail_runner.reported.recording import SelfReported
+
+        return SelfReported(request, host)
     from sandtrail_runner.sandbox.lifecycle import RunningSandbox
 
     return RunningSandbox(request, host, peer)

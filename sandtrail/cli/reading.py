@@ -181,6 +181,8 @@ def ls(arguments: argparse.Namespace) -> int:
 
 def _ls_row(sandbox: SandboxRecord, call: CallRecord | None, ended: str) -> list[str]:
     record = "complete" if sandbox.complete else "INCOMPLETE" if sandbox.recorded else "unrecorded"
+    if sandbox.is_self_reported:
+        record = "self-reported" + ", INCOMPLETE" * (not sandbox.complete)
     started = plain_time(sandbox.started_ns)
     command = shorten(command_line(call.argv), 400) if call else ""
     return [sandbox.name, started, sandbox.state, ended, f"{sandbox.events:,}", record, command]

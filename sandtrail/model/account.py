@@ -174,6 +174,7 @@ class Account(msgspec.Struct, kw_only=True):
     sandboxes: list[SandboxRecord]
     calls: list[CallRecord]
     effects: Effects
+    self_reported: bool = False  # some of it is a program's own word, and was not observed
     trace_id: str | None = None  # if `ref` is one
     steps: list[Step] = []
     numbered: list[CallSummary] = []

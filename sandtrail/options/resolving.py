@@ -58,7 +58,7 @@ def _under_the_policy(home: Home, given: dict[str, Any]) -> tuple[SandboxOptions
     """The caller's lists add to the policy's, and the caller's limits replace its limits."""
     if (policy := given.get("policy")) is None:
         options = checked_options(**given)
-        options.rules = _rules(home, given["rules"])
+        options.rules = rules_of(home, given["rules"])
         return options, True
     # Imported late, as most runs have no policy and start-up time counts.
     from sandtrail.options.policy import digest_of, load_policy, with_responses
@@ -80,7 +80,7 @@ def _under_the_policy(home: Home, given: dict[str, Any]) -> tuple[SandboxOptions
         raise SandtrailError(
             f"{policy} permits children, so it cannot go with --no-intake or --record none"
         )
-    options.rules = chosen = with_responses(_rules(home, given["rules"]), file.rules)
+    options.rules = chosen = with_responses(rules_of(home, given["rules"]), file.rules)
     if file.require_record and not options.recorded:
         raise SandtrailError(f"{policy} forbids --record none")
     check_responses(chosen, str(policy), works_on_copies=options.capabilities.works_on_copies)
@@ -91,7 +91,7 @@ def _under_the_policy(home: Home, given: dict[str, Any]) -> tuple[SandboxOptions
     return options, file.network.host_stack
 
 
-def _rules(home: Home, files: list[str]) -> RuleSet:
+def rules_of(home: Home, files: list[str]) -> RuleSet:
     if not (files or os.path.lexists(home.rules)):
         return RuleSet(sources=[RuleSource(str(home.rules), may_be_empty=True)])
     from sandtrail.rules.files import load_rules  # start-up time counts

@@ -22,6 +22,11 @@ def why_unrecorded(sandboxes: Sequence[SandboxRecord]) -> list[str]:
     return [f"{s.name} ran with --record none" for s in sandboxes if not s.recorded]
 
 
+def why_unobserved(sandboxes: Sequence[SandboxRecord]) -> list[str]:
+    said = "is self-reported: its program's own word, which nothing observed"
+    return [f"{s.name} {said}" for s in sandboxes if s.is_self_reported]
+
+
 def family_tree(sandboxes: Sequence[SandboxRecord]) -> Iterator[tuple[int, SandboxRecord]]:
     """Yield each sandbox that has a parent or child here, with its depth, parents first."""
     known = {sandbox.id: sandbox for sandbox in sandboxes}

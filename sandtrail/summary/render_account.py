@@ -35,6 +35,7 @@ _SMALLER: Final = ((8, 2), (4, 1))  # lines for commands and for each section, u
 _WEAKER_LINKS: Final = {
     "claimed": "by a TRACEPARENT set inside the sandbox",
     "matched": "by matching the command to the one requested",
+    "reported": "by the program's own word",
     "window": "by the time, and for a file tool the file's name",
 }
 
@@ -132,6 +133,7 @@ def _heading(sandbox: SandboxRecord, account: Account, room: Room) -> list[str]:
         place = sandbox.attached_to
     own = ((key, value) for key, value in sandbox.labels.items() if not key.startswith(_IDS))
     labels = [f"{key}={value}" for key, value in own]
+    is_attached = bool(sandbox.attached_to) and not sandbox.is_self_reported
     origin = f"from the snapshot {sandbox.snapshot} of {sandbox.origin}"
     origin += f", taken after its event {sandbox.origin_seq:,}"
     lines = [
@@ -142,7 +144,7 @@ def _heading(sandbox: SandboxRecord, account: Account, room: Room) -> list[str]:
         *[origin] * bool(sandbox.snapshot),
         *[f"lent: {lent_in_words(sandbox)}"] * bool(sandbox.lent),
         *[" ".join(sandbox.network)] * bool(sandbox.network),
-        *["attached at that time: nothing before it is on record"] * bool(sandbox.attached_to),
+        *["attached at that time: nothing before it is on record"] * is_attached,
     ]
     return [shorten(printable(line), room.width) for line in lines]
 
@@ -166,7 +168,9 @@ def _trace_heading(account: Account, room: Room) -> list[str]:
     if not account.trace_id:
         return _heading(account.sandboxes[0], account, room)
     kinds = [step.kind for step in account.steps]
-    facts = [count(kinds.count(kind), f"{kind} call") for kind in ("model", "tool")]
+    # The SDK's own spans say nothing of the model, which is not to say that it was never called.
+    is_untraced = "model" not in kinds and any(step.recorded_with for step in account.steps)
+    facts = [count(kinds.count(kind), f"{kind} call") for kind in ("model", "tool")[is_untraced:]]
     started = plain_time(account.steps[0].started_ns)
     names = ", ".join(sandbox.name for sandbox in account.sandboxes[:5]) or "no sandbox"
     names += f", and {len(account.sandboxes) - 5:,} more" * (len(account.sandboxes) > 5)
@@ -224,7 +228,8 @@ def _tool_call(step: Step, account: Account, room: Room, *, is_brief: bool) -> l
         asked = f"{step.name} {gist(step, account.sandboxes)}".strip()
         lines = [_line(label, asked, narrower)[0] + end]
     else:
-        lines = _line(label, f"{step.name} {step.input or ''}".strip(), room)
+        given = gist(step, account.sandboxes) if step.recorded_with else step.input or ""
+        lines = _line(label, f"{step.name} {given}".strip(), room)
     notes = [("failed", step.error)] if step.error else []
     if links and not is_brief:
         notes.append(("linked", ", and ".join(_WEAKER_LINKS[kind] for kind in links)))
@@ -244,6 +249,8 @@ def _why_no_effects(step: Step, account: Account) -> str:
     if step.calls:
         recorded = all(sandbox.recorded for sandbox in account.sandboxes)
         return "none: its command did not start" if recorded else "not recorded"
+    if step.recorded_with:
+        return "it started nothing in the sandbox"
     if account.unattributed and account.unattributed.events:
         return "none is linked to it; any that it had are under `outside any tool call`"
     return "none in any sandbox"

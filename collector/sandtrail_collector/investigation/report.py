@@ -33,6 +33,9 @@ def report(account: Account, events: Mapping[tuple[str | None, int], Event]) -> 
     verdict = f"<p>The record is complete, with {count(account.effects.events, 'event')}.</p>"
     if not account.complete:
         verdict = '<p class="incomplete">The record is incomplete: more may have happened.</p>'
+    if account.self_reported:
+        said = "Some of this is self-reported: a program's own word, which nothing observed."
+        verdict += f'<p class="incomplete">{said}</p>'
     findings = "".join(_finding(finding, events) for finding in account.findings)
     return f"""<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">

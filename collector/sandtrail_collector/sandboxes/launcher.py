@@ -8,9 +8,10 @@ from sandtrail.home.config import Config
 from sandtrail.home.layout import Home, connect_to
 from sandtrail.model.api import Identity
 from sandtrail.model.errors import AccessError, BusyError
+from sandtrail.model.records import SandboxRecord
 from sandtrail.options.sandbox import SandboxOptions
 from sandtrail.protocol import control
-from sandtrail.protocol.client import ask
+from sandtrail.protocol.client import ask, start_sandbox
 from sandtrail.sdk.handle import Handle, LocalHandle
 from sandtrail_collector.sandboxes.pools import Pools
 from sandtrail_collector.sandboxes.requests import (
@@ -55,6 +56,13 @@ class Launcher:
         if detached:
             handle.disconnect()
         return handle
+
+    def receive(self, request: control.Receive) -> SandboxRecord:
+        """Start the recorder of a program that reports on itself. It counts as a sandbox."""
+        with self._room():
+            record, link = start_sandbox(self._home, request)
+        with link:
+            return record
 
     def reach(self, ref: str, caller: Identity) -> Handle:
         """The caller's own sandbox. Another's may have mounts and keys that are not theirs."""

@@ -101,6 +101,8 @@ def _heading(view: Timeline) -> Content:
     state = badge("good", "complete record") if view.complete else badge("high", "incomplete")
     if view.complete and any(sandbox.ended_ns is None for sandbox in view.sandboxes):
         state = badge("good", "complete so far")
+    if any(sandbox.is_self_reported for sandbox in view.sandboxes):
+        state = parts.self_reported_badge(is_complete=view.complete)
     facts: list[Content] = [count(view.events, "event")]
     if view.sandboxes:
         first = view.sandboxes[0]

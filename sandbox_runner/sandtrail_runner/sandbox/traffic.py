@@ -2,7 +2,6 @@
 
 import itertools
 import time
-import urllib.parse
 from collections import deque
 from collections.abc import Callable
 from typing import Final
@@ -10,7 +9,6 @@ from typing import Final
 import msgspec
 
 from sandtrail.model.events import GATEWAY_KINDS, PROXY_PORT, UNREAD, Event
-from sandtrail.options.network_policy import plain_name
 from sandtrail.protocol.frames import Frame
 from sandtrail_probes.attribution.connections import ConnectionAttribution, Destination, Origin
 from sandtrail_runner.host.loop import Channel
@@ -18,13 +16,12 @@ from sandtrail_runner.network.access import Access
 from sandtrail_runner.network.gateway import messages
 from sandtrail_runner.network.proxy_streams import ProxyStreams
 from sandtrail_runner.recording.gate import Gate, Verdict
-from sandtrail_runner.sandbox.leaks import note_leaks
+from sandtrail_runner.sandbox.leaks import note_leaks, note_secrets, redact_destination, stored_name
 from sandtrail_runner.sandbox.model_spans import ModelSpans
 from sandtrail_runner.sandbox.parts import Parts
 
 _RETRY_SECONDS: Final = 0.002
 _STOP_SECONDS: Final = 30
-_CONTEXT_BODY_CHARS: Final = 4096  # the slower patterns look only at the start of a body
 _WHO: Final = (
     "process", "pid", "ppid", "uid", "exe", "call", "trace_id", "span_id", "attribution",
 )  # fmt: skip
@@ -144,7 +141,7 @@ class Traffic:
             self._judge(message)
         elif isinstance(message, messages.Answered):
             for shown, real in message.addresses.items():
-                self._connects.learn(shown, self._name(message.name), real)
+                self._connects.learn(shown, stored_name(self._redactor, message.name), real)
         elif isinstance(message, messages.Spanned) and self._launch.options.recorded:
             self._catch_up()
             self._spans.add(message.span, self._origins[message.flow].event)
@@ -199,14 +196,12 @@ class Traffic:
         if event.reason == messages.CUT:
             self._launch.note(f"a connection to {event.domain or event.address} was {event.reason}")
         if event.url:
-            near = redactor.text(f"{message.head}\n\n{message.body[:_CONTEXT_BODY_CHARS]}")
-            found = redactor.marks(f"{event.url} {near} {redactor.name(message.body)}")
-            event.secrets = tuple(dict.fromkeys([*event.secrets, *found]))
+            note_secrets(redactor, event, message.head, message.body)
         self._launch.processes.events.append(event)
 
     def _describe(self, event: Event, origin: Origin) -> None:
         """Say whose it is, and redact what the writer would not know how to."""
-        redactor, who = self._redactor, origin.event
+        who = origin.event
         process = self._launch.processes.by_pid.get(who.pid or 0)
         if event.kind in ("net.http", "net.sql") and process and process.id == who.process:
             # A kernel keeps its connections from one cell to the next.
@@ -214,24 +209,4 @@ class Traffic:
         for name in _WHO:
             setattr(event, name, getattr(who, name))
         event.connection = origin.connection
-        event.domain, event.via = (name and self._name(name) for name in (event.domain, event.via))
-        event.answers = tuple(map(redactor.host, event.answers))
-        event.reason = event.reason and redactor.host(event.reason)
-        if marks := redactor.marks(f"{event.domain} {event.via}"):
-            event.secrets = tuple(dict.fromkeys([*event.secrets, *marks]))
-            event.leaks = event.leaks or ("plain",)  # in a name, whose case may be folded
-            event.flag("redacted")
-        if marks or (event.allow and redactor.host(event.allow) != event.allow):
-            event.allow = None  # it would repeat the secret
-        if url := event.url:
-            # Decoded too, or percent signs would hide a secret.
-            plain = urllib.parse.unquote(url)
-            event.url, hidden = redactor.text(url), redactor.text(plain)
-            if set(redactor.marks(hidden)) - set(redactor.marks(event.url)):
-                event.url = hidden
-            if event.url != url:
-                event.flag("redacted")
-
-    def _name(self, name: str) -> str:
-        redacted = self._redactor.host(name)
-        return redacted if redacted != name else plain_name(name)
+        redact_destination(self._redactor, event)

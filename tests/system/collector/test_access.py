@@ -41,6 +41,7 @@ FOR_OPERATORS |= {
 FOR_OPERATORS |= {"GET /api/v1/snapshots", "DELETE /api/v1/snapshots/x"}
 FOR_OPERATORS |= {"POST /api/v1/hook", "POST /api/v1/holds"}
 FOR_OPERATORS |= {"POST /api/v1/approvals/approve", "POST /api/v1/approvals/deny"}
+FOR_REPORTERS = {"POST /v1/traces", "POST /api/v1/reports", "POST /api/v1/reports/x"}
 FOR_HOSTS = {"POST /api/v1/deliveries"}
 FOR_ADMINISTRATORS = {
     "GET /api/v1/originals",
@@ -91,9 +92,9 @@ def test_every_route_enforces_the_roles(alone):
                 role: {route for route in routes if ask(url, route, token)[0] not in (401, 403)}
                 for role, token in tokens.items()
             }
-            assert let_in["ingest"] == FOR_ALL | FOR_HOSTS | {"POST /v1/traces"}
+            assert let_in["ingest"] == FOR_ALL | FOR_HOSTS | FOR_REPORTERS
             assert let_in["operator"] == routes - FOR_ADMINISTRATORS - FOR_HOSTS
-            assert let_in["viewer"] == let_in["operator"] - FOR_OPERATORS - {"POST /v1/traces"}
+            assert let_in["viewer"] == let_in["operator"] - FOR_OPERATORS - FOR_REPORTERS
             alone("token", "revoke", "VIEWER")
             assert ask(url, "GET /api/v1/identity", tokens["viewer"])[0] == 401
         finally:

@@ -85,6 +85,8 @@ def effect_spans(
         "sandtrail.call": call.id,
         "sandtrail.url": record_link(dashboard, call.trace_id, call.id),
     }
+    if sandbox.is_self_reported:
+        common["sandtrail.source"] = sandbox.backend
     spans = []
     for (trace_id, span_id), cause in causes.items():
         shared = common | {

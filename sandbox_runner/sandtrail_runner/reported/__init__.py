@@ -1,0 +1,1 @@
+"""Records that rest on a program's own word, for shells that make no system calls."""
