@@ -10,9 +10,9 @@ from typing import Final, Literal
 import msgspec
 
 from sandtrail.model.events import (
+    E2B_HOME,
     FILE_KINDS,
     GATEWAY_KINDS,
-    E2B_HOME,
     HOME_IN_SANDBOX,
     NET_KINDS,
     UNKNOWN_INTERPRETER,
