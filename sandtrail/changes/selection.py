@@ -83,6 +83,8 @@ def changes_of(
     if sandboxes and not any(sandbox.keeps_changes for sandbox in sandboxes):
         first = sandboxes[0]
         elsewhere = f"they may be with its parent's, {first.parent}" if first.parent else None
+        if first.is_self_reported:
+            raise SandtrailError(f"{first.name} is self-reported, so it has no files' contents")
         raise SandtrailError(
             f"{first.name} kept no changes: {elsewhere or 'see its notes, --no-diff or --record'}"
         )
