@@ -9,5 +9,5 @@ await new Promise((onStdout) =>
   sandbox.commands.run('python3 -u -m http.server 3000', { background: true, onStdout }))
 const page = await fetch(`https://${sandbox.getHost(3000)}`)
 assert.equal(await page.text(), '<h1>hi</h1>')
-assert.equal((await sandbox.runCode('6 * 7', { language: 'js' })).text, '42')
+assert.deepEqual((await sandbox.runCode('echo 42', { language: 'bash' })).logs.stdout, ['42\n'])
 await sandbox.kill()

@@ -10,4 +10,4 @@ with Sandbox.create() as sandbox:
     next(iter(server))
     assert httpx.get(f"https://{sandbox.get_host(3000)}").text == "<h1>hi</h1>"
     assert httpx.get(sandbox.download_url("index.html")).text == "<h1>hi</h1>"
-    assert sandbox.run_code("6 * 7", language="js").text == "42"
+    assert sandbox.run_code("echo 42", language="bash").logs.stdout == ["42\n"]
