@@ -139,6 +139,14 @@ class LocalHandle(Handle):
     def account(self, result: control.CallResult) -> Account:
         return account_of_call(self.home, result)
 
+    def expose(self, port: int) -> str:
+        if self.home.owner.behind_sudo and not self.home.system:
+            raise SandtrailError(
+                "the daemon runs without root, so it cannot expose a port of a sandbox that was "
+                "started with sudo; use connect_port(), or system mode"
+            )
+        return super().expose(port)
+
     def _launch(self) -> tuple[SandboxRecord, Lifeline]:
         assert isinstance(self._asked, control.Start)
         sandbox, link = start_sandbox(self.home, self._asked)

@@ -37,8 +37,9 @@ def add_process_routes(routes: Routes, daemon: Daemon) -> None:
     ) -> ProcessState:
         """It goes on after this request, and after the daemon."""
         box = await daemon.reach(ref, caller)
+        size = (asked.pty.rows, asked.pty.columns) if asked.pty else None
         process = await box.start(
-            asked.command, stdin=asked.stdin, pty=asked.pty and (asked.pty.rows, asked.pty.columns),
+            asked.command, stdin=asked.stdin, pty=size,
             env=asked.env, cwd=asked.cwd, user=asked.user, timeout=asked.timeout, tag=asked.tag,
             traceparent=traceparent,
         )  # fmt: skip

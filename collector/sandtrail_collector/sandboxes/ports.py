@@ -1,6 +1,6 @@
 """Passes one ASGI request, HTTP or WebSocket, to a port in a sandbox. It checks no token.
 
-Each request has a connection of its own, so each is in the record. The server is not believed:
+Each request has a connection of its own, which is an event. The server is not believed:
 its headers are parsed and written anew, and its cookies stay with its own host.
 """
 
@@ -19,13 +19,16 @@ from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 from websockets.frames import EXTERNAL_CLOSE_CODES
 
-from sandtrail import Sandbox, SandtrailError
+from sandtrail import SandtrailError
 from sandtrail.model.tracecontext import TraceContext
 from sandtrail.protocol.relaying import read_some, until_one_ends
+from sandtrail.sdk.async_sessions import AsyncSession
+from sandtrail.sdk.conversation import PortOpening
 from sandtrail.sdk.handle import Handle
 
 Headers = list[tuple[bytes, bytes]]
 MAX_MESSAGE_BYTES: Final = 64 * 2**20
+_CONNECT_SECONDS: Final = 60
 _HOP_BY_HOP: Final = {
     b"connection", b"keep-alive", b"proxy-authorization", b"proxy-connection", b"te", b"trailer",
     b"upgrade", b"expect",
@@ -50,10 +53,8 @@ async def forward(
 ) -> None:
     status, passing = 502, _http if scope["type"] == "http" else _websocket
     try:
-        await passing(scope, receive, send, await asyncio.to_thread(_connect, scope, handle, port))
+        await passing(scope, receive, send, await _connect(scope, handle, port))
         return
-    except ConnectionRefusedError:
-        words = f"nothing listens on port {port} in the sandbox"
     except InvalidStatus as error:
         words = "the sandbox's server accepted no WebSocket there"
         status = error.response.status_code if 400 <= error.response.status_code < 600 else 502
@@ -62,10 +63,20 @@ async def forward(
     await refusing(scope, receive, send, status, words)
 
 
-def _connect(scope: Scope, handle: Handle, port: int) -> socket.socket:
+async def _connect(scope: Scope, handle: Handle, port: int) -> socket.socket:
+    """Without a thread, which a sandbox that never answers would keep from other callers."""
     trace = dict(scope["headers"]).get(b"traceparent", b"").decode("latin-1")
     traceparent = trace if TraceContext.parse(trace) else None
-    return Sandbox.from_handle(handle).connect_port(port, traceparent=traceparent)
+    session = await AsyncSession.open(handle, PortOpening(port, traceparent))
+    with contextlib.ExitStack() as on_failure:
+        try:
+            await asyncio.wait_for(on_failure.enter_context(session).finish(), _CONNECT_SECONDS)
+        except ConnectionRefusedError as error:
+            raise SandtrailError(f"nothing listens on port {port} in the sandbox") from error
+        except OSError as error:
+            raise SandtrailError(f"port {port} in the sandbox does not answer") from error
+        on_failure.pop_all()
+    return session.connection
 
 
 def _target(scope: Scope) -> bytes:
@@ -92,7 +103,6 @@ def _passed_back(headers: Iterable[tuple[bytes, bytes]]) -> Headers:
 
 
 async def _http(scope: Scope, receive: Receive, send: Send, connection: socket.socket) -> None:
-    connection.setblocking(False)
     http, has_begun = h11.Connection(h11.CLIENT), False
 
     async def write(event: h11.Event) -> None:
@@ -144,7 +154,7 @@ async def _websocket(scope: Scope, receive: Receive, send: Send, connection: soc
             subprotocols=scope["subprotocols"] or None,
             user_agent_header=None,
             compression=None,
-            open_timeout=60,
+            open_timeout=_CONNECT_SECONDS,
             ping_interval=None,
             max_size=MAX_MESSAGE_BYTES,
             max_queue=1,

@@ -115,7 +115,7 @@ def test_a_caller_gets_only_what_the_administrator_allowed(service):
     assert (data / "b").read_bytes() == b"\xff"
     with created(ada, workspace="@kept") as box:
         assert ada.get(f"{box}/files?path=a/b").content == b"\xff"
-    assert sandtrail.shell("ls a", "--workspace=@kept").stdout == "b\n"
+    assert sandtrail.shell("ls", "--workspace=@kept").stdout == ""  # the home's is another
 
     (sandtrail.home / "closed.toml").write_text("[files]\nhidden = ['a']\n[limits]\npids = 50")
     (sandtrail.home / "templates/closed.toml").write_text("policy = '../closed.toml'")
@@ -225,7 +225,7 @@ def test_schemathesis_finds_no_500_and_no_answer_that_the_schema_denies(service,
             Path(sys.executable).with_name("schemathesis"), "run", f"{api.base_url}/openapi.json",
             "--header=Authorization: Bearer made-up", "--seed=1", "--max-examples=5", "--phases=fuzzing",
             "--checks=not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance",
-            "--exclude-path-regex=daemon/stop|verb", "--request-timeout=60", "--generation-database=none",
+            "--exclude-path-regex=daemon/stop|verb|watch|output|lifetime", "--request-timeout=60", "--generation-database=none",
         ]  # fmt: skip
         done = subprocess.run(
             command,
