@@ -10,7 +10,7 @@ from sandtrail.model.errors import SandtrailError
 from sandtrail.model.tracecontext import FORM, TraceContext
 
 # OpenInference keeps LangChain's spans out of OpenTelemetry's context, and has its own way to them.
-_SPAN_SOURCES = ("opentelemetry.trace", "openinference.instrumentation.langchain")
+_FOR_LANGCHAIN: Final = "openinference.instrumentation.langchain"
 
 
 class OwnSpan(NamedTuple):
@@ -44,11 +44,16 @@ def traceparent_for(given: str | None) -> str | None:
 
 def users_span() -> Any:
     """The innermost span of the user's own tracing, unless one of ours lies inside it."""
-    sources = _SPAN_SOURCES if "langchain_core" in sys.modules else _SPAN_SOURCES[:1]
+    sources = ["opentelemetry.trace", *[_FOR_LANGCHAIN] * is_langchain_traced()]
     spans = [sys.modules[name].get_current_span() for name in sources if name in sys.modules]
     valid = [span for span in spans if span and span.get_span_context().is_valid]
     span, own = max(valid, key=_start_of, default=None), own_span.get()
     return None if own and _start_of(span) <= own.started_ns else span
+
+
+def is_langchain_traced() -> bool:
+    module = sys.modules.get(_FOR_LANGCHAIN) if "langchain_core" in sys.modules else None
+    return bool(module and module.LangChainInstrumentor().is_instrumented_by_opentelemetry)
 
 
 def context_of(span: Any) -> TraceContext:

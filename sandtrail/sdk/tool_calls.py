@@ -42,8 +42,9 @@ class Span:
     ) -> None:
         if not isinstance(box, BaseSandbox):
             raise TypeError(f"give a Sandbox or an AsyncSandbox first, not {type(box).__name__}")
+        self.input: object = None  # for a caller that learns it only after the start
         self.result: object = None  # what the model is shown
-        self.error: str | None = None
+        self.error: str | None = None  # an empty one overrules its commands' exit codes
         self._box, self._record, self._is_the_users = box, record, is_the_users
         if parent:
             record.trace_id, record.parent_id = parent[:2]
@@ -62,9 +63,12 @@ class Span:
     def context(self) -> TraceContext:
         return TraceContext(self.trace_id, self.span_id)
 
-    def begin(self) -> None:
-        """With `current` and `end`, for a framework that tells of a call through callbacks."""
-        self._report(has_ended=False)
+    def begin(self, at: int | None = None) -> None:
+        """With `current` and `end`, for a framework that tells of a call through callbacks.
+
+        `at` is when it happened, by `time.monotonic_ns`, if that was earlier.
+        """
+        self._report(at, has_ended=False)
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
@@ -75,11 +79,11 @@ class Span:
         finally:
             ambient.own_span.reset(token)
 
-    def end(self, failure: BaseException | None = None) -> None:
+    def end(self, failure: BaseException | None = None, at: int | None = None) -> None:
         if failure and not self.error:
             self.error = f"{type(failure).__name__}: {failure}".removesuffix(": ")
         try:
-            self._report(has_ended=True)
+            self._report(at, has_ended=True)
         except SandtrailError as error:  # which must not hide the call's own outcome
             message = f"{self._record.name} stays unfinished in the record: {error}"
             warnings.warn(message, RuntimeWarning, stacklevel=3)
@@ -102,15 +106,18 @@ class Span:
         self._entered.close()
         await asyncio.to_thread(self.end, failure)
 
-    def _report(self, *, has_ended: bool) -> None:
+    def _report(self, at: int | None, *, has_ended: bool) -> None:
+        handle = self._box._handle  # noqa: SLF001 (the SDK's own)
+        handle.start()
         record = msgspec.structs.replace(
             self._record,
             trace_id=self.trace_id,
+            input=self._record.input or _text(self.input, _MAX_INPUT_CHARS),
             output=_text(self.result, _MAX_RESULT_CHARS),
             error=_text(self.error, _MAX_ERROR_CHARS),
         )
-        report = control.Report(record, has_ended, self._is_the_users)
-        self._box._handle.request(report)  # noqa: SLF001 (the SDK's own)
+        ago_ns = time.monotonic_ns() - at if at else 0
+        handle.request(control.Report(record, has_ended, self._is_the_users, ago_ns))
 
 
 def tool_call(
@@ -176,7 +183,7 @@ def _text(value: object, limit: int) -> str | None:
         except (TypeError, ValueError):  # an odd key, or a loop
             value = str(value)
     if len(value) <= limit:
-        return well_formed(value)
+        return well_formed(str.__str__(value))  # a subclass of str cannot be sent
     # The last word goes too, because half of a secret would not be recognised.
     last_word = re.split(r"\s", value[limit - min(limit, _LONGEST_SECRET) : limit])[-1]
     return f"{well_formed(value[: limit - len(last_word)])}\n{CUT_MARK}{len(value):,} characters …]"

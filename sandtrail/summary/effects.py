@@ -1,12 +1,13 @@
 """Folds events into effects: the commands, files and hosts that a reader is shown."""
 
 import contextlib
+import re
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from sandtrail.model.account import Command, ContentChange, Effects, Gap, Refusal
-from sandtrail.model.events import Event
+from sandtrail.model.events import COMMAND_IN_SANDBOX, Event
 from sandtrail.summary import noise
 from sandtrail.summary.file_changes import FileChanges
 from sandtrail.summary.network import NetworkUse
@@ -127,27 +128,47 @@ class _CommandTree:
         self._commands = commands
         self._nearest: dict[str | None, int | None] = {}  # process -> command
         self._own: dict[str | None, list[int]] = defaultdict(list)  # process -> its commands
+        self._scripts: dict[str | None, str] = {}  # a helper script's shells -> the script
 
     def add(self, event: Event) -> None:
         if event.kind == "process.fork":
             self._nearest[event.process] = self._nearest.get(event.parent)
+            if event.parent in self._scripts:
+                self._scripts[event.process] = self._scripts[event.parent]
         elif event.kind == "process.exec":
-            if not noise.OWN_PROGRAM.holds(event):
+            if not (self._is_part_of_a_helper(event) or noise.OWN_PROGRAM.holds(event)):
                 self._exec(event)
         else:
+            self._scripts.pop(event.process, None)
             self._nearest.pop(event.process, None)
             for command in (self._commands[at] for at in self._own.pop(event.process, [])):
                 command.ended_ns = event.time_ns
                 if not command.error:
                     command.exit_code, command.signal = event.exit_code, event.signal
 
+    def _is_part_of_a_helper(self, event: Event) -> bool:
+        """A system's program that the script itself names. What that starts in turn is shown."""
+        take = self._scripts.get if event.error else self._scripts.pop
+        script, name = take(event.process, ""), (event.argv or [""])[0]
+        is_the_systems = (event.path or "").startswith(("/usr/", "/bin/")) or bool(event.error)
+        return is_the_systems and bool(name) and name in re.split(r"[\s;|&()]+", script)
+
     def _exec(self, event: Event) -> None:
         own, argv = self._own[event.process], event.argv or [event.path or "?"]
         if event.requested:
             argv = ["sh", "-c", event.requested]
         elif event.detail:  # the operation that a helper script performs
+            if (
+                argv[0] in ("sh", "/bin/sh")
+                and argv[1:2] == ["-c"]
+                and argv[2:]
+                and not event.error
+            ):
+                self._scripts[event.process] = argv[2]
             with contextlib.suppress(ValueError):
                 argv = shlex.split(event.detail) or argv
+        elif argv[:2] in ([COMMAND_IN_SANDBOX, "read"], [COMMAND_IN_SANDBOX, "write"]):
+            argv = argv[1:] if event.exe == COMMAND_IN_SANDBOX else argv
         command = Command(
             argv=argv,
             exe=event.path if event.error else event.exe,

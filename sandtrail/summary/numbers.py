@@ -44,6 +44,8 @@ class NumberedCall:
         """A tool that runs several commands has failed if its last one did."""
         if self.step and self.step.error:
             return shorten(self.step.error, _ABOUT_CHARS)
+        if self.step and self.step.recorded_with and self.step.error == "":
+            return None  # its caller says that it succeeded
         last = self.commands[-1 if self.step else 0] if self.commands else None
         if last and last.ended_by:
             return "killed on a finding" if last.ended_by == "rule" else f"{last.ended_by} limit"

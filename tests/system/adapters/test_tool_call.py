@@ -44,7 +44,7 @@ def test_tool_calls_come_out_beside_their_effects(options, client, sandtrail):
     assert SECRET not in result
     assert result.endswith("cut from 1,000,019 characters …]")
     shown = sandtrail("show", box.name).stdout
-    assert all(word in shown for word in ("tidy up", 'write {"path": "a"}', "think"))
+    assert all(word in shown for word in ("tidy up", "write path: a", "think"))
 
 
 def test_the_users_own_tool_span_is_used_whether_or_not_it_is_sent(box, client):

@@ -83,3 +83,20 @@ def test_a_gap_makes_the_effects_incomplete():
 def test_each_sandbox_has_its_own_files():
     effects = effects_of([create("/w/a"), event("file.delete", "/w/a", sandbox_id="other")])
     assert (effects.created, effects.deleted) == (["/w/a"], ["/w/a"])
+
+
+def test_a_helper_script_hides_only_the_system_programs_that_it_names():
+    def started(process, parent, path):
+        fork = event("process.fork", process=process, parent=parent)
+        return [fork, run(process, path.rpartition("/")[2], path=path)]
+
+    commands = effects_of([
+        run("sh", "sh", "-c", "python3 -c pass | base64; wc", detail="edit notes.txt"),
+        *started("python", "sh", "/usr/bin/python3"),
+        *started("its child", "python", "/usr/bin/base64"),
+        *started("planted", "sh", "/workspace/wc"),
+        *started("unnamed", "sh", "/usr/bin/curl"),
+    ]).commands  # fmt: skip
+    assert [(c.argv[0], c.parent) for c in commands] == [
+        ("edit", None), ("base64", 0), ("wc", 0), ("curl", 0),
+    ]  # fmt: skip
