@@ -27,6 +27,8 @@ with provider.get_tracer("t").start_as_current_span("from afar") as span:
 client = sandtrail.Client()
 assert client.spans(f"{span.get_span_context().trace_id:032x}")[0].name == "from afar"
 assert client.account(sys.argv[-1]).effects.created == ["/workspace/made"]
+with sandtrail.Sandbox(url=os.environ["SANDTRAIL_URL"]) as box:
+    assert box.run("touch there").effects.created == ["/workspace/there"]
 try:
     main()
 finally:
