@@ -17,6 +17,7 @@ from sandtrail.model.text import shorten, well_formed
 from sandtrail.protocol.browser import DOWNLOADS, MAX_TEXT_CHARS, Begin, End
 
 QUIET_SECONDS: Final = 0.5
+TYPING_SECONDS: Final = 3  # between the keys of one action
 BUSY_SECONDS: Final = 10  # the longest that a page's own loading keeps an action open
 _POLL_SECONDS: Final = 0.05
 _WORD_CHARS: Final = 16 * 1024
@@ -30,6 +31,7 @@ class Action:
     traceparent: str | None = None
     typed: str | None = None
     is_secret: bool = False  # what is typed
+    is_key_by_key: bool = False
     unanswered: int = 0  # of its commands
     answered_at: float = field(default_factory=time.monotonic)
     shown: str = ""  # what its commands returned
@@ -54,7 +56,8 @@ class Action:
         if self.unanswered:
             return False
         is_busy = tab.pending or self.downloads or now - tab.last_active < QUIET_SECONDS
-        return now - self.answered_at > (BUSY_SECONDS if is_busy else QUIET_SECONDS)
+        pause = TYPING_SECONDS if self.is_key_by_key else QUIET_SECONDS
+        return now - self.answered_at > (BUSY_SECONDS if is_busy else pause)
 
     def for_the_record(self) -> tuple[list[str], str | None]:
         """Its words, and the password if it typed one."""

@@ -28,7 +28,9 @@ _INLINE: Final = re.compile(
     r'\(utilityScript\b.{0,40}utilityScript\.evaluate\(\w+, \w+, ("(?:[^"\\]++|\\.)*+")'
 )
 _SETS_UP: Final = re.compile(r"module\.exports\.(?:Utility|Injected)Script|__playwright_|__pw")
-_IS_PLAYWRIGHTS: Final = re.compile(r"\s*(?:async\s*)?\(?\[?injected\w*\b")
+_IS_PLAYWRIGHTS: Final = re.compile(
+    r"\s*(?:async\s*)?(?:\(?\[?injected\w*\b|\(h\d*\) => h\d*\.(?:result|abort\(\))$)"
+)
 _BY_SCRIPT: Final = (
     ("select", re.compile(r"\.selectOptions\(")),
     ("upload", re.compile(r"\.setInputFiles\(")),

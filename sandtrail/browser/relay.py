@@ -51,6 +51,7 @@ class Relay:
         self._sessions: dict[str, _Session] = {}
         self._queue: asyncio.Queue[Json] = asyncio.Queue(_MAX_QUEUED)
         self._asked: dict[tuple[str, int], Action] = {}
+        self._last: Action | None = None
         self._download_folder: Path | None = None  # on this machine
         self._room = MAX_COPIED_BYTES
         self._copies: set[asyncio.Task[None]] = set()
@@ -140,11 +141,17 @@ class Relay:
             action.typed, action.is_secret = intent.detail, not part(element, bool, "isPlain")
         elif intent.detail:
             action.words.append(intent.detail)
-        last = self._actions.open
+        action.is_key_by_key = intent.goes_on and intent.verb == "type"
+        last = self._last
         if intent.goes_on and last and last.tab is tab and _continues(action, last):
-            last.typed = action.typed and (last.typed or "") + action.typed
-            return last
+            whole = action.typed and (last.typed or "") + action.typed
+            if last is self._actions.open and last.traceparent == action.traceparent:
+                last.typed = whole
+                return last
+            if action.is_secret:  # it has to be known whole, however slowly it is typed
+                action.typed = whole
         await self._actions.begin(action)
+        self._last = action
         return action
 
     def _redirect_downloads(self, params: Json) -> None:
@@ -215,7 +222,7 @@ def words_for(element: object) -> list[str]:
 
 def _continues(action: Action, last: Action) -> bool:
     is_alike = last.words == action.words or last.words[0] == action.words[0] == "click"
-    return is_alike and (last.is_secret, last.traceparent) == (action.is_secret, action.traceparent)
+    return is_alike and last.is_secret == action.is_secret
 
 
 def _note_answer(action: Action, answer: Json) -> None:

@@ -11,8 +11,9 @@ _PLACES: Final = (
     "/usr/lib/chromium/chromium-headless-shell", "/opt/google/chrome/chrome",
     "/ms-playwright/chromium-*/chrome-linux*/chrome",
 )  # fmt: skip
-# Some services have no switch, only an address. This one never resolves, so nothing is sent.
-_NOWHERE: Final = "nowhere.invalid"
+# Some services have no switch, only an address. Chromium refuses this port by itself, so
+# nothing reaches the gateway, not even as a proxy.
+_NOWHERE: Final = "https://nowhere.invalid:1"
 _FEATURES_OFF: Final = (
     "AimEnabled", "AutofillServerCommunication", "HttpsFirstBalancedModeAutoEnable",
     "HttpsUpgrades", "LensOverlay", "MediaRouter", "NetworkTimeServiceQuerying",
@@ -32,9 +33,9 @@ _FLAGS: Final = (
     "--disable-background-timer-throttling", "--disable-backgrounding-occluded-windows",
     "--disable-renderer-backgrounding", "--disable-back-forward-cache", "--disable-popup-blocking",
     "--disable-quic", "--log-level=3", f"--disable-features={','.join(_FEATURES_OFF)}",
-    f"--gaia-url=https://{_NOWHERE}", f"--gcm-checkin-url=https://{_NOWHERE}",
-    f"--component-updater=url-source=https://{_NOWHERE}",
-    f"--host-resolver-rules=MAP {_NOWHERE} ~NOTFOUND",
+    "--enable-features=CDPScreenshotNewSurface",  # or a tab at the back gives no screenshot
+    f"--gaia-url={_NOWHERE}", f"--gcm-checkin-url={_NOWHERE}",
+    f"--component-updater=url-source={_NOWHERE}",
 )  # fmt: skip
 _PREFERENCES: Final = {
     "alternate_error_pages": {"enabled": False},

@@ -23,8 +23,9 @@ with sandtrail.Sandbox(name=name, backend=backend, **network) as box, sync_playw
         except InvalidStatus as refusal:
             seen["refusals"].append(refusal.response.status_code)
 
-    page = p.chromium.connect_over_cdp(browser.endpoint).new_context().new_page()
-    page.set_default_timeout(120_000)
+    context = p.chromium.connect_over_cdp(browser.endpoint).new_context()
+    context.set_default_timeout(120_000)
+    behind, page = context.new_page(), context.new_page()
     page.goto("https://web.test/news.html")
     url = next(word for word in page.inner_text("body").split() if word.startswith("http"))
     with sandtrail.tool_call(box, "open_page", {"url": url}), browser.attributed():
@@ -33,7 +34,7 @@ with sandtrail.Sandbox(name=name, backend=backend, **network) as box, sync_playw
         except Error as error:
             seen["error"] = error.message
 
-    page = page.context.new_page()
+    page = behind
     page.goto("https://web.test/news.html")
     seen["hidden"] = page.evaluate("document.querySelector('[hidden]').textContent")
     with page.expect_download() as download:

@@ -64,6 +64,7 @@ def test_each_action_is_one_call(client):
         "type field Word", "press Enter", calls[-1].argv[1] + " " + calls[-1].url,
     ]  # fmt: skip
     assert [call.argv[-1] for call in calls if call.exit_code] == ["http://other.test/update"]
+    assert all(call.screenshot for call in calls[1:])
     assert INSTRUCTION in calls[2].stdout and "locator" not in calls[2].stdout
     assert calls[5].stdout == "Only in the markup." and calls[8].argv[-1] == "ada"
     assert calls[-1].url.endswith("/.env") and "made-up-7f3k9q2m5x8z" not in calls[-1].stdout
