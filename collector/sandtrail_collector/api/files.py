@@ -6,10 +6,11 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Annotated
 
 import msgspec
-from fastapi import Query, Request, Response
+from fastapi import Depends, Query, Request, Response
 
 from sandtrail import AsyncSandbox
 from sandtrail.model.errors import NotFoundError, SandtrailError, describe
+from sandtrail.sdk.file_operations import FileOptions
 from sandtrail_collector.api.access import OPERATORS, Caller
 from sandtrail_collector.api.parts import Daemon
 from sandtrail_collector.api.routing import BYTES, JSON_LINES, Routes, Traceparent
@@ -19,6 +20,13 @@ from sandtrail_collector.sandboxes.types import MAX_PATH_CHARS, Change, Entry, M
 _FILES = "/api/v1/sandboxes/{ref}/files"
 _Path = Annotated[str, Query(min_length=1, max_length=MAX_PATH_CHARS)]
 _User = Annotated[str | None, Query(max_length=256, description="a name or a uid")]
+
+
+async def _options(user: _User = None, traceparent: Traceparent = None) -> FileOptions:
+    return FileOptions(user=user, traceparent=traceparent)
+
+
+_Options = Annotated[FileOptions, Depends(_options)]
 
 
 def add_file_routes(routes: Routes, daemon: Daemon) -> None:
@@ -32,94 +40,67 @@ def add_file_routes(routes: Routes, daemon: Daemon) -> None:
 
     @routes.get(_FILES, OPERATORS)
     async def read_file(
-        caller: Caller, ref: str, path: _Path, user: _User = None, traceparent: Traceparent = None
+        caller: Caller, ref: str, options: _Options, path: _Path
     ) -> Annotated[Response, BYTES]:
         """Of any size. If it fails midway, the connection is cut before the last chunk."""
         async with reached(ref, caller) as box:
-            chunks = box.files.read_stream(path, user=user, traceparent=traceparent)
+            chunks = box.files.read_stream(path, **options)
             return await Stream.once_begun(chunks, BYTES)
 
     @routes.put(_FILES, OPERATORS, BYTES)
     async def write_file(
-        request: Request,
-        caller: Caller,
-        ref: str,
-        path: _Path,
-        user: _User = None,
-        traceparent: Traceparent = None,
+        request: Request, caller: Caller, ref: str, options: _Options, path: _Path
     ) -> None:
         """Of any size. Missing folders are made."""
         async with reached(ref, caller) as box:
-            await box.files.write_stream(path, request.stream(), user=user, traceparent=traceparent)
+            await box.files.write_stream(path, request.stream(), **options)
 
     @routes.delete(_FILES, OPERATORS)
     async def remove_file(
-        caller: Caller,
-        ref: str,
-        path: _Path,
-        recursive: bool = False,
-        user: _User = None,
-        traceparent: Traceparent = None,
+        caller: Caller, ref: str, options: _Options, path: _Path, recursive: bool = False
     ) -> None:
         async with reached(ref, caller) as box:
-            await box.files.remove(path, recursive=recursive, user=user, traceparent=traceparent)
+            await box.files.remove(path, recursive=recursive, **options)
 
     @routes.get(f"{_FILES}/list", OPERATORS)
     async def list_files(
         caller: Caller,
         ref: str,
+        options: _Options,
         path: _Path = ".",
         depth: Annotated[int, Query(ge=1, le=64)] = 1,
-        user: _User = None,
-        traceparent: Traceparent = None,
     ) -> list[Entry]:
         async with reached(ref, caller) as box:
-            found = await box.files.list(path, depth=depth, user=user, traceparent=traceparent)
+            found = await box.files.list(path, depth=depth, **options)
         return [as_plain(Entry, info) for info in found]
 
     @routes.get(f"{_FILES}/stat", OPERATORS)
     async def stat_file(
-        caller: Caller,
-        ref: str,
-        path: _Path,
-        follow: bool = True,
-        user: _User = None,
-        traceparent: Traceparent = None,
+        caller: Caller, ref: str, options: _Options, path: _Path, follow: bool = True
     ) -> Entry:
         async with reached(ref, caller) as box:
-            info = await box.files.stat(path, follow=follow, user=user, traceparent=traceparent)
+            info = await box.files.stat(path, follow=follow, **options)
         return as_plain(Entry, info)
 
     @routes.post(f"{_FILES}/mkdir", OPERATORS)
-    async def make_folder(
-        caller: Caller, ref: str, path: _Path, user: _User = None, traceparent: Traceparent = None
-    ) -> Made:
+    async def make_folder(caller: Caller, ref: str, options: _Options, path: _Path) -> Made:
         """With its parents."""
         async with reached(ref, caller) as box:
-            return Made(await box.files.mkdir(path, user=user, traceparent=traceparent))
+            return Made(await box.files.mkdir(path, **options))
 
     @routes.post(f"{_FILES}/move", OPERATORS)
-    async def move_file(
-        caller: Caller, ref: str, asked: Move, user: _User = None, traceparent: Traceparent = None
-    ) -> None:
+    async def move_file(caller: Caller, ref: str, options: _Options, asked: Move) -> None:
         async with reached(ref, caller) as box:
-            await box.files.move(asked.old, asked.new, user=user, traceparent=traceparent)
+            await box.files.move(asked.old, asked.new, **options)
 
     @routes.get(f"{_FILES}/watch", OPERATORS)
     async def watch_files(
-        caller: Caller,
-        ref: str,
-        path: _Path,
-        recursive: bool = False,
-        user: _User = None,
-        traceparent: Traceparent = None,
+        caller: Caller, ref: str, options: _Options, path: _Path, recursive: bool = False
     ) -> Annotated[Response, JSON_LINES]:
         """A line with `kind` and `path` for each change, from when the headers arrive."""
 
         async def lines(box: AsyncSandbox) -> AsyncGenerator[bytes]:
-            watch = await box.files.watch(
-                path, recursive=recursive, user=user, traceparent=traceparent
-            )
+            watch = await box.files.watch(path, recursive=recursive, **options)
             try:
                 yield b""
                 async for change in watch.changes():

@@ -19,6 +19,7 @@ from sandtrail.home.layout import Home
 from sandtrail.home.listening import listen_on_an_own_address
 from sandtrail.model.api import Exposure
 from sandtrail.model.errors import NotFoundError, SandtrailError
+from sandtrail.model.events import INTAKE_PORT, PROXY_PORT
 from sandtrail.protocol import control
 from sandtrail.protocol.client import ask
 from sandtrail.sdk.handle import Handle, LocalHandle
@@ -46,6 +47,8 @@ class Exposures:
         self._on_visit, self._lock = on_visit, threading.Lock()
 
     def expose(self, handle: Handle, port: int) -> Exposure:
+        if port in (INTAKE_PORT, PROXY_PORT):  # a visitor could use the gateway and its secrets
+            raise SandtrailError(f"port {port} is Sandtrail's own; have the server use another")
         sandbox_id = handle.start().id
         if self._url:
             origin = self._url.replace("*", f"{port}-{sandbox_id}")

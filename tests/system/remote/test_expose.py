@@ -127,6 +127,7 @@ def test_a_remote_sandboxs_port_comes_to_this_machines_loopback(daemon):
         theirs = daemon.api("ada").post(route, json={"port": 8001}).json()
         assert theirs["is_on_loopback"] and origin_of(theirs["url"]) != origin_of(url)
         check_for_programs(url)
+        assert "Sandtrail's own" in daemon.api("ada").post(route, json={"port": 4319}).text
         assert daemon.api("bob").post(route, json={"port": 8001}).status_code == 403
     wait_for(lambda: is_closed(url))
 
