@@ -10,7 +10,7 @@ import uuid
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Final, Literal, cast
+from typing import IO, Any, Final, Literal, cast
 
 from agents.sandbox import Manifest, errors
 from agents.sandbox.session import (
@@ -298,5 +298,5 @@ def _milliseconds(seconds: float | None, default: int) -> int:
 
 
 async def _chunks_of(data: io.IOBase) -> AsyncIterator[bytes]:
-    while chunk := await asyncio.to_thread(lambda: data.read(1024 * 1024)):
+    while chunk := await asyncio.to_thread(cast(IO[Any], data).read, 1024 * 1024):
         yield chunk.encode() if isinstance(chunk, str) else bytes(chunk)
