@@ -26,7 +26,7 @@ FOR_OPERATORS |= {
     f"POST /api/v1/sandboxes/x/{verb}"
     for verb in ("run", "run_code", "sync", "snapshot", "pause", "resume", "stop", "expose")
 }
-FOR_OPERATORS |= {"GET /api/v1/sandboxes/x"}
+FOR_OPERATORS |= {"GET /api/v1/sandboxes/x", "GET /api/v1/screenshot"}
 FOR_OPERATORS |= {
     f"{method} /api/v1/sandboxes/x/{rest}"
     for method, rests in {
