@@ -1,5 +1,6 @@
 """Requests and answers of the HTTP API that are not part of an account."""
 
+import time
 from typing import Annotated, Final
 
 import msgspec
@@ -9,7 +10,7 @@ from sandtrail.model.records import CallRecord, SandboxRecord
 from sandtrail.model.rules import RuleSet
 from sandtrail.model.text import size
 
-ROLES: Final = ("viewer", "operator", "ingest", "administrator", "proxy")
+ROLES: Final = ("viewer", "operator", "ingest", "metrics", "administrator", "proxy")
 _Time = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
 
@@ -22,18 +23,25 @@ class TokenRecord(msgspec.Struct):
     name: str
     role: str
     created_ns: int
+    expires_ns: int | None = None
+
+    @property
+    def has_expired(self) -> bool:
+        return self.expires_ns is not None and self.expires_ns <= time.time_ns()
 
 
 class NewToken(msgspec.Struct):
     name: str
     role: str
     secret: str
+    expires_ns: int | None = None
 
 
 class TokenRequest(msgspec.Struct):
     name: str
     role: str
     secret: str | None = None
+    expires_ns: _Time | None = None
 
 
 class Judgement(msgspec.Struct):

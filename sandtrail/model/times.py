@@ -34,3 +34,15 @@ def moment(text: str | None, option: str, *, is_an_end: bool = False) -> int | N
     span_ns = int(10 ** (9 - len(digits))) * (1 if clock and clock[1] else 60 if clock else 86400)
     start_ns = int(min(max(seconds, 0), 9e9)) * 10**9 + int(digits.ljust(9, "0"))
     return start_ns + (span_ns - 1) * is_an_end
+
+
+def expiry(text: str, option: str) -> int:
+    """So long from now, or the end of that day, minute or second."""
+    if ahead := re.fullmatch(r"(\d{1,6}) ?([smhdw])", text.strip().lower()):
+        return min(time.time_ns() + int(ahead[1]) * _UNITS[ahead[2]] * 10**9, 9 * 10**18)
+    try:
+        return moment(text, option, is_an_end=True) or 0
+    except SandtrailError as error:
+        raise SandtrailError(
+            f"{option} takes 12h, 30d, 2027-01-31 or 2027-01-31 09:00 (UTC)"
+        ) from error

@@ -209,8 +209,10 @@ class Client:
     def tokens(self) -> list[api.TokenRecord]:
         return self._http.get(list[api.TokenRecord], "tokens")
 
-    def create_token(self, name: str, role: str, secret: str | None = None) -> api.NewToken:
-        asked = api.TokenRequest(storable(name), role, secret)
+    def create_token(
+        self, name: str, role: str, secret: str | None = None, *, expires_ns: int | None = None
+    ) -> api.NewToken:
+        asked = api.TokenRequest(storable(name), role, secret, expires_ns)
         return self._http.post(api.NewToken, "tokens", asked)
 
     def revoke_token(self, name: str) -> None:

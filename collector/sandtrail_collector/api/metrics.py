@@ -22,7 +22,7 @@ from sandtrail_collector.sandboxes import recorders
 
 
 def add_metric_routes(routes: Routes, daemon: Daemon) -> None:
-    @routes.get("/metrics", READERS)
+    @routes.get("/metrics", ("metrics", *READERS))
     def metrics() -> Annotated[Response, "text/plain"]:
         return Response(generate_latest(_Figures(daemon)), media_type="text/plain; version=0.0.4")
 

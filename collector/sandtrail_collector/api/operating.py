@@ -4,6 +4,7 @@ from typing import Literal
 
 from sandtrail import SandboxRecord, SandtrailError
 from sandtrail.model import api
+from sandtrail.model.events import rfc3339
 from sandtrail_collector.api.access import ADMINISTRATORS, OPERATORS, READERS, USERS, Caller
 from sandtrail_collector.api.parts import Daemon
 from sandtrail_collector.api.routing import Routes
@@ -11,7 +12,7 @@ from sandtrail_collector.sandboxes import recorders
 
 
 def add_operating_routes(routes: Routes, daemon: Daemon) -> None:
-    @routes.get("/api/v1/identity", USERS + api.ROLES)
+    @routes.get("/api/v1/identity", USERS + READERS + ("ingest", "proxy"))
     def identity(caller: Caller) -> api.Identity:
         return caller
 
@@ -56,9 +57,10 @@ def add_operating_routes(routes: Routes, daemon: Daemon) -> None:
     @routes.post("/api/v1/tokens", ADMINISTRATORS)
     def create_token(caller: Caller, asked: api.TokenRequest) -> api.NewToken:
         """The answer has the secret, which is never shown again. Without one, it is made."""
-        secret = daemon.tokens.create(asked.name, asked.role, asked.secret)
-        daemon.audit(caller, "create token", asked.name, asked.role)
-        return api.NewToken(asked.name, asked.role, secret)
+        secret = daemon.tokens.create(asked.name, asked.role, asked.secret, asked.expires_ns)
+        until = f", until {rfc3339(asked.expires_ns)}" if asked.expires_ns else ""
+        daemon.audit(caller, "create token", asked.name, asked.role + until)
+        return api.NewToken(asked.name, asked.role, secret, asked.expires_ns)
 
     @routes.delete("/api/v1/tokens/{name}", ADMINISTRATORS)
     def revoke_token(caller: Caller, name: str) -> None:

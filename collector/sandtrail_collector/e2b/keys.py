@@ -1,7 +1,7 @@
 """Who is asking: by a Sandtrail token as the API key, or by a token for one sandbox.
 
 A sandbox's tokens are derived from the caller's own, so they need no storage, say who acts, and
-end when the caller's is revoked.
+end when the caller's expires or is revoked.
 """
 
 import base64
@@ -42,7 +42,7 @@ class Keys:
     def token(self, entry: Entry, caller: Identity, purpose: Purpose) -> str:
         tokens = (token for holder, token in self._tokens(entry, purpose) if holder == caller)
         if not (token := next(tokens, None)):
-            raise TokenError("that token has been revoked")
+            raise TokenError("that token has expired or been revoked")
         return token
 
     def holder(
@@ -78,6 +78,7 @@ class Keys:
         holders = [
             (Identity(token.name, token.role), str(token.created_ns))
             for token in self._daemon.tokens.listed()
+            if not token.has_expired
             if token.role == "administrator"
             or (token.name, token.role) == (entry.owner, "operator")
         ]

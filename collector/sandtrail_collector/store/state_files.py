@@ -2,7 +2,7 @@
 
 import sqlite3
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +10,16 @@ from sandtrail.model.errors import SandtrailError
 
 
 class StateFile:
-    """Any thread may use it. It is opened, and `schema` is run, at the first use."""
+    """Any thread may use it. It is opened, and `schema` is run, at the first use.
 
-    def __init__(self, path: Path, version: int, schema: str) -> None:
+    `upgrades` has, by version, the statement that makes it from the one before.
+    """
+
+    def __init__(
+        self, path: Path, version: int, schema: str, upgrades: Mapping[int, str] | None = None
+    ) -> None:
         self._path, self._version, self._schema = path, version, schema
+        self._upgrades = upgrades or {}
         self._lock = threading.Lock()
         self._database: sqlite3.Connection | None = None
 
@@ -36,8 +42,11 @@ class StateFile:
             database = sqlite3.connect(
                 self._path, isolation_level="IMMEDIATE", check_same_thread=False
             )
-            if database.execute("PRAGMA user_version").fetchone()[0] > self._version:
+            if (stored := database.execute("PRAGMA user_version").fetchone()[0]) > self._version:
                 raise SandtrailError(f"a later Sandtrail wrote {self._path}; upgrade this one")
-            database.executescript(f"{self._schema} PRAGMA user_version = {self._version};")
+            due = "".join(f"{sql};" for to, sql in sorted(self._upgrades.items()) if to > stored)
+            script = f"{due} PRAGMA user_version = {self._version};"
+            # Together, or a crash between them would leave an upgrade to be made twice.
+            database.executescript(self._schema + (f"BEGIN; {script} COMMIT;" if due else script))
             self._database = database
         return self._database
