@@ -62,7 +62,11 @@ def _examine() -> Iterator[Finding]:
         yield _attempt("system mode", lambda: _ask_the_system(home))
         return
     yield _attempt("database", _ask_the_database)
-    daemon = running_daemon(home)
+    try:
+        daemon = running_daemon(home)
+    except SandtrailError as error:
+        yield "daemon", "broken", str(error)
+        return
     if problem := settings_conflict(home, config) or (daemon and daemon.export_problem):
         yield "export", "broken", problem
     elif daemon and daemon.export_lag_seconds is not None:

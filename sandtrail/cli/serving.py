@@ -47,7 +47,8 @@ def serve(arguments: argparse.Namespace) -> int:
                 f"{flag} needs a token for its clients; set SANDTRAIL_TOKEN, "
                 "or run `sandtrail token create`"
             )
-    lock, _ = _take_over(home, also_from_foreground=False)
+    with daemon_control.by_order(home, "serve"):
+        lock, _ = _take_over(home, also_from_foreground=False)
     daemon_control.note_settings(lock, load_config(home.config))
     os.set_inheritable(lock, True)
     if home.owner.behind_sudo:
@@ -77,7 +78,8 @@ def _check_only_root_can_change(home: Home) -> None:
 
 @takes()
 def down(_: argparse.Namespace) -> int:
-    lock, stopped_one = _take_over(Home.open(), also_from_foreground=True)
+    with daemon_control.by_order(home := Home.open(), "down"):
+        lock, stopped_one = _take_over(home, also_from_foreground=True)
     os.close(lock)
     output.say("the daemon has stopped" if stopped_one else "no daemon was running")
     return 0

@@ -94,6 +94,7 @@ class Home:
         self.config = self.usual_config  # which, unlike a named one, need not exist
         self.daemon_socket = path / DAEMON_SOCKET
         self.daemon_lock = path / "daemon.lock"
+        self.daemon_order = path / "daemon.order"
         self.daemon_log = path / "daemon.log"
 
     @classmethod
@@ -195,11 +196,11 @@ def public_socket(system: Path, uid: int, name_or_id: str) -> Path:
     return system / "sandboxes" / str(uid) / name_or_id
 
 
-def connect_to_the_system(path: Path) -> socket.socket:
+def connect_to_the_system(path: Path, timeout: float | None = None) -> socket.socket:
     deadline = time.monotonic() + _RESTART_SECONDS
     while True:
         try:
-            return connect_to(path)
+            return connect_to(path, timeout)
         except (FileNotFoundError, ConnectionError) as error:
             if time.monotonic() > deadline:
                 raise UnreachableError(

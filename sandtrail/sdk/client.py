@@ -38,13 +38,22 @@ class Client:
     """
 
     def __init__(
-        self, *, home: StrPath | None = None, url: str | None = None, token: str | None = None
+        self,
+        *,
+        home: StrPath | None = None,
+        url: str | None = None,
+        token: str | None = None,
+        timeout: float | None = None,
+        unattended: bool = False,
     ) -> None:
+        """`timeout` is the seconds to wait for an answer, or for more of one. An `unattended`
+        client starts no daemon in place of one that was served, or stopped with `down`."""
         opened = Home.open(home)
         config = load_config(opened.config)
         url = url or (None if home else config.url)
         # On the home's own socket, its owner needs no token.
-        self._http = Transport(opened, url, config.token if token is None and url else token)
+        token = config.token if token is None and url else token
+        self._http = Transport(opened, url, token, timeout=timeout, unattended=unattended)
 
     def sandboxes(self, limit: int = 1000) -> list[SandboxRecord]:
         """The newest first."""
@@ -235,13 +244,13 @@ class Client:
     # For the dashboard.
 
     @classmethod
-    def behind_a_proxy(cls, headers: Mapping[str, str]) -> Self | None:
+    def behind_a_proxy(cls, headers: Mapping[str, str], **options: Any) -> Self | None:
         """For the user whom a request's headers name, if they also have the proxy's token."""
         token = headers.get("Authorization", "").partition(" ")[2]
         name = load_config(Home.open().config).identity_header
         if not (token and (user := headers.get(name))):
             return None
-        client = cls(token=token)
+        client = cls(token=token, **options)
         client._http.headers[name] = user
         return client
 
