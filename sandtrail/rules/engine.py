@@ -2,8 +2,9 @@
 
 import hashlib
 import re
+import posixpath
 from collections.abc import Callable, Collection, Iterable
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 import msgspec
 
@@ -28,7 +29,15 @@ _OF_THE_SHAPE: Final = {
 }  # fmt: skip
 _RESPONSES: Final = {"blocked": "block", "approved": "ask"}  # by an event's verdict
 _OF_THE_OPEN: Final = {"path", "written", "credential", "exe", "program"}
-_Earlier = tuple[int, dict[str, Any]]  # an event's seq, and its facts to quote
+
+
+class _Earlier(NamedTuple):
+    """The latest event that met a rule's `after`."""
+
+    seq: int
+    quoted: dict[str, Any]  # those of its facts that the rule says
+    cause: tuple[str | None, str | None, str | None]  # its call, trace and span
+    since_ns: int  # when the first such event was
 
 
 def finding_id(*identity: object) -> str:
@@ -193,21 +202,28 @@ class Engine:
             if len(state.earlier) >= _MAX_REMEMBERED:
                 del state.earlier[next(iter(state.earlier))]
             quoted = {name: facts(name) for is_it, name in PLACEHOLDER.findall(rule.says) if is_it}
+            cause = event.call, event.trace_id, event.span_id
             for link in filter(None, values_of(facts(rule.same[0]))) if rule.same else [None]:
-                state.earlier[link] = event.seq, quoted
+                since_ns = known.since_ns if (known := state.earlier.get(link)) else event.time_ns
+                state.earlier[link] = _Earlier(event.seq, quoted, cause, since_ns)
 
     def _count(
         self, state: _RuleState, event: Event, facts: Facts, earlier: _Earlier | None
     ) -> None:
         rule, sandbox = state.rule, self._sandbox
         response, least = _RESPONSES.get(event.verdict or ""), rule.at_least
+        was_open = False
+        if earlier and not response and (was_open := _was_open_at(event, earlier.since_ns)):
+            call, trace_id, span_id = earlier.cause  # the call that opened it did nothing wrong
+            event = msgspec.structs.replace(event, call=call, trace_id=trace_id, span_id=span_id)
         if response and (counted := state.found.get(_key_of(rule, event, facts, None))):
             least = max(1, least - counted.count)  # it is stopped only from that one on
         key = _key_of(rule, event, facts, response)
         if key not in state.found and len(state.raised) >= MAX_FINDINGS:
             key = (response,) if response else ()
         if not (finding := state.found.get(key)):
-            message = sentence(rule.says, facts, earlier[1] if earlier else None)
+            message = sentence(rule.says, facts, earlier.quoted if earlier else None)
+            message += ", on a connection that was open already" * was_open
             if response == "block":
                 message = f"{facts('program')} was stopped as it tried to {acts.in_words(event)}"
             finding = state.found[key] = Finding(
@@ -215,9 +231,11 @@ class Engine:
                 message=message, response=response,
                 time_ns=event.time_ns, **origin_of(sandbox),
                 trace_id=event.trace_id, span_id=event.span_id, call=event.call, count=0,
-                events=[earlier[0]] if earlier else [], author=rule.author,
+                events=[earlier.seq] if earlier else [], author=rule.author,
                 reference=rule.reference,
             )  # fmt: skip
+        if finding.path or not finding.count:
+            finding.path = _shared_path(finding.path, event)
         finding.count += 1
         if len(finding.events) < MAX_EVENTS:
             finding.events.append(event.seq)
@@ -227,6 +245,22 @@ class Engine:
             state.raised.add(finding.id)
             self.new.append(finding)
         self._changed[finding.id] = finding
+
+
+def _was_open_at(event: Event, time_ns: int) -> bool:
+    """Whether it ends a connection that had begun by then."""
+    lasted_ns = event.duration_ns if event.kind == "net.close" else None
+    return lasted_ns is not None and event.time_ns - lasted_ns < time_ns
+
+
+def _shared_path(so_far: str | None, event: Event) -> str | None:
+    """None if the event's path is not known, so that no exception for a path covers it."""
+    path, target = event.path or "", event.target or ""
+    if not path.startswith("/") or not {"unresolved", "truncated"}.isdisjoint(event.flags or ()):
+        return None
+    if so_far and not target and path.startswith(f"{so_far}/"):
+        return so_far
+    return posixpath.commonpath([so_far or path, path, target if target.startswith("/") else path])
 
 
 def _as_a_connect(event: Event) -> Event:

@@ -80,3 +80,15 @@ def test_a_project_is_judged_alike_wherever_it_is_mounted(folder, rules):
     for number in range(10):
         engine.see(event("file.delete", f"{folder}/{number}"))
     assert [finding.rule for finding in engine.new] == rules
+
+
+@pytest.mark.parametrize(("opened_ns", "blamed"), [(5, "reader"), (15, "opener")])
+def test_a_connection_from_before_a_credential_was_read_is_held_against_the_reader(
+    opened_ns, blamed
+):
+    reads = [msgspec.structs.replace(read(KEY, call="reader"), time_ns=at) for at in (10, 20)]
+    close = event("net.close", operation="unread", call="opener", duration_ns=30 - opened_ns)
+    close.time_ns = 30
+    found = findings(default_rules(), *reads, close)
+    (finding,) = (each for each in found if each.rule == "credential-then-connection")
+    assert (finding.call, "open already" in finding.message) == (blamed, blamed == "reader")
