@@ -17,6 +17,7 @@ class Command(msgspec.Struct, kw_only=True):
     exit_code: int | None = None
     signal: str | None = None
     error: str | None = None  # why it could not be started
+    is_end_unknown: bool = False  # its exit may be in a gap
 
 
 class Rename(msgspec.Struct, frozen=True):

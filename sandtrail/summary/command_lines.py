@@ -83,7 +83,7 @@ class _Tree:
             shared = list(os.path.commonprefix([command.argv for command in members]))
             same = all(command.argv == shared for command in members)
             text = command_line(shared or [_program(members[0])]) + ("" if same else " …")
-            failed = sum(_status(command) not in ("exit 0", "running") for command in members)
+            failed = sum(bool(c.error or c.exit_code or c.signal) for c in members)
             status = f"×{len(members):,}" + (f", {failed:,} failed" if failed else "")
         status += f", +{row.hidden:,} inside" if row.hidden else ""
         room = max(20, width - len(branch) - len(status) - 4)
@@ -97,7 +97,7 @@ def _status(command: Command) -> str:
         return "not found" if command.error == "ENOENT" else f"not started: {command.error}"
     if command.exit_code is not None:
         return f"exit {command.exit_code}"
-    return command.signal or "running"
+    return command.signal or ("end unknown" if command.is_end_unknown else "running")
 
 
 def _draw(rows: list[_Row], indent: str, *, top: bool = False) -> list[tuple[str, _Row]]:

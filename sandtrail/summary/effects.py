@@ -64,6 +64,8 @@ class EffectsBuilder:
             effects.limits.append(event.limit)
         elif family == "gap":
             self._gaps[event.reason or "", event.kinds] += event.lost or 1
+            if "process.exit" in event.kinds:
+                self._commands.doubt_the_running(event.sandbox_id)
 
     def add_folded(self, event: Event, number: int) -> None:
         """Count that many events like this one, for which `noise.ONLY_COUNTED` holds."""
@@ -128,6 +130,7 @@ class _CommandTree:
         self._commands = commands
         self._nearest: dict[str | None, int | None] = {}  # process -> command
         self._own: dict[str | None, list[int]] = defaultdict(list)  # process -> its commands
+        self._running: dict[str | None, set[int]] = defaultdict(set)  # by sandbox
         self._scripts: dict[str | None, str] = {}  # a helper script's shells -> the script
 
     def add(self, event: Event) -> None:
@@ -141,16 +144,25 @@ class _CommandTree:
         else:
             self._scripts.pop(event.process, None)
             self._nearest.pop(event.process, None)
-            for command in (self._commands[at] for at in self._own.pop(event.process, [])):
-                command.ended_ns = event.time_ns
+            self._running[event.sandbox_id].difference_update(
+                own := self._own.pop(event.process, [])
+            )
+            for command in (self._commands[at] for at in own):
+                command.ended_ns, command.is_end_unknown = event.time_ns, False
                 if not command.error:
                     command.exit_code, command.signal = event.exit_code, event.signal
+
+    def doubt_the_running(self, sandbox_id: str | None) -> None:
+        for at in self._running.pop(sandbox_id, ()):
+            self._commands[at].is_end_unknown = True
 
     def _is_part_of_a_helper(self, event: Event) -> bool:
         """A system's program that the script itself names. What that starts in turn is shown."""
         take = self._scripts.get if event.error else self._scripts.pop
         script, name = take(event.process, ""), (event.argv or [""])[0]
-        is_the_systems = (event.path or "").startswith(("/usr/", "/bin/")) or bool(event.error)
+        is_the_systems = (event.path or "").startswith(("/usr/", "/bin/"))
+        if event.error:  # a search along PATH is part of it, and a refusal is not
+            is_the_systems = event.error == "ENOENT"
         return is_the_systems and bool(name) and name in re.split(r"[\s;|&()]+", script)
 
     def _exec(self, event: Event) -> None:
@@ -158,12 +170,7 @@ class _CommandTree:
         if event.requested:
             argv = ["sh", "-c", event.requested]
         elif event.detail:  # the operation that a helper script performs
-            if (
-                argv[0] in ("sh", "/bin/sh")
-                and argv[1:2] == ["-c"]
-                and argv[2:]
-                and not event.error
-            ):
+            if argv[:2] in (["sh", "-c"], ["/bin/sh", "-c"]) and argv[2:] and not event.error:
                 self._scripts[event.process] = argv[2]
             with contextlib.suppress(ValueError):
                 argv = shlex.split(event.detail) or argv
@@ -186,3 +193,4 @@ class _CommandTree:
             self._commands[own[-1]] = command
         if not event.error:
             self._nearest[event.process] = own[-1]
+            self._running[event.sandbox_id].add(own[-1])

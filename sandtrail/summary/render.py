@@ -92,6 +92,8 @@ def outcome(call: CallRecord, sandbox: SandboxRecord) -> str:
         return f"exit {call.exit_code} after {took}, having hit the process limit"
     if call.ended_by:
         return f"ended by the {call.ended_by} limit after {took}"
+    if call.exit_code is None and sandbox.is_self_reported:
+        return "end unknown"
     if call.exit_code is None:
         return f"ran until the sandbox ended, for {took}"
     return f"exit {call.exit_code} after {took}"

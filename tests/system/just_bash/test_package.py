@@ -175,6 +175,7 @@ def test_a_record_that_its_program_did_not_close_has_a_gap(service, start):  # n
     assert first != second and not client.account(first).complete
     account = client.account(second)
     assert [call.exit_code for call in account.calls] == [0, None]
+    assert "[running]" not in (shown := sandtrail("show", second).stdout) and "end unknown" in shown
     assert "the program never said how this script ended" in [
         g.reason for g in account.effects.gaps
     ]

@@ -1,4 +1,5 @@
 from sandtrail.model.events import COMMAND_IN_SANDBOX, gap
+from sandtrail.summary.command_lines import command_lines
 from sandtrail.summary.effects import effects_of
 from tests.unit.sandtrail.summary.builders import create, event, read, run, write
 
@@ -96,7 +97,21 @@ def test_a_helper_script_hides_only_the_system_programs_that_it_names():
         *started("its child", "python", "/usr/bin/base64"),
         *started("planted", "sh", "/workspace/wc"),
         *started("unnamed", "sh", "/usr/bin/curl"),
+        event("process.fork", process="refused", parent="sh"),
+        run("refused", "base64", path="/usr/bin/base64", error="EACCES"),
     ]).commands  # fmt: skip
     assert [(c.argv[0], c.parent) for c in commands] == [
-        ("edit", None), ("base64", 0), ("wc", 0), ("curl", 0),
+        ("edit", None), ("base64", 0), ("wc", 0), ("curl", 0), ("base64", 0),
+    ]  # fmt: skip
+
+
+def test_a_command_whose_exit_may_be_in_a_gap_is_not_shown_as_running():
+    commands = effects_of([
+        run("a", "lost"), run("b", "ends"), run("c", "elsewhere", sandbox_id="other"),
+        event("gap", kinds=("process.exit",)),
+        event("process.exit", process="b", exit_code=0), run("d", "later"),
+        event("gap", kinds=("file.open",)),
+    ]).commands  # fmt: skip
+    assert command_lines(commands, lines=9, width=80) == [
+        "lost  [end unknown]", "ends  [exit 0]", "elsewhere  [running]", "later  [running]",
     ]  # fmt: skip
