@@ -22,6 +22,7 @@ _MAX_CONTEXTS: Final = 10_000
 # A page may stand still until these come, so they never wait for its screenshot.
 _URGENT: Final = re.compile(r"Fetch\..*|Page\.handleJavaScriptDialog")
 _CLOSING: Final = ("Page.close", "Target.closeTarget", "Target.disposeBrowserContext")
+_BACKSPACE: Final = ["press", "Backspace"]
 _GUID: Final = re.compile(r"[0-9a-f-]{36}")
 
 
@@ -143,9 +144,12 @@ class Relay:
             action.words.append(intent.detail)
         action.is_key_by_key = intent.goes_on and intent.verb == "type"
         last = self._last
+        if action.words == _BACKSPACE and last and last.tab is tab and last.is_secret:
+            action.typed, action.is_secret = (last.typed or "")[:-1], True
         if intent.goes_on and last and last.tab is tab and _continues(action, last):
             whole = action.typed and (last.typed or "") + action.typed
-            if last is self._actions.open and last.traceparent == action.traceparent:
+            is_open = last is self._actions.open and last.words != _BACKSPACE
+            if is_open and last.traceparent == action.traceparent:
                 last.typed = whole
                 return last
             if action.is_secret:  # it has to be known whole, however slowly it is typed
@@ -222,6 +226,7 @@ def words_for(element: object) -> list[str]:
 
 def _continues(action: Action, last: Action) -> bool:
     is_alike = last.words == action.words or last.words[0] == action.words[0] == "click"
+    is_alike |= last.is_secret and last.words == _BACKSPACE
     return is_alike and last.is_secret == action.is_secret
 
 
