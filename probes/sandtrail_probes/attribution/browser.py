@@ -18,7 +18,7 @@ class BrowserHousekeeping:
 
     def __init__(self, folder: str) -> None:
         self.calls: set[str | None] = set()
-        self._folder = folder
+        self.folder = folder
         self._program: str | None = None
         self._shell: str | None = None  # the process that becomes the browser
 
@@ -50,7 +50,7 @@ class BrowserHousekeeping:
     def _is_routine_file(self, event: Event) -> bool:
         path = event.path or ""
         names = [path] if event.kind == "file.symlink" else [path, event.target or path]
-        if all(is_within(name, self._folder) or _FONT_CACHE.fullmatch(name) for name in names):
+        if all(is_within(name, self.folder) or _FONT_CACHE.fullmatch(name) for name in names):
             return True
         return event.kind == "file.open" and bool(_OWN_SETTINGS.fullmatch(path))
 
@@ -58,7 +58,7 @@ class BrowserHousekeeping:
         address = event.address or ""
         if event.protocol == "unix":
             is_missing = event.error is not None and bool(_SYSTEM_SOCKETS.fullmatch(address))
-            return is_missing or not address or is_within(address, self._folder)
+            return is_missing or not address or is_within(address, self.folder)
         # Its lookups, and the probes for a route. What is really sent, the gateway reports.
         if event.protocol != "udp" or event.kind not in ("net.bind", "net.connect"):
             return False

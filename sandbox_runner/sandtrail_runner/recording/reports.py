@@ -1,6 +1,7 @@
 """Stores the runs and tool calls that a sandbox's own clients report."""
 
 import time
+from typing import Final
 
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.records import FROM_THE_SDK
@@ -8,6 +9,8 @@ from sandtrail.model.tracecontext import TraceContext
 from sandtrail.protocol import control
 from sandtrail.spans.privacy import Privacy
 from sandtrail_runner.recording.writer import RecordWriter
+
+MAX_OPEN_SPANS: Final = 10_000  # beyond that, the oldest loses the time of its start
 
 
 def store_report(report: control.Report, writer: RecordWriter, privacy: Privacy) -> None:
@@ -21,6 +24,8 @@ def store_report(report: control.Report, writer: RecordWriter, privacy: Privacy)
     if report.has_ended:
         span.ended_ns = max(now, span.started_ns)
         del writer.open_reports[key]
+    elif len(writer.open_reports) > MAX_OPEN_SPANS:
+        del writer.open_reports[next(iter(writer.open_reports))]
     span.sandbox_id, span.source, span.user = writer.sandbox.id, FROM_THE_SDK, ""
     span.input_tokens = span.output_tokens = None
     span.attributes = None if report.is_a_copy else "{}"  # a span with attributes is exported

@@ -79,6 +79,9 @@ class Browsers:
         request.argv, request.env = launch_command(folder, b"".join(request.argv[2:3]))
         request.operation = [b"browser", b"start"]
         if lineage := self._calls.start(client, request, then=lambda: self._ended(folder)):
+            # Every event passes each of these, so those that have ended go.
+            listed = self._parts.launch.processes.browsers
+            listed[:] = [each for each in listed if each.folder in self._running]
             own = self._parts, self._calls, self._screenshots
             self._running[folder] = _Browser(*own, client, lineage, folder)
 
