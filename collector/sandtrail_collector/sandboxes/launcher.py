@@ -8,7 +8,7 @@ from sandtrail.home.config import Config
 from sandtrail.home.layout import Home, connect_to
 from sandtrail.model.api import Identity
 from sandtrail.model.errors import AccessError, BusyError
-from sandtrail.model.records import SandboxRecord
+from sandtrail.model.records import SELF_REPORTED, SandboxRecord
 from sandtrail.options.sandbox import SandboxOptions
 from sandtrail.protocol import control
 from sandtrail.protocol.client import ask, start_sandbox
@@ -27,7 +27,7 @@ class Launcher:
     def __init__(self, home: Home, config: Config, pools: Pools) -> None:
         self._home, self._config, self._pools = home, config, pools
         self._lock = threading.Lock()
-        self._starting: set[object] = set()
+        self._starting: dict[bool, set[object]] = {False: set(), True: set()}  # True: reports
 
     def launch(
         self,
@@ -45,7 +45,7 @@ class Launcher:
             template=asked.template, labels=asked.labels, idle_timeout=asked.idle_timeout
         )
         claim = control.Claim(labels_for(asked, caller), detached, asked.idle_timeout)
-        with self._room():
+        with self._room(for_a_report=False):
             is_plain = asked == plain and not adjust
             handle = self._pools.claim(template_of(asked), claim) if is_plain else None
             if not handle:
@@ -58,8 +58,8 @@ class Launcher:
         return handle
 
     def receive(self, request: control.Receive) -> SandboxRecord:
-        """Start the recorder of a program that reports on itself. It counts as a sandbox."""
-        with self._room():
+        """Start the recorder of a program that reports on itself."""
+        with self._room(for_a_report=True):
             record, link = start_sandbox(self._home, request)
         with link:
             return record
@@ -75,20 +75,25 @@ class Launcher:
         return LocalHandle(self._home, sandbox)
 
     @contextlib.contextmanager
-    def _room(self) -> Iterator[None]:
-        most, ticket = self._config.max_sandboxes, object()
+    def _room(self, *, for_a_report: bool) -> Iterator[None]:
+        """Reports are counted apart, as a token that may only send records can begin them."""
+        most, ticket, starting = self._config.max_sandboxes, object(), self._starting[for_a_report]
+        what = "self-reported records are open" if for_a_report else "sandboxes are running"
         with self._lock:
-            if self._running() - self._pools.size + len(self._starting) >= most:
-                raise BusyError(f"{most} sandboxes are running, which is max_sandboxes; try again")
-            self._starting.add(ticket)
+            warm = 0 if for_a_report else self._pools.size
+            if self._running(of_reports=for_a_report) - warm + len(starting) >= most:
+                raise BusyError(f"{most} {what}, which is max_sandboxes; try again")
+            starting.add(ticket)
         try:
             yield
         finally:
-            self._starting.discard(ticket)
+            starting.discard(ticket)
 
-    def _running(self) -> int:
-        count = 0
-        for switch in self._home.switches.iterdir():
+    def _running(self, *, of_reports: bool) -> int:
+        count, switches = 0, list(self._home.switches.iterdir())
+        marks = self._home.live.glob(f"*/{SELF_REPORTED}")
+        reports = {file.name for mark in marks for file in mark.parent.glob("*")}  # with their ids
+        for switch in (each for each in switches if (each.name in reports) == of_reports):
             with contextlib.suppress(ConnectionError, FileNotFoundError):  # its recorder is gone
                 with contextlib.suppress(BlockingIOError, TimeoutError):
                     connect_to(switch, 0.1).close()

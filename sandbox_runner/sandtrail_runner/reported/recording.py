@@ -23,7 +23,8 @@ class SelfReported(Recording):
         super().__init__(host)
         asked = request.report
         # The suffix keeps it from standing in for an observed sandbox of the same name.
-        self._claim(f"{(asked.name or asked.program)[:56]}-{self._id[:6]}")
+        folder = self._claim(f"{(asked.name or asked.program)[:56]}-{self._id[:6]}")
+        (folder / SELF_REPORTED).touch()  # the daemon counts these apart from sandboxes
         redactor = Redactor(self._home.fingerprint_key(), self._config.redact)
         record = self._describe_other(SELF_REPORTED, asked.program, asked.labels)
         record.host_path = redactor.name(posixpath.normpath(asked.cwd))

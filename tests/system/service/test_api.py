@@ -147,6 +147,10 @@ def test_a_malformed_rule_is_refused_before_it_can_store_a_finding(service):
 def test_past_the_limit_the_answer_is_429(service):
     api = service[1]("ada")
     with contextlib.ExitStack() as boxes:
+        # A report takes no sandbox's place.
+        report = api.post("/api/v1/reports", json={"version": 1, "program": "shell"}).json()
+        last = {"first": 0, "acts": [], "is_last": True}
+        boxes.callback(api.post, f"/api/v1/reports/{report['id']}", json=last)
         for _ in range(6):
             boxes.enter_context(created(api))
         refused = api.post("/execute", json={"code": ""})
