@@ -133,6 +133,8 @@ class E2bApp:
     async def _to_a_port(self, request: HTTPConnection, target: Target) -> ASGIApp:
         entry = self._entry_of(target)
         caller = self._keys.holder(entry, "traffic", request.headers.get(_TRAFFIC_TOKEN, ""))
+        # With a traceparent, a visitor or the sandbox's own page could put events into any trace.
+        left_out = _OUR_HEADERS if caller else (*_OUR_HEADERS, b"traceparent")
         if entry.is_public is not False:
             caller = caller or self._keys.holder(entry, "host", target.next_label)
         if entry.is_public or (entry.is_public is None and self._daemon.config.e2b_public_ports):
@@ -148,7 +150,7 @@ class E2bApp:
         sandbox = await self._sandboxes.reach_running(entry, caller)
 
         async def forward(scope: Scope, receive: Receive, send: Send) -> None:
-            headers = [pair for pair in scope["headers"] if pair[0] not in _OUR_HEADERS]
+            headers = [pair for pair in scope["headers"] if pair[0] not in left_out]
             await ports.forward(
                 {**scope, "headers": headers}, receive, send, sandbox.handle, target.port
             )

@@ -143,17 +143,21 @@ server.serve_forever()
 
 
 def test_a_port_needs_a_token(service):
+    trace_id, traceparent = new_trace()
+
     def visit(host, token=""):
-        return httpx.get(service.url, headers={"Host": host, "E2B-Traffic-Access-Token": token})
+        headers = {"Host": host, "E2B-Traffic-Access-Token": token, "traceparent": traceparent(1)}
+        return httpx.get(service.url, headers=headers)
 
     with Sandbox.create() as sandbox:
         sandbox.files.write("echo.py", ECHO)
         next(iter(server := sandbox.commands.run("python3 echo.py", background=True)))
         host, bare = sandbox.get_host(3000), f"3000-{sandbox.sandbox_id}.localhost"
-        assert host in visit(host).text
+        assert host in (echoed := visit(host).text) and trace_id not in echoed
         assert visit(bare).status_code == 403
         answer = visit(bare, sandbox.traffic_access_token)
         assert answer.status_code == 200 and sandbox.traffic_access_token not in answer.text
+        assert trace_id in answer.text
         assert "nothing listens" in visit(sandbox.get_host(3001)).text
         assert "Sandtrail's own" in visit(sandbox.get_host(4318)).text
         to_the_daemon = socket.create_connection(("127.0.0.1", httpx.URL(service.url).port))
