@@ -1,15 +1,49 @@
-"""The URL holds the whole view, so that it can be pasted to a colleague."""
+"""The URL holds the whole view, so that it can be pasted to a colleague.
+
+The browser owns it, and reports each visit. Streamlit's `query_params` is not used: every refresh
+sets it to the address that the browser had when the refresh began, which would undo a click.
+"""
 
 import functools
 import urllib.parse
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import streamlit as st
 
 
+class Place(NamedTuple):
+    visit: int = 0  # grows when a link is followed, but not with a filter or a refresh
+    address: str = ""
+    is_a_step: bool = False  # whether Back should undo the server's change to the address
+
+
+def place() -> Place:
+    current: Place = st.session_state.get("place", Place())
+    return current
+
+
+def arrive(visit: int, address: str) -> None:
+    """Follow the browser. A report that was overtaken changes nothing."""
+    if visit > place().visit:
+        st.session_state["place"] = Place(visit, address)
+
+
+def rewrite(address: str, *, is_a_step: bool = False) -> None:
+    """The browser takes this over, unless it has moved on."""
+    st.session_state["place"] = Place(visit(), address, is_a_step)
+
+
+def visit() -> int:
+    return place().visit
+
+
+def _fields() -> dict[str, str]:
+    return dict(urllib.parse.parse_qsl(place().address.removeprefix("?")))
+
+
 def get(name: str, default: str = "") -> str:
-    return st.query_params.get(name, default)
+    return _fields().get(name, default)
 
 
 def one_of(name: str, choices: Mapping[str, Any]) -> str:
@@ -26,17 +60,7 @@ def url(**fields: object) -> str:
 
 
 def here(**changes: object) -> str:
-    return url(**st.query_params.to_dict() | changes)
-
-
-def go(address: str) -> None:
-    st.session_state["visit"] = visit() + 1
-    _replace(address)
-
-
-def visit() -> int:
-    """A number that changes when a link is followed, but not with a filter or a refresh."""
-    return int(st.session_state.get("visit", 0))
+    return url(**_fields() | changes)
 
 
 def field(name: str) -> str:
@@ -50,14 +74,9 @@ def url_updater(*names: str) -> Callable[[], None]:
 
 
 def _copy_to_url(names: tuple[str, ...], drawn_in: int) -> None:
-    # A refresh that crosses a click calls the last visit's callbacks, with the last visit's URL.
-    if drawn_in == visit():
+    if drawn_in == visit():  # a refresh that crosses a click calls the last visit's callbacks
         given = {name: st.session_state.get(field(name), get(name)) for name in names}
-        _replace(here(**given, offset=None))
-
-
-def _replace(address: str) -> None:
-    st.query_params.from_dict(dict(urllib.parse.parse_qsl(address.removeprefix("?"))))
+        rewrite(here(**given, offset=None), is_a_step=True)
 
 
 def text_filter(name: str, label: str) -> str:
@@ -65,7 +84,7 @@ def text_filter(name: str, label: str) -> str:
         label, get(name), key=field(name), on_change=url_updater(name), placeholder=label,
         max_chars=500, label_visibility="collapsed",
     )  # fmt: skip
-    return get(name)
+    return get(name).strip()
 
 
 def choice(name: str, label: str, choices: Mapping[str, str]) -> str:

@@ -14,6 +14,8 @@ from sandtrail_dashboard.markup import tag
 from sandtrail_dashboard.parts import notice, prose
 
 _IDLE_SECONDS: Final = 12 * 3600
+_ADVICE: Final = "See the terminal where `sandtrail dashboard` runs. "
+    "`sandtrail token create NAME` makes a token."
 
 
 @dataclass
@@ -37,9 +39,19 @@ def current() -> Login | None:
     return st.session_state.get("by-proxy") or found
 
 
+def role() -> str:
+    return user.identity.role if (user := current()) else ""
+
+
+def may_operate() -> bool:
+    """Only for what a page offers. The daemon decides what is done."""
+    user = current()
+    return bool(user and user.identity.role in ("operator", "administrator"))
+
+
 def through_a_proxy() -> Login | None:
     """Log in by a proxy's headers. Such a login lasts only as long as this connection."""
-    client = Client.behind_a_proxy(st.context.headers)
+    client = Client.behind_a_proxy(st.context.headers, unattended=True)
     try:
         if client and "login-problem" not in st.session_state:
             st.session_state["by-proxy"] = Login(client, client.identity(), time.time(), True)
@@ -61,10 +73,14 @@ def form() -> None:
         with st.form("login-form", clear_on_submit=True):
             st.text_input("Token", type="password", key="token", autocomplete="current-password")
             st.form_submit_button("Log in", type="primary", width="stretch", on_click=_begin)
-        problem = st.session_state.get("login-problem")
-        advice = "See the terminal where `sandtrail dashboard` runs. "
-        advice += "`sandtrail token create NAME` makes a token."
-        panel("login-help", notice("high", problem) if problem else tag("p.dim", prose(advice)))
+        ended = "Your login has ended. Log in again." if st.session_state["login"] else None
+        problem = st.session_state.get("login-problem", ended)
+        panel(
+            "login-help",
+            tag(
+                ".stack", notice("high", problem) if problem else None, tag("p.dim", prose(_ADVICE))
+            ),
+        )
 
 
 def _begin() -> None:
@@ -72,7 +88,7 @@ def _begin() -> None:
     try:
         if not token:
             raise SandtrailError("paste a token first")
-        client = Client(token=token)
+        client = Client(token=token, unattended=True)
         identity = client.identity()
         if identity.role == "ingest":
             raise SandtrailError("that token may only send spans; ask for a viewer's")

@@ -3,6 +3,8 @@
 import contextlib
 import datetime
 import posixpath
+import re
+import time
 import zoneinfo
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Final
@@ -15,7 +17,7 @@ from sandtrail.model.views import PAGE_ROWS, HostRow, Page
 from sandtrail.summary.event_lines import event_details
 from sandtrail.summary.network import endpoint
 from sandtrail.summary.render import traffic
-from sandtrail_dashboard.location import go, here, url
+from sandtrail_dashboard.location import get, here, rewrite, url
 from sandtrail_dashboard.markup import Content, Node, lines, tag
 
 ICON: Final = (
@@ -23,6 +25,8 @@ ICON: Final = (
     'stroke-width="3" stroke-linecap="round" d="M2 3h6M5 8h6M8 13h6"/></svg>'
 )
 MAX_CELL_CHARS: Final = 600
+_END_CHARS: Final = 16
+_BROAD_EMS: Final = 30  # a table with more in fixed columns needs a wide screen
 LINKS: Final = {
     "launched": ("good", "descends from a command that Sandtrail started for this call"),
     "matched": ("low", "its command was matched to the one that the call asked for"),
@@ -34,6 +38,8 @@ LINKS: Final = {
     "reported": ("medium", "the program says so itself; nothing observed it"),
     "none": ("info", "linked to no call"),
 }
+_ADVICE: Final = re.compile(r"(?<![^\s(])`([^`]+)`(?![^\s.,;:)])")
+_AGES: Final = {"days": 86400, "h": 3600, "min": 60}
 _OUTCOMES: Final = {"refused": "high", "failed": "medium", "attempted": "info", "reached": "good"}
 
 
@@ -44,6 +50,12 @@ def clock(time_ns: int, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
         zone = zoneinfo.ZoneInfo(st.context.timezone or "")
     moment = datetime.datetime.fromtimestamp(time_ns / 1e9, zone)
     return moment.strftime(pattern.replace("%f", f"{time_ns // 10**6 % 1000:03}") + " %Z")
+
+
+def ago(time_ns: int) -> str:
+    seconds = max(0, int(time.time() - time_ns / 1e9))
+    unit, length = next((pair for pair in _AGES.items() if seconds >= 2 * pair[1]), ("s", 1))
+    return f"{seconds // length} {unit} ago"
 
 
 def badge(tone: str, text: str | None = None, title: str | None = None) -> Node:
@@ -70,12 +82,20 @@ def record_badge(sandbox: SandboxRecord) -> Node:
 
 
 def notice(tone: str, *content: Content) -> Node:
-    return tag(f".notice.{tone}", content, role="status")
+    worded = (prose(part) if isinstance(part, str) else part for part in content)
+    return tag(f".notice.{tone}", worded, role="status")
 
 
-def prose(own_words: str) -> Content:
-    """What lies between backticks is a command. Not for captured text, which would lose them."""
-    return [tag("code", part) if n % 2 else part for n, part in enumerate(own_words.split("`"))]
+def prose(message: str) -> Content:
+    """Sets the commands and settings that a message names as code. Not for captured text."""
+    return [tag("code", part) if n % 2 else part for n, part in enumerate(_ADVICE.split(message))]
+
+
+def no_match(noun: str, *filters: str) -> Node:
+    """For a list that the URL's fields `q` and `filters` have emptied."""
+    words = f" “{shorten(text, 80)}”" if (text := get("q").strip()) else ""
+    everything = tag("a", "Clear the filter", href=here(**dict.fromkeys(["q", *filters])))
+    return tag("p.empty.stays.wrap", f"No {noun} fits the filter{words}. ", everything)
 
 
 def card(title: Content, *content: Content) -> Node:
@@ -83,23 +103,40 @@ def card(title: Content, *content: Content) -> Node:
 
 
 def cut(text: str, classes: str = "") -> Node:
+    """One line. If it does not fit, its middle goes, because its end often matters most."""
     text = shorten(text, MAX_CELL_CHARS)
-    return tag(f".cut{classes}", text, title=text)
+    if len(text) <= 2 * _END_CHARS:
+        return tag(f".cut{classes}", text, title=text)
+    ends = tag("span.cut", text[:-_END_CHARS]), tag("span", text[-_END_CHARS:])
+    return tag(f".ends{classes}", ends, title=text)
 
 
-def table(columns: Mapping[str, str], rows: Iterable[Node], if_empty: str) -> Node:
-    """`columns` has each heading's width, after a > if it is set to the right."""
+def table(columns: Mapping[str, str], rows: Iterable[Node], if_empty: str | Node) -> Node:
+    """`columns` has each heading's width, after a > if it is set to the right.
+
+    Where the columns do not fit, each row becomes a block, and its figures get their headings.
+    """
     if not (body := list(rows)):
-        return tag("p.empty", prose(if_empty))
+        return if_empty if isinstance(if_empty, Node) else tag("p.empty", prose(if_empty))
     headings = [
         tag("th" + ".number" * width.startswith(">"), name, style=f"width: {width.lstrip('>')}")
         for name, width in columns.items()
     ]
-    return tag("table", tag("thead", tag("tr", headings)), tag("tbody", body))
+    for line in body:
+        for cell, (name, width) in zip(line.children, columns.items(), strict=False):
+            if isinstance(cell, Node) and width == "auto":
+                cell.attributes["data-main"] = ""
+            elif isinstance(cell, Node) and name and width.startswith(">"):
+                cell.attributes["data-label"] = name
+    fixed = sum(float(w.strip(">em")) for w in columns.values() if w.endswith("em"))
+    drawn = tag("table", tag("thead", tag("tr", headings)), tag("tbody", body))
+    return tag(".fitted" + ".broad" * (fixed > _BROAD_EMS), drawn)
 
 
-def row(*cells: Content, is_chosen: bool = False) -> Node:
-    return tag("tr" + ".chosen" * is_chosen, (tag("td", cell) for cell in cells))
+def row(*cells: Content, is_chosen: bool = False, key: str | None = None) -> Node:
+    """With a `key`, the row keeps its focus and selection when others come or go."""
+    drawn = (tag("td", cell) for cell in cells)
+    return tag("tr" + ".chosen" * is_chosen, drawn, **{"data-key": key})
 
 
 def figure(text: str) -> Node:
@@ -110,7 +147,7 @@ def pager(
     page: Page[Any], offset: int, name: str = "offset", size: int = PAGE_ROWS, noun: str = "Rows"
 ) -> Node | None:
     if offset and not page.rows:  # the list has shrunk
-        go(here(**{name: None}))
+        rewrite(here(**{name: None}))
         st.rerun()
     if not (offset or page.has_more):
         return None
@@ -118,7 +155,7 @@ def pager(
     offsets = {
         "First": 0 if offset > size else None,
         "← Previous": max(0, offset - size) if offset else None,
-        "Next →": offset + size if page.has_more else None,
+        "Next →": offset + len(page.rows) if page.has_more else None,
         "Last": last if last > offset + size else None,
     }
     return tag(
@@ -181,7 +218,9 @@ def host_table(rows: Iterable[HostRow], if_empty: str) -> Node:
     return table(columns, map(drawn, rows), if_empty)
 
 
-def event_table(events: Iterable[Event], if_empty: str, marked: Collection[int] = ()) -> Node:
+def event_table(
+    events: Iterable[Event], if_empty: str | Node, marked: Collection[int] = ()
+) -> Node:
     rows = (
         row(
             figure(f"{event.seq:,}"),

@@ -25,6 +25,7 @@ _OPTIONS: Final = {
     "client.showErrorLinks": False,
     "client.toolbarMode": "minimal",
     "global.developmentMode": False,
+    "global.minCachedMessageSize": 2**40,  # none: a refresh can evict what a later run needs
     "logger.level": "warning",
     "runner.magicEnabled": False,
     "runner.postScriptGC": False,  # it would take longer than a refresh

@@ -31,19 +31,20 @@ _COUNT_SECONDS: Final = 2
 
 def run() -> None:
     st.set_page_config("Sandtrail", layout="wide", page_icon=parts.ICON)
-    request = take_request()
-    if "login" in request:
-        st.session_state.setdefault("login", request["login"])
-    if "go" in request:
-        location.go(request["go"])
-    if request.get("act") == "logout":
+    act = ""
+    if request := take_request():
+        st.session_state.setdefault("login", request.login)
+        act = request.act
+    if (key := st.session_state.get("login")) is None:  # the browser has yet to say where it is
+        bridge(None, is_watched=False)
+        return
+    if act == "logout":
         login.end()
     user = login.current() or login.through_a_proxy()
-    key = st.session_state.get("login")
-    bridge(key if user or key is None else "")
+    bridge(key if user else "", is_watched=bool(user))
     if user:
-        _draw(user, request.get("act", ""))
-    elif "login" in st.session_state:
+        _draw(user, act)
+    else:
         login.form()
 
 
