@@ -16,6 +16,7 @@ from sandtrail.summary.steps import SpanKey, SpanTree
 
 MIN_ID_CHARS: Final = 6
 _ABOUT_CHARS: Final = 300
+_CELLS: Final = ("cell", "javascript-cell", "typescript-cell")
 _IMPOSED_STATUS: Final = 124
 _FILE_VERBS: Final = {
     "read", "write", "list", "stat", "lstat", "exists", "mkdir", "move", "remove", "remove-tree",
@@ -68,6 +69,8 @@ def command_of(call: CallRecord) -> str:
     """As it was given, without the `sh -c` or the file transfer program that the SDK adds."""
     if len(call.argv) == 3 and call.argv[:2] == ["sh", "-c"]:
         return call.argv[2]
+    if call.argv[2:] and call.argv[0] in _CELLS:  # its operation follows its code
+        return command_line(call.argv[2:])
     return command_line(call.argv[call.argv[:1] == [COMMAND_IN_SANDBOX] :])
 
 

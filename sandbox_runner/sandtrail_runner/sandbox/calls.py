@@ -177,7 +177,11 @@ class Calls:
     def _listed_as(self, request: control.Exec, lineage: Call) -> list[str]:
         if request.cell is not None:  # with room for the marks of redaction
             kind = "cell" if request.language == "python" else f"{request.language}-cell"
-            words = request.operation or [kind.encode(), request.cell]
+            words = [
+                kind.encode(),
+                request.cell,
+                *(request.operation or ()),
+            ]  # no event has its code
             return self._writer.stored_argv(words, 2 * control.MAX_CELL_BYTES)
         # With no events, only the call can say what really ran.
         if not (request.operation and self._launch.options.recorded):

@@ -31,6 +31,7 @@ def test_a_code_agent(box, client, only_run):
     assert [call.failure for call in client.account(box.id).numbered][-2:] == [failure.error, None]
     assert "send_tools final_answer" in shown
     assert "class Tool" not in shown
+    assert any("class Tool" in call.argv[1] for call in client.account(box.id).calls)
 
     assert agent.run("And one more.") == 200_001
     assert len({c.trace_id for c in client.account(box.id).calls if c.trace_given}) == 2
