@@ -16,6 +16,7 @@ import pytest
 
 from sandtrail.home.layout import Home
 from sandtrail.model.events import Event
+from sandtrail.model.findings import Finding
 from sandtrail.model.records import SandboxRecord
 from sandtrail.record.journal import JournalWriter, Kind, read_entries
 from sandtrail.sdk.client import Client
@@ -353,3 +354,18 @@ def assert_one_clear_line(done, status, *words):
     assert done.stderr.startswith("sandtrail: ") and done.stderr.count("\n") == 1, done.stderr
     for word in words:
         assert word in done.stderr
+
+
+def raise_findings(home, number=1, **fields):
+    """Journal made-up findings, and return their ids."""
+    usual = {
+        "rule": "made-up",
+        "severity": "high",
+        "message": "m",
+        "sandbox": "s",
+        "sandbox_id": "",
+    }
+    usual |= {"time_ns": time.time_ns(), "host": "elsewhere"}
+    found = [Finding(id=os.urandom(6).hex(), **usual | fields) for _ in range(number)]
+    JournalWriter(Home.open(home).new_span_journal(), Kind.FINDINGS, found).close()
+    return [finding.id for finding in found]

@@ -45,8 +45,7 @@ def role() -> str:
 
 def may_operate() -> bool:
     """Only for what a page offers. The daemon decides what is done."""
-    user = current()
-    return bool(user and user.identity.role in ("operator", "administrator"))
+    return role() in ("operator", "administrator")
 
 
 def through_a_proxy() -> Login | None:

@@ -55,8 +55,10 @@ GROUPS: Final = {
     ],
     "findings and policies": [
         ("findings", "findings", "what the rules found, worst first"),
-        ("acknowledge", "findings", "mark a finding as seen"),
-        ("suppress", "findings", "hide a finding"),
+        ("acknowledge", "triage", "mark findings as seen"),
+        ("suppress", "triage", "hide findings"),
+        ("reopen", "triage", "open findings again"),
+        ("exception", "triage", "add, list and revoke exceptions, which suppress later findings"),
         ("approvals", "approvals", "the acts that a policy holds for a person"),
         ("approve", "approvals", "let a held act happen"),
         ("deny", "approvals", "refuse a held act"),

@@ -1,19 +1,21 @@
-"""Commands that list, triage and look for findings, and that search across records."""
+"""Commands that list and look for findings, and that search across records."""
 
 import argparse
 import sys
 from pathlib import Path
 
 from sandtrail.cli import output
-from sandtrail.cli.arguments import JSON, OPTIONAL_REF, argument, choice, repeated, switch, takes
+from sandtrail.cli.arguments import JSON, OPTIONAL_REF, argument, repeated, switch, takes
 from sandtrail.cli.reading import new_client
 from sandtrail.cli.sandbox_flags import labels_in
+from sandtrail.cli.triage import FILTERS, filters_in
 from sandtrail.model.api import Search
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.events import plain_time
-from sandtrail.model.findings import SEVERITIES, Finding, is_at_least, origins_that_differ
+from sandtrail.model.findings import Finding, origins_that_differ
 from sandtrail.model.text import count
 from sandtrail.model.times import moment
+from sandtrail.model.triage import GROUPINGS, FindingGroup
 from sandtrail.rules.files import load_rules
 from sandtrail.summary.render import finding_line
 from sandtrail.summary.render_answers import doubt_lines
@@ -22,36 +24,35 @@ from sandtrail.summary.render_answers import doubt_lines
 @takes(
     OPTIONAL_REF,
     JSON,
-    choice("--severity", SEVERITIES, "from this one on", default="info"),
+    FILTERS,
     switch("--all", "suppressed ones too"),
+    argument("--group BY", f"count them by any of {','.join(GROUPINGS)}"),
 )
 def findings(arguments: argparse.Namespace) -> int:
-    found = [
-        f
-        for f in new_client().findings(arguments.ref)
-        if is_at_least(f.severity, arguments.severity)
-    ]
-    shown = [finding for finding in found if arguments.all or finding.status != "suppressed"]
+    client, wanted = new_client(), filters_in(arguments)
+    if arguments.group is not None:
+        by = [name.strip() for name in arguments.group.replace("project", "repository").split(",")]
+        groups = client.finding_groups(by, status="all" if arguments.all else "shown", **wanted)
+        return _print_groups(groups, by, arguments)
+    found = client.findings(arguments.ref)
+    if wanted.keys() - {"ref"}:
+        chosen = set(client.finding_ids(status="all", **wanted))
+        found = [finding for finding in found if finding.id in chosen]
+    shows_all = arguments.all or arguments.exception
+    shown = [finding for finding in found if shows_all or finding.status != "suppressed"]
     _print(shown, arguments)
     if hidden := len(found) - len(shown):
         output.say(f"{count(hidden, 'suppressed finding')} left out; --all lists them")
     return 0
 
 
-@takes(argument("id ID"), argument("--reason"))
-def acknowledge(arguments: argparse.Namespace) -> int:
-    return _triage(arguments, "acknowledged")
+def _print_groups(groups: list[FindingGroup], by: list[str], arguments: argparse.Namespace) -> int:
+    def row(group: FindingGroup) -> list[str]:
+        figures = f"{group.findings:,}", f"{group.sandboxes:,}", plain_time(group.last_ns)
+        return [group.severity, *(getattr(group, name) for name in by), *figures]
 
-
-@takes(argument("id ID"), argument("--reason", required=True))
-def suppress(arguments: argparse.Namespace) -> int:
-    return _triage(arguments, "suppressed")
-
-
-def _triage(arguments: argparse.Namespace, status: str) -> int:
-    finding = new_client().triage(arguments.id, status, arguments.reason)
-    output.say(f"{status}: {finding.message}")
-    return 0
+    heading = ["SEVERITY", *map(str.upper, by), "FINDINGS", "SANDBOXES", "LAST (UTC)"]
+    return output.print_list(groups, heading, row, "no findings", as_json=arguments.json)
 
 
 @takes(

@@ -5,13 +5,9 @@ import contextlib
 import functools
 import io
 import os
-import re
 import sqlite3
-import stat
 import sys
-from collections import Counter
-from collections.abc import Iterator
-from typing import BinaryIO, Final
+from typing import BinaryIO
 
 from sandtrail.changes.host_tree import HostTree, Place
 from sandtrail.changes.restore.applying import Applier
@@ -19,21 +15,19 @@ from sandtrail.changes.restore.databases import database_of
 from sandtrail.changes.restore.draft_tree import DraftTree, OpenSaved
 from sandtrail.changes.restore.history import History
 from sandtrail.changes.restore.planning import Step, plan
+from sandtrail.changes.restore.preview import Line, folded, lines_of, placed
 from sandtrail.changes.selection import Saved
 from sandtrail.cli import output
 from sandtrail.cli.arguments import CALL, OPTIONAL_PATH, REF, switch, takes
 from sandtrail.home.layout import Home
-from sandtrail.model.changes import Change, Located
+from sandtrail.model.changes import Change
 from sandtrail.model.errors import NotFoundError, SandtrailError, describe
 from sandtrail.model.events import WORKSPACE, is_within
 from sandtrail.model.records import SandboxRecord
-from sandtrail.model.text import count, decode, printable
+from sandtrail.model.text import count, printable
 from sandtrail.protocol import control
 from sandtrail.protocol.client import ask
 from sandtrail.sdk.client import Client
-
-_MANY: Final = 20  # lines alike in one folder, from which on they are folded
-_Line = tuple[str, Place, str]
 
 
 @takes(
@@ -69,13 +63,13 @@ def restore(arguments: argparse.Namespace) -> int:
             else:
                 saved.read_logs_of(sandboxes)
         tree = DraftTree(HostTree(unlocks=True), open_saved)
-        chosen = list(_placed([c for c in changes if c.is_chosen], open_saved))
-        others = list(_placed([c for c in changes if not c.is_chosen], open_saved))
+        chosen = list(placed([c for c in changes if c.is_chosen], open_saved))
+        others = list(placed([c for c in changes if not c.is_chosen], open_saved))
         only = _places_at(wanted, chosen) if wanted else None
         if wanted and not only:
             raise SandtrailError(f"it changed nothing at {arguments.path}; see its `diff`")
         steps = plan(tree, chosen, others, only, force=arguments.force, keep_new=arguments.keep_new)
-        _print(_lines(tree, steps), sandboxes[0].workspace)
+        _print(lines_of(tree, steps), sandboxes[0].workspace)
         for reason in missing:
             output.say(reason)
         if steps and not (arguments.yes or _is_confirmed(len(steps))):
@@ -120,17 +114,6 @@ def _paths_on_the_host(path: str, sandbox: SandboxRecord) -> list[str]:
     return [path, *moved]
 
 
-def _placed(changes: list[Located], open_saved: OpenSaved) -> Iterator[tuple[Place, Change]]:
-    if gone := [root for root in {c.root for c in changes} if not os.path.isdir(root)]:
-        raise SandtrailError(f"{gone[0]} is gone; make that folder, or put it back")
-    for located in changes:
-        place, change = Place(located.root, located.change.raw_path), located.change
-        if change.secret_path and (file := open_saved(change.secret_path)):
-            with file:
-                place = Place(located.root, file.read())
-        yield place, change
-
-
 def _places_at(paths: list[str], changes: list[tuple[Place, Change]]) -> set[Place]:
     """A database brings its logs along."""
     databases = {str(database_of(Place("", os.fsencode(path[1:])))) for path in paths}
@@ -166,39 +149,9 @@ def _apply(
     return applier.failed
 
 
-def _lines(tree: DraftTree, steps: list[Step]) -> list[_Line]:
-    lines = [("keep", place, why) for place, why in tree.kept.items() if why]
-    lines += (("skip", place, why) for place, why in tree.left.items())
-    for step in steps:
-        node = step.wanted
-        if not (node and step.found):
-            lines.append(
-                ("restore", step.place, "deleted") if node else ("remove", step.place, "created")
-            )
-        elif node.text is not None:
-            lines.append(("merge", step.place, "changed; the edits that are not its own stay"))
-        elif step.is_in_place and not node.is_rewritten:
-            lines.append(("restore", step.place, f"mode {stat.S_IMODE(node.version.mode):o}"))
-        else:
-            lines.append(("restore", step.place, "changed"))
-    return lines
-
-
-def _print(lines: list[_Line], workspace: str) -> None:
-    def top_of(place: Place) -> Place:
-        objects = re.match(rb"(.*/)?\.git/objects(?=/)", place.path)
-        return Place(place.root, objects[0] if objects else place.path.partition(b"/")[0])
-
-    def name_of(place: Place) -> str:
-        return (decode(place.path) or ".") if place.root == workspace else str(place)
-
-    alike = Counter((verb, top_of(place), why) for verb, place, why in lines)
-    for verb, place, why in sorted(lines, key=lambda line: (line[0] == "skip", line[1])):
-        key = (verb, top_of(place), why)
-        if 0 < alike[key] < (2 if key[1].name == b"objects" else _MANY):
-            print(printable(f"{verb:<8} {name_of(place)} ({why})"))
-        elif number := alike.pop(key, 0):
-            print(printable(f"{verb:<8} {number:,} paths in {name_of(top_of(place))}/ ({why})"))
+def _print(lines: list[Line], workspace: str) -> None:
+    for verb, name, why in folded(lines, workspace):
+        print(printable(f"{verb:<8} {name} ({why})"))
     sys.stdout.flush()
 
 

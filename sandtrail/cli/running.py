@@ -115,17 +115,17 @@ def exec(arguments: argparse.Namespace) -> int:
 
 @takes(NAME)
 def pause(arguments: argparse.Namespace) -> int:
-    return _order(arguments.name, control.Pause())
+    return _order(arguments.name, control.Pause(is_by_hand=True))
 
 
 @takes(NAME)
 def resume(arguments: argparse.Namespace) -> int:
-    return _order(arguments.name, control.Resume())
+    return _order(arguments.name, control.Resume(is_by_hand=True))
 
 
 @takes(NAME)
 def stop(arguments: argparse.Namespace) -> int:
-    return _order(arguments.name, control.Stop())
+    return _order(arguments.name, control.Stop(is_by_hand=True))
 
 
 @takes(NAME)

@@ -16,6 +16,7 @@ import msgspec
 
 from sandtrail.evidence.verification import Examination, examine
 from sandtrail.model.errors import SandtrailError
+from sandtrail.record.journal import Kind, read_entries
 from sandtrail.record.seals import Seal, Signer
 
 VERSION: Final = 1
@@ -112,6 +113,10 @@ def open_bundle(path: Path) -> Iterator[Opened]:
             found = opened.journals[journal.stem] = examine(journal)
             if found.problem or found.sandbox_id != journal.stem:
                 opened.problem = f"{journal.name}: {found.problem or 'it is of another sandbox'}"
+        for journal in opened.folder.glob("spans/*"):  # `import` would put these in force
+            with contextlib.suppress(SandtrailError):  # nothing is loaded past the damage
+                if any(read_entries(journal, only=[Kind.ACTIONS, Kind.EXCEPTIONS])):
+                    opened.problem = f"{journal.name}: it has actions or exceptions"
         yield opened
 
 

@@ -47,8 +47,8 @@ _VERDICTS: Final = {"blocked": (2, 2), "refused": (2, 2), "approved": (1, 8)}
 _METHODS: Final = ("CONNECT", "DELETE", "GET", "HEAD", "OPTIONS", "POST", "PUT", "TRACE", "PATCH")
 _TRIAGE: Final = {"open": 1, "acknowledged": 2, "suppressed": 3}
 _API_ACTIVITIES: Final = {
-    "create": 1, "run": 1, "snapshot": 1, "export": 2, "triage": 3, "pause": 3, "resume": 3,
-    "approve": 3, "deny": 3, "revoke": 4, "remove": 4,
+    "create": 1, "run": 1, "snapshot": 1, "export": 2, "read": 2, "triage": 3, "pause": 3,
+    "resume": 3, "approve": 3, "deny": 3, "revoke": 4, "remove": 4,
 }  # fmt: skip
 
 

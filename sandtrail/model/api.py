@@ -193,7 +193,8 @@ class Pruned(msgspec.Struct, kw_only=True):
             return f"{words}; `sandtrail prune --dry-run` says what is spared"
         return (
             f"{words}, and {size(self.bytes_for_findings)} is kept for open high findings; "
-            "acknowledge or suppress what `sandtrail findings --severity high` lists"
+            "acknowledge or suppress what `sandtrail findings --severity high` lists, "
+            "and what an exception covers"
         )
 
 

@@ -40,12 +40,14 @@ class Finding(Alert, kw_only=True):
 
     events: list[int] = []  # the first hundred, by their `seq`
     count: int = 1
+    path: str | None = None  # the one file, or the deepest folder, that has all its matches
     author: str | None = None
     reference: str | None = None
     response: str | None = None  # block, ask, pause or kill
     status: str = "open"  # or acknowledged, suppressed
     status_reason: str | None = None
     status_by: str | None = None
+    exception: str | None = None  # the id of the one that covers it
 
     def to_dict(self) -> dict[str, Any]:
         return {"time": rfc3339(self.time_ns), **msgspec.structs.asdict(self)}

@@ -156,15 +156,19 @@ class Lifetime(msgspec.Struct, tag=True):
     seconds: float | None = None
 
 
-class Stop(msgspec.Struct, tag=True):
+class Order(msgspec.Struct, tag=True, kw_only=True):
+    is_by_hand: bool = False  # the recorder then journals it, as no daemon does
+
+
+class Stop(Order):
     reason: str = "stopped"
 
 
-class Pause(msgspec.Struct, tag=True):
+class Pause(Order):
     pass
 
 
-class Resume(msgspec.Struct, tag=True):
+class Resume(Order):
     is_with_its_parent: bool = False  # which does not release one that a finding has paused
 
 

@@ -49,6 +49,7 @@ class Kind(enum.IntEnum):
     CHANGES = 7
     SEAL = 8
     ACTIONS = 9
+    EXCEPTIONS = 10
 
 
 class JournalDamagedError(SandtrailError):

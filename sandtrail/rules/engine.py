@@ -1,8 +1,8 @@
 """Runs rules over one sandbox's events, in order. It does no I/O."""
 
 import hashlib
-import re
 import posixpath
+import re
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, Final, NamedTuple
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, BinaryIO, Final, Self
 
 import msgspec
+from msgspec.structs import asdict
 
 from sandtrail.home.config import load_config
 from sandtrail.home.layout import Home
@@ -20,6 +21,17 @@ from sandtrail.model.findings import Finding
 from sandtrail.model.records import SandboxRecord, SpanRecord
 from sandtrail.model.rules import RuleSet
 from sandtrail.model.text import storable
+from sandtrail.model.triage import (
+    GROUPINGS,
+    MAX_IDS,
+    ExceptionRecord,
+    ExceptionRequest,
+    FindingGroup,
+    Judgements,
+    Selection,
+    Status,
+    UndoPreview,
+)
 from sandtrail.model.views import Page
 from sandtrail.options.checks import StrPath
 from sandtrail.protocol.control import CallResult
@@ -100,6 +112,38 @@ class Client:
         """`status` is acknowledged, suppressed (which needs a reason) or open."""
         asked = api.Judgement(storable(finding_id), status, reason and storable(reason))
         return self._http.post(Finding, "triage", asked)
+
+    def finding_ids(self, **wanted: str) -> list[str]:
+        """Of the open findings, or as narrowed by the fields of a `Selection`."""
+        return self._http.get(list[str], "findings/ids", **asdict(Selection(**wanted)))
+
+    def finding_groups(self, by: Iterable[str] = GROUPINGS, **wanted: str) -> list[FindingGroup]:
+        """The most severe first, and then the largest. `wanted` is as for `finding_ids`."""
+        asked = {"by": [by] if isinstance(by, str) else list(by), **asdict(Selection(**wanted))}
+        return self._http.get(list[FindingGroup], "findings/groups", **asked)
+
+    def triage_many(self, ids: Iterable[str], status: Status, reason: str | None = None) -> int:
+        """Returns how many findings that was."""
+        every = list(dict.fromkeys(map(storable, [ids] if isinstance(ids, str) else ids)))
+        batches = (every[start : start + MAX_IDS] for start in range(0, len(every), MAX_IDS))
+        asked = (Judgements(batch, status, reason and storable(reason)) for batch in batches)
+        return sum(self._http.post(int, "triage/many", each) for each in asked)
+
+    def exceptions(self) -> list[ExceptionRecord]:
+        """The newest first, with those that have ended."""
+        return self._http.get(list[ExceptionRecord], "exceptions")
+
+    def add_exception(
+        self, *, reason: str, expires_ns: int, owner: str | None = None, **scope: str | None
+    ) -> ExceptionRecord:
+        """Suppress later findings. `scope` is one or more of rule, repository, path and host."""
+        given = {name: text and storable(text) for name, text in (scope | {"owner": owner}).items()}
+        asked = ExceptionRequest(reason=storable(reason), expires_ns=expires_ns, **given)
+        return self._http.post(ExceptionRecord, "exceptions", asked)
+
+    def revoke_exception(self, exception_id: str) -> ExceptionRecord:
+        with self._http.request("DELETE", route(f"exceptions/{segment(exception_id)}")) as answer:
+            return msgspec.json.decode(answer.read(), type=ExceptionRecord)
 
     def approvals(self, ref: str | None = None) -> list[Approval]:
         """The acts that wait for a person, the oldest first. Warns if that may not be all."""
@@ -263,9 +307,15 @@ class Client:
     def sandbox_page(self, text: str, offset: int) -> Page[views.SandboxRow]:
         return self._http.get(Page[views.SandboxRow], "views/sandboxes", text=text, offset=offset)
 
-    def finding_page(self, status: str, severity: str, text: str, offset: int) -> Page[Finding]:
-        wanted = {"status": status, "severity": severity, "text": text}
-        return self._http.get(Page[Finding], "views/findings", offset=offset, **wanted)
+    def finding_page(self, wanted: Selection, offset: int) -> Page[Finding]:
+        return self._http.get(Page[Finding], "views/findings", offset=offset, **asdict(wanted))
+
+    def group_page(self, wanted: Selection, by: list[str], offset: int) -> Page[FindingGroup]:
+        asked = {"by": by, "offset": offset, **asdict(wanted)}
+        return self._http.get(Page[FindingGroup], "views/groups", **asked)
+
+    def undo_preview(self, finding_id: str) -> UndoPreview:
+        return self._http.get(UndoPreview, "views/undo", id=finding_id)
 
     def finding_context(self, finding_id: str) -> views.FindingContext:
         return self._http.get(views.FindingContext, "views/finding", id=finding_id)
@@ -290,5 +340,6 @@ class Client:
         wanted = {"ref": ref, "call": call, "kind": kind, "text": text}
         return self._http.get(Page[Event], "views/events", offset=offset, **wanted)
 
-    def row_diff(self, ref: str, call: str) -> views.Diff:
-        return self._http.get(views.Diff, "views/diff", ref=ref, call=call)
+    def row_diff(self, ref: str, call: str, text: str = "", offset: int = 0) -> views.Diff:
+        wanted = {"ref": ref, "call": call, "text": text}
+        return self._http.get(views.Diff, "views/diff", offset=offset, **wanted)

@@ -26,7 +26,9 @@ from sandtrail_collector.api.reference import add_reference_routes
 from sandtrail_collector.api.reports import add_report_routes
 from sandtrail_collector.api.routing import Routes, as_error, completed, status_of
 from sandtrail_collector.api.running import add_running_routes
+from sandtrail_collector.api.shares import caller_name
 from sandtrail_collector.api.snapshots import add_snapshot_routes
+from sandtrail_collector.api.triage import add_triage_routes
 from sandtrail_collector.api.tunnels import add_tunnel_routes
 from sandtrail_collector.api.views import add_view_routes
 from sandtrail_collector.store.visibility import seeing_as
@@ -46,6 +48,7 @@ def build_app(daemon: Daemon) -> FastAPI:
     add_reading_routes(routes, daemon)
     add_maintenance_routes(routes, daemon)
     add_finding_routes(routes, daemon)
+    add_triage_routes(routes, daemon)
     add_approval_routes(routes, daemon)
     add_operating_routes(routes, daemon)
     add_fleet_routes(routes, daemon)
@@ -80,6 +83,7 @@ def build_app(daemon: Daemon) -> FastAPI:
             except errors.SandtrailError as error:
                 return await as_error(status_of(error), str(error))(scope, receive, send)
             daemon.services.last_used = time.monotonic()
+            caller_name.set(caller.name)
             with seeing_as(caller.name if caller.role == "user" else None):
                 return await inner(scope, receive, send)
 

@@ -11,7 +11,7 @@ from sandtrail.model.api import Check
 from sandtrail.model.changes import Originals
 from sandtrail.protocol.control import CallResult
 from sandtrail.sdk.call_account import account_of_call
-from sandtrail_collector.api.access import ADMINISTRATORS, READERS, USERS
+from sandtrail_collector.api.access import ADMINISTRATORS, READERS, USERS, Caller
 from sandtrail_collector.api.parts import Daemon
 from sandtrail_collector.api.routing import BYTES, Routes
 from sandtrail_collector.investigation.changes import Changes
@@ -47,6 +47,7 @@ def add_evidence_routes(routes: Routes, daemon: Daemon) -> None:
     @routes.get("/api/v1/originals", USERS + ADMINISTRATORS)
     def originals(
         ref: str,
+        caller: Caller,
         call: str | None = None,
         path: Annotated[list[str] | None, Query()] = None,
         detail: Literal["sandboxes", "changes", "contents"] = "contents",
@@ -59,4 +60,5 @@ def add_evidence_routes(routes: Routes, daemon: Daemon) -> None:
         if detail != "sandboxes":
             changes = Changes(services, scope)
             found = changes.originals(call, path or [], with_contents=detail == "contents")
+            daemon.reads.note(caller, "originals", scope.lasting_ref)
         return Response(msgspec.msgpack.encode(found), media_type=BYTES)

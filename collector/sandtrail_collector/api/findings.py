@@ -1,4 +1,4 @@
-"""Routes that list, triage and look for findings."""
+"""Routes that list and look for findings."""
 
 from sandtrail import Finding
 from sandtrail.model import api
@@ -10,14 +10,8 @@ from sandtrail_collector.api.routing import Routes
 def add_finding_routes(routes: Routes, daemon: Daemon) -> None:
     @routes.get("/api/v1/findings", USERS + READERS)
     def findings(ref: str | None = None) -> list[Finding]:
-        queries = daemon.investigation.reviewed()
+        queries = daemon.investigation.reviewed(ref)
         return queries.findings(queries.resolve(ref) if ref else None)
-
-    @routes.post("/api/v1/triage", OPERATORS)
-    def triage(caller: Caller, asked: api.Judgement) -> Finding:
-        finding = daemon.investigation.triage(asked.id, asked.status, asked.reason, caller.name)
-        daemon.audit(caller, "triage", finding.id, asked.status)
-        return finding
 
     @routes.post("/api/v1/scan", OPERATORS)
     def scan(caller: Caller, asked: api.Scan) -> list[Finding]:

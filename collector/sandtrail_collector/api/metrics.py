@@ -1,6 +1,6 @@
 """`/metrics`: a figure for each place where events can be lost or delayed.
 
-It needs no database, so it answers while that is down.
+It answers while the database is down, then without the count of findings.
 """
 
 import os
@@ -31,15 +31,24 @@ class _Figures(Collector):
     def __init__(self, daemon: Daemon) -> None:
         self._services, self._inbox = daemon.services, daemon.inbox
         self._senders, self._hub = daemon.senders, daemon.hub
+        self._investigation = daemon.investigation
 
     def collect(self) -> Iterator[Metric]:
         yield from self._recording()
         yield from self._loading()
         yield from self._sending()
+        yield self._findings()
         pruned = self._services.last_pruned
         yield _metric("over_keep_size_bytes", "After the last pruning", pruned.bytes_over)
         about = "What the last pruning spared for open high findings"
         yield _metric("kept_for_findings_bytes", about, pruned.bytes_for_findings)
+
+    def _findings(self) -> Metric:
+        self._investigation.review_soon()
+        family = GaugeMetricFamily("sandtrail_findings", "Stored", labels=["severity", "status"])
+        for labels, number in self._investigation.counter.counts().items():
+            family.add_metric(labels, number)
+        return family
 
     def _recording(self) -> Iterator[Metric]:
         home, counters = self._services.home, self._services.counters

@@ -1,6 +1,7 @@
 """The parts of the daemon that the routes work with."""
 
 import asyncio
+import functools
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from sandtrail.home.config import Config
 from sandtrail.model.api import DaemonInfo, Identity
 from sandtrail.model.records import ActionRecord
 from sandtrail.record.journal import Kind
+from sandtrail_collector.api.reads import ReadLog
 from sandtrail_collector.hub.hub import Hub
 from sandtrail_collector.ingest.span_inbox import SpanInbox
 from sandtrail_collector.investigation.investigator import Investigation
@@ -33,6 +35,10 @@ class Daemon:
     config: Config
     describe: Callable[[], DaemonInfo]
     shut_down: Callable[[], None]
+
+    @functools.cached_property
+    def reads(self) -> ReadLog:
+        return ReadLog(self.inbox, self.services.home.owner.name)
 
     async def reach(self, ref: str, caller: Identity) -> AsyncSandbox:
         return AsyncSandbox.from_handle(await asyncio.to_thread(self.launcher.reach, ref, caller))

@@ -27,6 +27,9 @@ from sandtrail_collector.store.visibility import restricted_user
 def add_reading_routes(routes: Routes, daemon: Daemon) -> None:
     services, investigation = daemon.services, daemon.investigation
 
+    def brief(text: str) -> str:
+        return investigation.redactor.head(text, 2000)
+
     @routes.get("/api/v1/sandboxes", USERS + READERS)
     def sandboxes(limit: Annotated[int, Query(ge=1, le=1_000_000)] = 1000) -> api.Listing:
         """The newest sandboxes first, each with its first call."""
@@ -38,16 +41,18 @@ def add_reading_routes(routes: Routes, daemon: Daemon) -> None:
         return api.Listing(found, calls, unreadable, database.queries.endings(found), counted["n"])
 
     @routes.get("/api/v1/account", USERS + READERS)
-    def account(ref: str) -> Account:
-        investigation.reviewed()
+    def account(ref: str, caller: Caller) -> Account:
+        investigation.reviewed(ref)
         queries, scope = services.resolve(ref)
+        daemon.reads.note_unless_the_owner(caller, "output", scope.lasting_ref)
         found = queries.account(scope)
         found.url = record_link(dashboard_url(services.home, daemon.config), scope.lasting_ref)
         return found
 
     @routes.get("/api/v1/spans", USERS + READERS)
-    def spans(ref: str) -> list[SpanRecord]:
+    def spans(ref: str, caller: Caller) -> list[SpanRecord]:
         queries, scope = services.resolve(ref)
+        daemon.reads.note_unless_the_owner(caller, "output", scope.lasting_ref)
         return queries.spans(scope, whole=True)
 
     @routes.get("/api/v1/touched", USERS + READERS)
@@ -57,36 +62,44 @@ def add_reading_routes(routes: Routes, daemon: Daemon) -> None:
     @routes.get("/api/v1/calls", USERS + READERS)
     def call(ref: str, call: str, caller: Caller) -> CallDetails:
         """One call, by its number or the start of its id: its arguments, output and effects."""
-        investigation.reviewed()
-        calls = Calls(services, services.resolve(ref)[1])
-        return calls.details(
-            calls.find(call), investigation.redactor, with_binaries=_gets_binaries(caller)
-        )
+        investigation.reviewed(ref)
+        calls = Calls(services, scope := services.resolve(ref)[1])
+        found = calls.find(call)
+        for what in ("output", "diff"):
+            daemon.reads.note(caller, what, scope.lasting_ref, f"call {found.number}")
+        return calls.details(found, investigation.redactor, with_binaries=_gets_binaries(caller))
 
     @routes.get("/api/v1/screenshot", USERS + OPERATORS)
-    def screenshot(ref: str, call: str) -> Annotated[Response, "image/jpeg"]:
+    def screenshot(ref: str, call: str, caller: Caller) -> Annotated[Response, "image/jpeg"]:
         """The page at the end of a browser's action. It is not redacted, so no viewer gets it."""
-        commands = Calls(services, services.resolve(ref)[1]).find(call).commands
-        image = screenshot_of(services.home, commands, call)
+        found = Calls(services, scope := services.resolve(ref)[1]).find(call)
+        image = screenshot_of(services.home, found.commands, call)
+        daemon.reads.note(caller, "screenshot", scope.lasting_ref, f"call {found.number}")
         return Response(image, 200, {"X-Content-Type-Options": "nosniff"}, "image/jpeg")
 
     @routes.get("/api/v1/blame", USERS + READERS)
-    def blame(ref: str, path: str) -> Blame:
+    def blame(ref: str, path: str, caller: Caller) -> Blame:
         """A file's lines, each with the call that wrote it, and its history."""
-        return blaming.blame(services, services.resolve(ref)[1], path, investigation.redactor)
+        scope = services.resolve(ref)[1]
+        found = blaming.blame(services, scope, path, investigation.redactor)
+        daemon.reads.note(caller, "diff", scope.lasting_ref, f"blame {brief(path)}")
+        return found
 
     @routes.get("/api/v1/why", USERS + READERS)
-    def why(ref: str, call: str | None = None) -> Why:
+    def why(ref: str, caller: Caller, call: str | None = None) -> Why:
         """Where the agent had met what a call acted on. Without `call`, `ref` is a finding's id."""
-        queries = investigation.reviewed()
+        queries = investigation.reviewed(None if call is None else ref)
         if call is not None:
             calls = Calls(services, queries.resolve(ref))
-            return calls.why(calls.find(call), [])
-        if not (ref and (found := queries.findings(None, ref))):
+            answer = calls.why(calls.find(call), [])
+        elif ref and (found := queries.findings(None, ref)):
+            answer = Calls(services, queries.scope_of(found[0])).why_of_finding(found[0])
+        else:
             raise NotFoundError(
                 f"no finding has the id {ref!r}; with a sandbox or trace, give --call"
             )
-        return Calls(services, queries.scope_of(found[0])).why_of_finding(found[0])
+        daemon.reads.note_unless_the_owner(caller, "output", answer.ref)
+        return answer
 
     @routes.get("/api/v1/events", USERS + READERS)
     def events(
@@ -106,14 +119,16 @@ def add_reading_routes(routes: Routes, daemon: Daemon) -> None:
         ref: str, caller: Caller, call: str | None = None
     ) -> Annotated[Response, "text/x-patch"]:
         """A viewer gets only words and sizes for a binary file."""
+        ref = services.resolve(ref)[1].lasting_ref
         patch = investigation.patch(ref, call, with_binaries=_gets_binaries(caller))
+        daemon.reads.note(caller, "diff", ref, f"call {brief(call)}" if call else "")
         return Response(patch, media_type="text/x-patch")
 
     @routes.get("/api/v1/export", USERS + READERS)
     def export(
         ref: str, format: Literal["bundle", "html"], caller: Caller
     ) -> Annotated[Response, BYTES]:
-        investigation.reviewed()
+        investigation.reviewed(ref)
         queries, scope = services.resolve(ref)
         if format == "html":
             chunks, size = downloads.report_of(queries, scope)
@@ -137,8 +152,9 @@ def add_reading_routes(routes: Routes, daemon: Daemon) -> None:
         return answer
 
     @routes.post("/api/v1/sql", READERS)
-    def sql(asked: api.Sql) -> Annotated[Response, JSON_LINES]:
+    def sql(caller: Caller, asked: api.Sql) -> Annotated[Response, JSON_LINES]:
         """JSON arrays, one a line: the columns' names, then the rows."""
+        daemon.reads.note_unless_the_owner(caller, "sql", "", brief(asked.query))
         return Response(run_user_sql(services.synced().store, asked.query), media_type=JSON_LINES)
 
 

@@ -4,9 +4,10 @@ from typing import Annotated, Literal
 
 from fastapi import Query
 
-from sandtrail import Event, Finding
+from sandtrail import Event
 from sandtrail.model import views
-from sandtrail_collector.api.access import READERS, USERS
+from sandtrail.model.api import Identity
+from sandtrail_collector.api.access import READERS, USERS, Caller
 from sandtrail_collector.api.parts import Daemon
 from sandtrail_collector.api.routing import Routes
 from sandtrail_collector.investigation import listings, row_details
@@ -35,6 +36,14 @@ def add_view_routes(routes: Routes, daemon: Daemon) -> None:
         rows = rows_of(ref)
         return rows, rows.find(call)
 
+    def read_row(
+        caller: Identity, what: str, ref: str, call: str
+    ) -> tuple[TimelineRows, TimelineEntry]:
+        rows, entry = row_of(ref, call)
+        which = f"call {entry.row.number or entry.row.id}"
+        daemon.reads.note(caller, what, rows.scope.lasting_ref, which)
+        return rows, entry
+
     @routes.get("/api/v1/views/overview", USERS + READERS)
     def show_overview(
         seconds: Annotated[int, Query(ge=1, le=366 * 86400)] = 900, text: _Text = ""
@@ -44,15 +53,6 @@ def add_view_routes(routes: Routes, daemon: Daemon) -> None:
     @routes.get("/api/v1/views/sandboxes", USERS + READERS)
     def list_sandboxes(text: _Text = "", offset: _Offset = 0) -> views.Page[views.SandboxRow]:
         return listings.sandbox_page(database(), text, offset)
-
-    @routes.get("/api/v1/views/findings", USERS + READERS)
-    def list_findings(
-        status: Literal["open", "acknowledged", "suppressed", "all"] = "open",
-        severity: Literal["info", "low", "medium", "high", "critical"] = "info",
-        text: _Text = "",
-        offset: _Offset = 0,
-    ) -> views.Page[Finding]:
-        return listings.finding_page(database().store, status, severity, text, offset)
 
     @routes.get("/api/v1/views/finding", USERS + READERS)
     def show_finding(id: str) -> views.FindingContext:
@@ -68,8 +68,8 @@ def add_view_routes(routes: Routes, daemon: Daemon) -> None:
         return timeline(rows_of(ref), call, offset, only)
 
     @routes.get("/api/v1/views/summary", USERS + READERS)
-    def show_summary(ref: str, call: str) -> views.RowSummary:
-        return row_details.summary(*row_of(ref, call))
+    def show_summary(caller: Caller, ref: str, call: str) -> views.RowSummary:
+        return row_details.summary(*read_row(caller, "output", ref, call))
 
     @routes.get("/api/v1/views/files", USERS + READERS)
     def list_files(
@@ -90,5 +90,9 @@ def add_view_routes(routes: Routes, daemon: Daemon) -> None:
         return row_details.events(*row_of(ref, call), kinds, text, offset)
 
     @routes.get("/api/v1/views/diff", USERS + READERS)
-    def show_diff(ref: str, call: str) -> views.Diff:
-        return row_details.diff(*row_of(ref, call), daemon.investigation)
+    def show_diff(
+        caller: Caller, ref: str, call: str, text: _Text = "", offset: _Offset = 0
+    ) -> views.Diff:
+        return row_details.diff(
+            *read_row(caller, "diff", ref, call), daemon.investigation, text, offset
+        )

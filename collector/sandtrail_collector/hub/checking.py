@@ -15,13 +15,15 @@ from sandtrail.model.records import ActionRecord
 from sandtrail.record import journal
 from sandtrail.record.journal import Entry, Kind, Position
 from sandtrail.record.seals import Seal
+from sandtrail.spans.sizes import has_more_values
 from sandtrail_collector.hub.messages import Part
-from sandtrail_collector.ingest.sandbox_loader import is_about_an_approval
+from sandtrail_collector.ingest.sandbox_loader import is_its_own
 
 _STRUCTS: Final[dict[Kind, Any]] = {
     Kind.SANDBOX: SandboxRecord, Kind.CALL: CallRecord, Kind.EVENTS: Event, Kind.SPANS: SpanRecord,
     Kind.FINDINGS: Finding, Kind.CHANGES: Change, Kind.ACTIONS: ActionRecord, Kind.SEAL: Seal,
 }  # fmt: skip
+_MAX_VALUES: Final = 5_000_000  # in one entry, which is decoded at once
 _FILLED_IN: Final = {"sandbox", "sandbox_id", "host"}  # for an event, when it is loaded
 
 
@@ -39,6 +41,8 @@ class Progress(msgspec.Struct):
 def whole_entries(part: Part, progress: Progress) -> Iterator[Entry]:
     position, name = Position(progress.offset, progress.link), Path(part.id + journal.SUFFIX)
     for entry in journal.entries_in(io.BytesIO(part.entries), name, position):
+        if has_more_values(entry.lines, _MAX_VALUES):
+            raise SandtrailError(f"an entry in it has more than {_MAX_VALUES:,} values")
         position = entry.end
         yield entry
     if position.offset != part.offset + len(part.entries):
@@ -72,8 +76,8 @@ def _items(entry: Entry) -> list[Any]:
     if not (struct := _STRUCTS.get(entry.kind)):
         raise SandtrailError(f"a sandbox's journal holds no {entry.kind.name.lower()}")
     try:
-        tables = msgspec.json.Decoder(dict[str, Any]).decode_lines(entry.lines)
         items: list[Any] = msgspec.json.Decoder(struct).decode_lines(entry.lines)
+        tables = msgspec.json.Decoder(dict[str, Any]).decode_lines(entry.lines)
         is_plain = msgspec.json.Encoder().encode_lines(tables) == entry.lines
     except (ValueError, RecursionError) as error:
         raise SandtrailError(f"it is malformed: {str(error)[:200]}") from error
@@ -98,8 +102,8 @@ def _check_content(kind: Kind, items: list[Any], sandbox_id: str, progress: Prog
         if not all(0 <= event.time_ns < MAX_TIME_NS for event in items):
             raise SandtrailError("an event in it has an impossible time")
     elif kind == Kind.ACTIONS:
-        if not all(is_about_an_approval(action, sandbox_id) for action in items):
-            raise SandtrailError("it has an action that is not about its own approvals")
+        if not all(is_its_own(action, sandbox_id) for action in items):
+            raise SandtrailError("it has an action that is not about its own approvals or state")
         if not all(0 <= action.time_ns < MAX_TIME_NS for action in items):
             raise SandtrailError("an action in it has an impossible time")
     elif kind not in (Kind.SEAL, Kind.CHANGES):

@@ -28,6 +28,7 @@ _DETAILS: Final = {
     "findings": f"if(journal = '', sandbox_id, journal) IN {_NAMES}",
     "spans": f"journal IN {_NAMES}",
     "triage": f"journal IN {_NAMES}",
+    "exceptions": f"journal IN {_NAMES}",
     "actions": f"journal IN {_NAMES}",
     "events": f"sandbox_id IN {_NAMES}",
 }

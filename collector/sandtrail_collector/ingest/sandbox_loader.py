@@ -24,9 +24,10 @@ class UnreadableError(SandtrailError):
     """The journal does not even say which sandbox it records."""
 
 
-def is_about_an_approval(action: ActionRecord, sandbox_id: str) -> bool:
+def is_its_own(action: ActionRecord, sandbox_id: str) -> bool:
     """A sandbox's journal may be another host's, so it must not hold or release a record here."""
-    return action.subject == sandbox_id and action.action in (ASKED, APPROVED, DENIED)
+    allowed = (ASKED, APPROVED, DENIED, "pause", "resume", "stop")
+    return action.subject == sandbox_id and action.action in allowed
 
 
 @dataclass
@@ -109,8 +110,10 @@ class SandboxLoader:
     def _queue_actions(self, lines: bytes, sandbox_id: str) -> None:
         """The table keeps one row for each, however often the journal is read from its start."""
         actions = msgspec.json.Decoder(ActionRecord).decode_lines(lines)
-        if not all(is_about_an_approval(action, sandbox_id) for action in actions):
-            raise JournalDamagedError("it has an action that is not about its own approvals")
+        if not all(is_its_own(action, sandbox_id) for action in actions):
+            raise JournalDamagedError(
+                "it has an action that is not about its own approvals or state"
+            )
         self.rows.add(
             "actions", sandbox_id, b"".join(map(json_row, actions)), {"journal": sandbox_id}
         )

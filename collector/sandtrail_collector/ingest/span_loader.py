@@ -15,7 +15,7 @@ from sandtrail.spans.session import SERVICE
 from sandtrail_collector.ingest.rows import RowQueue, json_row
 from sandtrail_collector.store.clickhouse import DatabaseError, Store
 
-_LOADED: Final = (Kind.SPANS, Kind.FINDINGS, Kind.TRIAGE, Kind.ACTIONS)
+_LOADED: Final = (Kind.SPANS, Kind.FINDINGS, Kind.TRIAGE, Kind.ACTIONS, Kind.EXCEPTIONS)
 _COLUMNS: Final = ", ".join((*SpanRecord.__struct_fields__, "journal", "position", "precedence"))
 # The queue cannot give a precedence, and the one that the table computes keeps a span's first copy.
 # Replicas must not drop rows that are loaded anew after a delete.

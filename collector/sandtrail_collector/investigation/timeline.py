@@ -13,12 +13,13 @@ from sandtrail.summary.noise import STARTS_A_COMMAND
 from sandtrail.summary.render_calls import narrowed
 from sandtrail_collector.investigation.paging import select_page
 from sandtrail_collector.investigation.timeline_rows import KNOWN_SPAN, TimelineEntry, TimelineRows
+from sandtrail_collector.query.queries import argv_ends
 
 _COMMANDS_IN_A_ROW: Final = 3
 _LISTED: Final = 6
-PROCESS_COLUMNS: Final = """kind, toUnixTimestamp64Nano(time) AS time_ns, seq, sandbox_id, trace_id,
-    span_id, call, process, parent, pid, exe, path, error, exit_code, signal, requested, routine,
-    arrayMap(word -> leftUTF8(word, 2000), arraySlice(events.argv, 1, 100)) AS argv"""
+PROCESS_COLUMNS: Final = f"""kind, toUnixTimestamp64Nano(time) AS time_ns, seq, sandbox_id,
+    trace_id, span_id, call, process, parent, pid, exe, path, error, exit_code, signal, requested,
+    routine, {argv_ends("events.argv", 100, 2000)} AS argv"""
 
 
 def timeline(
@@ -49,7 +50,8 @@ def timeline(
         gaps, causes = found.rows[:_LISTED], found.total
     gaps += [Gap(reason=doubt, kinds=[], count=1) for doubt in scope.doubts]
     sql = """SELECT * FROM actions WHERE subject IN {ids:Array(String)}
-             AND action NOT IN ('export', 'run') ORDER BY time_ns DESC"""
+             AND action NOT IN ('export', 'run') AND action NOT LIKE 'read %'
+             ORDER BY time_ns DESC"""
     actions = select_page(store, ActionRecord, sql, scope.parameters, 0)
     traces = list({call.trace_id: None for call in rows.calls if call.trace_given})
     findings = [finding for finding in rows.findings if finding.status != "suppressed"]

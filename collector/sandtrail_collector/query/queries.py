@@ -13,7 +13,7 @@ from sandtrail.model.account import Account, Gap
 from sandtrail.model.errors import NotFoundError
 from sandtrail.model.events import EFFECT_KINDS, WORKSPACE, Event, rfc3339
 from sandtrail.model.findings import Finding, most_severe_first
-from sandtrail.model.records import CallRecord, SandboxRecord, SpanRecord
+from sandtrail.model.records import WHOLE_OUTPUT_HINT, CallRecord, SandboxRecord, SpanRecord
 from sandtrail.record.journal import mark_of_arrival
 from sandtrail.summary.accounts import build_account
 from sandtrail.summary.noise import ONLY_COUNTED
@@ -30,12 +30,13 @@ EVENT_COLUMNS: Final = "* EXCEPT (time), toUnixTimestamp64Nano(time) AS time_ns"
 # A gap that belongs to no process may hide events of any trace.
 IN_TRACE: Final = "trace_id = {trace:String} OR (kind = 'gap' AND trace_id IS NULL)"
 CALLS_IN_SCOPE: Final = "sandbox_id IN {ids:Array(String)} AND {trace:String} IN ('', trace_id)"
+WORDS: Final = "splitByWhitespace({text:String})"
 _PLAIN_READ: Final = "ifNull(access, '') = 'read' AND routine IS NULL AND empty(flags)"
 _READ: Final = "(ifNull(path, ''), ifNull(error, ''), toUInt8(ifNull(lent, false)))"
 _IS_FOLDED: Final = f"({_PLAIN_READ} AND {_READ} IN {{folded:Array(Tuple(String, String, UInt8))}})"
 # Earlier releases stored findings without their origin, and a hub's had the host as `sandbox`.
 # The sandbox's row comes first, because a hub checks that against the host that sent it.
-_PLACED_FINDINGS: Final = """
+PLACED_FINDINGS: Final = """
     SELECT findings.* REPLACE (
         coalesce(its_host, host, if(sandbox_id = '', nullIf(sandbox, ''), NULL)) AS host,
         coalesce(its_user, user) AS user, coalesce(its_repository, repository) AS repository,
@@ -46,20 +47,42 @@ _PLACED_FINDINGS: Final = """
             agent AS its_agent
         FROM sandboxes
     ) AS origins ON its_id = sandbox_id"""
-TRIAGED_FINDINGS: Final = f"""
-    SELECT placed.*, if(last.1 = '', 'open', last.1) AS status,
-        last.2 AS status_reason, nullIf(last.3, '') AS status_by
-    FROM ({_PLACED_FINDINGS}) AS placed LEFT JOIN (
+# An equal `anchor` finds the candidates, so that no finding is compared with every exception.
+_COVERED: Final = f"""
+    SELECT id AS covered, argMin(terms, (since_ns, terms.1)) AS cover FROM (
+        SELECT id, rule, repository, path, host, time_ns,
+            arrayJoin([toString(rule), ifNull(repository, ''), ifNull(host, ''), '']) AS anchor
+        FROM ({PLACED_FINDINGS}) WHERE response IS NULL
+    ) AS raised JOIN (
+        SELECT coalesce(rule, repository, host, '') AS wanted, (id, reason, owner) AS terms,
+            rule AS of_rule, repository AS of_repository, path AS of_path, host AS of_host,
+            created_ns AS since_ns, least(expires_ns, ifNull(revoked_ns, expires_ns)) AS until_ns
+        FROM exceptions
+    ) AS granted ON anchor = wanted
+    WHERE time_ns >= since_ns AND time_ns < until_ns AND (of_rule IS NULL OR of_rule = rule)
+        AND (of_repository IS NULL OR of_repository = repository)
+        AND (of_host IS NULL OR of_host = host)
+        AND (of_path IS NULL OR startsWith(path || '/', of_path || '/'))
+    GROUP BY id"""
+_DECIDED: Final = f"""
+    SELECT placed.*, last FROM ({PLACED_FINDINGS}) AS placed LEFT JOIN (
         SELECT finding, argMax((toString(status), reason, user), time_ns) AS last
         FROM triage GROUP BY finding
     ) AS latest ON finding = id"""
+# A person's decision comes before an exception.
+TRIAGED_FINDINGS: Final = f"""
+    SELECT decided.* EXCEPT (last), nullIf(cover.1, '') AS exception,
+        multiIf(last.1 != '', last.1, cover.1 != '', 'suppressed', 'open') AS status,
+        if(last.1 != '', last.2, nullIf(cover.2, '')) AS status_reason,
+        nullIf(if(last.1 != '', last.3, cover.3), '') AS status_by
+    FROM ({_DECIDED}) AS decided LEFT JOIN ({_COVERED}) AS covers ON covered = id"""
 
 
 def _ends_of(column: str) -> str:
     """SQL that replaces a long text by its two ends, so that a list of calls stays small."""
     return f"""if(length({column}) <= 8 * {_END_CHARS}, {column}, concat(
         leftUTF8({column}, {_END_CHARS}), '\\n[… ', toString(length({column})),
-        ' bytes in all; `show --call` has them …]\\n', rightUTF8({column}, {_END_CHARS})
+        ' bytes in all; {WHOLE_OUTPUT_HINT} …]\\n', rightUTF8({column}, {_END_CHARS})
     )) AS {column}"""
 
 
@@ -70,6 +93,25 @@ _BRIEF_SPANS: Final = f"* EXCEPT (attributes) REPLACE ({_ends_of('output')})"
 def has_text(expression: str) -> str:
     """SQL for whether it contains the parameter `text`, in any case. All contain an empty one."""
     return f"positionCaseInsensitiveUTF8({expression}, {{text:String}}) > 0"
+
+
+def findings_in(scope: Scope) -> str:
+    """SQL for whether a finding is of that scope, with the scope's parameters."""
+    own = "sandbox_id IN {ids:Array(String)}"
+    return f"trace_id = {{trace:String}} OR (trace_id IS NULL AND {own})" if scope.trace_id else own
+
+
+def has_words(expression: str) -> str:
+    """SQL for whether it contains each word of the parameter `text`, in any case and order."""
+    return f"arrayAll(word -> positionCaseInsensitiveUTF8({expression}, word) > 0, {WORDS})"
+
+
+def argv_ends(column: str, words: int, chars: int) -> str:
+    """SQL that leaves out the middle of a long command, and of each long word in it."""
+    fewer = f"""if(length({column}) <= {words}, {column}, arrayConcat(
+        arraySlice({column}, 1, {words // 2}), ['…'], arraySlice({column}, -{words // 2})))"""
+    return f"""arrayMap(word -> if(lengthUTF8(word) <= {chars}, word,
+        leftUTF8(word, {chars // 2}) || '…' || rightUTF8(word, {chars // 2})), {fewer})"""
 
 
 class _LastCall(CallRecord, kw_only=True):
@@ -144,7 +186,7 @@ class Queries:
     def scope_of(self, finding: Finding) -> Scope:
         """Its trace if an agent's spans are there, or else its sandbox with all its commands."""
         trace = self._trace(finding.trace_id or "")
-        is_an_agents = trace and (not finding.sandbox_id or self.spans(trace))
+        is_an_agents = trace and (not finding.sandbox_id or self._has_spans(trace))
         return trace if trace and is_an_agents else self.resolve(finding.sandbox_id)
 
     def _sandbox(self, ref: str) -> Scope:
@@ -162,13 +204,17 @@ class Queries:
                      SELECT DISTINCT sandbox_id FROM events WHERE trace_id = {trace:String}
                  ) ORDER BY started_ns"""
         scope = Scope(ref, self._store.select(SandboxRecord, sql, {"trace": trace_id}), trace_id)
-        if scope.sandboxes or self.spans(scope):
+        if scope.sandboxes or self._has_spans(scope):
             return scope
         # A trace that began inside a sandbox, and that no command of it claimed.
         sql = """SELECT * FROM sandboxes WHERE id IN (
                      SELECT sandbox_id FROM spans WHERE trace_id = {trace:String})"""
         scope.sandboxes = self._store.select(SandboxRecord, sql, {"trace": trace_id})
         return scope if scope.sandboxes else None
+
+    def _has_spans(self, scope: Scope) -> bool:
+        sql = f"SELECT 1 AS found FROM spans WHERE {scope.has_span} LIMIT 1"
+        return bool(self._store.select(dict[str, int], sql, scope.parameters))
 
     def calls(self, scope: Scope, *, whole: bool = False) -> list[CallRecord]:
         columns = "*" if whole else _BRIEF_CALLS
@@ -206,11 +252,7 @@ class Queries:
         return account
 
     def findings(self, scope: Scope | None, finding_id: str = "") -> list[Finding]:
-        condition = "{id:String} IN ('', id)"
-        if scope:
-            condition = "sandbox_id IN {ids:Array(String)}"
-        if scope and scope.trace_id:
-            condition = f"trace_id = {{trace:String}} OR (trace_id IS NULL AND {condition})"
+        condition = findings_in(scope) if scope else "{id:String} IN ('', id)"
         sql, parameters = f"{TRIAGED_FINDINGS} WHERE {condition}", {"id": finding_id}
         found = self._store.select(Finding, sql, scope.parameters if scope else parameters)
         return most_severe_first(found)

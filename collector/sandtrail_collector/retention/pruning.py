@@ -32,8 +32,11 @@ from sandtrail_collector.store.clickhouse import Store
 
 _DAY_NS: Final = 86_400 * 10**9
 _EVIDENCE: Final = "evidence of an open high finding"
-_OPEN_AND_HIGH: Final = f"""SELECT id, sandbox_id, trace_id, journal FROM ({TRIAGED_FINDINGS})
-                            WHERE status = 'open' AND severity IN ('high', 'critical')"""
+# Only a person's decision lets evidence go. An exception does not.
+_OPEN_AND_HIGH: Final = f"""
+    SELECT id, sandbox_id, trace_id, journal FROM ({TRIAGED_FINDINGS})
+    WHERE severity IN ('high', 'critical')
+    AND (status = 'open' OR id NOT IN (SELECT finding FROM triage))"""
 _TRACES: Final = """
     SELECT DISTINCT sandbox_id, assumeNotNull(trace_id) AS trace FROM (
         SELECT DISTINCT sandbox_id, trace_id FROM events UNION ALL
@@ -147,6 +150,8 @@ class Retention:
         unit = _Unit([name], max([written_ns, *(record.ended_ns for record in records)]))
         if not found.is_known:
             unit.spared = "unreadable"
+        elif found.has_exceptions:
+            unit.spared = "a record of exceptions"
         elif found.hold_actions or (found.is_upkeep and found.subjects):
             unit.spared = "a record of holds or pruning"
         elif not held.isdisjoint(found.subjects):

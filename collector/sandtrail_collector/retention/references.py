@@ -38,6 +38,7 @@ class References:
     digests: set[bytes] = field(default_factory=set)
     subjects: set[str] = field(default_factory=set)
     hold_actions: list[ActionRecord] = field(default_factory=list)
+    has_exceptions: bool = False
     is_upkeep: bool = True  # it has only holds, releases and prunings
 
     def take(self, entry: Entry) -> None:
@@ -49,6 +50,7 @@ class References:
         else:
             for mention in msgspec.json.Decoder(_Mention).decode_lines(entry.lines):
                 self.subjects.update(filter(None, msgspec.structs.astuple(mention)))
+        self.has_exceptions |= entry.kind == Kind.EXCEPTIONS
         if entry.kind == Kind.ACTIONS:
             actions = msgspec.json.Decoder(ActionRecord).decode_lines(entry.lines)
             self.hold_actions += (a for a in actions if a.action in holds.ACTIONS)

@@ -30,7 +30,7 @@ def action_of(request: control.Request) -> str | None:
         raise AccessError(f"refused: a remote caller cannot ask for {name}")
     if isinstance(command := getattr(request, "command", request), control.Exec):
         _check_fields(command)
-    if isinstance(request, control.Stop | control.Resume) and request != type(request)():
+    if isinstance(request, control.Order) and request != type(request)():
         raise AccessError(f"refused: a remote caller's {name} takes no fields")
     if isinstance(request, control.DriveProcess) and request.signal:
         return "signal"

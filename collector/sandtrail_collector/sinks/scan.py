@@ -68,9 +68,15 @@ class ChangeScan(Generic[T]):
 class UnsentFindings:
     """The findings that a receiver has yet to get, for receivers that get each only once."""
 
-    def __init__(self, positions: Positions, kind: str, severity: str | None = None) -> None:
+    def __init__(
+        self, positions: Positions, kind: str, severity: str | None = None, *, alerts: bool = False
+    ) -> None:
+        """A receiver that `alerts` people gets none that an exception keeps quiet."""
+        quiet = " WHERE exception IS NULL OR status = 'open'" * alerts
         self._positions, self._kind, self._severity = positions, kind, severity
-        self._scan = ChangeScan(Finding, TRIAGED_FINDINGS, "id", "severity")
+        self._scan = ChangeScan(
+            Finding, f"SELECT * FROM ({TRIAGED_FINDINGS}){quiet}", "id", "severity"
+        )
 
     def due(self, store: Store) -> list[Finding]:
         return sorted(self._scan.due(store, self._is_due), key=lambda finding: finding.time_ns)

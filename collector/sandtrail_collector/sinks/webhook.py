@@ -3,6 +3,7 @@
 import html
 import json
 import time
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, Final
 
@@ -12,14 +13,17 @@ from sandtrail.home.links import approval_link, dashboard_url, finding_link
 from sandtrail.model.api import ApprovalList
 from sandtrail.model.approvals import Approval
 from sandtrail.model.findings import Finding
-from sandtrail.model.text import printable, shorten, time_left
+from sandtrail.model.text import count, printable, shorten, time_left
 from sandtrail_collector.services import Database
 from sandtrail_collector.sinks.http_client import HttpClient, StatusError
-from sandtrail_collector.sinks.runner import DatabaseSender, Round, Sender
+from sandtrail_collector.sinks.runner import DatabaseSender, LastingError, Round, Sender
 from sandtrail_collector.sinks.scan import UnsentFindings
 
 _POSTED: Final = "webhook approval"
 _CHAT_CHARS: Final = 500
+_ABOUT_THE_BODY: Final = (400, 413, 422)
+_ABOUT_THE_URL: Final = (401, 404, 405, 410)
+_MAX_REFUSALS: Final = 10  # of one finding, until the daemon restarts
 
 
 class Webhook(DatabaseSender):
@@ -30,17 +34,35 @@ class Webhook(DatabaseSender):
         super().__init__(home, database)
         self._config = config
         self._client = HttpClient(config.webhook or "", "its server")
-        self._findings = UnsentFindings(self._positions, "webhook", config.webhook_severity)
+        self._findings = UnsentFindings(
+            self._positions, "webhook", config.webhook_severity, alerts=True
+        )
+        self._refused = Counter[str]()  # by finding
+
+    def _send_due(self) -> Round:
+        super()._send_due()
+        if not (given_up := sum(n >= _MAX_REFUSALS for n in self._refused.values())):
+            return Round()
+        return Round(
+            problem=f"the webhook has given up on {count(given_up, 'finding')} that its server "
+            "refuses; a restart of the daemon offers them again"
+        )
 
     def _send_rows(self, database: Database) -> bool:
         refusal = None
         for finding in self._findings.due(database.store):
             self._stop_if_closing()
+            if self._refused[finding.id] >= _MAX_REFUSALS:
+                continue
             self.lag.is_behind = True
             try:
                 self._post(finding)
                 self._findings.mark_sent([finding])
+                del self._refused[finding.id]
             except StatusError as error:  # one that is refused holds up no other
+                if error.status in _ABOUT_THE_URL:
+                    raise LastingError(str(error)) from None
+                self._refused[finding.id] += error.status in _ABOUT_THE_BODY
                 refusal = error
         if refusal:
             raise refusal

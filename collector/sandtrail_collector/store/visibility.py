@@ -36,6 +36,7 @@ def visible_part(store: Store, user: str, host: str) -> Store:
         "findings": of_own,
         "actions": f"journal IN (SELECT id FROM {store.database}.sandboxes WHERE {own})",
         "spans": f"{of_own} OR user = {name}",
+        "exceptions": "1",  # for the status of their findings; no route lists them to a user
         "triage": f"finding IN (SELECT id FROM {store.database}.findings WHERE {of_own})",
     }
     return store.filtered(conditions)

@@ -6,60 +6,106 @@ from typing import Final
 import streamlit as st
 
 from sandtrail import Client, Finding, NotFoundError
-from sandtrail.model.findings import ORIGINS, SEVERITIES, origins_that_differ
+from sandtrail.model.findings import ORIGINS, SEVERITIES
+from sandtrail.model.text import count
+from sandtrail.model.triage import GROUPINGS, SCOPES, Selection
 from sandtrail.model.views import FindingContext, RowSummary
-from sandtrail_dashboard import location, parts
+from sandtrail_dashboard import location, login, parts
 from sandtrail_dashboard.components import panel
 from sandtrail_dashboard.markup import Content, Node, tag
 from sandtrail_dashboard.parts import badge, clock, cut, figure, row
-from sandtrail_dashboard.trouble import refreshing
-from sandtrail_dashboard.views.actions import triage_buttons
+from sandtrail_dashboard.trouble import explained, refreshing
+from sandtrail_dashboard.views import exceptions, groups, triage, undo
 
 _STATUSES: Final = {name: name.title() for name in ("open", "acknowledged", "suppressed", "all")}
 _FROM: Final = {name: f"{name.title()}+" for name in SEVERITIES} | {
     "info": "Any",
     "critical": "Critical",
 }
+_VIEWS: Final = {"queue": "Queue", "groups": "Groups", "exceptions": "Exceptions"}
+_NARROWED: Final = (*GROUPINGS, "exception")  # by a link from a group or an exception
 _COLUMNS: Final = {
-    "Severity": "6em", "Finding": "auto", "Rule": "14em", "Sandbox": "10em", "Times": ">4.5em",
-    "First": ">15em", "": "16em",
+    "Severity": "5.5em", "Finding": "auto", "Sandbox": "10em", "Host and user": "10em",
+    "Times": ">4em", "First": ">13em", "": "14em",
 }  # fmt: skip
 
 
-def draw(_: Client) -> None:
+def draw(client: Client) -> None:
+    views = dict(_VIEWS)
+    if login.role() == "user":
+        del views["exceptions"]
+    view = location.one_of("view", views)
+    panel("views", parts.tabs("view", views, view, offset=None, finding=None, undo=None))
+    if view == "exceptions":
+        refreshing(exceptions.listing, 3)
+        return
     with st.container(horizontal=True):
-        location.text_filter("q", "Only findings with this text, rule or sandbox")
+        location.text_filter("q", "Only these words, rule, sandbox, host or user")
         location.choice("severity", "Severity", _FROM)
         location.choice("status", "Status", _STATUSES)
-    refreshing(_queue, 1)
+    if finding_id := location.get("undo"):  # it reads the files, so it is not refreshed
+        with explained("undo"):
+            undo.draw(client, finding_id)
+    refreshing(*((_groups, 3) if view == "groups" else (_queue, 1)))
+
+
+def _wanted() -> Selection:
+    return Selection(
+        status=location.one_of("status", _STATUSES),
+        severity=location.one_of("severity", _FROM),
+        text=location.get("q").strip(),
+        **{name: location.get(name) for name in _NARROWED},
+    )
+
+
+def _chips() -> list[Node]:
+    def chip(name: str) -> Node:
+        words, without = groups.in_words(name, location.get(name)), {name: None, "offset": None}
+        return tag("a.chip.chosen.wrap", f"{words} ×", href=location.here(**without))
+
+    return [chip(name) for name in _NARROWED if location.get(name)]
+
+
+def _if_empty(wanted: Selection) -> str | Node:
+    if wanted == Selection():
+        return "No finding is open. New ones appear here by themselves."
+    return parts.no_match("finding", "severity", "status", *_NARROWED)
+
+
+def _groups(client: Client) -> None:
+    groups.draw(client, wanted := _wanted(), _chips(), _if_empty(wanted))
 
 
 def _queue(client: Client) -> None:
     opened, offset = location.get("finding"), location.number("offset") or 0
-    wanted = location.one_of("status", _STATUSES), location.one_of("severity", _FROM)
-    page = client.finding_page(*wanted, location.get("q"), offset)
-    told = origins_that_differ(page.rows)
-    rows = (
-        row(
-            badge(finding.severity),
-            [
-                tag("a", finding.message, href=location.here(finding=finding.id)),
-                parts.why_link(finding),
-                tag(".dim.wrap", " · ".join(_origin(finding, told))) if told else None,
-                _status(finding),
-            ],
-            cut(_rule(finding), ".dim"),
-            cut(finding.sandbox),
-            figure(f"{finding.count:,}"),
-            figure(clock(finding.time_ns)),
-            tag(".number", triage_buttons(finding)),
-            is_chosen=finding.id == opened,
-        )
-        for finding in page.rows
+    page = client.finding_page(wanted := _wanted(), offset)
+    rows = (_row(finding, is_chosen=finding.id == opened) for finding in page.rows)
+    table = parts.table(_COLUMNS, rows, _if_empty(wanted))
+    total = tag("span.dim", count(page.total, "finding"))
+    bulk = tag("span.end", triage.bulk_buttons(wanted, "all") if page.total > 1 else None)
+    above, pager = tag(".row", total, _chips(), bulk), parts.pager(page, offset)
+    panel("findings", tag(".stack", _opened(client, opened), above, table, pager))
+
+
+def _row(finding: Finding, *, is_chosen: bool) -> Node:
+    about = [_rule(finding), *_origin(finding, ("repository", "agent"))]
+    return row(
+        badge(finding.severity),
+        [
+            tag("a", finding.message, href=location.here(finding=finding.id, undo=None)),
+            parts.why_link(finding),
+            undo.link(finding),
+            tag(".dim.wrap", " · ".join(about)),
+            _status(finding),
+        ],
+        cut(finding.sandbox),
+        [cut(finding.host or ""), cut(finding.user or "", ".dim")],
+        figure(f"{finding.count:,}"),
+        figure(clock(finding.time_ns)),
+        tag(".buttons", triage.buttons(finding)),
+        is_chosen=is_chosen,
+        key=finding.id,
     )
-    if_empty = "No finding fits. New ones appear here by themselves; try All, or a wider filter."
-    table = tag(".queue", parts.table(_COLUMNS, rows, if_empty))
-    panel("findings", tag(".stack", _opened(client, opened), table, parts.pager(page, offset)))
 
 
 def _opened(client: Client, finding_id: str) -> Node:
@@ -75,7 +121,10 @@ def in_context(context: FindingContext, *, with_link: bool) -> Node:
     finding = context.finding
     title = "Open its tool call" if finding.sandbox_id else "See the hosts"
     close = tag("a", "Close", href=location.here(finding=None))
-    links = [tag("a", title, href=parts.finding_url(finding)), parts.why_link(finding), close]
+    links = [tag("a", title, href=parts.finding_url(finding)), parts.why_link(finding)]
+    links += [undo.link(finding), close]
+    scope = {name: getattr(finding, name) for name in SCOPES}
+    buttons = [*triage.buttons(finding), None if finding.response else exceptions.button(**scope)]
     shown = sum(event.seq in finding.events for event in context.events)
     facts = [_rule(finding), f"sandbox {finding.sandbox or 'none'}", *_origin(finding, ORIGINS)]
     facts.append(clock(finding.time_ns))
@@ -88,7 +137,7 @@ def in_context(context: FindingContext, *, with_link: bool) -> Node:
             ".row",
             badge(finding.severity),
             tag("h2.wrap", finding.message),
-            tag("span.end.row", links if with_link else None, tag("span", triage_buttons(finding))),
+            tag("span.end.row", links if with_link else None, tag("span", buttons)),
         ),
         tag("p.dim.wrap", " · ".join(facts)),
         _status(finding),
@@ -105,6 +154,7 @@ def brief(summary: RowSummary, ref: str) -> Content:
             tag("a", finding.message, href=location.here(finding=finding.id, call=None)),
             finding.author and f" (by {finding.author})",
             parts.why_link(finding, ref),
+            undo.link(finding),
             _status(finding),
         )
         for finding in summary.findings
@@ -114,7 +164,7 @@ def brief(summary: RowSummary, ref: str) -> Content:
 
 
 def _origin(finding: Finding, names: Iterable[str]) -> list[str]:
-    return [f"{name} {value}" for name in names if (value := getattr(finding, name))]
+    return [groups.in_words(name, value) for name in names if (value := getattr(finding, name))]
 
 
 def _rule(finding: Finding) -> str:
@@ -125,4 +175,5 @@ def _status(finding: Finding) -> Node | None:
     if finding.status == "open":
         return None
     reason = f": {finding.status_reason}" if finding.status_reason else ""
-    return tag(".dim.wrap", f"{finding.status} by {finding.status_by}{reason}")
+    covered = f" (exception {finding.exception})" * bool(finding.exception)
+    return tag(".dim.wrap", f"{finding.status} by {finding.status_by}{reason}{covered}")

@@ -288,6 +288,7 @@ class ContainerRecording(Recording):
         if isinstance(request, control.ListApprovals | control.Decide):
             client.send(self._enforcement.about_approvals(request))
         elif isinstance(request, control.Pause | control.Resume):
+            self._audit(client, request)
             self._set_paused(isinstance(request, control.Pause), client)
         elif isinstance(request, control.Sync):
             if self._guard:

@@ -8,6 +8,7 @@ import os
 import signal
 import socket
 import time
+import weakref
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Final, NamedTuple
@@ -16,13 +17,14 @@ from sandtrail.home.config import load_config
 from sandtrail.home.layout import Home, listen_at, public_socket
 from sandtrail.model.approvals import Waiting
 from sandtrail.model.errors import SandtrailError
-from sandtrail.model.records import SandboxRecord
+from sandtrail.model.records import ActionRecord, SandboxRecord
 from sandtrail.model.rules import RuleSet
 from sandtrail.model.text import printable, shorten, storable
 from sandtrail.options.checks import NAME
 from sandtrail.options.sandbox import Caller, SandboxOptions
 from sandtrail.protocol import control
 from sandtrail.protocol.frames import Frame
+from sandtrail.protocol.peers import name_of, uid_of_peer
 from sandtrail.record.redaction import Redactor
 from sandtrail.rules.files import in_force
 from sandtrail_probes.attribution.process_table import ProcessTable
@@ -67,6 +69,7 @@ class Recording(abc.ABC):
         self._processes = ProcessTable(self._id)
         self._stop_reason: str | None = None
         self._stoppers: list[Channel] = []
+        self._uids = weakref.WeakKeyDictionary[Channel, int]()
         self._flush_timer: Timer | None = None
         self._watch_signals()
 
@@ -103,6 +106,17 @@ class Recording(abc.ABC):
         else:
             why = f"Sandtrail did not launch {sandbox.name}; it can only record it, or stop that"
             client.send(control.error_frame(why))
+
+    def _local_user(self, client: Channel) -> str | None:
+        """In system mode, who it is, by the kernel's word. None for root and the home's owner."""
+        uid = self._uids[client]
+        return None if uid in (0, os.geteuid(), self._home.owner.uid) else name_of(uid)
+
+    def _audit(self, client: Channel, order: control.Order) -> None:
+        if order.is_by_hand:
+            user, verb = self._local_user(client), type(order).__name__.lower()
+            who = (user, "user") if user else (self._home.owner.name, "administrator")
+            self._writer.write_action(ActionRecord(time.time_ns(), *who, verb, self._id, ""))
 
     def _store_report(self, client: Channel, report: control.Report) -> None:
         from sandtrail.spans.privacy import Privacy  # start-up time counts
@@ -261,6 +275,7 @@ class Recording(abc.ABC):
         self._clients -= {client for client in self._clients if client.closed}
         client = Channel(self._loop, connection)
         self._clients.add(client)
+        self._uids[client] = uid_of_peer(connection)
         client.on_frame = lambda frame: self._take_request(client, frame, is_switch)
 
     def _take_request(self, client: Channel, frame: Frame, is_switch: bool) -> None:
@@ -280,6 +295,7 @@ class Recording(abc.ABC):
             client.send(control.error_frame(str(error)))
             return
         if isinstance(request, control.Stop):
+            self._audit(client, request)
             self._stoppers.append(client)
             self._stop(request.reason if request.reason in control.STOP_REASONS else "stopped")
         else:

@@ -10,6 +10,7 @@ from sandtrail.model.errors import SandtrailError
 from sandtrail.model.events import EFFECT_KINDS, INTAKE_PORT, PROXY_PORT
 from sandtrail.model.findings import Finding
 from sandtrail.model.text import decode, printable, shorten, storable
+from sandtrail.options.policy import system_policy
 from sandtrail.protocol import control
 from sandtrail.protocol.contexts import ContextRequest, ListContexts
 from sandtrail.protocol.frames import Frame
@@ -39,6 +40,10 @@ if TYPE_CHECKING:
     from sandtrail_runner.sandbox.ports import Ports
     from sandtrail_runner.sandbox.traffic import Traffic
 
+_HELD: Final = (
+    "the system's policy paused {name}, so an operator or root must resume it; "
+    "you can `sandtrail stop {name}`"
+)
 _MAX_NOTES: Final = 100
 _REFRESH_SECONDS: Final = 0.5
 _SAVE_AGAIN_SECONDS: Final = 0.02
@@ -58,9 +63,12 @@ class RunningSandbox(Recording):
         self._children: Children | None = None
         self._checkout: CheckoutWatch | None = None
         self._paused_by: Finding | None = None  # then its parent's resume does not resume it
+        self._is_held = False  # by the system's policy; then its user cannot resume it
         self._notes: list[str] = []
 
         options = launching.admitted_options(request, peer, self._home, self._config)
+        policy = system_policy(self._home) if options.caller else None
+        self._systems_rules = policy.rules if policy else None
         patterns = [*self._config.redact, *options.redact]
         self._redactor = Redactor(self._home.fingerprint_key(), patterns)
         self._redactor.learn({decode(name): decode(value) for name, value in options.env.items()})
@@ -149,12 +157,15 @@ class RunningSandbox(Recording):
         rules = self._launch.options.rules
         finding.response = rules.response_to(finding) or finding.response
         message, name = printable(finding.message), self._writer.sandbox.name
+        systems = self._systems_rules
+        self._is_held |= bool(systems and systems.lists("pause", finding.rule, finding.severity))
         if finding.response == "kill" and not self._states.is_ending:
             self._calls.interrupt(f"killed, because {message}", is_fatal=True)
             self._stop(f"killed on the finding {finding.rule}")
         elif finding.response == "pause" and not (self._states.is_ending or self._paused_by):
             self._paused_by = finding
             cure = f"`sandtrail resume {name}` or `sandtrail stop {name}`"
+            cure = _HELD.format(name=name) if self._is_held else cure
             self._calls.interrupt(f"paused, because {message}; {cure}", is_fatal=False)
             pause = functools.partial(self._pause_on, finding)
             self._loop.after(0, lambda: self._states.when_steady(pause))  # not amid a batch
@@ -292,11 +303,15 @@ class RunningSandbox(Recording):
         if self._states.is_ending:
             self._reply(client, "the sandbox is stopping")
         elif isinstance(request, control.Pause):
+            self._audit(client, request)
             self._set_paused(True, client)
         elif isinstance(request, control.Resume) and request.is_with_its_parent and self._paused_by:
             self._reply(client, None)
+        elif isinstance(request, control.Resume) and self._is_held and self._local_user(client):
+            self._reply(client, _HELD.format(name=self._writer.sandbox.name))
         elif isinstance(request, control.Resume):
-            self._paused_by = None
+            self._audit(client, request)
+            self._paused_by, self._is_held = None, False
             self._set_paused(False, client)
         elif isinstance(request, control.Claim) and not self._launch.options.caller:
             self._request.detached = request.detached

@@ -41,6 +41,11 @@ FOR_OPERATORS |= {
 FOR_OPERATORS |= {"GET /api/v1/snapshots", "DELETE /api/v1/snapshots/x"}
 FOR_OPERATORS |= {"POST /api/v1/hook", "POST /api/v1/holds"}
 FOR_OPERATORS |= {"POST /api/v1/approvals/approve", "POST /api/v1/approvals/deny"}
+FOR_OPERATORS |= {
+    "POST /api/v1/triage/many",
+    "POST /api/v1/exceptions",
+    "DELETE /api/v1/exceptions/x",
+}
 FOR_REPORTERS = {"POST /v1/traces", "POST /api/v1/reports", "POST /api/v1/reports/x"}
 FOR_HOSTS = {"POST /api/v1/deliveries"}
 FOR_ADMINISTRATORS = {
@@ -73,7 +78,7 @@ def url_of(serve):
 
 
 def test_every_route_enforces_the_roles(alone):
-    roles = ("viewer", "operator", "ingest")
+    roles = ("viewer", "operator", "ingest", "metrics")
     tokens = {
         role: alone("token", "create", role, f"--role={role}").stdout.strip() for role in roles
     }
@@ -92,6 +97,7 @@ def test_every_route_enforces_the_roles(alone):
                 role: {route for route in routes if ask(url, route, token)[0] not in (401, 403)}
                 for role, token in tokens.items()
             }
+            assert let_in["metrics"] == {"GET /metrics"}
             assert let_in["ingest"] == FOR_ALL | FOR_HOSTS | FOR_REPORTERS
             assert let_in["operator"] == routes - FOR_ADMINISTRATORS - FOR_HOSTS
             assert let_in["viewer"] == let_in["operator"] - FOR_OPERATORS - FOR_REPORTERS

@@ -8,6 +8,7 @@ import pytest
 
 from sandtrail.model.api import Search
 from sandtrail.model.errors import SandtrailError
+from sandtrail.model.triage import Selection
 from sandtrail.sdk.client import Client
 from sandtrail_collector.store import schema
 from sandtrail_collector.store.failures import OLDEST_VERSION
@@ -54,7 +55,12 @@ def test_each_kind_of_query_on_the_oldest_clickhouse(alone, tmp_path):
 
         assert client.overview(900, "") and client.finding_context(finding.id)
         assert client.sandbox_page(name, 0).total == 1
-        assert finding.id in {f.id for f in client.finding_page("open", "info", "app.db", 0).rows}
+        assert finding in client.finding_page(Selection(text="app.db"), 0).rows
+        assert client.finding_groups(rule=finding.rule)[0].findings == 1
+        client.add_exception(path="app.db", reason="a fixture", expires_ns=2**62)
+        (alone.workspace / "app.db").write_text("rows")
+        sandtrail.run("rm", "app.db")
+        assert client.exceptions()[0].matches == 1
         assert [row.id for row in client.timeline(trace_id, None, None, "wrote").page.rows] == [
             call
         ]
@@ -67,5 +73,5 @@ def test_each_kind_of_query_on_the_oldest_clickhouse(alone, tmp_path):
         assert client.triage(finding.id, "acknowledged").status == "acknowledged"
         client.hold(name, "a case", release=False)
         rebuilt = client.reindex()  # which repeats every migration, and deletes rows
-        assert (rebuilt.sandboxes, rebuilt.triage, len(client.holds())) == (1, 1, 1)
+        assert (rebuilt.sandboxes, rebuilt.triage, len(client.holds())) == (2, 1, 1)
         sandtrail("down")

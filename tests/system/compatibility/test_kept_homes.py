@@ -35,7 +35,9 @@ def test_it_gives_the_answers_that_it_gave(archive, alone, tmp_path):
 
     def check_the_answers():
         for words, then in kept["answers"]:
-            assert then and within(then, alone.json_lines(*words)) == then, words
+            # Asking for the diff is an action itself.
+            now = [row for row in alone.json_lines(*words) if row.get("action") != "read diff"]
+            assert then and within(then, now) == then, words
 
     check_the_answers()
     assert alone("reindex").returncode == 0

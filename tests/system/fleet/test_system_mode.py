@@ -28,7 +28,7 @@ require_record = true
 limits = {{ memory = "1G", pids = 200 }}
 files = {{ mounts = ["{folder}", "/etc:ro"], hidden = [".env"] }}
 network = {{ allow = ["127.0.0.1:9"] }}
-rules = {{ kill = ["startup-file-written"], files = ["rules.toml"] }}
+rules = {{ kill = ["startup-file-written"], pause = ["ci-file-written"], files = ["rules.toml"] }}
 children = {{ count = 1 }}
 """
 
@@ -295,3 +295,24 @@ def test_a_user_cannot_approve_what_the_systems_policy_holds(system):
     finally:
         config.write_text(usual)
     assert_one_clear_line(ada("deny", held["id"]), 2, "already approved by root")
+
+
+def test_a_user_resumes_what_they_paused_but_not_what_the_policy_did(system):
+    ada = system.ada.but(backend="bubblewrap")
+
+    def state():
+        return matching(ada.json_lines("ls"), name=name)[0]["state"]
+
+    with ada.created() as name:
+        assert [ada(verb, name).returncode for verb in ("pause", "resume")] == [0, 0]
+        with ada.start("exec", name, "--", "sh", "-c", "echo > .gitlab-ci.yml") as command:
+            wait_for(lambda: state() == "paused")
+            assert_one_clear_line(ada("resume", name), 2, "an operator or root")
+            assert state() == "paused" and system.root("resume", name).returncode == 0
+            assert command.wait() == 0
+        assert [ada(verb, name).returncode for verb in ("pause", "resume")] == [0, 0]
+    sql = f"""SELECT DISTINCT user, role FROM actions WHERE action = 'resume'
+              AND subject IN (SELECT id FROM sandboxes WHERE name = '{name}') ORDER BY user"""
+    assert system.root.json_lines("sql", sql) == [
+        {"user": str(PLAIN_USER), "role": "user"}, {"user": "root", "role": "administrator"},
+    ]  # fmt: skip

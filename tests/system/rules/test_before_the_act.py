@@ -182,9 +182,8 @@ def test_ask_holds_a_change_for_a_person(each_backend, policy):
         "block",
         "ask",
     }
-    sql = (
-        f"SELECT action FROM actions WHERE subject = '{findings[0]['sandbox_id']}' ORDER BY time_ns"
-    )
+    sql = f"""SELECT action FROM actions WHERE subject = '{findings[0]["sandbox_id"]}'
+              AND action != 'stop' ORDER BY time_ns"""
     steps = [row["action"] for row in each_backend.json_lines("sql", sql)]
     assert steps == ["ask", "deny", *["ask", "approve"] * 2, *["ask", "deny"] * 2]
 

@@ -6,12 +6,12 @@ from typing import Final
 import msgspec
 
 from sandtrail.model.records import ActionRecord
-from sandtrail_collector.query.queries import TRIAGED_FINDINGS
+from sandtrail_collector.query.queries import PLACED_FINDINGS
 from sandtrail_collector.store.clickhouse import Store, in_batches
 
 _SELECTS: Final = [
     f"SELECT id, host, user, repository, agent FROM {table} WHERE id IN {{ids:Array(String)}}"
-    for table in ("sandboxes", f"({TRIAGED_FINDINGS})")
+    for table in ("sandboxes", f"({PLACED_FINDINGS})")
 ]
 
 

@@ -1,0 +1,1 @@
+"""What people decide about findings: one by one, many at once, or ahead by an exception."""
