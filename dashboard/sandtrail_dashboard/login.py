@@ -14,8 +14,10 @@ from sandtrail_dashboard.markup import tag
 from sandtrail_dashboard.parts import notice, prose
 
 _IDLE_SECONDS: Final = 12 * 3600
-_ADVICE: Final = "See the terminal where `sandtrail dashboard` runs. "
+_ADVICE: Final = (
+    "See the terminal where `sandtrail dashboard` runs. "
     "`sandtrail token create NAME` makes a token."
+)
 
 
 @dataclass
