@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from sandtrail.changes.restore.merging import edits_between, lines_of
+from sandtrail.changes.comparing import edits_between, lines_of
 from sandtrail.model.changes import Change, Located, Stamp, Version, have_one_content
 
 
@@ -67,8 +67,11 @@ class Replay:
             self.writers, self.has_blind_spot = [None] * len(new or ()), True
             return 0, 0
         found = edits_between(old, new)
-        for start, end, lines in reversed(found):
-            self.writers[start:end] = [writer] * len(lines)
+        writers, done = list[Change | None](), 0
+        for start, end, lines in found:
+            writers += self.writers[done:start] + [writer] * len(lines)
+            done = end
+        self.writers = writers + self.writers[done:]
         return sum(len(lines) for _, _, lines in found), sum(end - start for start, end, _ in found)
 
 

@@ -1,7 +1,6 @@
 """Changes as a patch that `git apply` takes. Remarks are lines that start with #."""
 
 import base64
-import difflib
 import hashlib
 import re
 import stat
@@ -10,15 +9,16 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import Final
 
+from sandtrail.changes.comparing import Edit, edits_between, lines_of
 from sandtrail.changes.git_files import can_run_a_program
-from sandtrail.changes.restore.merging import lines_of, merged
+from sandtrail.changes.restore.merging import merged
 from sandtrail.model.changes import Cause, Change, NetChange, Version
 from sandtrail.model.text import count, decode, printable, size
 from sandtrail.record.redaction import Redactor
 from sandtrail.summary import noise
 
 MAX_FILE_BYTES: Final = 64 * 2**20
-_MAX_COMPARED_LINES: Final = 20_000  # comparing more is slow, so they are replaced whole
+_CONTEXT_LINES: Final = 3
 _DESCRIBED_CALLS: Final = 5  # the others are given by number
 _DETAILS: Final = 12
 _CONTROL: Final = re.compile(rb"[\x01-\x07\x0e-\x1a\x1c-\x1f]")
@@ -46,21 +46,15 @@ class Patcher:
         self._content_of, self._redactor, self._describe = content_of, redactor, describe
 
     def parts(self, changes: list[NetChange]) -> Iterator[bytes]:
-        folded, holders = 0, {net.change.name.rpartition("/")[0] for net in changes}
-        for net in changes:
+        listed, folded = sorted_out(changes)
+        for net in listed:
             change = net.change
-            has_content = any(v and v.has_content for v in (change.before, change.after))
-            is_lent = bool(re.search(r"\.(git|bare)(/|$)", change.mount or ""))
-            is_gits = is_lent or ".git" in change.path.lower().split("/")
-            is_shown = has_content and can_run_a_program(change.name)
-            if (is_gits and not is_shown) or noise.is_cache(f"/{change.path}"):
-                folded += has_content
-            elif has_content:
-                yield from self._of_a_file(net, as_remarks=is_gits or bool(change.mount))
-            elif change.name not in holders or (change.before and change.after):
+            if _has_content(change):
+                yield from self._of_a_file(net, as_remarks=_is_gits(change) or bool(change.mount))
+            else:
                 yield self._heading(change, _without_content(change))
         if folded:
-            yield _remark(f"left out: {count(folded, 'file')} in .git folders and caches")
+            yield _remark(f"left out: {count(len(folded), 'file')} in .git folders and caches")
 
     def _of_a_file(self, net: NetChange, *, as_remarks: bool) -> Iterator[bytes]:
         """One file's diff. It is commented out `as_remarks` if `git apply` must not write it."""
@@ -135,6 +129,30 @@ class Patcher:
             details.append(f"and {count(more, 'more change')} to its content")
         details = list(map(self._redactor.text, details))
         return _remark("; ".join([f"{name}: {authors}", *details, *remarks]))
+
+
+def sorted_out(changes: list[NetChange]) -> tuple[list[NetChange], list[NetChange]]:
+    """Those that a patch lists, and the files that it only counts."""
+    listed, folded = [], []
+    holders = {net.change.name.rpartition("/")[0] for net in changes}
+    for net in changes:
+        change = net.change
+        has_content = _has_content(change)
+        is_shown = has_content and can_run_a_program(change.name)
+        if (_is_gits(change) and not is_shown) or noise.is_cache(f"/{change.path}"):
+            folded += [net] * has_content
+        elif has_content or change.name not in holders or (change.before and change.after):
+            listed.append(net)
+    return listed, folded
+
+
+def _has_content(change: Change) -> bool:
+    return any(version and version.has_content for version in (change.before, change.after))
+
+
+def _is_gits(change: Change) -> bool:
+    is_lent = bool(re.search(r"\.(git|bare)(/|$)", change.mount or ""))
+    return is_lent or ".git" in change.path.lower().split("/")
 
 
 def is_binary(content: bytes) -> bool:
@@ -212,11 +230,33 @@ def _literal(content: bytes) -> Iterator[bytes]:
 
 
 def _hunks(before: bytes, after: bytes) -> Iterator[bytes]:
-    old, new = (lines_of(text) for text in (before, after))
-    if max(len(old), len(new)) <= _MAX_COMPARED_LINES:
-        lines = list(difflib.diff_bytes(difflib.unified_diff, old, new))[2:]
-    else:
-        lines = [b"@@ -%d,%d +%d,%d @@\n" % (bool(old), len(old), bool(new), len(new))]
-        lines += [*(b"-" + line for line in old), *(b"+" + line for line in new)]
-    for line in lines:
-        yield line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
+    old, groups = lines_of(before), list[list[Edit]]()
+    for edit in edits_between(old, lines_of(after)):
+        if not groups or edit[0] - groups[-1][-1][1] > 2 * _CONTEXT_LINES:
+            groups.append([])
+        groups[-1].append(edit)
+    shift = 0
+    for edits in groups:
+        first = done = max(0, edits[0][0] - _CONTEXT_LINES)
+        last = min(len(old), edits[-1][1] + _CONTEXT_LINES)
+        growth = sum(len(new) - (end - start) for start, end, new in edits)
+        ranges = _range(first, last - first), _range(first + shift, last - first + growth)
+        yield b"@@ -%s +%s @@\n" % ranges
+        for start, end, new in edits:
+            yield (
+                _marked(b" ", old[done:start]) + _marked(b"-", old[start:end]) + _marked(b"+", new)
+            )
+            done = end
+        yield _marked(b" ", old[done:last])
+        shift += growth
+
+
+def _range(start: int, length: int) -> bytes:
+    return b"%d" % (start + 1) if length == 1 else b"%d,%d" % (start + bool(length), length)
+
+
+def _marked(mark: bytes, lines: list[bytes]) -> bytes:
+    if not lines:
+        return b""
+    ending = b"" if lines[-1].endswith(b"\n") else b"\n\\ No newline at end of file\n"
+    return mark + mark.join(lines) + ending
