@@ -5,6 +5,7 @@ import logging
 import os
 import shutil
 import signal
+import sys
 import tempfile
 import threading
 import time
@@ -55,6 +56,7 @@ def serve(
     os.umask(0o077)
     gc.freeze()  # an account makes many objects, and each full collection would visit every module
     gc.set_threshold(50_000)
+    sys.setswitchinterval(0.001)  # beside a busy thread, each system call waits this long
     os.environ.pop("TRACEPARENT", None)  # of the command that started it, not of its callers
     config = load_config(home.config)
     port, own_socket = tcp.listen() if tcp else None, listen_at(home.daemon_socket)
@@ -89,7 +91,7 @@ def serve(
 
     with ExitStack() as parts:
         services = parts.enter_context(closing(Services(home, config)))
-        inbox = parts.enter_context(closing(SpanInbox(home, config)))
+        inbox = parts.enter_context(closing(SpanInbox(home, config, services.load_soon)))
         redactor = Redactor(home.fingerprint_key(), config.redact)
         investigation = parts.enter_context(closing(Investigation(services, inbox, redactor)))
         tokens = parts.enter_context(closing(Tokens(home)))

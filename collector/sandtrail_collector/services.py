@@ -27,6 +27,7 @@ from sandtrail_collector.store.server import Server
 from sandtrail_collector.store.visibility import restricted_user, visible_part
 
 _SYNC_SECONDS: Final = 3.0  # a request does not wait for this: it loads what is new itself
+_RETRY_SECONDS: Final = 30.0
 _FIRST_PRUNE_SECONDS: Final = 60.0  # by when every part has said which journals it needs
 _PRUNE_SECONDS: Final = 600.0
 _MAX_REASON_CHARS: Final = 2000
@@ -56,7 +57,7 @@ class Services:
         self._database: Database | None = None
         self._syncing = threading.RLock()
         self._maintaining = threading.Lock()  # so that no hold is placed on what is being pruned
-        self._closing = threading.Event()
+        self._closing, self._waking = threading.Event(), threading.Event()
         self._workers = [
             threading.Thread(target=self._keep_in_step, name="ingest"),
             threading.Thread(target=self._keep_pruning, name="retention"),
@@ -71,6 +72,10 @@ class Services:
             return database
         store = visible_part(database.store, user, self._config.host)
         return Database(store, database.ingester, Queries(store, self.home))
+
+    def load_soon(self) -> None:
+        """Much has been journaled, which the next request would otherwise have to wait for."""
+        self._waking.set()
 
     def own(self) -> Database:
         """Without the rows of the other homes on a shared server, which those homes send on."""
@@ -134,6 +139,7 @@ class Services:
 
     def close(self) -> None:
         self._closing.set()
+        self._waking.set()
         for worker in self._workers:
             worker.join()
         with self._maintaining, self._syncing:
@@ -169,15 +175,15 @@ class Services:
 
     def _keep_in_step(self) -> None:
         while not self._closing.is_set():
-            pause = 30.0  # after a failure
             try:
                 if self._whole().ingester.has_running_sandboxes:
                     self.last_used = time.monotonic()
-                pause = _SYNC_SECONDS
+                self._waking.wait(_SYNC_SECONDS)
+                self._waking.clear()
             except SandtrailError as error:
                 self.counters.failed_loads += 1
                 log.warning("cannot load the journals: %s", error)
-            self._closing.wait(pause)
+                self._closing.wait(_RETRY_SECONDS)
 
 
 @contextlib.contextmanager

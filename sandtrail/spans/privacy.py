@@ -12,7 +12,7 @@ from sandtrail.record.redaction import Redactor
 
 MAX_CONTENT_CHARS: Final = 32 * 1024  # of an attribute
 MAX_ASKED_CHARS: Final = 256 * 1024  # of a prompt, which every model call repeats, or of arguments
-_MAX_NAME_CHARS: Final = 256
+MAX_NAME_CHARS: Final = 256
 _MAX_ATTRIBUTE_CHARS: Final = 128 * 1024  # of one span, together
 _NAMES: Final = ("name", "service", "tool", "tool_call_id", "model", "conversation", "subagent")
 # Text attributes that say what a span is, and nothing of what was said.
@@ -46,7 +46,7 @@ class Privacy:
         return span
 
     def _name(self, text: str) -> str:
-        return self.redactor.head(well_formed(text), _MAX_NAME_CHARS)
+        return self.redactor.head(well_formed(text), MAX_NAME_CHARS)
 
     def _content(self, text: str | None, limit: int = MAX_ASKED_CHARS) -> str | None:
         if text is None or not self.store_prompts:

@@ -1,6 +1,5 @@
 """Routes of a hub."""
 
-import asyncio
 from typing import Annotated
 
 import msgspec
@@ -9,7 +8,8 @@ from fastapi import Header, Request, Response
 from sandtrail.model.api import HostRecord
 from sandtrail_collector.api.access import READERS, Caller
 from sandtrail_collector.api.parts import Daemon
-from sandtrail_collector.api.routing import Routes, body_of
+from sandtrail_collector.api.routing import Routes
+from sandtrail_collector.api.shares import UPLOADS_AT_ONCE, held_body, in_turn
 from sandtrail_collector.hub import messages
 
 
@@ -23,6 +23,8 @@ def add_fleet_routes(routes: Routes, daemon: Daemon) -> None:
         request: Request, caller: Caller, sandtrail_seal: Annotated[str, Header()]
     ) -> Annotated[Response, messages.MEDIA_TYPE]:
         """For a host's daemon: its heartbeat, and what is new in its journals."""
-        body = await body_of(request, messages.MAX_BYTES)
-        receipt = await asyncio.to_thread(daemon.hub.receive, caller.name, body, sandtrail_seal)
+        async with held_body(request, messages.MAX_BYTES) as body:
+            receipt = await in_turn(
+                UPLOADS_AT_ONCE, daemon.hub.receive, caller.name, body, sandtrail_seal
+            )
         return Response(msgspec.msgpack.encode(receipt), media_type=messages.MEDIA_TYPE)

@@ -16,12 +16,15 @@ from fastapi import APIRouter, Depends, Header, Request, Response
 from sandtrail.model import errors
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.text import well_formed
+from sandtrail.spans.sizes import has_more_values
 from sandtrail_collector.api.access import Roles, require
+from sandtrail_collector.api.shares import QUERIES_AT_ONCE, StalledError, held_body, in_turn
 from sandtrail_collector.store.clickhouse import DatabaseError
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 Traceparent = Annotated[str | None, Header()]
 MAX_JSON_BYTES: Final = 16 * 2**20
+MAX_JSON_VALUES: Final = 500_000
 BYTES: Final = "application/octet-stream"
 JSON_LINES: Final = "application/x-ndjson"
 _JSON: Final = "application/json"
@@ -30,6 +33,7 @@ _STATUS: Final = {
     errors.TokenError: 401,
     errors.AccessError: 403,
     errors.NotFoundError: 404,
+    StalledError: 408,
     errors.BusyError: 429,
     DatabaseError: 503,
     errors.UnreachableError: 503,
@@ -89,15 +93,19 @@ def _encoding(handler: Callable[..., Any]) -> Any:
     async def awaiting(**arguments: Any) -> Response | None:
         return encoded(await handler(**arguments))
 
-    def blocking(**arguments: Any) -> Response | None:
-        return encoded(handler(**arguments))
+    async def blocking(**arguments: Any) -> Response | None:
+        return await in_turn(QUERIES_AT_ONCE, lambda: encoded(handler(**arguments)))
 
-    return functools.wraps(handler)(awaiting if inspect.iscoroutinefunction(handler) else blocking)
+    endpoint = functools.wraps(handler)(
+        awaiting if inspect.iscoroutinefunction(handler) else blocking
+    )
+    del endpoint.__wrapped__  # by which FastAPI would take it for blocking
+    return endpoint
 
 
 def _parser(struct: Any) -> Any:
     async def parse(request: Request) -> Any:
-        return decoded(await body_of(request, MAX_JSON_BYTES), struct)
+        return decoded(await json_body_of(request), struct)
 
     return Depends(parse)
 
@@ -109,13 +117,15 @@ def decoded(body: bytes, kind: Any) -> Any:
         raise SandtrailError(f"the request is malformed: {error}") from error
 
 
-async def body_of(request: Request, most: int) -> bytes:
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > most:
-            raise SandtrailError(f"this request holds up to {most // 2**20} MiB")
-    return bytes(body)
+async def json_body_of(request: Request, most: int = MAX_JSON_BYTES) -> bytes:
+    async with held_body(request, most) as body:
+        return within_limits(body)
+
+
+def within_limits(json: bytes) -> bytes:
+    if has_more_values(json, MAX_JSON_VALUES):
+        raise SandtrailError(f"a request holds up to {MAX_JSON_VALUES:,} JSON values")
+    return json
 
 
 def status_of(error: SandtrailError) -> int:

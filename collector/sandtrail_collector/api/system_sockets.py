@@ -12,20 +12,19 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Final
 
-from uvicorn.protocols.http.h11_impl import H11Protocol
-
 from sandtrail.home.layout import DAEMON_SOCKET, LAUNCH_SOCKET, Home, listen_at
 from sandtrail.home.spawning import RECORDER_LOG, python_module, start_detached
 from sandtrail.model.errors import SandtrailError
 from sandtrail.protocol import control
 from sandtrail.protocol.peers import uid_of_peer
+from sandtrail_collector.sandboxes.connections import WatchedProtocol
 
 LOCAL_USER: Final = "local user"  # in place of a client's address, with the uid as its port
 
 log = logging.getLogger(__name__)
 
 
-class LocalProtocol(H11Protocol):
+class LocalProtocol(WatchedProtocol):
     def connection_made(self, transport: Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self.client = (LOCAL_USER, uid_of_peer(transport.get_extra_info("socket")))

@@ -13,7 +13,8 @@ from starlette.types import Receive, Scope, Send
 
 from sandtrail.model import errors
 from sandtrail.model.text import well_formed
-from sandtrail_collector.api.routing import MAX_JSON_BYTES, body_of
+from sandtrail_collector.api.routing import json_body_of, within_limits
+from sandtrail_collector.api.shares import StalledError
 
 T = TypeVar("T")
 Write = Callable[[bytes], Awaitable[None]]
@@ -24,6 +25,7 @@ _STATUS_OF_KIND: Final = {
     errors.TokenError: 401,
     errors.AccessError: 403,
     errors.NotFoundError: 404,
+    StalledError: 408,
     errors.BusyError: 429,
 }
 _STATUS_OF_ERRNO: Final = {
@@ -76,13 +78,13 @@ def as_time(nanoseconds: int) -> datetime:
 
 def decoded(data: bytes, kind: type[T]) -> T:
     try:
-        return msgspec.json.decode(data or b"{}", type=kind)
+        return msgspec.json.decode(within_limits(data) or b"{}", type=kind)
     except (ValueError, RecursionError) as error:
         raise Refusal(400, f"the request is malformed: {error}") from error
 
 
 async def body_as(request: Request, kind: type[T]) -> T:
-    return decoded(await body_of(request, MAX_JSON_BYTES), kind)
+    return decoded(await json_body_of(request), kind)
 
 
 class Stream(Response):

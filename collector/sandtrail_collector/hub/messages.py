@@ -17,6 +17,7 @@ SEAL_HEADER: Final = "Sandtrail-Seal"
 PURPOSE: Final = b"delivery"
 MAX_BYTES: Final = 320 * 2**20
 MAX_PARTS: Final = 500
+_MAX_OUTCOMES: Final = 10_000
 JOURNAL_ID: Final = re.compile(r"\A[0-9a-f]{20}\Z")
 _Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 
@@ -55,7 +56,7 @@ class Delivery(msgspec.Struct):
     lag_seconds: Annotated[float, msgspec.Meta(ge=0, le=1e12)]
     waiting_bytes: _Count
     parts: Annotated[list[Part], msgspec.Meta(max_length=MAX_PARTS)] = []
-    outcomes: list[Outcome] = []
+    outcomes: Annotated[list[Outcome], msgspec.Meta(max_length=_MAX_OUTCOMES)] = []
     held: ApprovalList = msgspec.field(default_factory=ApprovalList)  # all that waits now
 
 

@@ -66,24 +66,31 @@ class JournalStorage:
         """Journal them again, under the host's name and the hub's time, so they replace nothing.
         Triage is dropped: a host must not be able to suppress a finding at the hub."""
         after = msgspec.structs.replace(before, is_closed=part.is_last)
-        spans, actions = list[SpanRecord](), list[ActionRecord]()
         try:
-            for entry in whole_entries(part, before):
+            for entry in whole_entries(part, before):  # all is checked before any is stored
                 after.offset, after.link = entry.end.offset, entry.end.link
-                if entry.kind == Kind.SPANS:
-                    spans += msgspec.json.Decoder(SpanRecord).decode_lines(entry.lines)
-                elif entry.kind == Kind.ACTIONS:
-                    actions += msgspec.json.Decoder(ActionRecord).decode_lines(entry.lines)
+                _as_the_hubs(entry, before.host)
         except (SandtrailError, ValueError, RecursionError) as error:
             raise RefusedError(str(error)[:300]) from error
-        for span in spans:
-            span.sandbox_id, span.received_ns = "", time.time_ns()
-            span.user = f"{span.user}@{before.host}"
-        for action in actions:
-            action.user, action.action = f"{action.user}@{before.host}", f"{action.action} (host)"
-        for batch in journal.span_batches(spans):
-            self._inbox.keep(Kind.SPANS, batch)
-        if actions:
-            self._inbox.keep(Kind.ACTIONS, actions)
+        for entry in whole_entries(part, before):  # one at a time: a small part can unpack to much
+            spans, actions = _as_the_hubs(entry, before.host)
+            for batch in journal.span_batches(spans):
+                self._inbox.keep(Kind.SPANS, batch)
+            if actions:
+                self._inbox.keep(Kind.ACTIONS, actions)
         self._inbox.sync()
         return after
+
+
+def _as_the_hubs(entry: journal.Entry, host: str) -> tuple[list[SpanRecord], list[ActionRecord]]:
+    spans, actions = list[SpanRecord](), list[ActionRecord]()
+    if entry.kind == Kind.SPANS:
+        spans = msgspec.json.Decoder(SpanRecord).decode_lines(entry.lines)
+    elif entry.kind == Kind.ACTIONS:
+        actions = msgspec.json.Decoder(ActionRecord).decode_lines(entry.lines)
+    for span in spans:
+        span.sandbox_id, span.received_ns = "", time.time_ns()
+        span.user = f"{span.user}@{host}"
+    for action in actions:
+        action.user, action.action = f"{action.user}@{host}", f"{action.action} (host)"
+    return spans, actions

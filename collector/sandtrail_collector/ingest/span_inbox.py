@@ -1,10 +1,11 @@
 """The daemon's own journal: the spans that reach it, its findings, and what users did."""
 
 import contextlib
+import itertools
 import threading
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Final
 
 import msgspec
@@ -22,13 +23,16 @@ from sandtrail_collector.store.visibility import restricted_user
 
 MAX_BODY_BYTES: Final = 64 * 1024 * 1024
 _JOURNAL_SECONDS: Final = 3600
+_MANY: Final = 4000  # rows, which load in a few hundredths of a second
 
 
 class SpanInbox:
     """Appends to a span journal, which it replaces every hour. Spans are redacted first."""
 
-    def __init__(self, home: Home, config: Config) -> None:
-        self._home = home
+    def __init__(
+        self, home: Home, config: Config, load_soon: Callable[[], None] = lambda: None
+    ) -> None:
+        self._home, self._load_soon, self._unannounced = home, load_soon, 0
         redactor = Redactor(home.fingerprint_key(), config.redact)
         self._privacy = Privacy(redactor, config.store_prompts, keep_attributes=config.relay_spans)
         self._lock = threading.Lock()
@@ -38,16 +42,20 @@ class SpanInbox:
         self.refused_requests = Counter[int]()  # by status
 
     def receive(self, body: bytes, content_type: str, encoding: str) -> otlp.Answer:
-        received = otlp.read_request(body, content_type, encoding, MAX_BODY_BYTES, self._privacy)
-        self.rejected_spans += received.rejected
-        for span in received.spans:
-            span.user = restricted_user() or ""
+        valid, rejected = otlp.open_request(
+            body, content_type, encoding, MAX_BODY_BYTES, self._privacy
+        )
         try:
-            for batch in journal.span_batches(received.spans):
-                self.keep(Kind.SPANS, batch)
+            # As they are read, so that a large request is not loaded all at once.
+            while spans := list(itertools.islice(valid, _MANY)):
+                for span in spans:
+                    span.user = restricted_user() or ""
+                for batch in journal.span_batches(spans):
+                    self.keep(Kind.SPANS, batch)
         except SandtrailError as error:
             raise otlp.OtlpError(503, str(error)) from error
-        return otlp.accepted(received.rejected, content_type)
+        self.rejected_spans += rejected
+        return otlp.accepted(rejected, content_type)
 
     def receive_hook(self, body: bytes, traceparent: str | None) -> None:
         if span := span_on_the_host(Hook.parse(body), traceparent):
@@ -69,6 +77,10 @@ class SpanInbox:
                 self.close()  # its last entry may be torn
                 cause = describe(error)
                 raise SandtrailError(f"cannot store {kind.name.lower()}: {cause}") from error
+            self._unannounced += len(items)
+            if self._unannounced >= _MANY:
+                self._unannounced = 0
+                self._load_soon()
 
     def sync(self) -> None:
         """Return when all that was appended is on disk."""

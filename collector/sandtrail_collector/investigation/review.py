@@ -17,6 +17,7 @@ from sandtrail_collector.query.scope import Scope
 from sandtrail_collector.services import Database
 
 Seen = dict[str, int]  # span id -> the tool call's state when it was reviewed
+RulesOf = Callable[[SandboxRecord | None], list[Rule]]
 _BATCH_EVENTS: Final = 1_000_000  # bounds the memory; most of them never leave the database
 _BATCH_SPANS: Final = 5000
 _OF_THE_TRACE: Final = "sandbox_id IN {ids:Array(String)} AND trace_id = {trace:String}"
@@ -55,7 +56,7 @@ class _ToolCall:
 def review(
     database: Database,
     trace_id: str,
-    rules_of: Callable[[SandboxRecord | None], list[Rule]],
+    rules_of: RulesOf,
     seen: Seen,
     here: tuple[str, str],
 ) -> Iterator[Finding]:

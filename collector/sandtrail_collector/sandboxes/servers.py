@@ -5,11 +5,13 @@ from typing import Any
 import uvicorn
 from starlette.types import ASGIApp
 
+from sandtrail_collector.sandboxes.connections import WatchedProtocol
 from sandtrail_collector.sandboxes.ports import MAX_MESSAGE_BYTES
 
 
 def server_for(app: ASGIApp, **options: Any) -> uvicorn.Server:
     usual: dict[str, Any] = {
+        "http": WatchedProtocol,
         "log_level": "warning",
         "proxy_headers": False,
         "timeout_graceful_shutdown": 5,
