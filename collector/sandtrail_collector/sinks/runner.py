@@ -18,12 +18,18 @@ from sandtrail_collector.services import Database
 from sandtrail_collector.store.positions import Positions
 
 POLL_SECONDS: Final = 0.5
+_LONGEST_AFTER_A_REFUSAL: Final = 900
+_REFUSALS_TO_STAY_FOR: Final = 8
 
 log = logging.getLogger(__name__)
 
 
 class DeliveryError(SandtrailError):
     """The records may not have arrived. The message holds no credential."""
+
+
+class LastingError(DeliveryError):
+    """A refusal that will be repeated until someone changes the receiver or the settings."""
 
 
 class StopSending(Exception):
@@ -87,8 +93,13 @@ class Sender(abc.ABC):
         self.problem: str | None = None
         self._home, self._positions = home, Positions(home.export_state, prefix)
         self._backoff = Backoff(POLL_SECONDS, self.longest_backoff_seconds)
+        self._refusals = 0  # lasting ones, in a row
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._run, name=self.title, daemon=True)
+
+    @property
+    def can_catch_up(self) -> bool:
+        return self.lag.is_behind and self._refusals < _REFUSALS_TO_STAY_FOR
 
     def start(self) -> None:
         self._thread.start()
@@ -111,7 +122,10 @@ class Sender(abc.ABC):
             self.failures += 1
             self.lag.is_behind = True
             self._report(f"{self.title} is failing, and will resume: {cause}")
-            return self._backoff.update(has_failed=True)
+            self._refusals = self._refusals + 1 if isinstance(error, LastingError) else 0
+            refused = min(POLL_SECONDS * 2.0 ** min(self._refusals, 20), _LONGEST_AFTER_A_REFUSAL)
+            return max(self._backoff.update(has_failed=True), refused)
+        self._refusals = 0
         self.lag.is_behind = left.has_more or left.is_blocked
         self._report(left.problem)
         pause = self._backoff.update(has_failed=False)

@@ -68,4 +68,4 @@ class Senders:
     @property
     def are_needed(self) -> bool:
         """Whether an idle daemon must stay: to catch up, or to send its hub heartbeats."""
-        return "hub" in self.by_name or any(s.lag.is_behind for s in self.by_name.values())
+        return "hub" in self.by_name or any(s.can_catch_up for s in self.by_name.values())

@@ -7,7 +7,7 @@ from typing import Final
 
 from sandtrail.model.errors import SandtrailError
 from sandtrail_collector.sinks.http_client import DisconnectedError, HttpClient, StatusError
-from sandtrail_collector.sinks.runner import DeliveryError
+from sandtrail_collector.sinks.runner import DeliveryError, LastingError
 
 # Web firewalls answer 403 or 406 to a body that they dislike, and careless parsers 500.
 _ABOUT_THE_BODY: Final = (400, 403, 406, 409, 422, 500)
@@ -42,7 +42,9 @@ class Endpoint:
             if error.status in _ABOUT_THE_BODY:
                 raise RefusedError(str(error)) from None
             if error.status == 401:
-                raise DeliveryError(f"{error}; check feed_authorization") from None
+                raise LastingError(f"{error}; check feed_authorization") from None
+            if error.status in (404, 405, 410):
+                raise LastingError(str(error)) from None
             raise
 
 

@@ -12,12 +12,13 @@ from sandtrail.home.layout import Home
 from sandtrail.home.links import dashboard_url, finding_link
 from sandtrail.model.findings import Finding, is_at_least
 from sandtrail.model.records import CallRecord, SpanRecord
+from sandtrail.model.text import count
 from sandtrail_collector.query.event_filter import EventFilter
 from sandtrail_collector.query.queries import Queries
 from sandtrail_collector.services import Database
 from sandtrail_collector.sinks.otlp.effect_spans import OutgoingSpan, effect_spans
 from sandtrail_collector.sinks.otlp.transport import Transport
-from sandtrail_collector.sinks.runner import DatabaseSender, StopSending
+from sandtrail_collector.sinks.runner import DatabaseSender, Round, StopSending
 from sandtrail_collector.sinks.scan import UnsentFindings
 from sandtrail_collector.store.clickhouse import Store
 
@@ -41,6 +42,14 @@ class Exporter(DatabaseSender):
         self._closing.set()
         self._transport.close()  # which cuts its retries short
         super().close()
+
+    def _send_due(self) -> Round:
+        super()._send_due()
+        if not (left_out := self._transport.left_out):
+            return Round()
+        return Round(
+            problem=f"export has left out {count(left_out, 'record')} that the receiver refused"
+        )
 
     def _send_rows(self, database: Database) -> bool:
         try:

@@ -2,8 +2,10 @@
 
 import functools
 import importlib
+import logging
 import os
 import socket
+import time
 from collections.abc import Callable, Sequence
 from typing import Any, Final
 
@@ -19,8 +21,8 @@ from sandtrail import Event, SandtrailError
 from sandtrail.home.config import OTLP_PREFIX, Config
 from sandtrail.spans.otlp import EXPORTED_BY
 from sandtrail_collector.sinks.http_client import new_session
+from sandtrail_collector.sinks.otlp import refusals
 from sandtrail_collector.sinks.otlp.effect_spans import OutgoingSpan
-from sandtrail_collector.sinks.runner import DeliveryError
 
 _SCOPE: Final = InstrumentationScope("sandtrail", sandtrail.__version__)
 # Receivers take protobuf on the port where they take JSON, and Python's exporter has no JSON.
@@ -30,6 +32,9 @@ _EXPORTERS: Final = {
 }  # fmt: skip
 _PROVIDER: Final = "OTEL_PYTHON_EXPORTER_OTLP_HTTP_{}CREDENTIAL_PROVIDER"
 _BATCH_BYTES: Final = 1024 * 1024  # gRPC receivers refuse more than 4 MiB
+_REFUSED: Final = "refused"
+
+log = logging.getLogger(__name__)
 
 
 class Transport:
@@ -38,6 +43,7 @@ class Transport:
     def __init__(self, config: Config, before_sending: Callable[[], None]) -> None:
         self._config, self._before_sending = config, before_sending
         self._exporters: dict[str, Any] = {}
+        self.left_out = 0  # spans and events that the receiver would not take
 
     def open(self) -> None:
         """Apart from the constructor, because importing an exporter is slow."""
@@ -63,9 +69,23 @@ class Transport:
         for end, content in enumerate(contents, 1):
             size += len(str(content)) + 200
             if size >= _BATCH_BYTES or end == len(items):
-                if self._exporters[signal].export(items[start:end]).name != "SUCCESS":
-                    raise DeliveryError("the receiver did not take a batch; see the daemon's log")
+                self._send_batch(signal, items[start:end])
                 start, size = end, 0
+
+    def _send_batch(self, signal: str, batch: Sequence[Any]) -> None:
+        """One that is refused is halved, until what the receiver objects to stands alone."""
+        self._before_sending()
+        try:
+            refusals.export(self._exporters[signal], batch)
+        except refusals.BatchRefusedError as error:
+            if half := len(batch) // 2:
+                self._send_batch(signal, batch[:half])
+                self._send_batch(signal, batch[half:])
+                return
+            # If this is refused too, the item was not the cause, and it waits as in an outage.
+            refusals.export(self._exporters[signal], [_stand_in(batch[0])])
+            self.left_out += 1
+            log.warning("export has left out one of the %s: %s", signal.lower(), error)
 
     def _exporter(self, signal: str) -> Any:
         def setting(key: str, default: str) -> str:
@@ -84,6 +104,7 @@ class Transport:
         has_own_session = any(os.environ.get(_PROVIDER.format(s)) for s in ("", f"{signal}_"))
         if transport == "http" and not has_own_session:
             options["session"] = new_session("the receiver")
+            options["session"].hooks["response"].append(refusals.note_answer)
         return getattr(found, name)(**options)
 
 
@@ -116,6 +137,21 @@ def _log_record(event: Event) -> ReadableLogRecord:
         body=event.to_dict(),
     )
     return ReadableLogRecord(record, _resource("sandtrail"), _SCOPE)
+
+
+def _stand_in(item: ReadableSpan | ReadableLogRecord) -> ReadableSpan | ReadableLogRecord:
+    """It has the item's place in its trace and nothing else of it, not even its time."""
+    now, resource = time.time_ns(), _resource("sandtrail")
+    if isinstance(item, ReadableSpan):
+        status = trace.Status(trace.StatusCode.ERROR, "the receiver refused this span")
+        return ReadableSpan(
+            f"sandtrail: {_REFUSED}", item.context, item.parent, resource, status=status,
+            start_time=now, end_time=now, instrumentation_scope=_SCOPE,
+        )  # fmt: skip
+    record = LogRecord(
+        timestamp=now, context=item.log_record.context, event_name=f"sandtrail.{_REFUSED}"
+    )
+    return ReadableLogRecord(record, resource, _SCOPE)
 
 
 def _context(trace_id: str, span_id: str) -> trace.SpanContext:
