@@ -9,6 +9,7 @@ MAX_SHOWN_BYTES: Final = 4 * 2**20  # that are kept of a stream or a tool's resu
 CUT_MARK: Final = "[… cut from "  # and how large it was
 SELF_REPORTED: Final = "self-reported"  # the back end of such a record, and the flag of its events
 FROM_THE_SDK: Final = "sdk"  # the source of a span that a sandbox's client reported, from outside
+WHOLE_OUTPUT_HINT: Final = "`show --call` has them"  # between the two ends of a long output
 
 
 class SandboxRecord(msgspec.Struct, kw_only=True):

@@ -11,6 +11,7 @@ from sandtrail.model.records import ActionRecord, CallRecord, SandboxRecord
 
 T = TypeVar("T")
 PAGE_ROWS: Final = 50
+DIFF_FILES: Final = 40
 
 
 class Page(msgspec.Struct, Generic[T]):
@@ -30,6 +31,7 @@ class SandboxRow(msgspec.Struct):
     cores: float | None = None
     memory: int | None = None
     ending: str = ""  # how it ended, as in `ls`
+    failed_calls: int = 0
 
 
 class HostRow(msgspec.Struct):
@@ -66,7 +68,7 @@ class Overview(msgspec.Struct):
     running: list[SandboxRow]
     running_count: int
     buckets: list[Bucket]
-    open_findings: dict[str, int]  # by severity
+    open_findings: dict[str, int]  # by severity, of any age
     new_findings: list[Finding]
     hosts: Page[HostRow]
     health: Health
@@ -139,7 +141,8 @@ class Diff(msgspec.Struct):
     patch: str
     has_more: bool
     caveat: str | None
-    changed_paths: int | None = None  # in all, if it has more
+    changed_paths: int = 0  # that fit, on all pages
+    paths: list[str] = []  # on this one
 
 
 class FindingContext(msgspec.Struct):

@@ -4,11 +4,13 @@ import contextlib
 from collections.abc import Callable, Generator
 from typing import Final
 
-from sandtrail.changes.patch import Patcher
+from sandtrail.changes.patch import Patcher, sorted_out
 from sandtrail.changes.selection import Saved, changes_of, missing_from
-from sandtrail.model.changes import Cause, Change, Located, Originals, net_changes
+from sandtrail.model.changes import Cause, Change, Located, NetChange, Originals, net_changes
 from sandtrail.model.errors import SandtrailError
-from sandtrail.model.text import printable, shorten
+from sandtrail.model.events import WORKSPACE
+from sandtrail.model.text import count, printable, shorten
+from sandtrail.model.views import DIFF_FILES, Diff
 from sandtrail.record.redaction import Redactor
 from sandtrail.summary.numbers import CallNumbers, NumberedCall
 from sandtrail_collector.query.scope import Scope
@@ -16,6 +18,8 @@ from sandtrail_collector.services import Services
 
 Chooser = Callable[[Cause], bool]
 _MAX_SENT_BYTES: Final = 2**30
+_PAGE_BYTES: Final = 100_000
+_PAGE_LINES: Final = 1500
 
 
 class Changes:
@@ -42,13 +46,37 @@ class Changes:
         self, redactor: Redactor, is_chosen: Chooser | None, *, with_binaries: bool = False
     ) -> Generator[bytes, None, None]:
         with contextlib.closing(Saved(self._home)) as saved:
-            changes = self.read(saved, is_chosen)
-            for change in (located.change for located in changes if located.change.mount):
-                _name_by_the_workspace(change, self._sandboxes[0].workspace)
-            for reason in missing_from(self._home, self._sandboxes):
-                yield f"# {printable(reason)}\n".encode()
+            changes = self._net(saved, is_chosen)
+            yield from self._remarks()
             patcher = Patcher(saved.get, redactor, self._describe, with_binaries=with_binaries)
-            yield from patcher.parts(net_changes(changes))
+            yield from patcher.parts(changes)
+
+    def patch_page(self, redactor: Redactor, is_chosen: Chooser, text: str, offset: int) -> Diff:
+        """Of the files whose names have each word of `text`. Long diffs end a page early."""
+        with contextlib.closing(Saved(self._home)) as saved:
+            every, words = self._net(saved, is_chosen), text.lower().split()
+            listed, folded = sorted_out([net for net in every if _fits(net, words, redactor)])
+            patcher = Patcher(saved.get, redactor, self._describe, with_binaries=False)
+            patch, paths = b"".join(self._remarks()), []
+            for net in listed[offset : offset + DIFF_FILES]:
+                patch += _start_of(b"".join(patcher.parts([net])))
+                paths.append(redactor.name(net.change.name))
+                if len(patch) > _PAGE_BYTES or patch.count(b"\n") > _PAGE_LINES:
+                    break
+            if not (has_more := offset + len(paths) < len(listed)):
+                patch += b"".join(patcher.parts(folded))
+        return Diff(patch.decode("utf-8", "backslashreplace"), has_more, None, len(listed), paths)
+
+    def _net(self, saved: Saved, is_chosen: Chooser | None) -> list[NetChange]:
+        changes = self.read(saved, is_chosen)
+        for change in (located.change for located in changes if located.change.mount):
+            _name_by_the_workspace(change, self._sandboxes[0].workspace)
+        return net_changes(changes)
+
+    def _remarks(self) -> list[bytes]:
+        return [
+            f"# {printable(why)}\n".encode() for why in missing_from(self._home, self._sandboxes)
+        ]
 
     def originals(self, call: str | None, paths: list[str], *, with_contents: bool) -> Originals:
         sandboxes = self._sandboxes
@@ -80,6 +108,23 @@ class Changes:
         if isinstance(call, str):  # another trace's
             return f"call {call[:8]}"
         return f"call {call.number} ({shorten(call.about(self._scope.sandboxes), 60)})"
+
+
+def _fits(net: NetChange, words: list[str], redactor: Redactor) -> bool:
+    """By the name that is shown, so that a filter cannot guess at a secret in it."""
+    if not words:
+        return True
+    name = f"{WORKSPACE}/" * (not net.change.mount) + redactor.name(net.change.name)
+    return all(word in name.lower() for word in words)
+
+
+def _start_of(patch: bytes) -> bytes:
+    """As much of one file's diff as a page holds."""
+    start = b"\n".join(patch[:_PAGE_BYTES].split(b"\n")[:_PAGE_LINES])
+    if not (rest := patch[len(start) :].strip(b"\n")):
+        return patch
+    more = count(rest.count(b"\n") + 1, "more line")
+    return start + f"\n# and {more}, which the whole patch has\n".encode()
 
 
 def _name_by_the_workspace(change: Change, workspace: str) -> None:

@@ -8,7 +8,7 @@ from sandtrail.home.layout import Home
 from sandtrail.model.api import DaemonInfo
 from sandtrail.model.views import PAGE_ROWS, Bucket, Health, Overview
 from sandtrail_collector.investigation.hosts import hosts
-from sandtrail_collector.investigation.listings import RANK, SANDBOX_FITS, sandbox_rows
+from sandtrail_collector.investigation.listings import RANK, sandbox_fits, sandbox_rows
 from sandtrail_collector.query.queries import TRIAGED_FINDINGS
 from sandtrail_collector.sandboxes import recorders
 from sandtrail_collector.services import Database
@@ -25,7 +25,7 @@ def overview(
     width = max(1, seconds // _BUCKETS // _TICK_SECONDS) * _TICK_SECONDS
     since = (int(time.time()) // width + 1 - _BUCKETS) * width
     parameters: dict[str, Any] = {"since": since * 10**9, "text": text}
-    sql = f"""SELECT * FROM sandboxes WHERE {SANDBOX_FITS}
+    sql = f"""SELECT * FROM sandboxes WHERE {sandbox_fits(text)}
               AND (ended_ns IS NULL OR ended_ns >= {{since:Int64}}) ORDER BY started_ns DESC"""
     active = store.select(SandboxRecord, sql, parameters)
     parameters["ids"] = [sandbox.id for sandbox in active]
@@ -46,8 +46,9 @@ def overview(
         ) WHERE tick >= {since // _TICK_SECONDS} GROUP BY started_ns, family"""
     buckets = store.select(Bucket, sql, parameters)
 
-    still_open = f"""FROM ({TRIAGED_FINDINGS}) WHERE status = 'open' AND time_ns >= {{since:Int64}}
-                     AND ({{text:String}} = '' OR sandbox_id IN {{ids:Array(String)}})"""
+    still_open = f"FROM ({TRIAGED_FINDINGS}) WHERE status = 'open'"  # whatever the period
+    if text.strip():
+        still_open += f" AND sandbox_id IN (SELECT id FROM sandboxes WHERE {sandbox_fits(text)})"
     sql = f"SELECT severity, count() AS count {still_open} GROUP BY severity"
     counts = {r["severity"]: r["count"] for r in store.select(dict[str, Any], sql, parameters)}
     sql = f"""SELECT * {still_open} ORDER BY severity IN ('info', 'low'), time_ns DESC

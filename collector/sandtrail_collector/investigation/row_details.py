@@ -1,6 +1,5 @@
 """The tabs under one timeline row: its summary, files, events and diff."""
 
-import contextlib
 from typing import Any, Final
 
 from sandtrail.model.changes import Cause
@@ -13,12 +12,10 @@ from sandtrail_collector.investigation.investigator import Investigation
 from sandtrail_collector.investigation.paging import select_page
 from sandtrail_collector.investigation.timeline import PROCESS_COLUMNS, exits_of
 from sandtrail_collector.investigation.timeline_rows import TimelineEntry, TimelineRows
-from sandtrail_collector.query.queries import EVENT_COLUMNS, has_text
+from sandtrail_collector.query.queries import EVENT_COLUMNS, has_words
 
 MAX_FOLDED_EVENTS: Final = 20_000
 _PROCESS_EVENTS: Final = 2000
-_DIFF_FILES: Final = 40
-_DIFF_BYTES: Final = 100_000
 _TO_A_DEVICE: Final = "access = 'write' AND path IN {devices:Array(String)}"
 _ACTIONS: Final = {
     "deleted": "kind = 'file.delete'",
@@ -43,6 +40,16 @@ _ACTION: Final = "multiIf({}, 0)".format(
         for position, (name, test) in enumerate(_ACTIONS.items())
     )
 )
+# What a filter looks in: all that the row shows.
+_FILE_TEXT: Final = f"""arrayStringConcat([{list(_ACTIONS)}[{_ACTION} + 1], target, error,
+    splitByChar('/', ifNull(exe, ''))[-1]], ' ')"""
+_EVENT_TEXT: Final = """arrayStringConcat(arrayConcat(argv, answers, secrets, flags, [
+    kind, toString(pid), exe, requested, path, target, via, access, operation, data, protocol,
+    ifNull(domain, address) || ':' || toString(port), domain, address, method, url,
+    toString(status), dialect, database, statement, stake, detail, verdict, reason, error, signal,
+    `limit`, attribution, 'exit ' || toString(exit_code), if(created, 'created', NULL),
+    if(routine, 'routine', NULL), if(verdict = 'blocked', 'refused by a rule', NULL),
+    if(error IS NOT NULL OR signal IS NOT NULL OR exit_code != 0, 'failed', NULL)]), ' ')"""
 
 
 def summary(rows: TimelineRows, entry: TimelineEntry) -> RowSummary:
@@ -93,9 +100,9 @@ def files(rows: TimelineRows, entry: TimelineEntry, text: str, offset: int) -> P
     parameters = _with_devices(rows, where, parameters)
     of_files = f"startsWith(kind, 'file.') AND {where}"
     rank = f"if({_ACTION} < 5, 0, {_ACTION}) * 2 + NOT startsWith(ifNull(path, ''), '{WORKSPACE}/')"
-    fits = has_text("ifNull(path, '') || ' ' || ifNull(target, '')") if text else "1"
-    sql = f"""SELECT ifNull(path, '') AS name FROM events WHERE {of_files} AND {fits} GROUP BY name
-              ORDER BY min(({rank}) * {2**48} + seq), name"""
+    fits = has_words(f"name || ' ' || arrayStringConcat(groupUniqArray({_FILE_TEXT}), ' ')")
+    sql = f"""SELECT ifNull(path, '') AS name FROM events WHERE {of_files} GROUP BY name
+              HAVING {fits if text else 1} ORDER BY min(({rank}) * {2**48} + seq), name"""
     found = select_page(rows.store, dict[str, str], sql, parameters | {"text": text}, offset)
     paths = [row["name"] for row in found.rows]
     sql = f"""SELECT path, any(target) AS target, any(why) AS error,
@@ -117,14 +124,14 @@ def events(
 ) -> Page[Event]:
     where, parameters = rows.condition([entry])
     where += " AND kind IN {kinds:Array(String)}" * bool(kinds)
-    words = """arrayConcat(argv, [path, target, url, domain, address, exe, error, statement, detail,
-        database, reason])"""
-    where += " AND " + has_text(f"arrayStringConcat({words}, ' ')") if text else ""
+    where += f" AND {has_words(_EVENT_TEXT)}" * bool(text)
     sql = f"SELECT {EVENT_COLUMNS} FROM events WHERE {where} ORDER BY sandbox_id, seq"
     return select_page(rows.store, Event, sql, parameters | {"kinds": kinds, "text": text}, offset)
 
 
-def diff(rows: TimelineRows, entry: TimelineEntry, investigation: Investigation) -> Diff:
+def diff(
+    rows: TimelineRows, entry: TimelineEntry, investigation: Investigation, text: str, offset: int
+) -> Diff:
     calls = {call.id for call in entry.calls} | {g.call for g in entry.groups if g.call}
     sandbox_of = {call.id: call.sandbox_id for call in rows.calls}
 
@@ -132,26 +139,16 @@ def diff(rows: TimelineRows, entry: TimelineEntry, investigation: Investigation)
         return rows.row_of(sandbox_of.get(cause[0], ""), cause[1:], cause[0]) is entry
 
     owners = {call.sandbox_id for call in entry.calls} | {g.sandbox_id for g in entry.groups}
-    patch, has_more = b"", False
     try:
-        parts = investigation.patch_parts(rows.scope, is_own, owners)
-        with contextlib.closing(parts):
-            for number, part in enumerate(parts):
-                if has_more := number >= 2 * _DIFF_FILES or len(patch) > _DIFF_BYTES:
-                    break
-                patch += part
+        page = investigation.patch_page(rows.scope, is_own, owners, text, offset)
     except SandtrailError as error:
         return Diff("", False, str(error))
     own = [entry.row] if entry.step else [call for call in rows.calls if call.id in calls]
-    caveat = None
     if any(each.ended_ns is None for each in own):
-        caveat = "It is still running. Its changes are shown when it ends."
+        page.caveat = "It is still running. Its changes are shown when it ends."
     elif "claimed" in entry.row.attribution:
-        caveat = (
+        page.caveat = (
             "This call ran within a longer command, which did not announce it. So this has other "
             "calls' edits to its files too, and lacks what was undone later."
         )
-    shown = patch[:_DIFF_BYTES].decode("utf-8", "backslashreplace")
-    if has_more or len(patch) > _DIFF_BYTES:
-        return Diff(shown, True, caveat, investigation.changed_paths(rows.scope, is_own, owners))
-    return Diff(shown, False, caveat)
+    return page

@@ -94,8 +94,7 @@ def _row(approval: Approval, *, is_linked: bool, may_answer: bool) -> Node:
         figure(time_left(approval.expires_ns - time.time_ns())),
         tag(".number", buttons) if may_answer else None,
     ]
-    name = "tr" + ".chosen" * is_linked
-    return tag(name, (tag("td", cell) for cell in cells), **{"data-key": approval.id})
+    return parts.row(*cells, is_chosen=is_linked, key=approval.id)
 
 
 def confirm(client: Client, name: str, approval_id: str) -> None:

@@ -7,8 +7,10 @@ from typing import Final
 import streamlit as st
 
 from sandtrail import CallRecord, Client, Effects
+from sandtrail.model.events import WORKSPACE
+from sandtrail.model.records import WHOLE_OUTPUT_HINT
 from sandtrail.model.text import command_line, count, shorten
-from sandtrail.model.views import FileRow, RowSummary, Timeline, TimelineRow
+from sandtrail.model.views import DIFF_FILES, FileRow, Page, RowSummary, Timeline, TimelineRow
 from sandtrail.summary.arguments import plain_arguments
 from sandtrail.summary.command_lines import command_lines
 from sandtrail.summary.render import Room, effect_sections, fit, not_shown
@@ -63,28 +65,41 @@ def draw(client: Client, view: Timeline, chosen: TimelineRow) -> None:
     elif tab == "processes":
         content = [_processes(client.row_summary(*where), chosen, view)]
     elif tab == "diff":
-        if (patch := coloured(client.row_diff(*where), view.ref)) and chosen.number:
-            output.offer_patch(client, view.ref, chosen.number)
-        content = [patch or tag("p.empty", _empty("It left no change in the workspace.", view))]
+        content = [_diff(client, view, chosen, offset)]
     elif tab == "hosts":
         hosts = client.row_hosts(*where, offset)
         table = parts.host_table(hosts.rows, _empty("It tried no host.", view))
         content = [table, parts.pager(hosts, offset)]
     elif tab == "files":
-        text = location.text_filter("q", "Only paths with this text")
+        text = location.text_filter("q", "Filter by path, program, or what was done")
         files = client.row_files(*where, text, offset)
-        content = [_files(files.rows, view), parts.pager(files, offset)]
+        content = [_files(files.rows, view, chosen), parts.pager(files, offset)]
     else:
         with st.container(horizontal=True):
-            text = location.text_filter("q", "Only events with this text")
+            text = location.text_filter("q", "Filter, as by “delete”, “write .env” or “failed”")
             kind = location.choice("kind", "Kind", _KINDS)
         events = client.row_events(*where, kind.replace("all", ""), text, offset)
-        content = [parts.event_table(events.rows, "No event fits."), parts.pager(events, offset)]
+        is_filtered = text or kind != "all"
+        if_empty = parts.no_match("event", "kind") if is_filtered else _empty("It has none.", view)
+        content = [parts.event_table(events.rows, if_empty), parts.pager(events, offset)]
     panel("details", content)
 
 
 def _empty(claim: str, view: Timeline) -> str:
     return claim if view.complete else "Nothing is on record, but the record is incomplete."
+
+
+def _diff(client: Client, view: Timeline, chosen: TimelineRow, offset: int) -> Content:
+    with st.container(horizontal=True):
+        text = location.text_filter("q", "Filter by path")
+        diff = client.row_diff(view.ref, chosen.id, text, offset)
+        if diff.patch and chosen.number:
+            output.offer_patch(client, view.ref, chosen.number)
+    page = Page(diff.paths, diff.has_more, diff.changed_paths)
+    pager = parts.pager(page, offset, size=DIFF_FILES, noun="Files")
+    nothing = tag("p.empty", _empty("It left no change in the workspace.", view))
+    patch = coloured(diff, view.ref) or (parts.no_match("changed file") if text else nothing)
+    return [pager, patch, pager]
 
 
 def _summary(client: Client, view: Timeline, chosen: TimelineRow) -> Node:
@@ -94,7 +109,11 @@ def _summary(client: Client, view: Timeline, chosen: TimelineRow) -> Node:
     wrote = effects.created or effects.changed or effects.deleted or effects.renamed
     patch = None
     if (wrote or effects.contents) and not summary.tally:
-        patch = coloured(client.row_diff(view.ref, chosen.id), view.ref)
+        first = client.row_diff(view.ref, chosen.id)
+        patch = coloured(first, view.ref)
+        if first.has_more:
+            address = location.here(call=chosen.id, tab="diff")
+            patch = [patch, tag("a", f"All {first.changed_paths:,} files", href=address)]
     finding, context = location.get("finding"), None
     if any(own.id == finding for own in summary.findings):
         context = findings.in_context(client.finding_context(finding), with_link=False)
@@ -108,6 +127,8 @@ def _asked(summary: RowSummary, chosen: TimelineRow) -> Iterator[Content]:
     def quoted(title: str, text: str | None, *, is_output: bool = False) -> Content:
         address = location.here(call=chosen.id, tab="output")
         whole = tag("a.aside", "All of it", href=address) if is_output and chosen.number else None
+        if text and is_output:
+            text = text.replace(WHOLE_OUTPUT_HINT, "the Output tab has them")
         return text and [tag("h3.stays", title, whole), parts.quote(text, _MAX_QUOTED_CHARS)]
 
     def outputs(call: CallRecord) -> Iterator[Content]:
@@ -127,10 +148,10 @@ def _asked(summary: RowSummary, chosen: TimelineRow) -> Iterator[Content]:
         yield parts.left_out(len(step.requests) - _REQUESTS, "tool call")
         if not is_tool:
             yield quoted("Answer", step.output)
-        elif step.output:
-            yield quoted("Result", step.output, is_output=True)
-        else:
-            yield [map(outputs, summary.calls), more_commands]
+        else:  # the result is the agent's word, and may leave out what was printed
+            yield quoted("Result", result := step.output or "", is_output=True)
+            untold = (c for c in summary.calls if not (result and _is_within(c, result)))
+            yield [map(outputs, untold), more_commands]
         yield quoted("Error", step.error)
         yield quoted("After the prompt", summary.prompt and shorten(summary.prompt, 600))
         if step.input_tokens is not None:
@@ -144,6 +165,10 @@ def _asked(summary: RowSummary, chosen: TimelineRow) -> Iterator[Content]:
     yield more_commands
     if not summary.calls:
         yield tag("p.empty", "No call asked for this.")
+
+
+def _is_within(call: CallRecord, result: str) -> bool:
+    return call.stdout.strip() in result and call.stderr.strip() in result
 
 
 def _did(summary: RowSummary, chosen: TimelineRow, view: Timeline) -> Content:
@@ -191,15 +216,20 @@ def _processes(summary: RowSummary, chosen: TimelineRow, view: Timeline) -> Cont
     return tree
 
 
-def _blame_link(file: FileRow, view: Timeline) -> Node | None:
+def _change_links(file: FileRow, view: Timeline, chosen: TimelineRow) -> Content:
     """Only the changes of the workspace and of mounts are kept."""
     path = (file.target if "renamed" in file.actions else None) or file.path
-    is_kept = any(s.keeps_changes and on_the_host(s, path) for s in view.sandboxes)
-    is_changed = not file.is_folder and _CHANGES.intersection(file.actions)
-    return parts.blame_link(view.ref, path) if is_kept and is_changed else None
+    kept = next(
+        filter(None, (on_the_host(s, path) for s in view.sandboxes if s.keeps_changes)), None
+    )
+    if not kept or file.is_folder or _CHANGES.isdisjoint(file.actions):
+        return None
+    name = path if path.startswith(f"{WORKSPACE}/") else kept  # as the patch has it
+    address = location.here(call=chosen.id, tab="diff", q=name, offset=None)
+    return [tag("a.aside.stays", "Diff", href=address), parts.blame_link(view.ref, path)]
 
 
-def _files(files: list[FileRow], view: Timeline) -> Node:
+def _files(files: list[FileRow], view: Timeline, chosen: TimelineRow) -> Node:
     rows = (
         row(
             [badge(_TONES.get(action, "tool"), action) for action in file.actions],
@@ -208,7 +238,7 @@ def _files(files: list[FileRow], view: Timeline) -> Node:
                 shorten(file.path, parts.MAX_CELL_CHARS),
                 file.target and f" → {shorten(file.target, parts.MAX_CELL_CHARS)}",
                 file.error and tag("span.dim", f" ({file.error})"),
-                _blame_link(file, view),
+                _change_links(file, view, chosen),
             ),
             cut(posixpath.basename(file.program)),
             figure(f"{file.count:,}"),
@@ -223,4 +253,5 @@ def _files(files: list[FileRow], view: Timeline) -> Node:
         "Events": ">5em",
         "First": ">12em",
     }
-    return parts.table(columns, rows, "No file fits.")
+    nothing = _empty("It touched no file.", view)
+    return parts.table(columns, rows, parts.no_match("file") if location.get("q") else nothing)

@@ -1,11 +1,10 @@
 """The hosts that send their records to this daemon."""
 
-import time
 from typing import Final
 
 from sandtrail import Client
 from sandtrail.model.api import HostRecord
-from sandtrail.model.text import duration, size
+from sandtrail.model.text import size
 from sandtrail_dashboard import location, parts
 from sandtrail_dashboard.components import panel
 from sandtrail_dashboard.markup import Node, tag
@@ -30,14 +29,14 @@ def _hosts(client: Client) -> None:
 
 
 def _row(host: HostRecord) -> Node:
-    ago = duration(max(0, time.time_ns() - host.last_seen_ns))
     return row(
         tag("a", cut(host.name), href=location.url(page="records", q=f"@{host.name}")),
         badge(_TONES[host.state], host.state),
         cut(host.version),
-        [clock(host.last_seen_ns), tag("span.dim", f" ({ago} ago)")],
+        [clock(host.last_seen_ns), tag("span.dim", f" ({parts.ago(host.last_seen_ns)})")],
         figure(f"{host.lag_seconds:.0f} s" if host.state == "reporting" else "unknown"),
         figure(size(host.waiting_bytes) if host.state == "reporting" else "unknown"),
         figure(f"{host.sandboxes:,}"),
-        cut(host.refusal or ""),
+        parts.prose(host.refusal or ""),
+        key=host.name,
     )

@@ -13,7 +13,7 @@ from sandtrail.model.text import count, shorten
 from sandtrail.model.times import moment
 from sandtrail.model.views import Page
 from sandtrail.summary.render_answers import doubt_lines
-from sandtrail_dashboard import location, parts
+from sandtrail_dashboard import location, login, parts
 from sandtrail_dashboard.components import panel
 from sandtrail_dashboard.markup import Node, tag
 from sandtrail_dashboard.parts import clock, cut, figure, row
@@ -37,8 +37,11 @@ _EXAMPLE: Final = "SELECT sandbox, kind, count() AS events FROM events GROUP BY 
 
 
 def draw(client: Client) -> None:
-    mode = location.one_of("mode", _MODES)
-    panel("modes", parts.tabs("mode", _MODES, mode, **dict.fromkeys([*_FILTERS, "offset"])))
+    modes = {
+        name: title for name, title in _MODES.items() if name != "secret" or login.may_operate()
+    }
+    mode = location.one_of("mode", modes)
+    panel("modes", parts.tabs("mode", modes, mode, **dict.fromkeys([*_FILTERS, "offset"])))
     {"search": _search, "secret": _secret, "sql": _sql}[mode](client)
 
 
@@ -50,13 +53,13 @@ def _search(client: Client) -> None:
                 _field(name, title, example)
             update = location.url_updater("q", *_FILTERS)
             st.form_submit_button("Search", type="primary", on_click=update)
-    if not (text := location.get("q")):
+    if not (text := location.get("q").strip()):
         advice = "Who ever read this file, or reached this host? Type it above."
         panel("hunt", tag("p.empty", advice))
         return
-    since = moment(location.get("since") or None, "Since")
-    until = moment(location.get("until") or None, "Until", is_an_end=True)
-    answer = _ask(client, Search(text, since, until, location.get("user"), _labels()))
+    since = moment(location.get("since").strip() or None, "Since")
+    until = moment(location.get("until").strip() or None, "Until", is_an_end=True)
+    answer = _ask(client, Search(text, since, until, location.get("user").strip(), _labels()))
     _draw_answer(answer, *_paged(answer.hits))
 
 
@@ -67,7 +70,12 @@ def _ask(client: Client, search: Search) -> SearchAnswer:
 
 def _draw_answer(answer: SearchAnswer, hits: list[Hit], pager: Node | None) -> None:
     more = f"These are only the newest {len(answer.hits):,}. Narrow the period to see the rest."
-    if_empty = "Nothing on record matches."
+    narrowed = [title for name, (title, _) in _FILTERS.items() if location.get(name).strip()]
+    if_empty = (
+        "Nothing on record matches"
+        + f", with the filter on {', '.join(narrowed)}" * bool(narrowed)
+        + "."
+    )
     table = parts.table(_COLUMNS, map(_hit, hits), if_empty) if hits or not answer.doubts else None
     cut_off = parts.notice("medium", more) if answer.has_more else None
     panel("hunt", tag(".stack", cut_off, table, pager, _doubts(answer)))

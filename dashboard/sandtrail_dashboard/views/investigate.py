@@ -9,7 +9,7 @@ from typing import Final
 import streamlit as st
 
 from sandtrail import Client
-from sandtrail.model.errors import UnreachableError
+from sandtrail.model.errors import SandtrailError
 from sandtrail.model.text import count
 from sandtrail.model.views import Timeline
 from sandtrail.summary.family import family_tree, why_unrecorded
@@ -49,7 +49,7 @@ def draw(client: Client) -> None:
     try:
         first = [_timeline(client)]
         is_changing = _may_change(first[0])
-    except UnreachableError:
+    except SandtrailError:  # each refresh says why, until it works
         first, is_changing = [], True
 
     def record(client: Client) -> None:
@@ -172,7 +172,7 @@ def _warnings(view: Timeline) -> Content:
         advice = f"No call here is known as {view.missing}. Pick one below."
         notes.insert(0, notice("medium", advice))
     warning = tag("b", "More may have happened than is shown: "), "; ".join(causes)
-    return [*[notice("high", warning)] * bool(causes), *notes, parts.left_out(more, "note")]
+    return [*[notice("high", *warning)] * bool(causes), *notes, parts.left_out(more, "note")]
 
 
 def _findings(view: Timeline) -> Node | None:

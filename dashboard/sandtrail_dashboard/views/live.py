@@ -10,12 +10,12 @@ from sandtrail import Client
 from sandtrail.model.findings import SEVERITIES
 from sandtrail.model.text import count, duration, shorten, size
 from sandtrail.model.views import Overview, SandboxRow
-from sandtrail_dashboard import location, parts
+from sandtrail_dashboard import location, login, parts
 from sandtrail_dashboard.components import panel
 from sandtrail_dashboard.markup import Content, Node, tag
 from sandtrail_dashboard.parts import badge, card, clock, cut, figure, row, table
 from sandtrail_dashboard.trouble import refreshing
-from sandtrail_dashboard.views import approvals
+from sandtrail_dashboard.views import approvals, records
 from sandtrail_dashboard.views.actions import sandbox_buttons
 
 _PERIODS: Final = {"15m": 900, "1h": 3600, "24h": 86400, "7d": 7 * 86400}
@@ -29,7 +29,7 @@ def draw(_: Client) -> None:
     with st.container(key="approvals"):
         refreshing(approvals.draw, 1)
     with st.container(horizontal=True):
-        location.text_filter("q", "Only sandboxes with this name, user or label")
+        location.text_filter("q", records.FILTER)
         location.choice("period", "Period", _PERIOD_NAMES)
     refreshing(_overview, 1)
 
@@ -37,14 +37,18 @@ def draw(_: Client) -> None:
 def _overview(client: Client) -> None:
     period = location.one_of("period", _PERIOD_NAMES)
     view = client.overview(_PERIODS[period], location.get("q"))
-    none_lately = f"None in the last {_PERIOD_NAMES[period]}."
+    none_lately = f"None in the last {_PERIOD_NAMES[period]}{_filtered()}."
     hosts = parts.host_table(view.hosts.rows[:_HOSTS], none_lately)
     hosts_title = "Hosts" + f" ({_HOSTS} of {view.hosts.total:,})" * (view.hosts.total > _HOSTS)
-    findings_title = ["New findings ", tag("a.dim", "(all)", href=location.url(page="findings"))]
-    findings = card(findings_title, _findings(view, none_lately))
+    findings_title = ["Open findings ", tag("a.dim", "(all)", href=location.url(page="findings"))]
+    findings = card(findings_title, _findings(view, f"None{_filtered()}."))
     running = card("Running sandboxes", tag(".rows", _running(view)))
     lately = tag(".split", findings, card(hosts_title, hosts))
     panel("live", tag(".stack", _tiles(view), _chart(view), running, lately))
+
+
+def _filtered() -> str:
+    return ", with this filter" * bool(location.get("q").strip())
 
 
 def _tiles(view: Overview) -> Node:
@@ -62,6 +66,7 @@ def _tiles(view: Overview) -> Node:
     }
     listed = ", ".join(f"{number:,} {fault}" for fault, number in faults.items() if number)
     records = "Incomplete" if health.incomplete or health.unreadable else "No gaps"
+    in_period = f"in this period{_filtered()}"
     ingest, export = health.ingest_lag_seconds, health.export_lag_seconds
     ingest_tone = "medium" if ingest > _SLOW_SECONDS else "good"
     export_is_stuck = health.export_problem or (export or 0) > _SLOW_SECONDS
@@ -72,13 +77,13 @@ def _tiles(view: Overview) -> Node:
             "Open findings",
             f"{sum(counts.values()):,}",
             severities[0] if severities else "good",
-            by_severity or "in this period",
+            by_severity or f"of any age{_filtered()}",
         ),
         tile(
             "Records",
             records,
             "high" if records == "Incomplete" else "medium" if listed else "good",
-            tag("a", listed, href=location.url(page="records")) if listed else "in this period",
+            tag("a", listed, href=location.url(page="records")) if listed else in_period,
         ),
         tile("Ingest lag", f"{ingest:.1f} s", ingest_tone, "from event to database"),
         tile(
@@ -133,11 +138,12 @@ def _findings(view: Overview, if_empty: str) -> Content:
                 parts.why_link(finding),
             ],
             cut(finding.sandbox, ".dim"),
-            figure(clock(finding.time_ns, "%H:%M")),
+            figure(parts.ago(finding.time_ns)),
+            key=finding.id,
         )
         for finding in view.new_findings
     )
-    columns = {"Severity": "5.8em", "Finding": "auto", "Sandbox": "7em", "Time": ">7em"}
+    columns = {"Severity": "5.8em", "Finding": "auto", "Sandbox": "7em", "": ">7.5em"}
     more = sum(view.open_findings.values()) - len(view.new_findings)
     return [table(columns, rows, if_empty), parts.left_out(more, "open finding")]
 
@@ -158,15 +164,17 @@ def _running(view: Overview) -> Content:
             figure("…" if entry.memory is None else size(entry.memory)),
             figure(f"{sandbox.events:,}"),
             tag(".number", sandbox_buttons(sandbox)),
+            key=sandbox.id,
         )
 
     columns = {
         "Name": "15%", "State": "12em", "Latest command": "auto", "Who": "11em", "CPU": ">4.5em",
-        "Memory": ">7em", "Events": ">7em", "": "12em",
+        "Memory": ">7em", "Events": ">7em", "": "12em" if login.may_operate() else "0",
     }  # fmt: skip
-    advice = "None. `sandtrail run` and `sandtrail create` start one; Investigate has past ones."
+    advice = "None. `sandtrail create` starts one; Investigate has past ones."
+    if_empty = parts.no_match("running sandbox") if _filtered() else advice
     left_out = view.running_count - len(view.running)
     return [
-        table(columns, map(drawn, view.running), advice),
+        table(columns, map(drawn, view.running), if_empty),
         tag("p.dim", f"And {left_out:,} more; the filter narrows them.") if left_out else None,
     ]

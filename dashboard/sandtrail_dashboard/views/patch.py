@@ -4,12 +4,10 @@ import re
 from collections.abc import Iterator
 from typing import Final
 
-from sandtrail.model.text import count
 from sandtrail.model.views import Diff
 from sandtrail_dashboard.markup import Content, Node, tag
-from sandtrail_dashboard.parts import blame_link
+from sandtrail_dashboard.parts import blame_link, prose
 
-_MAX_LINES: Final = 1500
 _TONES: Final = {"+": ".added", "-": ".removed", "@": ".dim", "\\": ".dim", " ": ""}
 # A patch that git must not apply, such as another mount's, is written as remarks.
 _QUOTED: Final = re.compile(
@@ -24,16 +22,8 @@ _WORTH_SAYING: Final = re.compile(r"(?:new|deleted) file|(?:old|new) mode")
 def coloured(diff: Diff, ref: str) -> Content:
     if not (diff.patch or diff.caveat):
         return None
-    shown = list(_lines(diff.patch, ref))
-    rest = f"And {count(len(shown) - _MAX_LINES, 'more line')}."
-    if diff.has_more:
-        rest = f"This is only the start: {count(diff.changed_paths or 0, 'path')} changed in all."
-    rest += " The Diff tab has the whole patch as a download."
-    return [
-        diff.caveat and tag("p.dim", diff.caveat),
-        tag("pre.patch", shown[:_MAX_LINES]),
-        tag("p.dim", rest) if diff.has_more or len(shown) > _MAX_LINES else None,
-    ]
+    caveat = diff.caveat and tag("p.dim", prose(diff.caveat))
+    return [caveat, tag("pre.patch", _lines(diff.patch, ref))]
 
 
 def _lines(patch: str, ref: str) -> Iterator[Node]:

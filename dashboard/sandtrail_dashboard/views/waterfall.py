@@ -42,7 +42,9 @@ def waterfall(view: Timeline) -> Node:
     only = location.one_of("only", FILTERS)
     filters = _filters(view, only) if only or view.call_count > 1 else None
     if not (rows := view.page.rows):
-        advice = "Nothing has run here. `sandtrail exec` runs a command."
+        advice = "Nothing has run here."
+        if not (view.trace_id or view.sandboxes[0].ended_ns):
+            advice += f" Try `sandtrail exec {view.ref} -- ls`."
         if only:
             advice = f"No call {FILTERS[only].lower()}"
             advice += "." if view.complete else ", as far as this incomplete record goes."
@@ -97,11 +99,11 @@ def _row(view: Timeline, row: TimelineRow, axis: _Axis) -> Node:
     ]
     cells = [
         tag(
-            ".cut",
+            ".pair.named",
             tag("span.ordinal", str(row.number or "")),
             parts.badge(f"kind.{row.kind}", _KINDS.get(row.kind, row.kind)),
-            tag("b", row.name),
-            tag("span.dim" if row.name else "span.mono", " " * bool(row.name) + row.about),
+            tag("b.cut", row.name) if row.name else None,
+            parts.cut(row.about, ".dim" if row.name else ".mono"),
             title=row.about,
         ),
         tag(

@@ -109,8 +109,17 @@ def test_each_tool_call_is_reviewed_on_its_own_events_and_again_when_it_grows(sa
 
 def test_a_long_diff_says_how_many_paths_changed(sandtrail):
     run = sandtrail.shell("for n in $(seq 45); do echo $n > $n; done")
-    diff = Client(home=sandtrail.home).row_diff(run.name, "1")
+    diff = (console := Client(home=sandtrail.home)).row_diff(run.name, "1")
     assert (diff.patch.count("diff --git"), diff.has_more, diff.changed_paths) == (40, True, 45)
+    rest = console.row_diff(run.name, "1", offset=40)
+    assert sorted(map(int, diff.paths + rest.paths)) == list(range(1, 46)) and not rest.has_more
+
+
+def test_long_diffs_end_a_page_early_and_hide_no_file(sandtrail):
+    run = sandtrail.shell("seq 2000 > a; echo short > b")
+    first, second = (Client(home=sandtrail.home).row_diff(run.name, "1", "", at) for at in (0, 1))
+    assert (first.paths, first.has_more, second.paths) == (["a"], True, ["b"])
+    assert first.patch.endswith("+1493\n# and 507 more lines, which the whole patch has\n")
 
 
 def test_a_call_too_large_to_fold_is_counted_and_paged(sandtrail):

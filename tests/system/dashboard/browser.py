@@ -30,7 +30,7 @@ def running_dashboard(sandtrail, *options):
         finally:
             process.terminate()
         complaints = process.stderr.read().decode()
-    assert (process.returncode, complaints) == (0, "")
+    assert (process.returncode, complaints) == (0, ""), complaints
 
 
 @dataclass
@@ -69,6 +69,10 @@ class Visit:
 
     def follow(self, name, **how):
         self.page.get_by_role("link", name=name, **how).first.click()
+
+    def filter_by(self, text):
+        self.page.get_by_role("textbox").fill(text)
+        self.page.keyboard.press("Enter")
 
     def open_tab(self, name):
         self.page.locator('a[href*="tab="]').get_by_text(name, exact=True).click()

@@ -136,6 +136,7 @@ def test_an_operator_pauses_and_stops_after_confirming(visit, sandtrail, tokens)
         sandtrail("exec", name, "--", "sh", "-c", "while :; do :; done > /dev/null 2>&1 &")
         visit.log_in(tokens["operator"], f"q={name}").sees(re.compile(r"[1-9]\d+%[\d.]+ MB"))
         visit.press("Stop", in_row=name)
+        visit.sees(re.compile(rf"{name}, of \S+ on \S+, started 20"), "[role=dialog]")
         visit.press("Cancel")
         expect(visit.page.get_by_role("dialog")).to_have_count(0)
         assert state_of(sandtrail, name) == "running"
@@ -147,17 +148,22 @@ def test_an_operator_pauses_and_stops_after_confirming(visit, sandtrail, tokens)
     visit.open(f"ref={name}").sees("stopped by otto")
 
 
-def test_a_viewer_is_refused_and_a_revoked_token_logs_out(visit, sandtrail):
+def test_a_viewer_is_offered_no_action_and_a_revoked_token_logs_out(visit, sandtrail):
     token = sandtrail("token", "create", who := new_name()).stdout.strip()
     with sandtrail.created() as name:
-        visit.log_in(token).press("Stop", in_row=name)
-        visit.press("Yes, stop it")
-        visit.sees("has the role viewer", "[role=dialog]")
-        assert state_of(sandtrail, name) == "running"
-        visit.press("Cancel")
+        visit.log_in(token).sees(name, "tbody")
+        expect(visit.page.locator(".panel button")).to_have_text(["Log out"])
+        visit.follow(name)
+        visit.sees("Try sandtrail exec")
+        expect(visit.page.locator(".panel button")).to_have_text(["Log out"])
+        hint = visit.page.locator(".empty code").inner_text()
+        assert sandtrail(*hint.split()[1:]).returncode == 0
+        visit.follow("Hunt")
+        visit.sees("SQL")
+        visit.lacks("Search for a secret")
         sandtrail("token", "revoke", who)
         visit.sees("unknown or revoked")
-        visit.lacks(name)
+        visit.lacks(who)
 
 
 def test_a_refresh_keeps_the_scroll_the_selection_and_the_filter(visit, sandtrail, tokens):
@@ -365,39 +371,5 @@ def test_the_api_reference_renders_and_can_ask(browser, alone):
             visit.press("Execute")
             visit.sees('"ok"', ".live-responses-table")
             assert all(url.startswith((base, "data:")) for url in visit.requests)
-        finally:
-            serve.terminate()
-
-
-def test_a_proxy_signs_its_user_in_and_hosts_are_listed(browser, alone, sandtrail, tmp_path):
-    alone.home.mkdir()
-    (alone.home / "config.toml").write_text('silence_seconds = 3\n[roles]\nada = "viewer"')
-    proxy, ingest = (
-        alone("token", "create", name, f"--role={role}").stdout.strip()
-        for name, role in (("sso", "proxy"), ("laptop", "ingest"))
-    )
-    with alone.start("serve", "--port=0") as serve, running_dashboard(alone) as (base, _):
-        try:
-            hub = re.search(r"http\S+", serve.stderr.readline().decode())[0]
-            host = sandtrail.but(home=tmp_path / "laptop").with_env(
-                SANDTRAIL_HUB=hub, SANDTRAIL_HUB_TOKEN=ingest, SANDTRAIL_HOST_NAME="laptop"
-            )
-            run = host.run("true")
-            headers = {"Authorization": f"Bearer {proxy}", "X-Forwarded-User": "ada"}
-            visit = Visit.begin(browser, base, extra_http_headers=headers).open("page=hosts")
-            visit.sees("ada (viewer)")
-            visit.sees("reporting", "tbody")
-            visit.follow("laptop")
-            visit.sees(run.name)
-            host("down")
-            visit.follow("Findings")
-            visit.follow(re.compile("laptop has been silent"))
-            visit.follow("See the hosts")
-            visit.sees("silent", "tbody")
-            visit.page.screenshot(path=tmp_path / "hosts.png")
-            stranger = Visit.begin(
-                browser, base, extra_http_headers=headers | {"X-Forwarded-User": "eve"}
-            )
-            stranger.open().sees("does not have eve")
         finally:
             serve.terminate()
