@@ -14,6 +14,7 @@ import msgspec
 from starlette.responses import Response
 
 from sandtrail_collector.api.routing import MAX_JSON_BYTES
+from sandtrail_collector.api.shares import held_body
 from sandtrail_collector.e2b import wire
 from sandtrail_collector.e2b.calls import Call
 from sandtrail_collector.e2b.wire import Refusal
@@ -32,6 +33,7 @@ _CODES: Final = {
     401: "unauthenticated",
     403: "permission_denied",
     404: "not_found",
+    408: "deadline_exceeded",
     409: "already_exists",
     429: "resource_exhausted",
     501: "unimplemented",
@@ -58,7 +60,8 @@ def server_stream(
 
     async def serve(call: Call) -> Response:
         _expect(call, _STREAM)
-        frames = frames_in(call.request.stream())
+        async with held_body(call.request, _HEADER.size + MAX_JSON_BYTES) as body:
+            frames = frames_in(_as_one_chunk(body))
         if (first := await anext(frames, None)) is None or await anext(frames, None) is not None:
             raise Refusal(400, "this method takes one message")
 
@@ -104,6 +107,10 @@ def client_stream(
         return Response(answer, media_type=_STREAM)
 
     return serve
+
+
+async def _as_one_chunk(body: bytes) -> AsyncIterator[bytes]:
+    yield body
 
 
 async def frames_in(chunks: AsyncIterable[bytes]) -> AsyncIterator[bytes]:

@@ -1,5 +1,6 @@
 """Downloads and uploads of any size, in bounded memory."""
 
+import asyncio
 import posixpath
 import zlib
 from collections import deque
@@ -70,6 +71,7 @@ async def unzipped(chunks: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
         async for chunk in chunks:
             while data := inflater.decompress(chunk, _CHUNK_BYTES):
                 yield data
+                await asyncio.sleep(0)  # a part that is skipped never waits, however large it is
                 chunk = inflater.unconsumed_tail
             if inflater.unused_data:
                 raise Refusal(400, "the body goes on after the end of its gzip stream")

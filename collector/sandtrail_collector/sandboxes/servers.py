@@ -1,12 +1,23 @@
 """How the daemon's HTTP servers are set up."""
 
-from typing import Any
+import asyncio
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Final
 
 import uvicorn
 from starlette.types import ASGIApp
 
 from sandtrail_collector.sandboxes.connections import WatchedProtocol
 from sandtrail_collector.sandboxes.ports import MAX_MESSAGE_BYTES
+
+_THREADS: Final = 128  # asyncio has 6 on two cores, which a few starts of sandboxes would hold
+
+
+class _Server(uvicorn.Server):
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
+        await super().startup(sockets)
 
 
 def server_for(app: ASGIApp, **options: Any) -> uvicorn.Server:
@@ -21,4 +32,4 @@ def server_for(app: ASGIApp, **options: Any) -> uvicorn.Server:
         "ws_per_message_deflate": False,
         "ws_ping_timeout": None,  # an answer can wait behind output that is read slowly
     }
-    return uvicorn.Server(uvicorn.Config(app, **usual | options))
+    return _Server(uvicorn.Config(app, **usual | options))

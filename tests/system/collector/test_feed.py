@@ -367,6 +367,16 @@ def test_a_finding_that_the_webhook_refuses_holds_up_no_other(collector, receive
     assert not (webhook.lag.is_behind or webhook.problem)
 
 
+def test_the_webhook_gives_up_on_a_finding_that_is_always_refused(collector, receiver):
+    collector.keep(Kind.FINDINGS, finding(id="poison"))
+    receiver.start().answer = lambda body: 400
+    webhook = Webhook(collector.home, Config(webhook=receiver.url), collector.synced)
+    for _ in range(15):
+        webhook.run_round()
+    assert (len(receiver.requests), webhook.lag.is_behind) == (10, False)
+    assert "given up on 1 finding" in webhook.problem
+
+
 def test_the_positions_of_version_0_1_are_honoured(collector, receiver):
     feed = f"feed {hashlib.sha256(receiver.start().url.encode()).hexdigest()[:15]} events"
     with contextlib.closing(sqlite3.connect(collector.home.export_state)) as state:
