@@ -10,7 +10,7 @@ BENCHMARKS = {
     "guard-bubblewrap": ["guard", "--backend=bubblewrap", "coding", "storm"],
     **{name: [name] for name in ("start", "containers", "recorder", "storage", "soak")},
     **{name: [name] for name in ("service", "answers", "long_runs", "gateway", "dashboard")},
-    "transfer": ["transfer"],
+    **{name: [name] for name in ("transfer", "scaling")},
 }
 
 if unknown := set(sys.argv[1:]) - BENCHMARKS.keys():
