@@ -26,7 +26,8 @@ ICON: Final = (
 )
 MAX_CELL_CHARS: Final = 600
 _END_CHARS: Final = 16
-_BROAD_EMS: Final = 30  # a table with more in fixed columns needs a wide screen
+_MAIN_EMS: Final = 15  # the least that a table's `auto` column gets
+_STACKING_EMS: Final = 35  # as in style.css
 LINKS: Final = {
     "launched": ("good", "descends from a command that Sandtrail started for this call"),
     "matched": ("low", "its command was matched to the one that the call asked for"),
@@ -128,9 +129,17 @@ def table(columns: Mapping[str, str], rows: Iterable[Node], if_empty: str | Node
                 cell.attributes["data-main"] = ""
             elif isinstance(cell, Node) and name and width.startswith(">"):
                 cell.attributes["data-label"] = name
-    fixed = sum(float(w.strip(">em")) for w in columns.values() if w.endswith("em"))
     drawn = tag("table", tag("thead", tag("tr", headings)), tag("tbody", body))
-    return tag(".fitted" + ".broad" * (fixed > _BROAD_EMS), drawn)
+    return tag(
+        ".fitted", drawn, style=f"--scale: {max(1, _ems_needed(columns) / _STACKING_EMS):.2f}"
+    )
+
+
+def _ems_needed(columns: Mapping[str, str]) -> float:
+    def total(unit: str) -> float:
+        return sum(float(w.strip(f">{unit}")) for w in columns.values() if w.endswith(unit))
+
+    return (total("em") + _MAIN_EMS) / (1 - total("%") / 100)
 
 
 def row(*cells: Content, is_chosen: bool = False, key: str | None = None) -> Node:

@@ -69,7 +69,8 @@ def _tiles(view: Overview) -> Node:
     in_period = f"in this period{_filtered()}"
     ingest, export = health.ingest_lag_seconds, health.export_lag_seconds
     ingest_tone = "medium" if ingest > _SLOW_SECONDS else "good"
-    export_is_stuck = health.export_problem or (export or 0) > _SLOW_SECONDS
+    problem = health.export_problem or ""
+    export_is_stuck = problem or (export or 0) > _SLOW_SECONDS
     return tag(
         ".tiles",
         tile("Running", f"{view.running_count:,}", "tool", f"{paused:,} paused"),
@@ -90,7 +91,7 @@ def _tiles(view: Overview) -> Node:
             "Export lag",
             "Off" if export is None else f"{export:.1f} s",
             "high" if export_is_stuck else "good" * (export is not None),
-            cut(health.export_problem or "OTLP, feed, hub, webhook"),
+            tag(".wrap", parts.prose(shorten(problem, 200) or "OTLP, feed, hub, webhook")),
         ),
     )
 

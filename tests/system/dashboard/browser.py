@@ -52,6 +52,12 @@ class Visit:
         self.page.goto(query if query.startswith("http") else f"{self.base}/?{query}")
         return self
 
+    def go(self, query):
+        """As Back or Forward would, which is quicker than loading the page again."""
+        arrive = "q => { history.pushState({}, '', q); dispatchEvent(new Event('popstate')) }"
+        self.page.evaluate(arrive, f"?{query}")
+        return self
+
     def offer(self, token):
         self.page.locator("input[type=password]").fill(token)
         self.page.get_by_role("button", name="Log in").click()

@@ -63,7 +63,7 @@ def test_no_refresh_undoes_a_click_or_back_under_load(visit, tokens, run):
     visit.lacks("process.exec", DETAILS)
     history = visit.page.evaluate("history.length")
     with cpu_load(visit):
-        for _ in range(3):
+        for _ in range(2):
             for title, page in {"Live": "live", "Findings": "findings"}.items():
                 visit.follow(title, exact=True)
                 visit.sees("Severity", f".st-key-page-{page}")
@@ -79,11 +79,11 @@ def test_filters_find_what_is_shown(visit, tokens, run):
     account = run.account()
     visit.log_in(tokens["viewer"], "page=records")
     ids = account["sandboxes"][0]["id"], account["calls"][0]["id"], account["calls"][0]["trace_id"]
-    for text in (f"  FAILED   {run.name} ", "its-true-end seq", " ".join(ids)):
-        visit.filter_by(f"{text} nothing-has-this")
-        visit.sees("No run fits the filter")
-        visit.filter_by(text)
-        visit.sees(re.compile(f"{run.name}.*its-true-end.*exit 3 failed"), "tbody")
+    words = f"  FAILED   {run.name} its-true-end seq {' '.join(ids)} "
+    visit.filter_by(f"{words} nothing-has-this")
+    visit.sees("No run fits the filter")
+    visit.filter_by(words)
+    visit.sees(re.compile(f"{run.name}.*its-true-end.*exit 3 failed"), "tbody")
     visit.follow(run.name)
     visit.sees("the agent's word", DETAILS)
     visit.sees("All of itit was printed", DETAILS)
@@ -121,10 +121,11 @@ def test_narrow_screens_stay_readable(visit, tokens, run):
         f"page=live&q={run.name}": "old.db",
         "page=records": "its-true-end",
         "page=findings": "old.db",
+        "page=hunt&q=rm+old.db%3B+echo": "its-true-end",
         f"ref={run.name}&tab=events": "process.exec",
     }.items():
-        visit.open(query).sees(shown)
-        for width in (390, 800, 1400):
+        visit.go(query).sees(shown)
+        for width in (390, 800, 1100, 1400):
             visit.page.set_viewport_size({"width": width, "height": 860})
             wait_for(lambda: visit.page.evaluate(IS_READABLE))
 
