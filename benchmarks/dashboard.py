@@ -32,7 +32,7 @@ def seconds_until(visit: Visit, text: str, started: float) -> float:
 
 def page_seconds(visit: Visit, query: str, text: str) -> float:
     visit.page.evaluate(FOLLOW, "page=hunt&mode=secret")
-    seconds_until(visit, "Only its fingerprint", 0)
+    seconds_until(visit, "Finds it redacted or not", 0)
     visit.page.wait_for_function(
         "() => document.querySelector('[data-test-script-state=notRunning]')"
     )

@@ -56,8 +56,13 @@ def take_request() -> Request | None:
 
 
 def is_behind() -> bool:
-    """Whether a click or a filter came with a refresh, which draws only a part of the page."""
-    return bool(_new_request()) or st.session_state.get("drawn-place") != location.place()
+    """Whether a visit or a filter came with a refresh, which draws only a part of the page.
+
+    A button does not count: its own run is on its way, and would close a dialog drawn before it.
+    """
+    if request := _new_request():
+        location.arrive(request.visit, request.address)
+    return st.session_state.get("drawn-place") != location.place()
 
 
 def _new_request() -> Request | None:

@@ -23,10 +23,12 @@ def site(tmp_path_factory):
         role: sandtrail("token", "create", name, "--role", role).stdout.strip()
         for name, role in roles.items()
     }
-    with running_dashboard(sandtrail) as (base, how):
-        assert "your token" in how
-        yield sandtrail, base, tokens
-    sandtrail("down")
+    try:
+        with running_dashboard(sandtrail) as (base, how):
+            assert "your token" in how
+            yield sandtrail, base, tokens
+    finally:
+        sandtrail("down")
 
 
 @pytest.fixture

@@ -144,7 +144,7 @@ def test_an_operator_pauses_and_stops_after_confirming(visit, sandtrail, tokens)
             visit.press(verb.title(), in_row=name)
             visit.press(f"Yes, {verb} it")
             wait_for(lambda state=state: state_of(sandtrail, name) == state)
-        visit.lacks(name, ".st-key-panel-live")
+        visit.sees("No running sandbox fits the filter")
     visit.open(f"ref={name}").sees("stopped by otto")
 
 
