@@ -43,13 +43,17 @@ def groups_of(database: Database, wanted: Selection, by: Sequence[str]) -> list[
     rows, parameters = _selected(database, wanted)
     keys = ", ".join(by := sorted(set(by)))
     named = ", ".join(f"{_or_none(name)} AS {name}" for name in by)
-    sql = f"""SELECT {keys}, {list(SEVERITIES)}[max(rank)] AS severity, count() AS findings,
-                  uniqExactIf(sandbox_id, sandbox_id != '') AS sandboxes, min(time_ns) AS first_ns,
+    sql = f"""SELECT {keys}, {list(SEVERITIES)}[max(rank)] AS severity, count() AS found,
+                  uniqExactIf(sandbox_id, sandbox_id != '') AS runs, min(time_ns) AS first_ns,
                   max(time_ns) AS last_ns, argMax(message, time_ns) AS latest
               FROM (SELECT {named}, {RANK} AS rank, sandbox_id, time_ns, message
                   FROM (SELECT * {rows}))
-              GROUP BY {keys} ORDER BY max(rank) DESC, findings DESC, {keys}"""
-    return database.store.select(FindingGroup, sql, parameters)
+              GROUP BY {keys} ORDER BY max(rank) DESC, found DESC, {keys}"""
+    # ClickHouse 26.3 takes a column that is named like a table for that table.
+    return [
+        FindingGroup(findings=row.pop("found"), sandboxes=row.pop("runs"), **row)
+        for row in database.store.select(dict[str, Any], sql, parameters)
+    ]
 
 
 def _or_none(column: str) -> str:

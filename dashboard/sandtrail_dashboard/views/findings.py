@@ -25,8 +25,8 @@ _FROM: Final = {name: f"{name.title()}+" for name in SEVERITIES} | {
 _VIEWS: Final = {"queue": "Queue", "groups": "Groups", "exceptions": "Exceptions"}
 _NARROWED: Final = (*GROUPINGS, "exception")  # by a link from a group or an exception
 _COLUMNS: Final = {
-    "Severity": "5.5em", "Finding": "auto", "Sandbox": "10em", "Host and user": "10em",
-    "Times": ">4em", "First": ">13em", "": "14em",
+    "Severity": "5.5em", "Finding": "auto", "Sandbox": "10em", "User and host": "11em",
+    "Times": ">4em", "First": ">13em", "": "15em",
 }  # fmt: skip
 
 
@@ -99,7 +99,7 @@ def _row(finding: Finding, *, is_chosen: bool) -> Node:
             _status(finding),
         ],
         cut(finding.sandbox),
-        [cut(finding.host or ""), cut(finding.user or "", ".dim")],
+        "@".join(filter(None, [finding.user, finding.host])),
         figure(f"{finding.count:,}"),
         figure(clock(finding.time_ns)),
         tag(".buttons", triage.buttons(finding)),

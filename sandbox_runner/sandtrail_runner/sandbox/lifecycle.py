@@ -9,6 +9,7 @@ import msgspec
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.events import EFFECT_KINDS, INTAKE_PORT, PROXY_PORT
 from sandtrail.model.findings import Finding
+from sandtrail.model.rules import RuleSet
 from sandtrail.model.text import decode, printable, shorten, storable
 from sandtrail.options.policy import system_policy
 from sandtrail.protocol import control
@@ -68,7 +69,7 @@ class RunningSandbox(Recording):
 
         options = launching.admitted_options(request, peer, self._home, self._config)
         policy = system_policy(self._home) if options.caller else None
-        self._systems_rules = policy.rules if policy else None
+        self._systems_rules = RuleSet(pause=policy.rules.pause if policy else [])
         patterns = [*self._config.redact, *options.redact]
         self._redactor = Redactor(self._home.fingerprint_key(), patterns)
         self._redactor.learn({decode(name): decode(value) for name, value in options.env.items()})
@@ -157,8 +158,7 @@ class RunningSandbox(Recording):
         rules = self._launch.options.rules
         finding.response = rules.response_to(finding) or finding.response
         message, name = printable(finding.message), self._writer.sandbox.name
-        systems = self._systems_rules
-        self._is_held |= bool(systems and systems.lists("pause", finding.rule, finding.severity))
+        self._is_held |= self._systems_rules.lists("pause", finding.rule, finding.severity)
         if finding.response == "kill" and not self._states.is_ending:
             self._calls.interrupt(f"killed, because {message}", is_fatal=True)
             self._stop(f"killed on the finding {finding.rule}")

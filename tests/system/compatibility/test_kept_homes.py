@@ -40,6 +40,7 @@ def test_it_gives_the_answers_that_it_gave(archive, alone, tmp_path):
             assert then and within(then, now) == then, words
 
     check_the_answers()
+    assert alone.json_lines("exception", "ls") == []  # a table that a migration adds
     assert alone("reindex").returncode == 0
     check_the_answers()
     assert Client(home=alone.home, token=kept["token"]).sandboxes()[0].name == "kept"

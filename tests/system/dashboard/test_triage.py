@@ -27,9 +27,7 @@ def is_readable_at_each_width(visit, name, main="td[data-main]"):
 def test_a_button_keeps_its_finding_and_a_cancelled_reason_is_gone(visit, sandtrail, tokens):
     where = {"rule": "kept", "user": "ada", "host": "build-1"}
     (meant,) = raise_findings(sandtrail.home, **where, sandbox="first-box", time_ns=10**18)
-    visit.log_in(tokens["operator"], "page=findings&rule=kept").sees(
-        re.compile("build-1.*ada"), "tbody"
-    )
+    visit.log_in(tokens["operator"], "page=findings&rule=kept").sees("ada@build-1", "tbody")
     visit.page.get_by_role("button", name="Suppress", exact=True).focus()
     (newer,) = raise_findings(sandtrail.home, **where, sandbox="second-box")
     visit.sees("second-box", "tbody tr")
@@ -75,7 +73,7 @@ def test_a_group_is_decided_as_it_was_counted_and_then_excepted(visit, sandtrail
     }
 
     visit.press("Add exception", in_row="build-2")
-    expect(visit.page.get_by_label("Host")).to_have_value("build-2")
+    expect(visit.page.get_by_label("Host", exact=True)).to_have_value("build-2")
     visit.press("Yes, add it")
     visit.sees("needs a reason", DIALOG)
     is_readable_at_each_width(visit, "add", DIALOG)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from sandtrail.sdk.client import Client
 from tests.support import (
     PLAIN_USER,
     Sandtrail,
@@ -316,3 +317,7 @@ def test_a_user_resumes_what_they_paused_but_not_what_the_policy_did(system):
     assert system.root.json_lines("sql", sql) == [
         {"user": str(PLAIN_USER), "role": "user"}, {"user": "root", "role": "administrator"},
     ]  # fmt: skip
+    (finding,) = ada.json_lines("findings", name)
+    preview = Client(home=system.service.home).undo_preview(finding["id"])
+    assert preview.steps == [("remove", ".gitlab-ci.yml", "created")]
+    assert "by the record alone" in preview.caveats[0]  # root does not open a user's files

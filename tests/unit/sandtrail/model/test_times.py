@@ -5,7 +5,7 @@ import pytest
 
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.events import plain_time, rfc3339
-from sandtrail.model.times import moment
+from sandtrail.model.times import expiry, moment
 
 NOON = int(datetime.datetime(2026, 1, 31, 12, tzinfo=datetime.UTC).timestamp()) * 10**9
 SECOND = 10**9
@@ -38,3 +38,12 @@ def test_now_and_a_time_of_today():
 def test_anything_else_names_the_forms(text):
     with pytest.raises(SandtrailError, match="--since takes now, 2h"):
         moment(text, "--since")
+
+
+def test_an_expiry_lies_ahead_and_a_day_lasts_to_its_end(monkeypatch):
+    monkeypatch.setattr(time, "time_ns", lambda: NOON)
+    assert expiry("2H", "--expires") == NOON + 7200 * SECOND
+    assert expiry("2026-01-31", "--expires") == NOON + 12 * 3600 * SECOND - 1
+    assert expiry("999999w", "--expires") < 2**63
+    with pytest.raises(SandtrailError, match="--expires takes 12h"):
+        expiry("soon", "--expires")

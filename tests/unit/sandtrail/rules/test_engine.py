@@ -152,3 +152,20 @@ def test_a_response_is_triggered_by_id_or_from_a_severity_on(given, response):
         id="", rule="r", severity="high", message="", time_ns=0, sandbox="", sandbox_id=""
     )
     assert RuleSet(**given).response_to(finding) == response
+
+
+@pytest.mark.parametrize(
+    ("events", "path"),
+    [
+        ([write("/w/a/x"), write("/w/a/x")], "/w/a/x"),
+        ([write("/w/a/x"), write("/w/a/b/y"), write("/w/a/z")], "/w/a"),
+        ([write("/w/a/x"), write("/w/a/y"), write("/w/ab/x")], "/w"),
+        ([*(write(f"/w/a/{n}") for n in range(150)), write("/etc/x")], "/"),
+        ([write("/w/a/x"), event("file.rename", path="/w/a/x", target="/w/b")], "/w"),
+        ([write("/w/a/x", flags=("unresolved",)), write("/w/a/x")], None),
+        ([write("/w/a/x"), event("file.delete"), write("/w/a/x")], None),
+    ],
+)
+def test_a_findings_path_has_all_its_matches(tmp_path, events, path):
+    (found,) = findings(rule_from(tmp_path, 'when = { kind = "file" }'), *events)
+    assert found.path == path
