@@ -20,8 +20,14 @@ MAX_HITS: Final = 500
 _MAX_TEXT_CHARS: Final = 4096
 _MAX_SECRET_CHARS: Final = 65536
 _ID: Final = re.compile(r"[0-9a-fA-F]{6,32}")
-_EXCERPT: Final = """substringUTF8({} AS whole,
-    greatest(1, toInt64(positionCaseInsensitiveUTF8(whole, {{text:String}})) - 100), 300)"""
+# Around the match. Where a text goes on, it says so, or a command would seem to end there.
+_EXCERPT: Final = """concat(
+    if((greatest(1, toInt64(positionCaseInsensitiveUTF8({} AS whole, {{text:String}})) - 100)
+        AS excerpt_start) > 1, '…', ''),
+    substringUTF8(whole, excerpt_start, 300),
+    if(lengthUTF8(whole) < excerpt_start + 300, '', concat(
+        if(lengthUTF8(whole) >= excerpt_start + 340, '…', ''),
+        substringUTF8(whole, greatest(excerpt_start + 300, toInt64(lengthUTF8(whole)) - 39)))))"""
 _CHOSEN: Final = """SELECT * FROM sandboxes WHERE {user:String} IN ('', user)
     AND {workspace:String} IN ('', workspace)
     AND arrayAll((k, v) -> mapContains(labels, k) AND labels[k] = v,
