@@ -35,8 +35,8 @@ _Wanted = Annotated[triage.Selection, Depends(_selection)]
 def add_triage_routes(routes: Routes, daemon: Daemon) -> None:
     services, investigation = daemon.services, daemon.investigation
 
-    def reviewed() -> Database:
-        investigation.reviewed()
+    def reviewed(ref: str) -> Database:
+        investigation.reviewed(ref or None)
         return services.synced()
 
     def for_a_page() -> Database:
@@ -50,11 +50,11 @@ def add_triage_routes(routes: Routes, daemon: Daemon) -> None:
     @routes.get("/api/v1/findings/ids", USERS + READERS)
     def finding_ids(wanted: _Wanted) -> list[str]:
         """For `triage/many`, which so decides none that arrives after these were counted."""
-        return selecting.ids_of(reviewed(), wanted)
+        return selecting.ids_of(reviewed(wanted.ref), wanted)
 
     @routes.get("/api/v1/findings/groups", USERS + READERS)
     def finding_groups(wanted: _Wanted, by: _By) -> list[triage.FindingGroup]:
-        return selecting.groups_of(reviewed(), wanted, by)
+        return selecting.groups_of(reviewed(wanted.ref), wanted, by)
 
     @routes.get("/api/v1/views/findings", USERS + READERS)
     def list_findings(wanted: _Wanted, offset: _Offset = 0) -> Page[Finding]:

@@ -18,7 +18,7 @@ JOB = "cat .env; echo new > notes; rm old; echo planted > ~/.bashrc"
 QUESTIONS = [
     ["ls"], ["show", "kept"], ["events", "kept"], ["findings", "--all"], ["diff", "kept"],
     ["search", "notes"], ["verify", "kept"], ["token", "ls"],
-    ["sql", "SELECT user, action, detail FROM actions WHERE subject != '' ORDER BY time_ns"],
+    ["sql", "SELECT user, action, detail FROM actions WHERE subject != '' AND action != 'read diff' ORDER BY time_ns"],
 ]  # fmt: skip
 
 
