@@ -72,5 +72,5 @@ def test_a_kernel_that_dies_or_will_not_stop_is_replaced(sdk_options):
             assert ended.error.name == name and "variables are lost" in ended.output
             assert box.run_code("x").error.name == "NameError"
         assert box.run_code("len('" + "é" * 60_000 + "')").output == "60000\n"
-        with pytest.raises(SandtrailError, match="127 KiB"):
-            box.run_code("#" * 200_000)
+        with pytest.raises(SandtrailError, match="1 MiB"):
+            box.run_code("#" * 2_000_000)
