@@ -3,6 +3,7 @@ from types import SimpleNamespace
 from unittest.mock import Mock
 
 from sandtrail.model.records import SandboxRecord
+from sandtrail.model.rules import RuleSet
 from sandtrail.protocol import control
 from sandtrail_runner.host.loop import Loop
 from sandtrail_runner.sandbox.lifecycle import RunningSandbox
@@ -22,6 +23,7 @@ class Sandbox(RunningSandbox):
         self._launch, self._calls, self._processes = Mock(), Mock(), Mock()
         self._launch.options.rules.response_to.return_value = "pause"
         self._enforcement = Mock()
+        self._systems_rules, self._is_held = RuleSet(), False
         self._guard = self._children = self._paused_by = None
 
 
@@ -29,7 +31,9 @@ def test_a_resume_that_was_waiting_does_not_cancel_the_pause_for_a_later_finding
     sandbox = Sandbox()
     sandbox._states.enter(State.SYNCING)
     sandbox._serve(Mock(), control.Resume())
-    sandbox._respond(SimpleNamespace(message="it read a key"))
+    sandbox._respond(
+        SimpleNamespace(message="it read a key", rule="credential-read", severity="low")
+    )
     sandbox._states.enter(State.RUNNING)
     sandbox._loop.turn_until(lambda: sandbox._states.state is State.PAUSED, 1)
     assert sandbox._states.state is State.PAUSED
