@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -19,6 +20,8 @@ from sandtrail.options.policy import system_policy
 from sandtrail.options.resolving import sandbox_options
 from sandtrail.options.templates import load_template
 from sandtrail.rules.files import load_rules
+from tests.support import require
+from tests.system.just_bash.installing import install_just_bash
 
 # Examples name fixed ports and may be wrong, so each has only a loopback of its own, and cannot
 # write to the system's folders.
@@ -110,6 +113,12 @@ class Stage:
 
     def _python(self, program):
         self._sh(shlex.join([sys.executable, "-c", program]))
+
+    def _js(self, program):
+        node = shutil.which("node")
+        require(node, "needs node")
+        install_just_bash(self._folder)
+        self._sh(shlex.join([node, "--input-type=module", "-e", program]))
 
     def _json(self, text):
         for server in json.loads(text)["mcpServers"].values():

@@ -18,6 +18,7 @@ NOT_RUN = {
     ("getting-started/install.md", "scripts/setup"): "the internet, to install",
     ("how-to/agents.md", "--agent codex"): "a login; tests/system/agents has a scripted model",
     ("how-to/agents.md", "USE_BEDROCK=1"): "a cloud; tests/system/agents has scripted servers",
+    ("how-to/dashboard.md", "auth_basic "): "a dashboard; tests/system/dashboard runs this block",
     ("how-to/database.md", "clickhouse.example"): "a ClickHouse server",
     ("how-to/deploy.md", "systemctl"): "the internet, and a host whose services it may change",
     ("how-to/deploy.md", "docker compose up"): "the internet, and a Docker engine",
@@ -100,7 +101,9 @@ def test_the_readme_has_the_demos_output(demo):
     assert_shows(output, shown)
 
 
-@pytest.mark.parametrize("block", [b for b in EXAMPLES if is_listed(b)], ids=str)
+@pytest.mark.parametrize(
+    "block", [b for b in EXAMPLES if is_listed(b) and b.language != "nginx"], ids=str
+)
 def test_what_is_not_run_is_well_formed(block):
     assert block.language == "sh"
     assert subprocess.run(["bash", "-n"], input=block.text, text=True).returncode == 0

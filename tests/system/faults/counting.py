@@ -50,8 +50,11 @@ class Counter:
         client = Client(home=self.sandtrail.home)
         events = list(client.events(self.name))
         assert [event.seq for event in events] == list(range(1, len(events) + 1))
-        stored = [event.path for event in events if event.kind == "file.open" and event.created]
+        opens = [event for event in events if event.kind == "file.open" and event.created]
         made = [f"{W}/{n}" for n in range(1, len(os.listdir(self.workspace)) + 1)]
+        if opens and "unconfirmed" in opens[-1].flags and opens[-1].path not in made:
+            opens.pop()  # it was killed within that open, and the record says so
+        stored = [event.path for event in opens]
         assert stored == made[: len(stored)]
         if client.account(self.name).complete:
             assert stored == made

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import signal
 import subprocess
 
@@ -10,7 +9,8 @@ import httpx
 import pytest
 
 from sandtrail import Client
-from tests.support import CHECKOUT, W, matching, new_trace, require, span_id, wait_for
+from tests.support import W, matching, new_trace, span_id, wait_for
+from tests.system.just_bash.installing import install_just_bash
 from tests.system.service.conftest import service  # noqa: F401
 
 TOKEN = "ghp_" + "aB3dE6gH9jK2mN5pQ8sT1vW4yZ7cF0iL3oR6"
@@ -52,12 +52,7 @@ say({ name: bash.record.name, site, results: results.map(outcome), unwrapped: un
 @pytest.fixture(scope="module")
 def start(service, tmp_path_factory):  # noqa: F811
     """Starts a program in a project that has the packed package."""
-    tools, project = CHECKOUT / ".tools/just-bash/node_modules", tmp_path_factory.mktemp("project")
-    require(shutil.which("node") and tools.exists(), "needs node, and scripts/fetch-just-bash")
-    own = project / "node_modules/@sandtrail/just-bash"
-    shutil.copytree(CHECKOUT / "packages/just-bash", own)
-    for name in ("just-bash", "@opentelemetry"):
-        (project / "node_modules" / name).symlink_to(tools / name)
+    install_just_bash(project := tmp_path_factory.mktemp("project"))
 
     def start(program, **variables):
         return subprocess.Popen(
