@@ -15,6 +15,11 @@ Stamp = tuple[int, int, int]
 Cause = tuple[str, str | None, str | None]  # call, trace and span
 
 
+def file_time_ns(time_ns: int) -> int:
+    """A file can have any time. This is the nearest that fits in 64 bits, as in supervisor.h."""
+    return max(-(2**63), min(time_ns, 2**63 - 1))
+
+
 class Version(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     mode: int
     size: int
@@ -30,8 +35,8 @@ class Version(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     @classmethod
     def of(cls, status: os.stat_result) -> "Version":
         return cls(
-            status.st_mode, status.st_size, inode=status.st_ino, modified_ns=status.st_mtime_ns,
-            links=status.st_nlink, owner=(status.st_uid, status.st_gid),
+            status.st_mode, status.st_size, inode=status.st_ino, links=status.st_nlink,
+            modified_ns=file_time_ns(status.st_mtime_ns), owner=(status.st_uid, status.st_gid),
         )  # fmt: skip
 
     @property

@@ -201,6 +201,7 @@ static void add_moved(const struct place *place, const char *path, const char *n
 void begin_move(const struct spot *from, const struct spot *to, bool exchange)
 {
 	moved_count = 0, replaced = NULL, move_number++;
+	moved = moved ?: or_die(malloc(sizeof *moved)); /* even an empty range cannot start at NULL */
 	if (!from->place->keeps_changes && !to->place->keeps_changes)
 		return;
 	add_moved(from->place, from->path, to->path, from->folder, from->name);

@@ -18,7 +18,7 @@ void add_place(bool keeps_changes, const char *source, const char *host_path, co
 {
 	struct stat status;
 	int fd = open(source, O_PATH | O_CLOEXEC);
-	if (place_count == MAX_PLACES || fd < 0 || fstat(fd, &status))
+	if (place_count == MAX_PLACES || strlen(host_path) >= PATH_MAX || fd < 0 || fstat(fd, &status))
 		die(source);
 	places[place_count++] = (struct place){ fd, status.st_dev, keeps_changes, or_die(strdup(host_path)),
 						or_die(strdup(destination)) };
@@ -130,7 +130,7 @@ static int search(struct spot *spot, const char *seen, const char *name, const s
 {
 	for (spot->place = places; spot->place < places + place_count; spot->place++) {
 		/* A runtime puts a folder of its own before the destination. */
-		for (const char *found = seen; (found = strstr(found, spot->place->destination)); found++)
+		for (const char *found = seen; *found && (found = strstr(found, spot->place->destination)); found++)
 			if (is_at(spot, found + strlen(spot->place->destination), name, status))
 				return 0;
 	}

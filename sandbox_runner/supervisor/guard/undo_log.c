@@ -66,7 +66,7 @@ static void append(struct record *record, const char *path, const struct stat *s
 {
 	record->path_bytes = strlen(path), record->time_ns = time_ns(CLOCK_REALTIME);
 	record->inode = status->st_ino, record->size = status->st_size, record->mode = status->st_mode;
-	record->modified_ns = status->st_mtim.tv_sec * 1000000000 + status->st_mtim.tv_nsec;
+	record->modified_ns = file_time_ns(status->st_mtim);
 	record->uid = status->st_uid, record->gid = status->st_gid, record->links = status->st_nlink;
 	if (try_to_append(record, path))
 		return;

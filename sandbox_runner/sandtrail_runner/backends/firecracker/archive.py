@@ -12,6 +12,8 @@ import struct
 from dataclasses import dataclass, field
 from typing import BinaryIO, Final
 
+from sandtrail.model.changes import file_time_ns
+
 ENTRY: Final = struct.Struct("<BBHIQq")
 MAX_DEPTH: Final = 256
 MAX_ENTRIES: Final = 2_000_000
@@ -41,7 +43,7 @@ class Item:
 
 
 def header(name: bytes, depth: int, mode: int, size: int = 0, modified_ns: int = 0) -> bytes:
-    return ENTRY.pack(State.WHOLE, len(name), depth, mode, size, modified_ns) + name
+    return ENTRY.pack(State.WHOLE, len(name), depth, mode, size, file_time_ns(modified_ns)) + name
 
 
 def read_archive(file: BinaryIO) -> dict[bytes, Item]:

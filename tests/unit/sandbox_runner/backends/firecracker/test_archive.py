@@ -34,3 +34,9 @@ def test_a_damaged_archive_is_refused_or_harmless(place, damage):
             for name, item in folder.items():
                 assert b"/" not in name and name != b".." and not item.mode & 0o6000
                 pending.append(item.children)
+
+
+@pytest.mark.parametrize(("given_ns", "kept_ns"), [(10**19, 2**63 - 1), (-(10**19), -(2**63))])
+def test_a_time_that_does_not_fit_becomes_the_nearest_that_does(given_ns, kept_ns):
+    whole = header(b"w", 0, stat.S_IFDIR, 0, given_ns) + bytes(ENTRY.size)
+    assert read_archive(io.BytesIO(whole))[b"w"].modified_ns == kept_ns
