@@ -31,7 +31,7 @@ static void check(int failed, const char *path)
 
 static void make_parents(char *path)
 {
-	for (char *slash = path; (slash = strchr(slash + 1, '/')); *slash = '/') {
+	for (char *slash = path; *slash && (slash = strchr(slash + 1, '/')); *slash = '/') {
 		*slash = 0;
 		if (access(path, F_OK))
 			check(mkdir(path, 0755), path);

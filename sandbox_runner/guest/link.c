@@ -85,6 +85,8 @@ static void take_messages(void)
 	struct message message;
 	while (wire_in.length >= sizeof message) {
 		memcpy(&message, wire_in.bytes, sizeof message);
+		if (message.length > MESSAGE_BYTES || message.received > acknowledged + unacknowledged.length)
+			errno = EPROTO, die("the recorder's bytes are numbered wrongly");
 		if (wire_in.length < sizeof message + message.length)
 			return;
 		if (message.received > acknowledged) {

@@ -41,9 +41,18 @@ static void send_counts(void)
 	sent = now;
 }
 
+static bool is_whole(const struct frame *frame, const char *payload)
+{
+	if (frame->type == GUEST_MOUNT) /* two strings */
+		return frame->length && !payload[frame->length - 1] && strlen(payload) + 1 < frame->length;
+	return frame->length >= (frame->type == GUEST_CLOCK ? sizeof(struct timespec) : frame->type == GUEST_START ? sizeof start : 0);
+}
+
 static void obey(const struct frame *frame, const char *payload)
 {
 	struct timespec now;
+	if (!is_whole(frame, payload))
+		errno = EPROTO, die("a frame of the recorder's is cut short");
 	switch (frame->type) {
 	case GUEST_CLOCK:
 		memcpy(&now, payload, sizeof now);

@@ -107,7 +107,7 @@ static void attach(const struct planned_mount *planned)
 {
 	char *path = planned->destination;
 	struct stat source;
-	for (char *slash = path; (slash = strchr(slash + 1, '/')); *slash = '/') {
+	for (char *slash = path; *slash && (slash = strchr(slash + 1, '/')); *slash = '/') {
 		*slash = 0;
 		mkdir(path, 0755);
 	}

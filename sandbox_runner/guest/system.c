@@ -28,6 +28,8 @@ _Noreturn void die(const char *subject)
 
 void buffer_add(struct buffer *buffer, const void *bytes, size_t length)
 {
+	if (!length) /* then either pointer may be NULL */
+		return;
 	if (buffer->length + length > buffer->capacity) {
 		buffer->capacity = 2 * (buffer->length + length);
 		if (!(buffer->bytes = realloc(buffer->bytes, buffer->capacity)))

@@ -79,14 +79,23 @@ static void copy(int fd, uint64_t size, bool inwards)
 	close(fd);
 }
 
+/* Before 1970 too, its nanoseconds count forwards. */
+static struct timespec as_timespec(int64_t ns)
+{
+	bool borrows = ns % 1000000000 < 0;
+	return (struct timespec){ ns / 1000000000 - borrows, ns % 1000000000 + borrows * 1000000000 };
+}
+
 static void unpack(const struct start *start)
 {
 	int folders[MAX_DEPTH + 2] = { open(TREES, O_RDONLY) };
 	struct archive_entry entry;
 	while (take(&entry, sizeof entry), entry.state != END) {
 		char name[NAME_MAX + 1] = "", link[PATH_MAX + 1] = "";
+		if (entry.depth > MAX_DEPTH || (S_ISLNK(entry.mode) && entry.size > PATH_MAX))
+			errno = EPROTO, die("cannot read the workspace");
 		int parent = folders[entry.depth], *own = &folders[entry.depth + 1];
-		struct timespec modified = { entry.modified_ns / 1000000000, entry.modified_ns % 1000000000 };
+		struct timespec modified = as_timespec(entry.modified_ns);
 		take(name, entry.name_length);
 		if (S_ISDIR(entry.mode)) {
 			if (*own)
@@ -122,8 +131,7 @@ static void pack_entry(int parent, const char *name, int depth, uint64_t path_ha
 		return;
 	path_hash = mix(path_hash, name, strlen(name) + 1);
 	uint64_t stamp = mix(mix(path_hash, &status.st_ino, sizeof status.st_ino), &status.st_ctim, sizeof status.st_ctim);
-	struct archive_entry entry = { WHOLE, strlen(name), depth, status.st_mode, 0,
-			       status.st_mtim.tv_sec * 1000000000LL + status.st_mtim.tv_nsec };
+	struct archive_entry entry = { WHOLE, strlen(name), depth, status.st_mode, 0, file_time_ns(status.st_mtim) };
 	if (S_ISDIR(status.st_mode))
 		entry.state = depth < MAX_DEPTH ? WHOLE : LEFT_OUT;
 	else if (!disk || tfind((void *)stamp, &delivered, compare))
@@ -140,10 +148,13 @@ static void pack_entry(int parent, const char *name, int depth, uint64_t path_ha
 	if (S_ISDIR(status.st_mode))
 		return pack_folder(openat(parent, name, O_RDONLY | O_NOFOLLOW), depth + 1, path_hash);
 	tsearch((void *)stamp, &delivering, compare);
-	if (entry.state == WHOLE && S_ISLNK(status.st_mode))
-		give(link, readlinkat(parent, name, link, sizeof link));
-	else if (entry.state == WHOLE)
-		copy(openat(parent, name, O_RDONLY | O_NOFOLLOW), entry.size, false);
+	if (entry.state != WHOLE)
+		return;
+	if (!S_ISLNK(status.st_mode))
+		return copy(openat(parent, name, O_RDONLY | O_NOFOLLOW), entry.size, false);
+	if (readlinkat(parent, name, link, sizeof link) != status.st_size)
+		die(name);
+	give(link, entry.size);
 }
 
 static void pack_folder(int fd, int depth, uint64_t path_hash)
