@@ -6,15 +6,16 @@ Both sides of each pair are recorded.
 
 import argparse
 import functools
+import json
 import os
 import statistics
 import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.measuring import SANDTRAIL, UNGUARDED, WORKLOADS, new_home, spread, timed
-from benchmarks.overhead import stored_events
+from benchmarks.measuring import SANDTRAIL, SYSTEM_PYTHON, WORKLOADS, new_home, spread, timed
 
+UNGUARDED = ["--no-diff", "--allow-git-hooks"]  # then it has nothing to do, and is left out
 FEW_FILES = 500
 EDIT = "echo edited >> 4/9/99; rm -f 3/9/98; echo new > 2/9/new"
 
@@ -31,8 +32,10 @@ def sandtrail(*words: str, folder: Path | None = None) -> str:
 
 def workload_seconds(workload: str, backend: str, options: list[str]) -> float:
     chosen = ["--name", workload, "--backend", backend, *options]
-    seconds = float(sandtrail("run", *chosen, "--", "python3", "workloads.py", workload))
-    stored_events(workload)
+    seconds = float(sandtrail("run", *chosen, "--", *SYSTEM_PYTHON, "workloads.py", workload))
+    # This also waits until the daemon has loaded the events, so that it is idle for the next run.
+    if not json.loads(sandtrail("show", "--json", workload))["complete"]:
+        sys.exit(f"{workload} lost events, so its time means nothing")
     return seconds
 
 

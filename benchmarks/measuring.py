@@ -14,12 +14,13 @@ import psutil
 
 from sandtrail import Sandbox
 from sandtrail.home.layout import connect_to
-from sandtrail.protocol import control
 from sandtrail.protocol.peers import pid_of_peer
 
 SANDTRAIL = [sys.executable, "-m", "sandtrail"]
-UNGUARDED = ["--no-diff", "--allow-git-hooks"]  # then it has nothing to do, and is left out
 WORKLOADS = Path(__file__).with_name("workloads.py").read_text()
+# `coding` copies the library of the Python that runs it, so that is always the system's.
+SYSTEM_PYTHON = ["env", "PATH=/usr/bin:/bin", "python3"]
+LONGEST_WORKLOAD_SECONDS = 300
 
 
 def spread(values: Sequence[float], form: str = "×{:.2f}") -> str:
@@ -43,6 +44,7 @@ def new_home() -> Iterator[tuple[Path, Path]]:
         try:
             yield home, workspace
         finally:
+            os.environ["SANDTRAIL_HOME"] = str(home)  # another may have been made since
             stop_the_daemon()
 
 
@@ -60,14 +62,6 @@ def megabytes(process: psutil.Process) -> float:
     return sum(part.rss for part in process.memory_maps() if "bpf-map" not in part.path) / 2**20
 
 
-def run_workload(box: Sandbox, workload: str) -> float:
-    """Its own seconds."""
-    return float(box.run(["python3", "-c", WORKLOADS, workload]).stdout)
-
-
-def events_of(box: Sandbox) -> int:
-    """So far. A run that lost events does not count."""
-    record = box._handle.request(control.Describe())
-    if record.gaps:
-        sys.exit(f"{box.name} lost events, so its figures mean nothing")
-    return record.events
+def cpu_seconds(process: psutil.Process) -> float:
+    """Of all its threads, to the nanosecond; /proc counts only hundredths."""
+    return time.clock_gettime(~process.pid << 3 | 2)  # the id that clock_getcpuclockid(3) gives

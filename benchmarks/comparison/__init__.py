@@ -1,0 +1,1 @@
+"""Old code beside new, and peers beside both, measured in turns within one run."""
