@@ -159,7 +159,7 @@ void log_after(uint64_t number, const struct stat *status, int flags, int folder
 	struct record record = { .type = AFTER, .flags = flags, .number = number };
 	bool fits = S_ISREG(status->st_mode) && status->st_size <= MAX_INLINE_BYTES && (uint64_t)status->st_size <= room / 2;
 	if (folder >= 0 && (fits || S_ISLNK(status->st_mode)) && read_inline(&record, folder, name, status) == INLINE)
-		record.content = INLINE, room -= fits ? record.inline_bytes : 0;
+		record.content = INLINE, room -= fits ? status->st_size : 0; /* it may have grown beyond the room */
 	append(&record, "", status);
 }
 
