@@ -1,7 +1,7 @@
 /* Runs a sandbox's runtime on the host, and outlives it.
  *
  *     supervisor -l LIFELINE_FD -m FORBIDDEN_MODE_BITS [-c CGROUP]... [-n NETWORK] [-k] [-b BACKPRESSURE]
- *                [-g GUARD] [-r SOURCE]... [-d STATUS_FD -p PID_FILE] -- PROGRAM...
+ *                [-g GUARD] [-r SOURCE]... [-d STATUS_FD -p PID_FILE -s SIGNAL] -- PROGRAM...
  *
  * The runtime joins the cgroups and is barred from giving any file the forbidden mode bits. With -k
  * the sandbox shares this kernel. The nth SOURCE appears at read-only/N. guard/guard.h describes -g.
@@ -9,7 +9,8 @@
  * one, and removes the cgroups. A byte on it leaves them for the next runtime.
  *
  * With -d the runtime only creates the sandbox, whose process a container engine then inherits. The
- * runtime's status goes to STATUS_FD, and the supervisor goes on to watch the process in PID_FILE. */
+ * runtime's status goes to STATUS_FD, and the supervisor goes on to watch the process in PID_FILE.
+ * That process gets SIGNAL when the supervisor dies. */
 #include "supervisor.h"
 
 #include <errno.h>
@@ -72,13 +73,28 @@ static int pass_descriptor(int socket, int fd)
 	return *(int *)memcpy(&fd, CMSG_DATA(&control.header), sizeof fd);
 }
 
-static int watch_what_was_created(int status, int status_fd, const char *pid_file, int lifeline, bool is_guarded)
+/* A parent's death signal, for a process that is no child: whichever end of this pipe is closed
+ * first, the kernel signals the owner of the other. SIGKILL would not do, as the init of a pid
+ * namespace ignores it from this source. */
+static bool signal_at_our_death(int pid, int number)
+{
+	int ends[2];
+	if (pipe2(ends, O_CLOEXEC))
+		return false;
+	for (int i = 0; i < 2; i++)
+		if (fcntl(ends[i], F_SETOWN, pid) || fcntl(ends[i], F_SETSIG, number) || fcntl(ends[i], F_SETFL, O_ASYNC))
+			return false;
+	return true;
+}
+
+static int watch_what_was_created(int status, int status_fd, const char *pid_file, int death_signal, int lifeline,
+				  bool is_guarded)
 {
 	FILE *file = status ? NULL : fopen(pid_file, "re");
 	int pid, sandbox = file && fscanf(file, "%d", &pid) == 1 ? syscall(SYS_pidfd_open, pid, 0) : -1;
 	struct pollfd watched[] = { { sandbox, POLLIN, 0 }, { lifeline, POLLIN, 0 } };
 	signal(SIGPIPE, SIG_IGN);
-	if (sandbox >= 0 && write(status_fd, "", 1) == 1)
+	if (sandbox >= 0 && signal_at_our_death(pid, death_signal) && write(status_fd, "", 1) == 1)
 		while (poll(watched, 2, -1) < 0)
 			;
 	if (sandbox >= 0 && !syscall(SYS_pidfd_send_signal, sandbox, SIGKILL, NULL, 0))
@@ -91,12 +107,12 @@ static int watch_what_was_created(int status, int status_fd, const char *pid_fil
 int main(int argc, char **argv)
 {
 	const char *cgroups[MAX_CGROUPS], *network = NULL, *guard = NULL, *pid_file = NULL;
-	int cgroup_count = 0, lifeline = -1, alarms = -1, status_fd = -1;
+	int cgroup_count = 0, lifeline = -1, alarms = -1, status_fd = -1, death_signal = 0;
 	char *read_only[argc];
 	int read_only_count = 0;
 	unsigned forbidden_bits = 0;
 	bool shares_the_kernel = false;
-	for (int option; (option = getopt(argc, argv, "+l:m:c:n:kb:g:r:d:p:")) != -1;) {
+	for (int option; (option = getopt(argc, argv, "+l:m:c:n:kb:g:r:d:p:s:")) != -1;) {
 		if (option == 'l')
 			lifeline = atoi(optarg);
 		else if (option == 'm')
@@ -115,6 +131,8 @@ int main(int argc, char **argv)
 			status_fd = atoi(optarg);
 		else if (option == 'p')
 			pid_file = optarg;
+		else if (option == 's')
+			death_signal = atoi(optarg);
 		else if (option == 'b')
 			alarms = backpressure_open(optarg);
 		else
@@ -169,7 +187,7 @@ int main(int argc, char **argv)
 	/* If the recorder dies meanwhile, runsc fails for want of its handshake, or the status cannot be sent. */
 	if (pid_file) {
 		waitpid(runtime, &status, 0);
-		return watch_what_was_created(status, status_fd, pid_file, lifeline, guard);
+		return watch_what_was_created(status, status_fd, pid_file, death_signal, lifeline, guard);
 	}
 	if (alarms >= 0)
 		setpriority(PRIO_PROCESS, 0, -20); /* it has milliseconds in which to freeze the sandbox */

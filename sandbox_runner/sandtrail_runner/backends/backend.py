@@ -3,7 +3,9 @@
 import abc
 import importlib
 import math
+import signal
 import socket
+import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -113,6 +115,12 @@ class Backend(abc.ABC):
     @abc.abstractmethod
     def error_message(self) -> str:
         """After `end`, what the runtime said went wrong."""
+
+    def record_the_kill(self) -> None:
+        """After `end` has killed a paused sandbox. A kernel that died with it reported no exits."""
+        processes = self._launch.processes
+        for pid in list(processes.by_pid):
+            processes.exit(pid, time.time_ns(), signal.SIGKILL)
 
     def catch_up(self) -> None:
         """Decode everything that happened before the init's last frame."""

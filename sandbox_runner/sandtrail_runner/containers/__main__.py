@@ -59,15 +59,24 @@ def _run_and_tell(command: list[str], asked: CommandLine, folder: str) -> int:
             raise RuntimeFailedError("give the command with --process, as an engine does")
         details = {"process": os.path.abspath(path), "pid_file": f"{folder}/{os.getpid()}.pid"}
         command += ["--internal-pid-file", details["pid_file"]]
+    elif asked.verb == "kill":
+        details = {"signal": asked.own[-1]}
     answer = link.tell(verb=asked.verb, **details) if link else None
     if not answer and asked.verb in ("start", "exec"):
         raise RuntimeFailedError("the container's recorder has ended, so nothing can start in it")
     if answer and answer["is_done"]:
         return 0
+    if asked.verb == "delete" and (not answer or answer.get("ended_paused")):
+        command.append("--force")  # runsc takes a sandbox that died paused for a living one
     child = os.posix_spawn(command[0], [*command, *asked.own], os.environ)
     status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     if link:
         answer = link.tell(status=status)  # after `delete`, it returns when the record is finished
+    if asked.verb == "start" and not (status or answer):
+        # A sandbox heeds the signal of its supervisor's death only once it has started.
+        kill = [*command[:-1], "kill", "--all", asked.container, "KILL"]
+        silent = [(os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0)]
+        os.waitpid(os.posix_spawn(kill[0], kill, os.environ, file_actions=silent), 0)
     if asked.verb == "kill" and status and not answer:
         raise RuntimeFailedError("container not running")  # words that containerd looks for
     if asked.verb == "delete" and not status:

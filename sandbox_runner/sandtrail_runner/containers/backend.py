@@ -5,6 +5,7 @@ import json
 import math
 import os
 import select
+import signal
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Final
@@ -15,7 +16,7 @@ from sandtrail_probes.seccheck.container_decoder import ContainerDecoder
 from sandtrail_probes.state import host_files
 from sandtrail_probes.state.file_tree import FileTree
 from sandtrail_probes.state.host_files import MountLister
-from sandtrail_runner.backends.backend import Launch
+from sandtrail_runner.backends.backend import Done, Launch
 from sandtrail_runner.backends.gvisor.backend import Gvisor
 from sandtrail_runner.backends.gvisor.runsc import HOST_STACK_CAUSE
 from sandtrail_runner.backends.supervisor import Supervisor
@@ -28,6 +29,7 @@ from sandtrail_runner.rootfs.layout import lister_of
 _PROMPT_SECONDS: Final = 0.005  # an engine tells its user of an exit without waiting for us
 KILL_SECONDS: Final = 5
 _REPORT_BYTES: Final = 16
+_ORPHANED: Final = signal.SIGPWR.value  # what the kernel sends the sandbox if the supervisor dies
 
 
 class EnginesGvisor(Gvisor):
@@ -77,11 +79,13 @@ class EnginesGvisor(Gvisor):
         self._ask_for_tracing()
         command = [*self._base_command(), *asked.general, *self._listen()]
         command += ["--dcache=0"] * bool(launch.guard and not self._runsc.caches_by_mount)
+        command.append(f"--panic-signal={_ORPHANED}")
         pid_file = Path(asked.values.get("pid-file") or shared / "sandbox.pid").absolute()
         command += ["create", *self._creation_options(), f"--pid-file={pid_file}", asked.container]
         status, theirs = os.pipe()
+        options = [f"-d{theirs}", f"-p{pid_file}", f"-s{_ORPHANED}"]
         self._supervisor = supervisor = Supervisor(
-            self._under_the_guard(command), launch, [f"-d{theirs}", f"-p{pid_file}"], [theirs],
+            self._under_the_guard(command), launch, options, [theirs],
             guard=launch.guard, streams=streams,
         )  # fmt: skip
         for fd in (theirs, *streams):
@@ -156,7 +160,10 @@ class EnginesGvisor(Gvisor):
 
     def kill(self) -> None:
         """By runsc, so that each process's end is reported; or else by force."""
-        self._run_verb(lambda failure: self.kill_by_force() if failure else None, "kill", "--all")
+        self.send_the_kill(lambda failure: self.kill_by_force() if failure else None)
+
+    def send_the_kill(self, done: Done) -> None:
+        self._run_verb(done, "kill", "--all")
         self._launch.loop.after(KILL_SECONDS, self.kill_by_force)
 
     def kill_by_force(self) -> None:

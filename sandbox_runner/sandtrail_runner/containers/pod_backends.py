@@ -16,7 +16,7 @@ from sandtrail_probes.seccheck.decoder import Decoder
 from sandtrail_probes.seccheck.member_decoder import MemberDecoder, PauseDecoder
 from sandtrail_probes.seccheck.source import SeccheckSource
 from sandtrail_probes.state.file_tree import FileTree
-from sandtrail_runner.backends.backend import Launch
+from sandtrail_runner.backends.backend import Done, Launch
 from sandtrail_runner.containers.backend import EnginesGvisor
 from sandtrail_runner.containers.bundle import Bundle
 from sandtrail_runner.containers.command_line import CommandLine
@@ -80,6 +80,7 @@ class MembersGvisor(EnginesGvisor):
         self._streams: list[int] = []
         self._waiting: subprocess.Popen[bytes] | None = None
         self._is_starting = self._has_a_kill_pending = False
+        self._unanswered: list[Done] = []  # the pod waits for these, and this may end first
 
     def _choose_the_network(self) -> str:
         return super()._choose_the_network() if self._pods_network == "host" else "sandbox"
@@ -157,9 +158,23 @@ class MembersGvisor(EnginesGvisor):
             with contextlib.suppress(BrokenPipeError):
                 os.write(self._telling, b"%d\n" % status)
 
-    def kill(self) -> None:
-        if not self.take_over("kill"):
-            super().kill()
+    def send_the_kill(self, done: Done) -> None:
+        if self.take_over("kill"):
+            done(None)
+        else:
+            super().send_the_kill(self._at_the_latest_when_it_ends(done))
+
+    def set_paused(self, paused: bool, done: Done) -> None:
+        super().set_paused(paused, self._at_the_latest_when_it_ends(done))
+
+    def _at_the_latest_when_it_ends(self, done: Done) -> Done:
+        def once(failure: str | None) -> None:
+            if once in self._unanswered:
+                self._unanswered.remove(once)
+                done(failure)
+
+        self._unanswered.append(once)
+        return once
 
     def kill_by_force(self) -> None:
         """Only the whole pod can be."""
@@ -176,6 +191,8 @@ class MembersGvisor(EnginesGvisor):
             self._waiting.kill()
             self._waiting.wait()
             self._waiting = None  # so that a late kill does nothing
+        while self._unanswered:
+            self._unanswered[0](None)
 
 
 def _share_the_cgroups(sandbox: int, waiter: int) -> None:

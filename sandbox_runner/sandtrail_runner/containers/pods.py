@@ -76,6 +76,10 @@ class MemberRecording(ContainerRecording):
         has_exited = self._backend.exit_status is not None and not self._processes.by_pid
         return has_exited or self._has_ended
 
+    def give_the_reason(self, reason: str) -> None:
+        """It is about to be killed with its pod."""
+        self._stop_reason = self._stop_reason or reason
+
     def keep_up(self) -> None:
         self._write_events()
 
@@ -159,6 +163,10 @@ class PodRecording(ContainerRecording):
         if not self._stop_itself:
             self._stop_itself = functools.partial(super()._stop, reason)
             self._loop.after(KILL_SECONDS, self._stop_itself)
+            if self._pausing.is_wanted:  # then all go at once
+                for member in self._members:
+                    member.give_the_reason(reason)
+                self._stop_itself()
             for member in self._members:
                 member.stop(reason)
 

@@ -44,6 +44,7 @@ from sandtrail_runner.workspace.enforcement import Enforcement
 from sandtrail_runner.workspace.guard import Guard
 
 _MAX_NOTES: Final = 100
+_ENDING_SIGNALS: Final = ("9", "15")  # as engines spell SIGKILL and SIGTERM
 _REFRESH_SECONDS: Final = 0.5
 _EPOCH_SECONDS: Final = 5  # its first command may never end, and `diff` should not wait for that
 
@@ -211,7 +212,8 @@ class ContainerRecording(Recording):
                     self._after(about["verb"], about.get("status", 0), about.pop("expected", None))
             except SandtrailError as error:
                 failure = str(error)
-            link.send(engine_link.frame_of(failure=failure, is_done=is_done))
+            answer = {"failure": failure, "is_done": is_done}
+            link.send(engine_link.frame_of(**answer, ended_paused=self._pausing.ended_paused))
             link.on_close = closed
             if link.closed:
                 closed()
@@ -231,20 +233,26 @@ class ContainerRecording(Recording):
         elif verb == "exec":
             command = Command.read(about["process"])
             about["expected"] = self._commands.expect(command, Path(about["pid_file"]))
-        elif verb == "kill" and self._pausing.is_unknown_to_the_engine:
+        elif verb == "kill" and self._ends_the_pause(about.get("signal")):
             self._stop("its engine stopped it while it was paused")
+            return True
+        elif verb == "resume" and self._stop_reason:  # Docker follows its signal with that
             return True
         else:
             self._pausing.withdraw(f"the engine gave `{verb}`")
         return self._backend.take_over(verb)
+
+    def _ends_the_pause(self, signal: str | None) -> bool:
+        is_paused = self._writer.sandbox.state == "paused"
+        return self._pausing.is_unknown_to_the_engine or (is_paused and signal in _ENDING_SIGNALS)
 
     def _after(self, verb: str, status: int, expected: Expected | None) -> None:
         if expected:
             self._commands.runsc_returned(expected)
         if status:
             return  # runsc has said why
-        if verb in ("pause", "resume"):
-            self._pausing.note(self._backend, verb == "pause")
+        if verb == "pause" or (verb == "resume" and not self._stop_reason):
+            self._pausing.note(self, self._backend, verb == "pause")
         if verb == "start" and not self._backend.decoder.has_started:
             failure = f"{self._backend.runtime} started the container without working tracing"
             self._processes.gap("blind_spot", failure, EFFECT_KINDS)
@@ -314,7 +322,7 @@ class ContainerRecording(Recording):
         if not self._stop_reason:
             self._stop_reason = reason
             self._enforcement.close()
-            self._pausing.before_a_kill(lambda _: self._backend.kill())
+            self._pausing.kill(self._backend)
 
     def _goes_on(self) -> bool:
         return not self._has_ended
@@ -325,7 +333,9 @@ class ContainerRecording(Recording):
         if self._guard:
             self._guard.finish()
         decoder, reason = self._backend.decoder, self._stop_reason or "stopped"
-        if decoder.has_started and not decoder.has_exited:
+        if self._pausing.ended_paused:
+            self._backend.record_the_kill()
+        elif decoder.has_started and not decoder.has_exited:
             reason = "the sandbox died"
             why = "the sandbox died unannounced, as it does when it runs out of memory"
             self._processes.gap("sandbox_death", why, EFFECT_KINDS)

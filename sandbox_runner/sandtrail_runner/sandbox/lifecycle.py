@@ -65,6 +65,7 @@ class RunningSandbox(Recording):
         self._checkout: CheckoutWatch | None = None
         self._paused_by: Finding | None = None  # then its parent's resume does not resume it
         self._is_held = False  # by the system's policy; then its user cannot resume it
+        self._ends_paused = False
         self._notes: list[str] = []
 
         options = launching.admitted_options(request, peer, self._home, self._config)
@@ -230,6 +231,9 @@ class RunningSandbox(Recording):
         if self._children:
             self._children.finish()
         self._backend.end(self._backend.stop_seconds if orderly else 0)
+        if self._ends_paused:
+            self._backend.record_the_kill()
+            orderly = True
         if self._traffic:
             self._traffic.finish()
         if self._guard:
@@ -407,8 +411,8 @@ class RunningSandbox(Recording):
                     self._children.set_paused(paused)
             self._reply(client, failure)
             self._enter(State.PAUSED if self._writer.sandbox.state == "paused" else State.RUNNING)
-            if paused and self._states.state is State.STOPPING:  # the stop came meanwhile
-                self._set_paused(False)
+            if self._states.state is State.STOPPING and self._writer.sandbox.state == "paused":
+                self._end_paused()  # the stop came meanwhile
 
         if paused == (self._writer.sandbox.state == "paused"):
             self._reply(client, None)
@@ -430,7 +434,13 @@ class RunningSandbox(Recording):
             self._stop_reason = reason
             self._states.enter(State.STOPPING)
             self._enforcement.close()
-            self._init.send(Frame(InitFrame.SHUTDOWN))
-            if before is State.PAUSED:  # or the init could not obey
-                self._set_paused(False)
-            self._loop.after(self._backend.stop_seconds, self._init.close)
+            if before is State.PAUSED:
+                self._end_paused()
+            else:
+                self._init.send(Frame(InitFrame.SHUTDOWN))
+                self._loop.after(self._backend.stop_seconds, self._init.close)
+
+    def _end_paused(self) -> None:
+        """The init could obey only if all else ran too, so the back end kills it as it stands."""
+        self._ends_paused = True
+        self._loop.after(0, self._init.close)

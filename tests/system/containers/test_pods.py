@@ -11,7 +11,7 @@ import pytest
 
 from tests.support import matching, new_name, new_trace, require_root, wait_for
 from tests.system.containers.cri import GATEWAY, IMAGE, running_containerd
-from tests.system.containers.test_runtime import RESOLVER, assert_it_holds, recorder_of
+from tests.system.containers.test_runtime import COUNTING, RESOLVER, assert_it_holds, recorder_of
 from tests.system.network.world import started
 from tests.system.probes.cases import CASES, PRELUDE
 
@@ -154,6 +154,31 @@ def test_an_approval_and_a_pause_among_other_containers(cri, recording, workspac
         recording("stop", f"{pod.name}.POD")
         assert pod.wait(agent) == 137
     assert all(recording.show(f"{pod.name}.{name}")["complete"] for name in ("agent", "idle", "POD"))  # fmt: skip
+
+
+def test_a_paused_container_does_not_run_again_when_it_is_stopped(cri, recording, workspace):
+    stops = {
+        "own": lambda: recording("stop", f"{pod.name}.own"),
+        "engines": lambda: cri("StopContainer", {1: container}),
+        "pods": lambda: recording("stop", f"{pod.name}.POD"),
+    }
+    with cri.pod() as pod:
+        other = pod.start("other", *SLEEP)
+        for name, stop in stops.items():
+            assert pod.exec(other, "true") == (0, "")
+            (count := workspace / "count").unlink(missing_ok=True)
+            container = pod.start(name, "sh", "-c", COUNTING, volumes={"/w": workspace})
+            wait_for(count.exists)
+            if name == "engines":
+                cri.ctr("tasks", "pause", container, check=True)
+            else:
+                recording("pause", f"{pod.name}.{name}")
+            size = count.stat().st_size
+            stop()
+            assert pod.wait(container) == 137 and count.stat().st_size == size
+    for name in (*stops, "other", "POD"):
+        account = recording.show(f"{pod.name}.{name}")
+        assert account["complete"] and account["calls"][0]["exit_code"] == 137, name
 
 
 def test_the_pod_outlives_the_daemon_and_not_its_recorder(cri, recording, workspace):

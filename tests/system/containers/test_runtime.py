@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.support import matching, new_name, new_trace, otlp_json, span_id, tool_span, wait_for
@@ -15,6 +16,7 @@ from tests.system.network.world import started
 from tests.system.probes.cases import CASES, PRELUDE
 
 RUN = ("run", "--runtime=sandtrail", *WITH_PROGRAMS)
+COUNTING = "while :; do echo; done > count"
 
 
 @pytest.fixture(scope="module")
@@ -155,6 +157,34 @@ def test_the_container_outlives_the_daemon_and_not_its_recorder(docker, recordin
         os.kill(recorder_of(recording, name), signal.SIGKILL)
         assert docker("wait", name).stdout == "137\n"
     assert not recording.show(name)["complete"]
+
+
+def test_the_container_dies_if_its_recorder_and_supervisor_die_at_once(
+    docker, recording, workspace
+):
+    with container(docker, workspace) as name:
+        recorder = psutil.Process(recorder_of(recording, name))
+        (supervisor,) = [child for child in recorder.children() if child.name() == "supervisor"]
+        for number in (signal.SIGSTOP, signal.SIGKILL):  # so that neither sees the other die
+            recorder.send_signal(number)
+            supervisor.send_signal(number)
+        wait_for(lambda: docker("inspect", "-f{{.State.Running}}", name).stdout == "false\n")
+    assert not recording.show(name)["complete"]
+
+
+@pytest.mark.parametrize("by", ["sandtrail", "docker"])
+def test_a_paused_container_does_not_run_again_when_it_is_stopped(docker, recording, workspace, by):
+    tool = docker if by == "docker" else recording
+    with container(docker, workspace, command=("sh", "-c", COUNTING)) as name:
+        wait_for((workspace / "count").exists)
+        tool("pause", name)
+        count = (workspace / "count").read_text()
+        tool("stop", name)
+        assert docker("wait", name).stdout == "137\n"
+    assert (workspace / "count").read_text() == count
+    account = recording.show(name)
+    assert account["complete"] and account["calls"][0]["exit_code"] == 137
+    assert matching(recording.json_lines("events", name), kind="process.exit", signal="SIGKILL")
 
 
 def test_a_label_chooses_a_policy(docker, recording, workspace):

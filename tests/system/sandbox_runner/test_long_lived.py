@@ -62,15 +62,13 @@ def test_pause_holds_everything_and_stop_still_works(each_backend):
         assert each_backend("resume", name).returncode == 0
         wait_for(lambda: files() > held)
         each_backend("pause", name)
+        held, events = files(), each_backend.json_lines("events", name)
     account = each_backend.show(name)
-    assert account["complete"]
+    assert account["complete"] and files() == held
     made = {f"{W}/{file}" for file in os.listdir(each_backend.workspace)}
-    # The stop may kill the shell while it waits for the guard. That open may or may not be done.
-    cut_short = matching(
-        each_backend.json_lines("events", name), created=True, flags=["unconfirmed"]
-    )
-    assert len(cut_short) <= 1
-    assert set(account["effects"]["created"]) == made | {event["path"] for event in cut_short}
+    assert set(account["effects"]["created"]) == made
+    later = each_backend.json_lines("events", name)[len(events) :]
+    assert {(event["kind"], event["signal"]) for event in later} == {("process.exit", "SIGKILL")}
     each_backend.assert_nothing_left()
 
 

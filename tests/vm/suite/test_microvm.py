@@ -266,6 +266,12 @@ def test_a_snapshot_is_restored_with_its_processes_and_recorded(tmp_path):
         random = origin.box.run(release).stdout
     with Sandbox.from_snapshot(snapshot, tmp_path / "copy", home=origin.home) as copy:
         assert copy.run(release).stdout not in ("", random)
+        # A stop brings the files back without letting what is paused go on.
+        copy.run("(while :; do : > /tmp/tick; sleep 0.01; done) > /dev/null 2>&1 &")
+        copy.pause()
+        count = len(journal_events(origin.home, copy.id))
+    later = journal_events(origin.home, copy.id)[count:]
+    assert {(event["kind"], event["signal"]) for event in later} == {("process.exit", "SIGKILL")}
     assert (tmp_path / "copy/moved").read_text() == "kept\n" and not (
         tmp_path / "copy/kept"
     ).exists()

@@ -238,7 +238,7 @@ class Firecracker(Backend):
 
     def _take_the_workspace_back(self) -> None:
         self._launch.loop.turn_until(lambda: not self._awaited)
-        if self._paused:
+        if self._paused:  # its sandbox stays frozen
             self._set_state("Resumed")
         if failure := self._outcome_of(lambda done: self._bring_back(done, is_last=True)):
             self._launch.note(f"the sandbox's changes did not reach the workspace: {failure}")

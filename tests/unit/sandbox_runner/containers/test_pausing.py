@@ -38,5 +38,19 @@ def test_a_kill_does_not_free_the_container_that_was_paused(pod, runsc, failure)
     held, other = pod.containers
     pod.pause(held, Mock())
     finish(runsc, failure)
-    pod.before_a_kill(Mock())
+    pod.kill(Mock())
     assert (held.stop.called, other.stop.called) == (not failure, False)
+
+
+@pytest.mark.parametrize("failure", [None, "runsc cannot kill"])
+def test_the_pod_resumes_only_when_every_kill_has_been_sent(pod, runsc, failure):
+    held, backends = pod.containers[0], [Mock(), Mock()]
+    held.stop = lambda reason: pod.kill(backends[0])
+    pod.pause(held, Mock())
+    pod.kill(backends[1])  # while the pause is under way
+    finish(runsc)
+    backends[0].send_the_kill.call_args.args[0](None)
+    assert runsc.set_paused.call_count == 1
+    backends[1].send_the_kill.call_args.args[0](failure)
+    assert runsc.set_paused.call_count == (1 if failure else 2)
+    assert runsc.kill_by_force.called == pod.ended_paused == bool(failure)

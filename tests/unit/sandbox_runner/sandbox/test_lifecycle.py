@@ -40,3 +40,13 @@ def test_a_resume_that_was_waiting_does_not_cancel_the_pause_for_a_later_finding
 
     sandbox._serve(Mock(), control.Resume(is_with_its_parent=True))
     assert sandbox._states.state is State.PAUSED
+
+
+def test_a_stop_during_a_pause_does_not_undo_it():
+    sandbox = Sandbox()
+    sandbox._backend, sandbox._init = Mock(stop_seconds=600), Mock()
+    sandbox._set_paused(True)
+    sandbox._stop("stopped")
+    sandbox._backend.set_paused.call_args.args[1](None)
+    assert sandbox._loop.turn_until(lambda: sandbox._init.close.called, 5)
+    assert sandbox._backend.set_paused.call_count == 1
