@@ -1,5 +1,6 @@
 """Puts the routes together, behind one check of who is asking."""
 
+import contextlib
 import time
 
 from fastapi import FastAPI, Request, Response
@@ -10,6 +11,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 import sandtrail
 from sandtrail.model import errors
 from sandtrail_collector.api.access import OPEN_PATHS, Authenticator
+from sandtrail_collector.api.admission import counted, while_allowed
 from sandtrail_collector.api.approvals import add_approval_routes
 from sandtrail_collector.api.evidence import add_evidence_routes
 from sandtrail_collector.api.files import add_file_routes
@@ -24,7 +26,7 @@ from sandtrail_collector.api.processes import add_process_routes
 from sandtrail_collector.api.reading import add_reading_routes
 from sandtrail_collector.api.reference import add_reference_routes
 from sandtrail_collector.api.reports import add_report_routes
-from sandtrail_collector.api.routing import Routes, as_error, completed, status_of
+from sandtrail_collector.api.routing import Routes, as_error, completed, explained
 from sandtrail_collector.api.running import add_running_routes
 from sandtrail_collector.api.shares import caller_name
 from sandtrail_collector.api.snapshots import add_snapshot_routes
@@ -60,7 +62,7 @@ def build_app(daemon: Daemon) -> FastAPI:
 
     @app.exception_handler(errors.SandtrailError)
     def explain(_: Request, error: errors.SandtrailError) -> Response:
-        return as_error(status_of(error), str(error))
+        return explained(error)
 
     @app.exception_handler(RequestValidationError)
     def explain_parameters(_: Request, error: RequestValidationError) -> Response:
@@ -77,15 +79,19 @@ def build_app(daemon: Daemon) -> FastAPI:
         async def serve(scope: Scope, receive: Receive, send: Send) -> None:
             if scope["type"] == "http" and OPEN_PATHS.fullmatch(scope["path"]):
                 return await inner(scope, receive, send)
-            request = HTTPConnection(scope)
-            try:
-                request.state.caller = caller = authenticator.identify(request)
-            except errors.SandtrailError as error:
-                return await as_error(status_of(error), str(error))(scope, receive, send)
-            daemon.services.last_used = time.monotonic()
-            caller_name.set(caller.name)
-            with seeing_as(caller.name if caller.role == "user" else None):
-                return await inner(scope, receive, send)
+            request, app = HTTPConnection(scope), inner
+            with contextlib.ExitStack() as stack:
+                try:
+                    request.state.caller = caller = authenticator.identify(request)
+                    stack.enter_context(counted(caller))
+                except errors.SandtrailError as error:
+                    return await explained(error)(scope, receive, send)
+                if "authorization" in request.headers:
+                    app = while_allowed(inner, lambda: authenticator.identify(request), explained)
+                daemon.services.last_used = time.monotonic()
+                caller_name.set(caller.name)
+                with seeing_as(caller.name if caller.role == "user" else None):
+                    return await app(scope, receive, send)
 
         return serve
 

@@ -137,6 +137,10 @@ def as_error(status: int, message: str) -> Response:
     return Response(msgspec.json.encode(Problem(well_formed(message))), status, headers, _JSON)
 
 
+def explained(error: SandtrailError) -> Response:
+    return as_error(status_of(error), str(error))
+
+
 def _described(answer: Any, request: Any) -> dict[str, Any]:
     """Each argument is a type, a media type, or None for no body."""
     problem = {"description": "Refused or failed", "content": _content(Problem)}

@@ -1,11 +1,17 @@
 import asyncio
+import contextlib
 import os
+import sqlite3
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
 
 from sandtrail import AsyncSandbox, Client, NotFoundError, Sandbox, SandtrailError, tool_call
+from sandtrail.home.layout import Home
 from sandtrail.model.errors import AccessError, TokenError, UnreachableError
 from sandtrail.protocol import control
 from sandtrail.protocol.client import Link
@@ -50,6 +56,47 @@ def test_async_calls_overlap_and_cancelling_one_kills_it(daemon, box):
     asyncio.run(main())
     client = Client(**daemon.as_("ada"))
     wait_for(lambda: client.account(box.id).calls[-1].exit_code == 137)
+
+
+@pytest.mark.parametrize("end", ["revoked", "expired"])
+def test_what_is_under_way_ends_with_its_token(daemon, end):
+    administrator = Client(**daemon.as_("administrator"))
+    token = administrator.create_token(end, "operator").secret
+    api, begun = daemon.api("ada"), threading.Semaphore(0)
+    api.headers["Authorization"] = f"Bearer {token}"
+    own = daemon.as_("ada") | {"token": token}
+    box = Sandbox.connect(api.post("/api/v1/sandboxes", json={}).json()["id"], **own)
+    run, command = f"/api/v1/sandboxes/{box.id}/run", "echo; sleep 600"
+
+    def stream():
+        with api.stream(
+            "POST", run, json={"command": command}, headers={"Accept": "application/x-ndjson"}
+        ) as answer:
+            for _ in answer.iter_lines():
+                begun.release()
+
+    with ThreadPoolExecutor() as pool:
+        whole = pool.submit(api.post, run, json={"command": command})
+        streamed = pool.submit(stream)
+        tunnelled = pool.submit(box.run, command, on_stdout=lambda _: begun.release())
+        assert begun.acquire(timeout=60) and begun.acquire(timeout=60)
+        wait_for(lambda: len(administrator.account(box.id).calls) == 3)
+        if end == "revoked":
+            administrator.revoke_token(end)
+        else:  # with no race against the clock
+            with (
+                contextlib.closing(
+                    sqlite3.connect(Home.open(daemon.sandtrail.home).tokens)
+                ) as file,
+                file,
+            ):
+                file.execute("UPDATE tokens SET expires_ns = 1 WHERE name = ?", [end])
+    assert whole.result().status_code == 401 and end in whole.result().json()["detail"]
+    assert isinstance(streamed.exception(), httpx.RemoteProtocolError)
+    with pytest.raises(SandtrailError, match=end):
+        tunnelled.result()
+    wait_for(lambda: [call.exit_code for call in administrator.account(box.id).calls] == [137] * 3)
+    daemon.sandtrail("stop", box.id)
 
 
 def test_each_refusal_has_its_kind_and_says_why(daemon, box):

@@ -1,3 +1,4 @@
+import contextlib
 import dataclasses
 import re
 from unittest.mock import MagicMock
@@ -7,6 +8,7 @@ from fastapi.testclient import TestClient
 
 from sandtrail.home.config import Config
 from sandtrail.model.api import Identity
+from sandtrail_collector.api.admission import MAX_OF_ALL, MAX_OF_ONE_CALLER, counted
 from sandtrail_collector.api.app import build_app
 from sandtrail_collector.api.parts import Daemon
 from sandtrail_collector.ingest.rows import Counters
@@ -55,3 +57,20 @@ def test_metrics_answer_without_a_database(served):
     daemon.services.counters, daemon.inbox.rejected_spans, daemon.hub.refusals = Counters(), 3, 0
     answer = client.get("/metrics", headers=as_role("viewer"))
     assert "sandtrail_otlp_rejected_spans_total 3.0" in answer.text
+
+
+def test_requests_under_way_are_limited_for_each_caller_and_for_all(served):
+    def status_for(role):
+        return served[1].get("/api/v1/nothing", headers=as_role(role)).status_code
+
+    with contextlib.ExitStack() as under_way:
+        for _ in range(MAX_OF_ONE_CALLER - 1):
+            under_way.enter_context(counted(Identity("ada", "viewer")))
+        assert status_for("viewer") == status_for("viewer") == 404
+        under_way.enter_context(counted(Identity("ada", "viewer")))
+        assert status_for("viewer") == 429
+    with contextlib.ExitStack() as under_way:
+        for number in range(MAX_OF_ALL):
+            under_way.enter_context(counted(Identity(str(number), "viewer")))
+        assert (status_for("viewer"), status_for("administrator")) == (429, 404)
+    assert status_for("viewer") == 404
