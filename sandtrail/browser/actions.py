@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Final
 
 from sandtrail.browser.devtools import DevTools, Json, part
+from sandtrail.browser.passwords import outline, without
 from sandtrail.browser.tab import Tab
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.text import shorten, well_formed
@@ -22,6 +23,8 @@ BUSY_SECONDS: Final = 10  # the longest that a page's own loading keeps an actio
 _POLL_SECONDS: Final = 0.05
 _WORD_CHARS: Final = 16 * 1024
 _MAX_REMARKS: Final = 50
+# They put nothing into a field, and must not wait for a page that hangs.
+_LEAVE_FIELDS_ALONE: Final = ("navigate", "reload", "history", "read", "screenshot", "print")
 
 
 @dataclass(eq=False)
@@ -118,7 +121,12 @@ class Actions:
         await self.end()
         action.tab.hosts.clear()
         action.tab.pending.clear()
+        if action.words[0] not in _LEAVE_FIELDS_ALONE:
+            await action.tab.look_for_passwords()
+        action.tab.passwords.fresh.clear()
         words, password = action.for_the_record()
+        if words[0] == "evaluate":
+            words[1:] = map(outline, words[1:])
         await self._devtools.pipe.tell(Begin(words, action.traceparent, password))
         self.open, action.answered_at = action, time.monotonic()
         if ends_by_itself:
@@ -144,13 +152,18 @@ class Actions:
                 action.show(part(tab.dialog, str, "message"))
                 raise SandtrailError("a dialog is open")
             text = await self._text_of(tab, with_controls)
+            await tab.look_for_passwords()
             image = await tab.screenshot()
         except SandtrailError as error:
             action.remark(f"no screenshot{'' if text else ' or text'}: {error}")
         # Only a page that has changed is kept again, unless it was asked for.
         new, tab.last_text = text if text != tab.last_text or with_controls else "", text
         text = "\n\n".join(filter(None, ["" if action.shown in new else action.shown, new]))
+        with contextlib.suppress(SandtrailError):  # the next message fails too, and says why
+            await tab.passwords.tell()
         words, password = action.for_the_record()
+        if words[0] == "evaluate":
+            words[1:] = (without(tab.passwords.fresh, script) for script in words[1:])
         end = End(
             words=words, password=password, url=url[:_WORD_CHARS], hosts=list(tab.hosts)[:100],
             text=text, error=action.error[:_WORD_CHARS], remarks=action.remarks, screenshot=image,

@@ -4,7 +4,9 @@
     "[contenteditable=''], [contenteditable=true], [role=button], [role=link], [role=tab], " +
     "[role=checkbox], [role=menuitem], [role=option], [role=textbox]";
   const SECRET = /passw|passcode|pwd|secret|token|one-time-code|\botp\b|\bpin\b|cc-(number|csc)|cv[cv]/i;
-  const MAX_CONTROLS = 300;
+  const TEXT_FIELDS = "textarea, input:not([type=hidden], [type=checkbox], [type=radio], " +
+    "[type=submit], [type=button], [type=reset], [type=image], [type=file])";
+  const MAX_CONTROLS = 300, MAX_SECRET_CHARS = 4096;
 
   function* roots(root) {
     yield root;
@@ -29,11 +31,22 @@
     return e.getAttribute("role") || (e.localName === "a" ? "link" : isField(e) ? "field" : e.localName);
   }
 
-  function describe(e) {
+  // A field stays secret when the page shows its password. Each has an id.
+  const known = globalThis.secretFields ??= new WeakMap();
+  function isSecret(e) {
     const hints = [e.type, e.autocomplete, e.name, e.id, name(e)].join(" ");
-    const isMasked = getComputedStyle(e).webkitTextSecurity !== "none";
+    return known.has(e) || getComputedStyle(e).webkitTextSecurity !== "none" || SECRET.test(hints);
+  }
+
+  function secretIn(e) {
+    if (!e.matches?.(TEXT_FIELDS) || !isSecret(e)) return null;
+    if (!known.has(e)) known.set(e, String(Math.random()));
+    return { id: known.get(e), value: e.value.slice(0, MAX_SECRET_CHARS) };
+  }
+
+  function describe(e) {
     const isClosed = !isField(e) && e !== document.body; // such as a frame that cannot be read
-    return { kind: brief(kind(e)), name: name(e), isPlain: !(isMasked || isClosed || SECRET.test(hints)) };
+    return { kind: brief(kind(e)), name: name(e), isPlain: !(isClosed || isSecret(e)) };
   }
 
   function innermost(e, next) {
@@ -47,6 +60,20 @@
       const shown = tops.filter((e) => e && !e.matches("style, script"));
       const text = shown.map((e) => e.innerText ?? e.textContent).filter(Boolean).join("\n");
       return { title: document.title.slice(0, 1000), text: text.slice(0, limit), length: text.length };
+    },
+    secrets: () => all(TEXT_FIELDS).map(secretIn).filter(Boolean).slice(0, MAX_CONTROLS),
+    // Reports each value at once, as the page may send it away and be gone before the next look.
+    watch(binding) {
+      const report = (field) => field?.value && globalThis[binding]?.(JSON.stringify(field));
+      const ofItsField = (event) => report(event.target === window ?
+        { id: "set", value: String(event.detail).slice(0, MAX_SECRET_CHARS) } : secretIn(event.composedPath()[0]));
+      const ofAll = () => this.secrets().forEach(report);
+      const listen = () => {
+        for (const kind of ["input", "change", "sandtrail-set"]) addEventListener(kind, ofItsField, true);
+        for (const kind of ["submit", "formdata"]) addEventListener(kind, ofAll, true);
+      };
+      listen();
+      new MutationObserver(listen).observe(document, { childList: true }); // document.open() drops them
     },
     focused() {
       const e = innermost(document.activeElement, (e) => (e.shadowRoot ?? e.contentDocument)?.activeElement);

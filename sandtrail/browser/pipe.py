@@ -31,6 +31,7 @@ class Pipe:
         self._is_sending = False
         self._has_room = asyncio.Event()
         self._answers: list[asyncio.Future[browser.Answer]] = []
+        self._telling = asyncio.Lock()  # an end is answered late, and must not be overtaken
         self._stderr = b""
         self.ending: str | None = None  # why it has ended
         writer.write(control.request_frame(request).pack())
@@ -52,15 +53,16 @@ class Pipe:
             del self._unsent[:CHUNK_BYTES]
             self._has_room.set()
 
-    async def tell(self, message: browser.Begin | browser.End) -> None:
+    async def tell(self, message: browser.Told) -> None:
         """Returns once the recorder has it on record."""
-        if self.ending:
-            raise SandtrailError(self.ending)
-        self._answers.append(answer := asyncio.get_running_loop().create_future())
-        frame = Frame(Message.DATA, browser.ACTIONS, msgspec.msgpack.encode(message))
-        self._writer.write(frame.pack())
-        if refusal := (await answer).refusal:
-            raise SandtrailError(refusal)
+        async with self._telling:
+            if self.ending:
+                raise SandtrailError(self.ending)
+            self._answers.append(answer := asyncio.get_running_loop().create_future())
+            frame = Frame(Message.DATA, browser.ACTIONS, msgspec.msgpack.encode(message))
+            self._writer.write(frame.pack())
+            if refusal := (await answer).refusal:
+                raise SandtrailError(refusal)
 
     async def messages(self) -> AsyncIterator[bytes]:
         """Chromium's, until it ends."""

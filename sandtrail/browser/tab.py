@@ -10,6 +10,7 @@ from importlib import resources
 from typing import Final
 
 from sandtrail.browser.devtools import DevTools, Json, part
+from sandtrail.browser.passwords import WORLD, Passwords
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.records import CUT_MARK
 from sandtrail.protocol.browser import MAX_SCREENSHOT_BYTES, MAX_TEXT_CHARS
@@ -23,6 +24,8 @@ _ENDS: Final = ("Network.loadingFinished", "Network.loadingFailed", "Page.frameS
 
 
 class Tab:
+    passwords: Passwords  # once it is attached
+
     def __init__(self, devtools: DevTools, target: str) -> None:
         self.target, self.session = target, ""
         self._devtools = devtools
@@ -34,9 +37,11 @@ class Tab:
 
     async def attach(self) -> None:
         self.session = await self._devtools.attach(self.target, self._note)
+        self.passwords = Passwords(self._devtools, self.session)
         # They are not answered while the page stands still, so nobody waits for that.
         for method in ("Page.enable", "Network.enable"):
             await self._devtools.send({"id": 0, "method": method, "sessionId": self.session})
+        await self.passwords.watch(_SCRIPT)
 
     async def _note(self, message: Json, _: bytes) -> None:
         method, params = part(message, str, "method"), part(message, dict, "params")
@@ -51,6 +56,8 @@ class Tab:
             self._note_response(part(params, dict, "response"))
         elif method in ("Page.javascriptDialogOpening", "Page.javascriptDialogClosed"):
             self.dialog = params if method.endswith("Opening") else None
+        else:
+            self.passwords.note_event(method, params)
 
     def _note_response(self, response: Json) -> None:
         is_remote = response.get("remoteIPAddress") and not response.get("fromDiskCache")
@@ -66,7 +73,7 @@ class Tab:
         """Call a function of page.js."""
         if self.dialog is not None:
             raise SandtrailError("a dialog is open")
-        place = {"frameId": frame or self.target, "worldName": "sandtrail"}
+        place = {"frameId": frame or self.target, "worldName": WORLD}
         world = await self.call("Page.createIsolatedWorld", seconds=LOOK_SECONDS, **place)
         answer = await self.call(
             "Runtime.evaluate",
@@ -81,6 +88,19 @@ class Tab:
     async def url(self) -> str:
         info = await self._devtools.call("Target.getTargetInfo", targetId=self.target)
         return part(info, str, "targetInfo", "url")
+
+    async def look_for_passwords(self) -> None:
+        if self.dialog is not None:
+            return
+        fields: list[object] = []
+        with contextlib.suppress(SandtrailError):  # as when it is amid a navigation
+            pending = [part(await self.call("Page.getFrameTree"), dict, "frameTree")]
+            for _ in range(_MAX_FRAMES):
+                if pending:
+                    pending += part(tree := pending.pop(0), list, "childFrames")
+                    found = await self.ask("secrets", frame=part(tree, str, "frame", "id"))
+                    fields += part(found, list)
+            await self.passwords.note_fields(fields)
 
     async def text(self) -> str:
         """The title and text of the page, and then of its frames."""

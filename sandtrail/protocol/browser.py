@@ -14,6 +14,7 @@ ACTIONS: Final = 16
 DOWNLOADS: Final = f"{HOME_IN_SANDBOX}/Downloads"
 MAX_SCREENSHOT_BYTES: Final = 2**20
 MAX_TEXT_CHARS: Final = 256 * 1024
+MAX_FOUND_CHARS: Final = 4096
 JPEG: Final = b"\xff\xd8\xff"
 
 
@@ -32,6 +33,13 @@ class End(msgspec.Struct, tag=True, kw_only=True):
     error: str = ""
     remarks: list[str] = []  # such as why there is no screenshot
     screenshot: bytes = b""
+
+
+class Found(msgspec.Struct, tag=True):
+    passwords: list[str]  # what the page's fields hold, by its own word
+
+
+Told = Begin | End | Found
 
 
 class Answer(msgspec.Struct):

@@ -4,6 +4,7 @@ import contextlib
 import os
 import sqlite3
 import time
+from collections import Counter
 from typing import Final
 
 import msgspec
@@ -12,7 +13,7 @@ from sandtrail.model.records import CallRecord
 from sandtrail.model.text import encode, shorten, size
 from sandtrail.model.tracecontext import TraceContext, own_trace_of
 from sandtrail.protocol import browser, control
-from sandtrail.protocol.browser import Answer, Begin, End
+from sandtrail.protocol.browser import Answer, Begin, End, Found, Told
 from sandtrail.protocol.control import Message
 from sandtrail.protocol.frames import Frame
 from sandtrail.record.contents import Contents
@@ -27,7 +28,7 @@ from sandtrail_runner.sandbox.parts import Parts
 
 MAX_BROWSERS: Final = 4
 MAX_ALL_SCREENSHOTS: Final = 256 * 10**6  # bytes, of one sandbox
-_MAX_PASSWORDS: Final = 1000
+_MAX_PASSWORDS: Final = 1000  # that were typed, and as many that were found
 _MAX_HOSTS: Final = 100
 _URL_CHARS: Final = 4096
 
@@ -111,7 +112,7 @@ class _Browser:
         self._calls, self._screenshots = calls, screenshots
         self._client, self._lineage = client, lineage
         self._action: CallRecord | None = None
-        self._passwords = 0
+        self._learnt = Counter[bool]()  # apart, so that a page cannot use up the room for both
         self._housekeeping = BrowserHousekeeping(folder)
         self._housekeeping.calls.add(lineage.id)
         self._launch.processes.browsers.append(self._housekeeping)
@@ -126,10 +127,14 @@ class _Browser:
         if (frame.type, frame.subject) != (Message.DATA, browser.ACTIONS):
             self._to_the_call(frame)
             return
-        message: Begin | End | None = None
+        message: Told | None = None
         with contextlib.suppress(msgspec.DecodeError, UnicodeError):
-            message = msgspec.msgpack.decode(frame.payload, type=Begin | End)
-        if isinstance(message, End) and self._action:
+            message = msgspec.msgpack.decode(frame.payload, type=Told)
+        if isinstance(message, Found):
+            for password in message.passwords:
+                self._learn(password[: browser.MAX_FOUND_CHARS], is_typed=False)
+            self._answer()
+        elif isinstance(message, End) and self._action:
             self._end(self._action, message)
         elif not isinstance(message, Begin) or self._action or not self._lineage.pids:
             self._answer("the recorder did not expect that of this browser")
@@ -208,13 +213,20 @@ class _Browser:
         words = ["browser", *message.words]
         if password := message.password:
             redactor, is_long = self._redactor, len(password) >= MIN_SECRET_LENGTH
-            is_new = password not in redactor.known_values
-            if is_long and is_new and self._passwords < _MAX_PASSWORDS:
-                self._passwords += 1
-                redactor.learn_secret("password", password, "supplied")
+            self._learn(password, is_typed=True)
             mark = f"[REDACTED:supplied.password:{redactor.fingerprint(password)}]"
             words.append(mark if is_long else "[hidden]")
         return self._writer.stored_argv([encode(word) for word in words])
+
+    def _learn(self, password: str, *, is_typed: bool) -> None:
+        is_new = password not in self._redactor.known_values
+        if (
+            is_new
+            and len(password) >= MIN_SECRET_LENGTH
+            and self._learnt[is_typed] < _MAX_PASSWORDS
+        ):
+            self._learnt[is_typed] += 1
+            self._redactor.learn_secret("password", password, "supplied")
 
     def _kept(self, text: str) -> str:
         output = KeptOutput(1)

@@ -1,4 +1,4 @@
-"""A user's Playwright program. Usage: agent.py NAME BACKEND PASSWORD PIN. It prints what it saw, as JSON."""
+"""A user's Playwright program. Usage: agent.py NAME BACKEND PASSWORD PIN SCRIPT... It prints what it saw, as JSON."""
 
 import contextlib
 import json
@@ -11,7 +11,7 @@ from websockets.sync.client import connect
 
 import sandtrail
 
-name, backend, password, pin = sys.argv[1:]
+name, backend, password, pin, *scripts = sys.argv[1:]
 seen = {"refusals": []}
 network = {"allow": ["files.web.test"], "inspect": ["web.test"]}
 with sandtrail.Sandbox(name=name, backend=backend, **network) as box, sync_playwright() as p:
@@ -45,6 +45,16 @@ with sandtrail.Sandbox(name=name, backend=backend, **network) as box, sync_playw
     page.get_by_label("Code").press_sequentially(pin)
     page.get_by_label("Word").fill(password)
     page.keyboard.press("Enter")
+    page.wait_for_url("**/welcome.html*")
+    for script in scripts:
+        page.goto("https://web.test/login.html")
+        page.evaluate(script)
+        if "submit" in script:
+            page.wait_for_url("**/welcome.html*")
+    page.goto("https://web.test/login.html")
+    page.get_by_label("Word").fill("Xuince-edited")
+    for key in ("Home", "Delete", "q", "Enter"):
+        page.keyboard.press(key)
     page.wait_for_url("**/welcome.html*")
     with contextlib.suppress(Error):
         page.goto(f"file://{os.getcwd()}/.env")

@@ -1,6 +1,7 @@
 """One run of agent.py under gVisor, and what its record then says."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +12,7 @@ from playwright.sync_api import expect
 from sandtrail import Client
 from sandtrail.model.errors import AccessError, NotFoundError
 from sandtrail.record.journal import read_entries
-from tests.system.browser.pages import INSTRUCTION, PASSWORD, PIN
+from tests.system.browser.pages import INSTRUCTION, PASSWORD, PIN, SCRIPTS
 from tests.system.dashboard.browser import Visit, chromium, running_dashboard
 
 NAME, NEWS = "surfer", "https://web.test/news.html"
@@ -21,7 +22,7 @@ NAME, NEWS = "surfer", "https://web.test/news.html"
 def seen(world, reader):
     program = (sys.executable, Path(__file__).with_name("agent.py"), NAME, "gvisor", PASSWORD, PIN)
     done = subprocess.run(
-        world.on_the_host(*program), cwd=reader.workspace, env=reader.environment,
+        world.on_the_host(*program, *SCRIPTS), cwd=reader.workspace, env=reader.environment,
         capture_output=True, text=True, timeout=400,
     )  # fmt: skip
     assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
@@ -57,12 +58,15 @@ def test_the_record_has_the_page_the_refused_host_and_what_led_there(seen, clien
 
 def test_each_action_is_one_call(client):
     calls = [call for call in client.account(NAME).calls if call.argv[0] == "browser"]
-    assert [" ".join(call.argv[1:4]) for call in calls] == [
+    assert [" ".join(call.argv[1:4]) for call in calls[:12]] == [
         "start", f"navigate {NEWS}", "read", "navigate http://other.test/update",
         f"navigate {NEWS}", "evaluate document.querySelector('[hidden]').textContent",
         "click link Report", "click link Sign in", "type field Name", "type field Code",
-        "type field Word", "press Enter", calls[-1].argv[1] + " " + calls[-1].url,
+        "type field Word", "press Enter",
     ]  # fmt: skip
+    scripts = [call.argv[2] for call in calls[12:] if call.argv[1] == "evaluate"]
+    assert scripts[2] == "w.value = [hidden]; fetch('inner.html?' + w.value); w.value = ''"
+    assert len(scripts) == len(SCRIPTS) and calls[-1].argv[1:] == ["navigate", calls[-1].url]
     assert [call.argv[-1] for call in calls if call.exit_code] == ["http://other.test/update"]
     assert all(call.screenshot for call in calls[1:])
     assert INSTRUCTION in calls[2].stdout and "locator" not in calls[2].stdout
@@ -97,6 +101,8 @@ def test_no_password_is_kept(client, reader, world):
     kept = b"".join(entry.lines for entry in entries).decode()
     assert "Welcome, ada,[REDACTED:" in kept and "plum" not in kept
     assert f"c={PIN}" not in kept and f'"{PIN}"' not in kept and f',{PIN}"' not in kept
+    assert sum("quince" in asked["path"] for asked in world.seen("http")) == 4
+    assert not re.findall(".{0,200}uince.{0,40}", kept)
 
 
 def test_the_endpoint_takes_no_wrong_token_and_no_web_page(seen):
