@@ -16,7 +16,6 @@ enum { MAP_ARRAY = 2, MAP_CGROUP_ARRAY = 8, MAP_LRU_HASH = 9, MAP_RINGBUF = 27 }
 static void *(*const map_lookup)(void *map, const void *key) = (void *)1;
 static long (*const map_update)(void *map, const void *key, const void *value, u64 flags) = (void *)2;
 static u32 (*const current_cpu)(void) = (void *)8;
-static void *(*const current_task)(void) = (void *)35;
 static long (*const current_task_under_cgroup)(void *map, u32 index) = (void *)37;
 static long (*const read_user)(void *to, u32 size, const void *from) = (void *)112;
 static long (*const read_kernel)(void *to, u32 size, const void *from) = (void *)113;
@@ -25,7 +24,14 @@ static long (*const read_kernel_string)(void *to, u32 size, const void *from) = 
 static u64 (*const boot_time)(void) = (void *)125;
 static long (*const ring_output)(void *ring, void *data, u64 size, u64 flags) = (void *)130;
 static u64 (*const ring_query)(void *ring, u64 what) = (void *)134;
+static struct task_struct *(*const current_task)(void) = (void *)158;
 static long (*const repeat)(u32 times, void *step, void *state, u64 flags) = (void *)181;
+
+/* There are three ways to read the kernel's memory. LOAD is a plain load, but only for pointers whose
+ * type the verifier knows: current_task(), and what LOAD gives. Some kernels demand the test for null.
+ * READ takes any pointer, and calls a helper, which is most of what a probe costs. COPY reads
+ * several fields with one such call. */
+#define LOAD(pointer, field) ((pointer) ? (pointer)->field : 0)
 
 #define READ(field)                                                                   \
 	({                                                                            \
@@ -33,6 +39,17 @@ static long (*const repeat)(u32 times, void *step, void *state, u64 flags) = (vo
 		read_kernel((void *)&value_, sizeof value_, (const void *)&(field));  \
 		value_;                                                               \
 	})
+
+/* Copies a structure as far as the last of three fields, in whichever order this kernel has them. */
+#define COPY(buffer, pointer, a, b, c)                                                      \
+	({                                                                                  \
+		typeof(pointer) copy_ = (void *)(buffer);                                   \
+		u32 size_ = MAX(END_OF(copy_->a), MAX(END_OF(copy_->b), END_OF(copy_->c))); \
+		read_kernel(copy_, size_, pointer);                                         \
+		copy_;                                                                      \
+	})
+#define END_OF(field) (__builtin_preserve_field_info(field, 0) + sizeof(field))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 

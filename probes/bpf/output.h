@@ -15,7 +15,9 @@ struct scratch {
 	char text[TEXT_BYTES + ARGUMENT_BYTES];
 	char path[2 * PATH_BYTES];
 	u64 arguments[8];
-	u32 used; /* of text */
+	u64 copy[128]; /* for COPY */
+	struct mount *top; /* one whose root was found to be "/", during this record */
+	u32 used;          /* of text */
 };
 
 struct once {
@@ -96,17 +98,24 @@ INLINE void read_pids(struct task_struct *leader, u32 *pids)
 	}
 }
 
+/* `record` is zeroed, or an earlier one. A process's pids never change, so its own are kept. */
 INLINE void describe_process(struct record *record, u16 type)
 {
-	struct task_struct *task = current_task(), *leader = READ(task->group_leader);
-	const struct cred *cred = READ(task->cred);
-	struct nsproxy *namespaces = READ(task->nsproxy);
-	struct mnt_namespace *mounts = READ(namespaces->mnt_ns);
-	*record = (struct record){ .type = type, .time = boot_time() };
-	record->started = READ(leader->start_boottime);
-	record->uid = READ(cred->uid.val);
-	record->mount_namespace = READ(mounts->ns.inum);
-	read_pids(leader, &record->global_pid);
+	struct task_struct *task = current_task(), *leader = task->group_leader;
+	struct nsproxy *namespaces = task->nsproxy;
+	struct mnt_namespace *mounts = LOAD(namespaces, mnt_ns);
+	const struct cred *cred = task->cred;
+	u64 started = LOAD(leader, start_boottime);
+	if (leader && (record->started != started || record->global_pid != task->tgid))
+		read_pids(leader, &record->global_pid);
+	record->type = type;
+	record->time = boot_time();
+	record->started = started;
+	record->uid = LOAD(cred, uid.val);
+	record->mount_namespace = LOAD(mounts, ns.inum);
+	record->number = record->result = record->gid = 0;
+	for (int i = 0; i < 5; i++)
+		record->values[i] = record->lengths[i] = 0;
 }
 
 INLINE struct scratch *begin(u32 slot, u16 type)
@@ -116,6 +125,7 @@ INLINE struct scratch *begin(u32 slot, u16 type)
 	if (scratch) {
 		describe_process(&scratch->record, type);
 		scratch->used = 0;
+		scratch->top = 0;
 	} else if (shared) {
 		__sync_fetch_and_add(&shared->lost, 1);
 	}

@@ -7,24 +7,36 @@
 
 struct walk {
 	struct scratch *scratch;
-	struct dentry *dentry;
-	struct mount *mount;
+	struct dentry *dentry, *root, *mountpoint; /* the last two are the mount's */
+	struct mount *mount, *parent;
 	u32 start; /* the path is built backwards, and ends at PATH_BYTES */
 	char ending;
 };
 
+INLINE void enter_mount(struct walk *walk, struct mount *mount)
+{
+	struct mount *copy = COPY(walk->scratch->copy, mount, mnt_parent, mnt_mountpoint, mnt.mnt_root);
+	walk->root = copy->mnt.mnt_root;
+	walk->mountpoint = copy->mnt_mountpoint;
+	walk->parent = copy->mnt_parent;
+	walk->mount = mount;
+}
+
 static long walk_one_step(u32 step, struct walk *walk)
 {
 	struct dentry *dentry = walk->dentry;
-	struct mount *mount = walk->mount;
-	if (dentry == READ(mount->mnt.mnt_root)) {
-		walk->dentry = READ(mount->mnt_mountpoint);
-		walk->mount = READ(mount->mnt_parent);
-		walk->ending = walk->mount == mount ? '/' : 0;
-		return walk->ending != 0;
+	if (dentry == walk->root) {
+		if (walk->parent == walk->mount || walk->mount == walk->scratch->top) {
+			walk->ending = '/';
+			return 1;
+		}
+		walk->dentry = walk->mountpoint;
+		enter_mount(walk, walk->parent);
+		return 0;
 	}
-	struct dentry *parent = READ(dentry->d_parent);
-	u64 length = READ(dentry->d_name.len), start = walk->start;
+	struct dentry *copy = COPY(walk->scratch->copy, dentry, d_parent, d_name.len, d_name.name);
+	struct dentry *parent = copy->d_parent;
+	u64 length = copy->d_name.len, start = walk->start;
 	if (length >= 512 || length + 1 > start || (parent == dentry && step))
 		return 1;
 	walk->start = start -= length + 1;
@@ -32,7 +44,7 @@ static long walk_one_step(u32 step, struct walk *walk)
 	OPAQUE(length);
 	char *place = walk->scratch->path + (start & (PATH_BYTES - 1));
 	*place = parent == dentry ? ':' : '/';
-	read_kernel(place + 1, length & 511, READ(dentry->d_name.name));
+	read_kernel(place + 1, length & 511, copy->d_name.name);
 	walk->dentry = parent;
 	walk->ending = parent == dentry ? ':' : 0;
 	return walk->ending != 0;
@@ -43,15 +55,20 @@ __attribute__((noinline)) int add_path(struct scratch *scratch, u32 index, u64 a
 {
 	if (!scratch || !address)
 		return 0;
-	struct path *path = (struct path *)address;
-	struct walk walk = { scratch, READ(path->dentry), 0, PATH_BYTES, 0 };
-	walk.mount = (void *)READ(path->mnt) - (u64)&((struct mount *)0)->mnt;
+	struct path *path = COPY(scratch->copy, (struct path *)address, mnt, dentry, dentry);
+	struct walk walk = { .scratch = scratch, .dentry = path->dentry, .start = PATH_BYTES };
+	struct mount *mount = (void *)path->mnt - (u64)&((struct mount *)0)->mnt;
+	enter_mount(&walk, mount);
 	repeat(PATH_BYTES, walk_one_step, &walk, 0);
 	if (!walk.ending)
 		return 0;
 	u64 start = walk.start;
-	if (start == PATH_BYTES)
-		scratch->path[start = PATH_BYTES - 1] = '/';
+	if (start == PATH_BYTES) {
+		scratch->top = mount;
+		*free_text(scratch) = '/';
+		add_length(scratch, index, 1);
+		return 0;
+	}
 	u64 length = PATH_BYTES - start;
 	OPAQUE(start);
 	OPAQUE(length);
@@ -62,11 +79,10 @@ __attribute__((noinline)) int add_path(struct scratch *scratch, u32 index, u64 a
 
 INLINE struct file *file_at(int fd)
 {
-	struct task_struct *task = current_task();
-	struct files_struct *files = READ(task->files);
-	struct fdtable *table = READ(files->fdt);
+	struct files_struct *files = current_task()->files;
+	struct fdtable *table = LOAD(files, fdt);
 	struct file *file = 0;
-	if ((u32)fd < READ(table->max_fds))
+	if (table && (u32)fd < table->max_fds)
 		read_kernel(&file, sizeof file, READ(table->fd) + fd);
 	return file;
 }

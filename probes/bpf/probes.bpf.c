@@ -67,8 +67,9 @@ INLINE void report_open(struct scratch *scratch, const struct rule *rule)
 		read_user(&record->values[2], 4, (void *)scratch->arguments[2]);
 	add_named_path(scratch, rule, 0);
 	if (file) {
-		struct inode *inode = READ(file->f_inode);
-		record->values[3] = !!(READ(file->f_mode) & FMODE_CREATED);
+		struct file *copy = COPY(scratch->copy, file, f_inode, f_mode, f_mode);
+		struct inode *inode = copy->f_inode;
+		record->values[3] = !!(copy->f_mode & FMODE_CREATED);
 		record->values[4] = READ(inode->i_mode);
 		add_path(scratch, 2, (u64)&file->f_path);
 	}
@@ -88,7 +89,7 @@ INLINE void report_failed_exec(struct scratch *scratch, const struct rule *rule)
 /* Not inline: a chain of calls shares 512 bytes of stack, and this needs half. */
 __attribute__((noinline)) int report_blind_spot(u32 number)
 {
-	struct record record;
+	struct record record = { 0 };
 	describe_process(&record, RECORD_BLIND);
 	struct once key = { record.started, record.global_pid, 1 << 30 | (number == NUMBER_32_BIT) };
 	record.number = number;
@@ -118,18 +119,16 @@ INLINE void report_socket_call(struct scratch *scratch, u8 handling)
 #ifdef TARGET_x86_64
 #define ARGUMENTS(r) { r->di, r->si, r->dx, r->r10, r->r8, r->r9 }
 #define NUMBER(r) r->orig_ax
-#define IS_32_BIT(task, number) (READ(task->thread_info.status) & 2 || (number) >> 30 == 1)
+#define IS_32_BIT(task, number) (task->thread_info.status & 2 || (number) >> 30 == 1)
 #else
 #define ARGUMENTS(r) { r->orig_x0, r->regs[1], r->regs[2], r->regs[3], r->regs[4], r->regs[5] }
 #define NUMBER(r) r->syscallno
-#define IS_32_BIT(task, number) (READ(task->thread_info.flags) & 1 << 22)
+#define IS_32_BIT(task, number) (task->thread_info.flags & 1 << 22)
 #endif
 
 SEC("tp_btf/sys_exit")
 int on_system_call(u64 *context)
 {
-	if (!is_watched())
-		return 0;
 	struct pt_regs *registers = (void *)context[0];
 	struct task_struct *task = current_task();
 	long result = context[1];
@@ -137,12 +136,14 @@ int on_system_call(u64 *context)
 	if (result == -ENOSYS)
 		return 0;
 	if (IS_32_BIT(task, number)) {
-		report_blind_spot(NUMBER_32_BIT);
+		if (is_watched())
+			report_blind_spot(NUMBER_32_BIT);
 		return 0;
 	}
 	const struct rule *rule = map_lookup(&rules, &number);
 	u8 handling = rule ? rule->handling : HANDLE_NOT;
-	if (!rule || handling == HANDLE_NOT)
+	/* Every system call on the host comes here, and the rule is the cheaper test. */
+	if (!rule || handling == HANDLE_NOT || !is_watched())
 		return 0;
 	if (handling == HANDLE_BLIND) {
 		if (result >= 0)
@@ -181,8 +182,8 @@ int on_system_call(u64 *context)
 	} else if (handling >= HANDLE_ADDRESS) {
 		report_socket_call(scratch, handling);
 	} else {
-		const struct cred *cred = READ(task->cred);
-		scratch->record.gid = READ(cred->gid.val);
+		const struct cred *cred = task->cred;
+		scratch->record.gid = LOAD(cred, gid.val);
 		add_named_path(scratch, rule, 0);
 		add_named_path(scratch, rule, 1);
 		finish(scratch);
@@ -221,7 +222,7 @@ SEC("raw_tp/sched_process_fork")
 int on_fork(u64 *context)
 {
 	struct task_struct *child = (void *)context[1];
-	struct record record;
+	struct record record = { 0 };
 	if (!is_watched() || READ(child->pid) != READ(child->tgid))
 		return 0;
 	describe_process(&record, RECORD_FORK);
@@ -240,7 +241,7 @@ int on_exit(u64 *context)
 		return 0;
 	struct task_struct *task = current_task(), *leader = READ(task->group_leader);
 	struct signal_struct *group = READ(task->signal);
-	struct record record;
+	struct record record = { 0 };
 	if (READ(group->live.counter))
 		return 0;
 	describe_process(&record, RECORD_EXIT);
