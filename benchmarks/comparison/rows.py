@@ -67,7 +67,7 @@ OF_PEERS = [
     for peer in PEERS
     for load in ("coding", "spawn", "storm")
 ]
-OF_THE_DATABASE = ["loading", "search", "search-growth"]
+OF_THE_DATABASE = ["loading", "search", "search-common", "search-growth"]
 
 NAMES = [row.name for row in RECORDING + OF_PEERS] + OF_THE_DATABASE
 GROUPS = {

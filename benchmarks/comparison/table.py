@@ -6,7 +6,7 @@ import shutil
 import statistics
 import sys
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -135,20 +135,25 @@ def _print_peer(row: Row, taken: list[Round]) -> None:
 def _compare_databases(
     names: Collection[str], sides: dict[str, side.Side], rounds: int, events: int
 ) -> None:
-    def in_turns(measure: Callable[[side.Side], float]) -> Figures:
+    def in_turns(*question: object) -> Figures:
         figures: Figures = {name: [] for name in SIDES}
         for number in range(rounds):
             for name in SIDES[:: (-1) ** number]:
-                figures[name].append(measure(sides[name]))
+                figures[name].append(sides[name].ask("database", *question))
         return figures
 
     if "loading" in names:
-        rates = in_turns(lambda each: each.ask("loading"))
-        _print("loading", "journal to ClickHouse, events a second", rates, "{:,.0f}", least=500_000)
+        title = "journal to ClickHouse, events a second"
+        _print("loading", title, in_turns("loading"), "{:,.0f}", least=500_000)
     if "search" in names or "search-growth" in names:
-        few = in_turns(lambda each: each.ask("search", events))
-        _print("search", f"one file among {events:,} events", few, "{:.2f} s", most=0.3)
+        few = in_turns("search", events)
+        title = f"a file that one sandbox touched, among {events:,} events"
+        _print("search", title, few, "{:.2f} s", most=0.3)
+    if "search-common" in names:
+        title = f"a file that every sandbox touched, among {events:,} events"
+        _print("search-common", title, in_turns("search_common", events), "{:.2f} s", most=0.3)
     if "search-growth" in names:
-        many = in_turns(lambda each: each.ask("search", 10 * events))
+        many = in_turns("search", 10 * events)
         growth = {name: _ratios(many[name], few[name]) for name in SIDES}
-        _print("search-growth", "among ten times as many, against that", growth, "×{:.2f}", most=2)
+        title = f"`search` among {10 * events:,} events, against {events:,}"
+        _print("search-growth", title, growth, "×{:.2f}", most=2)

@@ -60,11 +60,9 @@ class Worker:
         seconds = float(result.stdout)
         return {"seconds": seconds, "events": events, "rate": events / cpu, "idle": idle_megabytes}
 
-    def loading(self) -> float:
-        return self._storage.loading()
-
-    def search(self, events: int) -> float:
-        return self._storage.search(events)
+    def database(self, measure: str, *arguments: int) -> float:
+        """One figure, from that method of `Storage`."""
+        return getattr(self._storage, measure)(*arguments)
 
     @functools.cached_property
     def _client(self) -> Client:
