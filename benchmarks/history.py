@@ -1,6 +1,9 @@
 """Fills a home with copies of real recordings, as journals that the daemon then loads."""
 
 import os
+import random
+import re
+import string
 import tempfile
 import time
 from collections.abc import Iterator
@@ -16,6 +19,10 @@ from sandtrail.rules.files import default_rules
 
 BATCH = 4096
 NANOSECONDS_AN_EVENT = 100_000
+# What differs from one real run to the next: the names of Git's objects, and of temporary files.
+CHANCE = re.compile(
+    r"(?:(?<=/objects/../)[0-9a-f]+|(?<=tmp_obj_)\w+|(?<=/sed)\w{6}|(?<=pyc\.)\d+)$"
+)
 
 
 def recorded(home: Home, workload: str) -> list[Event]:
@@ -26,6 +33,28 @@ def recorded(home: Home, workload: str) -> list[Event]:
         box.run(["python3", "-c", Path(__file__).with_name("workloads.py").read_text(), workload])
     entries = read_entries(home.journal_of(box.id), only=[Kind.EVENTS])
     return [event for entry in entries for event in entry.events()]
+
+
+def renamed(events: list[Event], folders: list[str]) -> Iterator[tuple[str, list[Event]]]:
+    """The recording of `coding` as if it had been made again in each of these folders."""
+    fields = ("path", "target", "via", "cwd")
+    named = [{f: name for f in fields if (name := getattr(event, f))} for event in events]
+    fixed = {name: CHANCE.sub("", name) for names in named for name in names.values()}
+    kinds = (string.digits, "abcdef", string.ascii_lowercase[6:] + string.ascii_uppercase)
+    for folder in folders:
+        shuffled = "".join("".join(random.sample(kind, len(kind))) for kind in kinds)
+        table = str.maketrans("".join(kinds), shuffled)
+        new = {
+            name: start.replace("/repo", f"/{folder}", 1) + name[len(start) :].translate(table)
+            for name, start in fixed.items()
+        }
+        yield (
+            folder,
+            [
+                msgspec.structs.replace(event, **{f: new[name] for f, name in names.items()})
+                for event, names in zip(events, named, strict=True)
+            ],
+        )
 
 
 def write_trace(home: Home, name: str, calls: list[list[Event]], *, ago: float = 0) -> str:

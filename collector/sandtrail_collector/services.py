@@ -17,6 +17,7 @@ from sandtrail.model.errors import SandtrailError
 from sandtrail.record.redaction import Redactor
 from sandtrail_collector.ingest.loader import Ingester
 from sandtrail_collector.ingest.names import is_span_journal, journal_names
+from sandtrail_collector.ingest.pacing import Pacing
 from sandtrail_collector.ingest.rows import Counters
 from sandtrail_collector.query.queries import Queries
 from sandtrail_collector.query.scope import Scope
@@ -55,6 +56,7 @@ class Services:
         self.counters = Counters()  # readable while the database is not
         self._retention = Retention(home, config, self.needed_by)
         self._database: Database | None = None
+        self._index_from = 0.0
         self._syncing = threading.RLock()
         self._maintaining = threading.Lock()  # so that no hold is placed on what is being pruned
         self._closing, self._waking = threading.Event(), threading.Event()
@@ -174,16 +176,33 @@ class Services:
                 log.warning("cannot prune: %s", error)
 
     def _keep_in_step(self) -> None:
+        pacing, is_wanted = Pacing(), True
         while not self._closing.is_set():
             try:
-                if self._whole().ingester.has_running_sandboxes:
+                # Those who ask another daemon of the same server cannot make this one load.
+                ingester = None if is_wanted or self._config.clickhouse_url else self.ingester
+                with _explained():
+                    can_wait = ingester and pacing.can_wait(ingester.backlog_bytes())
+                if can_wait or self._whole().ingester.has_running_sandboxes:
                     self.last_used = time.monotonic()
-                self._waking.wait(_SYNC_SECONDS)
+                has_more = not can_wait and self._index()
+                is_wanted = self._waking.wait(0 if has_more else _SYNC_SECONDS)
                 self._waking.clear()
             except SandtrailError as error:
                 self.counters.failed_loads += 1
                 log.warning("cannot load the journals: %s", error)
                 self._closing.wait(_RETRY_SECONDS)
+
+    def _index(self) -> bool:
+        if time.monotonic() < self._index_from:
+            return False
+        try:
+            with self._maintaining, _explained():  # or it could index what is being removed
+                return bool(self._database and self._database.ingester.index())
+        except SandtrailError as error:
+            log.warning("cannot index for search, which may be slow meanwhile: %s", error)
+            self._index_from = time.monotonic() + _RETRY_SECONDS
+            return False
 
 
 @contextlib.contextmanager

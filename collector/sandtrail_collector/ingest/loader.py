@@ -4,10 +4,11 @@ No position is stored, so none can disagree with the data. Events are numbered w
 inserted in order, so the rows that a sandbox has say where to go on after any crash.
 """
 
+import contextlib
 import logging
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Final
 
 import msgspec
@@ -24,6 +25,7 @@ from sandtrail_collector.ingest.rows import REFUSED_EVENT, Counters, RowQueue
 from sandtrail_collector.ingest.sandbox_loader import ENDED, SandboxLoader, UnreadableError
 from sandtrail_collector.ingest.span_loader import SpanLoader
 from sandtrail_collector.store.clickhouse import Store, in_batches
+from sandtrail_collector.store.text_index import Indexer
 
 _LAG_SECONDS: Final = 10
 
@@ -49,6 +51,9 @@ class Ingester:
         self._lock = threading.Lock()
         self._rows = RowQueue(store, self.counters)
         self._removal = Removal(store, home, self.claims)
+        self._indexer = Indexer(store, self.claims.own_journals("id"))
+        self._pass_began_at: int | None = None  # by `inserts`, as is the next
+        self._indexed_at: int | None = None
         self._loading: dict[str, SandboxLoader] = {}
         self._done: set[str] = set()
         self._claimed: set[str] = set()
@@ -73,9 +78,20 @@ class Ingester:
         when, lag_ns = self._lag
         return max(0, lag_ns / 1e9) if time.monotonic() - when < _LAG_SECONDS else 0
 
+    def backlog_bytes(self) -> int:
+        """How much of the sandboxes' journals is yet to be read."""
+        with self._lock:
+            backlog = 0
+            for name in journal_names(self._home) - self._done:
+                if not is_span_journal(name):
+                    with contextlib.suppress(FileNotFoundError):  # pruned meanwhile
+                        read = self._loading[name].position.offset if name in self._loading else 0
+                        backlog += self._home.journal_of(name).stat().st_size - read
+            return backlog
+
     def sync(self) -> None:
         """Return when all that the journals hold now is in the database."""
-        with self._lock:
+        with self._lock, self._settled():
             spans, self._spans = self._spans, None  # until all that is read has been inserted
             if spans is None or self.claims.have_changed():
                 spans = self._resume_from_database()
@@ -102,6 +118,20 @@ class Ingester:
                 self._lag = (time.monotonic(), time.time_ns() - self._rows.oldest_ns)
                 self._rows.oldest_ns = None
 
+    def index(self) -> bool:
+        """Index some of the loaded events for search, and return whether to go on at once.
+
+        No answer depends on it, so it does not hold up `sync`. One thread at a time may call it.
+        """
+        if self._indexed_at == self.inserts:
+            return False
+        if self._pass_began_at is None:
+            self._pass_began_at = self.inserts
+        if self._indexer.step():
+            return True
+        self._indexed_at, self._pass_began_at = self._pass_began_at, None
+        return False
+
     def remove(self, actions: Sequence[ActionRecord]) -> None:
         """Remove the ended journals that the actions name. Others go on loading meanwhile."""
         try:
@@ -118,6 +148,14 @@ class Ingester:
         with self._lock:
             self._spans, names = None, journal_names(self._home)
             delete_rows(self._store, names - self.claims.loaded_elsewhere(names))
+
+    @contextlib.contextmanager
+    def _settled(self) -> Iterator[None]:
+        """An insert that landed after the rows were counted anew would be made twice."""
+        try:
+            yield
+        finally:
+            self._rows.settle()
 
     def _resume_from_database(self) -> SpanLoader:
         self._store.migrate()  # a server may have come back empty
@@ -141,7 +179,8 @@ class Ingester:
         begun = (stored.keys() & self._own) - self._done
         # The database has lost a part of these, as it can when the power fails.
         holed = {name for name in begun if stored[name].rows != stored[name].last_seq}
-        self._store.delete("events", "sandbox_id IN {names:Array(String)}", holed)
+        for table in ("text_index", "events"):
+            self._store.delete(table, "sandbox_id IN {names:Array(String)}", holed)
         for name in begun - holed:
             loader = self._loader_of(name)
             loader.stored_events = stored[name].rows

@@ -30,6 +30,7 @@ _DETAILS: Final = {
     "triage": f"journal IN {_NAMES}",
     "exceptions": f"journal IN {_NAMES}",
     "actions": f"journal IN {_NAMES}",
+    "text_index": f"sandbox_id IN {_NAMES}",
     "events": f"sandbox_id IN {_NAMES}",
 }
 

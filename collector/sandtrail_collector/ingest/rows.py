@@ -4,6 +4,7 @@ import functools
 import itertools
 import re
 from collections import Counter
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field, replace
 from typing import Any, Final
 
@@ -16,11 +17,16 @@ REFUSED_EVENT: Final = "ClickHouse refused this event, which is only in the jour
 UNCODED: Final = "unknown"  # a gap in a journal from before gaps had codes
 _GAP: Final = re.compile(rb'\{"kind":"gap".*')  # in a string, the quotes would be escaped
 _INSERT_BYTES: Final = 32 * 1024 * 1024
+_INSERTS_AT_ONCE: Final = 2
 _SPLITS_A_JOURNAL: Final = 100  # after which refused entries are not searched for their good rows
 
 
 def json_row(row: msgspec.Struct) -> bytes:
     return msgspec.json.encode(row) + b"\n"
+
+
+def count_lines(lines: bytes) -> int:
+    return len(lines) - len(lines.replace(b"\n", b""))  # several times as fast as `count`
 
 
 @dataclass
@@ -55,7 +61,7 @@ class _Rows:
 
     @functools.cached_property
     def count(self) -> int:
-        return self.lines.count(b"\n")
+        return count_lines(self.lines)
 
     def encoded(self) -> list[bytes]:
         """With the common fields added to each line, without parsing it."""
@@ -77,14 +83,28 @@ class _Rows:
         return replace(self, lines=msgspec.json.Encoder().encode_lines(gaps), may_have_gaps=True)
 
 
+@dataclass
+class _Insert:
+    table: str
+    batch: list[_Rows]
+    journals: set[str]
+    outcome: Future[None]
+
+
 class RowQueue:
-    """Batches rows into large inserts, and isolates the rows that ClickHouse refuses."""
+    """Batches rows into large inserts, and isolates the rows that ClickHouse refuses.
+
+    Inserts run while the next batch is read. Two that share a journal never run together, so its
+    rows are stored in their order.
+    """
 
     def __init__(self, store: Store, counters: Counters) -> None:
         self.oldest_ns: int | None = None  # of the events queued since the ingester reset this
         self._store, self._counters = store, counters
         self._rows: dict[str, list[_Rows]] = {}
-        self._bytes = 0
+        self._bytes = Counter[str]()  # by table
+        self._workers = ThreadPoolExecutor(_INSERTS_AT_ONCE, "insert")
+        self._under_way: list[_Insert] = []
         self._refusals: list[Refusal] = []
         self._splits = Counter[str]()
 
@@ -101,27 +121,50 @@ class RowQueue:
 
     def insert(self) -> list[Refusal]:
         """Returns what was refused since the last call. A refused event is stored as a gap."""
-        self._flush()
+        for table in list(self._rows):
+            self._start(table)
+        while self._under_way:
+            self._finish_oldest()
         refusals, self._refusals = self._refusals, []
         self._splits.clear()
         return refusals
 
+    def settle(self) -> None:
+        """After a failure: return once no insert can still land."""
+        wait([insert.outcome for insert in self._under_way])
+
     def _add(self, table: str, rows: _Rows) -> None:
-        if rows.lines:
-            self._rows.setdefault(table, []).append(rows)
-            self._bytes += len(rows.lines)
-        if self._bytes >= _INSERT_BYTES:
-            self._flush()
+        if not rows.lines:
+            return
+        # Better cut between journals, as the next batch then need not wait for this one.
+        is_another = table in self._rows and self._rows[table][-1].journal != rows.journal
+        if self._bytes[table] >= _INSERT_BYTES * (0.7 if is_another else 1):
+            self._start(table, in_parallel=not is_another)
+        self._rows.setdefault(table, []).append(rows)
+        self._bytes[table] += len(rows.lines)
 
-    def _flush(self) -> None:
-        queued, self._rows, self._bytes = self._rows, {}, 0
-        for table, batch in queued.items():
-            self._insert_bisecting(table, batch)
+    def _start(self, table: str, *, in_parallel: bool = False) -> None:
+        batch = self._rows.pop(table)
+        del self._bytes[table]
+        journals = {rows.journal for rows in batch}
+        while len(self._under_way) >= _INSERTS_AT_ONCE or any(
+            journals & insert.journals for insert in self._under_way
+        ):
+            self._finish_oldest()
+        outcome = self._workers.submit(self._send, table, batch, in_parallel=in_parallel)
+        self._under_way.append(_Insert(table, batch, journals, outcome))
 
-    def _insert_bisecting(self, table: str, batch: list[_Rows]) -> None:
+    def _finish_oldest(self) -> None:
+        insert = self._under_way[0]
+        self._insert_bisecting(insert.table, insert.batch, insert.outcome)
+        del self._under_way[0]
+
+    def _insert_bisecting(
+        self, table: str, batch: list[_Rows], begun: Future[None] | None = None
+    ) -> None:
         """Insert in order, halving what is refused until the rows at fault are alone."""
         try:
-            self._insert(table, batch)
+            self._insert(table, batch, begun)
             return
         except RowsRefusedError as error:
             reason = str(error)
@@ -138,11 +181,17 @@ class RowQueue:
         self._counters.refused_rows += rows.count
         self._refusals.append(Refusal(rows.journal, table, rows.count, reason))
 
-    def _insert(self, table: str, batch: list[_Rows]) -> None:
+    def _send(self, table: str, batch: list[_Rows], *, in_parallel: bool = False) -> None:
         columns = Event.__struct_fields__ if table == "events" else None
         pieces = [piece for rows in batch for piece in rows.encoded()]
+        self._store.insert(table, pieces, columns, in_parallel=in_parallel)
+
+    def _insert(self, table: str, batch: list[_Rows], begun: Future[None] | None = None) -> None:
         try:
-            self._store.insert(table, pieces, columns)
+            if begun:
+                begun.result()
+            else:
+                self._send(table, batch)
         except DatabaseError:
             self._counters.failed_inserts += 1
             raise

@@ -14,7 +14,7 @@ from sandtrail.record import journal
 from sandtrail.record.journal import Entry, JournalDamagedError, Kind, Position
 from sandtrail.rules.engine import Engine
 from sandtrail.rules.files import default_rules
-from sandtrail_collector.ingest.rows import RowQueue, json_row
+from sandtrail_collector.ingest.rows import RowQueue, count_lines, json_row
 from sandtrail_collector.store.clickhouse import DatabaseError
 
 ENDED: Final = ("finished", "crashed")
@@ -119,7 +119,7 @@ class SandboxLoader:
         )
 
     def _queue_events(self, lines: bytes, sandbox: SandboxRecord) -> None:
-        total = lines.count(b"\n")
+        total = count_lines(lines)
         last = lines[lines.rfind(b"\n", 0, -1) + 1 :]
         self.last_time_ns = msgspec.json.decode(last, type=Event).time_ns
         gaps = lines.count(b'{"kind":"gap"')  # in a string, the quotes would be escaped

@@ -5,61 +5,27 @@ import json
 import re
 import shlex
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Final
-
-import msgspec
 
 from sandtrail.model.api import Hit, Search, SearchAnswer
 from sandtrail.model.errors import SandtrailError
 from sandtrail.model.events import HOME_IN_SANDBOX, WORKSPACE
 from sandtrail.model.records import CUT_MARK, SandboxRecord
+from sandtrail_collector.query.event_search import EXCERPT, MAX_HITS, event_hits
 from sandtrail_collector.query.queries import has_text
 from sandtrail_collector.store.clickhouse import Store
+from sandtrail_collector.store.text_index import SEARCH_SETTINGS
 
-MAX_HITS: Final = 500
 _MAX_TEXT_CHARS: Final = 4096
 _MAX_SECRET_CHARS: Final = 65536
 _ID: Final = re.compile(r"[0-9a-fA-F]{6,32}")
-# Around the match. Where a text goes on, it says so, or a command would seem to end there.
-_EXCERPT: Final = """concat(
-    if((greatest(1, toInt64(positionCaseInsensitiveUTF8({} AS whole, {{text:String}})) - 100)
-        AS excerpt_start) > 1, '…', ''),
-    substringUTF8(whole, excerpt_start, 300),
-    if(lengthUTF8(whole) < excerpt_start + 300, '', concat(
-        if(lengthUTF8(whole) >= excerpt_start + 340, '…', ''),
-        substringUTF8(whole, greatest(excerpt_start + 300, toInt64(lengthUTF8(whole)) - 39)))))"""
 _CHOSEN: Final = """SELECT * FROM sandboxes WHERE {user:String} IN ('', user)
     AND {workspace:String} IN ('', workspace)
     AND arrayAll((k, v) -> mapContains(labels, k) AND labels[k] = v,
                  {keys:Array(String)}, {values:Array(String)})
     AND started_ns <= {until:Int64} AND ifNull(ended_ns, {until:Int64}) >= {since:Int64}"""
-_EXAMPLE: Final = f"""
-arrayFirst(text -> {has_text("text")}, arrayMap(text -> ifNull(text, ''), [
-    arrayStringConcat(argv, ' '), requested, statement, concat(path, ': ', detail), path, target,
-    via, interpreter, url, reason, data, database,
-    concat(domain, ifNull(concat(':', toString(port)), '')),
-    concat(if(address LIKE '%:%' AND port IS NOT NULL, concat('[', address, ']'), address),
-        ifNull(concat(':', toString(port)), '')),
-    arrayStringConcat(arrayConcat(answers, secrets), ' '), if(kind = 'process.exec', exe, NULL)
-]))"""
 _HAS_ID: Final = "({{is_an_id:Bool}} AND startsWith({0}, lower({{text:String}})))"
-# Counted first. Only the events that stand for the newest hits are then read whole.
-_EVENT_HITS: Final = f"""
-    SELECT sandbox_id, min(seq) AS first, count() AS count FROM events
-    WHERE sandbox_id IN (SELECT id FROM ({_CHOSEN}))
-        AND toUnixTimestamp64Nano(time) BETWEEN {{since:Int64}} AND {{until:Int64}}
-        AND ({has_text("ifNull(path, '')")} OR (
-            (via IS NOT NULL OR target IS NOT NULL OR reason IS NOT NULL
-                OR kind NOT LIKE 'file.%') AND {_EXAMPLE} != ''))
-    GROUP BY sandbox_id, trace_id, span_id, call, kind, access, error IS NULL, verdict = 'blocked',
-        if(dialect IS NULL, NULL, operation)
-    ORDER BY min(time) DESC LIMIT {MAX_HITS + 1}"""
-_FIRST_EVENTS: Final = f"""
-    SELECT sandbox, sandbox_id, trace_id, span_id, call, access, seq,
-        concat(kind, multiIf(verdict = 'blocked', ' (refused by a rule)', error IS NULL, '',
-            ' (failed)')) AS where,
-        toUnixTimestamp64Nano(time) AS time_ns, {_EXCERPT.format(_EXAMPLE)} AS example
-    FROM events WHERE (sandbox_id, seq) IN {{firsts:Array(Tuple(String, UInt64))}}"""
 _IN_CALLS: Final = f"""
     SELECT sandbox_id, trace_id, span_id, id AS call, started_ns AS at, 'call' AS place,
         if({" OR ".join(map(_HAS_ID.format, ("id", "trace_id", "span_id")))},
@@ -98,7 +64,7 @@ _IN_RUNS: Final = f"""
 _OTHER_HITS: Final = f"""
     SELECT chosen.name AS sandbox, found.sandbox_id AS sandbox_id, trace_id, span_id, call,
         place AS where, count() AS count, min(at) AS time_ns,
-        {_EXCERPT.format("argMin(found.example, at)")} AS example
+        {EXCERPT.format("argMin(found.example, at)")} AS example
     FROM ({_IN_CALLS} UNION ALL {_IN_SPANS} UNION ALL {_IN_FINDINGS} UNION ALL {_IN_RUNS})  AS found
     LEFT JOIN ({_CHOSEN}) AS chosen ON chosen.id = found.sandbox_id
     WHERE at BETWEEN {{since:Int64}} AND {{until:Int64}}
@@ -106,7 +72,6 @@ _OTHER_HITS: Final = f"""
     GROUP BY sandbox, sandbox_id, trace_id, span_id, call, place
     ORDER BY time_ns DESC LIMIT {MAX_HITS + 1}"""
 
-_UNLOGGED: Final = " SETTINGS log_queries = 0"  # the text may be a secret, and a server keeps a log
 _PERIOD: Final = "BETWEEN {since:Int64} AND {until:Int64}"
 _WAS_CUT: Final = "position({}, '" + CUT_MARK + "') > 0"
 # What is missing from the record, and so could hold the text.
@@ -142,7 +107,6 @@ def search(store: Store, asked: Search, fingerprint: Callable[[str], str]) -> Se
     if not 0 < len(text) <= (_MAX_SECRET_CHARS if asked.is_secret else _MAX_TEXT_CHARS):
         raise SandtrailError(f"search for 1 to {_MAX_TEXT_CHARS} characters")
     parameters: dict[str, Any] = {
-        "text": text,
         "since": asked.since_ns or 0,
         "until": 2**63 - 1 if asked.until_ns is None else asked.until_ns,
         "user": asked.user or "",
@@ -152,25 +116,35 @@ def search(store: Store, asked: Search, fingerprint: Callable[[str], str]) -> Se
         "is_unfiltered": not (asked.user or asked.labels),
         "is_an_id": bool(_ID.fullmatch(text)) and not asked.is_secret,
     }
+    with ThreadPoolExecutor(1, "doubts") as beside:
+        doubts = beside.submit(_doubts, store, parameters)
+        hits = _all_hits(
+            store, parameters | {"text": text}, fingerprint(text) if asked.is_secret else None
+        )
+        return SearchAnswer(hits[:MAX_HITS], len(hits) > MAX_HITS, *doubts.result())
+
+
+def _all_hits(store: Store, parameters: dict[str, Any], fingerprint: str | None) -> list[Hit]:
     hits = _hits(store, parameters)
-    if asked.is_secret:
+    if fingerprint:
         for hit in hits:  # a part of it may stand at the excerpt's edge, so none of that is shown
             hit.example = "(not redacted there)"
-        hits += _hits(store, parameters | {"text": fingerprint(text)})
+        hits += _hits(store, parameters | {"text": fingerprint})
     else:
         hits += _by_the_hosts_path(store, parameters)
-        for other in _other_spellings(text) if not hits else ():
+        for other in _other_spellings(parameters["text"]) if not hits else ():
             hits += _hits(store, parameters | {"text": other})
-    hits.sort(key=lambda hit: -hit.time_ns)
+    return sorted(hits, key=lambda hit: -hit.time_ns)
+
+
+def _doubts(store: Store, parameters: dict[str, Any]) -> tuple[list[SandboxRecord], dict[str, str]]:
     chosen = (
         f"{_CHOSEN} AND id IN {{unsure:Array(String)}} ORDER BY started_ns DESC LIMIT {MAX_HITS}"
     )
-    del parameters["text"]
     doubts = {row["id"]: row["why"] for row in store.select(dict[str, str], _DOUBTS, parameters)}
     unsure = store.select(SandboxRecord, chosen, parameters | {"unsure": list(doubts)})
     traces = [id for id in doubts if len(id) == 32 and parameters["is_unfiltered"]][:MAX_HITS]
-    doubts = {id: doubts[id] for id in (*(sandbox.id for sandbox in unsure), *traces)}
-    return SearchAnswer(hits[:MAX_HITS], len(hits) > MAX_HITS, unsure, doubts)
+    return unsure, {id: doubts[id] for id in (*(sandbox.id for sandbox in unsure), *traces)}
 
 
 def _by_the_hosts_path(store: Store, parameters: dict[str, Any]) -> Iterator[Hit]:
@@ -198,10 +172,5 @@ def _other_spellings(text: str) -> list[str]:
 
 
 def _hits(store: Store, parameters: dict[str, Any]) -> list[Hit]:
-    rows = store.select(dict[str, Any], _EVENT_HITS + _UNLOGGED, parameters)
-    counts = {(row["sandbox_id"], row["first"]): row["count"] for row in rows}
-    rows = store.select(
-        dict[str, Any], _FIRST_EVENTS + _UNLOGGED, parameters | {"firsts": list(counts)}
-    )
-    hits = [msgspec.convert(r | {"count": counts[r["sandbox_id"], r["seq"]]}, Hit) for r in rows]
-    return hits + store.select(Hit, _OTHER_HITS + _UNLOGGED, parameters)
+    of_events = event_hits(store, _CHOSEN, parameters)
+    return of_events + store.select(Hit, _OTHER_HITS + SEARCH_SETTINGS, parameters)

@@ -41,9 +41,11 @@ _FILE_SETTINGS: Final = {
     "max_insert_threads": 1,  # each would make a part
     "input_format_defaults_for_omitted_fields": 0,
     "min_chunk_bytes_for_parallel_parsing": 2**21,
+    "max_block_size": 8192,  # stays in the processor's cache
     "use_cache_for_count_from_files": 0,
     "use_structure_from_insertion_table_in_table_functions": 0,
 }
+_ON_ONE_CORE: Final = {"input_format_parallel_parsing": 0, "max_threads": 1}  # a third less CPU
 # Whatever a server's profile says, an answer must mean that every row is stored.
 _SERVER_INSERT_SETTINGS: Final = {
     "async_insert": 0,
@@ -161,7 +163,12 @@ class Store:
         return self._replicas.read(client, f"{sql} {self.filter_settings}", run)
 
     def insert(
-        self, table: str, json_lines: bytes | list[bytes], columns: Sequence[str] | None = None
+        self,
+        table: str,
+        json_lines: bytes | list[bytes],
+        columns: Sequence[str] | None = None,
+        *,
+        in_parallel: bool = False,
     ) -> None:
         pieces = [json_lines] if isinstance(json_lines, bytes) else json_lines
         settings: dict[str, Any] = dict(_INSERT_SETTINGS)
@@ -174,7 +181,7 @@ class Store:
         def insert(client: Client) -> None:
             try:
                 if columns and not self.server:
-                    self._insert_from_file(client, table, pieces, columns)
+                    self._insert_from_file(client, table, pieces, columns, in_parallel)
                 else:
                     client.raw_insert(table, columns, b"".join(pieces), settings, fmt="JSONEachRow")
             except ClickHouseError as error:
@@ -185,7 +192,12 @@ class Store:
         self._run(insert)
 
     def _insert_from_file(
-        self, client: Client, table: str, pieces: list[bytes], columns: Sequence[str]
+        self,
+        client: Client,
+        table: str,
+        pieces: list[bytes],
+        columns: Sequence[str],
+        in_parallel: bool,
     ) -> None:
         """Parsing into LowCardinality columns takes four times as long as converting afterwards."""
         if table not in self._plain_types:
@@ -209,7 +221,7 @@ class Store:
             client.command(
                 f"""INSERT INTO {table} (`{"`, `".join(columns)}`) SELECT {", ".join(values)}
                     FROM file('/proc/self/fd/{file.fileno()}', JSONEachRow, '{structure}')""",
-                settings=_INSERT_SETTINGS | _FILE_SETTINGS,
+                settings=_INSERT_SETTINGS | _FILE_SETTINGS | ({} if in_parallel else _ON_ONE_CORE),
             )
 
     def delete(self, table: str, condition: str, names: Collection[str]) -> None:

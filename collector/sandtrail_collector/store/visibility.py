@@ -32,6 +32,7 @@ def visible_part(store: Store, user: str, host: str) -> Store:
     conditions = {row["name"]: "0" for row in store.select(dict[str, str], sql)} | {
         "sandboxes": own,
         "events": of_own,
+        "text_index": of_own,
         "calls": of_own,
         "findings": of_own,
         "actions": f"journal IN (SELECT id FROM {store.database}.sandboxes WHERE {own})",

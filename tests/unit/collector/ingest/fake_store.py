@@ -10,7 +10,7 @@ class FakeStore:
     def __init__(self):
         self.tables, self.is_down = defaultdict(list), False
 
-    def insert(self, table, pieces, columns):
+    def insert(self, table, pieces, columns, in_parallel):
         if self.is_down:
             raise DatabaseError("down")
         if b"poison" in (lines := b"".join(pieces)):
