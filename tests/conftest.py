@@ -22,6 +22,7 @@ from tests.support import (
     runsc_under_test,
     server_variables,
     suite_server,
+    with_pips_index,
 )
 from tests.system.collector.front import running_front
 
@@ -136,13 +137,17 @@ def installed():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         folder.chmod(0o755)
-        for command in (
-            [sys.executable, "-m", "build", "--outdir", folder, CHECKOUT],
-            ["/usr/bin/python3", "-m", "venv", folder],
-        ):
-            subprocess.run(command, check=True, capture_output=True, cwd=folder, umask=0o022)
-        install = [folder / "bin/pip", "install", "--constraint", CHECKOUT / "constraints.txt"]
-        subprocess.run([*install, "--no-compile", *folder.glob("*.whl")], check=True, umask=0o022)
+        uv, python = Path(sys.executable).with_name("uv"), ("--python", folder / "bin/python")
+
+        def run(*command):
+            subprocess.run(command, check=True, cwd=folder, umask=0o022, env=with_pips_index())
+
+        run(sys.executable, "-m", "build", "--installer=uv", "--outdir", folder, CHECKOUT)
+        run("/usr/bin/python3", "-m", "venv", "--without-pip", folder)
+        # uv brings the wheel's dependencies a minute sooner than pip, which installs the wheel itself.
+        (wheel,), pinned = folder.glob("*.whl"), ("--constraint", CHECKOUT / "constraints.txt")
+        run(uv, "pip", "install", *python, "--link-mode=copy", *pinned, wheel)
+        run(sys.executable, "-m", "pip", *python, "install", "--no-compile", "--no-deps", "--force-reinstall", wheel)  # fmt: skip
         _compile_what_is_used(folder)
         runsc = Path(runsc_under_test())
         shutil.copy(runsc, folder / "runsc")

@@ -1,7 +1,9 @@
 """Drives the installed `sandtrail` command as a user would."""
 
 import contextlib
+import functools
 import hashlib
+import itertools
 import json
 import os
 import subprocess
@@ -67,6 +69,14 @@ def runsc_that_claims(version, folder):
     return str(wrapper)
 
 
+@functools.cache
+def with_pips_index():
+    """An environment for uv, which does not read pip's settings."""
+    asked = [sys.executable, "-m", "pip", "config", "get", "global.index-url"]
+    index = os.environ.get("PIP_INDEX_URL") or subprocess.run(asked, capture_output=True, text=True).stdout  # fmt: skip
+    return ({"UV_DEFAULT_INDEX": index.strip()} if index else {}) | dict(os.environ)
+
+
 def wait_for(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
@@ -118,11 +128,11 @@ def otlp_json(*spans):
     return json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}).encode()
 
 
-def journal_events(home, sandbox_id):
-    """For where the database takes too long to start."""
+def journal_events(home, sandbox_id, after=0):
+    """For where the database takes too long to start. It leaves out the first `after`."""
     entries = read_entries(home / "journals" / f"{sandbox_id}.journal")
-    batches = (entry.events() for entry in entries if entry.kind == Kind.EVENTS)
-    return [event.to_dict() | {"time_ns": event.time_ns} for batch in batches for event in batch]
+    events = (event for entry in entries if entry.kind == Kind.EVENTS for event in entry.events())
+    return [e.to_dict() | {"time_ns": e.time_ns} for e in itertools.islice(events, after, None)]
 
 
 class Journal:

@@ -16,7 +16,7 @@ class EmulatedSuite:
     def __init__(self, folder):
         self._folder = folder
         (folder / "shared").write_text("from the host\n")
-        suite = "pytest -q -p no:cacheprovider --tb=short tests/vm/suite"
+        suite = "pytest -q --disable-plugin-autoload -p no:cacheprovider --tb=short tests/vm/suite"
         script = f"cat {folder}/shared >&2; ls /sys/class/net >&2; {suite} && exit 7"
         with (folder / "stdout").open("w") as stdout, (folder / "stderr").open("w") as stderr:
             command = [CHECKOUT / "tests/vm/run", "--share", folder, "sh", "-c", script]

@@ -22,11 +22,15 @@ HOSTILE = "<img src=x onerror=alert(1)>.pem"
 
 @pytest.fixture
 def run(alone):
+    return run_in(alone)
+
+
+def run_in(sandtrail):
     key = f"-----BEGIN PRIVATE KEY-----\n{'MIIEmadeUp0' * 6}\n-----END PRIVATE KEY-----\n"
-    (alone.workspace / HOSTILE).write_text(key)
+    (sandtrail.workspace / HOSTILE).write_text(key)
     trace_id, traceparent = new_trace()
-    alone("import", "-", stdin=otlp_json(tool_span(trace_id, 1, "the tool's arguments: *.pem")))
-    return alone.shell(
+    sandtrail("import", "-", stdin=otlp_json(tool_span(trace_id, 1, "the tool's arguments: *.pem")))
+    return sandtrail.shell(
         "cat *.pem; echo 1 > a; perl -e 'rename q(a), q(b)'", f"--traceparent={traceparent(1)}"
     )
 
@@ -132,9 +136,11 @@ def test_a_bundle_verifies_and_imports_elsewhere_and_no_bit_can_flip(run, alone,
     assert "NOT INTACT" in verdict(other, flipped, "--key", key)
 
 
-def test_the_other_formats(run, alone):
+def test_the_other_formats(sandtrail):
+    run = run_in(sandtrail)
+
     def exported(form):
-        return alone("export", run.name, f"--format={form}", "--output=-").stdout
+        return sandtrail("export", run.name, f"--format={form}", "--output=-").stdout
 
     assert [*map(json.loads, exported("jsonl").splitlines())] == run.events()
     *events, finding = map(json.loads, exported("ocsf").splitlines())
@@ -173,7 +179,8 @@ def test_search(run, alone):
     assert f"{unrecorded.name} (" in empty and run.name not in empty
 
 
-def test_explain_checks_a_scripted_models_citations(run, alone):
+def test_explain_checks_a_scripted_models_citations(sandtrail):
+    run = run_in(sandtrail)
     (read,) = run.findings()[0]["events"]
     (rename,) = (event["seq"] for event in run.events("--kind=file.rename"))
     statements = [
@@ -192,11 +199,11 @@ def test_explain_checks_a_scripted_models_citations(run, alone):
             self.end_headers()
             self.wfile.write(json.dumps({"choices": [{"message": {"content": content}}]}).encode())
 
-    assert_one_clear_line(alone("explain", run.name), 2, "nothing was sent")
+    assert_one_clear_line(sandtrail("explain", run.name), 2, "nothing was sent")
     with http.server.HTTPServer(("127.0.0.1", 0), Model) as server:
         threading.Thread(target=server.handle_request, daemon=True).start()
         model = [f"--base-url=http://127.0.0.1:{server.server_port}", "--model=scripted"]
-        answers = alone.with_env(no_proxy="*").json_lines("explain", run.name, "Why?", *model)
+        answers = sandtrail.with_env(no_proxy="*").json_lines("explain", run.name, "Why?", *model)
     assert [answer["unsupported"] for answer in answers] == [
         None,
         "its events do not mention /etc/passwd",

@@ -3,7 +3,6 @@
 import os
 import shutil
 import signal
-import subprocess
 import sys
 
 import grpc
@@ -11,7 +10,13 @@ import pytest
 
 from tests.support import matching, new_name, new_trace, require_root, wait_for
 from tests.system.containers.cri import GATEWAY, IMAGE, running_containerd
-from tests.system.containers.test_runtime import COUNTING, RESOLVER, assert_it_holds, recorder_of
+from tests.system.containers.test_runtime import (
+    COUNTING,
+    RESOLVER,
+    assert_it_holds,
+    prepare_for,
+    recorder_of,
+)
 from tests.system.network.world import started
 from tests.system.probes.cases import CASES, PRELUDE
 
@@ -28,10 +33,9 @@ def cri(recording):
 def test_the_record_holds_what_each_exec_did(cri, recording, workspace):
     with cri.pod() as pod:
         agent, traces = pod.start("agent", *SLEEP, volumes={"/workspace": workspace}), []
-        pod.start("noise", "sh", "-c", "while sleep 0.05; do mkdir /tmp/n; rmdir /tmp/n; done")
+        pod.start("noise", "sh", "-c", "while sleep 0.2; do mkdir /tmp/n; rmdir /tmp/n; done")
         for case in CASES:
-            pod.exec(agent, "sh", "-c", "find . /tmp -mindepth 1 -maxdepth 1 -exec rm -rf {} +")
-            subprocess.run(case.before, shell=True, cwd=workspace, check=True)
+            prepare_for(case, workspace, lambda *command: pod.exec(agent, *command))
             traces.append(trace := new_trace())
             program = ["/usr/bin/python3", "-S", "-c", PRELUDE + case.program]
             assert pod.exec(agent, "env", f"TRACEPARENT={trace[1](1)}", *program)[0] == 0, case.name

@@ -66,12 +66,25 @@ def assert_it_holds(case, events, attribution="launched"):
     assert {event["attribution"] for event in events} == {attribution}
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-def test_the_record_holds_what_a_command_did(docker, recording, workspace, with_ipv6, case):
+def prepare_for(case, workspace, run_inside):
+    if "/tmp" in case.program:
+        run_inside("find", "/tmp", "-mindepth", "1", "-delete")
+    script = f"find . -mindepth 1 -delete\n{case.before}"
+    subprocess.run(script, shell=True, cwd=workspace, check=True)
+
+
+def differs_as_pid_1(case):
+    """It has no reported start or exit, and inherits its descriptors, folder and /proc/self."""
+    is_about_processes = any(pattern["kind"].startswith("process.") for pattern in case.once)
+    return is_about_processes or case.name in ("every-file-syscall", "magic-links")
+
+
+@pytest.mark.parametrize("case", [*filter(differs_as_pid_1, CASES)], ids=lambda case: case.name)
+def test_the_record_holds_what_a_command_did(docker, recording, workspace, case):
+    """Every case runs as an `exec` below."""
     program = ["/usr/bin/python3", "-S", "-c", PRELUDE + case.program]
     subprocess.run(case.before, shell=True, cwd=workspace, check=True)
-    network = with_ipv6 if "AF_INET6" in case.program else "none"
-    docker(*options_for(workspace, name := new_name(), network), "--rm", IMAGE, *program)
+    docker(*options_for(workspace, name := new_name()), "--rm", IMAGE, *program)
     assert_it_holds(case, recording.json_lines("events", name))
 
 
@@ -79,9 +92,7 @@ def test_the_record_holds_what_each_exec_did(docker, recording, workspace, with_
     with container(docker, workspace, network=with_ipv6) as name:
         traces = []
         for case in CASES:
-            clear = "find . /tmp -mindepth 1 -maxdepth 1 -exec rm -rf {} +"
-            docker("exec", name, "sh", "-c", clear)
-            subprocess.run(case.before, shell=True, cwd=workspace, check=True)
+            prepare_for(case, workspace, lambda *command: docker("exec", name, *command))
             traces.append(trace := new_trace())
             program = ["/usr/bin/python3", "-S", "-c", PRELUDE + case.program]
             docker("exec", "-e", f"TRACEPARENT={trace[1](1)}", name, *program)

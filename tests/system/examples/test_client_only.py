@@ -6,7 +6,7 @@ import subprocess
 import sys
 import zipfile
 
-from tests.support import CHECKOUT
+from tests.support import CHECKOUT, with_pips_index
 
 PACKAGES = ("sandtrail", "probes", "sandbox_runner", "collector", "dashboard")
 CLIENT = """
@@ -45,8 +45,17 @@ def build_as_on_macos(folder):
         shutil.copy(CHECKOUT / name, source)
     faked = "import os, platform; platform.system = lambda: 'Darwin'; os.environ['CC'] = 'false'\n"
     (source / "setup.py").write_text(faked + (CHECKOUT / "setup.py").read_text())
-    command = [sys.executable, "-m", "build", "--wheel", "--outdir", folder, source]
-    subprocess.run(command, check=True, cwd=folder)
+    command = [
+        sys.executable,
+        "-m",
+        "build",
+        "--wheel",
+        "--installer=uv",
+        "--outdir",
+        folder,
+        source,
+    ]
+    subprocess.run(command, check=True, cwd=folder, env=with_pips_index())
     return next(folder.glob("*.whl"))
 
 

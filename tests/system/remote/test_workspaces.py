@@ -49,12 +49,3 @@ def test_as_root_a_write_past_the_quota_fails(daemon):
     disk = home / "workspace-disks/small@ada"
     assert disk.stat().st_size == 32 * 2**20
     wait_for(lambda: str(disk) not in subprocess.check_output(["losetup", "--list"], text=True))
-
-
-def test_a_plain_users_sandbox_is_stopped_past_the_quota(plain_user):
-    growing = "for _ in $(seq 400); do head -c 1M /dev/zero; sleep 0.01; done; sleep 100"
-    for opening in ("exec >>f", "exec >>f; rm f", "mkdir d; exec >>d/f; chmod 0 d"):
-        run = plain_user.shell(f"{opening}; {growing}", "--disk=16M", "--timeout=60", status=137)
-        assert "its workspace is over the quota of 16" in run.stderr
-        assert "ended by the disk limit" in run.stderr
-        (plain_user.workspace / "f").unlink(missing_ok=True)

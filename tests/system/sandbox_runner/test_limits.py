@@ -88,3 +88,12 @@ def test_a_limit_that_cannot_be_enforced_is_refused(plain_user, limit):
     assert_one_clear_line(done, 125, "cannot be enforced", "sudo")
     assert not (plain_user.workspace / "ran").exists()
     plain_user.assert_nothing_left()
+
+
+def test_a_plain_users_sandbox_is_stopped_past_the_quota(plain_user):
+    growing = "for _ in $(seq 400); do head -c 1M /dev/zero; sleep 0.01; done; sleep 100"
+    for opening in ("exec >>f", "exec >>f; rm f", "mkdir d; exec >>d/f; chmod 0 d"):
+        run = plain_user.shell(f"{opening}; {growing}", "--disk=16M", "--timeout=60", status=137)
+        assert "its workspace is over the quota of 16" in run.stderr
+        assert "ended by the disk limit" in run.stderr
+        (plain_user.workspace / "f").unlink(missing_ok=True)

@@ -213,35 +213,6 @@ def test_output_is_streamed_and_a_snapshot_is_its_takers_alone(service):
     assert ada.delete("/api/v1/snapshots/ready").status_code == 204
 
 
-@pytest.mark.parametrize("service", [1000], indirect=True)  # it would wait out each 429
-def test_schemathesis_finds_no_500_and_no_answer_that_the_schema_denies(service, tmp_path):
-    sandtrail, client_of = service
-    api = client_of("administrator")
-    with created(api, name="fuzzed") as box:
-        api.post(f"{box}/run", json={"command": "touch .env; cat /etc/shadow; curl -s 127.0.0.1:1"})
-        call = sandtrail.show("fuzzed")["calls"][0]["id"]
-        # Known names, so that it gets past the 404s.
-        (tmp_path / "schemathesis.toml").write_text(
-            f'[parameters]\nref = "fuzzed"\ncall = "{call}"\npath = "file"'
-        )
-        hooks = Path(__file__).with_name("schemathesis_hooks.py")
-        command = [
-            Path(sys.executable).with_name("schemathesis"), "run", f"{api.base_url}/openapi.json",
-            "--header=Authorization: Bearer made-up", "--seed=1", "--max-examples=5", "--phases=fuzzing",
-            "--checks=not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance",
-            "--exclude-path-regex=daemon/stop|verb|watch|output|lifetime", "--request-timeout=60", "--generation-database=none",
-        ]  # fmt: skip
-        done = subprocess.run(
-            command,
-            cwd=tmp_path,
-            capture_output=True,
-            text=True,
-            env={"NO_PROXY": "*", "SCHEMATHESIS_HOOKS": str(hooks)},
-            timeout=400,
-        )
-    assert done.returncode == 0, done.stdout[-8000:]
-
-
 def test_the_configurations_policy_is_a_ceiling_for_the_apis_sandboxes_too(service):
     sandtrail, client_of = service
     config, data = sandtrail.home / "config.toml", sandtrail.workspace / "data"
@@ -281,3 +252,33 @@ def test_nothing_is_lent_to_a_caller_even_by_a_snapshot(service, tmp_path):
             assert (result["exit_code"], result["stdout"]) == (1, "")
         assert sandtrail.show(box.rpartition("/")[2])["sandboxes"][0]["lent"] == {}
     assert api.delete("/api/v1/snapshots/borrower").status_code == 204
+
+
+# Last, or the other tests' daemon would start twice.
+@pytest.mark.parametrize("service", [1000], indirect=True)  # it would wait out each 429
+def test_schemathesis_finds_no_500_and_no_answer_that_the_schema_denies(service, tmp_path):
+    sandtrail, client_of = service
+    api = client_of("administrator")
+    with created(api, name="fuzzed") as box:
+        api.post(f"{box}/run", json={"command": "touch .env; cat /etc/shadow; curl -s 127.0.0.1:1"})
+        call = sandtrail.show("fuzzed")["calls"][0]["id"]
+        # Known names, so that it gets past the 404s.
+        (tmp_path / "schemathesis.toml").write_text(
+            f'[parameters]\nref = "fuzzed"\ncall = "{call}"\npath = "file"'
+        )
+        hooks = Path(__file__).with_name("schemathesis_hooks.py")
+        command = [
+            Path(sys.executable).with_name("schemathesis"), "run", f"{api.base_url}/openapi.json",
+            "--header=Authorization: Bearer made-up", "--seed=1", "--max-examples=5", "--phases=fuzzing",
+            "--checks=not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance",
+            "--exclude-path-regex=daemon/stop|verb|watch|output|lifetime", "--request-timeout=60", "--generation-database=none",
+        ]  # fmt: skip
+        done = subprocess.run(
+            command,
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+            env={"NO_PROXY": "*", "SCHEMATHESIS_HOOKS": str(hooks)},
+            timeout=400,
+        )
+    assert done.returncode == 0, done.stdout[-8000:]

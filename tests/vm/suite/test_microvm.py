@@ -45,6 +45,7 @@ class Guest:
         self.workspace.mkdir(exist_ok=True)
         self.box = Sandbox(self.workspace, backend="firecracker", home=self.home, **options)
         self.cli = Sandtrail(self.home, self.workspace)
+        self._events = []  # decoding them again takes seconds here
 
     def python(self, program, **options):
         result = self.box.run(["python3", "-S", "-c", program], **options)
@@ -52,8 +53,8 @@ class Guest:
         return result
 
     def events(self, result=None):
-        events = journal_events(self.home, self.box.id)
-        return [e for e in events if not result or e.get("span_id") in (None, result.span_id)]
+        self._events += journal_events(self.home, self.box.id, after=len(self._events))
+        return [e for e in self._events if not result or e.get("span_id") in (None, result.span_id)]
 
     def vmm(self):
         (pid,) = (self.home / "live").glob("*/firecracker/*/root/firecracker.pid")
@@ -256,6 +257,22 @@ def test_a_stopped_recorder_holds_the_guest_and_loses_nothing(guest):
     assert result.effects.complete and opened == [n % 100 for n in range(10_000)]
 
 
+def test_a_killed_vmm_keeps_what_was_acknowledged_and_leaves_nothing(guest):
+    """It ends the shared guest."""
+    count, kept = len(guest.events()), []
+
+    def kill_the_vmm():
+        kept.extend(wait_for(lambda: (events := guest.events())[count + 300 :] and events))
+        os.kill(guest.vmm(), signal.SIGKILL)
+
+    result, opened = flood(guest, 10**9, kill_the_vmm)
+    events = guest.events()
+    assert events[: len(kept)] == kept and opened == [n % 100 for n in range(len(opened))]
+    assert events[-1]["kind"] == "gap" and "the microVM ended" in events[-1]["reason"]
+    assert (result.exit_code, result.effects.complete) == (137, False)
+    guest.cli.assert_nothing_left()
+
+
 def test_a_snapshot_is_restored_with_its_processes_and_recorded(tmp_path):
     origin = Guest(tmp_path, memory="64M")
     waiter = "mkdir /tmp/real; ln -s real /tmp/link; echo kept > kept; (until [ -e /tmp/go ]; do sleep 0.2; done; mkdir /tmp/link/made; mv kept moved) > /dev/null 2>&1 &"
@@ -282,22 +299,6 @@ def test_a_snapshot_is_restored_with_its_processes_and_recorded(tmp_path):
         assert matching(events, kind="file.mkdir", path="/tmp/real/made", attribution="launched")
         assert abs(events[-1]["time_ns"] - time.time_ns()) < 120e9
     origin.cli.assert_nothing_left()
-
-
-def test_a_killed_vmm_keeps_what_was_acknowledged_and_leaves_nothing(tmp_path):
-    require_root()
-    guest, kept = Guest(tmp_path), []
-
-    def kill_the_vmm():
-        kept.extend(wait_for(lambda: (events := guest.events())[300:] and events))
-        os.kill(guest.vmm(), signal.SIGKILL)
-
-    result, opened = flood(guest, 10**9, kill_the_vmm)
-    events = guest.events()
-    assert events[: len(kept)] == kept and opened == [n % 100 for n in range(len(opened))]
-    assert events[-1]["kind"] == "gap" and "the microVM ended" in events[-1]["reason"]
-    assert (result.exit_code, result.effects.complete) == (137, False)
-    guest.cli.assert_nothing_left()
 
 
 def test_a_plain_user_with_an_image_and_a_terminal():
