@@ -116,7 +116,7 @@ static long change_a_name(struct request *request)
 	if (verb != UNLINK && verb != SYMLINK)
 		take_callers_umask(request);
 	else if (exists && S_ISDIR(operand->status.st_mode))
-		forget_the_last_folder();
+		forget_recent_folders();
 	if (error || !operand->spot.place)
 		return error ?: act_elsewhere(request);
 	const char *name = verb == UNLINK ? "delete" : verb == MKDIR ? "mkdir" : verb == SYMLINK ? "symlink" : "mknod";
@@ -212,7 +212,7 @@ static long move(struct request *request)
 		return error;
 	announce(from), announce(to);
 	if (moves_a_folder)
-		forget_the_last_folder();
+		forget_recent_folders();
 	begin_move(&from->spot, &to->spot, exchange);
 	error = act(request);
 	end_move(&to->spot, !error);
@@ -234,7 +234,7 @@ static long carry_out_locked(struct request *request)
 		use_own_rights();
 	if (error)
 		return error == -ENOTDIR && is_on_a_name && verb != UNLINK && request->operands->ends_in_a_slash ? -EEXIST : error;
-	settle_open_files(false);
+	settle_in_passing();
 	return is_on_a_name ? change_a_name(request) : verb == LINK ? add_a_link(request) :
 	       verb == RENAME ? move(request) : change_a_file(request);
 }

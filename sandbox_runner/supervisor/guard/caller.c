@@ -13,6 +13,7 @@
 static _Atomic int64_t umask_changed_at;
 static int mount_namespace = -1, network_namespace = -1;
 static struct __user_cap_data_struct own_capabilities[2];
+static __thread enum { INHERITED, OWN, WORKLOADS } rights;
 
 int open_of_caller(const struct request *request, const char *name, int flags)
 {
@@ -44,6 +45,7 @@ void take_callers_umask(const struct request *request)
 	if (!settings.shares_the_kernel || (thread == request->thread && read_at > umask_changed_at + UMASK_DONE_NS))
 		return; /* gVisor applies it itself */
 	thread = request->thread, read_at = time_ns(CLOCK_MONOTONIC);
+	use_own_rights();
 	read_callers_status(request, "Umask", mask, sizeof mask);
 	umask(strtol(mask, NULL, 8));
 }
@@ -133,6 +135,9 @@ void become_a_worker(void)
 
 void use_workloads_rights(void)
 {
+	if (rights == WORKLOADS)
+		return;
+	rights = WORKLOADS;
 	if (!settings.shares_the_kernel)
 		setfsgid(settings.gid), setfsuid(settings.uid);
 	set_capabilities(false);
@@ -140,7 +145,10 @@ void use_workloads_rights(void)
 
 void use_own_rights(void)
 {
+	if (rights == OWN)
+		return;
 	int error = errno;
+	rights = OWN;
 	set_capabilities(true);
 	if (!settings.shares_the_kernel)
 		setfsgid(getegid()), setfsuid(geteuid());

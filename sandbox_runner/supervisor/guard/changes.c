@@ -246,7 +246,7 @@ static void go_on(const struct change *old)
 	if ((stat_in_place(old->place, old->path, &now) || !is_same_file(&now, &old->left)) &&
 	    (fstat(old->file->fd, &now) || locate(&spot, old->file->fd, &now, NULL)))
 		spot.place = NULL;
-	close_if_open(&spot.folder);
+	leave_spot(&spot);
 	if (spot.place && spot.place->keeps_changes)
 		set_file(begin(spot.place, spot.path, old->file->fd, "", &old->left, CONTINUING), old->file);
 }

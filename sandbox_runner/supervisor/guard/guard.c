@@ -198,6 +198,7 @@ static bool take_order(void)
 			die(first);
 	} else if (!strcmp(order, "epoch")) {
 		settle_all();
+		close_recent_folders();
 		start_epoch(log_folder, strtoull(first, NULL, 10), strtoull(second, NULL, 10));
 	} else if (!strcmp(order, "announce")) {
 		settings.announces = true;

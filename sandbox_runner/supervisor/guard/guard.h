@@ -49,6 +49,7 @@ struct place {
 struct spot {
 	const struct place *place; /* NULL if it is not among the host's files */
 	int folder;
+	bool is_borrowed; /* the folder is a remembered one, and stays open while the lock is held */
 	const char *name; /* empty for the place itself */
 	char path[HOST_PATH_MAX];
 };
@@ -56,7 +57,7 @@ struct spot {
 /* One of a syscall's paths, and what it leads to. */
 struct operand {
 	char text[PATH_MAX];
-	int start, folder, object; /* O_PATH descriptors, or -1 */
+	int start, folder, object; /* O_PATH descriptors, or -1; the first two may be the same */
 	char name[NAME_MAX + 1];   /* in `folder` */
 	bool ends_in_a_slash;
 	struct stat status, folder_status;
@@ -139,13 +140,16 @@ void release_request(struct request *request);
 
 /* lookup.c */
 int look_up(struct request *request, struct operand *operand, bool follow);
+void leave_folder(struct operand *operand);
 int open_without_links(int folder, const char *path, int flags);
 
 /* places.c */
 void add_place(bool keeps_changes, const char *source, const char *host_path, const char *destination);
 bool may_be_the_hosts(int fd, const struct stat *status);
 int locate(struct spot *spot, int fd, const struct stat *status, const char *name);
-void forget_the_last_folder(void);
+void leave_spot(struct spot *spot);
+void forget_recent_folders(void);
+void close_recent_folders(void);
 int stat_in_place(const struct place *place, const char *path, struct stat *status);
 
 /* protection.c */
@@ -208,4 +212,5 @@ int has_writers(int fd);
 bool has_other_writers(const struct operand *operand);
 bool a_close_is_urgent(void);
 bool settle_open_files(bool thoroughly);
+void settle_in_passing(void);
 int64_t time_ns(clockid_t clock);

@@ -13,12 +13,28 @@ int open_without_links(int folder, const char *path, int flags)
 	return syscall(SYS_openat2, folder, path, &how, sizeof how);
 }
 
-static int move_to(int *folder, int next)
+static int move_to(int *fd, int next)
 {
 	if (next < 0)
 		return -errno;
-	close_if_open(folder);
-	*folder = next;
+	close_if_open(fd);
+	*fd = next;
+	return 0;
+}
+
+void leave_folder(struct operand *operand)
+{
+	if (operand->folder != operand->start)
+		close_if_open(&operand->folder);
+	operand->folder = -1;
+}
+
+static int enter_folder(struct operand *operand, int next)
+{
+	if (next < 0)
+		return -errno;
+	leave_folder(operand);
+	operand->folder = next;
 	return 0;
 }
 
@@ -62,12 +78,14 @@ static int take_start(struct operand *operand, int start, char **rest)
 	char *path = *rest += strspn(*rest, "/"), *slash = strrchr(path, '/');
 	if (slash && slash[1] && !strstr(path, "..")) {
 		*slash = 0;
-		int error = move_to(&operand->folder, open_without_links(start, path, O_PATH | O_DIRECTORY));
+		int error = enter_folder(operand, open_without_links(start, path, O_PATH | O_DIRECTORY));
 		*slash = '/';
 		if (!error)
 			return *rest = slash + 1, 0;
 	}
-	return start == operand->folder ? 0 : move_to(&operand->folder, fcntl(start, F_DUPFD_CLOEXEC, 0));
+	if (start == operand->folder)
+		return 0;
+	return enter_folder(operand, start >= 0 && start == operand->start ? start : fcntl(start, F_DUPFD_CLOEXEC, 0));
 }
 
 /* Fills in the operand's folder, name and object. The object is -1 if nothing has that name, and
@@ -109,11 +127,11 @@ int look_up(struct request *request, struct operand *operand, bool follow)
 			}
 			error = move_to(&operand->object, openat(operand->folder, name, O_PATH | O_CLOEXEC)) ?:
 					OR_ERRNO(fstat(operand->object, &operand->status));
-			close_if_open(&operand->folder);
+			leave_folder(operand);
 		}
 		if (is_last || error)
 			return error ?: *rest && !S_ISDIR(operand->status.st_mode) ? -ENOTDIR : 0;
-		move_to(&operand->folder, operand->object);
+		enter_folder(operand, operand->object);
 		operand->object = -1;
 	}
 }

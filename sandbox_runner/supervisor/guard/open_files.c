@@ -176,3 +176,10 @@ bool settle_open_files(bool thoroughly)
 	}
 	return is_in_doubt;
 }
+
+/* For a worker. Events about no open file can wait for the thread that polls for them. */
+void settle_in_passing(void)
+{
+	if (open_files)
+		settle_open_files(false);
+}

@@ -181,13 +181,14 @@ static long open_the_hosts(struct request *request)
 		return writes || (error != -EACCES && !is_a_lookup(request)) ? error : open_a_stand_in(request);
 	if (!is_new && !(writes && (S_ISREG(operand->status.st_mode) || makes_a_nameless_file(request))))
 		return 0;
-	settle_open_files(false);
+	settle_in_passing();
 	if (!makes_a_nameless_file(request))
 		return open_for_writing(request);
 	CLOSES int fd = reopen(request, 0);
 	return fd < 0 ? -errno : (note_writer(fd), give_descriptor(request, fd));
 }
 
+/* If the kernel is shared, it leaves the workload's rights in force. */
 static int look_up_for_open(struct request *request)
 {
 	struct operand *operand = request->operands;
@@ -201,8 +202,6 @@ static int look_up_for_open(struct request *request)
 		error = fd < 0 && errno != ENOENT ? -errno : 0;
 	}
 	error = error ?: look_up(request, operand, !is_exclusive && !(flags & O_NOFOLLOW));
-	if (settings.shares_the_kernel)
-		use_own_rights();
 	if (flags & O_CREAT && operand->ends_in_a_slash && (!error || error == -ENOTDIR))
 		return -EISDIR;
 	if (error || operand->object < 0)
@@ -220,9 +219,14 @@ long carry_out_open(struct request *request)
 		return LET_THROUGH;
 	/* Another thread may make the file between the lookup and the act. */
 	for (int attempt = 0; attempt < MAX_ATTEMPTS && outcome == -EEXIST; attempt++) {
-		if ((outcome = look_up_for_open(request)))
+		outcome = look_up_for_open(request);
+		bool is_new = operand->object < 0, may_be_saved = !outcome && operand_may_be_the_hosts(operand, is_new);
+		/* A plain file in /tmp is opened next, with the same rights. */
+		if (settings.shares_the_kernel && (outcome || may_be_saved || !(is_new || S_ISREG(operand->status.st_mode))))
+			use_own_rights();
+		if (outcome)
 			return outcome;
-		if (operand_may_be_the_hosts(operand, operand->object < 0)) {
+		if (may_be_saved) {
 			lock_names();
 			outcome = open_the_hosts(request);
 			pthread_mutex_unlock(&names_lock);

@@ -9,6 +9,7 @@
 #include <sys/vfs.h>
 
 #define MAX_PLACES 4096
+#define RECENT_FOLDERS 8
 #define PIPEFS_MAGIC 0x50495045
 
 static struct place places[MAX_PLACES];
@@ -54,11 +55,18 @@ static int open_folder(int start, char *path)
 	return part < 0 ? -1 : open_folder(part, cut + 1);
 }
 
+void leave_spot(struct spot *spot)
+{
+	if (!spot->is_borrowed)
+		close_if_open(&spot->folder);
+	spot->folder = -1, spot->is_borrowed = false;
+}
+
 /* Fills in the folder and name of `spot->path`. */
 static int reach(struct spot *spot)
 {
 	char *inside = spot->path + strlen(spot->place->host_path), *slash = strrchr(inside, '/');
-	close_if_open(&spot->folder);
+	leave_spot(spot);
 	spot->name = slash ? slash + 1 : inside;
 	if (slash == inside || !slash)
 		return spot->folder = fcntl(spot->place->fd, F_DUPFD_CLOEXEC, 0);
@@ -141,41 +149,77 @@ static int search(struct spot *spot, const char *seen, const char *name, const s
 	return settings.shares_the_kernel && has_a_place_on(status->st_dev) && !find_open_file(status) ? -EACCES : 0;
 }
 
-/* Syscalls come in runs within one folder. Its place holds until the sandbox moves or removes one. */
-static struct {
+/* Syscalls come in runs within a few folders. Their places hold until the sandbox moves or removes one.
+ * The last used comes first, so a syscall's second path never displaces its first. */
+static struct recent_folder {
 	const struct place *place;
 	struct stat status;
-	int folder;
-	char seen[HOST_PATH_MAX / 2], path[HOST_PATH_MAX];
-} last = { .folder = -1 };
+	int fd;
+	char *seen, *path;
+} recent[RECENT_FOLDERS];
+static int recent_count;
 
-void forget_the_last_folder(void)
+static void forget_the_oldest(void)
 {
-	last.place = NULL;
+	struct recent_folder *oldest = &recent[--recent_count];
+	close(oldest->fd);
+	free(oldest->seen), free(oldest->path);
+}
+
+/* They stay open, as the syscall that is being served may have borrowed one. */
+void forget_recent_folders(void)
+{
+	for (int i = 0; i < recent_count; i++)
+		recent[i].place = NULL;
+}
+
+/* Between syscalls only. */
+void close_recent_folders(void)
+{
+	while (recent_count)
+		forget_the_oldest();
+}
+
+static void put_first(struct recent_folder folder, int former_index)
+{
+	memmove(recent + 1, recent, former_index * sizeof *recent);
+	*recent = folder;
+}
+
+static bool recall(struct spot *spot, const char *seen, const char *name, const struct stat *status)
+{
+	for (int i = 0; i < recent_count; i++) {
+		if (!recent[i].place || !is_same_file(status, &recent[i].status) || strcmp(seen, recent[i].seen))
+			continue;
+		put_first(recent[i], i);
+		leave_spot(spot);
+		spot->place = recent->place, spot->folder = recent->fd, spot->is_borrowed = true;
+		spot->name = strcpy(stpcpy(stpcpy(spot->path, recent->path), "/"), name);
+		return true;
+	}
+	return false;
+}
+
+static void remember(struct spot *spot, const char *seen, const struct stat *status)
+{
+	if (recent_count == RECENT_FOLDERS)
+		forget_the_oldest();
+	char *path = or_die(strndup(spot->path, spot->name - spot->path - 1));
+	put_first((struct recent_folder){ spot->place, *status, spot->folder, or_die(strdup(seen)), path }, recent_count++);
+	spot->is_borrowed = true;
 }
 
 /* The spot of `name` in the folder `fd`, or without a name, of `fd` itself. `status` is that of `fd`. */
 int locate(struct spot *spot, int fd, const struct stat *status, const char *name)
 {
-	static char seen[sizeof last.seen];
+	static char seen[HOST_PATH_MAX / 2];
 	spot->place = NULL;
 	if (path_of(fd, seen, sizeof seen) < 0)
 		return -errno;
-	if (!status->st_nlink)
+	if (!status->st_nlink || (name && recall(spot, seen, name, status)))
 		return 0;
-	if (name && last.place && is_same_file(status, &last.status) && !strcmp(seen, last.seen)) {
-		spot->place = last.place;
-		spot->name = strcpy(stpcpy(stpcpy(spot->path, last.path), "/"), name);
-		close_if_open(&spot->folder);
-		return OR_ERRNO(spot->folder = fcntl(last.folder, F_DUPFD_CLOEXEC, 0));
-	}
 	int error = search(spot, seen, name, status);
-	if (name && spot->place) {
-		close_if_open(&last.folder);
-		last.folder = fcntl(spot->folder, F_DUPFD_CLOEXEC, 0);
-		last.place = spot->place, last.status = *status;
-		strcpy(last.seen, seen);
-		*(char *)mempcpy(last.path, spot->path, spot->name - spot->path - 1) = 0;
-	}
+	if (name && spot->place)
+		remember(spot, seen, status);
 	return error;
 }

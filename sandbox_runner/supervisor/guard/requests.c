@@ -207,7 +207,7 @@ long read_request(struct request *request, const struct seccomp_notif *notificat
 	request->verb = trap->verb, request->flags = trap->flags, request->root = request->socket = -1;
 	for (struct operand *operand = request->operands; operand < request->operands + 2; operand++) {
 		operand->start = operand->folder = operand->object = operand->spot.folder = -1;
-		*operand->text = 0, operand->spot.place = NULL;
+		*operand->text = 0, operand->spot.place = NULL, operand->spot.is_borrowed = false;
 	}
 	if (notification->data.nr == SYS_mount)
 		return -EPERM;
@@ -265,9 +265,9 @@ void release_request(struct request *request)
 	close_if_open(&request->root);
 	close_if_open(&request->socket);
 	for (struct operand *operand = request->operands; operand < request->operands + 2; operand++) {
+		leave_folder(operand);
 		close_if_open(&operand->start);
-		close_if_open(&operand->folder);
 		close_if_open(&operand->object);
-		close_if_open(&operand->spot.folder);
+		leave_spot(&operand->spot);
 	}
 }

@@ -7,7 +7,7 @@ import pytest
 from tests.support import PLAIN_USER
 
 CALLS = r"""
-import ctypes, errno, os, pty, signal, socket, stat, sys, threading, time
+import ctypes, errno, mmap, os, pty, signal, socket, stat, sys, threading, time
 os.chdir(sys.argv[1]); os.umask(0o027)
 def show(label, act):
     try:
@@ -51,6 +51,16 @@ show("port", lambda: (socket.socket().bind(("127.0.0.1", 0)), socket.socket(sock
 show("mount point", lambda: os.rename("/tmp", "/moved"))
 show("init", lambda: opens("/proc/1/mem", os.O_RDWR))
 show("own memory", lambda: opens("/proc/thread-self/comm", W))
+os.mkdir("/tmp/shut", 0o500); os.close(os.open("/tmp/closed", W | C, 0))
+for name in ("/tmp/new", "/tmp/new", "/tmp/closed", "/tmp/shut/new"):
+    show(name, lambda: opens(name, W | C))
+for n in range(20):
+    os.mkdir(f"m{n}"); os.rename(f"m{n - 1}/f" if n else "final", f"m{n}/f"); os.link(f"m{n}/f", f"m{n // 2}/{n}")
+show("many folders", lambda: [sorted(os.listdir(f"m{n}")) for n in range(20)])
+libc, semaphore = ctypes.CDLL(None), open("semaphore", "wb"); semaphore.truncate(32)
+one, other = (ctypes.byref(ctypes.c_char.from_buffer(mmap.mmap(os.open("semaphore", os.O_RDWR), 32))) for _ in range(2))
+libc.sem_init(one, 1, 0); threading.Timer(0.02, libc.sem_post, [one]).start()
+show("semaphore", lambda: libc.sem_timedwait(other, (ctypes.c_long * 2)(int(time.time()) + 10, 0)))
 os.mkfifo("/tmp/pipe")
 (writer := threading.Thread(target=lambda: open("/tmp/pipe", "w").write("through"))).start()
 show("fifo", lambda: open("/tmp/pipe").read()); writer.join()
