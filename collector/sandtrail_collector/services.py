@@ -29,6 +29,7 @@ from sandtrail_collector.store.visibility import restricted_user, visible_part
 
 _SYNC_SECONDS: Final = 3.0  # a request does not wait for this: it loads what is new itself
 _RETRY_SECONDS: Final = 30.0
+_INDEX_RETRY_SECONDS: Final = 600.0
 _FIRST_PRUNE_SECONDS: Final = 60.0  # by when every part has said which journals it needs
 _PRUNE_SECONDS: Final = 600.0
 _MAX_REASON_CHARS: Final = 2000
@@ -201,7 +202,7 @@ class Services:
                 return bool(self._database and self._database.ingester.index())
         except SandtrailError as error:
             log.warning("cannot index for search, which may be slow meanwhile: %s", error)
-            self._index_from = time.monotonic() + _RETRY_SECONDS
+            self._index_from = time.monotonic() + _INDEX_RETRY_SECONDS
             return False
 
 
