@@ -72,6 +72,8 @@ OF_THE_DATABASE = ["loading", "search", "search-common", "search-growth"]
 NAMES = [row.name for row in RECORDING + OF_PEERS] + OF_THE_DATABASE
 GROUPS = {
     "recording": [row.name for row in RECORDING],
+    "recording-targets": [row.name for row in RECORDING if row.most or row.least],
+    "unique": [name for name in NAMES if name.endswith("-unique")],
     "peers": [row.name for row in OF_PEERS],
     "database": OF_THE_DATABASE,
     **{

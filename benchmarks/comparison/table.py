@@ -54,10 +54,10 @@ def _installed(rows: list[Row]) -> list[Row]:
 
 
 def _key(run: Run, side_name: str) -> tuple[Run, str | None]:
-    """What the two sides share is run once. gVisor's settings are Sandtrail's, and may differ."""
+    """The sides share their baselines, so an unrecorded sandbox is always the new code's."""
     if run.backend is None:
         return run, None
-    return run, "new" if (run.backend, run.mode) == ("bubblewrap", "unrecorded") else side_name
+    return run, "new" if run.mode == "unrecorded" else side_name
 
 
 def _take_round(rows: list[Row], sides: dict[str, side.Side], number: int) -> Round:
