@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.comparison import peers, revision, side
-from benchmarks.comparison.rows import OF_PEERS, RECORDING, Row, Run
+from benchmarks.comparison.rows import OF_PEERS, OF_THE_DATABASE, RECORDING, Row, Run
 from benchmarks.measuring import spread
 
 SIDES = ("old", "new")
@@ -29,7 +29,8 @@ def compare(
     print(f"# old: {against}; new: the checkout. Medians of {rounds} rounds, with their range")
     with contextlib.ExitStack() as cleanup:
         new = cleanup.enter_context(side.started(Path(sys.executable), revision.CHECKOUT, None))
-        runsc = new.ask("runsc") if any(row.run.backend == "gvisor" for row in own) else None
+        uses_gvisor = any(row.run.backend == "gvisor" for row in own)
+        runsc = new.ask("runsc") if uses_gvisor or set(names) & set(OF_THE_DATABASE) else None
         sides = {"old": cleanup.enter_context(side.started(old / "bin/python", old, runsc))}
         sides["new"] = new
         taken = [
