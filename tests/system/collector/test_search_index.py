@@ -1,6 +1,7 @@
 """A search gives the same hits with its index as without, on the oldest ClickHouse as a server."""
 
 import contextlib
+import re
 import uuid
 from collections import Counter
 from types import SimpleNamespace
@@ -104,10 +105,13 @@ def assert_finds(cases, find):
 def test_rows_from_before_the_index(place, monkeypatch, version):
     with_cases(place)
     earlier = {n: script for n, script in schema.migrations().items() if n <= version}
+    defined = [sql for script in earlier.values() for sql in script if " events" in sql]
+    words = set(re.findall(r"\w+", re.sub("--.*", "", " ".join(defined))))
+    fields = [name for name in Event.__struct_fields__ if name in words]
     schema.tables()  # which is remembered
     with monkeypatch.context() as patch:
         patch.setattr(schema, "migrations", lambda: earlier)
-        patch.setattr(rows, "Event", SimpleNamespace(__struct_fields__=None))  # its columns only
+        patch.setattr(rows, "Event", SimpleNamespace(__struct_fields__=fields))
         place.connect()
     store, ingester = place.connect()
     assert chunks(store, "read_me") == {"a": [0, 1]}
