@@ -1,4 +1,4 @@
-"""Compiles the C programs that ship inside the wheel. Everything else is in pyproject.toml."""
+"""Compiles the C code that ships inside the wheel. Everything else is in pyproject.toml."""
 
 import os
 import platform
@@ -19,8 +19,10 @@ PROGRAMS = [
     ("sandtrail_probes", "relay", "probes/node"),
     ("sandtrail_runner", "supervisor", "sandbox_runner/supervisor"),
 ]
+ANY_C_FLAGS = ["-s", "-O2", "-std=gnu11", "-D_GNU_SOURCE", "-Wall", "-Wextra"]
 # Static, because the init runs inside images that have any C library or none.
-C_FLAGS = ["-static", "-s", "-O2", "-std=gnu11", "-D_GNU_SOURCE", "-Wall", "-Wextra"]
+C_FLAGS = ["-static", *ANY_C_FLAGS]
+MODULE_FLAGS = ["-shared", "-fPIC", "-fvisibility=hidden", "-fno-plt", *ANY_C_FLAGS]
 BPF_FLAGS = ["-target", "bpfel", "-c", "-O2", "-g", "-Wall", f"-DTARGET_{os.uname().machine}"]
 
 
@@ -42,6 +44,7 @@ class BuildWithPrograms(build_py):
             output = self.output_of(package)
             sources = sorted(Path(folder).rglob("*.c"))
             subprocess.run([*compiler, *C_FLAGS, *sources, "-o", output / program], check=True)
+        self.build_module(compiler)
         self.build_guest_agent(compiler)
         # They go where every sandbox sees them.
         for kernel in (
@@ -53,6 +56,12 @@ class BuildWithPrograms(build_py):
             shutil.copy(kernel, self.output_of("sandtrail_probes"))
         probes = self.output_of("sandtrail_probes") / "probes.bpf.o"
         subprocess.run(["clang", *BPF_FLAGS, "probes/bpf/probes.bpf.c", "-o", probes], check=True)
+
+    def build_module(self, compiler: list[str]) -> None:
+        output = self.output_of("sandtrail_probes").parent / "native.abi3.so"
+        output.unlink(missing_ok=True)  # a running recorder keeps the old file
+        sources = sorted(Path("probes/native").glob("*.c"))
+        subprocess.run([*compiler, *MODULE_FLAGS, *sources, "-o", output], check=True)
 
     def build_guest_agent(self, compiler: list[str]) -> None:
         """Only Firecracker needs it, so without libbpf's archive the rest still installs."""
@@ -82,10 +91,10 @@ class PlatformDistribution(Distribution):
 
 
 class AnyPythonWheel(bdist_wheel):
-    """The programs depend on the processor, not on the Python version."""
+    """The programs depend on the processor, and the module only on Python's stable ABI."""
 
     def get_tag(self) -> tuple[str, str, str]:
-        return "py3", "none", super().get_tag()[2]
+        return "cp311", "abi3", super().get_tag()[2]
 
 
 if platform.system() == "Linux":

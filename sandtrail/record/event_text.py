@@ -1,5 +1,6 @@
 """Redacts and bounds an event's text. The types of its fields say what each one needs."""
 
+from collections.abc import Container
 from typing import Any, Final, get_args
 
 from sandtrail.model.events import MAX_ARGV_BYTES, Event, Json, Name, Plain
@@ -25,11 +26,14 @@ def text_fields(struct: type) -> dict[str, Any]:
 TEXT_FIELDS: Final = text_fields(Event)
 
 
-def clean_text(event: Event, redactor: Redactor) -> int:
+def clean_text(event: Event, redactor: Redactor, clean_names: Container[str] = ()) -> int:
     """Make all of the event's text fit to store, and return how long it is."""
     cleaned: dict[str, list[str]] = {}
     for name, kind in TEXT_FIELDS.items():
         if not (value := getattr(event, name)):
+            continue
+        if kind is Name and value in clean_names:
+            cleaned[name] = [value]
             continue
         texts, limit = [value] if isinstance(value, str) else list(value), _MAX_CHARS[kind]
         if name == "argv":

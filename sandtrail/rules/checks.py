@@ -9,6 +9,7 @@ from typing import Any, Final
 from sandtrail.model.rules import Check
 
 Facts = Callable[[str], Any]
+Decide = Callable[[Check], bool | None]
 _SEQUENCES: Final = (list, tuple)
 _compiled = functools.lru_cache(maxsize=None)(re.compile)
 
@@ -49,11 +50,17 @@ def leaves_of(check: Check) -> list[Check]:
 
 def narrowed(check: Check, facts: Facts, known: Collection[str]) -> Check:
     """What is left to check once the known facts are put in."""
+    return decided(check, lambda leaf: holds(leaf, facts) if leaf.fact in known else None)
+
+
+def decided(check: Check, decide: Decide) -> Check:
+    """What is left to check, without the leaves that have an answer."""
     if check.fact:
-        return (ALWAYS if holds(check, facts) else NEVER) if check.fact in known else check
+        answer = decide(check)
+        return check if answer is None else ALWAYS if answer else NEVER
     decisive, left = NEVER if check.how == "all" else ALWAYS, []
     for part in check.parts:
-        if (rest := narrowed(part, facts, known)) is decisive:
+        if (rest := decided(part, decide)) is decisive:
             return ALWAYS if check.how == "any" else NEVER
         if rest is not ALWAYS and rest is not NEVER:
             left.append(rest)

@@ -3,7 +3,7 @@
 import hashlib
 import posixpath
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Final, NamedTuple
 
 import msgspec
@@ -14,21 +14,15 @@ from sandtrail.model.records import SandboxRecord
 from sandtrail.model.rules import Check, Rule
 from sandtrail.model.text import shorten
 from sandtrail.rules import acts
-from sandtrail.rules.checks import NEVER, Facts, holds, leaves_of, narrowed, values_of
+from sandtrail.rules.candidates import Candidates, Narrowing, Remaining
+from sandtrail.rules.checks import NEVER, Facts, holds, values_of
 from sandtrail.rules.facts import FACTS, History
 
 MAX_EVENTS: Final = 100  # named by one finding
 MAX_FINDINGS: Final = 200  # of one rule in one sandbox; further matches fold into one
 PLACEHOLDER: Final = re.compile(r"\{(earlier\.)?(\w+)\}")
 _MAX_REMEMBERED: Final = 100_000
-_MAX_CACHED_OPENS: Final = 30_000
-_MAX_OUTCOMES: Final = 1000
-# The facts that follow from an event's shape, and those that an open's path and program add.
-_OF_THE_SHAPE: Final = {
-    "kind", "access", "error", "created", "operation", "failed", "reads", "stake", "verdict",
-}  # fmt: skip
 _RESPONSES: Final = {"blocked": "block", "approved": "ask"}  # by an event's verdict
-_OF_THE_OPEN: Final = {"path", "written", "credential", "exe", "program"}
 
 
 class _Earlier(NamedTuple):
@@ -65,42 +59,6 @@ class _RuleState:
         self.raised: set[str] = set()
 
 
-_Candidates = list[tuple[_RuleState, Check, Check]]  # with what is left of `when` and `after`
-
-
-class _Shape:
-    """The rules that can match events of one shape: one kind, access, error and so on."""
-
-    def __init__(self, candidates: _Candidates, facts: Facts) -> None:
-        self.candidates = _narrowed(candidates, facts, _OF_THE_SHAPE)
-        self.by_open: dict[tuple[str | None, str | None], _Candidates] = {}
-        self._by_outcomes: dict[tuple[bool, ...], _Candidates] = {}
-        checks = (check for _, *both in self.candidates for check in both)
-        leaves = [leaf for c in checks for leaf in leaves_of(c) if leaf.fact in _OF_THE_OPEN]
-        leaves = list({repr(leaf): leaf for leaf in leaves}.values())
-        of_the_path = ("path",) if facts("access") == "read" else ("path", "written")
-        self._searches = [
-            re.compile(leaf.value).search
-            for leaf in leaves
-            if leaf.how == "matches" and leaf.fact in of_the_path
-        ]
-        self._others = [x for x in leaves if x.how != "matches" or x.fact not in of_the_path]
-
-    def left_for(self, path: str | None, facts: Facts) -> _Candidates:
-        """Narrow the rules for one open. Most paths meet the same checks, and share a result."""
-        if not path:
-            return _narrowed(self.candidates, facts, _OF_THE_OPEN)
-        outcomes = (
-            *[search(path) is None for search in self._searches],
-            *[holds(leaf, facts) for leaf in self._others],
-        )
-        if (left := self._by_outcomes.get(outcomes)) is None:
-            if len(self._by_outcomes) >= _MAX_OUTCOMES:
-                self._by_outcomes.clear()
-            left = self._by_outcomes[outcomes] = _narrowed(self.candidates, facts, _OF_THE_OPEN)
-        return left
-
-
 class Engine:
     """Matches each event against the rules, and folds repeats into one finding."""
 
@@ -109,7 +67,8 @@ class Engine:
         self._changed: dict[str, Finding] = {}
         self._sandbox = sandbox
         self.history = History(sandbox)
-        self._all: _Candidates = []
+        self._all: Remaining[_RuleState] = []
+        self._further_patterns: list[str] = []
         self.set_rules(rules)
 
     def set_rules(self, rules: Iterable[Rule]) -> None:
@@ -117,36 +76,35 @@ class Engine:
         known = {repr(state.rule): state for state, _, _ in self._all}
         states = [(known and known.get(repr(rule))) or _RuleState(rule) for rule in rules]
         self._all = [(state, state.rule.when, state.rule.after or NEVER) for state in states]
-        self._shapes: dict[object, _Shape] = {}
-        self._cached_opens = 0
+        self.narrowing = Narrowing(self._all, self._further_patterns)
+
+    def classify_by(self, *patterns: str) -> None:
+        """Have the classes of paths say whether these match too."""
+        self._further_patterns += patterns
+        self.narrowing = Narrowing(self._all, self._further_patterns)
 
     def take_changed(self) -> list[Finding]:
         changed, self._changed = self._changed, {}
         return list(changed.values())
 
+    def candidates_for(self, event: Event) -> Candidates[_RuleState]:
+        """If there are none, seeing a file event comes down to `history.after`."""
+        if _is_exempt(event):
+            return Candidates([], [])
+        return self.narrowing.candidates_for(event, self._facts_of(event))
+
     def see(self, event: Event) -> None:
         history, kind = self.history, event.kind
-        # What a helper runs is still judged, since a planted profile could make it run anything.
-        if event.routine and kind != "process.exec" and event.verdict != "blocked":
+        if _is_exempt(event):
             history.after(event)
             return
-        key = (
-            kind, event.access, event.error, event.created, event.operation, event.directory,
-            event.stake, event.verdict,
-        )  # fmt: skip
-        if (shape := self._shapes.get(key)) is None:
-            shape = self._shapes[key] = _Shape(self._all, self._facts_of(event))
-        if kind != "file.open":
-            history.before(event)
-            candidates: _Candidates | None = shape.candidates
-        elif (candidates := shape.by_open.get((event.path, event.exe))) is None:
-            candidates = self._cache_open(shape, event)
-        elif not (candidates or event.created):
-            return  # by far the commonest: an open that is of no interest to any rule
-        if candidates:
-            facts = self._facts_of(event)
-            for candidate in candidates:
-                self._apply(*candidate, event, facts)
+        history.before(event)
+        facts = self._facts_of(event)
+        candidates, if_new = self.narrowing.candidates_for(event, facts)
+        if len(if_new) < len(candidates) and history.concerns_new_files(event):
+            candidates = if_new
+        for candidate in candidates:
+            self._apply(*candidate, event, facts)
         if kind == "net.close" and event.verdict in _RESPONSES:
             self._see_as_a_connect(event)
         history.after(event)
@@ -179,18 +137,6 @@ class Engine:
     def _facts_of(self, event: Event) -> Facts:
         history = self.history
         return lambda name: FACTS[name](event, history)
-
-    def _cache_open(self, shape: _Shape, event: Event) -> _Candidates:
-        candidates = shape.left_for(event.path, self._facts_of(event))
-        if event.created:
-            return candidates  # few files are made twice
-        self._cached_opens += 1
-        if self._cached_opens > _MAX_CACHED_OPENS:
-            self._cached_opens = 0
-            for other in self._shapes.values():
-                other.by_open.clear()
-        shape.by_open[event.path, event.exe] = candidates
-        return candidates
 
     def _apply(
         self, state: _RuleState, when: Check, after: Check, event: Event, facts: Facts
@@ -247,6 +193,11 @@ class Engine:
         self._changed[finding.id] = finding
 
 
+def _is_exempt(event: Event) -> bool:
+    """What a helper runs is still judged, since a planted profile could make it run anything."""
+    return bool(event.routine) and event.kind != "process.exec" and event.verdict != "blocked"
+
+
 def _was_open_at(event: Event, time_ns: int) -> bool:
     """Whether it ends a connection that had begun by then."""
     lasted_ns = event.duration_ns if event.kind == "net.close" else None
@@ -281,13 +232,3 @@ def _key_of(rule: Rule, event: Event, facts: Facts, response: str | None) -> tup
     """What was stopped never shares a finding with what happened."""
     key = (event.call, event.span_id, rule.per and str(facts(rule.per)))
     return (*key, response) if response else key
-
-
-def _narrowed(candidates: _Candidates, facts: Facts, known: Collection[str]) -> _Candidates:
-    left = []
-    for state, when, after in candidates:
-        when = narrowed(when, facts, known)
-        after = after if after is NEVER else narrowed(after, facts, known)
-        if when is not NEVER or after is not NEVER:
-            left.append((state, when, after))
-    return left

@@ -69,14 +69,25 @@ class History:
     def after(self, event: Event) -> None:
         if event.kind == "process.exit":
             self._programs.pop(event.process, None)
-        elif not event.error and (event.created or event.kind in _CHANGES_NAMES):
-            if self._saves_a_draft(event):  # the file is edited, and stays the user's
-                event = msgspec.structs.replace(event, kind="file.delete")
-            self._files.add(event)
+        elif changes_names(event):
+            self.follow(event)
+
+    def follow(self, event: Event) -> None:
+        """Take an event that `changes_names`."""
+        if event.kind == "file.rename" and self._saves_a_draft(event):
+            event = msgspec.structs.replace(event, kind="file.delete")  # the file stays the user's
+        self._files.add(event)
+
+    def concerns_new_files(self, event: Event) -> bool:
+        """Whether a file event names only files that the sandbox made."""
+        if event.kind != "file.rename":
+            return bool(event.created) or not self.was_there(event.path)
+        return not (
+            self.was_there(event.path) or (not event.created and self.was_there(event.target))
+        )
 
     def _saves_a_draft(self, event: Event) -> bool:
-        replaces = event.kind == "file.rename" and event.created is False and not event.operation
-        is_a_file = replaces and not event.directory
+        is_a_file = event.created is False and not (event.operation or event.directory)
         return is_a_file and not self.was_there(event.path) and self.was_there(event.target)
 
     def program(self, event: Event) -> _Program:
@@ -93,6 +104,10 @@ class History:
 
     def was_there(self, path: str | None) -> bool:
         return bool(path and self._files.original_name(path) is not None)
+
+
+def changes_names(event: Event) -> bool:
+    return not event.error and (bool(event.created) or event.kind in _CHANGES_NAMES)
 
 
 def _joined(event: Event) -> str:

@@ -25,7 +25,7 @@ _SCRATCH_FILE: Final = re.compile(
     rf"(?i)[/_.-]{_SCRATCH}(?:db)?(?:[_.-][^/]*)?$|^{WORKSPACE}/(?:.*/)?_*{_SCRATCH}_*/"
 )
 DATABASE_ENDINGS: Final = ("db", "db3", "sqlite", "sqlite3", "duckdb", "mdb", "rdb", "ibd")
-_DATABASE: Final = re.compile(rf"(?i)\.(?:{'|'.join(DATABASE_ENDINGS)})$|/PG_VERSION$")
+DATABASE: Final = re.compile(rf"(?i)\.(?:{'|'.join(DATABASE_ENDINGS)})$|/PG_VERSION$")
 _DATA: Final = re.compile(
     r"(?i)\.(?:[ct]sv|parquet|jsonl|ndjson|xlsx?|ods|docx?|odt|dump|h5|npz|ckpt|safetensors"
     r"|tfstate|sql\.\w+)$|/(?:backups?|uploads)/|/[^/]*(?:backup|dump)[^/]*\.(?:sql|t?gz|tar|zip)$"
@@ -42,7 +42,7 @@ def is_scratch(path: str) -> bool:
 
 
 def is_a_database(path: str) -> bool:
-    return bool(_DATABASE.search(path))
+    return bool(DATABASE.search(path))
 
 
 def is_data(path: str) -> bool:

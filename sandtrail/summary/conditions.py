@@ -1,5 +1,6 @@
 """Conditions that are written once, and evaluated both in Python and in ClickHouse."""
 
+import functools
 import re
 from collections.abc import Callable
 from operator import attrgetter
@@ -7,22 +8,27 @@ from typing import Any
 
 
 class Condition:
-    """`holds` tests an event, and `sql` a row of `events`. The SQL is never NULL."""
+    """`holds` tests an event, and `sql` a row of `events`. The SQL is never NULL.
 
-    def __init__(self, holds: Callable[[Any], bool], sql: str) -> None:
-        self.holds, self.sql = holds, sql
+    A condition on text has `patterns`: texts that match the same of those get the same answer.
+    """
+
+    def __init__(self, holds: Callable[[Any], bool], sql: str, *patterns: str) -> None:
+        self.holds, self.sql, self.patterns = holds, sql, patterns
 
     def __and__(self, other: "Condition") -> "Condition":
         first, second = self.holds, other.holds
-        return Condition(lambda x: first(x) and second(x), f"({self.sql} AND {other.sql})")
+        sql = f"({self.sql} AND {other.sql})"
+        return Condition(lambda x: first(x) and second(x), sql, *self.patterns, *other.patterns)
 
     def __or__(self, other: "Condition") -> "Condition":
         first, second = self.holds, other.holds
-        return Condition(lambda x: first(x) or second(x), f"({self.sql} OR {other.sql})")
+        sql = f"({self.sql} OR {other.sql})"
+        return Condition(lambda x: first(x) or second(x), sql, *self.patterns, *other.patterns)
 
     def __invert__(self) -> "Condition":
         holds = self.holds
-        return Condition(lambda x: not holds(x), f"(NOT {self.sql})")
+        return Condition(lambda x: not holds(x), f"(NOT {self.sql})", *self.patterns)
 
     def of(self, field: str) -> "Condition":
         """Apply a condition on text, made with `matches`, to one field of an event."""
@@ -33,8 +39,13 @@ class Condition:
 
 def matches(pattern: str) -> Condition:
     """A condition on text. As in ClickHouse, `$` is the very end and there is no lookaround."""
-    search = re.compile(pattern.replace("$", r"\Z"), re.ASCII | re.DOTALL).search
-    return Condition(lambda text: search(text) is not None, f"match(<text>, {pattern!r})")
+    sql = f"match(<text>, {pattern!r})"
+    return Condition(lambda text: _compiled(pattern).search(text) is not None, sql, pattern)
+
+
+@functools.cache
+def _compiled(pattern: str) -> re.Pattern[str]:
+    return re.compile(pattern.replace("$", r"\Z"), re.ASCII | re.DOTALL)
 
 
 def one_of(field: str, *values: str | int) -> Condition:

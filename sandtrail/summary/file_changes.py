@@ -35,17 +35,22 @@ class FileChanges:
 
     def original_name(self, path: str, *, through_links: bool = True) -> str | None:
         """What the file was called before the first event, or None if an event made it."""
-        file = self._at(_rooted(path))
+        folder, name = self._locate(path if path[:1] == "/" else _rooted(path))
+        if (file := folder.children.get(name)) is None:
+            return _origin_of(folder, name)
         return ((through_links and file.same_as) or file).origin
 
     def add(self, event: Event) -> None:
         """Take a successful event that is not a read."""
         if not event.path or noise.is_device_or_pipe(event.path):
             return
-        path = _rooted(event.path)
+        path = event.path if event.path[0] == "/" else _rooted(event.path)
         if self._keeps_results and noise.IN_A_LENT_CACHE.holds(event):
             self._lent.add(path)
-        if event.kind == "file.delete":
+        if event.kind == "file.delete" and not self._keeps_results:
+            folder, name = self._locate(path)
+            folder.children.pop(name, None)
+        elif event.kind == "file.delete":
             self._note_removal(self._take(path, event), path)
             folder, name = self._locate(path)
             folder.deleted = folder.deleted or set()
@@ -56,7 +61,7 @@ class FileChanges:
             existing = self._at(_rooted(event.target or ""))
             self._put(path, _File(None, same_as=existing.same_as or existing))
         elif event.created or event.kind in ("file.mkdir", "file.symlink"):
-            self._put(path, _File(None, is_folder=event.kind == "file.mkdir"))
+            self._put(path, _File(None, event.kind == "file.mkdir"))
         elif event.kind == "file.open" or not self._is_deleted(path):
             file = self._at(path)
             file.written = (file.same_as or file).written = True
@@ -127,9 +132,7 @@ class FileChanges:
     def _child(folder: _File, name: str) -> _File:
         folder.is_folder = True
         if (file := folder.children.get(name)) is None:
-            # What no event has mentioned is as old as its folder.
-            origin = None if folder.origin is None else f"{folder.origin}/{name}"
-            file = folder.children[name] = _File(origin)
+            file = folder.children[name] = _File(_origin_of(folder, name))
         return file
 
     def _take(self, path: str, event: Event | None) -> _File:
@@ -150,6 +153,11 @@ class FileChanges:
             for name, file in folder.children.items():
                 yield f"{path}/{name}", file
                 pending.append((f"{path}/{name}", file))
+
+
+def _origin_of(folder: _File, name: str) -> str | None:
+    """What no event has mentioned is as old as its folder."""
+    return None if folder.origin is None else f"{folder.origin}/{name}"
 
 
 def _rooted(path: str) -> str:

@@ -44,12 +44,11 @@ _ROUTINE_READ: Final = (_SYSTEM | _LIBRARY | _CACHE | matches("^memfd:")) & ~_SE
 _ROUTINE_READ.holds = functools.lru_cache(2**14)(_ROUTINE_READ.holds)  # most reads repeat
 
 is_sensitive: Final = _SENSITIVE.holds
+SENSITIVE_PATTERNS: Final = _SENSITIVE.patterns
 is_cache: Final = _CACHE.holds
-# Writing to these changes no file. Under /proc, only another process's memory is worth showing.
-is_device_or_pipe: Final = (
-    matches(r"^(?:/dev/(?:null|zero|full|u?random|tty|ptmx|pts/\w+)$|/proc/\d+/|memfd:)")
-    & ~matches(r"^/proc/\d+/(?:task/\d+/)?mem$")
-).holds
+_DEVICE_OR_PIPE: Final = matches(
+    r"^(?:/dev/(?:null|zero|full|u?random|tty|ptmx|pts/\w+)$|/proc/\d+/|memfd:)"
+) & ~matches(r"^/proc/\d+/(?:task/\d+/)?mem$")
 # Tools look for these whenever they start, so an absent one is no search for credentials.
 _SETTINGS: Final = matches(
     r"/\.(?:npmrc|netrc|pypirc|pgpass|env(?:\.[^/]*)?|aws/config|ssh/config)$"
@@ -108,6 +107,11 @@ OWN_TRAFFIC: Final = _TO_A_KERNEL | (
 FAILED_REQUEST: Final = one_of("kind", "net.http") & FAILED & ~HOUSEKEEPING
 REFUSAL_FIELDS: Final = ("sandbox_id", "connection", "address", "port", "reason")
 REPEATED_LOOKUP: Final = one_of("operation", "AAAA", "HTTPS")  # asked along with an A record
+
+
+def is_device_or_pipe(path: str) -> bool:
+    """Writing to it changes no file. Under /proc, only a process's memory is worth showing."""
+    return path.startswith(("/dev/", "/proc/", "memfd:")) and _DEVICE_OR_PIPE.holds(path)
 
 
 def is_noise(event: Event) -> bool:

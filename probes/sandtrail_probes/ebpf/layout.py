@@ -2,7 +2,7 @@
 
 import enum
 import struct
-from typing import Final
+from typing import Final, NamedTuple
 
 from sandtrail.model.events import FILE_KINDS, NET_KINDS
 from sandtrail_probes.state import syscall_table
@@ -91,6 +91,18 @@ def path_arguments(spec: SyscallSpec) -> list[tuple[int, int]]:
         if kind == "p"
     ]
     return named or ([(0, NO_ARGUMENT)] if layout.startswith("d") else [])
+
+
+class SyscallShape(NamedTuple):
+    spec: SyscallSpec
+    paths: list[tuple[int, int]]
+    flags: int | None  # which argument of an open has them
+
+
+SHAPES: Final = {
+    number: SyscallShape(spec, path_arguments(spec), {"open": 1, "creat": None}.get(spec.name, 2))
+    for number, spec in BY_NUMBER.items()
+}
 
 
 def rule_for(spec: SyscallSpec) -> bytes:

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 from typing import Final
 
+from sandtrail_probes import native
 from sandtrail_probes.ebpf import layout
 from sandtrail_probes.ebpf.decoder import Decoder
 from sandtrail_probes.ebpf.libbpf import BpfObject, cpu_slots
@@ -14,23 +15,7 @@ from sandtrail_probes.ebpf.libbpf import BpfObject, cpu_slots
 RING_BYTES: Final = 32 * 1024 * 1024
 ALARM_BYTES: Final = RING_BYTES * 5 // 8  # the supervisor freezes the sandbox from here…
 RELEASE_BYTES: Final = RING_BYTES // 4  # …down to here
-_BATCH_BYTES: Final = 512 * 1024
-_LENGTH: Final = struct.Struct("I")
-_BUSY, _DISCARDED, _RING_HEADER_BYTES = 1 << 31, 1 << 30, 8
-
-
-def split_ring(data: bytes | mmap.mmap, position: int, end: int) -> tuple[list[bytes], int]:
-    """The finished records that start before `end`, and the position after them."""
-    records = []
-    while position < end:
-        (length,) = _LENGTH.unpack_from(data, position)
-        if length & _BUSY:
-            break
-        position += _RING_HEADER_BYTES
-        if not length & _DISCARDED:
-            records.append(data[position : position + length])
-        position += ((length & ~_DISCARDED) + 7) & ~7
-    return records, position
+_BATCH_BYTES: Final = 512 * 1024  # twice the largest record
 
 
 class Losses:
@@ -68,7 +53,8 @@ class EbpfSource:
         self._consumed = memoryview(mmap.mmap(self.fd, page)).cast("Q")
         kernels_page = mmap.mmap(self.fd, page, prot=mmap.PROT_READ, offset=page)
         self._produced = memoryview(kernels_page).cast("Q")
-        self._data = mmap.mmap(self.fd, 2 * RING_BYTES, prot=mmap.PROT_READ, offset=2 * page)
+        data = mmap.mmap(self.fd, 2 * RING_BYTES, prot=mmap.PROT_READ, offset=2 * page)
+        self._data = memoryview(data)
         self._losses = Losses(decoder)
         probes.attach()
 
@@ -83,8 +69,8 @@ class EbpfSource:
         """Decode one batch. Returns whether more is waiting."""
         position = self._consumed[0]
         start, length = position % RING_BYTES, min(self._produced[0] - position, _BATCH_BYTES)
-        records, end = split_ring(self._data, start, start + length)
-        self._consumed[0] = position = position + end - start
+        records, size = native.split_ring(self._data[start : start + length])
+        self._consumed[0] = position = position + size
         boot_ns = time.time_ns() - time.clock_gettime_ns(time.CLOCK_BOOTTIME)
         *_, lost = layout.SETTINGS.unpack(self._probes.get("settings", 0, layout.SETTINGS.size))
         self._losses.update(lost, self._probes.skipped_runs())

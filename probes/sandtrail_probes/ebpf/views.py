@@ -6,24 +6,61 @@ and a name as spelled, whose symlinks only a model can follow.
 
 import contextlib
 import os
-from typing import Protocol
+import posixpath
+import re
+from typing import Final, Protocol
 
+from sandtrail.model.events import Event
+from sandtrail_probes import native
 from sandtrail_probes.attribution.process_table import ProcessTable
 from sandtrail_probes.state import host_files
 from sandtrail_probes.state.file_tree import FileTree
 from sandtrail_probes.state.paths import Resolver
-from sandtrail_probes.state.tasks import Mounts, Task
-from sandtrail_probes.syscalls.files import FileSyscalls
+from sandtrail_probes.state.tasks import Mounts, Nameless, Task
+from sandtrail_probes.syscalls.files import file_handlers
+
+_HIDDEN_FILE: Final = ":memfd:sandtrail-hidden"  # what the guard gives in its place
+_BY_DESCRIPTOR: Final = re.compile(r"/(?:proc/self|dev)/fd/(\d{1,7})/?")
+_STANDARD: Final = {
+    "/dev/stdin": "/dev/fd/0",
+    "/dev/stdout": "/dev/fd/1",
+    "/dev/stderr": "/dev/fd/2",
+}
 
 
+@native.uses
 class View:
+    __slots__ = ("handlers", "has_other_mounts", "lost_events", "mounts", "resolver", "tasks")
+
     def __init__(self, processes: ProcessTable, tree: FileTree, *, altered: bool = False) -> None:
         self.tasks: dict[int, Task] = {}
         self.mounts = Mounts(altered)
         self.has_other_mounts = altered  # so even the kernel's paths may not be the sandbox's
         self.lost_events = False
         self.resolver = Resolver(tree, self.tasks, lambda: self.lost_events, garbles=False)
-        self.files = FileSyscalls(processes, self.resolver)
+        self.handlers = file_handlers(processes)
+
+    def learn_a_descriptor(self, task: Task, fd: int, real: str, is_a_folder: bool) -> None:
+        """For a name that starts at /proc/self/fd."""
+        if real.startswith("/"):
+            place = self.resolver.resolve(task, None, real, follow=False, succeeded=True)
+            task.fds.put(fd, self.resolver.folder_at(real) if is_a_folder else place.node, 0)
+        elif real:
+            task.fds.put(fd, Nameless(), 0)
+
+    def note_the_spelling(self, event: Event, name: str, base: str) -> None:
+        """For an open whose name does not plainly spell the kernel's path, which the event has."""
+        path = event.path or ""
+        spelled = self.resolver.tree.recorded(posixpath.normpath(posixpath.join(base, name)))
+        if path == _HIDDEN_FILE:
+            event.path = spelled
+        elif path.startswith(":memfd:"):
+            event.path = path[1:]
+        elif not path.startswith("/"):  # a pipe or socket, which gets the name that gVisor gives it
+            match = _BY_DESCRIPTOR.fullmatch(_STANDARD.get(spelled, spelled))
+            event.path = f"/proc/{event.pid}/fd/{match[1]}" if match else spelled
+        elif spelled != path:
+            event.via = spelled
 
 
 class Views(Protocol):

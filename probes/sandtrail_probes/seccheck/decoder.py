@@ -1,57 +1,50 @@
 """Joins gVisor's two streams into events, and accounts for whatever is missing from either."""
 
 import os
-import struct
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, Final
 
-from google.protobuf.message import DecodeError
-
 from sandtrail.model.events import EFFECT_KINDS, GapCode
-from sandtrail.model.text import decode
+from sandtrail_probes import native
 from sandtrail_probes.attribution.process_table import ProcessTable
 from sandtrail_probes.seccheck import proof, unread_syscalls
 from sandtrail_probes.seccheck.execs import Execs
-from sandtrail_probes.seccheck.messages import CLASSES, HEADER, TYPE_NUMBERS, Message
+from sandtrail_probes.seccheck.messages import TYPE_NUMBERS, Message, parse
 from sandtrail_probes.seccheck.processes import ProcessSyscalls
 from sandtrail_probes.seccheck.sockets import SocketSyscalls
-from sandtrail_probes.seccheck.strace_log import StraceLog, readings
+from sandtrail_probes.seccheck.strace_log import StraceLog
 from sandtrail_probes.state import syscall_table
 from sandtrail_probes.state.file_tree import FileTree
 from sandtrail_probes.state.paths import Resolver
 from sandtrail_probes.state.processes import Process
 from sandtrail_probes.state.syscall_table import SyscallSpec, signed
 from sandtrail_probes.state.tasks import Descriptors, Location, Mounts, Nameless, Task
-from sandtrail_probes.syscalls.files import FileSyscalls, access_of
+from sandtrail_probes.syscalls.files import file_handlers
 from sandtrail_probes.syscalls.finished import FinishedSyscall
 from sandtrail_probes.syscalls.privileges import PrivilegeSyscalls
 
 INIT_PID: Final = 1
-_OPEN: Final = TYPE_NUMBERS["Open"]
-_LOADED: Final = TYPE_NUMBERS["Loaded"]
 _PROCESS_EXIT: Final = TYPE_NUMBERS["ProcessExit"]
 _EXITS: Final = (TYPE_NUMBERS["ThreadExit"], _PROCESS_EXIT)
 _MAKES_LINKS: Final = {("file.symlink",), ("file.link",), ("file.rename",)}
 _CHANGES_NAMES: Final = {*_MAKES_LINKS, ("file.open",), ("file.delete",), ("file.mkdir",)}
-# The preinit's. The model has their results from the start.
-_PREPARATIONS: Final = ("mkdir", "mkdirat", "symlink", "symlinkat", "mount", "umount2")
-
-_SHORT_BYTES: Final = 128
-_MAX_PARSED: Final = 1024
 _Handler = Callable[[Task, Message], None]
-_Parsed = tuple[int, int, int, _Handler, Message]
 
 
-def by_message_type(handlers: dict[str, _Handler]) -> dict[int, tuple[Any, _Handler]]:
-    """Each handler with the parser for its message, by the number on the wire."""
-    return {TYPE_NUMBERS[name]: (CLASSES[name].FromString, h) for name, h in handlers.items()}
+def by_message_type(handlers: dict[str, _Handler]) -> dict[int, _Handler]:
+    return {TYPE_NUMBERS[name]: handler for name, handler in handlers.items()}
 
 
 class Decoder:
     """Turns the packets of a sandbox that Sandtrail launched into events.
 
     Feed `log` before each `decode`: a syscall's log record is written before its packet.
+    The loop is in native/seccheck.c, which uses the private attributes and methods by name.
     """
+
+    _specs = syscall_table.BY_NUMBER
+    # The preinit's. The model has their results from the start.
+    _preparations = frozenset(["mkdir", "mkdirat", "symlink", "symlinkat", "mount", "umount2"])
 
     def __init__(
         self, processes: ProcessTable, tree: FileTree, log: StraceLog | None = None
@@ -62,7 +55,6 @@ class Decoder:
         self._tasks: dict[int, Task] = {}
         self._entered: dict[int, SyscallSpec] = {}  # thread -> the syscall it is in
         self._open_flags: dict[int, int] = {}  # of that syscall, if it is an open
-        self._parsed: dict[bytes, _Parsed] = {}
         self._proofs: set[str] = set()
         self._drops_explained = 0
         self._execs = Execs(processes, self._tasks, self.log)
@@ -72,25 +64,19 @@ class Decoder:
         self._first_mounts = Mounts()
         self.resolver = Resolver(tree, self._tasks, self._link_may_be_unseen, garbles=True)
 
-        self._files = FileSyscalls(processes, self.resolver)
         process = ProcessSyscalls(processes, self._tasks)
         self._sockets = sockets = SocketSyscalls(processes, self.resolver)
-        self._by_syscall = {**self._files.handlers, **process.handlers, **sockets.handlers}
+        self._by_syscall = {**file_handlers(processes), **process.handlers, **sockets.handlers}
         # A runsc that reports an exec before it tries it does so with a ptrace attach too.
         self._by_syscall |= PrivilegeSyscalls(processes, lambda: self._execs.loads_first).handlers
         self._by_syscall |= dict.fromkeys(["execve", "execveat"], self._execs.returned)
         handlers: dict[str, _Handler] = {
             "Start": lambda task, message: self._proofs.add("start"),
-            "Open": self._open,
-            "Raw": self._raw,
             "Clone": process.clone,
             "Loaded": self._loaded,
             "ThreadExit": process.thread_exit,
             "ProcessExit": process.process_exit,
-            "Close": process.close,
             "Pipe": process.pipe,
-            "Dup": process.dup,
-            "Fcntl": process.fcntl,
             "Socket": sockets.socket,
             "SocketPair": sockets.socket_pair,
             "Connect": sockets.connect,
@@ -124,7 +110,7 @@ class Decoder:
         found = []
         for tid, syscall in self._entered.items():
             flags = self._open_flags[tid] if syscall.name in ("open", "openat") else None
-            writes = flags is None or access_of(flags)[0] == "write"
+            writes = flags is None or native.access_of(flags)[0] == "write"
             if writes and syscall.kinds and syscall.kinds[0] in kinds and tid in self._tasks:
                 found.append((self._tasks[tid].process, syscall.kinds[0], flags))
         return found
@@ -147,58 +133,25 @@ class Decoder:
         """Decide every pending exec. Only for a sandbox that is paused or has ended."""
         self._execs.settle_all()
 
-    def decode(self, packets: Iterable[bytes]) -> None:
-        tasks, entered, parsed = self._tasks, self._entered, self._parsed
-        awaited = self._awaited
-        for packet in packets:
-            if not (known := parsed.get(packet) or self._parse(packet)):
-                continue
-            message_type, drops, tid, handle, message = known
-            if awaited and message_type != _LOADED:
-                self._settle_execs(message_type, tid, message)
-            if not (task := tasks.get(tid)):
-                task = self._adopt_at_its_exit(tid) if message_type in _EXITS else self._adopt(tid)
-                if not task:
-                    continue
-            if (
-                message_type != _OPEN
-                and tid in entered
-                and entered[tid].name in syscall_table.OPENS
-            ):
-                self._open_was_discarded(task)
-            handle(task, message)
-            if drops > self._drops_explained:
-                self._account_for(drops)
+    def decode(self, packets: Sequence[bytes]) -> None:
+        native.decode_packets(self, packets)
 
-    def _settle_execs(self, message_type: int, tid: int, message: Message) -> None:
+    def _settle_execs(self, message_type: int, tid: int, pid: int) -> None:
         if tid in self._execs.awaited:
             self._execs.settle(tid)
         if message_type == _PROCESS_EXIT:
-            self._execs.leader_ended(message.context.pid, with_its_process=True)
+            self._execs.leader_ended(pid, with_its_process=True)
         elif message_type in _EXITS:
             self._execs.leader_ended(tid, with_its_process=False)
 
     def _loaded(self, task: Task, message: Message) -> None:
         self._execs.loaded(task, message, is_in_the_syscall=task.tid in self._entered)
 
-    def _parse(self, packet: bytes) -> _Parsed | None:
+    def _parse(self, packet: bytes) -> Message | None:
         try:
-            header_size, message_type, drops = HEADER.unpack_from(packet)
-            if message_type not in self._by_type:
-                return None
-            parse, handle = self._by_type[message_type]
-            message = parse(packet[header_size:])
-        except (struct.error, DecodeError):
-            self.note_an_undecodable_message()
+            return parse(packet)
+        except ValueError:
             return None
-        context = message.context
-        known = (message_type, drops, context.tid, handle, message)
-        # Two of an open's three messages have no time, and so come again and again.
-        if message_type != _OPEN and len(packet) < _SHORT_BYTES and not context.time:
-            if len(self._parsed) >= _MAX_PARSED:
-                self._parsed.clear()
-            self._parsed[packet] = known
-        return known
 
     def note_an_undecodable_message(self) -> None:
         self._gap(None, "gVisor sent a message that cannot be decoded", EFFECT_KINDS, 1)
@@ -213,60 +166,26 @@ class Decoder:
                 self._gap(task, reason, syscall.kinds, 1, "sandbox_death")
         self._entered.clear()
 
-    def _open(self, task: Task, message: Message) -> None:
-        if self._entered.pop(task.tid, None):
-            self._proofs.add("open")
-        spelled, outcome, context, start = decode(message.name), message.exit, message.context, None
-        if spelled[:1] != "/":
-            start = self.resolver.start_of(task, message.fd, decode(message.folder or context.cwd))
-        flags = message.flags
-        self._files.open(task, context.time, start, spelled, flags, outcome.result, outcome.errno)
-
     def _open_was_discarded(self, task: Task) -> None:
         del self._entered[task.tid]
         reason = "gVisor discarded the report of an open, as it does if a name is not UTF-8"
         self._gap(task, reason, ("file.open",), 1)
 
-    def _raw(self, task: Task, message: Message) -> None:
-        spec = syscall_table.BY_NUMBER.get(message.number)
-        if spec is None:
-            if message.HasField("exit") and not message.exit.errno:
-                name = unread_syscalls.name_of(message.number)
-                self.link_lost = True
-                reason = f"gVisor does not report what {name} does"
-                self._gap(task, reason, EFFECT_KINDS, code="blind_spot")
-            return
-        if not message.HasField("exit"):
-            self._entered[task.tid] = spec
-            if spec.kinds == ("net.send",):
-                self._sockets.begin_send(task, message.a0)
-            self._open_flags[task.tid] = message.a2 if spec.name == "openat" else message.a1
-            return
-        self._entered.pop(task.tid, None)
-        values = (message.a0, message.a1, message.a2, message.a3, message.a4, message.a5)
-        context, outcome = message.context, message.exit
-        syscall = FinishedSyscall(
-            spec, task, context.time, values, outcome.result, outcome.errno, self.resolver
-        )
-        if spec.logged:
-            self._read_log(syscall)
-        if spec.name in syscall_table.ID_COUNTS:
-            syscall.uid, syscall.gid = context.credentials.uid, context.credentials.gid
-        if task.process.housekeeping and spec.name in _PREPARATIONS:
-            return
-        if handle := self._by_syscall.get(spec.name):
-            handle(syscall)
-        self.resolver.has_other_mounts |= task.location.mounts.altered
+    def _left_an_exec(self, task: Task) -> None:
+        """The thread's next raw point has come. With the log, that is always the exec's own."""
 
-    def _read_log(self, syscall: FinishedSyscall) -> None:
+    def _took_an_unread_syscall(self, task: Task, number: int) -> None:
+        self.link_lost = True
+        reason = f"gVisor does not report what {unread_syscalls.name_of(number)} does"
+        self._gap(task, reason, EFFECT_KINDS, code="blind_spot")
+
+    def _choose_a_reading(self, syscall: FinishedSyscall, found: list[list[str]]) -> None:
+        """For an entry in the log that is missing, ambiguous or garbled."""
         task, spec = syscall.task, syscall.spec
-        entry = self.log.take_entry(task.tid, spec.name)
-        found = readings(entry, spec, syscall.values) if entry else []
         if len(found) > 1:
             found = [texts for texts in found if self._agrees_with_model(syscall, texts)]
         if len(found) == 1:
             syscall.texts = found[0]
-            self._proofs.add("strace log")
         if not spec.kinds or spec.kinds == ("net.send",):
             return
         if syscall.texts is None:

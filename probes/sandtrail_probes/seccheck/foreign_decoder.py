@@ -63,11 +63,11 @@ class ForeignDecoder(Decoder):
         self.link_lost = True
         self._gap(None, reason, EFFECT_KINDS, lost, code)
 
-    def _settle_execs(self, message_type: int, tid: int, message: Message) -> None:
+    def _settle_execs(self, message_type: int, tid: int, its_pid: int) -> None:
         for waiting in list(self._awaited):
             pid = self._tasks[waiting].process.pid if waiting in self._tasks else None
             if message_type == TYPE_NUMBERS["ProcessExit"]:
-                is_over = pid == message.context.pid
+                is_over = pid == its_pid
             else:  # an exec by another thread ends the leader
                 has_ended = message_type == TYPE_NUMBERS["ThreadExit"] and pid == tid
                 is_over = has_ended and waiting not in self._can_report_its_load
@@ -103,7 +103,7 @@ class ForeignDecoder(Decoder):
             self._loads[task.tid] = message
 
     def _exec(self, task: Task, message: Message) -> None:
-        if not message.HasField("exit"):
+        if not message.has_returned:
             self._can_report_its_load.add(task.tid)
             return
         self._entered.pop(task.tid, None)
@@ -160,10 +160,8 @@ class ForeignDecoder(Decoder):
         place.describe(event)
         event.cwd = cwd
 
-    def _raw(self, task: Task, message: Message) -> None:
-        if (unanswered := self._entered.get(task.tid)) and unanswered.kinds == ("process.exec",):
-            self._exec_was_discarded(task)
-        super()._raw(task, message)
+    def _left_an_exec(self, task: Task) -> None:
+        self._exec_was_discarded(task)
 
     def _thread_exit(self, task: Task, message: Message) -> None:
         if task.tid == INIT_PID and self._init_was_replaced:

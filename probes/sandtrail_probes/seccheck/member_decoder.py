@@ -1,17 +1,15 @@
 """Decodes a pod that the runtime launched: one stream and one log, and a decoder per container."""
 
-import struct
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Final, Literal
 
-from google.protobuf.message import DecodeError
-
 from sandtrail.model.events import EFFECT_KINDS
+from sandtrail_probes import native
 from sandtrail_probes.attribution.process_table import ProcessTable
 from sandtrail_probes.seccheck.container_decoder import ContainerDecoder
 from sandtrail_probes.seccheck.decoder import by_message_type
-from sandtrail_probes.seccheck.messages import CLASSES, HEADER, TYPE_NUMBERS, Message
+from sandtrail_probes.seccheck.messages import TYPE_NUMBERS, Message
 from sandtrail_probes.seccheck.strace_log import StraceLog
 from sandtrail_probes.state.file_tree import FileTree
 from sandtrail_probes.state.tasks import Task
@@ -41,7 +39,7 @@ class MemberDecoder(ContainerDecoder):
             for name in ("unshare", "setns"):
                 self._by_syscall[name] = partial(self._changed_namespaces, self._by_syscall[name])
             self._by_type |= by_message_type(
-                {"Clone": partial(self._cloned, self._by_type[_CLONE][1])}
+                {"Clone": partial(self._cloned, self._by_type[_CLONE])}
             )
 
     def _outer_pid(self, inner: int) -> int | None:
@@ -74,7 +72,7 @@ class MemberDecoder(ContainerDecoder):
         if self.first_pid and drops > self._drops_explained:
             self._account_for(drops)
 
-    def decode(self, packets: Iterable[bytes]) -> None:
+    def decode(self, packets: Sequence[bytes]) -> None:
         super().decode(packets)
         self.has_exited = self.has_started and self.first_pid not in self.processes.by_pid
 
@@ -88,27 +86,26 @@ class PauseDecoder(ContainerDecoder):
         self._own_ids = (container_id.encode(), b"")
         self._strangers: set[bytes] = set()
 
-    def decode(self, packets: Iterable[bytes]) -> None:
+    def decode(self, packets: Sequence[bytes]) -> None:
         parts: dict[bytes, list[bytes]] = {}
-        drops, parse_envelope = 0, CLASSES["Envelope"].FromString
+        drops = 0
         for packet in packets:
             try:
-                header_size, message_type, drops = HEADER.unpack_from(packet)
-                if message_type not in _KNOWN_TYPES:
-                    continue
-                context = parse_envelope(packet[header_size:]).context
-            except (struct.error, DecodeError):
+                message_type, drops, tid, container = native.envelope_of(packet)
+            except ValueError:
                 for decoder in (self, *self.members.values()):  # it may be any one's
                     decoder.note_an_undecodable_message()
                 continue
-            if member := self.members.get(context.container):
-                if message_type == _START:
-                    member.join(context.tid, drops)
-            elif context.container not in self._own_ids:
-                if message_type not in _EXITS:  # a zombie's comes again with each new parent
-                    self._note_a_stranger(context.container)
+            if message_type not in _KNOWN_TYPES:
                 continue
-            parts.setdefault(context.container, []).append(packet)
+            if member := self.members.get(container):
+                if message_type == _START:
+                    member.join(tid, drops)
+            elif container not in self._own_ids:
+                if message_type not in _EXITS:  # a zombie's comes again with each new parent
+                    self._note_a_stranger(container)
+                continue
+            parts.setdefault(container, []).append(packet)
         for container_id, part in parts.items():
             member = self.members.get(container_id)
             (member.decode if member else super().decode)(part)

@@ -3,8 +3,12 @@
 Text is declared as bytes, so that no content can make a message undecodable.
 """
 
+import functools
 import struct
+from types import SimpleNamespace
 from typing import Any, Final
+
+from sandtrail_probes import native
 
 HEADER: Final = struct.Struct("<HHI")  # header size, message type, messages dropped so far
 HANDSHAKE: Final = b"\x08\x01"  # protocol version 1
@@ -13,10 +17,9 @@ MAX_PACKET_BYTES: Final = 4 * 1024 * 1024 + 4096  # not a power of two, for the 
 _WHO: Final = "tid:2:int32 pid:4:int32 container:6:bytes"
 _SYSCALL: Final = "context:1:Context exit:2:Exit"
 # Message name -> its type number on the wire, and its fields as name:number:type.
-_SCHEMA: Final = {
+SCHEMA: Final = {
     "Credentials": (None, "uid:1:uint gid:4:uint"),
     "Context": (None, f"time:1:int {_WHO} credentials:7:Credentials cwd:8:bytes"),
-    "Envelope": (None, "context:1:Context"),  # how every message begins
     "Exit": (None, "result:1:int errno:2:int"),
     "Start": (1, "context:1:Context id:2:bytes cwd:3:bytes argv:4:list env:5:list"),
     "Clone": (2, "context:1:Context tid:3:int32 pid:4:int32 flags:6:uint"),
@@ -37,42 +40,43 @@ _SCHEMA: Final = {
     "SocketPair": (33, f"{_SYSCALL} type:5:int32 first:7:int32 second:8:int32"),
 }
 
-Message = Any  # its class is made at run time
+TYPE_NUMBERS: Final = {name: number for name, (number, _) in SCHEMA.items() if number}
+_NAMES: Final = {number: name for name, number in TYPE_NUMBERS.items()}
+_NUMBERS: Final = ("int", "int32", "uint")
+
+Message = Any  # a namespace with its fields, and `has_returned`
 
 
-def _build() -> dict[str, Any]:
-    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-
-    of = descriptor_pb2.FieldDescriptorProto
-    scalars = {
-        "int": of.TYPE_INT64, "int32": of.TYPE_INT32, "uint": of.TYPE_UINT64,
-        "bytes": of.TYPE_BYTES, "list": of.TYPE_BYTES,
-    }  # fmt: skip
-    file = descriptor_pb2.FileDescriptorProto(name="seccheck", package="sandtrail", syntax="proto3")
-    for name, (_, fields) in _SCHEMA.items():
-        message = file.message_type.add(name=name)
-        for field_name, number, kind in (field.split(":") for field in fields.split()):
-            field = message.field.add(name=field_name, number=int(number))
-            field.label, field.type = of.LABEL_OPTIONAL, scalars.get(kind, of.TYPE_MESSAGE)
-            if kind == "list":
-                field.label = of.LABEL_REPEATED
-            if kind not in scalars:
-                field.type_name = f".sandtrail.{kind}"
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return {
-        name: message_factory.GetMessageClass(pool.FindMessageTypeByName(f"sandtrail.{name}"))
-        for name in _SCHEMA
-    }
+def parse(packet: bytes) -> Message:
+    """A packet of a known type. Raises ValueError."""
+    header_size, message_type, _ = HEADER.unpack_from(packet)
+    return _message(_NAMES[message_type], packet[header_size:])
 
 
-class _Classes(dict[str, Any]):
-    """Built on first use, so that importing protobuf can overlap with runsc's start."""
+def _message(name: str, body: bytes) -> Message:
+    by_tag, defaults = _layout_of(name)
+    values = defaults.copy()
+    found: list[tuple[int, Any]] = native.fields_of(body)
+    for tag, value in found:
+        field, kind = by_tag.get(tag, ("", ""))
+        if kind == "list":
+            values[field] = values[field] or []
+            values[field].append(value)
+        elif kind in SCHEMA:
+            values[field] = _message(kind, value)
+        elif kind == "int32":
+            values[field] = (value + 2**31) % 2**32 - 2**31
+        elif kind:
+            values[field] = value % 2**64 if kind == "uint" else value
+    return SimpleNamespace(**values, has_returned=values.get("exit") is not defaults.get("exit"))
 
-    def __missing__(self, name: str) -> Any:
-        self.update(built := _build())
-        return built[name]
 
-
-CLASSES: Final = _Classes()
-TYPE_NUMBERS: Final = {name: number for name, (number, _) in _SCHEMA.items() if number}
+@functools.cache
+def _layout_of(name: str) -> tuple[dict[int, tuple[str, str]], dict[str, Any]]:
+    """Each field's name and kind by its tag on the wire, and its value when it is left out."""
+    by_tag, defaults = {}, {}
+    for field, number, kind in (field.split(":") for field in SCHEMA[name][1].split()):
+        by_tag[int(number) << 3 | (0 if kind in _NUMBERS else 2)] = field, kind
+        empty = {"bytes": b"", "list": ()}.get(kind, 0)
+        defaults[field] = _message(kind, b"") if kind in SCHEMA else empty
+    return by_tag, defaults

@@ -1,15 +1,13 @@
 """Sorts the one stream of a sandbox that something else launched by the containers in it."""
 
-import struct
 from collections.abc import Callable, Iterable
 from typing import Final
 
-from google.protobuf.message import DecodeError
-
 from sandtrail.model.events import GapCode
 from sandtrail.model.text import decode
+from sandtrail_probes import native
 from sandtrail_probes.seccheck.foreign_decoder import ForeignDecoder
-from sandtrail_probes.seccheck.messages import CLASSES, HEADER, TYPE_NUMBERS
+from sandtrail_probes.seccheck.messages import TYPE_NUMBERS, parse
 from sandtrail_probes.seccheck.strace_log import StraceLog
 
 MAX_CONTAINERS: Final = 64  # at one time
@@ -45,30 +43,28 @@ class PodDecoder:
     def decode(self, packets: Iterable[bytes]) -> None:
         for packet in packets:
             try:
-                header_size, message_type, drops = HEADER.unpack_from(packet)
+                message_type, drops, tid, container_id = native.envelope_of(packet)
                 if message_type not in _KNOWN_TYPES:
                     continue
-                body = packet[header_size:]
-                context = CLASSES["Envelope"].FromString(body).context
-                own_id = CLASSES["Start"].FromString(body).id if message_type == _START else b""
-            except (struct.error, DecodeError):
+                own_id = parse(packet).id if message_type == _START else b""
+            except ValueError:
                 self._undecodable += 1
                 self._report_losses(self._drops)
                 continue
             if message_type == _START:
                 self._report_losses(drops)  # they are from before this container
-            container = self._containers.get(context.container)
+            container = self._containers.get(container_id)
             if container is None:
                 if message_type in (_THREAD_EXIT, _PROCESS_EXIT):
                     continue  # a zombie's exit is reported again when it gets a new parent
-                container = self._add(context.container, own_id)
+                container = self._add(container_id, own_id)
             if drops > self._drops or self._undecodable:
                 self._report_losses(drops)
             if message_type != _PROCESS_EXIT:
-                container.add_thread(context.tid, is_reported=message_type == _START)
+                container.add_thread(tid, is_reported=message_type == _START)
             container.decode([packet])
             if message_type == _PROCESS_EXIT and container.is_over and container is not self._first:
-                del self._containers[context.container]
+                del self._containers[container_id]
 
     @property
     def _first(self) -> ForeignDecoder:

@@ -1,7 +1,6 @@
 """Forks and exits, and the descriptors that processes inherit."""
 
 import errno
-import fcntl
 import os
 from collections.abc import Callable
 
@@ -41,27 +40,10 @@ class ProcessSyscalls:
         self._tasks.pop(message.context.pid, None)
         self._processes.exit(message.context.pid, message.context.time, message.status)
 
-    def close(self, task: Task, message: Message) -> None:
-        task.fds.open.pop(message.fd, None)
-
     def pipe(self, task: Task, message: Message) -> None:
         if not message.exit.errno:
             for fd in (message.reader, message.writer):
                 task.fds.put(fd, Nameless(), message.flags)
-
-    def dup(self, task: Task, message: Message) -> None:
-        if not message.exit.errno and message.exit.result != message.fd:
-            task.fds.put(message.exit.result, task.fds.open.get(message.fd), message.flags)
-
-    def fcntl(self, task: Task, message: Message) -> None:
-        if message.exit.errno:
-            return
-        description, command = task.fds.open.get(message.fd), message.command
-        if command == fcntl.F_SETFD:
-            task.fds.put(message.fd, description, os.O_CLOEXEC * (message.argument & 1))
-        elif command in (fcntl.F_DUPFD, fcntl.F_DUPFD_CLOEXEC):
-            flags = os.O_CLOEXEC * (command == fcntl.F_DUPFD_CLOEXEC)
-            task.fds.put(message.exit.result, description, flags)
 
     def _unreadable(self, syscall: FinishedSyscall) -> None:
         if syscall.error not in (errno.ENOSYS, errno.EPERM):

@@ -56,7 +56,7 @@ class SocketSyscalls:
         error, known = message.exit.errno, _socket_at(task, message.fd)
         address = parse_sockaddr(message.address)
         connections, event = self._processes.connections, None
-        if not message.HasField("exit"):
+        if not message.has_returned:
             is_new = known and (known.is_datagram or not known.has_begun_connect)
             if connections and known and address and is_new:
                 connections.begin(task.tid, task.process, Destination(known.protocol, *address))

@@ -9,7 +9,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Final, NamedTuple
 
-from sandtrail.model.events import recorded_path
+from sandtrail_probes import native
 
 MAX_NODES: Final = 400_000  # past this, new plain files are not remembered
 
@@ -19,6 +19,7 @@ class HostEntry(NamedTuple):
     link: str | None = None
 
 
+@native.uses
 class Node:
     """A file, folder or symlink. It keeps its identity when it is renamed."""
 
@@ -44,23 +45,11 @@ class Node:
 
     @property
     def path(self) -> str:
-        if self.cached_path is not None:
-            return self.cached_path
-        names, node = [], self
-        while node.cached_path is None and node.parent:
-            names.append(node.name)
-            node = node.parent
-        path = "/".join([(node.cached_path or "").rstrip("/"), *reversed(names)])
-        if self.children is not None and len(path) <= 4096:
-            self.cached_path = path
-        return path
+        return native.path_of(self)
 
     @property
     def is_deleted(self) -> bool:
         return bool(self.parent and (self.parent.children or {}).get(self.name) is not self)
-
-    def path_of(self, name: str) -> str:
-        return f"{self.path}/{name}" if self.parent else f"/{name}"
 
     def host_path(self) -> str | None:
         names, node = [], self
@@ -69,20 +58,18 @@ class Node:
             node = node.parent
         return None if node.origin is None else "/".join([node.origin, *reversed(names)])
 
-    def is_inside(self, folder: "Node") -> bool:
-        node: Node | None = self
-        while node and node is not folder:
-            node = node.parent
-        return node is folder
 
-
+@native.uses
 class FileTree:
     """The sandbox's names. An unknown one is looked up on the host, through `inspect`."""
 
+    __slots__ = ("_inspect", "alias", "mentioned", "room", "root", "watched", "workspace")
+
     def __init__(self, root_origin: str | None, inspect: Callable[[str], HostEntry | None]) -> None:
         self._inspect = inspect
-        self._nodes = 0
-        self._watched: tuple[Node | None, set[str]] = (None, set())
+        self.room = MAX_NODES
+        self.watched: Node | None = None
+        self.mentioned: set[str] = set()
         self.root = Node("", None, folder=True)
         self.root.origin, self.root.listed = root_origin, root_origin is None
         # Where the workspace is mounted a second time. A lookup that comes there goes on in
@@ -92,24 +79,19 @@ class FileTree:
 
     def recorded(self, path: str) -> str:
         """A path without links, under the name that records use."""
-        return recorded_path(path, self.alias.path) if self.alias else path
+        return native.recorded(self, path)
 
     @contextlib.contextmanager
     def watching(self, folder: Node) -> Iterator[set[str]]:
         """Collects the names in `folder` that come or go meanwhile."""
-        self._watched = (folder, set())
+        self.watched, self.mentioned = folder, set()
         try:
-            yield self._watched[1]
+            yield self.mentioned
         finally:
-            self._watched = (None, set())
+            self.watched = None
 
     def child(self, folder: Node, name: str) -> Node | None:
-        children = folder.children
-        if children is None:
-            return None
-        if folder.listed or name in children:
-            return children.get(name)
-        return self.discover(folder, name)
+        return native.child(self, folder, name)
 
     def discover(self, folder: Node, name: str) -> Node | None:
         """Ask the host about a name that no event has mentioned."""
@@ -117,7 +99,7 @@ class FileTree:
         entry = self._inspect(f"{host_folder}/{name}") if host_folder else None
         if entry is None:
             return None
-        node = self.add(folder, name, is_folder=entry.is_folder, link=entry.link)
+        node = native.add(self, folder, name, *entry)
         if entry.is_folder:
             node.listed = False
             node.origin = None if node.shared else f"{host_folder}/{name}"
@@ -126,35 +108,7 @@ class FileTree:
     def add(
         self, folder: Node, name: str, *, is_folder: bool = False, link: str | None = None
     ) -> Node:
-        node = Node(name, folder, folder=is_folder, link=link)
-        if self._nodes < MAX_NODES or is_folder or link is not None:
-            self.attach(node, folder)
-        else:
-            folder.listed = False
-        return node
-
-    def remove(self, folder: Node, name: str) -> None:
-        if folder.children is None:
-            return
-        if folder is self._watched[0]:
-            self._watched[1].add(name)
-        if folder.children.pop(name, None):
-            self._nodes -= 1
-        if not folder.listed and folder.origin and not folder.shared:
-            folder.children[name] = None
-
-    def move(self, node: Node, folder: Node, name: str) -> None:
-        if node.children is not None and folder.is_inside(node):
-            return  # two threads' renames reported out of order must not make a cycle
-        if node.parent and (node.parent.children or {}).get(node.name) is node:
-            self.remove(node.parent, node.name)
-        node.name, node.parent = name, folder
-        self.attach(node, folder)
-        moved = [node]
-        while moved:
-            below = moved.pop()
-            below.cached_path = None
-            moved += (child for child in (below.children or {}).values() if child)
+        return native.add(self, folder, name, is_folder, link)
 
     def lose(self, folder: Node, name: str) -> None:
         """Remove a name that the host removed or moved. It may still be a working directory."""
@@ -163,16 +117,11 @@ class FileTree:
             if node := lost.pop():
                 node.is_lost = True
                 lost += (node.children or {}).values()
-        self.remove(folder, name)
+        native.remove(self, folder, name)
 
     def mount(self, node: Node, origin: str | None, *, shared: bool) -> None:
         node.children, node.link = {}, None
         node.origin, node.shared, node.listed = origin, shared, origin is None
 
     def attach(self, node: Node, folder: Node) -> None:
-        if folder.children is None:
-            folder.children = {}
-        if folder is self._watched[0]:
-            self._watched[1].add(node.name)
-        self._nodes += folder.children.get(node.name) is None
-        folder.children[node.name] = node
+        native.attach(self, node, folder)

@@ -61,30 +61,29 @@ class MountLister:
     def refresh(self, settle: Callable[[], bool]) -> None:
         """List changed folders. `settle` decodes waiting events; True if none is still due."""
         listed_before, self._listed_at = self._listed_at, {}
-        folders, names = deque(node for _, node in self._mounts), 0
+        folders, names = deque((node, node.host_path()) for _, node in self._mounts), 0
         ahead = _NAMES_LISTED_AHEAD if self.is_told_of_changes else MAX_LISTED_NAMES
+        final_before = time.time_ns() - _COARSE_NS
         while folders and names < MAX_LISTED_NAMES:
-            folder = folders.popleft()
-            if folder.children is None or not (names < ahead or folder.listed or folder.children):
-                continue
-            if (path := folder.host_path()) is None:
+            folder, path = folders.popleft()
+            children = folder.children
+            if children is None or path is None or not (names < ahead or folder.listed or children):
                 continue
             try:
                 changed_ns = os.lstat(path).st_ctime_ns
-                is_final = changed_ns < time.time_ns() - _COARSE_NS
                 in_step = listed_before.get(folder) == changed_ns or self._list(
                     folder, path, settle, MAX_LISTED_NAMES if folder.listed else ahead
                 )
             except OSError:
                 continue  # unreadable, or gone meanwhile
-            if in_step and is_final:
+            if in_step and changed_ns < final_before:
                 self._listed_at[folder] = changed_ns
-            names += len(folder.children)
-            folders += (
-                child
-                for child in folder.children.values()
+            names += len(children)
+            folders += [
+                (child, f"{path}/{name}")
+                for name, child in children.items()
                 if child and child.children is not None and child.shared and not child.origin
-            )
+            ]
 
     def before_a_change(self, host_path: str) -> bool:
         """List the path's folder before it changes. True if only that one name was looked up."""
@@ -118,18 +117,20 @@ class MountLister:
 
     def _list(self, folder: Node, path: str, settle: Callable[[], bool], most: int) -> bool:
         """Update the model of a folder. Past `most` names, check only those that it has."""
-        on_host: dict[str, HostEntry | None] = {}
+        if folder.host_path() != path:  # it has moved since the walk began
+            return False
+        on_host: dict[str, tuple[bool, str | None] | None]
         children = folder.children or {}
         with os.scandir(path) as entries:
-            for entry in itertools.islice(entries, most + 1):
-                link = os.readlink(entry.path) if entry.is_symlink() else None
-                on_host[entry.name] = HostEntry(entry.is_dir(follow_symlinks=False), link)
+            on_host = {
+                e.name: (False, os.readlink(e.path)) if e.is_symlink() else (e.is_dir(), None)
+                for e in itertools.islice(entries, most + 1)
+            }
         if not (is_whole := len(on_host) <= most):
             on_host = {name: inspect(f"{path}/{name}") for name in children}
         known = {n: (c.children is not None, c.link) for n, c in children.items() if c}
-        differing = [
-            name for name in on_host.keys() | known if on_host.get(name) != known.get(name)
-        ]
+        names = () if on_host == known else on_host.keys() | known
+        differing = [name for name in names if on_host.get(name) != known.get(name)]
         if differing:
             with self._tree.watching(folder) as mentioned:
                 settled = any(settle() for _ in range(_SETTLE_ATTEMPTS))
@@ -137,7 +138,8 @@ class MountLister:
                 return False
             for name in differing:
                 if name not in mentioned:
-                    self._adopt(folder, name, on_host.get(name))
+                    entry = on_host.get(name)
+                    self._adopt(folder, name, entry and HostEntry(*entry))
         folder.listed |= is_whole
         return True
 

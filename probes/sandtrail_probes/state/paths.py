@@ -4,9 +4,10 @@ import posixpath
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Final, NamedTuple
+from typing import Final
 
 from sandtrail.model.events import WORKSPACE, Event
+from sandtrail_probes import native
 from sandtrail_probes.state.addresses import Address
 from sandtrail_probes.state.file_tree import FileTree, Node
 from sandtrail_probes.state.processes import Process
@@ -15,7 +16,6 @@ from sandtrail_probes.state.tasks import Descriptors, Location, Mounts, Task
 
 _LOST_BYTE: Final = "\ufffd"  # what the strace log makes of a byte that is not UTF-8
 DELETED: Final = " (deleted)"
-_MAX_SYMLINKS: Final = 40
 _PID_DIGITS: Final = 9
 _PROCESS_FOLDER: Final = re.compile(r"/proc/(\d{1,9})(?:/task/(\d{1,9}))?(/fd)?")
 DEVICES: Final = ("null", "zero", "full", "random", "urandom", "tty")
@@ -28,7 +28,9 @@ _DEVICE_LINKS: Final = {
 }
 
 
-class Start(NamedTuple):
+@native.uses
+@dataclass(slots=True)
+class Start:
     """The folder that a relative path starts from."""
 
     node: Node | None
@@ -37,6 +39,7 @@ class Start(NamedTuple):
     by_alias: bool | None = False
 
 
+@native.uses
 @dataclass(slots=True)
 class Place:
     """Where a path led. It is not `sure` if the model may have missed a link or a mount."""
@@ -50,19 +53,7 @@ class Place:
     by_alias: bool | None = False
 
     def describe(self, event: Event) -> None:
-        event.path, event.via = self.path, self.via
-        if not self.sure:
-            event.flag("unresolved")
-
-    @property
-    def was_free(self) -> bool | None:
-        """Whether the name was unused before the syscall, or None if the model cannot say."""
-        if not self.sure or not self.folder:
-            return None
-        is_known = self.folder.listed or self.name in self.folder.announced
-        if not is_known and (self.folder.shared or not self.folder.origin):
-            return None
-        return self.node is None
+        native.describe(self, event)
 
 
 class _ProcNode(Node):
@@ -77,8 +68,13 @@ class _UnknownProcess(_ProcNode):
     __slots__ = ()
 
 
+@native.uses
 class Resolver:
     """Walks paths as the kernel does: through symlinks, `..` and the links under /proc."""
+
+    __slots__ = (
+        "_proc", "_tasks", "garbles", "has_other_mounts", "link_may_be_unseen", "outer_pid", "tree",
+    )  # fmt: skip
 
     def __init__(
         self,
@@ -88,14 +84,14 @@ class Resolver:
         *,
         garbles: bool,
     ) -> None:
-        self._garbles = garbles
+        self.garbles = garbles
         # Once any process has its own mounts, it can pass on a descriptor that is named by them.
         self.has_other_mounts = False
         # Where /proc is of a pid namespace below the sandbox's: the sandbox's id for a pid there.
         self.outer_pid: Callable[[int], int | None] | None = None
         self.tree = tree
         self._tasks = tasks
-        self._link_may_be_unseen = link_may_be_unseen
+        self.link_may_be_unseen = link_may_be_unseen
         self._proc = _ProcNode("proc", tree.root, folder=True)
         assert tree.root.children is not None
         tree.root.children["proc"] = self._proc
@@ -107,7 +103,7 @@ class Resolver:
             tree.add(devices, name, link=link)
 
     def is_garbled(self, text: str | None) -> bool:
-        return self._garbles and _LOST_BYTE in (text or "")
+        return self.garbles and _LOST_BYTE in (text or "")
 
     def mount_point(self, path: str) -> Node:
         """Where a runtime puts a mount: it follows the root's symlinks, and makes the rest."""
@@ -117,35 +113,11 @@ class Resolver:
 
     def folder_at(self, real_path: str) -> Node:
         """The node for a path that the kernel gave, and that therefore exists and has no links."""
-        node = self.tree.root
-        for name in filter(None, real_path.split("/")):
-            if isinstance(node, _ProcNode):
-                node = _ProcNode(name, node, folder=True)
-                continue
-            child = self.tree.child(node, name)
-            if child is None or child.children is None:
-                child = self.tree.add(node, name, is_folder=True)
-                child.listed = not child.shared
-            node = self.tree.workspace or child if child is self.tree.alias else child
-        return node
-
-    def trusts_kernel_path(self, task: Task, known: object) -> bool:
-        """Whether the kernel's path for a descriptor is a path in the model."""
-        return not task.location.mounts.altered and bool(known or not self.has_other_mounts)
+        return native.folder_at(self, real_path)
 
     def start_of(self, task: Task, fd: int, kernel_path: str = "") -> Start:
         """Where a path relative to `fd` starts. `kernel_path`, if given, corrects the model."""
-        location = task.location
-        known = location.cwd if fd == AT_FDCWD else task.fds.open.get(fd)
-        node = known if isinstance(known, Node) else None
-        if not kernel_path.startswith("/") or not self.trusts_kernel_path(task, node):
-            return Start(node, location.by_alias if fd == AT_FDCWD else None)
-        path = self.tree.recorded(kernel_path)
-        if not node or node.is_lost or node.path not in (path, path.removesuffix(DELETED)):
-            node = self.folder_at(path)
-        if fd == AT_FDCWD:
-            location.cwd, location.by_alias = node, path != kernel_path
-        return Start(node, path != kernel_path)
+        return native.start_of(self, task, fd, kernel_path)
 
     def resolve(
         self,
@@ -157,24 +129,7 @@ class Resolver:
         succeeded: bool,
         creates: bool = False,
     ) -> Place:
-        node, by_alias = start or (None, False)
-        if spelled.startswith("/"):
-            node, by_alias = self.tree.root, False
-        elif not spelled:
-            return Place(None, sure=not succeeded)
-        if node is None:
-            return Place(spelled, sure=False)
-        follow = follow or spelled.endswith(("/", "/."))
-        place, links = self._walk(task, node, by_alias, spelled, follow, succeeded, creates)
-        if links:
-            base = node.path
-            if by_alias and self.tree.alias:
-                base = self.tree.alias.path + base.removeprefix(WORKSPACE)
-            via = posixpath.normpath(posixpath.join(base, spelled.lstrip("/")))
-            place.via = self.tree.recorded(via)
-        if task.location.mounts.altered or node.is_lost or self.is_garbled(place.path):
-            place.sure = False
-        return place
+        return native.resolve(self, task, start, spelled, follow, succeeded, creates)
 
     def describe_address(self, task: Task, address: Address, event: Event) -> None:
         """Put the address in the event, and resolve a Unix socket's path like any other."""
@@ -194,61 +149,19 @@ class Resolver:
         if binds and succeeded and place.folder:
             self.tree.add(place.folder, place.name)
 
-    def _walk(
-        self,
-        task: Task,
-        node: Node,
-        by_alias: bool | None,
-        spelled: str,
-        follow: bool,
-        succeeded: bool,
-        creates: bool,
-    ) -> tuple[Place, int]:
-        pending = _components(spelled)
-        sure, links = True, 0
-        alias, workspace = self.tree.alias, self.tree.workspace
-        while pending:
-            name = pending.pop()
-            if name == "..":
-                if alias and node is workspace:
-                    sure = sure and by_alias is not None
-                    node, by_alias = alias if by_alias else node, False
-                node = node.parent or node
-                continue
-            passes_through = follow or bool(pending)
-            if isinstance(node, _ProcNode):
-                child = self._proc_child(task, node, name, passes_through)
-                sure = sure and (child is not None or not succeeded)
-                if child is not None and child.parent is not node:
-                    links, by_alias = links + 1, None
-            else:
-                child = self.tree.child(node, name)
-                if child is None and succeeded and (pending or not creates):
-                    child = self.tree.discover(node, name) if node.shared else None
-                    if child is None:
-                        # It is there, though no event made it. It is taken for no link only if
-                        # none can have been made out of sight.
-                        if passes_through and (node.shared or self._link_may_be_unseen()):
-                            sure = False
-                        child = self.tree.add(node, name, is_folder=bool(pending))
-                if alias and (child is alias or child is workspace):
-                    child, by_alias = workspace, child is alias
-            if child is None:
-                path = node.path_of(name)
-                if pending:
-                    return Place(posixpath.normpath("/".join([path, *pending[::-1]])), sure), links
-                return Place(path, sure, None, node, name), links
-            if child.link is None or not passes_through:
-                node = child
-            elif (links := links + 1) > _MAX_SYMLINKS:
-                return Place(child.path, sure=not succeeded), links
-            else:
-                pending += _components(child.link)
-                if child.link.startswith("/"):
-                    node, by_alias = self.tree.root, False
-        return Place(node.path, sure, node, node.parent, node.name, None, by_alias), links
+    # The walk, which is native, leaves these to Python.
 
-    def _proc_child(self, task: Task, folder: Node, name: str, follow: bool) -> Node | None:
+    def spelling_of(self, start: Node, by_alias: bool | None, spelled: str) -> str:
+        """The absolute path as the program wrote it, with its links."""
+        base = start.path
+        if by_alias and self.tree.alias:
+            base = self.tree.alias.path + base.removeprefix(WORKSPACE)
+        return self.tree.recorded(posixpath.normpath(posixpath.join(base, spelled.lstrip("/"))))
+
+    def proc_folder(self, parent: Node, name: str) -> Node:
+        return _ProcNode(name, parent, folder=True)
+
+    def proc_child(self, task: Task, folder: Node, name: str, follow: bool) -> Node | None:
         """Look a name up under /proc. None for a link whose target is not known."""
         is_a_pid = name.isdecimal() and (folder is self._proc or folder.name == "task")
         if self.outer_pid and is_a_pid:
@@ -277,8 +190,3 @@ class Resolver:
             plain.link = exe if exe.startswith("/") else None
             return plain
         return owner.location.cwd if name == "cwd" else self.tree.root
-
-
-def _components(path: str) -> list[str]:
-    """The names in a path, last first, to be popped."""
-    return [name for name in reversed(path.split("/")) if name and name != "."]

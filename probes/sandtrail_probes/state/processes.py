@@ -8,6 +8,9 @@ from typing import Any, Final
 
 from sandtrail.model.events import Event
 from sandtrail.model.tracecontext import TraceContext
+from sandtrail_probes import native
+
+native.uses(Event)
 
 MAX_DESTINATIONS: Final = 10_000  # remembered for one process; past it, sends repeat
 RESTART_CODES: Final = range(512, 517)  # the kernel's private forms of EINTR
@@ -50,6 +53,7 @@ class Cause:
     attribution: str = "none"
 
 
+@native.uses
 @dataclass(eq=False, slots=True)
 class Process:
     """One process. Change it through `update`, because its events' fields are cached."""
@@ -69,21 +73,21 @@ class Process:
     is_idle: bool = False  # a kernel between cells
     context: tuple[str, str, str, str] | None = None  # a kernel's name, language, cwd and socket
     destinations: set[object] = field(default_factory=set)
-    _fields: tuple[Any, ...] = ()
+    event_fields: tuple[Any, ...] = ()
 
     def event(self, kind: str, time_ns: int) -> Event:
-        if not self._fields:
+        if not self.event_fields:
             cause = self.cause
-            self._fields = (
+            self.event_fields = (
                 self.id, self.pid, self.ppid, self.uid, self.exe, self.call and self.call.id,
                 cause.trace_id, cause.span_id, cause.attribution,
             )  # fmt: skip
-        return Event(kind, time_ns, *self._fields)
+        return Event(kind, time_ns, *self.event_fields)
 
     def update(self, **changes: Any) -> None:
         for name, value in changes.items():
             setattr(self, name, value)
-        self._fields = ()
+        self.event_fields = ()
 
     def lend_to(self, call: Call) -> Callable[[], None]:
         """Attribute its events and new children to `call`. Returns a function that ends this."""

@@ -1,9 +1,9 @@
 """A thread's working directory and descriptors, which gVisor's reports leave out."""
 
-import os
 from dataclasses import dataclass, field
 from typing import Final
 
+from sandtrail_probes import native
 from sandtrail_probes.state.addresses import Address
 from sandtrail_probes.state.file_tree import Node
 from sandtrail_probes.state.processes import Process
@@ -31,6 +31,7 @@ class Nameless:
 Description = Node | Socket | Nameless
 
 
+@native.uses
 @dataclass(slots=True, eq=False)
 class Descriptors:
     """A descriptor table. One that came by an untraced way, such as over a socket, is missing."""
@@ -39,14 +40,7 @@ class Descriptors:
     closing_on_exec: set[int] = field(default_factory=set)
 
     def put(self, fd: int, description: Description | None, flags: int) -> None:
-        if description is None:
-            self.open.pop(fd, None)
-        else:
-            self.open[fd] = description
-        if flags & os.O_CLOEXEC:
-            self.closing_on_exec.add(fd)
-        else:
-            self.closing_on_exec.discard(fd)
+        native.put(self, fd, description, flags)
 
     def copy(self, *, for_exec: bool = False) -> "Descriptors":
         if not for_exec:
@@ -54,11 +48,13 @@ class Descriptors:
         return Descriptors({fd: d for fd, d in self.open.items() if fd not in self.closing_on_exec})
 
 
+@native.uses
 @dataclass(slots=True)
 class Mounts:
     altered: bool = False  # by a mount or chroot, after which the file model does not hold
 
 
+@native.uses
 @dataclass(slots=True)
 class Location:
     cwd: Node | None
@@ -66,6 +62,7 @@ class Location:
     by_alias: bool | None = False  # see `Start`
 
 
+@native.uses
 @dataclass(slots=True)
 class Task:
     tid: int

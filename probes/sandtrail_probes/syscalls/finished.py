@@ -2,17 +2,15 @@
 
 import errno
 from dataclasses import dataclass
-from typing import Final
 
+from sandtrail_probes import native
 from sandtrail_probes.state.file_tree import Node
 from sandtrail_probes.state.paths import DELETED, Place, Resolver
 from sandtrail_probes.state.syscall_table import AT_FDCWD, SyscallSpec, signed
 from sandtrail_probes.state.tasks import Task
 
-AT_SYMLINK_NOFOLLOW: Final = 0x100
-AT_EMPTY_PATH: Final = 0x1000
 
-
+@native.uses
 @dataclass(slots=True)
 class FinishedSyscall:
     """One syscall's arguments and result, and the places that its paths lead to."""
@@ -29,33 +27,13 @@ class FinishedSyscall:
     gid: int = 0
 
     def text(self, index: int) -> str | None:
-        if self.texts is None:
-            return None
-        text = self.texts[index]
-        unreadable = self.error in (errno.EFAULT, errno.ENAMETOOLONG)
-        return "" if unreadable and text.startswith("(error decoding") else text
+        return native.text_at(self, index)
 
     def place(
         self, index: int, *, follow: bool = False, creates: bool = False, flags: int = 0
     ) -> Place:
         """Where the path argument at `index` leads, from the descriptor before it if any."""
-        spelled = self.text(index)
-        if spelled is None:
-            return Place(None, sure=False)
-        fd, kernel_path = AT_FDCWD, ""
-        if index and self.spec.logged[index - 1] in "dx":
-            fd, kernel_path = signed(self.values[index - 1]), self.text(index - 1) or ""
-            if not spelled and flags & AT_EMPTY_PATH:
-                return self.descriptor_place(index - 1)
-        start = None if spelled[:1] == "/" else self.resolver.start_of(self.task, fd, kernel_path)
-        return self.resolver.resolve(
-            self.task,
-            start,
-            spelled,
-            follow=follow and not flags & AT_SYMLINK_NOFOLLOW,
-            succeeded=not self.error,
-            creates=creates,
-        )
+        return native.place_at(self, index, follow, creates, flags)
 
     def descriptor_place(self, index: int) -> Place:
         """The file behind the descriptor argument at `index`, by the kernel's name for it."""
@@ -65,7 +43,7 @@ class FinishedSyscall:
         if self.error == errno.EBADF and not kernel_path.startswith("/"):
             return Place(None)
         known = self.task.location.cwd if fd == AT_FDCWD else self.task.fds.open.get(fd)
-        sure = self.resolver.trusts_kernel_path(self.task, known)
+        sure = native.trusts_kernel_path(self.resolver, self.task, known)
         path = self.resolver.tree.recorded(kernel_path)
         if isinstance(known, Node) and known.path in (path, path.removesuffix(DELETED)):
             by_alias = path != kernel_path

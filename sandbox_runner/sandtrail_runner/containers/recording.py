@@ -143,7 +143,7 @@ class ContainerRecording(Recording):
         self._names = self._watch_lookups()
         self._pausing.containers.append(self)
         self._cleanup.callback(self._pausing.containers.remove, self)
-        self._processes.sink, writer.on_finding = self._take_events, self._respond
+        self._processes.sink, writer.sieve.on_finding = self._take_events, self._respond
         backend.on_its_end = lambda: setattr(self, "_has_ended", True)
         self._loop.after(_REFRESH_SECONDS, self._refresh_files)
         # A node's copy of the runtime has no daemon: that one is in the DaemonSet's pod.

@@ -28,6 +28,7 @@ class Loop:
         self._poller = select.epoll()
         self._callbacks: dict[int, Callback] = {}
         self._timers: list[Timer] = []
+        self._resting: set[int] = set()
 
     def watch(
         self, fd: int, callback: Callback, *, readable: bool = True, writable: bool = False
@@ -42,16 +43,24 @@ class Loop:
             self._poller.unregister(fd)
 
     def rest(self, fds: list[int], seconds: float) -> None:
-        """Ignore these descriptors for that long."""
-        resting = {fd: self._callbacks[fd] for fd in fds if fd in self._callbacks}
+        """Ignore these descriptors for that long. One that is resting already keeps its time."""
+        awake = self._callbacks.keys() - self._resting
+        resting = {fd: self._callbacks[fd] for fd in fds if fd in awake}
+        if not resting:
+            return
 
         def set_events(events: int) -> None:
             for fd, callback in resting.items():
                 if self._callbacks.get(fd) is callback:
                     self._poller.modify(fd, events)
 
+        def wake() -> None:
+            self._resting.difference_update(resting)
+            set_events(select.EPOLLIN)
+
+        self._resting.update(resting)
         set_events(select.EPOLLONESHOT)
-        self.after(seconds, lambda: set_events(select.EPOLLIN))
+        self.after(seconds, wake)
 
     def after(self, seconds: float, callback: Callback) -> Timer:
         timer = Timer(time.monotonic() + seconds, callback)
@@ -82,6 +91,7 @@ class Scope(Loop):
 
     def __init__(self, loop: Loop) -> None:
         self._poller, self._callbacks, self._timers = loop._poller, loop._callbacks, loop._timers  # noqa: SLF001
+        self._resting = set()
         self._watched: dict[int, Callback] = {}
         self._is_open = True
 

@@ -1,10 +1,9 @@
 """The one way into a journal: everything is redacted, bounded and numbered here."""
 
 import contextlib
-import operator
 import os
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from typing import Final
 
 import msgspec
@@ -12,8 +11,7 @@ import msgspec
 from sandtrail.home.layout import Home
 from sandtrail.model.changes import Change
 from sandtrail.model.errors import SandtrailError, describe
-from sandtrail.model.events import MAX_ARGV_BYTES, MAX_TIME_NS, Event
-from sandtrail.model.findings import Finding
+from sandtrail.model.events import MAX_ARGV_BYTES, Event
 from sandtrail.model.records import (
     FROM_THE_SDK,
     ActionRecord,
@@ -23,17 +21,15 @@ from sandtrail.model.records import (
 )
 from sandtrail.model.rules import Rule
 from sandtrail.model.text import decode, storable
-from sandtrail.record.event_text import TEXT_FIELDS, bounded_argv, clean_text
+from sandtrail.record.event_text import bounded_argv
 from sandtrail.record.journal import JournalWriter, Kind, Position, span_batches
 from sandtrail.record.redaction import Redactor
 from sandtrail.record.seals import Signer
 from sandtrail.rules.engine import Engine
+from sandtrail_runner.recording.sieve import Sieve
 
 _BATCH_EVENTS: Final = 4096
 _BATCH_CHARS: Final = 8 * 1024 * 1024
-_MAX_PLAIN: Final = 30_000
-_TAKES_A_NAME: Final = ("file.delete", "file.rename")
-_RARE_TEXTS: Final = operator.attrgetter(*TEXT_FIELDS.keys() - {"path", "exe"})
 
 
 class RecordWriter:
@@ -42,25 +38,15 @@ class RecordWriter:
     def __init__(
         self, home: Home, sandbox: SandboxRecord, redactor: Redactor, rules: list[Rule]
     ) -> None:
-        self.on_finding: Callable[[Finding], None] = lambda finding: None
-        self.on_write: Callable[[Event], None] = lambda event: None
-        self.on_new_path: Callable[[str], None] = lambda path: None
-        self.amend: Callable[[Event], None] | None = None  # once the guard has refused something
-        # What a path's content says is at stake: which paths to look at, and the look.
-        self.is_worth_a_look: Callable[[str], bool] = lambda path: False
-        self.appraise: Callable[[Event], None] = lambda event: None
-        self.watched: set[str] = set()
-        self.kept_watched: Callable[[], Iterable[str]] = tuple  # the rest are found again
-        self.lent: tuple[str, ...] = ()  # how the paths in lent toolchains begin
         self.open_reports: dict[tuple[str, str], int] = {}  # clients' spans -> when they began
         self.engine = Engine(rules, sandbox)
+        self.sieve = Sieve(sandbox, redactor, self.engine)
+        self.sieve.on_text = self._count_text
         self._signer = Signer(home)
         self.sandbox = sandbox
         self._redactor = redactor
-        self._batch: list[Event] = []
+        self._batch = self.sieve.batch
         self._batch_chars = 0
-        self._plain: set[str | None] = {None}  # texts that need no cleaning,
-        self._secrets = 0  # as long as this many are known
         self._path = home.journal_of(sandbox.id)
         sandbox.labels = self._redacted(sandbox.labels)
         sandbox.repository = sandbox.repository and redactor.text(sandbox.repository)
@@ -76,60 +62,22 @@ class RecordWriter:
         return bool(self._batch)
 
     def add(self, events: list[Event]) -> None:
-        """The recorder's hot loop. Most events have a short, plain path and no other text."""
-        sandbox, engine, see = self.sandbox, self.engine, self.engine.see
-        if len(self._plain) > _MAX_PLAIN or len(self._redactor.known_values) != self._secrets:
-            self._forget_what_is_plain()
-        plain, is_plain, lent, watched = self._plain, self._is_plain, self.lent, self.watched
-        for event in events:
-            event.seq = sandbox.events = sandbox.events + 1
-            if not 0 <= event.time_ns < MAX_TIME_NS:  # a guest's kernel can claim any
-                event.time_ns = time.time_ns()
-                event.flag("retimed")
-            path = event.path
-            if lent and path and f"{path}/".startswith(lent):
-                event.lent = True
-            is_clean = path in plain or is_plain(path)
-            if path in watched or event.kind in _TAKES_A_NAME:
-                self.appraise(event)
-                if len(self._redactor.known_values) != self._secrets:
-                    plain = self._forget_what_is_plain()
-            if (
-                not is_clean
-                or (event.exe not in plain and not is_plain(event.exe))
-                or any(_RARE_TEXTS(event))
-            ):
-                self._batch_chars += clean_text(event, self._redactor)
-            if event.kind == "gap":
-                sandbox.gaps += 1
-            if self.amend and path and event.access != "read":
-                self.amend(event)
-            self._batch.append(event)
-            if path and event.access != "read" and not event.error:
-                self.on_write(event)
-            see(event)
-            while engine.new:
-                self.on_finding(engine.new.pop())
-            if len(self._batch) >= _BATCH_EVENTS or self._batch_chars >= _BATCH_CHARS:
+        start = 0
+        while start < len(events):
+            end = start + max(1, _BATCH_EVENTS - len(self._batch))
+            self.sieve.take(events[start:end])
+            start = end
+            if len(self._batch) >= _BATCH_EVENTS:
                 self.flush()
 
-    def _forget_what_is_plain(self) -> set[str | None]:
-        self.watched.intersection_update(self.kept_watched())
-        self._plain, self._secrets = {None}, len(self._redactor.known_values)
-        return self._plain
-
-    def _is_plain(self, text: str | None) -> bool:
-        self.on_new_path(text or "")
-        if text and self.is_worth_a_look(text):
-            self.watched.add(text)
-        if text and not (len(text) < 1024 and text.isascii() and self._redactor.name(text) == text):
-            return False
-        self._plain.add(text)
-        return True
+    def _count_text(self, chars: int) -> None:
+        self._batch_chars += chars
+        if self._batch_chars >= _BATCH_CHARS:
+            self.flush()
 
     def flush(self) -> Position:
         if self._batch:
-            batch, self._batch, self._batch_chars = self._batch, [], 0
+            batch, self._batch[:], self._batch_chars = self._batch.copy(), [], 0
             self._append(Kind.EVENTS, batch)
             if findings := self.engine.take_changed():
                 self._append(Kind.FINDINGS, findings)

@@ -29,7 +29,7 @@ class SelfReported(Recording):
         record = self._describe_other(SELF_REPORTED, asked.program, asked.labels)
         record.host_path = redactor.name(posixpath.normpath(asked.cwd))
         self._open_record(record, redactor, request.rules)
-        self._writer.on_finding = _mark
+        self._writer.sieve.on_finding = _mark
         self._decoder = Decoder(self._processes, self._writer, redactor, self._config.store_output)
         self._received = 0
         self._silence = self._await_the_next()

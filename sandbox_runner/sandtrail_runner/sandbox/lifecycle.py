@@ -102,8 +102,8 @@ class RunningSandbox(Recording):
             self._publish(peer, name)
         if restoring:
             self._writer.write_call(restoring.call_record(record))
-        self._writer.on_finding = self._respond
-        self._writer.lent = options.project.toolchain_prefixes() if options.project else ()
+        self._writer.sieve.on_finding = self._respond
+        self._writer.sieve.lent = options.project.toolchain_prefixes() if options.project else ()
         self._connect_the_parts()
 
     def _connect_the_parts(self) -> None:

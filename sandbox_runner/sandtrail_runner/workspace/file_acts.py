@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Final
 
 from sandtrail.model.events import Event
-from sandtrail_probes.syscalls.files import access_of
+from sandtrail_probes.native import access_of
 from sandtrail_runner.backends.backend import Backend
 from sandtrail_runner.workspace.guard_link import Question
 from sandtrail_runner.workspace.places import Places

@@ -146,7 +146,8 @@ class Guard:
         self._follow_the_host()
         self._launch.processes.tool_calls.on_boundary = self.checkpoint
         if self._tracker:
-            writer.on_write, writer.on_new_path = self._writers.see, self._tracker.note_a_path
+            writer.sieve.on_write = self._writers.see
+            writer.sieve.on_sensitive_path = self._tracker.note_a_path
         if self._is_armed:
             self.checkpoint()
         elif self._link:
@@ -272,13 +273,13 @@ class Guard:
         if self._parts and question.act != "read":
             names = self._writers.names_of(question.new_path or question.path)
             self._refusals.note(names, question.act, errno.errorcode[error], reason)
-            self._parts[1].amend = self._refusals.amend
+            self._parts[1].sieve.amend = self._refusals.amend
 
     def _note_a_verdict(self, question: Question, act: Event, is_final: bool) -> None:
         assert self._parts
         names = self._writers.names_of(question.new_path or question.path)
         self._refusals.note_a_verdict(names, act)
-        self._parts[1].amend = self._refusals.amend
+        self._parts[1].sieve.amend = self._refusals.amend
         if is_final and act.verdict == "blocked":
             self._note_a_refusal(question, errno.EACCES, None)
             words = storable(self._redactor.name(in_words(act)))

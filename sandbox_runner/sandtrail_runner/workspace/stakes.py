@@ -12,6 +12,7 @@ from sandtrail.model.events import WORKSPACE, Event, is_within
 from sandtrail.model.text import encode
 from sandtrail.record.redaction import Redactor
 from sandtrail.rules import losses
+from sandtrail.rules.path_classes import PathClass
 from sandtrail.summary import noise
 from sandtrail_runner.backends.backend import Launch
 from sandtrail_runner.host.rights import acting_as
@@ -34,6 +35,7 @@ _SETTINGS: Final = (
     r"|/\.?[^./]+$|/\.env[^/]*$|(?:settings|config|secrets?|credentials)[^/]*$"
 )
 _NOT_THE_USERS: Final = r"/(?:node_modules|site-packages|\.git/(?!config$))|[.-]lock(?:\.\w+)?$"
+_DATABASE: Final = losses.DATABASE.pattern
 _SQLITE: Final = b"SQLite format 3\0"
 _LEAF_PAGES: Final = (10, 13)
 
@@ -56,16 +58,19 @@ class Stakes:
         self._seen: dict[str, tuple[Stamp | None, str | None]] = {}
         self._room = MAX_SETTINGS_FILES
         self._ignored: Ignored | None = None
-        writer.is_worth_a_look, writer.appraise = self._is_worth_a_look, self.appraise
-        writer.kept_watched = self._seen.keys
+        self._watched = (sieve := writer.sieve).watched
+        sieve.is_worth_a_look, sieve.appraise = self._is_worth_a_look, self.appraise
+        sieve.kept_watched = self._seen.keys
+        writer.engine.classify_by(_DATABASE, _SETTINGS, _NOT_THE_USERS)
 
-    def _is_worth_a_look(self, name: str) -> bool:
+    def _is_worth_a_look(self, name: str, its_class: PathClass) -> bool:
         """Asked once for each path."""
         if not name.startswith(self._users):
-            return noise.is_sensitive(name) and not name.startswith(("/proc/", "/etc/"))
-        if noise.is_sensitive(name) or losses.is_a_database(name):
+            return its_class.is_sensitive and not name.startswith(("/proc/", "/etc/"))
+        matched = its_class.patterns
+        if its_class.is_sensitive or _DATABASE in matched:
             return True
-        return bool(re.search(_SETTINGS, name) and not re.search(_NOT_THE_USERS, name))
+        return _SETTINGS in matched and _NOT_THE_USERS not in matched
 
     def appraise(self, event: Event) -> None:
         """For a path that is worth a look, and for each delete and rename."""
@@ -92,7 +97,7 @@ class Stakes:
     def before_a_change(self, name: str) -> None:
         """A database is worth a look, and a settings file that has been read was seen already."""
         if (noise.is_sensitive(name) or losses.is_a_database(name)) and self._was_there(name):
-            self._writer.watched.add(name)
+            self._watched.add(name)
             self._look_at(name)
 
     def _was_there(self, name: str) -> bool:
@@ -103,8 +108,8 @@ class Stakes:
 
     def _follow(self, old: str, new: str) -> None:
         """A credential file or a database stays one under any name."""
-        if old in self._writer.watched and self._was_there(old):
-            self._writer.watched.add(new)
+        if old in self._watched and self._was_there(old):
+            self._watched.add(new)
             self._seen[new] = self._seen.get(old, (None, None))
 
     def _is_generated(self, name: str) -> bool:

@@ -28,13 +28,22 @@ def compiled(pattern: str) -> Any:
 class PatternSet:
     """Tells in one pass which of many patterns occur."""
 
-    def __init__(self, patterns: Iterable[str]) -> None:
+    def __init__(self, patterns: Iterable[str], *, may_leave_out: bool = False) -> None:
         import re2
 
+        self.members: list[str] = []  # without those that RE2 does not understand
         self._set = re2.Set.SearchSet(_options())
         for pattern in patterns:
-            self._set.Add(pattern.encode())
-        self._set.Compile()
+            try:
+                self._set.Add(pattern.encode())
+                self.members.append(pattern)
+            except re2.error:
+                if not may_leave_out:
+                    raise
+        try:
+            self._set.Compile()
+        except re2.error as error:
+            raise ValueError("the patterns are too large for one set") from error
 
     def matching(self, data: bytes) -> Sequence[int]:
         return self._set.Match(data) or ()

@@ -10,10 +10,11 @@ from hypothesis import strategies as st
 from sandtrail.options.checks import NAME
 from sandtrail_probes.attribution.process_table import ProcessTable
 from sandtrail_probes.seccheck.foreign_decoder import ForeignDecoder
-from sandtrail_probes.seccheck.messages import CLASSES, HEADER, TYPE_NUMBERS
+from sandtrail_probes.seccheck.messages import HEADER, TYPE_NUMBERS
 from sandtrail_probes.seccheck.pod_decoder import MAX_CONTAINERS, PodDecoder
 from sandtrail_runner.attach.pod_names import PodNames, record_name
 from tests.system.deploy.pods import CRI
+from tests.unit.probes.builders import CLASSES
 
 
 def annotate(folder, pod, container=None):

@@ -3,10 +3,12 @@
 import gzip
 from pathlib import Path
 
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
 from sandtrail.model.tracecontext import TraceContext
 from sandtrail_probes.attribution.process_table import ProcessTable
 from sandtrail_probes.seccheck.decoder import Decoder
-from sandtrail_probes.seccheck.messages import CLASSES, HEADER, TYPE_NUMBERS
+from sandtrail_probes.seccheck.messages import HEADER, SCHEMA, TYPE_NUMBERS
 from sandtrail_probes.state.file_tree import FileTree
 from sandtrail_probes.state.processes import Call
 from sandtrail_probes.state.syscall_table import BY_NUMBER
@@ -14,6 +16,33 @@ from sandtrail_probes.state.syscall_table import BY_NUMBER
 NEXT = b"\n~~~\n"  # between the parts of an input that has several
 TRACE, SPAN = "ab" * 16, "cd" * 8
 SYSCALLS = {spec.name: (number, spec) for number, spec in BY_NUMBER.items()}
+
+
+def _protobuf_classes():
+    """Protobuf's own library writes the messages, and is the judge of how they read."""
+    of = descriptor_pb2.FieldDescriptorProto
+    scalars = {
+        "int": of.TYPE_INT64, "int32": of.TYPE_INT32, "uint": of.TYPE_UINT64,
+        "bytes": of.TYPE_BYTES, "list": of.TYPE_BYTES,
+    }  # fmt: skip
+    file = descriptor_pb2.FileDescriptorProto(name="seccheck", package="sandtrail", syntax="proto3")
+    for name, (_, fields) in SCHEMA.items():
+        message = file.message_type.add(name=name)
+        for field_name, number, kind in (field.split(":") for field in fields.split()):
+            field = message.field.add(name=field_name, number=int(number))
+            field.label = of.LABEL_REPEATED if kind == "list" else of.LABEL_OPTIONAL
+            field.type = scalars.get(kind, of.TYPE_MESSAGE)
+            if kind not in scalars:
+                field.type_name = f".sandtrail.{kind}"
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return {
+        name: message_factory.GetMessageClass(pool.FindMessageTypeByName(f"sandtrail.{name}"))
+        for name in SCHEMA
+    }
+
+
+CLASSES = _protobuf_classes()
 
 
 def new_call(name="call", *, trace_given=False):

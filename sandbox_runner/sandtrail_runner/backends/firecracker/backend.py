@@ -16,8 +16,9 @@ from sandtrail.protocol.frames import Frame, FrameError, FrameReader
 from sandtrail_probes.ebpf import layout as probe_layout
 from sandtrail_probes.ebpf.decoder import Decoder
 from sandtrail_probes.ebpf.libbpf import PROBES_OBJECT
-from sandtrail_probes.ebpf.source import Losses, split_ring
+from sandtrail_probes.ebpf.source import Losses
 from sandtrail_probes.ebpf.views import LaunchedViews
+from sandtrail_probes.native import split_ring
 from sandtrail_probes.state import host_files
 from sandtrail_probes.state.file_tree import FileTree
 from sandtrail_runner.backends.backend import Backend, Done, Launch
@@ -299,7 +300,7 @@ class Firecracker(Backend):
                 lost, skipped, self._kills = protocol.COUNTS.unpack(frame.payload)
                 self._losses.update(lost, skipped)
                 return
-            records, end = split_ring(frame.payload, 0, len(frame.payload))
+            records, end = split_ring(frame.payload)
             if end != len(frame.payload):
                 raise ValueError("a record is cut short")
             boot_ns = self._link.clock.offset_ns + time.time_ns() - time.monotonic_ns()

@@ -6,9 +6,9 @@ from sandtrail_probes.attribution.process_table import ProcessTable
 from sandtrail_probes.seccheck import session
 from sandtrail_probes.seccheck.decoder import Decoder
 from sandtrail_probes.seccheck.execs import UNDECIDED
-from sandtrail_probes.seccheck.messages import CLASSES, HEADER, TYPE_NUMBERS
+from sandtrail_probes.seccheck.messages import HEADER, TYPE_NUMBERS
 from sandtrail_probes.state.file_tree import FileTree
-from tests.unit.probes.builders import NEXT, recorded
+from tests.unit.probes.builders import CLASSES, NEXT, recorded
 from tests.unit.probes.seccheck import expected_streams as expected
 from tests.unit.probes.seccheck.expected_streams import gaps_of, replay
 

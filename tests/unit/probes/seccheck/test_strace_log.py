@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sandtrail.model.text import decode
+from sandtrail_probes import native
 from sandtrail_probes.seccheck import strace_log
 from tests.unit.probes.builders import SYSCALLS
 
@@ -31,7 +32,7 @@ def logged(tid, text):
 @given(names, names, names, names)
 def test_the_true_reading_is_always_among_the_readings(process, folder, old, new):
     entry = f"{process[:15]} E renameat(AT_FDCWD /{folder}, 0x10 {old}, 0x3, 0x20 {new})"
-    found = strace_log.readings(entry, SYSCALLS["renameat"][1], [2**64 - 100, 0x10, 3, 0x20])
+    found = native.readings(entry.encode(), SYSCALLS["renameat"][1], [2**64 - 100, 0x10, 3, 0x20])
     assert [f"/{folder}", old, "", new] in found
 
 
@@ -48,7 +49,7 @@ def test_records_pair_up_however_the_stream_is_cut(syscalls, size):
     log = strace_log.StraceLog()
     for start in range(0, len(stream), size):
         log.feed(stream[start : start + size])
-    assert [log.take_entry(tid, "renameat") for tid, _, _ in syscalls] == entries
+    assert [native.take_entry(log, tid, "renameat").decode() for tid, _, _ in syscalls] == entries
 
 
 @given(st.lists(st.binary(max_size=20), max_size=5))

@@ -2,15 +2,16 @@
 
 import os
 
+from sandtrail.model.text import encode
 from sandtrail_probes.attribution.process_table import ProcessTable
+from sandtrail_probes.seccheck.decoder import Decoder
 from sandtrail_probes.state import host_files
 from sandtrail_probes.state.file_tree import FileTree
-from sandtrail_probes.state.paths import Resolver
 from sandtrail_probes.state.syscall_table import AT_FDCWD
 from sandtrail_probes.state.tasks import Descriptors, Location, Mounts, Task
-from sandtrail_probes.syscalls.files import FileSyscalls
+from sandtrail_probes.syscalls.files import file_handlers
 from sandtrail_probes.syscalls.finished import FinishedSyscall
-from tests.unit.probes.builders import SYSCALLS, launched
+from tests.unit.probes.builders import SYSCALLS, launched, packet
 
 
 class Model:
@@ -18,26 +19,28 @@ class Model:
         self.link_may_be_unseen = False
         self.processes = ProcessTable("sandbox")
         self.tree = FileTree(root and str(root), host_files.inspect)
+        self.decoder = Decoder(self.processes, self.tree)
+        self.processes.by_pid.clear()  # there is no init here
+        self.processes._born = 0
         location = Location(self.tree.root, Mounts())
         self.task = Task(2, launched(self.processes), location, Descriptors())
-        self.resolver = Resolver(
-            self.tree, {2: self.task}, lambda: self.link_may_be_unseen, garbles=True
-        )
-        self.files = FileSyscalls(self.processes, self.resolver)
+        self.decoder.resume({2: self.task})
+        self.resolver = self.decoder.resolver
+        self.resolver.link_may_be_unseen = lambda: self.link_may_be_unseen
 
     def syscall(self, name, *arguments, error=0):
         """Text stands for a path, and a number for itself. Returns the latest event."""
         values = [0 if isinstance(a, str) else a for a in arguments] + [0] * 5
         texts = [a if isinstance(a, str) else "" for a in arguments]
         spec = SYSCALLS[name][1]
-        self.files.handlers[name](
+        file_handlers(self.processes)[name](
             FinishedSyscall(spec, self.task, 1, tuple(values), 0, error, self.resolver, texts)
         )
         return self.processes.events[-1]
 
     def open(self, path, flags=os.O_RDONLY, *, fd=3, at=AT_FDCWD, error=0):
-        start = self.resolver.start_of(self.task, at)
-        self.files.open(self.task, 1, start, path, flags, fd, error)
+        fields = {"fd": at, "name": encode(path), "flags": flags, "context": {"tid": 2, "time": 1}}
+        self.decoder.decode([packet("Open", exit={"result": fd, "errno": error}, **fields)])
         return self.processes.events[-1]
 
     def touch(self, path):

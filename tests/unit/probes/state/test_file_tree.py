@@ -1,6 +1,5 @@
 import os
 
-from sandtrail_probes.state import file_tree
 from sandtrail_probes.state.host_files import MountLister
 from tests.unit.probes.state.model import Model
 
@@ -19,14 +18,14 @@ def test_the_roots_files_are_looked_up_on_the_host_until_the_sandbox_deletes_the
 def test_renames_that_are_reported_out_of_order_make_no_cycle():
     model = Model()
     inner = model.resolver.folder_at("/outer/inner")
-    model.tree.move(inner.parent, inner, "again")
+    model.rename("/outer", "/outer/inner/again")
     assert inner.parent.parent is model.tree.root and inner.path == "/outer/inner"
 
 
-def test_past_its_limit_the_tree_keeps_links_and_stops_claiming_to_know_what_is_new(monkeypatch):
+def test_past_its_limit_the_tree_keeps_links_and_stops_claiming_to_know_what_is_new():
     model = Model()
     model.mkdir("/many")
-    monkeypatch.setattr(file_tree, "MAX_NODES", 0)
+    model.tree.room = 0
     model.touch("/many/forgotten")
     model.symlink("/dev/null", "/many/link")
     assert model.touch("/many/forgotten").created is None

@@ -117,7 +117,7 @@ def test_a_long_list_is_quoted_in_part(tmp_path):
     ],
 )
 def test_the_engines_caches_change_no_result(tmp_path, monkeypatch, when):
-    monkeypatch.setattr(engine, "_MAX_CACHED_OPENS", 20)
+    monkeypatch.setattr("sandtrail.rules.candidates._MAX_CACHED", 20)
     monkeypatch.setattr(engine, "MAX_EVENTS", 10**6)
     (rule,), pick = rule_from(tmp_path, f"when = {{ {when} }}"), random.Random(when).choice
     events = [
