@@ -121,6 +121,7 @@ class _Exchange:
                 if not self._last_sent:
                     await self._refuse(error)(self._scope, self._receive, self._send)
                 elif self._last_sent in ("websocket.accept", "websocket.send"):
-                    refusal = msgspec.json.encode(Refusal(401, str(error))).decode()
-                    await self._send({"type": "websocket.send", "text": refusal})
+                    if "caller" in self._scope.get("state", ()):  # the SDK's, not a sandbox's own
+                        refusal = msgspec.json.encode(Refusal(401, str(error))).decode()
+                        await self._send({"type": "websocket.send", "text": refusal})
                     await self._send({"type": "websocket.close", "code": _POLICY_VIOLATION})

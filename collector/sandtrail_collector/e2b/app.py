@@ -16,6 +16,7 @@ from sandtrail.home.listening import Address
 from sandtrail.model.api import Identity
 from sandtrail.model.errors import TokenError
 from sandtrail.model.events import INTAKE_PORT, PROXY_PORT
+from sandtrail_collector.api.admission import counted, while_allowed
 from sandtrail_collector.api.parts import Daemon
 from sandtrail_collector.e2b import hosts, transfers, wire
 from sandtrail_collector.e2b.calls import Call
@@ -110,10 +111,23 @@ class E2bApp:
         elif target:
             entry = self._entry_of(target)
             caller = self._holder(request, entry, target)
+        elif "x-api-key" in request.headers:
+            return _counting(self._api, self._keys.operator(Request(request.scope)))
         else:
             return self._api
         request.scope["sandbox"] = await self._sandboxes.reach_running(entry, caller)
-        return self._services[target.port if target else ENVD_PORT]
+        return self._admitted(self._services[target.port if target else ENVD_PORT], entry, caller)
+
+    def _admitted(self, app: ASGIApp, entry: Entry, caller: Identity) -> ASGIApp:
+        if caller is _VISITOR:
+            return _counting(app, caller)
+        token = self._keys.token(entry, caller, "access")
+
+        def check() -> None:
+            if self._keys.token(entry, caller, "access") != token:
+                raise TokenError("that token has been revoked")
+
+        return _counting(while_allowed(app, check, wire.as_error), caller)
 
     def _entry_of(self, target: Target) -> Entry:
         if not (entry := self._entries.get(target.sandbox_id)):
@@ -155,7 +169,7 @@ class E2bApp:
                 {**scope, "headers": headers}, receive, send, sandbox.handle, target.port
             )
 
-        return forward
+        return self._admitted(forward, entry, caller)
 
     def _service(self, routes: list[tuple[str, str, Handler]]) -> Router:
         def route(method: str, path: str, handler: Handler) -> Route:
@@ -165,6 +179,14 @@ class E2bApp:
             return Route(path, serve, methods=[method])
 
         return _router([route(*declared) for declared in routes])
+
+
+def _counting(app: ASGIApp, caller: Identity) -> ASGIApp:
+    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+        with counted(caller):
+            await app(scope, receive, send)
+
+    return serve
 
 
 def _router(routes: list[Route]) -> Router:

@@ -56,8 +56,10 @@ def test_roles_ownership_and_audit(service, client):
         assert httpx.get(url).status_code == 401
     assert (httpx.get(signed).status_code, httpx.post(signed).status_code) == (404, 401)
 
-    sandbox.commands.run("true")
+    running = sandbox.commands.run("sleep 600", background=True, timeout=0)
     client.revoke_token("kim")
+    with pytest.raises(Exception, match=r"(?i)incomplete|closed|body|stream|connection"):
+        running.wait()
     with pytest.raises(AuthenticationException, match="revoked"):
         sandbox.commands.run("true")
     with Sandbox.connect(sandbox.sandbox_id, api_key=service.keys["root"]) as again:
