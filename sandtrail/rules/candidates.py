@@ -44,8 +44,7 @@ class Narrowing(Generic[T]):
             event.stake, event.verdict,
         )  # fmt: skip
         if not event.kind.startswith("file."):
-            remaining = self._by_shape(shape, facts)
-            return Candidates(remaining, remaining)
+            return Candidates(of_its_shape := self._by_shape(shape, facts), of_its_shape)
         path = None if event.path is None else self._class_of(event.path)
         target = None if event.target is None else self._class_of(event.target)
         if found := self._candidates.get(key := (shape, path, target, event.exe)):
