@@ -11,6 +11,7 @@ from pathlib import Path
 
 import msgspec
 
+from benchmarks.measuring import LONGEST_WORKLOAD_SECONDS, SYSTEM_PYTHON, WORKLOADS
 from sandtrail import CallRecord, Event, Sandbox, SandboxRecord, SpanRecord
 from sandtrail.home.layout import Home
 from sandtrail.record.journal import JournalWriter, Kind, read_entries
@@ -30,7 +31,7 @@ def recorded(home: Home, workload: str) -> list[Event]:
         tempfile.TemporaryDirectory() as folder,
         Sandbox(folder, home=home.path, diff=False) as box,
     ):
-        box.run(["python3", "-c", Path(__file__).with_name("workloads.py").read_text(), workload])
+        box.run([*SYSTEM_PYTHON, "-c", WORKLOADS, workload], timeout=LONGEST_WORKLOAD_SECONDS)
     entries = read_entries(home.journal_of(box.id), only=[Kind.EVENTS])
     return [event for entry in entries for event in entry.events()]
 

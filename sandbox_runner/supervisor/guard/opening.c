@@ -8,7 +8,7 @@
 
 #define ERESTARTSYS 512
 #define TERMINAL makedev(5, 0)
-#define HIDDEN_FILE "sandtrail-hidden" /* as in sandtrail_probes/ebpf/decoder.py */
+#define HIDDEN_FILE "sandtrail-hidden" /* as in sandtrail_probes/ebpf/views.py */
 #define MAX_ATTEMPTS 16
 #define BY_NAME_ONLY (O_CREAT | O_EXCL | O_NOFOLLOW)
 
