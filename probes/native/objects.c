@@ -216,7 +216,10 @@ ssize_t size_of(Ref object)
 
 Ref item(Ref sequence, ssize_t index)
 {
-	return sequence && !failed() ? own(PySequence_GetItem(sequence, index)) : NULL;
+	if (!sequence || failed())
+		return NULL;
+	return sequence->ob_type == &PyList_Type ? hold(PyList_GetItem(sequence, index)) :
+						   hold(PyTuple_GetItem(sequence, index));
 }
 
 static Ref entry_of(Ref dict, Ref key)

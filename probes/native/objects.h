@@ -94,7 +94,7 @@ Ref tuple(const Ref *items, size_t count);
 Ref new_list(void);
 void append(Ref list, Ref);
 ssize_t size_of(Ref);
-Ref item(Ref sequence, ssize_t index);
+Ref item(Ref list_or_tuple, ssize_t index);
 bool has(Ref dict, Ref key);
 Ref look_up(Ref dict, Ref key);
 void store(Ref dict, Ref key, Ref value);

@@ -63,7 +63,7 @@ typedef struct {
 
 extern PyObject _Py_NoneStruct, *PyExc_TypeError, *PyExc_ValueError;
 extern struct _longobject _Py_TrueStruct, _Py_FalseStruct;
-extern PyTypeObject PyDict_Type, PyLong_Type, PyType_Type, PyUnicode_Type;
+extern PyTypeObject PyDict_Type, PyList_Type, PyLong_Type, PyType_Type, PyUnicode_Type;
 
 void Py_IncRef(PyObject *);
 void Py_DecRef(PyObject *);
@@ -83,7 +83,6 @@ PyObject *PyObject_GetAttr(PyObject *, PyObject *);
 int PyObject_SetAttr(PyObject *, PyObject *, PyObject *);
 int PyObject_IsTrue(PyObject *);
 ssize_t PyObject_Size(PyObject *);
-PyObject *PySequence_GetItem(PyObject *, ssize_t);
 
 PyObject *PyLong_FromLongLong(long long);
 PyObject *PyLong_FromUnsignedLongLong(unsigned long long);
@@ -109,9 +108,11 @@ PyObject *PyUnicode_Substring(PyObject *, ssize_t, ssize_t);
 ssize_t PyUnicode_Tailmatch(PyObject *, PyObject *, ssize_t, ssize_t, int);
 
 PyObject *PyTuple_New(ssize_t);
+PyObject *PyTuple_GetItem(PyObject *, ssize_t);
 int PyTuple_SetItem(PyObject *, ssize_t, PyObject *);
 
 PyObject *PyList_New(ssize_t);
+PyObject *PyList_GetItem(PyObject *, ssize_t);
 int PyList_Append(PyObject *, PyObject *);
 int PyList_Reverse(PyObject *);
 

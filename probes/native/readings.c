@@ -2,9 +2,6 @@
  *
  * The log has no quotes, so each text is found by its lead: the numbers that gVisor prints before
  * it, which the raw point gives. There are two ways only if a name imitates those very numbers. */
-#include <inttypes.h>
-#include <stdio.h>
-
 #include "native.h"
 
 #define MAX_IMITATIONS 6 /* of one lead in one record; more are not worth weighing */
@@ -40,9 +37,12 @@ static void add_text(struct lead *lead, const char *text)
 
 static void add_number(struct lead *lead, uint64_t value, const char *after)
 {
-	char text[24];
-	snprintf(text, sizeof text, "0x%" PRIx64, value);
-	add_text(lead, text);
+	char text[17] = "", *start = text + 16;
+	do
+		*--start = "0123456789abcdef"[value & 15];
+	while (value >>= 4);
+	add_text(lead, "0x");
+	add_text(lead, start);
 	add_text(lead, after);
 }
 

@@ -30,8 +30,8 @@ static bool is_handled_here(uint16_t type)
 
 static bool is_an_open(Ref spec)
 {
-	const char *name = word(item(spec, SPEC_NAME));
-	return !strcmp(name, "openat") || !strcmp(name, "open") || !strcmp(name, "creat");
+	const char *name = spec ? word(item(spec, SPEC_NAME)) : NULL;
+	return name && (!strcmp(name, "openat") || !strcmp(name, "open") || !strcmp(name, "creat"));
 }
 
 static bool is_of_kind(Ref spec, Ref kind)

@@ -52,14 +52,15 @@ static Ref plan_for(struct sieve *sieve, Ref event)
 	int64_t time = time_ns ? PyLong_AsLongLongAndOverflow(time_ns, &overflows) : -1;
 	if (time < 0 || time >= sieve->max_time_ns || !classify(sieve, path, &of_path) ||
 	    !classify(sieve, get(event, Event_target), &of_target) || !classify(sieve, exe, &ignored) ||
-	    !classify(sieve, get(event, Event_via), &ignored) || is_member(sieve->watched, path))
+	    !classify(sieve, get(event, Event_via), &ignored))
 		return NULL;
-	Ref key = TUPLE(of_path, of_target, exe, get(event, Event_kind), get(event, Event_access),
+	Ref is_watched = BOOL(is_member(sieve->watched, path));
+	Ref key = TUPLE(of_path, of_target, is_watched, exe, get(event, Event_kind), get(event, Event_access),
 			get(event, Event_error), get(event, Event_created), get(event, Event_operation),
 			get(event, Event_directory), get(event, Event_routine));
 	Ref plan = look_up(sieve->plans, key);
 	if (!plan && !has(sieve->plans, key))
-		store(sieve->plans, key, plan = METHOD(sieve->sieve, "plan_for", event, of_path));
+		store(sieve->plans, key, plan = METHOD(sieve->sieve, "plan_for", event, of_path, is_watched));
 	return plan;
 }
 

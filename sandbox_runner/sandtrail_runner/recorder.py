@@ -18,6 +18,7 @@ from sandtrail_runner.recording.base import Host, Peer, Recording
 
 _REQUEST_SECONDS: Final = 120
 _FAREWELL_SECONDS: Final = 5
+_OBJECTS_BETWEEN_COLLECTIONS: Final = 20_000  # the model of the files is large, and rarely garbage
 
 
 def record(connection: socket.socket, system: Path | None = None) -> None:
@@ -39,6 +40,7 @@ def serve(connection: socket.socket, begin: Callable[[Host, Channel], Recording]
             gc.disable()  # the start is mostly imports, which leave no garbage
             recording = begin(Host(loop, clients, cleanup), starter)
             gc.freeze()
+            gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
             gc.enable()
             replies = recording.run(starter)
         for reply in replies:

@@ -52,7 +52,7 @@ class Narrowing(Generic[T]):
         if len(self._candidates) >= _MAX_CACHED:
             self._candidates.clear()
         if (remaining := self._narrowed.get(key[:3])) is None:
-            by_paths = functools.partial(_by_paths, event, facts, path, target)
+            by_paths = functools.partial(self._by_paths, event, facts, path, target)
             remaining = self._narrowed[key[:3]] = _without(self._by_shape(shape, facts), by_paths)
         remaining = _knowing(remaining, _OF_THE_PROGRAM, facts)
         if_new = _knowing(remaining, _OF_OLD_FILES, _OF_OLD_FILES.get)
@@ -68,19 +68,26 @@ class Narrowing(Generic[T]):
             remaining = self._narrowed[shape] = _knowing(of_its_kind, _OF_THE_SHAPE, facts)
         return remaining
 
-
-def _by_paths(
-    event: Event, facts: Facts, path: PathClass | None, target: PathClass | None, leaf: Check
-) -> bool | None:
-    if leaf.fact == "credential":
-        return holds(leaf, facts)
-    if leaf.fact not in _PATHS or leaf.how not in ("matches", "present"):
-        return None
-    is_the_target = leaf.fact == "target" or (leaf.fact, event.kind) == ("written", "file.rename")
-    its_class = target if is_the_target else path
-    if leaf.how == "present" or not its_class or facts(leaf.fact) is None:
-        return holds(leaf, facts)
-    return leaf.value in its_class.patterns
+    def _by_paths(
+        self,
+        event: Event,
+        facts: Facts,
+        path: PathClass | None,
+        target: PathClass | None,
+        leaf: Check,
+    ) -> bool | None:
+        if leaf.fact == "credential":
+            return holds(leaf, facts)
+        if leaf.fact not in _PATHS or leaf.how not in ("matches", "present"):
+            return None
+        is_the_target = leaf.fact == "target" or (leaf.fact, event.kind) == (
+            "written",
+            "file.rename",
+        )
+        its_class = target if is_the_target else path
+        if leaf.how == "present" or not its_class or facts(leaf.fact) is None:
+            return holds(leaf, facts)
+        return leaf.value in its_class.patterns if self.classes.tells_of(leaf.value) else None
 
 
 def _knowing(remaining: Remaining[T], known: Container[str], facts: Facts) -> Remaining[T]:

@@ -20,6 +20,7 @@ from sandtrail.rules.engine import PLACEHOLDER
 from sandtrail.rules.facts import FACTS
 from sandtrail.rules.sources import SIGMA_SUFFIXES, SUFFIXES, files_below, rule_files, stamp_of
 
+_DEFAULT_FILE: Final = Path(__file__).with_name("default.toml")
 _MAX_DEPTH: Final = 100
 VERSION: Final = 1
 MAX_RULES: Final = 2000
@@ -47,7 +48,7 @@ class _File(msgspec.Struct):
 
 @functools.cache
 def default_rules() -> list[Rule]:
-    return _read_toml(Path(__file__).with_name("default.toml"))
+    return _read_toml(_DEFAULT_FILE)
 
 
 def in_force(given: RuleSet) -> list[Rule]:
@@ -197,7 +198,8 @@ def _check(file: SettingsFile, name: str, value: object) -> Check:
     values: list[Any] = value if isinstance(value, list) else [value]
     if all(isinstance(member, int) for member in values):
         return Check("equals", name, values)
-    for pattern in values:
+    # Compiling the default rules' patterns would slow every start. A test does it.
+    for pattern in values if file.path != _DEFAULT_FILE else ():
         try:
             re.compile(pattern)
         except (re.error, TypeError, RecursionError, OverflowError) as error:

@@ -1,6 +1,5 @@
 """Tells in one pass which of many patterns a path matches. Those that match alike are a class."""
 
-import contextlib
 import functools
 import re
 from collections.abc import Iterable
@@ -23,39 +22,42 @@ class PathClass:
 
 
 class PathClasses:
-    """The answers are always those of `re`. RE2 gives them where the two cannot differ."""
+    """The answers are always those of `re`. RE2 gives them where the two cannot differ.
+
+    A pattern that RE2 cannot take, such as one with a lookahead, is left out.
+    """
 
     def __init__(self, patterns: Iterable[str]) -> None:
-        self._patterns = list(dict.fromkeys([_ANY, *patterns]))
+        self._wanted = [_ANY, *patterns, *noise.SENSITIVE_PATTERNS]
         self._classes: dict[object, PathClass] = {}
 
-    def of(self, path: str) -> PathClass:
-        together, in_the_set, others = self._prepared
-        is_plain = path.isascii() and path.isprintable()
-        if not (together and is_plain and (found := together.matching(path.encode()))):
-            matched = frozenset(pattern for pattern in self._patterns if re.search(pattern, path))
-            key: object = matched, noise.is_sensitive(path)
-            return self._classes.get(key) or self._add(key, matched, path)
-        more = [pattern.pattern for pattern in others if pattern.search(path)]
-        key = (*found, *more)
-        return self._classes.get(key) or self._add(
-            key, [*(in_the_set[index] for index in found), *more], path
-        )
+    def tells_of(self, pattern: str) -> bool:
+        return pattern in self._prepared[1]
 
-    def _add(self, key: object, matched: Iterable[str], path: str) -> PathClass:
+    def of(self, path: str) -> PathClass:
+        together, members = self._prepared
+        is_plain = path.isascii() and path.isprintable()
+        if together and is_plain and (found := tuple(together.matching(path.encode()))):
+            return self._classes.get(found) or self._add(found, found, path)
+        found = tuple(index for index, pattern in enumerate(members) if re.search(pattern, path))
+        key = found, noise.is_sensitive(path)
+        return self._classes.get(key) or self._add(key, found, path)
+
+    def _add(self, key: object, found: tuple[int, ...], path: str) -> PathClass:
         if len(self._classes) >= _MAX_CLASSES:
             self._classes.clear()
-        self._classes[key] = PathClass(frozenset(matched), noise.is_sensitive(path))
+        members = self._prepared[1]
+        matched = frozenset(members[index] for index in found)
+        self._classes[key] = PathClass(matched, noise.is_sensitive(path))
         return self._classes[key]
 
     @functools.cached_property
-    def _prepared(self) -> tuple[PatternSet | None, list[str], list[re.Pattern[str]]]:
-        """RE2's set, the patterns that its members stand for, and the others."""
-        wanted = (*self._patterns, *noise.SENSITIVE_PATTERNS)
-        forms = {p: _AT_THE_END.sub(r"(?:\\z)", p) for p in wanted}
-        originals = {form: p for p, form in forms.items() if not _MEANS_OTHERWISE_TO_RE2.search(p)}
-        with contextlib.suppress(ValueError):
+    def _prepared(self) -> tuple[PatternSet | None, list[str]]:
+        """RE2's set, unless it is too large, and the patterns that its members stand for."""
+        wanted = (p for p in self._wanted if not _MEANS_OTHERWISE_TO_RE2.search(p))
+        originals = {_AT_THE_END.sub(r"(?:\\z)", pattern): pattern for pattern in wanted}
+        try:
             together = PatternSet(originals, may_leave_out=True)
-            in_the_set = [originals[form] for form in together.members]
-            return together, in_the_set, [*map(re.compile, forms.keys() - in_the_set)]
-        return None, [], []
+        except ValueError:
+            return None, [*originals.values()]
+        return together, [originals[form] for form in together.members]

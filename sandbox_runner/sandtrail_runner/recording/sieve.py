@@ -87,10 +87,14 @@ class Sieve:
         found = self.classes[name] = path_class, f"{name}/".startswith(self.lent)
         return found
 
-    def plan_for(self, event: Event, of_its_path: tuple[PathClass, bool]) -> Sequence[Step] | None:
+    def plan_for(
+        self, event: Event, of_its_path: tuple[PathClass, bool], is_watched: bool
+    ) -> Sequence[Step] | None:
         """The steps after its place in the batch. None if it has to be taken slowly."""
         is_a_write = event.access != "read"
         if not event.kind.startswith("file.") or (self.amend and is_a_write):
+            return None
+        if is_watched and may_have_a_stake(event):
             return None
         steps: list[Step] = [_mark_as_lent] * of_its_path[1]
         if self.on_write and is_a_write and not event.error:
@@ -147,6 +151,13 @@ class Sieve:
         engine.see(event)
         while engine.new:
             self.on_finding(engine.new.pop())
+
+
+def may_have_a_stake(event: Event) -> bool:
+    if event.directory or event.routine or event.error:
+        return False
+    is_a_new_file = event.kind == "file.open" and event.created and event.operation != "read-write"
+    return event.kind.startswith("file.") and not is_a_new_file
 
 
 def _mark_as_lent(event: Event) -> None:

@@ -16,6 +16,7 @@ from sandtrail.rules.path_classes import PathClass
 from sandtrail.summary import noise
 from sandtrail_runner.backends.backend import Launch
 from sandtrail_runner.host.rights import acting_as
+from sandtrail_runner.recording.sieve import may_have_a_stake
 from sandtrail_runner.recording.writer import RecordWriter
 from sandtrail_runner.workspace.places import Places
 
@@ -34,8 +35,10 @@ _SETTINGS: Final = (
     r"(?i)\.(?:env|json|ya?ml|toml|ini|c?fg|cnf|conf|config|txt|xml|properties|tfvars|tfstate|jks)$"
     r"|/\.?[^./]+$|/\.env[^/]*$|(?:settings|config|secrets?|credentials)[^/]*$"
 )
-_NOT_THE_USERS: Final = r"/(?:node_modules|site-packages|\.git/(?!config$))|[.-]lock(?:\.\w+)?$"
+_NOT_THE_USERS: Final = r"/(?:node_modules|site-packages)|[.-]lock(?:\.\w+)?$"
+_GITS: Final = r"/\.git/"
 _DATABASE: Final = losses.DATABASE.pattern
+_PATTERNS: Final = (_DATABASE, _SETTINGS, _NOT_THE_USERS, _GITS)  # without lookarounds, for RE2
 _SQLITE: Final = b"SQLite format 3\0"
 _LEAF_PAGES: Final = (10, 13)
 
@@ -61,7 +64,7 @@ class Stakes:
         self._watched = (sieve := writer.sieve).watched
         sieve.is_worth_a_look, sieve.appraise = self._is_worth_a_look, self.appraise
         sieve.kept_watched = self._seen.keys
-        writer.engine.classify_by(_DATABASE, _SETTINGS, _NOT_THE_USERS)
+        writer.engine.classify_by(*_PATTERNS)
 
     def _is_worth_a_look(self, name: str, its_class: PathClass) -> bool:
         """Asked once for each path."""
@@ -70,12 +73,13 @@ class Stakes:
         matched = its_class.patterns
         if its_class.is_sensitive or _DATABASE in matched:
             return True
-        return _SETTINGS in matched and _NOT_THE_USERS not in matched
+        is_gits = _GITS in matched and not name.endswith("/.git/config")
+        return _SETTINGS in matched and not (is_gits or _NOT_THE_USERS in matched)
 
     def appraise(self, event: Event) -> None:
         """For a path that is worth a look, and for each delete and rename."""
         name = (event.target if event.kind == "file.rename" else event.path) or ""
-        if event.directory or event.routine or event.error or not event.kind.startswith("file."):
+        if not may_have_a_stake(event):
             return
         if event.access == "read" or event.operation == "read-write":
             # The user may have filled in a credential file that the sandbox made.

@@ -1,5 +1,6 @@
 """Who wrote each path, according to the events."""
 
+import functools
 import itertools
 import os
 from typing import Final, NamedTuple
@@ -44,15 +45,20 @@ class Writers:
                 if len(self._editing_gits) > _MAX_EDITING_GITS:
                     del self._editing_gits[next(iter(self._editing_gits))]
             return
-        names = [event.path or ""]
-        if event.kind == "file.rename":  # with a slash, a name stands for all that it holds
-            names = [name + end for name in (names[0], event.target or "") for end in ("", "/")]
-        for name in names:
-            if event.call and name.startswith(self._places.prefixes):
-                writer = Writer((event.call, event.trace_id, event.span_id), event.exe)
-                events = self._recent.setdefault(name, {})
-                if _alters_content(event) or writer not in events:
-                    events[writer] = event
+        if event.kind != "file.rename":
+            self._note(event.path or "", event)
+            return
+        for name in (event.path or "", event.target or ""):
+            self._note(name, event)
+            self._note(f"{name}/", event)  # with a slash, a name stands for all that it holds
+
+    def _note(self, name: str, event: Event) -> None:
+        if event.call and name.startswith(self._places.prefixes):
+            writer = _writer(event.call, event.trace_id, event.span_id, event.exe)
+            if (events := self._recent.get(name)) is None:
+                self._recent[name] = {writer: event}
+            elif _alters_content(event) or writer not in events:
+                events[writer] = event
 
     def begin_a_cell(self, cause: Cause, kernel: str) -> None:
         self._kernels[cause[0]], self._latest_cells[kernel] = kernel, cause
@@ -105,6 +111,11 @@ class Writers:
         ]
         self._of_open_files = {path: self.of(path, was_open=True) or moved for path in still_open}
         self._previous, self._recent = self._recent, {}
+
+
+@functools.lru_cache(256)
+def _writer(call: str, trace_id: str | None, span_id: str | None, exe: str | None) -> Writer:
+    return Writer((call, trace_id, span_id), exe)
 
 
 def _look_up(table: _Table, names: list[str]) -> list[Writer]:
