@@ -8,3 +8,6 @@ CREATE TABLE IF NOT EXISTS text_index (
     names AggregateFunction(groupBitmap, UInt16),
     others AggregateFunction(groupBitmap, UInt16)
 ) ENGINE = MergeTree ORDER BY (sandbox_id, chunk, events, recipe) SETTINGS index_granularity = 512;
+
+-- Each search also looks for connections whose content it cannot see. Older rows gain it as they merge.
+ALTER TABLE events ADD INDEX IF NOT EXISTS by_kind kind TYPE set(32) GRANULARITY 1;
