@@ -34,7 +34,7 @@ class Narrowing(Generic[T]):
         leaves = (leaf for _, *checks in rules for check in checks for leaf in leaves_of(check))
         own = (leaf.value for leaf in leaves if leaf.fact in _PATHS and leaf.how == "matches")
         self.classes = PathClasses([*own, *further_patterns])
-        self._class_of = functools.lru_cache(_MAX_CACHED)(self.classes.of)
+        self.class_of = functools.lru_cache(_MAX_CACHED)(self.classes.of)
         self._narrowed: dict[object, Remaining[T]] = {}
         self._candidates: dict[object, Candidates[T]] = {}
 
@@ -45,8 +45,8 @@ class Narrowing(Generic[T]):
         )  # fmt: skip
         if not event.kind.startswith("file."):
             return Candidates(of_its_shape := self._by_shape(shape, facts), of_its_shape)
-        path = None if event.path is None else self._class_of(event.path)
-        target = None if event.target is None else self._class_of(event.target)
+        path = None if event.path is None else self.class_of(event.path)
+        target = None if event.target is None else self.class_of(event.target)
         if found := self._candidates.get(key := (shape, path, target, event.exe)):
             return found
         if len(self._candidates) >= _MAX_CACHED:

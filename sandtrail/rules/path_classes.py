@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Final
 
@@ -11,7 +11,7 @@ from sandtrail.summary import noise
 
 _MAX_CLASSES: Final = 1000
 _ANY: Final = "(?s:.)"  # without it, a set that ran out of memory would seem to have no match
-_MEANS_OTHERWISE_TO_RE2: Final = re.compile(r"[^ -~]|\[:|\{,|\\\d")
+_MEANS_OTHERWISE_TO_RE2: Final = re.compile(r"[^ -~]|\[:|\{,|[{,]0\d|[{,]\d{9}|\\\d")
 _AT_THE_END: Final = re.compile(r"(?<!\\)\\Z\Z")
 
 
@@ -32,14 +32,14 @@ class PathClasses:
         self._classes: dict[object, PathClass] = {}
 
     def tells_of(self, pattern: str) -> bool:
-        return pattern in self._prepared[1]
+        return pattern in self._told_of
 
     def of(self, path: str) -> PathClass:
-        together, members = self._prepared
-        is_plain = path.isascii() and path.isprintable()
+        together = self._prepared[0]
+        is_plain = path and path.isascii() and path.isprintable()
         if together and is_plain and (found := tuple(together.matching(path.encode()))):
             return self._classes.get(found) or self._add(found, found, path)
-        found = tuple(index for index, pattern in enumerate(members) if re.search(pattern, path))
+        found = tuple(index for index, search in enumerate(self._searches) if search(path))
         key = found, noise.is_sensitive(path)
         return self._classes.get(key) or self._add(key, found, path)
 
@@ -50,6 +50,14 @@ class PathClasses:
         matched = frozenset(members[index] for index in found)
         self._classes[key] = PathClass(matched, noise.is_sensitive(path))
         return self._classes[key]
+
+    @functools.cached_property
+    def _told_of(self) -> frozenset[str]:
+        return frozenset(self._prepared[1])
+
+    @functools.cached_property
+    def _searches(self) -> list[Callable[[str], object]]:
+        return [re.compile(pattern).search for pattern in self._prepared[1]]
 
     @functools.cached_property
     def _prepared(self) -> tuple[PatternSet | None, list[str]]:

@@ -77,12 +77,16 @@ class Sieve:
 
     def classify(self, name: str) -> tuple[PathClass, bool] | None:
         """None for a name that needs cleaning."""
-        path_class = self._engine.narrowing.classes.of(name)
+        narrowing = self._engine.narrowing
+        is_plain = len(name) < _MAX_PLAIN_CHARS and name.isascii()
+        is_plain = is_plain and self._redactor.name(name) == name
+        # The others come here with every event, so they need the cache.
+        path_class = narrowing.classes.of(name) if is_plain else narrowing.class_of(name)
         if path_class.is_sensitive:
             self.on_sensitive_path(name)
         if self.is_worth_a_look(name, path_class):
             self.watched.add(name)
-        if len(name) >= _MAX_PLAIN_CHARS or not name.isascii() or self._redactor.name(name) != name:
+        if not is_plain:
             return None
         found = self.classes[name] = path_class, f"{name}/".startswith(self.lent)
         return found
