@@ -19,11 +19,13 @@ from sandtrail_runner.network.gateway.databases.postgresql_answers import messag
 from tests.fuzz.harness import SECRET
 from tests.support import otlp_json, otlp_span, tool_span
 from tests.system.network import scripted_model
+from tests.unit.probes import streams
 from tests.unit.probes.builders import NEXT
 
 CASES = Path(__file__).parent / "cases"
 MAX_INPUT_BYTES = 128 * 1024
 
+_GENERATORS = {"seccheck": streams.from_gvisor, "guest_records": streams.from_the_probes}
 _JSON_SCALAR = re.compile(rb'(?<=[:,\[])\s?(?:"(?:[^"\\]|\\.){0,200}"(?!:)|-?\d+|null|true|false)')
 _ODD_VALUES = [
     b"null", b"true", b"-1", b"1e999", b"NaN", b"9" * 30, b"9" * 5000, b'""', b'"\\ud800"',
@@ -51,7 +53,9 @@ def kept_cases(name):
 
 
 def starting_inputs(name):
-    return [*_made_inputs().get(name, []), *kept_cases(name).values()]
+    generate = _GENERATORS.get(name)
+    generated = [generate(seed, steps=12) for seed in range(30)] if generate else []
+    return [*_made_inputs().get(name, []), *generated, *kept_cases(name).values()]
 
 
 def mutated(data, chance):

@@ -28,13 +28,8 @@ from sandtrail.summary.arguments import gist
 from sandtrail_probes.attribution.housekeeping import AgentHousekeeping
 from sandtrail_probes.attribution.process_table import ProcessTable
 from sandtrail_probes.attribution.tool_calls import ToolCall
-from sandtrail_probes.ebpf import decoder as ebpf
 from sandtrail_probes.ebpf.source import Losses
-from sandtrail_probes.ebpf.views import LaunchedViews
 from sandtrail_probes.init_protocol import InitFrame
-from sandtrail_probes.seccheck.decoder import Decoder
-from sandtrail_probes.seccheck.foreign_decoder import ForeignDecoder
-from sandtrail_probes.seccheck.pod_decoder import PodDecoder
 from sandtrail_runner.backends.firecracker.archive import ArchiveError, read_archive
 from sandtrail_runner.backends.firecracker.backend import Firecracker
 from sandtrail_runner.backends.firecracker.protocol import ClockOffset, Guest, NumberedStream
@@ -56,7 +51,8 @@ from tests.fuzz.harness import (
     writer,
 )
 from tests.support import CHECKOUT
-from tests.unit.probes.builders import NEXT, empty_tree, launch_the_waiting, new_call
+from tests.unit.probes import replays
+from tests.unit.probes.builders import NEXT, launch_the_waiting, new_call
 
 __all__ = ["TARGETS"]
 
@@ -97,39 +93,20 @@ def archive(data):
 @target
 def seccheck(data):
     """Packets, and between them pieces of the strace log."""
-    processes = ProcessTable("sandbox")
-    decoder = Decoder(processes, empty_tree())
-    for part in data.split(NEXT):
-        if part.startswith(b"{"):
-            decoder.log.feed(part)
-        else:
-            decoder.decode([part])
-            launch_the_waiting(processes)
-    decoder.finish()
-    store(processes.take_events())
+    store(replays.seccheck(data))
 
 
 @target
 def pod(data):
-    tables = []
-
-    def begin(container):
-        tables.append(ProcessTable("sandbox"))
-        return ForeignDecoder(tables[-1])
-
-    PodDecoder(begin).decode(data.split(NEXT))
-    for table in tables:
-        store(table.take_events())
+    store(replays.pod(data))
 
 
 @target
 def guest_records(data):
     """Stretches of a microVM's ring. One of 24 bytes stands for its counts of losses."""
-    processes = ProcessTable("sandbox")
     backend = object.__new__(Firecracker)  # its decoding needs no machine
-    backend._decoder = ebpf.Decoder(
-        processes, LaunchedViews(processes, empty_tree()), launched=True
-    )
+    backend._decoder = replays.probes_decoder()
+    processes = backend._decoder.processes
     backend._losses, backend._link = Losses(backend._decoder), SimpleNamespace(clock=ClockOffset())
     with contextlib.suppress(FrameError):
         for part in data.split(NEXT):
