@@ -18,6 +18,7 @@ import importlib.util, runpy, sys
 _, library, module, *sys.argv[1:] = sys.argv
 spec = importlib.util.spec_from_file_location("sandtrail_probes.native", library)
 sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+import tests.fuzz.inputs, tests.fuzz.targets  # or atheris would instrument them, which is slow
 runpy.run_module(module, run_name="__main__")
 """
 

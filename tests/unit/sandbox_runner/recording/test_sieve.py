@@ -15,7 +15,7 @@ from sandtrail.rules.engine import Engine
 from sandtrail.rules.files import default_rules
 from sandtrail_runner.recording.sieve import Sieve
 from sandtrail_runner.workspace.stakes import Stakes
-from tests.unit.sandtrail.rules.builders import SANDBOX, connect, event, loaded, run
+from tests.unit.sandtrail.rules.builders import SANDBOX, connect, event, loaded, rule_from, run
 
 SECRET = "made-up-9f8e7d6c5b4a3210"
 FILES = {
@@ -137,6 +137,31 @@ def test_plans_give_what_every_step_and_every_rule_give(seed, workspace, users_r
     assert len(taken_slowly) < 0.8 * len(events)
     assert len({finding["rule"] for finding in findings}) > 5
     assert {"secret", "data"} & {event.stake for event in events}
+
+
+@pytest.mark.parametrize(
+    ("wanted", "difference"),
+    [
+        ('path = "hit"', {"path": "/hit"}),
+        ('target = "hit"', {"target": "/hit"}),
+        ('program = "hit"', {"exe": "/bin/hit"}),
+        ('operation = "hit"', {"operation": "hit"}),
+        ('access = "write"', {"access": "write"}),
+        ('error = "EROFS"', {"error": "EROFS"}),
+        ("created = true", {"created": True}),
+        ("directory = true", {"directory": True}),
+        ("setuid = true", {"mode": 0o4000}),
+        ('via = "hit"', {"via": "/hit"}),
+        ('reason = "hit"', {"reason": "hit"}),
+        ("uid = 7", {"uid": 7}),
+    ],
+)
+def test_an_event_takes_no_plan_of_one_that_a_rule_tells_apart(wanted, difference, tmp_path):
+    rules = rule_from(tmp_path, f'when = {{ kind = "file", {wanted} }}')
+    sieve, plain = Recorder(str(tmp_path), rules).sieve, {"path": "/a", "target": "/b"}
+    sieve.on_finding = (found := []).append
+    sieve.take([event("file.link", **fields) for fields in (plain, plain | difference, plain)])
+    assert [finding.events for finding in found] == [[2]]
 
 
 def test_a_secret_is_redacted_from_the_event_after_its_file_was_read(workspace):
