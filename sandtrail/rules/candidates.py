@@ -10,6 +10,7 @@ from sandtrail.rules.checks import NEVER, Decide, Facts, decided, holds, leaves_
 from sandtrail.rules.path_classes import PathClass, PathClasses
 
 _MAX_CACHED: Final = 4096
+_MAX_CACHED_CHARS: Final = 1024
 _OF_THE_SHAPE: Final = {
     "access", "error", "created", "operation", "directory", "failed", "reads", "stake", "verdict",
 }  # fmt: skip
@@ -34,9 +35,13 @@ class Narrowing(Generic[T]):
         leaves = (leaf for _, *checks in rules for check in checks for leaf in leaves_of(check))
         own = (leaf.value for leaf in leaves if leaf.fact in _PATHS and leaf.how == "matches")
         self.classes = PathClasses([*own, *further_patterns])
-        self.class_of = functools.lru_cache(_MAX_CACHED)(self.classes.of)
+        self._cached_class_of = functools.lru_cache(_MAX_CACHED)(self.classes.of)
         self._narrowed: dict[object, Remaining[T]] = {}
         self._candidates: dict[object, Candidates[T]] = {}
+
+    def class_of(self, path: str) -> PathClass:
+        """A deep tree's paths have no limit, so only short ones are remembered."""
+        return (self._cached_class_of if len(path) < _MAX_CACHED_CHARS else self.classes.of)(path)
 
     def candidates_for(self, event: Event, facts: Facts) -> Candidates[T]:
         shape = (

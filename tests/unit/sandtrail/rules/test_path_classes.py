@@ -2,11 +2,13 @@
 
 import random
 import re
+import sys
 import warnings
 
 import pytest
 
 from sandtrail.rules import losses
+from sandtrail.rules.candidates import Narrowing
 from sandtrail.rules.checks import leaves_of
 from sandtrail.rules.files import default_rules
 from sandtrail.rules.path_classes import PathClasses
@@ -87,3 +89,10 @@ def test_generated_patterns(seed):
 )
 def test_a_pattern_that_re2_may_read_otherwise(pattern):
     assert check([pattern, "a"], ["a", "A", "aa", "Ab", "Ac", "aab", "a\\Z", "a\n", "a{02}"])
+
+
+def test_long_paths_are_not_kept():
+    narrowing, path = Narrowing([], []), "/" + "a" * 5000
+    holders = sys.getrefcount(path)
+    assert narrowing.class_of(path) is narrowing.class_of("/b")
+    assert sys.getrefcount(path) == holders
