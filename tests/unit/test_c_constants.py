@@ -13,7 +13,7 @@ from sandtrail.model import events
 from sandtrail.protocol import control, frames
 from sandtrail.record import undo_log
 from sandtrail_probes import init_protocol
-from sandtrail_probes.ebpf import decoder, layout
+from sandtrail_probes.ebpf import layout, views
 from sandtrail_probes.seccheck import proof
 from sandtrail_runner.backends import supervisor
 from sandtrail_runner.backends.firecracker import archive, protocol
@@ -123,7 +123,7 @@ SHARED = {
         "STATUS_FAILED": supervisor._FAILED,
     },
     f"{GUARD}/announcing.c": {"LISTED": False, "ASK_AGAIN": True},  # as `before_a_change` returns
-    f"{GUARD}/opening.c": {'":memfd:" HIDDEN_FILE': decoder._HIDDEN_FILE},
+    f"{GUARD}/opening.c": {'":memfd:" HIDDEN_FILE': views._HIDDEN_FILE},
 }  # fmt: skip
 
 
