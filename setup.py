@@ -44,7 +44,7 @@ class BuildWithPrograms(build_py):
             output = self.output_of(package)
             sources = sorted(Path(folder).rglob("*.c"))
             subprocess.run([*compiler, *C_FLAGS, *sources, "-o", output / program], check=True)
-        self.build_module(compiler)
+        self.build_native_module(compiler)
         self.build_guest_agent(compiler)
         # They go where every sandbox sees them.
         for kernel in (
@@ -57,7 +57,7 @@ class BuildWithPrograms(build_py):
         probes = self.output_of("sandtrail_probes") / "probes.bpf.o"
         subprocess.run(["clang", *BPF_FLAGS, "probes/bpf/probes.bpf.c", "-o", probes], check=True)
 
-    def build_module(self, compiler: list[str]) -> None:
+    def build_native_module(self, compiler: list[str]) -> None:
         output = self.output_of("sandtrail_probes").parent / "native.abi3.so"
         output.unlink(missing_ok=True)  # a running recorder keeps the old file
         sources = sorted(Path("probes/native").glob("*.c"))
